@@ -1,0 +1,31 @@
+"""A batch job runner for frames, on OpenCL. What this module exports is the whole public API."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from runner.api import run
+    from runner.errors import JobError, RunnerError
+    from runner.pipeline import Pipeline
+    from runner.report.result import Result
+
+__all__ = ["JobError", "Pipeline", "Result", "RunnerError", "run"]
+
+# Imported on first use, so that the command line starts without NumPy.
+_HOMES = {
+    "JobError": "errors",
+    "RunnerError": "errors",
+    "Pipeline": "pipeline",
+    "Result": "report.result",
+    "run": "api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'runner' has no attribute '{name}'")
+    return getattr(import_module(f"runner.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,117 @@
+"""A Plan's kernels, built and holding every argument that does not change between batches."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from runner.compute.advice import cpu_driver_advice
+from runner.compute.memory import DeviceMemory
+from runner.compute.opencl import cl
+from runner.compute.plan import Buffer, Constant, Copy, Fill, Launch, Plan, UserLaunch
+from runner.compute.programs import BuildError, Programs
+from runner.compute.user_arguments import typed_arguments
+from runner.errors import RunnerError, choose_from
+
+
+class BoundPlan:
+    def __init__(self, plan: Plan, programs: Programs, queue: Any) -> None:
+        self._plan = plan
+        self._queue = queue
+        self._constants: dict[Constant, Any] = {}
+        self._kernels = [self._bind(step, programs) if isinstance(step, Launch) else None for step in plan.steps]
+
+    def enqueue(
+        self, memory: Mapping[Buffer, DeviceMemory], count: int, after: list[Any], built_in_only: bool = False
+    ) -> list[Any]:
+        """Enqueues the steps for `count` frames, and returns their events in order."""
+        events: list[Any] = []
+        for step, kernel in zip(self._plan.steps, self._kernels, strict=True):
+            wait = None if events else after
+            if isinstance(step, Copy):
+                events.append(self._copy(step, memory, count, wait))
+            elif isinstance(step, Fill):
+                margin = 0 if step.with_margins else step.target.margin
+                target, nbytes = memory[step.target].buffer, step.target.pitch * count - 2 * margin
+                events.append(cl.enqueue_fill_buffer(self._queue, target, np.uint8(step.value), margin, nbytes, wait))
+            elif not isinstance(step, UserLaunch):
+                local_size = step.local_size and (*step.local_size, 1)
+                events.append(self._launch(step, kernel, memory, 0, (*step.global_size, count), local_size, wait))
+            elif not built_in_only:
+                events += self._launch_for_user(step, kernel, memory, count, wait)
+        return events
+
+    def _copy(self, step: Copy, memory: Mapping[Buffer, DeviceMemory], count: int, wait: Any) -> Any:
+        source, target = memory[step.source].buffer, memory[step.target].buffer
+        if step.source.pitch == step.target.pitch:
+            return cl.enqueue_copy(self._queue, target, source, byte_count=step.source.pitch * count, wait_for=wait)
+        return cl.enqueue_copy(
+            self._queue,
+            target,
+            source,
+            src_origin=(0, 0),
+            dst_origin=(0, 0),
+            region=(min(step.source.pitch, step.target.pitch), count),
+            src_pitches=(step.source.pitch,),
+            dst_pitches=(step.target.pitch,),
+            wait_for=wait,
+        )
+
+    def _launch(
+        self,
+        step: Launch,
+        kernel: Any,
+        memory: Mapping[Buffer, DeviceMemory],
+        frame: int,
+        global_size: tuple[int, ...],
+        local_size: tuple[int, ...] | None,
+        wait: Any,
+    ) -> Any:
+        for index, arg in enumerate(step.args):
+            if isinstance(arg, Buffer):
+                kernel.set_arg(index, memory[arg].part(frame * arg.pitch + arg.margin, arg.pitch - 2 * arg.margin))
+        return cl.enqueue_nd_range_kernel(self._queue, kernel, global_size, local_size, None, wait)
+
+    def _launch_for_user(
+        self, step: UserLaunch, kernel: Any, memory: Mapping[Buffer, DeviceMemory], count: int, wait: Any
+    ) -> list[Any]:
+        sizes = step.global_size, step.local_size
+        try:
+            return [self._launch(step, kernel, memory, frame, *sizes, wait) for frame in range(count)]
+        except cl.Error as error:
+            sizing = f"global_size {list(step.global_size)} and local_size {list(step.local_size or ())}"
+            raise RunnerError(f"the device refused '{step.kernel}' with {sizing}: {error}", step.place) from None
+
+    def _bind(self, step: Launch, programs: Programs) -> Any:
+        program = self._build(step, programs)
+        args: Any = step.args
+        if isinstance(step, UserLaunch):
+            names = [name for name in program.get_info(cl.program_info.KERNEL_NAMES).split(";") if name]
+            if step.kernel not in names:
+                raise RunnerError(
+                    f"the source has no kernel '{step.kernel}'; {choose_from(step.kernel, names)}", step.place
+                )
+        kernel = cl.Kernel(program, step.kernel)
+        if isinstance(step, UserLaunch):
+            args = typed_arguments(step, kernel, programs, self._queue)
+        for index, arg in enumerate(args):
+            if isinstance(arg, Constant):
+                kernel.set_arg(index, self._upload(arg))
+            elif not isinstance(arg, Buffer):
+                kernel.set_arg(index, arg.tobytes())
+        return kernel
+
+    def _build(self, step: Launch, programs: Programs) -> Any:
+        try:
+            return programs.get(step.program)
+        except BuildError as error:
+            if isinstance(step, UserLaunch) and "unknown target CPU" not in error.message:
+                raise RunnerError(f"the kernel did not build:\n{error.message}", step.place) from None
+            advice = f"\n{cpu_driver_advice()}" if self._queue.device.type & cl.device_type.CPU else ""
+            raise RunnerError(f"the driver could not build {step.label}:\n{error.message}{advice}") from None
+
+    def _upload(self, constant: Constant) -> Any:
+        if constant not in self._constants:
+            flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
+            self._constants[constant] = cl.Buffer(self._queue.context, flags, hostbuf=constant.data)
+        return self._constants[constant]

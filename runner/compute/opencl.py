@@ -1,0 +1,28 @@
+"""Imports pyopencl as this project needs it. Importing opens no driver."""
+
+import os
+import warnings
+from typing import Any
+
+# pyopencl's caches share a database that processes starting together find locked. Drivers cache builds anyway.
+os.environ["PYOPENCL_NO_CACHE"] = "1"
+
+import pyopencl
+
+cl: Any = pyopencl
+
+# NVIDIA's compiler leaves a log after every build.
+warnings.filterwarnings("ignore", category=cl.CompilerWarning)
+
+
+def confine(cores: tuple[int, ...], kernel_threads: int) -> None:
+    """Keeps this process, and the CPU driver that it is yet to load, on `cores`."""
+    os.sched_setaffinity(0, cores)
+    for name in ("POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT"):
+        os.environ[name] = str(kernel_threads)
+    # With this set, PoCL would pin its threads to the machine's first cores, whichever are ours.
+    os.environ.pop("POCL_AFFINITY", None)
+
+
+def open_device(address: tuple[int, int]) -> Any:
+    return cl.get_platforms()[address[0]].get_devices()[address[1]]

@@ -1,0 +1,49 @@
+"""Builds programs, each once."""
+
+import os
+import re
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+from runner.compute.opencl import cl
+from runner.compute.plan import Program
+from runner.errors import RunnerError, shown
+
+
+class BuildError(RunnerError):
+    """Its message is the compiler's log."""
+
+
+class Programs:
+    def __init__(self, context: Any, on_build: Callable[[], None]) -> None:
+        self._context = context
+        self._on_build = on_build
+        self._built: dict[Program, Any] = {}
+
+    def get(self, program: Program) -> Any:
+        if program not in self._built:
+            self._built[program] = self._build(program)
+            self._on_build()
+        return self._built[program]
+
+    def _build(self, program: Program) -> Any:
+        options, alias = list(program.options), None
+        with ExitStack() as stack:
+            if program.include_folder:
+                # Drivers split options at spaces, quoted or not, so the folder goes by a name that has none.
+                folder = os.open(program.include_folder, os.O_RDONLY | os.O_DIRECTORY)
+                stack.callback(os.close, folder)
+                alias = f"/proc/{os.getpid()}/fd/{folder}"
+                options += ["-I", alias]
+            # pyopencl's public Program adds its own include path, and drops the log of a failed build.
+            built = cl._cl._Program(self._context, program.source)
+            try:
+                built._build(options=" ".join(options).encode())
+            except cl.Error as error:
+                log = built.get_build_info(self._context.devices[0], cl.program_build_info.LOG)
+                log = re.sub(r"(?m)^Device .* failed to build the program$", "", log).strip(" \n\0")
+                if alias and program.include_folder:
+                    log = log.replace(alias, shown(program.include_folder))
+                raise BuildError(log or str(error)) from None
+        return built

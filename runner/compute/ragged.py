@@ -1,0 +1,39 @@
+"""A batch of frames of mixed sizes in one input buffer.
+
+The buffer opens with two 32-bit words a frame, which locate its geometry and its pixels in units of UNIT
+bytes. Those follow, frame after frame.
+"""
+
+import numpy as np
+
+from runner.frames.spec import Array
+
+UNIT = 64
+
+
+def _rounded(nbytes: int) -> int:
+    return -(-nbytes // UNIT) * UNIT
+
+
+def room_for(geometry: Array, frame_bytes: int, batch: int = 1) -> int:
+    """The bytes that hold the header of a batch and one such frame."""
+    return _rounded(8 * batch) + _rounded(geometry.nbytes) + _rounded(frame_bytes)
+
+
+class RaggedBatch:
+    def __init__(self, memory: Array, batch: int) -> None:
+        self._memory = memory
+        self._header = memory[: 8 * batch].view(np.int32).reshape(batch, 2)
+        self.count = 0
+        self.nbytes = _rounded(self._header.nbytes)
+
+    def place(self, geometry: Array, frame_bytes: int) -> Array | None:
+        """Adds a frame and returns the row to read it into, or None if the batch is full."""
+        pixels = self.nbytes + _rounded(geometry.nbytes)
+        if self.count == len(self._header) or pixels + frame_bytes > len(self._memory):
+            return None
+        self._header[self.count] = self.nbytes // UNIT, pixels // UNIT
+        self._memory[self.nbytes : self.nbytes + geometry.nbytes] = geometry.view(np.uint8)
+        self.count += 1
+        self.nbytes = min(pixels + _rounded(frame_bytes), len(self._memory))
+        return self._memory[None, pixels : pixels + frame_bytes]

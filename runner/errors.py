@@ -1,0 +1,71 @@
+"""Failures that a user can cause, and where in a job they were written."""
+
+import difflib
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a value was written."""
+
+    file: str
+    line: int | None = None
+    key: str = ""
+
+    def __str__(self) -> str:
+        where = self.file if self.line is None else f"{self.file}:{self.line}"
+        return f"{where}: {self.key}" if self.key else where
+
+
+class RunnerError(Exception):
+    """A failure whose message is meant for the user, without a traceback."""
+
+    def __init__(self, message: str, place: Place | None = None) -> None:
+        super().__init__(message, place)
+        self.message = message
+        self.place = place
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.message}" if self.place else self.message
+
+
+class JobError(RunnerError):
+    """The command or a job is wrong."""
+
+
+class InputError(RunnerError):
+    """A file of frames is missing or broken."""
+
+
+def choose_from(word: str, known: Iterable[str]) -> str:
+    """What to write instead of an unknown `word`."""
+    choices = list(known)
+    close = difflib.get_close_matches(word.lower(), choices, n=1)
+    if close:
+        return f"did you mean '{close[0]}'?"
+    return f"choose from {', '.join(choices)}" if choices else "there are none to choose from"
+
+
+def shown(path: str | os.PathLike[str]) -> str:
+    """A path as the user would type it from the working folder."""
+    return os.fspath(path).removeprefix(os.getcwd().rstrip("/") + "/")
+
+
+def os_problem(error: OSError) -> str:
+    """An OSError without its number."""
+    reason = error.strerror or str(error)
+    return f"{shown(os.fsdecode(error.filename))}: {reason}" if error.filename else reason
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
+
+
+def in_units(nbytes: float) -> str:
+    for unit in ("B", "KiB", "MiB", "GiB"):
+        if nbytes < 1024:
+            return f"{nbytes:.4g} {unit}"
+        nbytes /= 1024
+    return f"{nbytes:.4g} TiB"

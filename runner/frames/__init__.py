@@ -1,0 +1,1 @@
+"""What a frame is, and how frames are read and written."""

@@ -1,0 +1,48 @@
+"""The affine maps between the samples of gray, RGB and YUV images."""
+
+import numpy as np
+
+from runner.frames.spec import Array, ImageSpec
+
+# The shares of red and blue in luma.
+MATRICES = {"bt601": (0.299, 0.114), "bt709": (0.2126, 0.0722), "bt2020": (0.2627, 0.0593)}
+RANGES = ("limited", "full")
+
+
+def _levels(spec: ImageSpec) -> tuple[Array, Array]:
+    """The sample that means zero, and the samples that span one, for each colour component."""
+    fmt = spec.format
+    colours = 1 if fmt.model == "gray" else 3
+    if spec.range == "limited":
+        unit = 1 << (fmt.depth - 8)
+        return np.array([16.0, 128, 128])[:colours] * unit, np.array([219.0, 224, 224])[:colours] * unit
+    middle = (fmt.peak + 1) / 2 if fmt.model == "yuv" else 0.0
+    return np.array([0.0, middle, middle])[:colours], np.full(colours, float(fmt.peak))
+
+
+def _from_rgb(spec: ImageSpec) -> Array:
+    if spec.format.model == "rgb":
+        return np.eye(3)
+    red, blue = MATRICES[spec.matrix]
+    luma = np.array([red, 1 - red - blue, blue])
+    rows = np.array([luma, ((0, 0, 1) - luma) / (2 - 2 * blue), ((1, 0, 0) - luma) / (2 - 2 * red)])
+    return rows[:1] if spec.format.model == "gray" else rows
+
+
+def _to_rgb(spec: ImageSpec) -> Array:
+    if spec.format.model != "yuv":
+        return np.eye(3) if spec.format.model == "rgb" else np.ones((3, 1))
+    red, blue = MATRICES[spec.matrix]
+    green = 1 - red - blue
+    from_u, from_v = 2 - 2 * blue, 2 - 2 * red
+    return np.array([[1, 0, from_v], [1, -from_u * blue / green, -from_v * red / green], [1, from_u, 0]])
+
+
+def colour_map(source: ImageSpec, target: ImageSpec) -> tuple[Array, Array]:
+    """`matrix` and `offset`, such that target colours are `matrix @ source colours + offset`."""
+    source_zero, source_span = _levels(source)
+    target_zero, target_span = _levels(target)
+    # Rounding restores the exact zeros and ones that the product only comes near, on any host's BLAS.
+    unit = np.round(_from_rgb(target) @ _to_rgb(source), 10)
+    matrix = unit * target_span[:, None] / source_span
+    return matrix, target_zero - (matrix * source_zero).sum(axis=1)

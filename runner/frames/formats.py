@@ -1,0 +1,154 @@
+"""The pixel-format table. Readers, writers and kernels all derive from its rows."""
+
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+Model = Literal["gray", "rgb", "yuv", "tensor"]
+
+
+class Grid(NamedTuple):
+    """Subsampling, as the base-2 logarithm of the pixels that share a sample along each axis."""
+
+    x: int = 0
+    y: int = 0
+
+    def size(self, width: int, height: int) -> tuple[int, int]:
+        return -(-width >> self.x), -(-height >> self.y)
+
+
+class Component(NamedTuple):
+    """Sample x of a row lies at `offset + x * step`, counted in samples."""
+
+    name: str
+    plane: int
+    step: int
+    offset: int
+    grid: Grid
+
+
+class Plane(NamedTuple):
+    """A grid of cells. `cell` has the component index of each sample in one."""
+
+    cell: tuple[int, ...]
+    grid: Grid
+
+
+@dataclass(frozen=True)
+class PixelFormat:
+    name: str
+    model: Model
+    cells: tuple[str, ...]  # The samples of one cell of each plane, a letter each.
+    dtype: str = "uint8"
+    depth: int = 8
+    chroma: Grid = Grid()  # noqa: RUF009 (a tuple, so not shared mutable state)
+    shift: int = 0  # Bits of padding below each sample.
+
+    @cached_property
+    def components(self) -> tuple[Component, ...]:
+        """In the order r, g, b, a or y, u, v, however they are stored."""
+        found = {}
+        for plane, cell in enumerate(self.cells):
+            for name in cell:
+                grid = self.chroma if name in "uv" else Grid()
+                found[name] = Component(name, plane, len(cell) // cell.count(name), cell.index(name), grid)
+        return tuple(found[name] for name in "rgbayuv0123" if name in found)
+
+    @cached_property
+    def planes(self) -> tuple[Plane, ...]:
+        names = [component.name for component in self.components]
+        return tuple(
+            Plane(tuple(names.index(name) for name in cell), self.chroma if set(cell) & set("uv") else Grid())
+            for cell in self.cells
+        )
+
+    @cached_property
+    def channel_order(self) -> tuple[int, ...]:
+        """Component indices in the order that users number channels: as stored, but always y, u, v."""
+        if self.model == "yuv":
+            return (0, 1, 2)
+        return tuple(index for plane in self.planes for index in plane.cell)
+
+    @cached_property
+    def itemsize(self) -> int:
+        return np.dtype(self.dtype).itemsize
+
+    @property
+    def is_float(self) -> bool:
+        return self.dtype.startswith("float")
+
+    @property
+    def is_subsampled(self) -> bool:
+        return self.chroma != Grid()
+
+    @property
+    def peak(self) -> int:
+        if self.is_float:
+            return 1
+        return int(np.iinfo(self.dtype).max) if self.model == "tensor" else (1 << self.depth) - 1
+
+    @property
+    def floor(self) -> int:
+        return 0 if self.is_float else int(np.iinfo(self.dtype).min)
+
+
+_420, _422 = Grid(1, 1), Grid(1, 0)
+_YUV = ("y", "u", "v")
+
+FORMATS = {
+    row.name: row
+    for row in (
+        PixelFormat("gray", "gray", ("y",)),
+        PixelFormat("gray10le", "gray", ("y",), "uint16", 10),
+        PixelFormat("gray12le", "gray", ("y",), "uint16", 12),
+        PixelFormat("gray16le", "gray", ("y",), "uint16", 16),
+        PixelFormat("grayf32le", "gray", ("y",), "float32", 32),
+        PixelFormat("rgb24", "rgb", ("rgb",)),
+        PixelFormat("bgr24", "rgb", ("bgr",)),
+        PixelFormat("rgba", "rgb", ("rgba",)),
+        PixelFormat("bgra", "rgb", ("bgra",)),
+        PixelFormat("rgb48le", "rgb", ("rgb",), "uint16", 16),
+        PixelFormat("gbrp", "rgb", ("g", "b", "r")),
+        PixelFormat("rgbp", "rgb", ("r", "g", "b")),
+        PixelFormat("bgrp", "rgb", ("b", "g", "r")),
+        PixelFormat("yuv420p", "yuv", _YUV, chroma=_420),
+        PixelFormat("yuv422p", "yuv", _YUV, chroma=_422),
+        PixelFormat("yuv444p", "yuv", _YUV),
+        PixelFormat("nv12", "yuv", ("y", "uv"), chroma=_420),
+        PixelFormat("nv21", "yuv", ("y", "vu"), chroma=_420),
+        PixelFormat("yuyv422", "yuv", ("yuyv",), chroma=_422),
+        PixelFormat("uyvy422", "yuv", ("uyvy",), chroma=_422),
+        PixelFormat("yuv420p10le", "yuv", _YUV, "uint16", 10, _420),
+        PixelFormat("yuv422p10le", "yuv", _YUV, "uint16", 10, _422),
+        PixelFormat("yuv444p10le", "yuv", _YUV, "uint16", 10),
+        PixelFormat("p010le", "yuv", ("y", "uv"), "uint16", 10, _420, shift=6),
+    )
+}
+
+ALIASES = {name.removesuffix("le"): name for name in FORMATS if name.endswith("le")} | {
+    "gray8": "gray",
+    "grey": "gray",
+    "y8": "gray",
+    "y800": "gray",
+    "y16": "gray16le",
+    "rgb": "rgb24",
+    "bgr": "bgr24",
+    "i420": "yuv420p",
+    "iyuv": "yuv420p",
+    "i422": "yuv422p",
+    "i444": "yuv444p",
+    "yuy2": "yuyv422",
+    "yuyv": "yuyv422",
+    "uyvy": "uyvy422",
+}
+
+MAX_CHANNELS = 4
+
+
+@cache
+def tensor_format(dtype: str, channels: int, planar: bool = False) -> PixelFormat:
+    """A tensor of up to MAX_CHANNELS channels, described as a pixel format so that image code can serve it."""
+    names = "0123"[:channels]
+    return PixelFormat(dtype, "tensor", tuple(names) if planar else (names,), dtype, 8 * np.dtype(dtype).itemsize)

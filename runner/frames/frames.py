@@ -1,0 +1,66 @@
+"""Frames on their way out, with what travels beside the pixels."""
+
+import os
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from runner.frames.spec import Array, FrameSpec, ImageSpec, as_raster
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where consecutive frames of one input file came from."""
+
+    first: int  # The number of the first, by its place in the whole input.
+    count: int
+    source: str
+    spec: FrameSpec
+
+    @property
+    def stem(self) -> str:
+        return stem_of(self.source)
+
+    @property
+    def size(self) -> tuple[int, int] | tuple[None, None]:
+        raster: ImageSpec | None = as_raster(self.spec)
+        return (raster.width, raster.height) if raster else (None, None)
+
+    def part(self, index: int, count: int = 1) -> "Origin":
+        return Origin(self.first + index, count, self.source, self.spec)
+
+
+def stem_of(source: str) -> str:
+    return os.path.splitext(source)[0]
+
+
+@dataclass(frozen=True)
+class Frames:
+    """`data` has a row of bytes for each frame. It is borrowed, and changes once the receiver returns."""
+
+    origin: Origin
+    spec: FrameSpec
+    data: Array
+
+    def array(self, index: int) -> Array:
+        frame: Array = self.data[index].view(self.spec.dtype)
+        return frame.reshape(self.spec.shape)
+
+    def part(self, index: int, count: int = 1) -> "Frames":
+        return Frames(self.origin.part(index, count), self.spec, self.data[index : index + count])
+
+
+@dataclass(frozen=True)
+class Record:
+    """What a host stage says about one frame, as values that JSON can hold."""
+
+    origin: Origin
+    fields: dict[str, Any]
+
+    def with_origin(self) -> dict[str, Any]:
+        width, height = self.origin.size
+        return {"frame": self.origin.first, "source": self.origin.source, "width": width, "height": height} | (
+            self.fields
+        )
+
+
+Product: TypeAlias = Frames | Record

@@ -1,0 +1,43 @@
+"""A packed frame as one NumPy array a component, and back."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from runner.frames.formats import PixelFormat
+from runner.frames.spec import Array, ImageSpec
+
+
+def planes_of(spec: ImageSpec, frame: Array) -> list[Array]:
+    """Views of a contiguous frame's planes, each rows x samples."""
+    samples = frame.reshape(-1).view(spec.dtype)
+    return [samples[offset : offset + rows * length].reshape(rows, length) for offset, rows, length in spec.extents]
+
+
+def unpack(spec: ImageSpec, frame: Array) -> list[Array]:
+    planes = planes_of(spec, frame)
+    components = []
+    for index, component in enumerate(spec.format.components):
+        samples = planes[component.plane][:, component.offset :: component.step][:, : spec.size_of(index)[0]]
+        components.append(samples >> spec.format.shift if spec.format.shift else samples)
+    return components
+
+
+def pack(spec: ImageSpec, components: Sequence[Array]) -> Array:
+    frame = np.empty(spec.shape, spec.dtype)
+    planes = planes_of(spec, frame)
+    for component, samples in zip(spec.format.components, components, strict=True):
+        target = planes[component.plane][:, component.offset :: component.step]
+        target[:, : samples.shape[1]] = samples
+        # A row of packed 4:2:2 at an odd width has room for one more luma sample.
+        target[:, samples.shape[1] :] = samples[:, -1:]
+    return frame << spec.format.shift if spec.format.shift else frame
+
+
+def quantize(values: Array, fmt: PixelFormat) -> Array:
+    """Floats as samples: to nearest, ties to even, saturated, and NaN as the lowest value."""
+    if fmt.is_float:
+        with np.errstate(over="ignore"):
+            return values.astype(fmt.dtype)
+    rounded: Array = np.rint(np.fmin(np.fmax(values, fmt.floor), fmt.peak))
+    return rounded.astype(fmt.dtype)

@@ -1,0 +1,60 @@
+"""Writes checksum files in FFmpeg's layout, and md5sum's."""
+
+import hashlib
+from typing import ClassVar
+
+from runner.frames.frames import Frames
+from runner.frames.hashes import FRAMECRC, HASHES, WRITTEN_WITH
+from runner.frames.sinks.writer import FrameWriter
+from runner.frames.spec import FrameSpec, ImageSpec
+
+
+def layout_of(spec: FrameSpec) -> str:
+    """What a frame's bytes mean, which their checksum does not tell."""
+    return f"{spec.format.name} {spec.width}x{spec.height}" if isinstance(spec, ImageSpec) else str(spec)
+
+
+class FramehashWriter(FrameWriter):
+    hash_name: ClassVar[str] = WRITTEN_WITH["framehash"]
+    _latest: FrameSpec | None = None
+
+    def begin(self, spec: FrameSpec) -> None:
+        rate, aspect = spec.playback.rate, spec.playback.aspect
+        lines = [f"#tb 0: {rate[1]}/{rate[0]}", "#media_type 0: video", "#codec_id 0: rawvideo"]
+        if isinstance(spec, ImageSpec):
+            lines += [f"#dimensions 0: {spec.width}x{spec.height}", f"#sar 0: {aspect[0]}/{aspect[1] or 1}"]
+        if self.hash_name != FRAMECRC:
+            lines = ["#format: frame checksums", "#version: 2", f"#hash: {self.hash_name}", *lines]
+            lines.append("#stream#, dts,        pts, duration,     size, hash")
+        self._write(lines)
+        # FFmpeg's own kinds get a line of ours only when they must, so that they can be compared with diff.
+        self._latest = spec if isinstance(spec, ImageSpec) and self.hash_name != "XXH128" else None
+
+    def write_frames(self, frames: Frames) -> None:
+        lines = [] if frames.spec == self._latest else [f"#frame 0: {layout_of(frames.spec)}"]
+        self._latest, digest = frames.spec, HASHES[self.hash_name]
+        for number, row in enumerate(frames.data, frames.origin.first):
+            lines.append(f"0, {number:10}, {number:10}, {1:8}, {len(row):8}, {digest(row)}")
+        self._write(lines)
+
+    def _write(self, lines: list[str]) -> None:
+        self.file.write("\n".join([*lines, ""]).encode())
+
+
+class Framemd5Writer(FramehashWriter):
+    hash_name = WRITTEN_WITH["framemd5"]
+
+
+class FramecrcWriter(FramehashWriter):
+    hash_name = WRITTEN_WITH["framecrc"]
+
+
+class Md5Writer(FrameWriter):
+    def begin(self, spec: FrameSpec) -> None:
+        self._md5 = hashlib.md5(usedforsecurity=False)
+
+    def write_frames(self, frames: Frames) -> None:
+        self._md5.update(frames.data.data)
+
+    def finish(self) -> None:
+        self.file.write(f"{self._md5.hexdigest()}  -\n".encode())

@@ -1,0 +1,30 @@
+"""The keys of an output."""
+
+from typing import Annotated
+
+from runner.frames import containers
+from runner.keys.kinds import PATH, UserPath, choice
+from runner.keys.model import Keys, key
+
+
+class OutputKeys(Keys):
+    """Where frames go. A path on its own stands for `{path: ...}`."""
+
+    path: Annotated[UserPath, PATH] = key("A file, or `-` for standard output. It may have `%stem` and `%06d`.")
+    container: Annotated[str | None, choice(("raw", "y4m", *containers.CHECKSUMS, *containers.RECORDS))] = key(
+        "What to write, where the extension does not say.", None
+    )
+
+    def check(self) -> None:
+        if "%name" in self.path.text:
+            raise self.error("%name stands for each of several outputs, and this pipeline has one", "path")
+        if self.kind == "video":
+            raise self.error(
+                f"{self.path.extension} cannot be written; write .y4m, "
+                "or pipe {path: '-', container: y4m} into an encoder",
+                "path",
+            )
+
+    @property
+    def kind(self) -> str:
+        return self.container or containers.by_extension(self.path.text) or "raw"

@@ -1,0 +1,70 @@
+"""Writers of files that hold any number of frames as they are."""
+
+import struct
+
+import numpy as np
+
+from runner.frames import y4m
+from runner.frames.frames import Frames
+from runner.frames.sinks.writer import FrameWriter, Unwritable
+from runner.frames.spec import FrameSpec, ImageSpec
+
+_NPY_ALIGNMENT = 64
+_MOST_FRAMES = 10**19
+
+
+class RawWriter(FrameWriter):
+    def write_frames(self, frames: Frames) -> None:
+        self.file.write(frames.data.data)
+
+
+class Y4mWriter(FrameWriter):
+    one_size = True
+
+    @classmethod
+    def check(cls, spec: FrameSpec | None, extension: str) -> None:
+        super().check(spec, extension)
+        if not isinstance(spec, ImageSpec):
+            raise Unwritable(f"holds images, not {spec}; end the pipeline with to_image, or write .npy")
+        if not y4m.holds(spec):
+            raise Unwritable(
+                f"holds planar YUV or gray, not {spec.format.name}; end with 'convert: {{format: yuv420p}}'"
+            )
+
+    def begin(self, spec: FrameSpec) -> None:
+        assert isinstance(spec, ImageSpec)
+        self.file.write(y4m.header(spec))
+
+    def write_frames(self, frames: Frames) -> None:
+        for row in frames.data:
+            self.file.write(y4m.FRAME)
+            self.file.write(row.data)
+
+
+class NpyWriter(FrameWriter):
+    one_size = True
+    _count = 0
+
+    def begin(self, spec: FrameSpec) -> None:
+        if not self.file.seekable():
+            raise Unwritable("needs its frame count written last, which a pipe does not allow")
+        self.file.write(self._header(spec))
+
+    def write_frames(self, frames: Frames) -> None:
+        self.file.write(frames.data.data)
+        self._count += frames.origin.count
+
+    def finish(self) -> None:
+        assert self._first is not None
+        self.file.seek(0)
+        self.file.write(self._header(self._first))
+
+    def _header(self, spec: FrameSpec) -> bytes:
+        """Of one length whatever the count, so that it can be written again in place."""
+
+        def text(count: int) -> str:
+            return repr({"descr": np.dtype(spec.dtype).str, "fortran_order": False, "shape": (count, *spec.shape)})
+
+        magic = np.lib.format.magic(1, 0)
+        length = (len(text(_MOST_FRAMES)) // _NPY_ALIGNMENT + 2) * _NPY_ALIGNMENT - len(magic) - 2
+        return bytes(magic) + struct.pack("<H", length) + f"{text(self._count):<{length - 1}}\n".encode()

@@ -1,0 +1,57 @@
+"""Writer: turns frames into the bytes of one file."""
+
+from abc import ABC, abstractmethod
+from typing import BinaryIO
+
+from runner.frames.frames import Frames, Product, Record
+from runner.frames.spec import FrameSpec
+
+
+class Unwritable(Exception):
+    """Why this kind of file cannot hold what it is given, as a phrase that follows its name."""
+
+
+class Writer(ABC):
+    def __init__(self, file: BinaryIO, extension: str) -> None:
+        self.file, self.extension = file, extension
+
+    @classmethod
+    @abstractmethod
+    def check(cls, spec: FrameSpec | None, extension: str) -> None:
+        """Raises Unwritable unless such frames, or records if `spec` is None, can be written."""
+
+    @abstractmethod
+    def write(self, product: Product) -> None: ...
+
+    def finish(self) -> None:  # noqa: B027 (most kinds need no ending)
+        """May run on another thread, so it uses nothing that was only borrowed."""
+
+
+class FrameWriter(Writer):
+    one_size = False  # Whether all frames of a file must be alike.
+    _first: FrameSpec | None = None
+
+    @classmethod
+    def check(cls, spec: FrameSpec | None, extension: str) -> None:
+        if spec is None:
+            raise Unwritable("holds frames, and the pipeline makes records; write .jsonl or .csv")
+
+    def write(self, product: Product) -> None:
+        if isinstance(product, Record) or product.spec != self._first:
+            self.check(None if isinstance(product, Record) else product.spec, self.extension)
+        assert isinstance(product, Frames)
+        if self._first is None:
+            self._first = product.spec
+            self.begin(product.spec)
+        elif self.one_size and product.spec != self._first:
+            raise Unwritable(
+                f"holds frames of {self._first}, and {product.origin.source} gives {product.spec}; "
+                "put resize in the pipeline, or %stem in the path"
+            )
+        self.write_frames(product)
+
+    def begin(self, spec: FrameSpec) -> None:
+        pass
+
+    @abstractmethod
+    def write_frames(self, frames: Frames) -> None: ...

@@ -1,0 +1,98 @@
+"""The keys of an input."""
+
+from dataclasses import replace
+from typing import Annotated
+
+from runner.frames.kinds import DTYPE, FORMAT, MATRIX, RANGE, SHAPE
+from runner.frames.spec import FrameSpec, ImageSpec, TensorSpec, image_spec, too_large
+from runner.keys.kinds import PATH, SIZE, Flag, Size, UserPath, choice, several, whole
+from runner.keys.model import Keys, key
+
+_MOST = 2**62
+
+
+class InputKeys(Keys):
+    """Where frames come from. A path on its own stands for `{path: ...}`."""
+
+    path: Annotated[tuple[UserPath, ...], several(PATH)] = key("A file, glob or folder, or `-` for standard input.", ())
+    pattern: Annotated[str | None, choice(("noise", "bars"))] = key("Generates frames, instead of `path`.", None)
+    seed: Annotated[int, whole(0, _MOST)] = key("Varies a pattern.", 0)
+    format: Annotated[str | None, FORMAT] = key("The format of raw video, or the one to read a file as.", None)
+    size: Annotated[Size | None, SIZE] = key("The size of raw video.", None)
+    stride: Annotated[tuple[int, ...], several(whole(1, 2**24), most=4)] = key(
+        "The bytes from one row of raw video to the next, for the first plane or for each.", ()
+    )
+    scanlines: Annotated[int | None, whole(1, 2**17)] = key("The rows stored, as 1088 for 1080.", None)
+    offset: Annotated[int, whole(0, _MOST)] = key("The bytes to skip at the start of each raw file.", 0)
+    matrix: Annotated[str | None, MATRIX] = key("The matrix of YUV input. By default its tag, or bt601.", None)
+    range: Annotated[str | None, RANGE] = key("By default the tag, or limited for YUV and full for gray.", None)
+    dtype: Annotated[str | None, DTYPE] = key("The type of raw tensors.", None)
+    shape: Annotated[tuple[int, ...] | None, SHAPE] = key("The shape of one raw tensor.", None)
+    start: Annotated[int, whole(0, _MOST)] = key("The number of the first frame to take.", 0)
+    frames: Annotated[int | None, whole(1, _MOST)] = key("How many to take. All by default.", None)
+    loop: Flag = key("Wraps around to frame 0 until `frames` are taken.", False)
+
+    def check(self) -> None:
+        if bool(self.path) == bool(self.pattern):
+            raise self.error("needs either 'path' or 'pattern'")
+        if self.given("format", "size") and (others := self.given("dtype", "shape")):
+            raise self.error("give format and size for video, or dtype and shape for tensors", others[0])
+        if self.frames is None and (self.loop or self.pattern):
+            raise self.error("would never end; add 'frames'", "pattern" if self.pattern else "loop")
+        if any(path.is_standard_stream for path in self.path) and (self.loop or len(self.path) > 1):
+            raise self.error("standard input can be read only once, and on its own", "loop" if self.loop else "path")
+        spec = self.declared
+        if spec and (problem := too_large(spec)):
+            raise self.error(problem, "size" if self.size else "shape")
+        if self.pattern and (spec is None or (self.pattern == "bars" and not isinstance(spec, ImageSpec))):
+            raise self.error("needs 'format' and 'size'", "pattern")
+        for name in self.given("stride", "scanlines", "offset"):
+            if self.pattern or (spec is None if name == "offset" else not isinstance(spec, ImageSpec)):
+                raise self.error("describes a raw video file, which needs 'path', 'format' and 'size'", name)
+        if isinstance(spec, ImageSpec):
+            self.storage(spec)
+
+    @property
+    def declared(self) -> FrameSpec | None:
+        """The frame that the keys describe in full, as a raw file needs."""
+        if self.format and self.size:
+            return image_spec(self.format, *self.size, self.matrix, self.range)
+        return TensorSpec(self.dtype, self.shape) if self.dtype and self.shape else None
+
+    def tagged(self, spec: FrameSpec) -> FrameSpec:
+        """A file's own description, with the colour that the keys set. Raises ValueError if they contradict it."""
+        found: dict[str, object] = {"dtype": spec.dtype, "shape": spec.shape}
+        if isinstance(spec, ImageSpec):
+            found |= {"format": spec.format.name, "size": (spec.width, spec.height)}
+        for name in ("format", "size", "dtype", "shape"):
+            if getattr(self, name) not in (None, found.get(name)):
+                raise ValueError(f"holds {spec}, which is not what '{name}' says; the file needs no such key")
+        if raw_only := self.given("stride", "scanlines", "offset"):
+            raise ValueError(f"is not a raw file, so '{raw_only[0]}' does not apply to it")
+        if not isinstance(spec, ImageSpec):
+            return spec
+        colour = self.matrix or spec.matrix, self.range or spec.range
+        return replace(image_spec(spec.format.name, spec.width, spec.height, *colour), playback=spec.playback)
+
+    def storage(self, spec: ImageSpec) -> list[tuple[int, int]]:
+        """The rows, and the bytes in each, that every plane takes in a raw file."""
+        planes = spec.format.planes
+        if len(self.stride) not in (0, 1, len(planes)):
+            raise self.error(f"{spec.format.name} has {len(planes)} planes, not {len(self.stride)}", "stride")
+        if self.scanlines and self.scanlines < spec.height:
+            raise self.error(f"is less than the frame's height, {spec.height}", "scanlines")
+        stored = []
+        for index, (plane, extent) in enumerate(zip(planes, spec.extents, strict=True)):
+            stride = needed = extent.row_length * spec.format.itemsize
+            if len(self.stride) == len(planes):
+                stride = self.stride[index]
+            elif self.stride:
+                stride = plane.grid.size(self.stride[0] * len(plane.cell), 1)[0]
+            if stride < needed:
+                raise self.error(
+                    f"counts bytes, and a row of plane {index} of {spec} has {needed}, not {stride}", "stride"
+                )
+            stored.append((plane.grid.size(1, self.scanlines or spec.height)[1], stride))
+        if problem := too_large(TensorSpec("uint8", (sum(rows * stride for rows, stride in stored),))):
+            raise self.error(problem, "stride")
+        return stored

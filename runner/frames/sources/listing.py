@@ -1,0 +1,115 @@
+"""Turns an input's paths into its files, in order."""
+
+import glob
+import os
+import re
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from runner.errors import InputError
+from runner.frames import containers
+from runner.frames.sources.keys import InputKeys
+from runner.frames.template import Template, is_leftover
+from runner.keys.kinds import UserPath
+
+_WILDCARD = re.compile(r"[*?]|\[.+\]")
+_CLUTTER = ("thumbs.db", "ehthumbs.db", "desktop.ini")
+
+
+class InputFile(NamedTuple):
+    path: str
+    source: str  # Its path below the fixed prefix of the input.
+
+
+@dataclass
+class Listing:
+    files: list[InputFile] = field(default_factory=list)
+    ignored: list[str] = field(default_factory=list)  # Matched, but not of a kind that holds frames.
+
+
+def natural_order(path: str) -> tuple[list[list[str | int]], str]:
+    """2 before 10, and letter case last."""
+    names = (re.split(r"([0-9]+)", name) for name in path.casefold().split("/"))
+    return [[int(run) if at % 2 else run for at, run in enumerate(runs)] for runs in names], path
+
+
+def names_many(path: UserPath) -> bool:
+    """A path that exists is itself, whatever characters it has."""
+    if os.path.lexists(path):
+        return os.path.isdir(path)
+    return bool(_WILDCARD.search(path.text)) or Template(path).by_number
+
+
+def could_match(path: UserPath, candidate: str) -> bool:
+    """Whether a file written at `candidate` would be among those that `path` names."""
+    if not names_many(path):
+        return os.path.realpath(path) == os.path.realpath(candidate) or os.fspath(path) == os.path.dirname(candidate)
+    if Template(path).by_number:
+        return bool(Template(path).match(candidate))
+    prefix, pattern = _split(path)
+    names = os.path.relpath(os.path.realpath(candidate), os.path.realpath(prefix)).split("/")
+    return names[0] != ".." and _matches(pattern.split("/"), names)
+
+
+def list_files(keys: InputKeys) -> Listing:
+    listing, paths, prefixes = Listing(), [], []
+    for path in keys.path:
+        if path.is_standard_stream:
+            return Listing([InputFile("-", "stdin")])
+        if not names_many(path):
+            paths.append(os.fspath(path))
+            prefixes.append(os.path.dirname(path))
+            continue
+        prefix, found = _expand(path)
+        wanted = [each for each in found if may_hold_frames(each, keys, path)]
+        listing.ignored += sorted(set(found) - set(wanted))
+        if not wanted:
+            hint = "; raw files need 'format' and 'size'" if found else ""
+            raise InputError(f"{path} has no files of frames{hint}", keys.place("path"))
+        paths += sorted(wanted, key=natural_order)
+        prefixes.append(prefix)
+    common = os.path.commonpath(prefixes).rstrip("/") + "/" if prefixes else ""
+    listing.files = [InputFile(path, path.removeprefix(common)) for path in paths]
+    return listing
+
+
+def _split(path: UserPath) -> tuple[str, str]:
+    """The fixed folder, and the pattern below it. An extension matches in any letter case."""
+    if os.path.isdir(path):
+        return os.fspath(path), "*"
+    names = path.text.split("/")
+    fixed = 0
+    while not _WILDCARD.search(names[fixed]) or os.path.isdir(path.joined("/".join(names[: fixed + 1]))):
+        fixed += 1
+    pattern = re.sub(
+        r"\.[A-Za-z0-9]+$",
+        lambda extension: re.sub("[a-z]", lambda c: f"[{c[0]}{c[0].upper()}]", extension[0].lower()),
+        "/".join(names[fixed:]),
+    )
+    return path.joined("/".join([*names[:fixed], ""])), pattern
+
+
+def _expand(path: UserPath) -> tuple[str, list[str]]:
+    if Template(path).by_number and not os.path.isdir(path):
+        found = Template(path).existing()
+        return os.path.commonpath([os.path.dirname(each) for each in found]) if found else "", found
+    prefix, pattern = _split(path)
+    matches = (os.path.join(prefix, name) for name in glob.iglob(pattern, root_dir=prefix, recursive=True))
+    files = {each for each in matches if not os.path.isdir(each) and os.path.basename(each).lower() not in _CLUTTER}
+    return prefix, [each for each in files if not is_leftover(each) or is_leftover(path.text)]
+
+
+def may_hold_frames(file: str, keys: InputKeys, path: UserPath) -> bool:
+    extension = os.path.splitext(file)[1].lower()
+    if keys.declared or (extension == path.extension and not os.path.isdir(path)):
+        return True
+    return containers.by_extension(file) in ("image", "video", "y4m", "npy") or extension == ".dat"
+
+
+def _matches(pattern: list[str], names: list[str]) -> bool:
+    if not pattern or not names:
+        return not pattern and not names
+    if pattern[0] == "**":
+        return _matches(pattern[1:] or ["*"], names) or _matches(pattern, names[1:])
+    return fnmatchcase(names[0], pattern[0]) and _matches(pattern[1:], names[1:])

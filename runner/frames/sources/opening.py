@@ -1,0 +1,108 @@
+"""Opens a file as the right kind of Clip."""
+
+import fcntl
+import os
+from contextlib import ExitStack, suppress
+from io import BufferedReader
+
+from runner.errors import choose_from, shown
+from runner.frames import containers
+from runner.frames.sources.clip import BadClip, Clip
+from runner.frames.sources.keys import InputKeys
+from runner.frames.sources.raw import RawFile, RawStream, Storage
+from runner.frames.sources.tensors import open_nnef, open_npy
+from runner.frames.sources.y4m import Y4mClip
+from runner.frames.spec import ImageSpec, too_large
+
+PHOTO_FORMATS = ("rgb24", "gray", "gray16le", "rgba")
+_PIPE_BYTES = 1 << 20
+
+
+def open_clip(path: str, keys: InputKeys, photos_as: str | None = None) -> Clip:
+    """Raises BadClip or OSError if the file is at fault, and JobError if the keys are.
+
+    With `photos_as`, image files are decoded to that format only where nothing is lost by it.
+    """
+    is_stream = containers.is_stream(path)
+    with ExitStack() as on_failure:
+        file = on_failure.enter_context(open(0 if path == "-" else path, "rb", closefd=path != "-"))
+        if is_stream:
+            _prepare_stream(file)
+        clip = _open_as(_kind(path, file, keys, is_stream), path, file, keys, is_stream, photos_as)
+        if problem := too_large(clip.spec):
+            raise BadClip(f"is too large: {problem}")
+        on_failure.pop_all()
+    return clip
+
+
+def _prepare_stream(file: BufferedReader) -> None:
+    if file.isatty():
+        raise BadClip("is a terminal; pipe frames into runner, or name a file")
+    os.set_blocking(file.fileno(), True)
+    with suppress(OSError):  # Not every stream is a pipe.
+        fcntl.fcntl(file, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+
+
+def _kind(path: str, file: BufferedReader, keys: InputKeys, is_stream: bool) -> str:
+    named = containers.by_extension(path)
+    if named in ("y4m", "npy", "image", "video"):
+        return named
+    signed, description = containers.by_signature(file.peek(containers.SIGNATURE_BYTES))
+    if keys.declared is None:
+        if is_stream:
+            return "y4m"
+        if signed in (None, "archive"):
+            raise keys.error(f"{shown(path)} is raw, so it needs 'format' and 'size', or 'dtype' and 'shape'")
+        return str(signed)
+    if signed == "nnef" and path.lower().endswith(".dat"):
+        return signed
+    if signed and not keys.offset:
+        advice = "unpack it" if signed == "archive" else "leave those keys out, so that it is read as that"
+        raise BadClip(f"is declared as raw frames, but it is {description}; {advice}")
+    return "raw"
+
+
+def _open_as(
+    kind: str, path: str, file: BufferedReader, keys: InputKeys, is_stream: bool, photos_as: str | None
+) -> Clip:
+    if kind == "raw":
+        return _open_raw(file, keys, is_stream)
+    if is_stream and kind != "y4m":
+        raise BadClip("is a pipe, which can carry only y4m or raw frames")
+    clip: Clip
+    if kind == "y4m":
+        clip = Y4mClip(file, is_stream)
+    elif kind == "image":
+        from runner.frames.sources.photo import open_photo
+
+        if keys.format not in (None, *PHOTO_FORMATS):
+            raise keys.error(f"for image files, {choose_from('', PHOTO_FORMATS)}; convert makes the others", "format")
+        clip = open_photo(file, keys.format or photos_as or "rgb24", may_lose=bool(keys.format or not photos_as))
+    elif kind == "video":
+        try:
+            from runner.frames.sources.video import VideoClip
+        except ImportError:
+            raise keys.error(f"{shown(path)} needs the 'video' extra; run: pip install av", "path") from None
+        file.close()
+        clip = VideoClip(path, keys)
+    else:
+        clip = (open_npy if kind == "npy" else open_nnef)(file, keys)
+    try:
+        tagged = keys.tagged(clip.spec)
+    except ValueError as problem:
+        raise BadClip(str(problem)) from None
+    if kind != "video":  # Its frames may change as it goes, so it applies the keys itself.
+        clip.spec = tagged
+    return clip
+
+
+def _open_raw(file: BufferedReader, keys: InputKeys, is_stream: bool) -> Clip:
+    spec = keys.declared
+    assert spec is not None
+    storage = Storage(spec, keys.storage(spec) if isinstance(spec, ImageSpec) else None)
+    if not is_stream:
+        return RawFile(file, storage, keys.offset)
+    left = keys.offset
+    while left and (passed := len(file.read(min(left, _PIPE_BYTES)))):
+        left -= passed
+    return RawStream(file, storage)

@@ -1,0 +1,102 @@
+"""Frames that lie back to back, in a file or a stream."""
+
+import mmap
+import os
+import select
+from io import BufferedReader
+
+import numpy as np
+
+from runner.errors import counted
+from runner.frames.samples import planes_of
+from runner.frames.sources.clip import BadClip, Clip, CountedClip
+from runner.frames.spec import Array, FrameSpec, ImageSpec
+
+# Below this, mapping and unmapping cost more than copying.
+_LEAST_MAPPED = 1 << 20
+
+
+class Storage:
+    """How one frame is stored: tightly, or with `planes` giving the rows and stride of each."""
+
+    def __init__(self, spec: FrameSpec, planes: list[tuple[int, int]] | None = None) -> None:
+        self.spec = spec
+        self._planes = planes or []
+        self.nbytes = sum(rows * stride for rows, stride in planes) if planes else spec.nbytes
+        self.is_tight = self.nbytes == spec.nbytes
+
+    def read(self, file: BufferedReader, rows: Array) -> int:
+        """Returns the stored bytes that there were."""
+        if self.is_tight:
+            return file.readinto(rows.data)
+        assert isinstance(self.spec, ImageSpec)
+        stored, total = np.empty(self.nbytes, np.uint8), 0
+        for row in rows:
+            total += file.readinto(stored.data)
+            offset = 0
+            for plane, (lines, stride) in zip(planes_of(self.spec, row), self._planes, strict=True):
+                target = plane.view(np.uint8)
+                target[:] = stored[offset : offset + lines * stride].reshape(lines, stride)[
+                    : len(target), : target.shape[1]
+                ]
+                offset += lines * stride
+        return total
+
+    def leftover(self, frames: int, spare: int) -> str:
+        return (
+            f"is not a whole number of frames: after {counted(frames, 'frame')} of {self.nbytes} bytes "
+            f"({self.spec}) it has {counted(spare, 'spare byte')}"
+        )
+
+
+class RawFile(CountedClip):
+    def __init__(self, file: BufferedReader, storage: Storage, offset: int) -> None:
+        self.spec, self._file, self._storage, self._offset = storage.spec, file, storage, offset
+        self.count, spare = divmod(max(os.fstat(file.fileno()).st_size - offset, 0), storage.nbytes)
+        if spare:
+            self.defect = storage.leftover(self.count, spare)
+
+    def _fill(self, first: int, rows: Array) -> None:
+        self._file.seek(self._offset + first * self._storage.nbytes)
+        if self._storage.read(self._file, rows) < len(rows) * self._storage.nbytes:
+            raise BadClip("became shorter while it was being read")
+
+    def map(self, frames: int) -> Array | None:
+        start, nbytes = self._offset + self._next * self.spec.nbytes, frames * self.spec.nbytes
+        if not self._storage.is_tight or nbytes < _LEAST_MAPPED or start % np.dtype(self.spec.dtype).itemsize:
+            return None
+        if self._next + frames > self.count:
+            return None
+        # A mapping for each batch, since the pages of one for the whole file would count as memory in use.
+        lead = start % mmap.ALLOCATIONGRANULARITY
+        try:
+            pages = mmap.mmap(self._file.fileno(), lead + nbytes, access=mmap.ACCESS_READ, offset=start - lead)
+        except (OSError, ValueError):  # Reading then says what is wrong, if anything is.
+            return None
+        self._next += frames
+        return np.frombuffer(pages, np.uint8, nbytes, lead).reshape(frames, -1)
+
+    def close(self) -> None:
+        self._file.close()
+
+
+class RawStream(Clip):
+    def __init__(self, file: BufferedReader, storage: Storage) -> None:
+        self.spec, self._file, self._storage = storage.spec, file, storage
+        self._done = 0
+
+    def has_next(self) -> bool:
+        return bool(self._file.peek(1))
+
+    def is_ready(self) -> bool:
+        return bool(select.select([self._file], [], [], 0)[0])
+
+    def read(self, rows: Array) -> int:
+        found = self._storage.read(self._file, rows[:1])
+        if found < self._storage.nbytes:
+            raise BadClip(self._storage.leftover(self._done, found))
+        self._done += 1
+        return 1
+
+    def close(self) -> None:
+        self._file.close()

@@ -1,0 +1,227 @@
+"""The Source for an input's keys: its files one after another, from `start`, for `frames`."""
+
+import itertools
+import math
+import os
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from typing import NamedTuple
+
+from runner.errors import InputError, counted, shown
+from runner.frames import containers
+from runner.frames.frames import Origin
+from runner.frames.sources.clip import BadClip, Clip
+from runner.frames.sources.keys import InputKeys
+from runner.frames.sources.listing import InputFile, Listing, list_files, names_many
+from runner.frames.sources.opening import open_clip
+from runner.frames.sources.pattern import Bars, Noise
+from runner.frames.sources.source import Source
+from runner.frames.spec import Array, FrameSpec, ImageSpec
+
+
+class _Entry(NamedTuple):
+    file: InputFile
+    length: int | None  # The frame numbers that it takes up, where that is known without reading it.
+    is_photo: bool = False
+    is_bad: bool = False
+
+
+class FileSequence(Source):
+    def __init__(
+        self,
+        keys: InputKeys,
+        skip_bad: bool = False,
+        photos_as: str | None = None,
+        on_progress: Callable[[], None] = lambda: None,
+    ) -> None:
+        """Looks at every header that is cheap to reach, so that most bad input is found before any work."""
+        self.skipped: list[str] = []
+        self.notes: list[str] = []
+        self._keys, self._photos_as, self._on_progress = keys, photos_as, on_progress
+        self._skip_bad = skip_bad and (len(keys.path) > 1 or any(map(names_many, keys.path)))
+        listing = Listing([InputFile("", keys.pattern)]) if keys.pattern else list_files(keys)
+        self.files = listing.files
+        if listing.ignored:
+            names = ", ".join(map(os.path.basename, listing.ignored[:3])) + (", ..." if listing.ignored[3:] else "")
+            self.notes.append(f"left out {counted(len(listing.ignored), 'file')} of no known kind: {names}")
+        self.is_stream = any(containers.is_stream(file.path) for file in self.files[:1])
+        if self.is_stream and keys.loop:
+            raise keys.error("a pipe can be read only once", "loop")
+        self.may_vary = keys.declared is None and len(self.files) > 1
+        self._end = keys.start + keys.frames if keys.frames else math.inf
+        self._bad: set[str] = set()
+        self._entries = self._survey()
+        self._number = 0
+        self._file = self.files[0]
+        self._clip: Clip | None = None
+        self._delivered = 0
+        self._clips = self._clips_in_order()
+
+    @property
+    def name(self) -> str:
+        return "standard input" if self._file.path == "-" else shown(self._file.path)
+
+    def peek(self) -> FrameSpec | None:
+        while self._number < self._end:
+            with self._blaming(self._file):
+                if self._clip and self._clip.has_next():
+                    return self._clip.spec
+            if self._clip:
+                self._clip.close()
+            self._clip = next(self._clips, None)
+            if self._clip is None:
+                break
+        self._check_ending()
+        return None
+
+    def read(self, rows: Array) -> Origin:
+        assert self._clip is not None
+        spec = self._clip.spec
+        with self._blaming(self._file):
+            return self._advance(self._clip.read(rows[: self._left(len(rows))]), spec)
+
+    def map(self, frames: int) -> tuple[Origin, Array] | None:
+        assert self._clip is not None
+        rows = self._clip.map(self._left(frames))
+        return None if rows is None else (self._advance(len(rows), self._clip.spec), rows)
+
+    def is_ready(self) -> bool:
+        return not self.is_stream or self._clip is None or self._clip.is_ready()
+
+    def close(self) -> None:
+        if self._clip:
+            self._clip.close()
+        self._clips.close()
+
+    def _left(self, at_most: int) -> int:
+        return int(min(at_most, self._end - self._number))
+
+    def _advance(self, count: int, spec: FrameSpec) -> Origin:
+        self._number += count
+        self._delivered += count
+        return Origin(self._number - count, count, self._file.source, spec)
+
+    def _open(self, file: InputFile) -> Clip:
+        spec = self._keys.declared
+        if self._keys.pattern is None or spec is None:
+            return open_clip(file.path, self._keys, self._photos_as)
+        if self._keys.pattern == "bars" and isinstance(spec, ImageSpec):
+            return Bars(spec, int(self._end), self._keys.seed)
+        return Noise(spec, int(self._end), self._keys.seed)
+
+    def _survey(self) -> list[_Entry]:
+        entries: list[_Entry] = []
+        known: float = 0
+        for file in self.files:
+            if known >= self._end:
+                break
+            entries.append(self._look_at(file, self._end - known))
+            known += math.nan if entries[-1].length is None else entries[-1].length
+            self._on_progress()
+        if math.isnan(known):
+            self.total = self._keys.frames
+        else:
+            self._check_length(int(known))
+            self.total = self._keys.frames or int(known) - self._keys.start
+        return entries
+
+    def _look_at(self, file: InputFile, wanted: float) -> _Entry:
+        kind, count = containers.by_extension(file.path), 0
+        try:
+            with self._blaming(file):
+                if kind in ("image", "video") or containers.is_stream(file.path):
+                    if file.path != "-":
+                        os.stat(file.path)
+                    return _Entry(file, 1, is_photo=True) if kind == "image" else _Entry(file, None)
+                with closing(self._open(file)) as clip:
+                    count = clip.count or 0
+                    if clip.count is not None and not count >= wanted and (clip.defect or not count):
+                        raise BadClip(clip.defect or "has no frames")
+                    return _Entry(file, clip.count)
+        except InputError as error:
+            self._leave_out(file, error)
+            return _Entry(file, count + 1, is_bad=True)
+
+    def _clips_in_order(self) -> Generator[Clip, None, None]:
+        """Each clip that has frames from `start` on, at the first of those."""
+        start = self._keys.start
+        threads = len(os.sched_getaffinity(0))
+        with ThreadPoolExecutor(threads, "decode") as pool:
+            while True:
+                lap_start = self._number
+                for entry, decoding in self._decoding_ahead(pool, ahead=threads + 2):
+                    self._file = entry.file
+                    self._on_progress()
+                    if self._number >= self._end:
+                        return
+                    if entry.is_bad or self._number + (entry.length or math.inf) <= start:
+                        self._number += entry.length or 0
+                        continue
+                    try:
+                        with self._blaming(entry.file):
+                            clip = decoding.result() if decoding else self._open(entry.file)
+                    except InputError as error:
+                        self._leave_out(entry.file, error)
+                        self._number += entry.length or 1
+                        continue
+                    with self._blaming(entry.file):
+                        self._number += clip.skip(max(start - self._number, 0))
+                    yield clip
+                if not self._keys.loop or self._number == lap_start:
+                    return
+                self._check_length(self._number)
+
+    def _decoding_ahead(self, pool: ThreadPoolExecutor, ahead: int) -> Iterator[tuple[_Entry, "Future[Clip] | None"]]:
+        firsts = itertools.accumulate((entry.length or math.inf for entry in self._entries), initial=self._number)
+        waiting: deque[tuple[_Entry, Future[Clip] | None]] = deque()
+        for entry, first in zip(self._entries, firsts, strict=False):
+            is_wanted = entry.is_photo and not entry.is_bad and first >= self._keys.start
+            waiting.append((entry, pool.submit(self._open, entry.file) if is_wanted else None))
+            if len(waiting) > ahead:
+                yield waiting.popleft()
+        while waiting:
+            yield waiting.popleft()
+
+    def _leave_out(self, file: InputFile, error: InputError) -> None:
+        if not self._skip_bad:
+            raise error
+        if file.path not in self._bad:
+            self._bad.add(file.path)
+            self.skipped.append(file.source)
+            self.notes.append(f"skipped: {error.message}")
+            self._last_problem = error.message
+        if len(self._bad) > len(self.files) / 2:
+            raise self._mostly_bad(len(self.files))
+
+    def _mostly_bad(self, files: int) -> InputError:
+        message = f"most of the input is unreadable: {len(self._bad)} of {counted(files, 'file')} so far"
+        return InputError(f"{message}, such as {self._last_problem}", self._keys.place("path"))
+
+    def _check_ending(self) -> None:
+        if self._bad and (not self._delivered or len(self._bad) > len(self._entries) / 2):
+            raise self._mostly_bad(len(self._entries))
+        self._check_length(self._number)
+
+    def _check_length(self, found: int) -> None:
+        keys = self._keys
+        name = "standard input" if self.files[0].path == "-" else ", ".join(map(str, keys.path))
+        if not found:
+            raise InputError(f"{name} has no frames", keys.place("path"))
+        if found <= keys.start:
+            raise InputError(f"{name} has only {counted(found, 'frame')}, numbered from 0", keys.place("start"))
+        if found < self._end < math.inf and not keys.loop:
+            wanted = f"{keys.frames} from frame {keys.start} on" if keys.start else str(keys.frames)
+            raise InputError(
+                f"{name} has {counted(found, 'frame')}, not {wanted}; 'loop: true' repeats them", keys.place("frames")
+            )
+
+    @contextmanager
+    def _blaming(self, file: InputFile) -> Iterator[None]:
+        try:
+            yield
+        except (BadClip, OSError) as error:
+            name = "standard input" if file.path == "-" else shown(file.path)
+            problem = f"{name} {error}" if isinstance(error, BadClip) else f"{name}: {error.strerror or error}"
+            raise InputError(problem, self._keys.place("path")) from None

@@ -1,0 +1,67 @@
+"""Reads y4m files and streams."""
+
+import os
+from io import BufferedReader
+
+from runner.frames import y4m
+from runner.frames.sources.clip import BadClip
+from runner.frames.sources.raw import RawStream, Storage
+from runner.frames.spec import Array
+
+_LONGEST_LINE = 1 << 20
+
+
+class Y4mClip(RawStream):
+    def __init__(self, file: BufferedReader, is_stream: bool) -> None:
+        line = file.readline(_LONGEST_LINE)
+        if not line.startswith(y4m.MAGIC):
+            raise BadClip(
+                "does not begin with a y4m header; raw frames need 'format' and 'size'" if line else "is empty"
+            )
+        if not line.endswith(b"\n"):
+            raise BadClip("ends inside its y4m header")
+        try:
+            super().__init__(file, Storage(y4m.parse_header(line)))
+        except ValueError as problem:
+            raise BadClip(f"cannot be read: {problem}") from None
+        if not is_stream:
+            self._count_frames(len(line))
+
+    def read(self, rows: Array) -> int:
+        self._pass_marker(self._done)
+        return super().read(rows)
+
+    def skip(self, frames: int) -> int:
+        if self.count is None:
+            return super().skip(frames)
+        skipped = min(frames, self.count - self._done)
+        for _ in range(skipped):
+            self._pass_marker(self._done)
+            self._file.seek(self.spec.nbytes, os.SEEK_CUR)
+            self._done += 1
+        return skipped
+
+    def _pass_marker(self, frame: int) -> None:
+        line = self._file.readline(_LONGEST_LINE)
+        if line[:6] not in (y4m.FRAME, b"FRAME ") or not line.endswith(b"\n"):
+            raise BadClip(f"has no FRAME marker where frame {frame} should begin; it is cut short or damaged")
+
+    def _count_frames(self, start: int) -> None:
+        """Visits every marker only if some carry parameters: otherwise frames are evenly spaced."""
+        end = os.fstat(self._file.fileno()).st_size
+        pitch = len(y4m.FRAME) + self.spec.nbytes
+        self.count, spare = divmod(end - start, pitch)
+        probes = (start + frame * pitch for frame in (0, self.count // 2, max(self.count - 1, 0)))
+        if not spare and all(os.pread(self._file.fileno(), len(y4m.FRAME), at) == y4m.FRAME for at in probes):
+            return
+        self.count = 0
+        try:
+            while self._file.tell() < end:
+                self._pass_marker(self.count)
+                if (left := end - self._file.tell()) < self.spec.nbytes:
+                    raise BadClip(self._storage.leftover(self.count, left))
+                self._file.seek(self.spec.nbytes, os.SEEK_CUR)
+                self.count += 1
+        except BadClip as problem:
+            self.defect = str(problem)
+        self._file.seek(start)

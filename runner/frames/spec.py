@@ -1,0 +1,161 @@
+"""FrameSpec: what a frame is."""
+
+import math
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from runner import limits
+from runner.errors import in_units
+from runner.frames.formats import FORMATS, MAX_CHANNELS, Grid, PixelFormat, tensor_format
+
+Array: TypeAlias = NDArray[Any]
+
+DTYPES = (
+    *("uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64"),
+    *("float16", "float32", "float64"),
+)
+
+
+class Playback(NamedTuple):
+    """How a clip is to be shown. No stage's arithmetic depends on it."""
+
+    rate: tuple[int, int] = (25, 1)
+    aspect: tuple[int, int] = (0, 0)  # Of one pixel; 0:0 is unknown.
+    interlacing: str = "p"
+    siting: str = "jpeg"
+
+
+class PlaneExtent(NamedTuple):
+    """Where a plane lies in a tightly packed frame, in samples."""
+
+    offset: int
+    rows: int
+    row_length: int
+
+
+@dataclass(frozen=True)
+class ImageSpec:
+    format: PixelFormat
+    width: int
+    height: int
+    matrix: str = "bt601"
+    range: str = "full"
+    playback: Playback = field(default=Playback(), compare=False)
+
+    def __str__(self) -> str:
+        colour = f" {self.matrix} {self.range}" if self.format.model == "yuv" else ""
+        return f"{self.format.name} {self.width}x{self.height}{colour}"
+
+    @property
+    def dtype(self) -> str:
+        return self.format.dtype
+
+    @cached_property
+    def extents(self) -> tuple[PlaneExtent, ...]:
+        extents, offset = [], 0
+        for plane in self.format.planes:
+            columns, rows = plane.grid.size(self.width, self.height)
+            extents.append(PlaneExtent(offset, rows, columns * len(plane.cell)))
+            offset += rows * columns * len(plane.cell)
+        return tuple(extents)
+
+    @cached_property
+    def count(self) -> int:
+        return sum(extent.rows * extent.row_length for extent in self.extents)
+
+    @cached_property
+    def nbytes(self) -> int:
+        return self.count * self.format.itemsize
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The frame as one array, laid out as OpenCV would have it."""
+        fmt = self.format
+        if fmt.is_subsampled:
+            if self.width % 2 or self.height % (1 << fmt.chroma.y):
+                return (self.count,)
+            return (self.height, self.width, 2) if len(fmt.planes) == 1 else (self.count // self.width, self.width)
+        channels = len(fmt.components)
+        if channels == 1:
+            return (self.height, self.width)
+        return (self.height, self.width, channels) if len(fmt.planes) == 1 else (channels, self.height, self.width)
+
+    def size_of(self, component: int) -> tuple[int, int]:
+        return self.format.components[component].grid.size(self.width, self.height)
+
+    def resized(self, width: int, height: int) -> "ImageSpec":
+        return replace(self, width=width, height=height)
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    dtype: str
+    shape: tuple[int, ...]
+    playback: Playback = field(default=Playback(), compare=False)
+
+    def __str__(self) -> str:
+        return f"{self.dtype} tensor [{', '.join(map(str, self.shape))}]"
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.shape)
+
+    @cached_property
+    def nbytes(self) -> int:
+        return self.count * np.dtype(self.dtype).itemsize
+
+
+FrameSpec: TypeAlias = ImageSpec | TensorSpec
+
+
+def image_spec(name: str, width: int, height: int, matrix: str | None = None, range: str | None = None) -> ImageSpec:
+    """An image with the colour that untagged frames of its format have."""
+    fmt = FORMATS[name]
+    if fmt.model == "rgb" or fmt.is_float:
+        return ImageSpec(fmt, width, height)
+    return ImageSpec(fmt, width, height, matrix or "bt601", range or ("limited" if fmt.model == "yuv" else "full"))
+
+
+def image_of_array(name: str, shape: tuple[int, ...]) -> ImageSpec | None:
+    """The image of this format that an array of `shape` holds, if there is one."""
+    if len(shape) not in (2, 3):
+        return None
+    fmt = FORMATS[name]
+    if fmt.model == "gray" and shape[2:] == (1,):
+        shape = shape[:2]
+    height, width = shape[-2:] if len(fmt.planes) > 1 else shape[:2]
+    if fmt.is_subsampled and len(fmt.planes) > 1:
+        height = height * 2 // 3 if fmt.chroma == Grid(1, 1) else height // 2
+    spec = image_spec(name, width, height)
+    return spec if spec.shape == shape else None
+
+
+def as_raster(spec: FrameSpec) -> ImageSpec | None:
+    """An image as it is, or a tensor of height x width (x a few channels) in the guise of one."""
+    if isinstance(spec, ImageSpec):
+        return spec
+    if len(spec.shape) == 2 or (len(spec.shape) == 3 and spec.shape[2] <= MAX_CHANNELS):
+        fmt = tensor_format(spec.dtype, math.prod(spec.shape[2:]))
+        return ImageSpec(fmt, spec.shape[1], spec.shape[0], playback=spec.playback)
+    return None
+
+
+def as_image(spec: FrameSpec) -> ImageSpec | None:
+    """An image as it is, or the gray or RGB image that a tensor of 8- or 16-bit pixels plainly holds."""
+    if isinstance(spec, ImageSpec):
+        return spec
+    names = (name for name in ("gray", "gray16le", "rgb24", "rgb48le", "rgba") if FORMATS[name].dtype == spec.dtype)
+    return next(filter(None, (image_of_array(name, spec.shape) for name in names)), None)
+
+
+def too_large(spec: FrameSpec) -> str | None:
+    """Why such a frame is refused, if it is."""
+    if isinstance(spec, ImageSpec) and max(spec.width, spec.height) > limits.FRAME_SIDE:
+        return f"a frame's sides are at most {limits.FRAME_SIDE}, not {spec.width}x{spec.height}"
+    if spec.nbytes > limits.FRAME_BYTES:
+        return f"a frame of {spec} takes {in_units(spec.nbytes)}, and the limit is {in_units(limits.FRAME_BYTES)}"
+    return None

@@ -1,0 +1,96 @@
+"""Paths that stand for many files: `%stem` for each input file, `%06d` for each frame."""
+
+import glob
+import os
+import re
+from dataclasses import dataclass
+from functools import cached_property
+
+from runner.keys.kinds import UserPath
+
+_PLACEHOLDER = re.compile(r"(%stem|%\d{0,2}d|%%)")
+
+
+@dataclass(frozen=True)
+class Template:
+    path: UserPath
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    @cached_property
+    def _parts(self) -> list[str]:
+        """Plain text at even places, and placeholders between."""
+        folder = self.path.folder.replace("%", "%%")
+        return _PLACEHOLDER.split(os.path.normpath(os.path.join(folder, self.path.text)))
+
+    @cached_property
+    def by_stem(self) -> bool:
+        return "%stem" in self._parts[1::2]
+
+    @cached_property
+    def by_number(self) -> bool:
+        return any(part.endswith("d") for part in self._parts[1::2])
+
+    @property
+    def is_single(self) -> bool:
+        return not self.by_stem and not self.by_number
+
+    def render(self, stem: str = "", number: int = 0) -> str:
+        if self.path.is_standard_stream:
+            return "-"
+        parts = self._parts.copy()
+        for at in range(1, len(parts), 2):
+            if parts[at].endswith("d"):  # As in FFmpeg, %6d pads with zeros too.
+                parts[at] = str(number).zfill(int(parts[at][1:-1] or 0))
+            else:
+                parts[at] = stem if parts[at] == "%stem" else "%"
+        return "".join(parts)
+
+    def with_stem(self, stem: str) -> UserPath:
+        """The path for one input file, whose name must not be taken for wildcards or placeholders."""
+        if self.by_number:
+            return UserPath(self.path.folder, self.path.text.replace("%stem", stem.replace("%", "%%")))
+        return UserPath(self.render(stem), ".")
+
+    def match(self, path: str) -> re.Match[str] | None:
+        """With the groups `stem` and `number`, where the template has them."""
+        return self._regex.fullmatch(path)
+
+    def existing(self) -> list[str]:
+        """The files on disk that the template could stand for, other than those set aside as failed."""
+        if self.is_single:
+            return [self.render()] if os.path.exists(self.render()) else []
+        first = next(at for at, part in enumerate(self._parts) if at % 2 and part != "%%")
+        folder = os.path.dirname("".join(self._parts[:first]).replace("%%", "%"))
+        is_deep = self.by_stem or "/" in "".join(self._parts[first:])
+        names = glob.iglob("**" if is_deep else "*", root_dir=folder, recursive=True)
+        paths = (os.path.join(folder, name) for name in names)
+        return [path for path in paths if self.match(path) and not is_leftover(path) and os.path.isfile(path)]
+
+    @cached_property
+    def _regex(self) -> re.Pattern[str]:
+        pattern, named = "", set()
+        for at, part in enumerate(self._parts):
+            if at % 2 == 0 or part == "%%":
+                pattern += "%" if at % 2 else re.escape(part)
+                continue
+            name, body = ("stem", ".+") if part == "%stem" else ("number", rf"\d{{{int(part[1:-1] or 1)},}}")
+            pattern += body if name in named else f"(?P<{name}>{body})"
+            named.add(name)
+        return re.compile(pattern, re.DOTALL)
+
+
+def partial_path(path: str) -> str:
+    return f"{path}.partial"
+
+
+def failed_path(path: str) -> str:
+    stem, extension = os.path.splitext(path)
+    return f"{stem}.failed{extension}"
+
+
+def is_leftover(path: str) -> bool:
+    """Whether a run that did not pass left this file behind."""
+    stem, extension = os.path.splitext(path)
+    return extension in (".partial", ".failed") or stem.endswith(".failed")

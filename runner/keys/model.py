@@ -1,0 +1,67 @@
+"""The base of every frozen model whose fields are a mapping's keys and their help."""
+
+from dataclasses import replace
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, ValidationError
+
+from runner.errors import JobError, Place
+from runner.keys.kinds import Kind
+from runner.keys.tree import Node
+
+
+def key(help: str, default: Any = ...) -> Any:
+    """Declares a field. One without a default is required."""
+    return Field(default, description=help)
+
+
+class Keys(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    _place: Place = PrivateAttr(Place("job"))
+    _places: dict[str, Place] = PrivateAttr({})
+
+    @classmethod
+    def parse(cls, node: Node) -> Self:
+        entries = node.mapping(list(cls.model_fields))
+        try:
+            model = cls.model_validate({key: child.plain() for key, child in entries.items()})
+        except ValidationError as invalid:
+            problem = invalid.errors()[0]
+            key = str(problem["loc"][0])
+            if problem["type"] == "missing":
+                raise node.error(f"needs the key '{key}'") from None
+            raise entries[key].error(problem["msg"].removeprefix("Value error, ")) from None
+        model._place = node.place
+        model._places = {key: child.place for key, child in entries.items()}
+        model.check()
+        return model
+
+    @classmethod
+    def kinds(cls) -> dict[str, Kind]:
+        return {name: field.metadata[0] for name, field in cls.model_fields.items()}
+
+    @classmethod
+    def help(cls) -> list[tuple[str, str, str, str]]:
+        """For each key: its name, what it takes, its default and its meaning."""
+        rows = []
+        for name, field in cls.model_fields.items():
+            default = field.default[0] if isinstance(field.default, tuple) and field.default else field.default
+            shown = "required" if field.is_required() else "" if default in (None, ()) else str(default).lower()
+            rows.append((name, cls.kinds()[name].text, shown, field.description or ""))
+        return rows
+
+    def check(self) -> None:
+        """Refuses keys that are each right but do not go together."""
+
+    def given(self, *keys: str) -> list[str]:
+        """Those of `keys` that the user wrote."""
+        return [key for key in keys if key in self.model_fields_set]
+
+    def place(self, key: str | None = None) -> Place:
+        if key is None:
+            return self._place
+        return self._places.get(key) or replace(self._place, key=key)
+
+    def error(self, message: str, key: str | None = None) -> JobError:
+        return JobError(message, self.place(key))

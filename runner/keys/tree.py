@@ -1,0 +1,94 @@
+"""A document as a tree of values, each with its place."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from runner import limits
+from runner.errors import JobError, Place, choose_from
+
+Value: TypeAlias = "bool | int | float | str | list[Node] | dict[str, Node] | None"
+
+
+class Text(str):
+    """A string that knows which folder it counts from, should it turn out to be a path."""
+
+    folder: str
+
+
+@dataclass(frozen=True)
+class Node:
+    value: Value
+    place: Place
+    folder: str
+
+    def error(self, message: str) -> JobError:
+        return JobError(message, self.place)
+
+    def holding(self, value: Value) -> "Node":
+        return replace(self, value=value)
+
+    def mapping(self, known: list[str] | None = None) -> "dict[str, Node]":
+        """The entries of a mapping, which an empty value has none of."""
+        if self.value is None:
+            return {}
+        if not isinstance(self.value, dict):
+            raise self.error(f"expected a mapping of 'key: value' entries, not {described(self.plain())}")
+        for key, child in self.value.items():
+            if known is not None and key not in known:
+                raise child.error(f"unknown key '{key}'; {_key_advice(key, child, known)}")
+        return self.value
+
+    def plain(self) -> Any:
+        if isinstance(self.value, dict):
+            return {key: child.plain() for key, child in self.value.items()}
+        if isinstance(self.value, list):
+            return [child.plain() for child in self.value]
+        if isinstance(self.value, str):
+            text = Text(self.value)
+            text.folder = self.folder
+            return text
+        return self.value
+
+
+def _key_advice(key: str, child: Node, known: list[str]) -> str:
+    if child.value is None and ":" in key:
+        return "put a space after the colon"
+    if child.value is None and key[:1].isdigit():
+        return "a comma ends a value inside { }: write decimals with a point, and lists in [ ]"
+    return choose_from(key, known)
+
+
+def described(value: object) -> str:
+    if value is None:
+        return "nothing"
+    if isinstance(value, dict):
+        return "a mapping"
+    if isinstance(value, list):
+        return f"a list of {len(value)}"
+    if isinstance(value, bool):
+        return str(value).lower()
+    return f"'{value[:60]}'" if isinstance(value, str) else str(value)
+
+
+def from_python(value: object, place: Place, depth: int = 0) -> Node:
+    """The tree of a job or pipeline given to the Python API. Its paths count from the working folder."""
+    if depth > limits.JOB_NESTING:
+        raise JobError(f"nested more than {limits.JOB_NESTING} deep", place)
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    elif isinstance(value, os.PathLike):
+        value = os.fspath(value)
+    held: Value
+    if isinstance(value, Mapping):
+        held = {str(k): from_python(v, replace(place, key=str(k)), depth + 1) for k, v in value.items()}
+    elif isinstance(value, list | tuple | range):
+        held = [from_python(item, place, depth + 1) for item in value]
+    elif value is None or isinstance(value, bool | int | float | str):
+        held = value
+    else:
+        raise JobError(f"a job holds text, numbers, lists and mappings, not {type(value).__name__}", place)
+    return Node(held, place, os.getcwd())

@@ -1,0 +1,12 @@
+"""Bounds well above real use. Input past one is refused before any work is spent on it."""
+
+FRAME_SIDE = 32_768
+FRAME_BYTES = 2**31 - 2**20  # Kernels address a frame with 32-bit offsets.
+PHOTO_PIXELS = 2**28
+JOB_FILE_BYTES = 1_000_000
+JOB_VALUES = 1_000_000  # After anchors and variables have expanded.
+JOB_NESTING = 40
+TEXT_LENGTH = 65_536
+BATCH = 65_535  # The most that a GPU launch takes along its last dimension.
+DEPTH = 64
+TABLE_BYTES = 2**24

@@ -1,0 +1,87 @@
+"""Stage: one step of a pipeline. Its fields are its YAML keys, and its docstring is its help."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import ClassVar
+
+from runner.frames.frames import Frames, Product
+from runner.frames.samples import pack, unpack
+from runner.frames.spec import Array, FrameSpec, ImageSpec, TensorSpec, as_raster
+from runner.keys.kinds import UserPath
+from runner.keys.model import Keys
+from runner.stages.builder import Builder
+from runner.stages.fusion.pixels import Pixels
+from runner.stages.source import C_TYPES
+
+
+class Stage(Keys, ABC):
+    label: ClassVar[str]
+
+    def files(self) -> list[UserPath]:
+        """The files that the stage reads."""
+        return []
+
+
+class HostStage(Stage):
+    """A last step that runs on the host. What it makes is known only once it has run."""
+
+    @abstractmethod
+    def check_input(self, spec: FrameSpec) -> None: ...
+
+    @abstractmethod
+    def start(self) -> Callable[[Frames], Product]:
+        """Returns the function to call on each single frame."""
+
+
+class DeviceStage(Stage):
+    @abstractmethod
+    def output_spec(self, spec: FrameSpec) -> FrameSpec:
+        """What the stage makes of `spec`. Raises JobError if it cannot take it."""
+
+    @abstractmethod
+    def lower(self, builder: Builder) -> None:
+        """Adds the stage's launches for `builder.spec`."""
+
+    def reference(self, spec: FrameSpec, frame: Array) -> Array | None:
+        """The stage in plain NumPy, to the same bytes as its kernels. None where there is no such thing."""
+        return None
+
+    def raster(self, spec: FrameSpec) -> ImageSpec:
+        """`spec` as rows and columns of pixels."""
+        raster = as_raster(spec)
+        if raster is None or raster.dtype not in C_TYPES:
+            raise self.error(
+                f"takes an image, or a height x width (x up to 4 channels) tensor of at most 32 bits, not {spec}; "
+                "to_image makes an image of a tensor"
+            )
+        return raster
+
+
+class PixelStage(DeviceStage):
+    """A stage whose every output sample is an expression of input samples, so that neighbours can fuse."""
+
+    @abstractmethod
+    def pixels(self, upstream: Pixels) -> Pixels:
+        """The stage as pending code. Raises JobError if it cannot take `upstream.spec`."""
+
+    @abstractmethod
+    def compute(self, source: ImageSpec, target: ImageSpec, components: list[Array]) -> list[Array]:
+        """The NumPy reference, with an array for each component."""
+
+    def output_spec(self, spec: FrameSpec) -> FrameSpec:
+        return self.pixels(Pixels.stored(spec, self.raster(spec))).spec
+
+    def lower(self, builder: Builder) -> None:
+        builder.fuse(self)
+
+    def reference(self, spec: FrameSpec, frame: Array) -> Array:
+        source = self.raster(spec)
+        made = self.pixels(Pixels.stored(spec, source))
+        return pack(made.raster, self.compute(source, made.raster, unpack(source, frame))).reshape(made.spec.shape)
+
+
+def shaped_like(spec: FrameSpec, raster: ImageSpec) -> FrameSpec:
+    """`raster`, as a tensor again if `spec` was one."""
+    if isinstance(spec, TensorSpec):
+        return TensorSpec(raster.dtype, (raster.height, raster.width, *spec.shape[2:]), raster.playback)
+    return raster

@@ -1,0 +1,182 @@
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import Annotated, NamedTuple
+
+import numpy as np
+
+from runner.frames.colour import colour_map
+from runner.frames.formats import FORMATS, Grid, PixelFormat
+from runner.frames.kinds import FORMAT, MATRIX, RANGE
+from runner.frames.samples import quantize
+from runner.frames.spec import Array, FrameSpec, ImageSpec, as_image, image_spec
+from runner.keys.kinds import choice
+from runner.keys.model import key
+from runner.stages.base import PixelStage
+from runner.stages.fusion.code import Code
+from runner.stages.fusion.index import Index
+from runner.stages.fusion.pixels import Pixels
+from runner.stages.source import float_literal
+
+_ALPHA = 3
+
+
+class Convert(PixelStage):
+    """Changes the pixel format, the colour matrix or the range."""
+
+    label = "convert"
+
+    format: Annotated[str | None, FORMAT] = key("The format of the output. The input's by default.", None)
+    matrix: Annotated[str | None, MATRIX] = key("The matrix of the output. The input's by default, or bt601.", None)
+    range: Annotated[str | None, RANGE] = key(
+        "The range of the output. By default a YUV input's, or limited for YUV and full for gray.", None
+    )
+    chroma: Annotated[str, choice(("nearest", "bilinear"))] = key(
+        "How chroma is scaled up. It is scaled down by averaging.", "nearest"
+    )
+
+    def check(self) -> None:
+        if not self.given("format", "matrix", "range"):
+            raise self.error("needs the key 'format'")
+
+    def raster(self, spec: FrameSpec) -> ImageSpec:
+        if image := as_image(spec):
+            return image
+        raise self.error(f"takes an image, not {spec}; put to_image before it")
+
+    def pixels(self, upstream: Pixels) -> Pixels:
+        return _Converted(upstream, self._target(upstream.raster), self.chroma == "bilinear")
+
+    def compute(self, source: ImageSpec, target: ImageSpec, components: list[Array]) -> list[Array]:
+        converted = []
+        for index, recipe in enumerate(_recipes(source.resized(1, 1), target.resized(1, 1))):
+            if recipe.copies is not None:
+                converted.append(components[recipe.copies])
+                continue
+            total = np.full(target.size_of(index)[::-1], recipe.offset, np.float32)
+            for term, factor in recipe.terms:
+                grids = source.format.components[term].grid, target.format.components[index].grid
+                samples = components[term].astype(np.float32)
+                with np.errstate(all="ignore"):
+                    for axis in (0, 1):
+                        change = grids[1][axis] - grids[0][axis]
+                        samples = self._regridded(samples.T, change, target.size_of(index)[axis])
+                    total += np.float32(factor) * samples
+            converted.append(quantize(total, target.format))
+        return converted
+
+    def _regridded(self, samples: Array, change: int, length: int) -> Array:
+        """Along the first axis."""
+        at = np.arange(length)
+        if change > 0:
+            return (samples[2 * at] + samples.take(2 * at + 1, axis=0, mode="clip")) * np.float32(0.5)
+        if change == 0 or self.chroma == "nearest":
+            return samples[at >> -change]
+        farther = samples.take((at >> 1) + np.where(at & 1, 1, -1), axis=0, mode="clip")
+        return np.float32(0.75) * samples[at >> 1] + np.float32(0.25) * farther
+
+    def _target(self, source: ImageSpec) -> ImageSpec:
+        fmt = FORMATS[self.format] if self.format else source.format
+        if fmt.model == "rgb":
+            self._refuse_colour_meant_for_input(source, fmt)
+        kept_range = source.range if source.format.model == fmt.model else None
+        target = image_spec(
+            fmt.name, source.width, source.height, self.matrix or source.matrix, self.range or kept_range
+        )
+        playback = source.playback if fmt.chroma == source.format.chroma else source.playback._replace(siting="jpeg")
+        return replace(target, playback=playback)
+
+    def _refuse_colour_meant_for_input(self, source: ImageSpec, fmt: PixelFormat) -> None:
+        for name, asked, harmless in (
+            ("matrix", self.matrix, source.format.model != "yuv" or self.matrix == source.matrix),
+            ("range", self.range, self.range in ("full", source.range)),
+        ):
+            if asked and not harmless:
+                raise self.error(
+                    f"describes the output, and {fmt.name} has no such {name}; "
+                    f"if the input ({source}) is {asked}, write '{name}: {asked}' on the input",
+                    name,
+                )
+
+
+class _Recipe(NamedTuple):
+    """One output component is `offset`, plus each term's factor times that input component."""
+
+    offset: float
+    terms: tuple[tuple[int, float], ...]
+    copies: int | None = None  # The input component that it is, unchanged.
+
+
+@lru_cache(64)
+def _recipes(source: ImageSpec, target: ImageSpec) -> list[_Recipe]:
+    recipes = []
+    for index, (factors, offset) in enumerate(zip(*colour_map(source, target), strict=True)):
+        terms = tuple((term, float(factor)) for term, factor in enumerate(factors) if factor)
+        term, factor = terms[0] if terms else (0, 0)
+        is_same = (
+            (len(terms), factor, offset) == (1, 1, 0)
+            and source.format.peak == target.format.peak
+            and source.format.components[term].grid == target.format.components[index].grid
+        )
+        recipes.append(_Recipe(float(offset), terms, term if is_same else None))
+    if len(target.format.components) > _ALPHA:
+        recipes.append(_Recipe(target.format.peak, (), _ALPHA if len(source.format.components) > _ALPHA else None))
+    return recipes
+
+
+class _Converted(Pixels):
+    def __init__(self, upstream: Pixels, target: ImageSpec, bilinear: bool) -> None:
+        super().__init__(upstream, target, target)
+        self._bilinear = bilinear
+        self._recipes = _recipes(upstream.raster.resized(1, 1), target.resized(1, 1))
+        for before, after in zip(upstream.raster.format.chroma, target.format.chroma, strict=True):
+            self.reads *= 2 if after > before or (after < before and bilinear) else 1
+
+    def read(self, code: Code, components: Sequence[int], x: Index, y: Index) -> list[str]:
+        fmt, grid = self.raster.format, self.raster.format.components[components[0]].grid
+        recipes = [self._recipes[index] for index in components]
+        copied = sorted({recipe.copies for recipe in recipes if recipe.copies is not None})
+        copies = dict(zip(copied, self.upstream.read(code, copied, x, y), strict=True)) if copied else {}
+        needed = sorted({term for recipe in recipes if recipe.copies is None for term, _ in recipe.terms})
+        inputs: dict[int, str] = {}
+        for source_grid in dict.fromkeys(self._grid_of(term) for term in needed):
+            terms = [term for term in needed if self._grid_of(term) == source_grid]
+            inputs |= zip(terms, self._regridded(code, terms, grid, [x, y], axis=1), strict=True)
+        values = []
+        for recipe in recipes:
+            if recipe.copies is not None:
+                values.append(copies[recipe.copies])
+            else:
+                products = [f"{float_literal(factor)} * {inputs[term]}" for term, factor in recipe.terms]
+                values.append(
+                    code.quantize(" + ".join([code.splat("float", float_literal(recipe.offset)), *products]), fmt)
+                )
+        return values
+
+    def _grid_of(self, term: int) -> Grid:
+        return self.upstream.raster.format.components[term].grid
+
+    def _regridded(self, code: Code, terms: list[int], grid: Grid, position: list[Index], axis: int) -> list[str]:
+        """Input components as floats on `grid`, for `axis` and those below it."""
+        if axis < 0:
+            samples = self.upstream.read(code, terms, *position)
+            return [code.to_float(sample, self.upstream.raster.format) for sample in samples]
+
+        def at(index: Index) -> list[str]:
+            moved = [*position[:axis], index, *position[axis + 1 :]]
+            return self._regridded(code, terms, grid, moved, axis - 1)
+
+        here, length = position[axis], self.upstream.length(terms[0], axis)
+        change = grid[axis] - self._grid_of(terms[0])[axis]
+        if change > 0:
+            pair = at(here.scaled(code, 2, 0)), at(here.scaled(code, 2, 1).clamped(code, length))
+            return [code.let("float", f"({a} + {b}) * 0.5f") for a, b in zip(*pair, strict=True)]
+        if change == 0 or not self._bilinear:
+            return at(here.halved(code) if change else here)
+        # The two samples around a pixel. The nearer is the second for an even pixel, and the first for an odd one.
+        before, after = (at(here.scaled(code, 1, side).halved(code).clamped(code, length)) for side in (-1, 1))
+        odd = code.let("float", f"{code.wide('to_float')}({code.splat('int', f'{here.value(code)} & 1')}) * 0.5f")
+        return [
+            code.let("float", f"(0.25f + {odd}) * {a} + (0.75f - {odd}) * {b}")
+            for a, b in zip(before, after, strict=True)
+        ]

@@ -1,0 +1,32 @@
+from typing import Annotated
+
+from runner.frames.spec import Array, ImageSpec
+from runner.keys.kinds import SIZE, Size, whole
+from runner.keys.model import key
+from runner.stages.base import PixelStage
+from runner.stages.fusion.pixels import Pixels
+from runner.stages.window import Corner, Window, checked_corner
+
+
+class Crop(PixelStage):
+    """Keeps a rectangle of the frame."""
+
+    label = "crop"
+
+    size: Annotated[Size, SIZE] = key("The size of the rectangle.")
+    x: Annotated[int | None, whole()] = key("Its left edge. Centred by default.", None)
+    y: Annotated[int | None, whole()] = key("Its top edge. Centred by default.", None)
+
+    def pixels(self, upstream: Pixels) -> Pixels:
+        return Window(upstream, self.size, self._corner(upstream.raster))
+
+    def compute(self, source: ImageSpec, target: ImageSpec, components: list[Array]) -> list[Array]:
+        kept = []
+        for index, samples in enumerate(components):
+            x, y = source.format.components[index].grid.size(*self._corner(source))
+            width, height = target.size_of(index)
+            kept.append(samples[y : y + height, x : x + width])
+        return kept
+
+    def _corner(self, source: ImageSpec) -> Corner:
+        return checked_corner(self, source.format, self.size, Size(source.width, source.height), (self.x, self.y))

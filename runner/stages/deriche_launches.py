@@ -1,0 +1,82 @@
+"""The launches of recursive_gaussian for one plane, on either kind of device."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from runner.compute.device import DeviceInfo
+from runner.compute.plan import Argument, Buffer, Constant, Launch, Program
+from runner.frames.formats import PixelFormat, tensor_format
+from runner.stages import source
+from runner.stages.source import C_TYPES, ints, parts_of
+
+_LABEL = "recursive_gaussian"
+_FLOATS = tensor_format("float32", 1)
+_GPU_TILE, _GPU_PIXELS = 32, 32
+
+
+class PlaneBlur(NamedTuple):
+    """Counts and offsets are in samples, and the same for the input and the output."""
+
+    source: Buffer
+    target: Buffer
+    source_format: PixelFormat
+    target_format: PixelFormat
+    frame_count: int
+    offset: int
+    width: int
+    height: int
+    channels: int
+    filters: Constant  # Along the rows, then down the columns.
+
+
+def cpu_launches(plane: PlaneBlur, device: DeviceInfo, batch: int) -> Iterator[Launch]:
+    lanes = 16 if device.avx512 else 8
+    program = _program(device, "cpu", lanes, plane.source_format, plane.target_format, CHANNELS=plane.channels)
+    # Splitting a frame costs another sweep, so it is done only where whole frames would leave cores idle.
+    pieces = 1 if batch % device.units == 0 or batch >= 4 * device.units else device.units
+    runs, bands = parts_of(plane.width * plane.channels, lanes), parts_of(plane.height, lanes)
+    slab_bands, strip_runs = parts_of(bands, pieces), parts_of(runs, 2 * pieces) * 2
+    slabs, vector = parts_of(bands, slab_bands), 4 * lanes
+    states = Buffer((bands + slabs) * runs * 2 * vector)
+    scratch_count = lanes + parts_of(plane.width, lanes) * plane.channels * (lanes + 2)
+    scratch = Buffer(slabs * scratch_count * vector)
+    sizes = ints(plane.frame_count, plane.offset, plane.width, plane.height, slab_bands)
+    shared: tuple[Argument, ...] = (plane.source, states, plane.filters, *sizes)
+    yield Launch(_LABEL, program, "sweep", (*shared, np.int32(strip_runs * lanes)), (parts_of(runs, strip_runs),), (1,))
+    yield Launch(_LABEL, program, "blur", (*shared, plane.target, scratch, np.int32(scratch_count)), (slabs,), (1,))
+
+
+def gpu_launches(plane: PlaneBlur, device: DeviceInfo, batch: int) -> Iterator[Launch]:
+    pixels = min(_GPU_PIXELS * (2 if plane.channels == 1 else 1), device.max_group // plane.channels)
+    count = plane.width * plane.height * plane.channels
+    turned = Buffer(4 * count)
+    frame, alone = (plane.frame_count, plane.offset), (count, 0)
+    for axis, buffers, formats, places, (width, height) in (
+        (1, (plane.source, turned), (plane.source_format, _FLOATS), (*frame, *alone), (plane.width, plane.height)),
+        (0, (turned, plane.target), (_FLOATS, plane.target_format), (*alone, *frame), (plane.height, plane.width)),
+    ):
+        program = _program(device, "gpu", 1, *formats, CHANNELS=plane.channels, PIXELS=pixels, TILE=_GPU_TILE)
+        group = pixels * plane.channels
+        columns = parts_of(width, pixels) * group
+        states = Buffer(8 * columns * parts_of(height, _GPU_TILE))
+        args: tuple[Argument, ...] = (*buffers, states, plane.filters, *ints(axis, *places, width, height))
+        yield Launch(_LABEL, program, "filter_columns", args, (columns,), (group,))
+
+
+def _program(
+    device: DeviceInfo, schedule: str, lanes: int, old: PixelFormat, new: PixelFormat, **defines: int
+) -> Program:
+    return source.program(
+        device,
+        source.numbers(lanes),
+        source.text("deriche.cl"),
+        source.text(f"deriche_{schedule}.cl"),
+        # Over black areas the state decays into denormals, which CPUs are slow at.
+        options=("-cl-denorms-are-zero",) if device.is_cpu else (),
+        IN_T=C_TYPES[old.dtype],
+        OUT_T=C_TYPES[new.dtype],
+        **source.output_limits(new),
+        **defines,
+    )

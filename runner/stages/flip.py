@@ -1,0 +1,40 @@
+from collections.abc import Sequence
+from typing import Annotated
+
+import numpy as np
+
+from runner.frames.spec import Array, ImageSpec
+from runner.keys.kinds import choice
+from runner.keys.model import key
+from runner.stages.base import PixelStage
+from runner.stages.fusion.code import Code
+from runner.stages.fusion.index import Index
+from runner.stages.fusion.pixels import Pixels
+
+_AXES = ("horizontal", "vertical")
+
+
+class Flip(PixelStage):
+    """Mirrors the frame."""
+
+    label = "flip"
+
+    axis: Annotated[str, choice(_AXES)] = key("`horizontal` swaps left and right.", "horizontal")
+
+    def pixels(self, upstream: Pixels) -> Pixels:
+        return _Flipped(upstream, _AXES.index(self.axis))
+
+    def compute(self, source: ImageSpec, target: ImageSpec, components: list[Array]) -> list[Array]:
+        return [np.fliplr(samples) if self.axis == "horizontal" else np.flipud(samples) for samples in components]
+
+
+class _Flipped(Pixels):
+    def __init__(self, upstream: Pixels, axis: int) -> None:
+        super().__init__(upstream, upstream.spec, upstream.raster)
+        self._axis = axis
+
+    def read(self, code: Code, components: Sequence[int], x: Index, y: Index) -> list[str]:
+        position = [x, y]
+        backwards = position[self._axis].scaled(code, -1, -1)
+        position[self._axis] = backwards.plus(code, self.length(components[0], self._axis))
+        return self.upstream.read(code, components, *position)

@@ -1,0 +1,1 @@
+"""Generates one kernel from a chain of stages that are each an expression of their input's samples."""

@@ -1,0 +1,123 @@
+"""A column or row for each lane. The more that is known of it while generating, the cheaper the load."""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from runner.stages.fusion.code import Code, shuffle
+
+
+@dataclass(frozen=True)
+class Run:
+    """Lane i is at `base + offsets[i]`, so one wide load and a shuffle fetch all lanes."""
+
+    base: str
+    offsets: tuple[int, ...] = (0,)
+    even: bool = False  # Whether `base` is known to be.
+
+    @property
+    def is_uniform(self) -> bool:
+        return len(self.offsets) == 1
+
+    @property
+    def first(self) -> str:
+        return f"({self.base} + {self.offsets[0]})" if self.offsets[0] else self.base
+
+    @property
+    def least(self) -> str:
+        return f"({self.base} + {min(self.offsets)})"
+
+    @property
+    def most(self) -> str:
+        return f"({self.base} + {max(self.offsets)})"
+
+    def value(self, code: Code) -> str:
+        if self.is_uniform:
+            return self.first
+        return f"({self.base} + {code.splat('int', ', '.join(map(str, self.offsets)))})"
+
+    def scaled(self, code: Code, factor: int, offset: int) -> "Index":
+        base = self.base if factor == 1 else code.uniform("int", f"{self.base} * {factor}")
+        return Run(base, tuple(at * factor + offset for at in self.offsets), self.even or factor % 2 == 0)
+
+    def plus(self, code: Code, expression: str) -> "Index":
+        return Run(code.uniform("int", f"{self.base} + {expression}"), self.offsets)
+
+    def halved(self, code: Code) -> "Index":
+        if self.is_uniform:
+            return uniform(code, f"{self.first} >> 1")
+        if self.even:
+            return Run(code.uniform("int", f"{self.base} >> 1"), tuple(at >> 1 for at in self.offsets))
+        return Scatter(code.let("int", f"{self.value(code)} >> 1"))
+
+    def clamped(self, code: Code, length: str) -> "Index":
+        if self.is_uniform:
+            return uniform(code, f"MAX(MIN({self.first}, {length} - 1), 0)")
+        code.require(f"{self.least} >= 0 && {self.most} < {length}")
+        return self
+
+
+@dataclass(frozen=True)
+class Scatter:
+    """Lanes in rising or falling order, and otherwise anywhere: each is fetched on its own."""
+
+    name: str
+    is_uniform = False
+
+    @property
+    def least(self) -> str:
+        return f"MIN({self.name}.s0, {self.name}.sf)"
+
+    @property
+    def most(self) -> str:
+        return f"MAX({self.name}.s0, {self.name}.sf)"
+
+    def value(self, code: Code) -> str:
+        return self.name
+
+    def scaled(self, code: Code, factor: int, offset: int) -> "Index":
+        return Scatter(code.let("int", f"{self.name} * {factor} + {offset}"))
+
+    def plus(self, code: Code, expression: str) -> "Index":
+        return Scatter(code.let("int", f"{self.name} + {expression}"))
+
+    def halved(self, code: Code) -> "Index":
+        return Scatter(code.let("int", f"{self.name} >> 1"))
+
+    def clamped(self, code: Code, length: str) -> "Index":
+        return Scatter(code.let("int", f"clamp_16({self.name}, 0, {length} - 1)"))
+
+
+Index: TypeAlias = Run | Scatter
+
+
+def uniform(code: Code, expression: str) -> Run:
+    return Run(code.uniform("int", expression))
+
+
+def consecutive(code: Code, even_base: str) -> Run:
+    return Run(even_base, tuple(range(code.lanes)), even=True)
+
+
+def load_run(code: Code, c_type: str, pointer: str, picks: list[int], span: int) -> str:
+    """The samples at `picks` among the `span` that start at `pointer`."""
+    vector = code.vector_type(c_type, span)
+    loaded = code.uniform(vector, f"*(__global const {vector} *)({pointer})")
+    return shuffle(loaded, loaded, picks)
+
+
+def look_up(code: Code, kind: str, table: str, index: Index) -> str:
+    """Entries of a table of 32-bit words, which `index` must lie inside. A uniform index gives a scalar."""
+    pointer = f"((__global const {kind} *){table})"
+    if isinstance(index, Scatter):
+        return code.let(kind, f"GATHER({kind}, {pointer}, {index.name})")
+    if index.is_uniform:
+        return code.uniform(kind, f"{pointer}[{index.first}]")
+    low = min(index.offsets)
+    picks = [at - low for at in index.offsets]
+    return code.let(kind, load_run(code, kind, f"{pointer} + {index.least}", picks, max(picks) + 1))
+
+
+def look_up_index(code: Code, table: str, index: Index) -> Index:
+    """Through a table of positions that never fall."""
+    found = look_up(code, "int", table, index)
+    return Run(found) if index.is_uniform else Scatter(found)

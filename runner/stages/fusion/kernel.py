@@ -1,0 +1,139 @@
+"""Turns pending Pixels into one launch that stores them."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from runner.compute import ragged
+from runner.compute.device import DeviceInfo
+from runner.compute.plan import Argument, Buffer, Constant, Launch
+from runner.frames.formats import Grid
+from runner.frames.spec import Array
+from runner.stages import source
+from runner.stages.fusion.code import Code, shuffle
+from runner.stages.fusion.index import Run, consecutive
+from runner.stages.fusion.pixels import Pixels, layout_parameters
+from runner.stages.source import C_TYPES, parts_of
+
+_LANES = 16
+_CPU_BAND, _CPU_TRANSPOSED_BAND, _GPU_BAND = 16, 64, 2
+_GPU_GROUP = (32, 8)
+
+
+def fused_launch(
+    label: str, pixels: Pixels, device: DeviceInfo, stored: Buffer, target: Buffer, any_size: bool = False
+) -> Launch:
+    first, raster = pixels.chain()[0].raster, pixels.raster
+    transposed = sum(node.transposes for node in pixels.chain()) % 2
+    parts = [source.numbers(1), source.text("fusion/frame.cl")]
+    if device.is_cpu:
+        parts += [source.numbers(_LANES), source.text("fusion/vectors.cl")]
+        band = _CPU_TRANSPOSED_BAND if transposed else _CPU_BAND
+        global_size: tuple[int, ...] = (parts_of(raster.height, band),)
+        local_size: tuple[int, ...] = (1,)
+    else:
+        band = _GPU_BAND
+        across = min(_GPU_GROUP[0], device.max_group)
+        local_size = (across, min(_GPU_GROUP[1], device.max_group // across))
+        needed = (raster.width, parts_of(raster.height, band))
+        global_size = tuple(parts_of(n, group) * group for n, group in zip(needed, local_size, strict=True))
+    program = source.program(
+        device,
+        *parts,
+        _generated(pixels, device.is_cpu),
+        source.text("fusion/cpu.cl" if device.is_cpu else "fusion/gpu.cl"),
+        IN_T=C_TYPES[first.dtype],
+        OUT_T=C_TYPES[raster.dtype],
+        BAND=band,
+        TRANSPOSED=transposed,
+        RAGGED_UNIT=ragged.UNIT,
+    )
+    args: tuple[Argument, ...] = (
+        stored,
+        target,
+        Constant(geometry(pixels)),
+        *source.ints(first.count, raster.count, any_size),
+    )
+    return Launch(label, program, "fused", args, global_size, local_size)
+
+
+def geometry(pixels: Pixels) -> Array:
+    """A word for each parameter: its value, or for a table its offset in these words. Then the tables."""
+    values = _parameters(pixels).values()
+    words, tables, end = [], [], len(values)
+    for value in values:
+        if isinstance(value, np.ndarray):
+            tables.append(value.reshape(-1).view(np.int32))
+            words.append(end)
+            end += len(tables[-1])
+        else:
+            words.append(value)
+    return np.concatenate([np.array(words, np.int32), *tables])
+
+
+def _parameters(pixels: Pixels) -> dict[str, int | Array]:
+    parameters = {f"out_{name}": value for name, value in layout_parameters(pixels.raster).items()}
+    for node in pixels.chain():
+        parameters |= node.all_parameters()
+    return parameters
+
+
+def _generated(pixels: Pixels, with_vectors: bool) -> str:
+    declarations = [
+        f"__global const int *{name} = geometry + geometry[{at}];"
+        if isinstance(value, np.ndarray)
+        else f"const int {name} = geometry[{at}];"
+        for at, (name, value) in enumerate(_parameters(pixels).items())
+    ]
+    lines = ['#line 1 "generated"', " \\\n    ".join(["#define PARAMETERS", *declarations])]
+    grids: dict[Grid, list[int]] = defaultdict(list)
+    for index, plane in enumerate(pixels.raster.format.planes):
+        grids[plane.grid].append(index)
+    visits = []
+    for number, (grid, planes) in enumerate(grids.items()):
+        coarsest = max(pixels.raster.format.planes[planes[0]].cell)
+        visits.append(f"visit({number}, {pixels.length(coarsest, 0)}, {pixels.length(coarsest, 1)}, {grid.y})")
+        lines += [f"WORKER void cell_{number}(FRAME, int x, int y) {{", "    PARAMETERS"]
+        lines += [*_cells(Code(1), pixels, planes), "}"]
+        if with_vectors:
+            lines += [f"INLINE void run_{number}(FRAME, int x, int y) {{", "    PARAMETERS", "{"]
+            lines += [*_cells(Code(_LANES), pixels, planes), "    return;", "}", "singly:"]
+            lines += [f"    for (int i = 0; i < {_LANES}; i++) cell_{number}(in, out, geometry, x + i, y);", "}"]
+    return "\n".join([*lines, f"#define EACH_GRID(visit) {' '.join(visits)}"])
+
+
+def _cells(code: Code, pixels: Pixels, planes: list[int]) -> list[str]:
+    """Computes and stores the cells at `x`, `y` of planes that share a grid."""
+    fmt = pixels.raster.format
+    x = Run("x") if code.lanes == 1 else consecutive(code, "x")
+    # A sample is (component, which of how many in its cell): packed 4:2:2 has two of luma.
+    cells = {
+        plane: [(index, cell[:at].count(index), cell.count(index)) for at, index in enumerate(cell)]
+        for plane, (cell, _) in enumerate(fmt.planes)
+        if plane in planes
+    }
+    together = defaultdict(list)
+    for cell in cells.values():
+        for index, which, many in cell:
+            together[which, many].append(index)
+    values = {}
+    for (which, many), indices in together.items():
+        column = x if many == 1 else x.scaled(code, many, which).clamped(code, pixels.length(indices[0], 0))
+        for index, value in zip(indices, pixels.read(code, indices, column, Run("y")), strict=True):
+            values[index, which, many] = f"({value} << {fmt.shift})" if fmt.shift else value
+    for plane, cell in cells.items():
+        pointer = f"out + (out_plane{plane} + y * out_row{plane} + x * {len(cell)})"
+        _store(code, C_TYPES[fmt.dtype], pointer, [values[sample] for sample in cell])
+    return code.lines
+
+
+def _store(code: Code, c_type: str, pointer: str, values: list[str]) -> None:
+    if code.lanes == 1:
+        for at, value in enumerate(values):
+            code.line(f"({pointer})[{at}] = {value};")
+        return
+    narrow, whole = code.vector_type(c_type, code.lanes), code.vector_type(c_type, code.lanes * len(values))
+    a, b, c, d = (f"CAST({values[min(at, len(values) - 1)]}, {narrow})" for at in range(4))
+    joined = range(2 * code.lanes)
+    picks = [sample * code.lanes + lane for lane in range(code.lanes) for sample in range(len(values))]
+    code.line(f"*(__global {whole} *)({pointer}) = {shuffle(shuffle(a, b, joined), shuffle(c, d, joined), picks)};")

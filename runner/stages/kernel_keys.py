@@ -1,0 +1,115 @@
+"""The kinds of key that only the kernel stage has."""
+
+import ast
+import math
+import operator
+import re
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from runner.compute.plan import Untyped
+from runner.errors import choose_from
+from runner.frames.kinds import DTYPE, FORMAT, SHAPE
+from runner.keys.kinds import NUMBER, PATH, SIZE, TEXT, Kind, UserPath, or_variable, several, whole
+from runner.keys.tree import described
+
+_OPERATORS = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.floordiv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+}
+_OUTPUT_KEYS = {"format": FORMAT, "size": SIZE, "dtype": DTYPE, "shape": SHAPE}
+
+
+@dataclass(frozen=True)
+class Saved:
+    name: str
+
+
+def _identifier(value: Any) -> str:
+    if not re.fullmatch(r"[A-Za-z_]\w*", TEXT.read(value), re.ASCII):
+        raise ValueError(f"expected a C identifier, not {described(value)}")
+    return str(value)
+
+
+def _argument(value: Any) -> Untyped | UserPath | Saved:
+    if isinstance(value, dict):
+        if list(value) != ["buffer"]:
+            raise ValueError("a mapping among the arguments is {buffer: NAME}")
+        return Saved(TEXT.read(value["buffer"]))
+    if isinstance(value, str) and value.lower().endswith(".npy"):
+        path: UserPath = PATH.read(value)
+        return path
+    try:
+        return Untyped(tuple(map(NUMBER.read, value)) if isinstance(value, list) else NUMBER.read(value))
+    except ValueError:
+        raise ValueError(f"expected a number, a .npy file or {{buffer: NAME}}, not {described(value)}") from None
+
+
+def _defines(value: Any) -> dict[str, str]:
+    if not isinstance(value, dict):
+        raise ValueError(f"expected a mapping such as {{RADIUS: 3}}, not {described(value)}")
+    defines = {}
+    for name, body in value.items():
+        text = "1" if body is None else str(int(body) if isinstance(body, bool) else body)
+        if isinstance(body, list | dict) or re.search(r"[\x00-\x1f]|/\*|(\\|\?\?/)\s*$", text):
+            raise ValueError(f"{name} must be a number, or one line of C without a comment")
+        defines[_identifier(name)] = text
+    return defines
+
+
+def _options(value: Any) -> tuple[str, ...]:
+    return tuple(word for each in several(TEXT, 0).read(value) for word in shlex.split(each))
+
+
+def _output(value: Any) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise ValueError(f"expected a mapping with format and size, or dtype and shape, not {described(value)}")
+    for name in value:
+        if name not in _OUTPUT_KEYS:
+            raise ValueError(f"unknown key '{name}'; {choose_from(name, _OUTPUT_KEYS)}")
+    if value.keys() & {"format", "size"} and value.keys() & {"dtype", "shape"}:
+        raise ValueError("give format and size for an image, or dtype and shape for a tensor, not some of each")
+    return {name: _OUTPUT_KEYS[name].read(each) for name, each in value.items()}
+
+
+def evaluate(expression: int | str, names: Mapping[str, int]) -> int:
+    """Whole-number arithmetic on the frame's sizes, where `/` rounds down."""
+
+    def value_of(node: ast.expr) -> int:
+        if isinstance(node, ast.Constant) and type(node.value) is int:
+            return node.value
+        if isinstance(node, ast.Name):
+            if node.id not in names:
+                raise ValueError(f"unknown name '{node.id}'; {choose_from('', names)}")
+            return names[node.id]
+        if isinstance(node, ast.BinOp) and type(node.op) in _OPERATORS:
+            return int(_OPERATORS[type(node.op)](value_of(node.left), value_of(node.right)))
+        raise SyntaxError
+
+    try:
+        return value_of(ast.parse(str(expression).strip(), mode="eval").body)
+    except (SyntaxError, ZeroDivisionError, RecursionError):
+        raise ValueError(f"cannot work out '{expression}'; use whole numbers, size names and + - * / %") from None
+
+
+IDENTIFIER = Kind(_identifier, "name", {"type": "string"})
+ARGUMENTS = Kind(several(Kind(_argument, "", {}), 0, math.inf).read, "list", {})
+DEFINES = Kind(_defines, "mapping", {"type": "object"})
+OPTIONS = Kind(_options, "text or list", {"type": ["string", "array"]})
+OUTPUT = Kind(
+    _output,
+    "mapping",
+    {
+        "type": "object",
+        "properties": {name: or_variable(kind.schema) for name, kind in _OUTPUT_KEYS.items()},
+        "additionalProperties": False,
+    },
+)
+_EXTENT = Kind(lambda value: str(value) if isinstance(value, str) else whole(1).read(value), "", {})
+WORK_SIZE = Kind(several(_EXTENT, most=3).read, "up to 3 sizes", {"type": ["array", "string", "integer"]})

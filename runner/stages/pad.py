@@ -1,0 +1,29 @@
+from typing import Annotated
+
+from runner.frames.spec import Array, ImageSpec
+from runner.keys.kinds import SIZE, Size, whole
+from runner.keys.model import key
+from runner.stages.base import PixelStage
+from runner.stages.fusion.pixels import Pixels
+from runner.stages.window import Corner, Fill, Padded, checked_corner, fill_samples, placed
+
+
+class Pad(PixelStage):
+    """Places the frame on a larger canvas."""
+
+    label = "pad"
+
+    size: Annotated[Size, SIZE] = key("The size of the canvas.")
+    x: Annotated[int | None, whole()] = key("Where the frame's left edge goes. Centred by default.", None)
+    y: Annotated[int | None, whole()] = key("Where its top edge goes. Centred by default.", None)
+    fill: Fill = key("The colour of the canvas.", (0,))
+
+    def pixels(self, upstream: Pixels) -> Pixels:
+        source = upstream.raster
+        return Padded(upstream, self.size, self._corner(source), fill_samples(self, self.fill, source))
+
+    def compute(self, source: ImageSpec, target: ImageSpec, components: list[Array]) -> list[Array]:
+        return placed(components, target, self._corner(source), fill_samples(self, self.fill, source))
+
+    def _corner(self, source: ImageSpec) -> Corner:
+        return checked_corner(self, source.format, Size(source.width, source.height), self.size, (self.x, self.y))

@@ -1,0 +1,28 @@
+// Opens every built-in program.
+
+// A fused multiply-add rounds once, so a device that contracted would give other bytes.
+#pragma OPENCL FP_CONTRACT OFF
+
+// PoCL's LLVM takes newer processors for older ones, so AVX-512 is asked for function by function. Kernels
+// cannot carry the attribute: each hands its work to a WORKER, and passes it no wide vector by value.
+#ifdef AVX512
+#define WIDE __attribute__((target("avx512f,avx512bw,avx512vl,avx512dq,avx512vbmi"), min_vector_width(512)))
+#else
+#define WIDE
+#endif
+
+#ifdef CPU
+// CPU schedules use Clang's vector extensions, which compile to faster code than vloadn and convert_*.
+#define INLINE static inline __attribute__((always_inline)) WIDE
+#define WORKER static __attribute__((noinline)) WIDE
+#define VECTOR(type, lanes) type __attribute__((ext_vector_type(lanes)))
+#define UNALIGNED __attribute__((aligned(1)))
+#define CAST __builtin_convertvector
+#else
+#define INLINE static inline
+#define WORKER static
+#endif
+
+#define UNROLL _Pragma("unroll")
+#define MIN(a, b) ((a) < (b) ? (a) : (b))
+#define MAX(a, b) ((a) > (b) ? (a) : (b))

@@ -1,0 +1,123 @@
+import ast
+import json
+import os
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from importlib.machinery import SourceFileLoader
+from importlib.util import module_from_spec, spec_from_loader
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+
+from runner.errors import RunnerError, choose_from, os_problem, shown
+from runner.frames.frames import Frames, Product, Record
+from runner.frames.samples import unpack
+from runner.frames.spec import DTYPES, FrameSpec, ImageSpec, TensorSpec, as_image, image_of_array
+from runner.keys.kinds import PATH, TEXT, UserPath
+from runner.keys.model import key
+from runner.stages.base import HostStage
+
+_MODULE = "runner_python_stage"
+
+
+class Python(HostStage):
+    """Calls your function on each frame, as the last stage. It returns an array, or a dict as a record."""
+
+    label = "python"
+
+    file: Annotated[UserPath, PATH] = key("The .py file.")
+    function: Annotated[str, TEXT] = key("The function in it.")
+
+    def files(self) -> list[UserPath]:
+        return [self.file]
+
+    def check_input(self, spec: FrameSpec) -> None:
+        """Reads the file without running it: checking a job must run none of its code."""
+        try:
+            tree = ast.parse(Path(self.file).read_bytes())
+        except OSError as error:
+            raise self.error(os_problem(error), "file") from None
+        except (SyntaxError, ValueError) as error:
+            raise self.error(f"{self.file} is not valid Python: {error}".replace("<unknown>, ", ""), "file") from None
+        nodes = list(ast.walk(tree))
+        mentioned = {getattr(node, field, None) for node in nodes for field in ("name", "asname", "id")}
+        if not mentioned & {self.function, "*"}:
+            functions = [node.name for node in tree.body if isinstance(node, ast.FunctionDef)]
+            raise self.error(
+                f"{self.file} has no '{self.function}'; {choose_from(self.function, functions)}", "function"
+            )
+
+    def start(self) -> Callable[[Frames], Product]:
+        loader = SourceFileLoader(_MODULE, os.fspath(self.file))
+        spec = spec_from_loader(_MODULE, loader)
+        assert spec is not None
+        sys.path.insert(0, os.path.dirname(self.file))
+        sys.dont_write_bytecode = True
+        with self._users_errors("loading it"):
+            sys.modules[_MODULE] = module = module_from_spec(spec)
+            loader.exec_module(module)
+            function = getattr(module, self.function)
+        return partial(self._call, function)
+
+    def _call(self, function: Callable[[Any], Any], frame: Frames) -> Product:
+        # A copy, since the function may change or keep what it is given.
+        array, spec = frame.array(0).copy(), frame.spec
+        is_subsampled = isinstance(spec, ImageSpec) and spec.format.is_subsampled
+        where = f"frame {frame.origin.first} of {frame.origin.source}"
+        with self._users_errors(where):
+            result = function(tuple(unpack(spec, array)) if isinstance(spec, ImageSpec) and is_subsampled else array)
+        try:
+            if isinstance(result, Mapping):
+                return Record(frame.origin, _fields(result))
+            if isinstance(result, np.ndarray | np.generic):
+                return _frame(frame, np.ascontiguousarray(result, result.dtype.newbyteorder("=")))
+            raise ValueError(f"{type(result).__name__}, and not a NumPy array or a dict")
+        except ValueError as problem:
+            raise RunnerError(f"for {where}, {self.function} returned {problem}", self.place()) from None
+
+    @contextmanager
+    def _users_errors(self, where: str) -> Iterator[None]:
+        try:
+            yield
+        except (Exception, SystemExit) as error:
+            lines = [
+                at.lineno for at in traceback.extract_tb(error.__traceback__) if at.filename == os.fspath(self.file)
+            ]
+            line = f":{lines[-1]}" if lines else ""
+            raise RunnerError(
+                f"{shown(self.file)}{line}: {type(error).__name__}: {error} ({where})", self.place()
+            ) from None
+
+
+def _fields(record: Mapping[Any, Any]) -> dict[str, Any]:
+    def plain(value: Any) -> Any:
+        if isinstance(value, np.ndarray | np.generic):
+            return value.tolist()
+        raise TypeError(f"{type(value).__name__} is not a number, text, a list or a dict")
+
+    try:
+        fields: dict[str, Any] = json.loads(json.dumps(dict(record), default=plain))
+    except TypeError as error:
+        raise ValueError(f"a record in which {error}") from None
+    if taken := fields.keys() & {"frame", "source", "width", "height"}:
+        raise ValueError(f"a record with '{min(taken)}', which every record has already; use another name")
+    return fields
+
+
+def _frame(given: Frames, array: np.ndarray[Any, Any]) -> Frames:
+    """An array that could be a frame of the input's format is one. So is plain gray or RGB; all else is a tensor."""
+    if array.dtype == bool:
+        array = array.view(np.uint8)
+    if array.dtype.name not in DTYPES or not array.size:
+        raise ValueError(f"an array of {array.dtype.name} shaped {list(array.shape)}, and not one with numbers in it")
+    spec: FrameSpec = TensorSpec(array.dtype.name, array.shape, given.spec.playback)
+    if isinstance(given.spec, ImageSpec):
+        is_alike = spec.dtype == given.spec.dtype and not given.spec.format.is_subsampled
+        alike = image_of_array(given.spec.format.name, array.shape) if is_alike else None
+        image = given.spec.resized(alike.width, alike.height) if alike else as_image(spec)
+        spec = image if image and image.shape == array.shape else spec
+    return Frames(given.origin, spec, array.reshape(1, -1).view(np.uint8))

@@ -1,0 +1,31 @@
+"""Every stage. The help, the schema, the docs' table and the test harness all start here."""
+
+from runner.stages.base import Stage
+from runner.stages.convert import Convert
+from runner.stages.crop import Crop
+from runner.stages.flip import Flip
+from runner.stages.kernel import Kernel
+from runner.stages.lut import Lut
+from runner.stages.pad import Pad
+from runner.stages.python import Python
+from runner.stages.recursive_gaussian import RecursiveGaussian
+from runner.stages.resize import Resize
+from runner.stages.to_image import ToImage
+from runner.stages.to_tensor import ToTensor
+from runner.stages.transpose import Transpose
+
+_ALL: tuple[type[Stage], ...] = (
+    Lut,
+    RecursiveGaussian,
+    Convert,
+    Resize,
+    Crop,
+    Pad,
+    Flip,
+    Transpose,
+    ToTensor,
+    ToImage,
+    Kernel,
+    Python,
+)
+STAGES = {stage.label: stage for stage in _ALL}

@@ -1,0 +1,38 @@
+from collections.abc import Sequence
+from dataclasses import replace
+
+from runner.frames.spec import Array, ImageSpec
+from runner.stages.base import PixelStage, shaped_like
+from runner.stages.fusion.code import Code
+from runner.stages.fusion.index import Index
+from runner.stages.fusion.pixels import Pixels
+
+
+class Transpose(PixelStage):
+    """Swaps rows and columns."""
+
+    label = "transpose"
+
+    def pixels(self, upstream: Pixels) -> Pixels:
+        fmt = upstream.raster.format
+        if fmt.chroma.x != fmt.chroma.y:
+            raise self.error(
+                f"no pixel format holds {fmt.name} on its side; put convert, to a 4:4:4 or 4:2:0 format, before it"
+            )
+        return _Transposed(upstream)
+
+    def compute(self, source: ImageSpec, target: ImageSpec, components: list[Array]) -> list[Array]:
+        return [samples.T for samples in components]
+
+
+class _Transposed(Pixels):
+    transposes = True
+
+    def __init__(self, upstream: Pixels) -> None:
+        source = upstream.raster
+        playback = source.playback._replace(aspect=source.playback.aspect[::-1])
+        raster = replace(source, width=source.height, height=source.width, playback=playback)
+        super().__init__(upstream, shaped_like(upstream.spec, raster), raster)
+
+    def read(self, code: Code, components: Sequence[int], x: Index, y: Index) -> list[str]:
+        return self.upstream.read(code, components, y, x)

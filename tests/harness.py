@@ -1,0 +1,69 @@
+"""Runs pipelines in this process, on each schedule of each device."""
+
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+from runner.compute.execution_object import ExecutionObject
+from runner.compute.probe import take_inventory
+from runner.errors import Place
+from runner.frames.samples import pack
+from runner.frames.spec import ImageSpec
+from runner.keys.tree import from_python
+from runner.stages.pipeline import Stages
+
+
+@cache
+def schedules():
+    """The GPU schedule runs on the CPU device too, so that it is tested on machines without a card."""
+    inventory = take_inventory()
+    found = {"cpu": inventory.cpu}
+    if inventory.cpu.avx512:
+        found["cpu-narrow"] = replace(inventory.cpu, avx512=False)
+    found["gpu-on-cpu"] = replace(inventory.cpu, kind="gpu", avx512=False)
+    return found | {f"card{number}": card for number, card in enumerate(inventory.cards)}
+
+
+@cache
+def _execution_object(schedule):
+    return ExecutionObject(schedules()[schedule], depth=1)
+
+
+def parse(pipeline):
+    return Stages.parse(from_python(pipeline, Place("test")))
+
+
+def run(pipeline, spec, frames, schedule="cpu", batch=None):
+    """The output for each of `frames`. The slot is poisoned first, so an unwritten sample shows."""
+    device = _execution_object(schedule)
+    plan = parse(pipeline).plan(spec, device.device, batch or len(frames))
+    slot, made = device.slots[0], plan.output_spec
+    device.reserve(slot, plan)
+    data = np.concatenate([np.ascontiguousarray(frame).reshape(-1).view(np.uint8) for frame in frames])
+    slot.input.host[: data.size] = data
+    slot.output.host[: made.nbytes * len(frames)] = 0xA5
+    device.submit(slot, plan, len(frames), data.size)
+    device.wait(slot)
+    return slot.output.host[: made.nbytes * len(frames)].view(made.dtype).reshape(-1, *made.shape).copy()
+
+
+def run_one(pipeline, spec, frame):
+    return run(pipeline, spec, [frame])[0]
+
+
+def reference(pipeline, spec, frame):
+    for stage in parse(pipeline).on_device:
+        spec, frame = stage.output_spec(spec), stage.reference(spec, frame)
+    return frame
+
+
+def noise(spec, seed=0):
+    rng = np.random.default_rng(seed)
+    if np.dtype(spec.dtype).kind == "f":
+        return rng.uniform(-0.25, 1.25, spec.shape).astype(spec.dtype)
+    if isinstance(spec, ImageSpec):
+        sizes = map(spec.size_of, range(len(spec.format.components)))
+        return pack(spec, [rng.integers(0, spec.format.peak + 1, size[::-1]) for size in sizes])
+    info = np.iinfo(spec.dtype)
+    return rng.integers(info.min, info.max, spec.shape, spec.dtype, endpoint=True)

@@ -1,0 +1,103 @@
+"""The one harness: every built-in stage, alone and fused, on every schedule, gives its reference's bytes."""
+
+import zlib
+
+import numpy as np
+import pytest
+
+from runner.frames.formats import FORMATS
+from runner.frames.spec import TensorSpec, image_spec
+from runner.stages.registry import STAGES
+from tests import harness
+
+RAMP = list(range(255, -1, -1))
+SIGNED = [(i * 257) % 65536 - 32768 for i in range(1000)]
+IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
+NAMES = list(FORMATS)
+
+
+def blur(**keys):
+    return {"recursive_gaussian": {"sigma": 2.5, **keys}}
+
+
+def resize(size="37x21", **keys):
+    return {"resize": {"size": size, **keys}}
+
+
+def convert(name, **keys):
+    return {"convert": {"format": name, **keys}}
+
+
+# An input is a pixel format, or a dtype and a shape in which "h" and "w" vary.
+CASES = [
+    *((name, [{"lut": {"gamma": 2.2}}]) for name in ("gray", "rgba", "gray12le", "yuv420p", "p010le", "uyvy422")),
+    ("rgb24", [{"lut": {"table": RAMP, "channels": "rb"}}]),
+    ("gbrp", [{"lut": {"table": SIGNED, "dtype": "int16", "offset": 5}}]),
+    ("bgra", [{"lut": {"table": [0.5, -1.25, 3e9], "dtype": "float32", "offset": -100}}]),
+    ("gray16le", [{"lut": {"gamma": 0.5, "dtype": "uint8"}}]),
+    (("int16", ["w"]), [{"lut": {"table": SIGNED}}]),
+    (("int16", [2, "h", 5]), [{"lut": {"table": RAMP, "dtype": "uint8", "channels": [0, 3]}}]),
+    *((name, [blur()]) for name in ("gray", "rgb24", "rgba", "nv12", "yuyv422", "p010le", "rgb48le", "grayf32le")),
+    ("yuv420p", [blur(sigma=0.1, border="zero")]),
+    ("gray", [blur(order=1, sigma=40)]),
+    ("gbrp", [blur(order=[2, 0])]),
+    (("int16", ["h", "w", 2]), [blur()]),
+    *((name, ["transpose"]) for name in ("gray", "rgb24", "rgba", "rgb48le", "nv12", "yuv420p10le", "grayf32le")),
+    (("int16", ["h", "w"]), ["transpose"]),
+    *((name, [{"flip": {"axis": "horizontal"}}]) for name in ("rgb24", "yuyv422", "nv21")),
+    ("yuv420p", [{"flip": {"axis": "vertical"}}]),
+    # Every format is read once and written once, with a partner of another kind.
+    *((name, [convert(NAMES[(index + 11) % len(NAMES)])]) for index, name in enumerate(NAMES)),
+    ("nv12", [convert("bgra", chroma="bilinear")]),
+    ("yuv422p", [convert("yuv420p", matrix="bt709", range="full", chroma="bilinear")]),
+    ("yuv420p", [convert("nv21")]),
+    ("rgba", [convert("bgra")]),
+    *(("rgb24", [resize(method=method)]) for method in ("nearest", "bilinear", "bicubic", "area")),
+    ("gray", [resize("150x40", method="bicubic", antialias=True)]),
+    ("nv12", [resize(antialias=True, fit="cover")]),
+    ("yuyv422", [resize("70x31", fit="letterbox", fill=[200, 30, 90])]),
+    ("gray16le", [resize("17x3")]),
+    (("float16", ["h", "w", 3]), [resize(fit="letterbox", fill=0.5)]),
+    ("yuv420p", [{"pad": {"size": "400x90", "fill": 77}}, {"crop": {"size": "255x71", "x": 66, "y": 2}}]),
+    ("rgba", [{"pad": {"size": "333x80", "x": 3, "y": 1}}]),
+    ("bgra", [{"to_tensor": IMAGENET}]),
+    ("gbrp", [{"to_tensor": {"channels": "bgr", "layout": "hwc", "dtype": "float16", "scale": [1e-7, 1, 300]}}]),
+    (("float32", [3, "h", "w"]), [{"to_image": {"format": "bgr24", "layout": "chw", "scale": 255}}]),
+    (("float16", ["h", "w"]), [{"to_image": {"format": "gray16le", "scale": 65535}}]),
+    ("nv12", [convert("rgb24"), resize("32x32"), {"to_tensor": IMAGENET}]),
+    ("yuv420p", [convert("rgb24", chroma="bilinear"), "flip", resize(method="area"), "transpose"]),
+    ("rgba", [{"lut": {"gamma": 2.2}}, "transpose", {"pad": {"size": "99x310"}}, convert("nv12")]),
+    ("nv12", [resize(fit="letterbox"), convert("rgb24"), {"to_tensor": {}}, {"to_image": {"scale": 0.5}}]),
+    ("gray", [resize("90x50"), blur(), resize(), resize("20x20", method="nearest"), convert("yuv420p")]),
+]
+
+
+def specs_for(source, seed):
+    """Sizes are arguments of every kernel, so trying many costs no more builds."""
+    rng = np.random.default_rng(seed)
+    sizes = [(1, 1), (2, 3), (16, 16), (64, 33), (300, 7), *rng.integers((17, 1), (300, 70), (4, 2)).tolist()]
+    for width, height in sizes:
+        if isinstance(source, str):
+            yield image_spec(source, width, height)
+        else:
+            yield TensorSpec(source[0], tuple({"h": height, "w": width}.get(side, side) for side in source[1]))
+
+
+def names_in(pipeline):
+    return [stage if isinstance(stage, str) else next(iter(stage)) for stage in pipeline]
+
+
+@pytest.mark.parametrize("schedule", harness.schedules())
+@pytest.mark.parametrize(
+    ("source", "pipeline"), CASES, ids=[f"{n}-{'+'.join(names_in(case[1]))}" for n, case in enumerate(CASES)]
+)
+def test_schedule_gives_the_bytes_of_the_reference(source, pipeline, schedule):
+    for turn, spec in enumerate(specs_for(source, zlib.crc32(repr(pipeline).encode()))):
+        count, batch = [(1, 1), (2, 2), (3, 5)][turn % 3]
+        frames = [harness.noise(spec, seed) for seed in range(count)]
+        for frame, made in zip(frames, harness.run(pipeline, spec, frames, schedule, batch), strict=True):
+            np.testing.assert_array_equal(made, harness.reference(pipeline, spec, frame), str(spec), strict=True)
+
+
+def test_every_built_in_stage_has_a_case():
+    assert {name for _, pipeline in CASES for name in names_in(pipeline)} == set(STAGES) - {"kernel", "python"}
