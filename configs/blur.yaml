@@ -1,0 +1,3 @@
+vars: {sigma: 3}
+pipeline:
+  - recursive_gaussian: {sigma: $sigma}

@@ -1,0 +1,41 @@
+"""`runner.run`."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from runner.errors import Place
+from runner.execution.launcher import Launcher
+from runner.execution.preflight import load_and_check
+from runner.execution.supervisor import Supervisor
+from runner.execution.task import Options
+from runner.job.loader import JobSource
+from runner.keys.tree import from_python
+from runner.report.progress import Observer
+from runner.report.result import Result
+
+
+def run(
+    job: JobSource | Sequence[JobSource],
+    *,
+    vars: Mapping[str, Any] | None = None,
+    only: str | Sequence[str] = (),
+    devices: str | Sequence[str] | None = None,
+    fail_fast: bool = False,
+    update_golden: bool = False,
+    verify: bool = False,
+    dump: str | os.PathLike[str] | None = None,
+) -> Result:
+    """Runs a job file, a folder of them, a mapping like a job file's, or a list of those.
+
+    The keywords are the flags of `runner run`, with `vars` for `--set`. Raises JobError if a job is wrong,
+    before anything runs; all other failures are in the result.
+    """
+    sources = [job] if isinstance(job, str | os.PathLike | Mapping) else job
+    settings = {name: from_python(value, Place(f"vars['{name}']")) for name, value in (vars or {}).items()}
+    options = Options(fail_fast, update_golden, verify, os.path.abspath(dump) if dump else None)
+    with Launcher() as launcher:
+        checked = load_and_check(
+            launcher, sources, settings, [only] if isinstance(only, str) else only, devices, options
+        )
+        return Supervisor(launcher, Observer()).run(checked)

@@ -1,0 +1,1 @@
+"""Runs jobs: the supervisor, and the executor processes that it starts."""

@@ -1,0 +1,108 @@
+"""Gives each executor of a job its share of the machine."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from runner.compute.device import DeviceInfo, Inventory
+from runner.errors import JobError, Place, counted
+from runner.job.device_names import DeviceName
+from runner.job.model import Executor
+
+
+class Unit(NamedTuple):
+    """One core or one card."""
+
+    kind: str
+    number: int
+
+    def __str__(self) -> str:
+        return f"{self.kind}:{self.number}"
+
+
+@dataclass(frozen=True)
+class Allotment:
+    units: tuple[Unit, ...]
+    devices: tuple[DeviceInfo, ...]  # Its cores are one device together.
+    cores: tuple[int, ...]  # The OS numbers of those that its process runs on.
+
+    @property
+    def labels(self) -> list[str]:
+        return list(map(str, self.units))
+
+    @property
+    def kernel_threads(self) -> int:
+        return max((device.units for device in self.devices if device.is_cpu), default=1)
+
+
+def allot(
+    wishes: Sequence[tuple[str, Sequence[DeviceName], Place]], inventory: Inventory, limit: Sequence[DeviceName]
+) -> list[Allotment]:
+    """For each executor's name, devices and their place. Only those left to `auto` can end up sharing a unit."""
+    owners: dict[Unit, str] = {}
+    shares = [_units(devices, inventory, place) for _, devices, place in wishes]
+    for (name, _, place), units in zip(wishes, shares, strict=True):
+        for unit in units:
+            if owners.setdefault(unit, name) != name:
+                raise JobError(
+                    f"{unit} is taken by both '{owners[unit]}' and '{name}'; a job's executors share no device", place
+                )
+    allowed = _units(limit, inventory, Place("--devices")) or [*_all("gpu", inventory), *_all("cpu", inventory)]
+    automatic = [at for at, units in enumerate(shares) if not units]
+    if automatic and not allowed:
+        raise JobError(" ".join(["no OpenCL device was found.", *inventory.problems]), wishes[automatic[0]][2])
+    if automatic:
+        parts = _shared_out([unit for unit in allowed if unit not in owners] or allowed, len(automatic))
+        for turn, at in enumerate(automatic):
+            shares[at] = parts[turn % len(parts)]
+    cores = [Unit("cpu", number) for number in range(len(inventory.cores))]
+    idle = [core for core in cores if not any(core in units for units in shares)]
+    spare = idle or [core for core in cores if core not in owners] or cores
+    return [_allotment(units, spare, inventory) for units in shares]
+
+
+def wishes_of(executors: Sequence[Executor]) -> list[tuple[str, Sequence[DeviceName], Place]]:
+    return [(executor.name, executor.keys.devices, executor.keys.place("devices")) for executor in executors]
+
+
+def _all(kind: str, inventory: Inventory) -> list[Unit]:
+    count = len(inventory.of_kind(kind)) if kind != "cpu" else len(inventory.cores) if inventory.cpu else 0
+    return [Unit(kind, number) for number in range(count)]
+
+
+def _units(names: Sequence[DeviceName], inventory: Inventory, place: Place) -> list[Unit]:
+    units: list[Unit] = []
+    for name in names:
+        present = _all(name.kind, inventory)
+        if not present or (name.numbers and name.numbers[-1] >= len(present)):
+            wanted = f"{name.kind}:{name.numbers[-1]}" if name.numbers else name.kind
+            noun = "core" if name.kind == "cpu" else name.kind
+            found = f"this process has {counted(len(present), noun)}, numbered from 0"
+            reason = (
+                f"{found}; see 'runner devices'"
+                if present
+                else " ".join(["no such OpenCL device was found.", *inventory.problems])
+            )
+            raise JobError(f"there is no {wanted}: {reason}", place)
+        units += [present[number] for number in name.numbers] if name.numbers else present
+    return list(dict.fromkeys(units))
+
+
+def _shared_out(free: list[Unit], takers: int) -> list[list[Unit]]:
+    cards = _split([unit for unit in free if unit.kind != "cpu"], takers)
+    return cards + _split([unit for unit in free if unit.kind == "cpu"], takers - len(cards))
+
+
+def _split(units: list[Unit], takers: int) -> list[list[Unit]]:
+    parts = min(takers, len(units))
+    edges = [-(-len(units) * part // parts) for part in range(parts + 1)] if parts else []
+    return [units[start:end] for start, end in itertools.pairwise(edges)]
+
+
+def _allotment(units: list[Unit], spare: list[Unit], inventory: Inventory) -> Allotment:
+    own = [unit for unit in units if unit.kind == "cpu"]
+    devices = [inventory.of_kind(unit.kind)[unit.number] for unit in units if unit.kind != "cpu"]
+    if own and inventory.cpu:
+        devices.append(replace(inventory.cpu, units=len(own)))
+    return Allotment(tuple(units), tuple(devices), tuple(inventory.cores[unit.number] for unit in own or spare))

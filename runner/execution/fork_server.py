@@ -1,0 +1,101 @@
+"""The process that executors are forked from. It has paid for the imports, and has opened no driver.
+
+A driver does not survive `fork`, and Python's own start methods would import the user's main script again.
+"""
+
+import ctypes
+import os
+import signal
+import socket
+import struct
+import sys
+import traceback
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import NoReturn
+
+SPAWN = 0  # Any other request is the id of a child to end.
+MESSAGE = struct.Struct("i")
+_MOST_DESCRIPTORS = 3
+_PR_SET_PDEATHSIG = 1
+
+
+def serve(descriptor: int) -> None:
+    _import_ahead()
+    children: set[int] = set()
+    with socket.socket(fileno=descriptor) as channel, suppress(ConnectionError):
+        while True:
+            request, descriptors, _, _ = socket.recv_fds(channel, MESSAGE.size, _MOST_DESCRIPTORS)
+            if not request:  # The supervisor has finished, or died.
+                break
+            (pid,) = MESSAGE.unpack(request)
+            if pid == SPAWN:
+                answer = _spawn(channel, descriptors)
+                children.add(answer)
+            else:
+                children.discard(pid)
+                answer = _end(pid)
+            channel.sendall(MESSAGE.pack(answer))
+    for pid in children:
+        _end(pid)
+    os._exit(0)
+
+
+def _import_ahead() -> None:
+    # BLAS would start its threads now, on every core. It is never used here.
+    asked = os.environ.get("OPENBLAS_NUM_THREADS")
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    import runner.compute.probe
+    import runner.execution.executor  # noqa: F401
+
+    os.environ.pop("OPENBLAS_NUM_THREADS")
+    if asked is not None:
+        os.environ["OPENBLAS_NUM_THREADS"] = asked
+
+
+def _spawn(channel: socket.socket, descriptors: list[int]) -> int:
+    server = os.getpid()
+    if (pid := os.fork()) == 0:
+        channel.close()
+        _be_child(server, *descriptors)
+    with suppress(OSError):  # Both sides set the group, so that it exists whichever runs first.
+        os.setpgid(pid, pid)
+    for descriptor in descriptors:
+        os.close(descriptor)
+    return pid
+
+
+def _end(pid: int) -> int:
+    """Until it is reaped here, no other process can have been given its id."""
+    with suppress(ProcessLookupError):
+        os.killpg(pid, signal.SIGKILL)
+    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+
+
+def _be_child(server: int, control: int, log: int, *others: int) -> NoReturn:
+    """Calls the function that the supervisor sends, with a Link before the arguments that come with it."""
+    from runner.execution.link import Link
+
+    status = 1
+    try:
+        os.setpgid(0, 0)
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        if os.getppid() != server:
+            os._exit(status)
+        for descriptor in (control, *others):
+            os.set_inheritable(descriptor, False)
+        connection, standard_output = Connection(control), os.dup(1)
+        os.dup2(log, 1)
+        os.dup2(log, 2)
+        os.close(log)
+        function, args = connection.recv()
+        function(Link(connection, standard_output, others), *args)
+        status = 0
+    except (EOFError, ConnectionError):
+        pass
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        with suppress(OSError, ValueError):
+            sys.stdout.flush()
+        os._exit(status)

@@ -1,0 +1,128 @@
+"""Which files executors read and write: refuses those that clash, and finds who waits for whom."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from runner.errors import JobError, Place, shown
+from runner.frames import containers
+from runner.frames.frames import stem_of
+from runner.frames.sources.listing import InputFile, could_match, may_hold_frames, names_many
+from runner.frames.template import Template
+from runner.job.model import Executor, Job
+from runner.keys.kinds import UserPath
+
+_ANY_STEM = "stem"
+
+
+@dataclass(frozen=True, eq=False)
+class Footprint:
+    executor: Executor
+    files: Sequence[InputFile] | None  # Those of its input, if they can be listed yet.
+
+    @cached_property
+    def template(self) -> Template | None:
+        return Template(self.executor.output.path) if self.executor.output else None
+
+    @cached_property
+    def written(self) -> dict[str, str]:
+        """The real path of each output file, or of the first of each numbered run, with the source that it is for."""
+        if self.template is None or self.template.path.is_standard_stream:
+            return {}
+        sources = [file.source for file in self.files or ()] if self.template.by_stem else []
+        written: dict[str, str] = {}
+        for source in sources or [_ANY_STEM]:
+            path = os.path.realpath(self.template.render(stem_of(source), self.executor.input.start))
+            if path in written and not self.template.by_number:
+                clash = f"{written[path]} and {source} would both be written to {shown(path)}"
+                raise JobError(f"{clash}; rename one, or narrow the input", self.output_place)
+            written[path] = source
+        return written
+
+    @property
+    def output_place(self) -> Place:
+        assert self.executor.output is not None
+        return self.executor.output.place("path")
+
+    def reads(self) -> Iterator[tuple[str, UserPath]]:
+        yield from (("an input", path) for path in self.executor.input.path if not path.is_standard_stream)
+        yield from (("a golden", path) for path in (self.executor.golden.path if self.executor.golden else ()))
+        yield from (("read by a stage", path) for path in self.executor.stages.files())
+
+    def writes_to(self, path: UserPath) -> bool:
+        """Whether its output is, or will be, among the files that `path` names."""
+        if self.template is None or not self.written:
+            return False
+        real = os.path.realpath(path)
+        if real in self.written or (self._has_unknown_names and self._real_template.match(real)):
+            return True
+        if Template(path).by_stem:
+            theirs = _real(Template(path))
+            return any(theirs.match(each) for each in self.written if not self.template.is_single)
+        return any(could_match(path, each) for each in self._one_of_each_folder)
+
+    @property
+    def _has_unknown_names(self) -> bool:
+        return self.template is not None and (self.template.by_number or (self.template.by_stem and self.files is None))
+
+    @cached_property
+    def _real_template(self) -> Template:
+        assert self.template is not None
+        return _real(self.template)
+
+    @cached_property
+    def _one_of_each_folder(self) -> list[str]:
+        return list({os.path.dirname(path): path for path in self.written}.values())
+
+
+def _real(template: Template) -> Template:
+    return Template(
+        UserPath("/", os.path.realpath(os.path.join(template.path.folder.replace("%", "%%"), template.path.text)))
+    )
+
+
+def refuse_clashes(footprints: Sequence[Footprint]) -> None:
+    """Within one job, whose executors run at the same time."""
+    for at, writer in enumerate(footprints):
+        if writer.template is None:
+            continue
+        name = writer.template.render()
+        if name != "-" and containers.is_stream(name):
+            continue
+        if writer.template.is_single and (os.path.isdir(name) or writer.template.path.text.endswith("/")):
+            raise JobError(f"{shown(name)} is a folder; name a file in it, such as %stem.png", writer.output_place)
+        for other in footprints[:at]:
+            if other.template and (
+                other.written.keys() & writer.written.keys() or name == "-" == other.template.render()
+            ):
+                raise JobError(f"{writer.template} is also the output of '{other.executor.name}'", writer.output_place)
+        for reader in footprints:
+            for role, path in reader.reads():
+                # An output of a kind that the folder's reader passes over does no harm there.
+                is_passed_over = role == "an input" and _passes_over(reader.executor, path, name)
+                if not is_passed_over and writer.writes_to(path):
+                    clash = f"{writer.template} is also {role} of '{reader.executor.name}' ({path})"
+                    raise JobError(f"{clash}; write it elsewhere", writer.output_place)
+            inputs = (os.path.realpath(file.path) for file in reader.files or ())
+            if clashing := next((path for path in inputs if path in writer.written), None):
+                raise JobError(
+                    f"{shown(clashing)} is also an input of '{reader.executor.name}'; write it elsewhere",
+                    writer.output_place,
+                )
+
+
+def refuse_overwriting(reports: Sequence[tuple[str, str]], jobs: Sequence[Job]) -> None:
+    """Each report, as its flag and path, must be a file that nothing else in the command uses."""
+    used = {os.path.realpath(job.file): "a job" for job in jobs if job.file}
+    for executor in (executor for job in jobs for executor in job.executors):
+        used |= {os.path.realpath(path): role for role, path in Footprint(executor, None).reads()}
+        used |= {os.path.realpath(executor.output.path): "an output"} if executor.output else {}
+    for flag, path in reports:
+        if role := used.get(os.path.realpath(path)):
+            raise JobError(f"{path} is also {role}; write it elsewhere", Place(flag))
+        used[os.path.realpath(path)] = f"the file of {flag}"
+
+
+def _passes_over(reader: Executor, path: UserPath, output: str) -> bool:
+    return names_many(path) and not may_hold_frames(output, reader.input, path)

@@ -1,0 +1,163 @@
+"""Checks all of a command's jobs before the first starts, and turns them into Tasks."""
+
+import os
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+
+from runner.compute.device import Inventory
+from runner.errors import InputError, JobError, Place, RunnerError
+from runner.execution.allotment import allot, wishes_of
+from runner.execution.inventory import take_inventory
+from runner.execution.launcher import Launcher
+from runner.execution.overlaps import Footprint, refuse_clashes
+from runner.execution.planner import Planner
+from runner.execution.task import Options, Task
+from runner.frames import containers
+from runner.frames.sinks.output import WRITERS
+from runner.frames.sinks.writer import Unwritable
+from runner.frames.sources.listing import InputFile, could_match, list_files, may_hold_frames
+from runner.frames.sources.sequence import FileSequence
+from runner.frames.sources.source import Source
+from runner.frames.spec import FrameSpec
+from runner.frames.template import Template
+from runner.job.device_names import DeviceName, read_devices
+from runner.job.loader import JobSource, load_jobs
+from runner.job.model import Executor, Job
+from runner.keys.tree import Node
+
+
+@dataclass(frozen=True)
+class Checked:
+    """A task, and what could be learnt of it without running anything."""
+
+    task: Task
+    spec: FrameSpec | None = None  # Of its first frame.
+    total: int | None = None
+    may_vary: bool = False
+    problem: RunnerError | None = None  # With its input, which the executor will find for itself.
+
+    def planners(self) -> list[Planner]:
+        executor = self.task.executor
+        return [
+            Planner(executor.stages, executor.keys, each, self.total, self.may_vary)
+            for each in self.task.allotment.devices
+        ]
+
+
+@dataclass(frozen=True)
+class CheckedJob:
+    job: Job
+    executors: list[Checked]
+
+
+def load_and_check(
+    launcher: Launcher,
+    sources: Iterable[JobSource],
+    settings: Mapping[str, Node],
+    only: Collection[str],
+    devices: str | Sequence[str] | None,
+    options: Options,
+) -> list[CheckedJob]:
+    try:
+        limit = read_devices(devices if isinstance(devices, str) else list(devices)) if devices is not None else ()
+    except ValueError as problem:
+        raise JobError(str(problem), Place("--devices")) from None
+    return check_jobs(load_jobs(sources, settings, only), take_inventory(launcher), limit, options)
+
+
+def check_jobs(
+    jobs: Sequence[Job], inventory: Inventory, limit: Sequence[DeviceName], options: Options
+) -> list[CheckedJob]:
+    """Raises JobError for whatever is wrong with a job itself."""
+    executors = [executor for job in jobs for executor in job.executors]
+    for second in [each for each in executors if any(path.is_standard_stream for path in each.input.path)][1:]:
+        raise second.input.error("another executor reads standard input already", "path")
+    writers: dict[str, Footprint] = {}  # The latest of each path, among the jobs so far.
+    updaters: dict[str, Executor] = {}
+    checked = []
+    for job in jobs:
+        footprints, tasks = [], []
+        for executor, allotment in zip(job.executors, allot(wishes_of(job.executors), inventory, limit), strict=True):
+            reads = list(Footprint(executor, None).reads())
+            awaited = {role: writer for role, path in reads for writer in writers.values() if writer.writes_to(path)}
+            needs = (
+                [w.executor for w in writers.values() if any(w.writes_to(path) for _, path in reads)] if awaited else []
+            )
+            task = Task(job.name, executor, allotment, options, needs=tuple(needs))
+            if options.update_golden and "a golden" not in awaited:
+                task = _with_update(task, executors, updaters)
+            is_pending = bool(awaited.keys() - {"a golden"})
+            tasks.append(_inspect(task, awaited="an input" in awaited, can_plan="read by a stage" not in awaited))
+            footprints.append(Footprint(executor, None if is_pending else _files(executor)))
+        refuse_clashes(footprints)
+        writers |= {os.fspath(each.template.path): each for each in footprints if each.template}
+        checked.append(CheckedJob(job, tasks))
+    return checked
+
+
+def check_ends(executor: Executor, spec: FrameSpec, source: Source | None, updates_golden: bool) -> None:
+    """That the last stage, the output and the golden can take what the pipeline makes of `spec`."""
+    made = executor.stages.specs(spec)[-1]
+    if executor.stages.on_host:
+        executor.stages.on_host.check_input(made)
+    output, golden = executor.output, executor.golden
+    if golden and golden.kind in containers.RECORDS and not executor.stages.on_host:
+        raise golden.error(f"holds records, and the pipeline makes frames of {made}", "path")
+    ends = [(output, output.path, output.kind)] if output else []
+    for keys, path, kind in [*ends, *([(golden, golden.path[0], golden.kind)] if golden and updates_golden else [])]:
+        template = Template(path)
+        if not executor.stages.on_host:
+            try:
+                WRITERS[kind].check(made, path.extension)
+            except Unwritable as problem:
+                raise keys.error(f"{path} {problem}", "path") from None
+        if kind == "image" and template.is_single and source and (source.total or 0) > 1:
+            raise keys.error(f"{path} holds one frame, and there are {source.total}; put %06d or %stem in it", "path")
+
+
+def _files(executor: Executor) -> list[InputFile] | None:
+    with suppress(InputError):
+        return list_files(executor.input).files
+    return None
+
+
+def _inspect(task: Task, awaited: bool, can_plan: bool) -> Checked:
+    executor, source = task.executor, None
+    found = Checked(task, executor.input.declared, executor.input.frames)
+    if not awaited:
+        try:
+            with closing(FileSequence(executor.input, executor.keys.on_bad_input == "skip")) as source:
+                spec = found.spec if source.is_stream else source.peek()
+                found = Checked(task, spec, source.total, source.may_vary)
+        except InputError as problem:
+            found = replace(found, problem=problem)
+    if not can_plan:
+        return replace(found, spec=None)
+    if found.spec:
+        check_ends(executor, found.spec, source, task.updates_golden)
+        for planner in found.planners():
+            planner.plan_for(found.spec)
+    return found
+
+
+def _with_update(task: Task, executors: list[Executor], updaters: dict[str, Executor]) -> Task:
+    """A golden is updated by the first executor that names it. The others wait, and are checked against that."""
+    golden = task.executor.golden
+    if golden is None or golden.pattern:
+        return task
+    path = os.path.realpath(golden.path[0])
+    if path in updaters:
+        return replace(task, needs=(*task.needs, updaters[path]))
+    sample = Template(golden.path[0]).render("stem")
+    is_protected = any(
+        (other.golden and not other.golden.update and any(os.path.realpath(each) == path for each in other.golden.path))
+        or any(could_match(each, sample) and may_hold_frames(sample, other.input, each) for each in other.input.path)
+        for other in executors
+    )
+    if is_protected:
+        return task
+    if reason := golden.why_not_writable():
+        raise golden.error(f"cannot be updated, as {reason}; mark it 'update: false'", "path")
+    updaters[path] = task.executor
+    return replace(task, updates_golden=True)

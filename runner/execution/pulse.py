@@ -1,0 +1,55 @@
+"""What an executor has done so far, and the thread that tells the supervisor."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from runner.execution.link import Link, Progress
+from runner.report.result import STEPS
+
+_BEAT_SECONDS = 0.1
+
+
+class Pulse:
+    def __init__(self) -> None:
+        self.frames = 0
+        self.total: int | None = None
+        self.busy = dict.fromkeys(STEPS, 0.0)
+        self.in_flight: Callable[[], int | None] = lambda: None  # Launches done so far; None if nothing is running.
+        self._born = time.monotonic()
+        self._started: float | None = None
+        self._work = 0
+        self._waiting = {"read": False, "write": False}
+
+    def tick(self) -> None:
+        self._work += 1
+
+    def start(self) -> None:
+        self._started = time.monotonic()
+
+    @contextmanager
+    def spending(self, step: str, on_pipe: bool = False) -> Iterator[None]:
+        began, self._waiting[step] = time.monotonic(), on_pipe
+        try:
+            yield
+        finally:
+            self._waiting[step] = False
+            self.busy[step] += time.monotonic() - began if self._started else 0
+
+    def progress(self) -> Progress:
+        now, launches = time.monotonic(), self.in_flight()
+        started = self._started or now
+        # A stuck kernel also leaves the reader with nothing to do, so an idle pipe excuses only an idle device.
+        is_waiting = self._waiting["write"] or (self._waiting["read"] and launches is None)
+        work = hash((self._work, self.frames, launches or 0))
+        return Progress(self.frames, self.total, now - started, work, is_waiting, started - self._born)
+
+    def beat(self, link: Link) -> None:
+        def send_progress() -> None:
+            with suppress(OSError):
+                while True:
+                    link.send(self.progress())
+                    time.sleep(_BEAT_SECONDS)
+
+        threading.Thread(target=send_progress, name="pulse", daemon=True).start()

@@ -1,0 +1,160 @@
+"""Moves frames from a source, through the devices, to a receiver, with every step overlapping the others."""
+
+import queue
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from runner.compute import ragged
+from runner.compute.execution_object import ExecutionObject, Slot
+from runner.compute.plan import Plan
+from runner.errors import JobError
+from runner.execution.planner import Planner
+from runner.execution.pulse import Pulse
+from runner.frames.frames import Frames, Origin
+from runner.frames.sources.source import Source
+from runner.frames.spec import Array, FrameSpec
+
+
+@dataclass(eq=False)
+class _Lane:
+    planner: Planner
+    device: ExecutionObject
+    free: deque[Slot] = field(init=False)
+    seconds_a_frame: float = 0.0  # Of its slowest step, in its latest batch.
+
+    def __post_init__(self) -> None:
+        self.free = deque(self.device.slots)
+
+    @property
+    def load(self) -> tuple[float, int]:
+        """How soon it would be done with one more batch. Output is in order, so a slow device holds up a fast one."""
+        queued = len(self.device.slots) - len(self.free)
+        return (queued + 1) * self.seconds_a_frame, queued
+
+
+class _Batch(NamedTuple):
+    lane: _Lane
+    slot: Slot
+    plan: Plan
+    origins: list[Origin]
+
+
+class Pump:
+    """A thread reads and submits batches; the caller's thread takes them out, in the same order."""
+
+    def __init__(self, source: Source, planners: Sequence[Planner], pulse: Pulse) -> None:
+        self._source, self._pulse = source, pulse
+        self._lanes = [_Lane(each, ExecutionObject(each.device, each.depth, pulse.tick)) for each in planners]
+        self._submitted: queue.SimpleQueue[_Batch | BaseException | None] = queue.SimpleQueue()
+        self._slot_freed = threading.Condition()
+        self._oldest: _Batch | None = None
+        pulse.in_flight = self._launches_done
+
+    def prepare(self, spec: FrameSpec) -> None:
+        for lane in self._lanes:
+            lane.device.prepare(lane.planner.plan_for(spec))
+            self._pulse.tick()
+
+    def run(self, receive: Callable[[Frames], None]) -> None:
+        self._pulse.start()
+        threading.Thread(target=self._read_all, name="read", daemon=True).start()
+        while (batch := self._submitted.get()) is not None:
+            if isinstance(batch, BaseException):
+                raise batch
+            self._oldest = batch
+            self._take_out(batch, receive)
+            self._oldest = None
+            with self._slot_freed:
+                batch.lane.free.append(batch.slot)
+                self._slot_freed.notify()
+
+    def _take_out(self, batch: _Batch, receive: Callable[[Frames], None]) -> None:
+        times, spec = batch.lane.device.wait(batch.slot), batch.plan.output_spec
+        for step, seconds in times._asdict().items():
+            self._pulse.busy[step] += seconds / len(self._lanes)
+        count = sum(origin.count for origin in batch.origins)
+        batch.lane.seconds_a_frame = max(times) / count
+        rows = batch.slot.output.host[: count * spec.nbytes].reshape(count, -1)
+        for origin in batch.origins:
+            receive(Frames(origin, spec, rows[: origin.count]))
+            rows = rows[origin.count :]
+            self._pulse.frames += origin.count
+
+    def _launches_done(self) -> int | None:
+        oldest = self._oldest
+        return oldest.slot.launches_done() if oldest else None
+
+    def _read_all(self) -> None:
+        try:
+            while spec := self._peek():
+                lane = self._least_loaded()
+                self._submitted.put(self._submit(lane, lane.free.popleft(), spec))
+            self._submitted.put(None)
+        except BaseException as error:
+            self._submitted.put(error)
+
+    def _least_loaded(self) -> _Lane:
+        with self._slot_freed:
+            while not (lane := min(self._lanes, key=lambda each: each.load)).free:
+                self._slot_freed.wait()
+        return lane
+
+    def _submit(self, lane: _Lane, slot: Slot, spec: FrameSpec) -> _Batch:
+        in_place: Array | None = None
+        try:
+            plan = lane.planner.plan_for(spec)
+            if plan.geometry_of:
+                origins, nbytes = self._fill_ragged(lane, slot, plan, spec)
+            else:
+                origins, in_place = self._fill(lane, slot, plan)
+                nbytes = sum(origin.count for origin in origins) * spec.nbytes
+        except JobError as error:
+            raise JobError(f"{error.message} (for {self._source.name})", error.place) from None
+        lane.device.submit(slot, plan, sum(origin.count for origin in origins), nbytes, in_place)
+        return _Batch(lane, slot, plan, origins)
+
+    def _fill(self, lane: _Lane, slot: Slot, plan: Plan) -> tuple[list[Origin], Array | None]:
+        lane.device.reserve(slot, plan)
+        if lane.device.device.is_cpu and plan.reads_in_place:
+            with self._pulse.spending("read"):
+                if mapped := self._source.map(plan.batch):
+                    return [mapped[0]], mapped[1]
+        rows = slot.input.host[: plan.batch * plan.input.pitch].reshape(plan.batch, -1)
+        origins: list[Origin] = []
+        while True:
+            origin = self._read(rows)
+            if origins and (origins[-1].source, origins[-1].first + origins[-1].count) == (origin.source, origin.first):
+                origins[-1] = origins[-1].part(0, origins[-1].count + origin.count)
+            else:
+                origins.append(origin)
+            rows = rows[origin.count :]
+            following = self._peek_if_ready() if len(rows) else None
+            if following != plan.input_spec or following.playback != plan.input_spec.playback:
+                return origins, None
+
+    def _fill_ragged(self, lane: _Lane, slot: Slot, plan: Plan, first: FrameSpec) -> tuple[list[Origin], int]:
+        assert plan.geometry_of is not None
+        lane.device.reserve(slot, plan, ragged.room_for(plan.geometry_of(first), first.nbytes, plan.batch))
+        batch, origins = ragged.RaggedBatch(slot.input.host, plan.batch), []
+        spec: FrameSpec | None = first
+        while spec and lane.planner.plan_for(spec) is plan:
+            if (row := batch.place(plan.geometry_of(spec), spec.nbytes)) is None:
+                break
+            origins.append(self._read(row))
+            spec = self._peek_if_ready()
+        return origins, batch.nbytes
+
+    def _read(self, rows: Array) -> Origin:
+        with self._pulse.spending("read", self._source.is_stream):
+            return self._source.read(rows)
+
+    def _peek(self) -> FrameSpec | None:
+        with self._pulse.spending("read", self._source.is_stream):
+            return self._source.peek()
+
+    def _peek_if_ready(self) -> FrameSpec | None:
+        """A short batch is not held back for frames that a live producer has yet to make."""
+        return self._peek() if self._source.is_ready() else None

@@ -1,0 +1,1 @@
+"""Compares frames with what they should be, as they stream past."""

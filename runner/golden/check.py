@@ -1,0 +1,46 @@
+"""Check: compares a stream of frames or records with one golden."""
+
+import os
+from abc import ABC, abstractmethod
+
+from runner.errors import InputError, counted, shown
+from runner.frames.frames import Product
+from runner.golden.keys import GoldenKeys
+from runner.golden.tally import Tally
+
+
+class Check(ABC):
+    """Raises InputError, when made or later, if the golden is missing or broken."""
+
+    def __init__(self, keys: GoldenKeys, tally: Tally) -> None:
+        self.keys, self.tally = keys, tally
+        self.name = ", ".join(map(shown, keys.path)) or f"the pattern {keys.pattern}"
+        self.made = 0
+        if keys.is_plain_path:
+            path = keys.path[0]
+            if not os.path.exists(path):
+                raise self.broken("does not exist; --update-golden creates it")
+            if os.path.isfile(path) and not os.path.getsize(path):
+                raise self.broken("is empty; --update-golden replaces it")
+
+    def write(self, product: Product) -> None:
+        self.made += product.origin.count
+        self.compare(product)
+
+    def finish(self) -> None:
+        if (expected := self.length()) != self.made:
+            self.tally.problem(f"{self.name} has {counted(expected, 'frame')}, and the output has {self.made}")
+
+    def broken(self, problem: str) -> InputError:
+        return InputError(f"{self.name} {problem}", self.keys.place("path"))
+
+    @abstractmethod
+    def compare(self, product: Product) -> None:
+        """Frames beyond the golden's last are passed over: `finish` reports them."""
+
+    @abstractmethod
+    def length(self) -> int:
+        """The golden's number of frames, reading to its end if need be."""
+
+    @abstractmethod
+    def close(self) -> None: ...

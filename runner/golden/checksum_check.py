@@ -1,0 +1,145 @@
+"""Goldens that hold checksums: FFmpeg's, one a frame, and md5sum's, one for the whole output."""
+
+import hashlib
+import re
+from collections.abc import Generator
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from runner.errors import choose_from
+from runner.frames.frames import Frames, Product
+from runner.frames.hashes import FRAMECRC, HASHES, WRITTEN_WITH
+from runner.frames.sinks.checksums import layout_of
+from runner.frames.spec import FrameSpec, ImageSpec
+from runner.golden.check import Check
+from runner.golden.compare import Comparison
+from runner.golden.keys import GoldenKeys
+from runner.golden.pictures import pictures_of
+from runner.golden.tally import Tally
+from runner.report.result import Miss
+
+_HEADER = re.compile(r"#\s*([a-z_]+)(?: (\d+))?:\s*(.*)")
+_ROW = re.compile(r"(\d+),\s*-?\d+,\s*-?\d+,\s*-?\d+,\s*(\d+),\s*((?:0x)?[0-9a-f]+)\s*(,.*)?", re.IGNORECASE | re.ASCII)
+_NEWEST_VERSION = 2
+
+
+class _Entry(NamedTuple):
+    nbytes: int
+    digest: str
+    layout: str | None  # The pixel format and size, or the size alone, where the file gives them.
+
+
+class _ChecksumCheck(Check):
+    def frames_of(self, product: Product) -> Frames:
+        if not isinstance(product, Frames):
+            raise self.broken("holds checksums of frames, and the pipeline makes records; name it .jsonl or .csv")
+        return product
+
+
+class FrameChecksumCheck(_ChecksumCheck):
+    def __init__(self, keys: GoldenKeys, tally: Tally) -> None:
+        super().__init__(keys, tally)
+        self._hash_name = None if keys.kind == "framehash" else WRITTEN_WITH[keys.kind]
+        # Read through once first, so that a damaged line is found before any work and not after hours of it.
+        self._length = sum(1 for _ in self._read())
+        if not self._length:
+            raise self.broken("has no checksums; --update-golden replaces it")
+        self._entries = self._read()
+
+    def compare(self, product: Product) -> None:
+        frames = self.frames_of(product)
+        assert self._hash_name is not None
+        digest, layouts, equal_from = HASHES[self._hash_name], _layouts(frames.spec), 0
+        done = 0
+        for done, (row, entry) in enumerate(zip(frames.data, self._entries, strict=False), 1):
+            is_alike = entry.nbytes == len(row) and entry.layout in layouts
+            if not is_alike or (found := digest(row)) != entry.digest:
+                self.tally.add_equal(frames.origin.part(equal_from, done - 1 - equal_from), has_size=False)
+                self._miss(frames.part(done - 1), entry, found if is_alike else None)
+                equal_from = done
+        self.tally.add_equal(frames.origin.part(equal_from, done - equal_from), has_size=False)
+
+    def length(self) -> int:
+        return self._length
+
+    def close(self) -> None:
+        self._entries.close()
+
+    def _miss(self, frame: Frames, entry: _Entry, digest: str | None) -> None:
+        reason = f"its checksum is {digest}, expected {entry.digest}"
+        if digest is None:
+            expected = f"{entry.layout or 'a frame'} in {entry.nbytes} bytes"
+            reason = (
+                f"the output is {layout_of(frame.spec)} in {frame.spec.nbytes} bytes, and {self.name} has {expected}"
+            )
+        miss = Miss(frame.origin.first, frame.origin.source, reason, output=digest, golden=entry.digest)
+        if self.tally.add(frame.origin, Comparison(miss, is_tolerable=digest is not None)):
+            self.tally.show(partial(pictures_of, frame.spec, frame.array(0).copy(), None))
+
+    def _read(self) -> Generator[_Entry, None, None]:
+        video, layouts = None, dict[str | None, str]()
+        with open(self.keys.path[0], encoding="utf-8-sig", errors="replace") as file:
+            for number, line in enumerate(map(str.strip, file), 1):
+                if row := _ROW.fullmatch(line):
+                    if self._hash_name is None:
+                        self._hash_name = FRAMECRC if row[3].startswith("0x") else self._unnamed_hash()
+                    if row[1] == (video or "0"):
+                        yield _Entry(int(row[2]), row[3].lower(), layouts.get(row[1]))
+                elif header := _HEADER.fullmatch(line):
+                    name, stream, value = header.groups()
+                    if name == "media_type" and value == "video":
+                        video = video or stream
+                    elif name in ("dimensions", "frame"):
+                        layouts[stream] = value
+                    else:
+                        self._take_header(name, stream == (video or "0"), value)
+                elif line and not line.startswith("#"):
+                    raise self.broken(f"has no frame checksum on line {number}; is it cut short, or not UTF-8 text?")
+
+    def _unnamed_hash(self) -> str:
+        raise self.broken("has no '#hash:' line to say which hash it holds")
+
+    def _take_header(self, name: str, is_ours: bool, value: str) -> None:
+        if name == "hash":
+            if value.upper() not in HASHES:
+                raise self.broken(f"uses the hash '{value[:20]}'; {choose_from('', set(HASHES) - {FRAMECRC})}")
+            self._hash_name = value.upper()
+        elif name == "version" and value not in map(str, range(1, _NEWEST_VERSION + 1)):
+            raise self.broken(f"is of version {value[:20]}, and this runner reads up to {_NEWEST_VERSION}")
+        elif name == "codec_id" and is_ours and value != "rawvideo":
+            raise self.broken(f"has checksums of {value[:20]} packets, not of frames; make it without '-c copy'")
+
+
+def _layouts(spec: FrameSpec) -> tuple[str | None, ...]:
+    """What a checksum file may say of such a frame."""
+    return None, layout_of(spec), f"{spec.width}x{spec.height}" if isinstance(spec, ImageSpec) else None
+
+
+class Md5Check(_ChecksumCheck):
+    def __init__(self, keys: GoldenKeys, tally: Tally) -> None:
+        super().__init__(keys, tally)
+        text = Path(keys.path[0]).read_text("utf-8-sig", errors="replace")
+        lines = [line for line in map(str.strip, text.splitlines()) if line and not line.startswith("#")]
+        # As md5sum writes it, with --tag or without, or as FFmpeg's md5 muxer does.
+        found = len(lines) == 1 and re.fullmatch(r"\\?(?:MD5 ?(?:\(.*\))? ?= ?)?([0-9a-fA-F]{32})(?:\s.*)?", lines[0])
+        if not found:
+            raise self.broken("is not one line of md5sum; a checksum for each frame is named .framemd5")
+        self._expected = found[1].lower()
+        self._md5 = hashlib.md5(usedforsecurity=False)
+
+    def compare(self, product: Product) -> None:
+        self._md5.update(self.frames_of(product).data.data)
+        self.tally.add_equal(product.origin, has_size=False)
+
+    def length(self) -> int:
+        return self.made
+
+    def finish(self) -> None:
+        if (found := self._md5.hexdigest()) != self._expected:
+            self.tally.problem(
+                f"the output's MD5 is {found}, and {self.name} has {self._expected}; a .framehash would say where"
+            )
+
+    def close(self) -> None:
+        pass

@@ -1,0 +1,149 @@
+"""Compares one frame with its golden, sample by sample."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from runner.frames.frames import Origin
+from runner.frames.samples import pack, unpack
+from runner.frames.spec import Array, FrameSpec, ImageSpec, as_raster
+from runner.golden import metrics
+from runner.golden.keys import GoldenKeys
+from runner.report.result import Miss
+
+
+@dataclass
+class Comparison:
+    """What was found in one frame. It passes unless it has a `miss`."""
+
+    miss: Miss | None = None
+    error: float | None = None  # The largest difference, where differences have a size.
+    needed_atol: float | None = None  # The least that would pass it, with the other keys as they are.
+    psnr: float | None = None
+    ssim: float | None = None
+    is_tolerable: bool = True  # Whether `max_bad_frames` may excuse its miss.
+
+
+def comparable(made: FrameSpec, expected: FrameSpec, golden: Array) -> Array | None:
+    """The golden frame laid out like the output, or None if it is another kind of frame."""
+    if isinstance(made, ImageSpec) and isinstance(expected, ImageSpec):
+        traits = [
+            (
+                spec.width,
+                spec.height,
+                spec.format.model,
+                spec.format.depth,
+                spec.format.chroma,
+                len(spec.format.components),
+            )
+            for spec in (made, expected)
+        ]
+        if traits[0] != traits[1]:
+            return None
+        return golden if made.format == expected.format else pack(made, unpack(expected, golden))
+    is_either_image = isinstance(made, ImageSpec) or isinstance(expected, ImageSpec)
+    if is_either_image and np.dtype(made.dtype).kind != "f" and made.dtype != expected.dtype:
+        return None
+    shapes = [[side for side in spec.shape if side != 1] for spec in (made, expected)]
+    # Axes of length 1 around a frame say nothing of its layout, unless both sides have as many axes.
+    is_alike = made.shape == expected.shape or (len(made.shape) != len(expected.shape) and shapes[0] == shapes[1])
+    return golden.reshape(made.shape) if is_alike else None
+
+
+def differences(a: Array, b: Array) -> Array:
+    """`|a - b|` without wrapping. NaN and each infinity equal themselves, and are infinitely far from all else."""
+    if a.dtype == b.dtype and a.dtype.kind in "iu":
+        unsigned = f"u{a.itemsize}"
+        gap: Array = np.maximum(a, b).view(unsigned) - np.minimum(a, b).view(unsigned)
+        return gap.astype(np.float64)
+    # float64 would merge 64-bit integers that lie close together.
+    wide = (
+        np.longdouble if "i8" in (a.dtype.str[1:], b.dtype.str[1:]) or np.uint64 in (a.dtype, b.dtype) else np.float64
+    )
+    with np.errstate(all="ignore"):
+        gap = np.abs(a.astype(wide) - b.astype(wide)).astype(np.float64)
+    return np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, np.where(np.isnan(gap), np.inf, gap))
+
+
+def compare(origin: Origin, spec: FrameSpec, made: Array, golden: Array, keys: GoldenKeys) -> Comparison:
+    a, b = made.reshape(-1), golden.reshape(-1)
+    at = np.flatnonzero(a != b)
+    unit = 1 << spec.format.shift if isinstance(spec, ImageSpec) else 1
+    gaps = differences(a[at], b[at]) / unit
+    found = Comparison(error=_tidy(gaps.max(initial=0)))
+    reasons = []
+
+    excess = gaps
+    if keys.rtol:
+        excess = gaps - keys.rtol * np.nan_to_num(np.abs(b[at].astype(np.float64)) / unit, posinf=0)
+    missed = int(np.count_nonzero(excess > keys.atol))
+    if keys.tests_samples:
+        allowed = math.floor(keys.max_mismatch * a.size * (1 + 1e-12))
+        found.needed_atol = _tidy(max(np.partition(excess, -allowed - 1)[-allowed - 1], 0)) if allowed < len(at) else 0
+        if missed > allowed:
+            reasons.append(f"{missed} of {a.size} samples missed")
+    if keys.min_psnr is not None:
+        with np.errstate(over="ignore"):
+            found.psnr = metrics.psnr(float(np.square(gaps).sum()), a.size, _peak(spec, b))
+        if not found.psnr >= keys.min_psnr:
+            reasons.append(f"PSNR is {found.psnr:.2f} dB, under {keys.min_psnr}")
+    if keys.min_ssim is not None:
+        found.ssim = _ssim(spec, made, golden, gaps)
+        if not found.ssim >= keys.min_ssim:
+            reasons.append(f"SSIM is {found.ssim:.5f}, under {keys.min_ssim}")
+
+    if reasons:
+        worst = int(at[np.argmax(excess)])
+        miss = found.miss = Miss(origin.first, origin.source, "; ".join(reasons), **locate(spec, worst))
+        miss.output, miss.golden = (_tidy(each[worst] / unit) if unit > 1 else each[worst].item() for each in (a, b))
+        miss.missed, miss.samples, miss.max_abs_error = missed, a.size, found.error
+    return found
+
+
+def planes(spec: FrameSpec, frame: Array) -> list[Array]:
+    """Two-dimensional views of any frame: its components, or the last two axes of a tensor."""
+    if raster := as_raster(spec):
+        return unpack(raster, frame) if isinstance(spec, ImageSpec) else list(np.moveaxis(np.atleast_3d(frame), 2, 0))
+    return list(frame.reshape(-1, *(1, *frame.shape)[-2:]))
+
+
+def _ssim(spec: FrameSpec, made: Array, golden: Array, gaps: Array) -> float:
+    if not gaps.any():
+        return 1.0
+    if np.isinf(gaps).any():
+        return -1.0
+    a, b = (planes(spec, np.nan_to_num(frame, posinf=0, neginf=0)) for frame in (made, golden))
+    with np.errstate(all="ignore"):
+        return float(np.nan_to_num(metrics.ssim(a, b, _peak(spec, golden)), nan=-1))
+
+
+def _peak(spec: FrameSpec, golden: Array) -> float:
+    """A wide integer's range says nothing of its values, and would let anything pass."""
+    if isinstance(spec, ImageSpec):
+        return spec.format.peak
+    dtype = np.dtype(spec.dtype)
+    if dtype.kind != "f" and dtype.itemsize <= 2:
+        return float(2 ** (8 * dtype.itemsize) - 1)
+    return float(np.abs(golden[np.isfinite(golden)].astype(np.float64)).max(initial=0)) or 1.0
+
+
+def locate(spec: FrameSpec, sample: int) -> dict[str, Any]:
+    if not isinstance(spec, ImageSpec):
+        index = [int(at) for at in np.unravel_index(sample, spec.shape)]
+        if as_raster(spec):
+            return {"index": index, "plane": 0, "y": index[0], "x": index[1]}
+        *outer, height, width = (1, *spec.shape)
+        plane, y, x = map(int, np.unravel_index(sample, (math.prod(outer), height, width)))
+        return {"index": index, "plane": plane, "y": y, "x": x}
+    plane = max(number for number, extent in enumerate(spec.extents) if extent.offset <= sample)
+    y, along = divmod(sample - spec.extents[plane].offset, spec.extents[plane].row_length)
+    cell = spec.format.planes[plane].cell
+    component = spec.format.components[cell[along % len(cell)]]
+    return {"plane": plane, "channel": component.name, "x": along // component.step, "y": y}
+
+
+def _tidy(value: Any) -> float:
+    number = float(value)
+    return int(number) if number.is_integer() and abs(number) < 2**53 else number

@@ -1,0 +1,171 @@
+"""Goldens that hold the frames themselves."""
+
+import os
+from abc import abstractmethod
+from functools import partial
+
+import numpy as np
+
+from runner.errors import InputError, counted
+from runner.frames import containers
+from runner.frames.frames import Frames, Product
+from runner.frames.sources.listing import list_files
+from runner.frames.sources.sequence import FileSequence
+from runner.frames.spec import Array, FrameSpec, ImageSpec, as_image
+from runner.golden.check import Check
+from runner.golden.compare import Comparison, comparable, compare
+from runner.golden.keys import GoldenKeys
+from runner.golden.pictures import pictures_of
+from runner.golden.tally import Tally
+from runner.keys.kinds import Size
+from runner.report.result import Miss
+
+
+class _SampleCheck(Check):
+    _scratch = np.empty(0, np.uint8)
+
+    def compare(self, product: Product) -> None:
+        if not isinstance(product, Frames):
+            raise self.broken("holds frames, and the pipeline makes records; name it .jsonl or .csv")
+        done = 0
+        while done < product.origin.count and (golden := self._read(product.spec, product.origin.count - done)):
+            spec, rows = golden
+            made = product.part(done, len(rows))
+            if _same_layout(spec, made.spec) and _same_bytes(made.data, rows):
+                self.tally.add_equal(made.origin)
+            else:
+                for index, row in enumerate(rows):
+                    self._compare_frame(made.part(index), spec, row.view(spec.dtype).reshape(spec.shape))
+            done += len(rows)
+
+    @abstractmethod
+    def _read(self, like: FrameSpec, at_most: int) -> tuple[FrameSpec, Array] | None:
+        """The golden's next frames, or None after its last."""
+
+    def _rows(self, spec: FrameSpec, count: int) -> Array:
+        if self._scratch.size < count * spec.nbytes:
+            self._scratch = np.empty(count * spec.nbytes, np.uint8)
+        return self._scratch[: count * spec.nbytes].reshape(count, -1)
+
+    def _compare_frame(self, made: Frames, spec: FrameSpec, golden: Array) -> None:
+        origin, frame = made.origin, made.array(0)
+        expected = comparable(made.spec, spec, golden)
+        if expected is None:
+            miss = Miss(origin.first, origin.source, f"the output is {made.spec}, and {self.name} has {spec}")
+            self.tally.add(origin, Comparison(miss, is_tolerable=False))
+        elif self.tally.add(origin, compare(origin, made.spec, frame, expected, self.keys)):
+            self.tally.show(partial(pictures_of, made.spec, frame.copy(), expected.copy()))
+
+
+class RawCheck(_SampleCheck):
+    """One raw file, whose every frame has the format that the output's has."""
+
+    def __init__(self, keys: GoldenKeys, tally: Tally) -> None:
+        super().__init__(keys, tally)
+        self._file = open(keys.path[0], "rb")  # noqa: SIM115 (closed by close)
+        self._done = self._spare = 0
+        self._frame_bytes = 1
+
+    def _read(self, like: FrameSpec, at_most: int) -> tuple[FrameSpec, Array] | None:
+        rows, self._frame_bytes = self._rows(like, at_most), like.nbytes
+        count, spare = divmod(self._file.readinto(rows.data), like.nbytes)
+        self._done, self._spare = self._done + count, self._spare + spare
+        return (like, rows[:count]) if count else None
+
+    def length(self) -> int:
+        while chunk := self._file.read(1 << 20):
+            self._spare += len(chunk)
+        more, self._spare = divmod(self._spare, self._frame_bytes)
+        self._done += more
+        return self._done
+
+    def finish(self) -> None:
+        frames = self.length()
+        if self._spare:
+            self.tally.problem(
+                f"{self.name} is not a whole number of the output's frames: after {counted(frames, 'frame')} "
+                f"of {self._frame_bytes} bytes it has {counted(self._spare, 'spare byte')}"
+            )
+        else:
+            super().finish()
+
+    def close(self) -> None:
+        self._file.close()
+
+
+class InputCheck(_SampleCheck):
+    """Anything that could be an input. It is opened at the first frame, whose format raw files take."""
+
+    _source: FileSequence | None = None
+    _done = 0
+
+    def _read(self, like: FrameSpec, at_most: int) -> tuple[FrameSpec, Array] | None:
+        if self._source is None:
+            self._source = self._open(like)
+        if (spec := self._source.peek()) is None:
+            return None
+        rows = self._rows(spec, min(at_most, max(1, at_most * like.nbytes // spec.nbytes)))
+        count = self._source.read(rows).count
+        self._done += count
+        return spec, rows[:count]
+
+    def _open(self, like: FrameSpec) -> FileSequence:
+        image = as_image(like)
+        name = image.format.name if image else "rgb24"
+        if image and image.format.model == "rgb":
+            name = "rgba" if len(image.format.components) == 4 else "rgb24"
+        photos_as = name if name in ("gray", "gray16le", "rgba") else "rgb24"
+        return FileSequence(self._raw_keys(like) if _is_raw(self.keys) else self.keys, photos_as=photos_as)
+
+    def _raw_keys(self, like: FrameSpec) -> GoldenKeys:
+        keys = self.keys
+        if isinstance(like, ImageSpec) and not keys.given("dtype", "shape"):
+            size = keys.size or Size(like.width, like.height)
+            return keys.model_copy(update={"format": keys.format or like.format.name, "size": size})
+        if keys.given("format", "size"):
+            return keys
+        return keys.model_copy(update={"dtype": keys.dtype or like.dtype, "shape": keys.shape or like.shape})
+
+    def length(self) -> int:
+        while self._source and (spec := self._source.peek()):
+            if self._source.total is not None:
+                return self._source.total
+            self._done += self._source.read(self._rows(spec, 1)).count
+        return self._done
+
+    def close(self) -> None:
+        if self._source:
+            self._source.close()
+
+
+def frames_check(keys: GoldenKeys, tally: Tally) -> Check:
+    is_bare = keys.is_plain_path and not keys.given("format", "size", "dtype", "shape", "start", "frames")
+    return RawCheck(keys, tally) if is_bare and _is_raw(keys) else InputCheck(keys, tally)
+
+
+def _is_raw(keys: GoldenKeys) -> bool:
+    """Whether its files say nothing of their own format."""
+    if keys.pattern or keys.kind != "raw":
+        return False
+    first = os.fspath(keys.path[0])
+    if not keys.is_plain_path:
+        try:
+            first = list_files(keys).files[0].path
+        except InputError:  # A folder of raw files has none of a known kind.
+            return True
+    if not os.path.isfile(first):
+        return True
+    with open(first, "rb") as file:
+        kind, _ = containers.by_signature(file.read(containers.SIGNATURE_BYTES))
+    return kind is None and containers.by_extension(first) is None
+
+
+def _same_layout(a: FrameSpec, b: FrameSpec) -> bool:
+    if isinstance(a, ImageSpec) and isinstance(b, ImageSpec) and (a.format, a.width) != (b.format, b.width):
+        return False
+    return (a.dtype, a.shape) == (b.dtype, b.shape)
+
+
+def _same_bytes(a: Array, b: Array) -> bool:
+    word = np.uint64 if a.size % 8 == 0 else np.uint8
+    return bool((a.reshape(-1).view(word) == b.reshape(-1).view(word)).all())

@@ -1,0 +1,143 @@
+"""Golden: an executor's whole comparison, over one file or one for each input, and its update."""
+
+import os
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+
+from runner.errors import InputError, RunnerError, counted, os_problem, shown
+from runner.frames import containers
+from runner.frames.frames import Frames, Product, stem_of
+from runner.frames.sinks.output import Output
+from runner.golden.check import Check
+from runner.golden.checksum_check import FrameChecksumCheck, Md5Check
+from runner.golden.frames_check import frames_check
+from runner.golden.keys import GoldenKeys
+from runner.golden.record_check import RecordCheck
+from runner.golden.tally import Tally
+from runner.report.result import GoldenResult, Status
+
+
+def open_check(keys: GoldenKeys, tally: Tally) -> Check:
+    if keys.kind in containers.CHECKSUMS:
+        return Md5Check(keys, tally) if keys.kind == "md5" else FrameChecksumCheck(keys, tally)
+    return RecordCheck(keys, tally) if keys.kind in containers.RECORDS else frames_check(keys, tally)
+
+
+class Golden:
+    def __init__(self, keys: GoldenKeys, update: bool) -> None:
+        """Raises InputError at once if a single golden is missing or broken, unless it is to be updated."""
+        self._keys, self._tally = keys, Tally(keys)
+        self._by_stem = keys.template if keys.template and keys.template.by_stem else None
+        self._fresh = (
+            Output(keys.template, keys.kind, keys.place("path"), hold=True) if update and keys.template else None
+        )
+        self._check: Check | None = None
+        self._source: str | None = None  # Whose golden is open, where each has its own.
+        self._counts_before = (0, 0)
+        self._visited: set[str] = set()
+        self._mismatching: set[str | None] = set()
+        self._unusable: set[str | None] = set()  # Their golden is missing, broken or of another shape or length.
+        self._broken: RunnerError | None = None
+        if not self._by_stem:
+            self._open(keys)
+            if self._broken and not update:
+                raise self._broken
+
+    def write(self, product: Product) -> None:
+        if self._by_stem and product.origin.source != self._source:
+            self._close()
+            self._source = product.origin.source
+            self._visited.add(product.origin.stem)
+            self._open(self._keys.model_copy(update={"path": (self._by_stem.with_stem(product.origin.stem),)}))
+        if self._check:
+            with self._surviving_a_broken_golden():
+                self._check.write(product)
+        if self._fresh:
+            declared = self._keys.declared
+            if (
+                declared
+                and isinstance(product, Frames)
+                and (declared.dtype, declared.shape) != (product.spec.dtype, product.spec.shape)
+            ):
+                raise self._keys.error(
+                    f"cannot be updated: it is declared as {declared}, and the output is {product.spec}"
+                )
+            self._fresh.write(product)
+
+    def finish(
+        self, sources: Collection[str], skipped: Collection[str], with_exhibit: bool
+    ) -> tuple[Status, str, GoldenResult]:
+        """`sources` are all of the input's files, whether or not `start` and `frames` reached them."""
+        self._close()
+        orphans = self._orphans(set(sources) - set(skipped))
+        tally = self._tally
+        if self._fresh:
+            return self._update(self._fresh, orphans, with_exhibit)
+        for problem in orphans:
+            tally.problem(problem)
+        result = tally.finish(with_exhibit)
+        if self._broken:
+            others = len(self._unusable) - 1
+            return ("error", f"{self._broken}" + (f" (and {counted(others, 'more file')})" if others else ""), result)
+        return ("pass", "", result) if tally.passed else ("fail", tally.explanation(), result)
+
+    def is_bad(self, source: str | None) -> bool:
+        """After `finish`, whether frames from `source`, or from anywhere if it is None, missed their golden."""
+        bad = self._unusable | (self._mismatching if self._tally.too_many_mismatched else set())
+        return source in bad if self._by_stem and source is not None else bool(bad)
+
+    def abandon(self) -> None:
+        if self._fresh:
+            self._fresh.abandon(keep=False)
+
+    def _update(self, fresh: Output, orphans: list[str], with_exhibit: bool) -> tuple[Status, str, GoldenResult]:
+        fresh.finish()
+        result = self._tally.finish(with_exhibit)
+        result.passing_tolerance = None
+        result.updated = [shown(path) for path in fresh.publish(self.is_bad, discard_good=True)]
+        if result.updated and not self._by_stem:
+            for path in fresh.leftovers():  # The tail of the sequence that was just replaced.
+                os.remove(path)
+        self._unusable.clear()
+        self._mismatching.clear()
+        return ("fail", "\n".join(orphans[:3]), result) if orphans else ("pass", "", result)
+
+    def _orphans(self, sources: set[str]) -> list[str]:
+        if not self._by_stem:
+            return []
+        stems = set(map(stem_of, sources))
+        matches = ((path, self._by_stem.match(path)) for path in sorted(self._by_stem.existing()))
+        return [
+            f"{shown(path)} is the golden of an input that is gone or unreadable; restore that, or delete this"
+            for path, match in matches
+            if match and match["stem"] not in self._visited and match["stem"] not in stems
+        ]
+
+    def _open(self, keys: GoldenKeys) -> None:
+        self._counts_before = self._tally.result.mismatched, self._tally.problem_count
+        with self._surviving_a_broken_golden():
+            self._check = open_check(keys, self._tally)
+
+    def _close(self) -> None:
+        if self._check:
+            with self._surviving_a_broken_golden():
+                self._check.finish()
+                self._check.close()
+        self._check = None
+        if self._tally.result.mismatched > self._counts_before[0]:
+            self._mismatching.add(self._source)
+        if self._tally.problem_count > self._counts_before[1]:
+            self._unusable.add(self._source)
+
+    @contextmanager
+    def _surviving_a_broken_golden(self) -> Iterator[None]:
+        """The output is still worth finishing, and an update needs it."""
+        try:
+            yield
+        except (InputError, OSError) as error:
+            found = error if isinstance(error, InputError) else InputError(os_problem(error), self._keys.place("path"))
+            self._broken = self._broken or found
+            self._unusable.add(self._source)
+            if self._check:
+                self._check.close()
+            self._check = None

@@ -1,0 +1,168 @@
+"""Goldens that hold records, as JSON Lines or CSV."""
+
+import csv
+import itertools
+import json
+from collections import defaultdict, deque
+from collections.abc import Generator, Iterator
+from typing import Any, TextIO
+
+from runner.errors import counted
+from runner.frames.frames import Origin, Product, Record
+from runner.frames.sinks.records import listed_field
+from runner.frames.spec import TensorSpec
+from runner.golden.check import Check
+from runner.golden.compare import Comparison
+from runner.golden.keys import GoldenKeys
+from runner.golden.record_compare import compare_records
+from runner.golden.tally import Tally
+from runner.report.result import Miss
+
+_ORIGIN = ("frame", "source", "width", "height")
+
+
+class RecordCheck(Check):
+    """Records pair up by source, and within one in order. Only those met out of order are kept in memory."""
+
+    def __init__(self, keys: GoldenKeys, tally: Tally) -> None:
+        super().__init__(keys, tally)
+        self._length = sum(1 for _ in self._read())
+        if not self._length:
+            raise self.broken("has no records; --update-golden replaces it")
+        self._unread = self._read()
+        self._passed_over: dict[str, deque[Any]] = defaultdict(deque)
+
+    def compare(self, product: Product) -> None:
+        if not isinstance(product, Record):
+            raise self.broken(f"holds records, and the pipeline makes frames of {product.spec}")
+        origin, made = product.origin, product.with_origin()
+        stored = self._next_for(origin.source)
+        if stored is None:
+            miss = Miss(origin.first, origin.source, f"{self.name} has no record for it")
+            self.tally.add(origin, Comparison(miss, is_tolerable=False))
+            return
+        expected = _from_rows(stored, made) if self.keys.kind == "csv" else stored
+        # A golden from another program may well lack the size, and frame numbers shift when files are added.
+        ignored = {"frame", "source"} | (set(_ORIGIN) - expected.keys())
+        made, expected = ({k: v for k, v in fields.items() if k not in ignored} for fields in (made, expected))
+        self.tally.add(origin, compare_records(origin, made, expected, self.keys))
+        if "top" in made and "top" in expected:
+            self.tally.top1[0] += _top1(made["top"]) == _top1(expected["top"])
+            self.tally.top1[1] += 1
+
+    def records(self) -> Iterator[Record]:
+        """The file's own records, for it to be compared with another."""
+        for number, (source, stored) in enumerate(self._read()):
+            fields = _guessed(stored) if self.keys.kind == "csv" else stored
+            width, height, frame = fields.get("width"), fields.get("height"), fields.get("frame")
+            spec = TensorSpec("uint8", (height, width) if type(width) is type(height) is int else (1,))
+            origin = Origin(frame if isinstance(frame, int) else number, 1, source, spec)
+            yield Record(origin, {name: value for name, value in fields.items() if name not in _ORIGIN})
+
+    def length(self) -> int:
+        return self._length
+
+    def finish(self) -> None:
+        unmatched = [source for source, left in self._passed_over.items() for _ in left]
+        unmatched += [source for source, _ in self._unread]
+        if unmatched:
+            self.tally.problem(
+                f"{self.name} has {counted(len(unmatched), 'record')} that the output lacks, as for {unmatched[0]}"
+            )
+
+    def close(self) -> None:
+        self._unread.close()
+
+    def _next_for(self, source: str) -> Any:
+        if self._passed_over.get(source):
+            return self._passed_over[source].popleft()
+        for other, stored in self._unread:
+            if other == source:
+                return stored
+            self._passed_over[other].append(stored)
+        return None
+
+    def _read(self) -> Generator[tuple[str, Any], None, None]:
+        with open(self.keys.path[0], encoding="utf-8-sig", newline="") as file:
+            try:
+                yield from self._read_csv(file) if self.keys.kind == "csv" else self._read_jsonl(file)
+            except UnicodeDecodeError:
+                raise self.broken("is not UTF-8 text; save it as UTF-8") from None
+            except csv.Error as error:
+                raise self.broken(f"is not valid CSV: {error}") from None
+
+    def _read_jsonl(self, file: TextIO) -> Iterator[tuple[str, Any]]:
+        for number, line in enumerate(file, 1):
+            if not line.strip():
+                continue
+            try:
+                record = json.loads(line)
+            except (ValueError, RecursionError) as error:
+                raise self.broken(f"is not one JSON object on line {number}: {getattr(error, 'msg', error)}") from None
+            if not isinstance(record, dict) or not isinstance(record.get("source"), str):
+                raise self.broken(f"has no record with a 'source' on line {number}")
+            yield record["source"], record
+
+    def _read_csv(self, file: TextIO) -> Iterator[tuple[str, Any]]:
+        csv.field_size_limit(2**31 - 1)
+        reader = csv.reader(file, strict=True)
+        rows = (row for row in reader if any(row))
+        columns = [_text(name.strip()) for name in next(rows, [])]
+        if "source" not in columns:
+            raise self.broken("has no column 'source' in its first row; columns are separated by commas")
+
+        def named(row: list[str]) -> dict[str, str]:
+            if any(row[len(columns) :]):
+                raise self.broken(f"has more cells than columns on line {reader.line_num}")
+            return dict(zip(columns, row, strict=False))
+
+        for (source, _), group in itertools.groupby(
+            map(named, rows), lambda row: (row.get("source", ""), row.get("frame"))
+        ):
+            yield _text(source), list(group)
+
+
+def _from_rows(rows: list[dict[str, str]], like: dict[str, Any]) -> dict[str, Any]:
+    """CSV has no types and no nesting, so the output's record says what the cells of its golden mean."""
+    listed = listed_field(like) or next(
+        (name for name, value in like.items() if value == [] and not rows[0].get(name)), None
+    )
+    shared = {name: value for name, value in like.items() if name != listed}
+    record = {name: _value(rows[0][name], value) for name, value in shared.items() if name in rows[0]}
+    made_items: list[dict[str, Any]] = like[listed] if listed else []
+    nothing: dict[str, Any] = {}
+    items = []
+    for row, made in zip(rows, itertools.chain(made_items, itertools.repeat(nothing)), strict=False):
+        cells = {name.removeprefix(f"{listed}."): cell for name, cell in row.items() if name not in shared}
+        items.append({name: _value(cell, made.get(name)) for name, cell in cells.items() if cell or name in made})
+    if listed is None:
+        return record | items[0] | ({"rows": len(rows)} if rows[1:] else {})
+    return record | {listed: [] if items in ([{}], [{listed: []}]) else items}
+
+
+def _guessed(rows: list[dict[str, str]]) -> dict[str, Any]:
+    """With no record to go by, the columns say whether the rows are boxes, labels or something else."""
+    like: dict[str, Any] = dict.fromkeys(name for name in _ORIGIN if name in rows[0])
+    if "cx" in rows[0] or "score" in rows[0]:
+        like["boxes" if "cx" in rows[0] else "top"] = [{"label": ""} if row.get("label") else {} for row in rows]
+    elif rows[1:]:
+        like["rows"] = [{}]
+    return _from_rows(rows, like)
+
+
+def _text(cell: str) -> str:
+    return cell.removeprefix("'")
+
+
+def _value(cell: str, like: Any) -> Any:
+    if isinstance(like, str):
+        return _text(cell)
+    try:
+        return json.loads(cell.lower() if isinstance(like, bool) else cell) if cell else None
+    except ValueError:
+        return _text(cell)
+
+
+def _top1(top: Any) -> Any:
+    best = top[0] if isinstance(top, list) and top else top
+    return (best.get("index"), best.get("label")) if isinstance(best, dict) else best

@@ -1,0 +1,167 @@
+"""Sums up the comparisons of a run, in constant memory."""
+
+import math
+from collections.abc import Callable
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context
+from typing import Any
+
+from runner.errors import counted
+from runner.frames.frames import Origin
+from runner.golden.compare import Comparison
+from runner.golden.keys import GoldenKeys
+from runner.report.result import Exhibit, GoldenResult, Miss, Picture
+
+_MOST_POINTS = 1024
+
+
+class Tally:
+    def __init__(self, keys: GoldenKeys) -> None:
+        self.result = GoldenResult()
+        self.problems: list[str] = []  # What no tolerance excuses, such as another number of frames.
+        self.problem_count = 0
+        self.top1: list[int] = [0, 0]  # Agreeing, and compared.
+        self._keys = keys
+        self._needed_atol: float | None = 0
+        self._severity: tuple[float, float] = (-1, -1)
+        self._pictures: Callable[[], list[Picture]] = list
+        self._errors: list[tuple[int, float]] = []
+        self._stretch = 1
+
+    def add_equal(self, origin: Origin, has_size: bool = True) -> None:
+        """Frames that are their golden's very bytes."""
+        if has_size:
+            self.result.max_abs_error = self.result.max_abs_error or 0
+        self._plot(origin, 0)
+
+    def add(self, origin: Origin, found: Comparison) -> bool:
+        """Returns whether this is the worst frame so far."""
+        result = self.result
+        result.max_abs_error = _extreme(max, result.max_abs_error, found.error)
+        result.min_psnr = _extreme(min, result.min_psnr, found.psnr)
+        result.min_ssim = _extreme(min, result.min_ssim, found.ssim)
+        self._plot(origin, bool(found.miss) if found.error is None else found.error)
+        if found.miss is None:
+            return False
+        result.mismatched += 1
+        is_measured = found.needed_atol is not None or found.psnr is not None or found.ssim is not None
+        if self._needed_atol is not None:
+            self._needed_atol = max(self._needed_atol, found.needed_atol or 0) if is_measured else None
+        if not found.is_tolerable:
+            self.problem(f"{_frame(found.miss)}: {found.miss.reason}")
+        if result.first is None:
+            result.first, result.first_mismatch = found.miss, found.miss.frame
+        severity = self._severity_of(found)
+        if severity <= self._severity:
+            return False
+        self._severity, result.worst = severity, found.miss
+        return True
+
+    def problem(self, text: str) -> None:
+        self.problem_count += 1
+        if len(self.problems) < 3:
+            self.problems.append(text)
+
+    def show(self, pictures: Callable[[], list[Picture]]) -> None:
+        self._pictures = pictures
+
+    @property
+    def too_many_mismatched(self) -> bool:
+        return self.result.mismatched > self._keys.max_bad_frames * self.result.checked * (1 + 1e-12)
+
+    @property
+    def passed(self) -> bool:
+        return self.result.checked > 0 and not self.problem_count and not self.too_many_mismatched
+
+    def finish(self, with_exhibit: bool) -> GoldenResult:
+        result = self.result
+        if self.top1[1]:
+            result.top1_agreement = self.top1[0] / self.top1[1]
+        if self.too_many_mismatched and not self.problem_count:
+            result.passing_tolerance = self._passing_tolerance()
+        if with_exhibit and result.mismatched:
+            measure = "frame differs" if result.max_abs_error is None else "largest difference"
+            result.exhibit = Exhibit(self._pictures(), measure, self._errors)
+        return result
+
+    def explanation(self, golden: str = "the golden") -> str:
+        """Why it did not pass, a finding a line."""
+        result, lines = self.result, self.problems.copy()
+        if self.problem_count > len(lines):
+            lines.append(f"and {self.problem_count - len(lines)} more like these")
+        if (
+            self.too_many_mismatched
+            and result.first
+            and result.worst
+            and not any(result.first.reason in line for line in lines)
+        ):
+            share = f"{result.mismatched} of {counted(result.checked, 'frame')}"
+            lines += [f"frame {result.first.frame} differs from {golden} ({share})", f"first: {detail(result.first)}"]
+            if result.worst is not result.first:
+                lines.append(f"worst: {detail(result.worst)}")
+            if result.passing_tolerance:
+                lines.append("would pass with " + ", ".join(f"{k}: {v}" for k, v in result.passing_tolerance.items()))
+        return "\n".join(lines) or "no frame was compared"
+
+    def _severity_of(self, found: Comparison) -> tuple[float, float]:
+        assert found.miss is not None
+        if found.needed_atol is not None:
+            return found.needed_atol, found.miss.missed or 0
+        if found.psnr is not None:
+            return 10 ** min(-found.psnr / 10, 300), 0
+        return (math.inf if found.ssim is None else 1 - found.ssim), 0
+
+    def _passing_tolerance(self) -> dict[str, float] | None:
+        """Rounded towards passing, so that it can be pasted into the job."""
+        keys, result, needed = self._keys, self.result, {}
+        if self._needed_atol is None:
+            return None
+        if self._needed_atol > keys.atol:
+            needed["atol"] = _rounded(self._needed_atol, ROUND_CEILING, 3)
+        for name in ("min_psnr", "min_ssim"):
+            asked, least = getattr(keys, name), getattr(result, name)
+            if asked is not None and least is not None and least < asked:
+                needed[name] = _rounded(least, ROUND_FLOOR, 5)
+        return needed if needed and all(0 <= value < 3e38 for value in needed.values()) else None
+
+    def _plot(self, origin: Origin, error: float) -> None:
+        """Keeps the worst of each stretch of frames, and doubles the stretch whenever there are too many."""
+        done = 0
+        while done < origin.count:
+            if self.result.checked % self._stretch:
+                self._errors[-1] = (self._errors[-1][0], max(self._errors[-1][1], error))
+            else:
+                if len(self._errors) == _MOST_POINTS:
+                    pairs = zip(self._errors[::2], self._errors[1::2], strict=True)
+                    self._errors, self._stretch = ([(a[0], max(a[1], b[1])) for a, b in pairs], 2 * self._stretch)
+                self._errors.append((origin.first + done, float(error)))
+            taken = min(origin.count - done, self._stretch - self.result.checked % self._stretch)
+            done += taken
+            self.result.checked += taken
+
+
+def _extreme(pick: Callable[..., Any], a: float | None, b: float | None) -> float | None:
+    return pick((value for value in (a, b) if value is not None), default=None)
+
+
+def _rounded(value: float, rounding: str, digits: int) -> float:
+    if isinstance(value, int) or not math.isfinite(value):
+        return value
+    return float(Context(prec=digits, rounding=rounding).create_decimal(value))
+
+
+def _frame(miss: Miss) -> str:
+    return f"frame {miss.frame} ({miss.source})"
+
+
+def position(
+    plane: int | None, x: int, y: int | None, channel: str | None = None, index: list[int] | None = None
+) -> str:
+    return f"plane {plane} ({channel}), x {x}, y {y}" if index is None else f"index {index}"
+
+
+def detail(miss: Miss) -> str:
+    if miss.x is None:
+        return f"{_frame(miss)}: {miss.reason}"
+    where = position(miss.plane, miss.x, miss.y, miss.channel, miss.index)
+    values = (f"{value:.9g}" if isinstance(value, float) else value for value in (miss.output, miss.golden))
+    return f"{_frame(miss)}, {where}: {', expected '.join(map(str, values))}; {miss.reason}"

@@ -1,0 +1,1 @@
+"""From YAML files to checked, frozen jobs that remember their lines."""

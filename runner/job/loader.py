@@ -1,0 +1,123 @@
+"""Reads the jobs of one command."""
+
+import os
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
+from typing import Any, TypeAlias, TypeVar
+
+from runner.errors import JobError, Place, choose_from, shown
+from runner.frames.sinks.keys import OutputKeys
+from runner.frames.sources.keys import InputKeys
+from runner.frames.sources.listing import natural_order
+from runner.golden.keys import GoldenKeys
+from runner.job.model import Executor, ExecutorKeys, Job
+from runner.job.variables import Variables, declared
+from runner.job.yaml_file import read_yaml
+from runner.keys.kinds import PATH, TEXT, Kind
+from runner.keys.model import Keys
+from runner.keys.tree import Node, described, from_python
+from runner.stages.pipeline import Stages
+
+JobSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
+_SomeKeys = TypeVar("_SomeKeys", bound=Keys)
+
+JOB_KEYS = ["name", "vars", "defaults", "executors", "sweep"]
+PIPELINE_FILE_KEYS = ["vars", "pipeline"]
+_PARTS = ["input", "pipeline", "output", "golden"]
+
+
+def load_jobs(sources: Iterable[JobSource], settings: Mapping[str, Node], only: Collection[str] = ()) -> list[Job]:
+    known: set[str] = set()
+    jobs = [_load_job(document, file, settings, known) for document, file in _documents(sources)]
+    for name, value in settings.items():
+        if name not in known:
+            raise JobError(
+                f"no job has the variable '{name}'; {choose_from(name, sorted(known))}", replace(value.place, key="")
+            )
+    names = [executor.name for job in jobs for executor in job.executors]
+    for name in only:
+        if name not in names:
+            raise JobError(f"no job has an executor of that name; {choose_from(name, names)}", Place(f"--only {name}"))
+    if only:
+        jobs = [replace(job, executors=tuple(each for each in job.executors if each.name in only)) for job in jobs]
+    return [job for job in jobs if job.executors]
+
+
+def load_pipeline(node: Node, variables: Variables) -> Stages:
+    """From a list of stages or the path of a file, with the variables of the job that names it filled in."""
+    if not isinstance(node.value, str):
+        return Stages.parse(node)
+    document = read_yaml(os.fspath(_read(PATH, node)), node.place)
+    if not isinstance(document.value, dict) or "pipeline" not in document.mapping(PIPELINE_FILE_KEYS):
+        raise document.error("a pipeline file has its list of stages under 'pipeline:'")
+    entries = document.mapping()
+    return Stages.parse(variables.with_defaults(declared(entries.get("vars"))).substitute(entries["pipeline"]))
+
+
+def _documents(sources: Iterable[JobSource]) -> Iterable[tuple[Node, str | None]]:
+    for source in sources:
+        if isinstance(source, Mapping):
+            yield from_python(source, Place("job")), None
+            continue
+        paths = [os.path.expanduser(source)]
+        if os.path.isdir(folder := paths[0]):
+            names = (name for name in os.listdir(folder) if name.lower().endswith((".yaml", ".yml")) and name[0] != ".")
+            paths = [os.path.join(folder, name) for name in sorted(names, key=natural_order)]
+            if not paths:
+                raise JobError(f"{folder} has no *.yaml or *.yml files")
+        for path in paths:
+            yield read_yaml(path), shown(path)
+
+
+def _load_job(document: Node, file: str | None, settings: Mapping[str, Node], known: set[str]) -> Job:
+    if isinstance(document.value, dict) and "pipeline" in document.value and "executors" not in document.value:
+        raise document.value["pipeline"].error("belongs to an executor; a job lists those under 'executors:'")
+    entries = document.mapping(JOB_KEYS)
+    if "executors" not in entries:
+        raise document.error("a job needs the key 'executors'")
+    variables = Variables(settings, known).with_defaults(declared(entries.get("vars")))
+    name = os.path.splitext(os.path.basename(file))[0] if file else "job"
+    if "name" in entries:
+        name = _read(TEXT, variables.substitute(entries["name"]))
+    executor_keys = [*ExecutorKeys.model_fields, *_PARTS]
+    defaults = variables.substitute(entries["defaults"]).mapping(executor_keys) if "defaults" in entries else {}
+    listed = variables.substitute(entries["executors"])
+    if not isinstance(listed.value, list) or not listed.value:
+        raise listed.error(f"expected a list of executors, each starting with '- ', not {described(listed.plain())}")
+    executors: dict[str, Executor] = {}
+    for number, item in enumerate(listed.value):
+        executor = _load_executor(item, defaults | item.mapping(executor_keys), f"executor-{number}", variables)
+        if executor.name in executors:
+            raise executor.keys.error(f"another executor is named '{executor.name}'; names are unique in a job", "name")
+        executors[executor.name] = executor
+    return Job(name, file, tuple(executors.values()))
+
+
+def _load_executor(item: Node, entries: dict[str, Node], default_name: str, variables: Variables) -> Executor:
+    keys = ExecutorKeys.parse(item.holding({key: node for key, node in entries.items() if key not in _PARTS}))
+    # An empty value turns a default off.
+    parts = {key: node for key, node in entries.items() if key in _PARTS and node.value is not None}
+    for required, example in (("input", "a path"), ("pipeline", "a list of stages, or [] to copy")):
+        if required not in parts:
+            raise entries.get(required, item).error(f"an executor needs '{required}': {example}")
+    return Executor(
+        keys.name or default_name,
+        keys,
+        _with_path(InputKeys, parts["input"]),
+        load_pipeline(parts["pipeline"], variables),
+        _with_path(OutputKeys, parts["output"]) if "output" in parts else None,
+        _with_path(GoldenKeys, parts["golden"]) if "golden" in parts else None,
+    )
+
+
+def _with_path(model: type[_SomeKeys], node: Node) -> _SomeKeys:
+    if node.value == [Node(None, node.place, node.folder)]:
+        raise node.error("quote this: write '-' for standard input or output")
+    return model.parse(node if isinstance(node.value, dict) else node.holding({"path": node}))
+
+
+def _read(kind: Kind, node: Node) -> Any:
+    try:
+        return kind.read(node.plain())
+    except ValueError as problem:
+        raise node.error(str(problem)) from None

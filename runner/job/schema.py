@@ -1,0 +1,55 @@
+"""The JSON Schema of job and pipeline files, for editors."""
+
+from typing import Any
+
+from runner.frames.sinks.keys import OutputKeys
+from runner.frames.sources.keys import InputKeys
+from runner.golden.keys import GoldenKeys
+from runner.job.model import ExecutorKeys
+from runner.keys.kinds import or_variable
+from runner.keys.model import Keys
+from runner.stages.registry import STAGES
+
+Schema = dict[str, Any]
+
+
+def json_schema() -> Schema:
+    stages = {name: {"anyOf": [_mapping(stage), {"type": "null"}]} for name, stage in STAGES.items()}
+    keyless = [name for name, stage in STAGES.items() if not _mapping(stage)["required"]]
+    stage = {"anyOf": [{"enum": keyless}, {**_object(stages), "minProperties": 1, "maxProperties": 1}]}
+    executor = _mapping(ExecutorKeys)
+    executor["properties"]["pipeline"] = {"$ref": "#/$defs/pipeline"}
+    for name, model in (("input", InputKeys), ("output", OutputKeys), ("golden", GoldenKeys)):
+        executor["properties"][name] = {"anyOf": [model.kinds()["path"].schema, _mapping(model), {"type": "null"}]}
+    top = {
+        "name": {"type": "string"},
+        "vars": {"type": ["object", "null"]},
+        "defaults": {"$ref": "#/$defs/executor"},
+        "executors": or_variable({"type": "array", "items": {"$ref": "#/$defs/executor"}, "minItems": 1}),
+        "sweep": {"type": "object"},
+        "pipeline": {"$ref": "#/$defs/pipeline"},
+    }
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": "A runner job, or a pipeline file",
+        **_object(top),
+        "oneOf": [{"required": ["executors"]}, {"required": ["pipeline"]}],
+        "$defs": {
+            "executor": executor,
+            "pipeline": {"anyOf": [{"type": "string"}, {"type": "array", "items": or_variable(stage)}]},
+        },
+    }
+
+
+def _object(properties: Schema) -> Schema:
+    return {"type": "object", "properties": properties, "additionalProperties": False}
+
+
+def _mapping(model: type[Keys]) -> Schema:
+    fields = model.model_fields
+    properties = {
+        name: or_variable(kind.schema) | {"description": fields[name].description}
+        for name, kind in model.kinds().items()
+    }
+    required = [name for name, field in fields.items() if field.is_required()]
+    return {**_object(properties), "description": model.__doc__, "required": required}

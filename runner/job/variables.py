@@ -1,0 +1,114 @@
+"""Puts the values of variables in place of `$name` and `${name}`."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+
+from runner import limits
+from runner.errors import JobError, Place, choose_from
+from runner.job.yaml_file import parse_yaml
+from runner.keys.tree import Node, described
+
+_NAME = r"[A-Za-z_][A-Za-z0-9_]*"
+_REFERENCE = re.compile(rf"\$(?:(\$)|({_NAME})|\{{({_NAME})\}}|(\{{))")
+
+
+def parse_setting(text: str) -> tuple[str, Node]:
+    """One `--set NAME=VALUE`. The value is YAML if it is a number, a flag, a list, a mapping or quoted."""
+    name, equals, value = text.partition("=")
+    place = Place(f"--set {text}")
+    if not equals or not re.fullmatch(_NAME, name.strip()):
+        raise JobError("expected NAME=VALUE", place)
+    if re.fullmatch(r"""\[.*\]|\{.*\}|".*"|'.*'|[-+.]?[\w.][\w.+-]*""", value.strip(), re.DOTALL | re.ASCII):
+        return name.strip(), parse_yaml(value, place, os.getcwd(), with_lines=False)
+    return name.strip(), Node(value, place, os.getcwd())
+
+
+def declared(node: Node | None) -> dict[str, Node]:
+    """The entries of a `vars:` mapping."""
+    entries = node.mapping() if node else {}
+    for name, value in entries.items():
+        if not re.fullmatch(_NAME, name):
+            raise value.error("a variable's name has only letters, digits and _, and no $")
+    return entries
+
+
+class Variables:
+    def __init__(self, values: Mapping[str, Node], known: set[str]) -> None:
+        """Each name that is declared or used is added to `known`."""
+        self._values, self._known = values, known
+        self._resolved: dict[str, tuple[Node, int]] = {}
+        self._resolving: list[str] = []
+        self._size = 0
+
+    def with_defaults(self, defaults: Mapping[str, Node]) -> "Variables":
+        self._known.update(defaults)
+        return Variables({**defaults, **self._values}, self._known)
+
+    def substitute(self, node: Node, depth: int = 0) -> Node:
+        self._grow(1, node)
+        if depth > limits.JOB_NESTING:
+            raise node.error(f"nested more than {limits.JOB_NESTING} deep")
+        if isinstance(node.value, dict):
+            return node.holding({key: self.substitute(child, depth + 1) for key, child in node.value.items()})
+        if isinstance(node.value, list):
+            return node.holding([self.substitute(child, depth + 1) for child in node.value])
+        if not isinstance(node.value, str) or "$" not in node.value:
+            return node
+        # A path that opens with a variable counts from where that variable was written.
+        opening = _REFERENCE.match(node.value)
+        name = opening and (opening[2] or opening[3])
+        first = self._resolve(name, node, depth) if name else node
+        if name and opening and opening.end() == len(node.value):
+            return replace(first, place=replace(node.place, key=f"{node.place.key} (${name}, from {_origin(first)})"))
+        length = len(node.value)
+
+        def text_for(reference: re.Match[str]) -> str:
+            nonlocal length
+            text = self._text(reference, node, depth)
+            if (length := length + len(text)) > limits.TEXT_LENGTH:
+                raise node.error(f"variables make this longer than {limits.TEXT_LENGTH} characters")
+            return text
+
+        return Node(_REFERENCE.sub(text_for, node.value), node.place, first.folder)
+
+    def _text(self, reference: re.Match[str], node: Node, depth: int) -> str:
+        if reference[1]:
+            return "$"
+        if reference[4]:
+            raise node.error("expected ${name}; write $$ for a dollar")
+        name = reference[2] or reference[3]
+        value = self._resolve(name, node, depth).value
+        if value is None or isinstance(value, list | dict):
+            raise node.error(f"${name} is {described(value)}, which cannot be part of a text")
+        return str(value).lower() if isinstance(value, bool) else str(value)
+
+    def _resolve(self, name: str, used_at: Node, depth: int) -> Node:
+        self._known.add(name)
+        if name not in self._values:
+            shorter = [known for known in self._values if name.startswith(known)]
+            advice = (
+                choose_from(name, self._values) if self._values else "declare it under 'vars', or write $$ for a dollar"
+            )
+            advice = f"write ${{{max(shorter, key=len)}}} where letters follow a name" if shorter else advice
+            raise used_at.error(f"unknown variable ${name}; {advice}")
+        if name in self._resolving:
+            raise used_at.error(f"${name} is defined in terms of itself")
+        if name in self._resolved:
+            self._grow(self._resolved[name][1], used_at)
+        else:
+            before = self._size
+            self._resolving.append(name)
+            self._resolved[name] = self.substitute(self._values[name], depth + 1), self._size - before
+            self._resolving.pop()
+        return self._resolved[name][0]
+
+    def _grow(self, values: int, node: Node) -> None:
+        self._size += values
+        if self._size > limits.JOB_VALUES:
+            raise node.error(f"variables expand to more than {limits.JOB_VALUES} values")
+
+
+def _origin(node: Node) -> str:
+    return str(replace(node.place, key=""))

@@ -1,0 +1,136 @@
+"""Reads YAML into a tree of Nodes, with the scalars of YAML 1.2."""
+
+import os
+import re
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import yaml
+
+from runner import limits
+from runner.errors import JobError, Place, os_problem, shown
+from runner.keys.tree import Node, Value
+
+_TAG = "tag:yaml.org,2002:"
+_SCALARS = (
+    ("null", r"~|null|Null|NULL|"),
+    ("bool", r"true|True|TRUE|false|False|FALSE"),
+    ("int", r"[-+]?[0-9]{1,99}|0o[0-7]{1,99}|0x[0-9a-fA-F]{1,99}"),
+    ("float", r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?|[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)"),
+    ("merge", r"<<"),
+)
+
+
+class _Loader(yaml.SafeLoader):
+    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {  # type: ignore[misc]
+        None: [(_TAG + name, re.compile(rf"(?:{pattern})\Z")) for name, pattern in _SCALARS]
+    }
+
+
+def read_yaml(path: str, named_at: Place | None = None) -> Node:
+    try:
+        with open(path, "rb") as file:
+            content = file.read(limits.JOB_FILE_BYTES + 1)
+    except OSError as error:
+        raise JobError(os_problem(error), named_at) from None
+    place = Place(shown(os.path.abspath(path)))
+    if len(content) > limits.JOB_FILE_BYTES:
+        raise JobError(f"is larger than the {limits.JOB_FILE_BYTES} bytes that a job file may have", place)
+    # The real folder, so that ".." leads where it would in a shell.
+    return parse_yaml(content, place, os.path.realpath(os.path.dirname(path)))
+
+
+def parse_yaml(content: bytes | str, place: Place, folder: str, with_lines: bool = True) -> Node:
+    try:
+        document = yaml.compose(content, _Loader)
+    except yaml.MarkedYAMLError as error:
+        raise _syntax_error(error, place, with_lines) from None
+    except yaml.reader.ReaderError as error:
+        raise JobError(
+            f"is not UTF-8 text ({error.reason} at byte {error.position}); save it as UTF-8", place
+        ) from None
+    except RecursionError:
+        raise JobError(f"is nested more than {limits.JOB_NESTING} deep", place) from None
+    return _Converter(folder, with_lines).convert(document, place, 0) if document else Node(None, place, folder)
+
+
+def _syntax_error(error: yaml.MarkedYAMLError, place: Place, with_lines: bool) -> JobError:
+    problem, context = error.problem or "", error.context or ""
+    mark = error.context_mark if error.context_mark and "<stream end>" in problem else error.problem_mark
+    snippet = (mark and mark.get_snippet(0, 200)) or ""
+    line = snippet.partition("\n")[0].strip()
+    if "'\\t'" in problem:
+        advice = "use spaces, not tabs"
+    elif "flow" in context and "${" in line:
+        advice = "quote this: inside [ ] or { }, a value with ${name} needs quotes"
+    elif "cannot start any token" in problem or "alias" in context + problem or "escape" in problem:
+        advice = "quote this value, in single quotes"
+    elif "flow" in context:
+        advice = "close each [ and {, and quote a value that has brackets or commas of its own"
+    elif "sequence entries" in problem or (problem.endswith("found '-'") and line.endswith(" -")):
+        advice = "quote this: write '-' for standard input or output"
+    elif "document" in problem:
+        advice = "a file holds one job"
+    else:
+        advice = "check the indentation, and quote a value that has ': ' or ' #' in it"
+    where = replace(place, line=mark.line + 1) if mark and with_lines else place
+    return JobError(f"not valid YAML, {problem or context}{f', in: {line}' if line else ''}; {advice}", where)
+
+
+class _Converter:
+    def __init__(self, folder: str, with_lines: bool) -> None:
+        self._folder, self._with_lines = folder, with_lines
+        self._converted: dict[int, tuple[Value, int]] = {}  # Each anchor is converted once, and its size kept.
+        self._values = 0
+
+    def convert(self, node: yaml.Node, place: Place, depth: int) -> Node:
+        if depth > limits.JOB_NESTING:
+            raise JobError(f"nested more than {limits.JOB_NESTING} deep; does an anchor refer to itself?", place)
+        if id(node) in self._converted:
+            value, size = self._converted[id(node)]
+            self._values += size
+        else:
+            before = self._values
+            self._values += 1
+            value = self._value(node, place, depth)
+            self._converted[id(node)] = value, self._values - before
+        if self._values > limits.JOB_VALUES:
+            raise JobError(f"anchors expand to more than {limits.JOB_VALUES} values", place)
+        return Node(value, place, self._folder)
+
+    def _value(self, node: yaml.Node, place: Place, depth: int) -> Value:
+        if isinstance(node, yaml.MappingNode):
+            return self._mapping(node, place, depth)
+        if isinstance(node, yaml.SequenceNode):
+            return [self.convert(item, self._at(item, place), depth + 1) for item in node.value]
+        kind, text = node.tag.removeprefix(_TAG), str(node.value)
+        if kind in ("str", "merge"):
+            return text
+        if not re.fullmatch(dict(_SCALARS).get(kind, "(?!)"), text):
+            raise JobError(f"the tag {node.tag} is not supported here; quote this if it is text", place)
+        if kind == "int":
+            return int(text, 0 if text[:2] in ("0o", "0x") else 10)
+        if kind == "float":
+            return float(text.lower().replace(".inf", "inf").replace(".nan", "nan"))
+        return None if kind == "null" else text.lower() == "true"
+
+    def _mapping(self, node: yaml.MappingNode, place: Place, depth: int) -> dict[str, Node]:
+        own: dict[str, Node] = {}
+        merged: dict[str, Node] = {}
+        for key, value in node.value:
+            if not isinstance(key, yaml.ScalarNode):
+                raise JobError("a key must be a word; write a variable as $name, not {{name}}", self._at(key, place))
+            where = replace(self._at(key, place), key=key.value)
+            if key.value in own:
+                earlier = own[key.value].place.line
+                raise JobError("repeated key" + (f"; it is also on line {earlier}" if earlier else ""), where)
+            child = self.convert(value, where, depth + 1)
+            if key.tag != _TAG + "merge":
+                own[key.value] = child
+                continue
+            for part in child.value if isinstance(child.value, list) else [child]:
+                merged = part.mapping() | merged
+        return merged | own
+
+    def _at(self, node: yaml.Node, place: Place) -> Place:
+        return replace(place, line=node.start_mark.line + 1) if self._with_lines else place

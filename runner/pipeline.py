@@ -1,0 +1,166 @@
+"""`runner.Pipeline`."""
+
+import os
+import queue
+import socket
+import sys
+import threading
+import weakref
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from multiprocessing.connection import wait
+from typing import Any, Self
+
+import numpy as np
+
+from runner.errors import JobError, Place, RunnerError
+from runner.execution.allotment import allot, wishes_of
+from runner.execution.arrays import Channel, serve_arrays
+from runner.execution.inventory import take_inventory
+from runner.execution.launcher import Child, Launcher
+from runner.execution.task import Options, Task
+from runner.frames.sources.keys import InputKeys
+from runner.frames.spec import DTYPES, Array, FrameSpec, ImageSpec, TensorSpec, image_of_array, image_spec, too_large
+from runner.job.loader import load_pipeline
+from runner.job.model import Executor, ExecutorKeys
+from runner.job.variables import Variables
+from runner.keys.tree import from_python
+
+_PLACE = Place("Pipeline")
+
+
+class Pipeline:
+    """Runs arrays through stages, in an executor process that lives until `close`.
+
+    `stages` is a list as in a job, or the path of a pipeline file. With `format`, arrays are images of that
+    pixel format, and `matrix` and `range` describe them; without it they are tensors.
+    """
+
+    def __init__(
+        self,
+        stages: Sequence[str | Mapping[str, Any]] | str | os.PathLike[str],
+        devices: str | Sequence[str] = "auto",
+        format: str | None = None,
+        *,
+        matrix: str | None = None,
+        range: str | None = None,
+    ) -> None:
+        colour = {name: value for name, value in (("format", format), ("matrix", matrix), ("range", range)) if value}
+        self._executor = Executor(
+            "Pipeline",
+            ExecutorKeys.parse(from_python({"devices": devices}, _PLACE)),
+            InputKeys.parse(from_python({"path": "-", **colour}, _PLACE)),
+            load_pipeline(from_python(stages, _PLACE), Variables({}, set())),
+            output=None,
+            golden=None,
+        )
+        self._checked: FrameSpec | None = None
+        self._process: _Process | None = _Process(self._executor)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Ends the process. A later `map` starts another."""
+        if self._process:
+            self._process.close()
+        self._process = None
+
+    def map(self, arrays: Iterable[Any]) -> Iterator[Any]:
+        """Yields an array, or a python stage's record, for each of `arrays`, in order. They may differ in size."""
+        # A process serves one map at a time, so one that starts while another is suspended gets its own.
+        process, self._process = self._process or _Process(self._executor), None
+        try:
+            for each in arrays:
+                array = np.asarray(each)
+                process.send(self._spec_of(array), np.ascontiguousarray(array, array.dtype.newbyteorder("=")))
+                while process.has_result():
+                    yield process.result()
+            while process.owed:
+                yield process.result()
+        finally:
+            if process.owed or self._process:
+                process.close()
+            else:
+                self._process = process
+
+    def _spec_of(self, array: Array) -> FrameSpec:
+        keys, stages = self._executor.input, self._executor.stages
+        if array.dtype.name not in DTYPES or not array.size or not array.ndim:
+            raise JobError(f"a frame is an array of numbers, not {array.dtype.name} {list(array.shape)}", _PLACE)
+        spec: FrameSpec | None = TensorSpec(array.dtype.name, array.shape)
+        if keys.format:
+            image, example = image_of_array(keys.format, array.shape), image_spec(keys.format, 640, 480)
+            if image is None or image.dtype != array.dtype.name:
+                wanted = f"{example.dtype} {list(example.shape)}"
+                raise JobError(f"a 640x480 frame of {keys.format} is {wanted}, and this is a {spec}", _PLACE)
+            spec = keys.tagged(image)
+        assert spec is not None
+        if spec != self._checked:
+            if problem := too_large(spec):
+                raise JobError(problem, _PLACE)
+            made = stages.specs(spec)[-1]
+            if stages.on_host and self._checked is None:
+                stages.on_host.check_input(made)
+            self._checked = spec
+        return spec
+
+
+class _Process:
+    """A thread takes results in as they come, so that sending the next array can never deadlock with them."""
+
+    def __init__(self, executor: Executor) -> None:
+        launcher = Launcher()
+        ours, theirs = socket.socketpair()
+        self.close = weakref.finalize(self, _shut_down, ours, launcher)
+        with theirs:
+            (allotment,) = allot(wishes_of([executor]), take_inventory(launcher), ())
+            child = launcher.spawn(
+                serve_arrays, Task("", executor, allotment, Options()), descriptors=[theirs.fileno()]
+            )
+        self.owed = 0
+        self._channel = Channel(ours)
+        self._results: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        args = (self._channel, child, self._results, executor.stages.suspects())
+        threading.Thread(target=_take_in, args=args, name="runner results", daemon=True).start()
+
+    def send(self, spec: FrameSpec, array: Array) -> None:
+        self.owed += 1
+        with suppress(ConnectionError):  # The reason arrives among the results.
+            self._channel.send(spec, array)
+
+    def has_result(self) -> bool:
+        return not self._results.empty()
+
+    def result(self) -> Any:
+        found = self._results.get()
+        if isinstance(found, RunnerError):
+            raise found
+        self.owed -= 1
+        return found
+
+
+def _shut_down(ours: socket.socket, launcher: Launcher) -> None:
+    launcher.close()
+    ours.close()
+
+
+def _take_in(channel: Channel, child: Child, results: "queue.SimpleQueue[Any]", suspects: str) -> None:
+    def relay(lines: list[str]) -> None:
+        for line in lines:
+            print(line, file=sys.stderr)
+
+    with suppress(EOFError, OSError, ValueError):
+        while True:
+            ready = wait([channel.socket, *([child.log] if child.log_is_open else [])])
+            relay(child.read_log())
+            if channel.socket in ready:
+                header = channel.receive_header()
+                is_frame = isinstance(header, ImageSpec | TensorSpec)
+                results.put(channel.receive_into(np.empty(header.shape, header.dtype)) if is_frame else header)
+    death, log = child.end()
+    relay(log)
+    results.put(RunnerError(death + suspects))

@@ -1,0 +1,1 @@
+"""The Result, and the views of it that users see."""

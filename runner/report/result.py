@@ -1,0 +1,134 @@
+"""Result: the one record of what happened."""
+
+import math
+from dataclasses import InitVar, dataclass, field, fields, is_dataclass
+from typing import Any, Literal
+
+Status = Literal["pass", "fail", "error", "timeout", "interrupted", "skipped"]
+
+VERSION = 1
+STEPS = ("read", "upload", "compute", "download", "write")
+_UNREPORTED = {"reported": False}
+
+
+@dataclass
+class Miss:
+    """How one frame differs from its golden. What a kind of golden cannot tell is None."""
+
+    frame: int
+    source: str
+    reason: str
+    plane: int | None = None
+    channel: str | None = None
+    x: int | None = None
+    y: int | None = None
+    index: list[int] | None = None  # In a tensor.
+    output: Any = None
+    golden: Any = None
+    missed: int | None = None
+    samples: int | None = None
+    max_abs_error: float | None = None
+
+
+@dataclass
+class Picture:
+    caption: str
+    png: bytes
+    mark: tuple[float, float] | None = None  # A point to draw the eye to, as fractions of the width and height.
+
+
+@dataclass
+class Exhibit:
+    """What a page shows of a mismatch."""
+
+    pictures: list[Picture]  # Of the worst frame.
+    measure: str
+    errors: list[tuple[int, float]]  # The worst of each stretch of frames, by the first one's number.
+
+
+@dataclass
+class GoldenResult:
+    checked: int = 0
+    mismatched: int = 0
+    first_mismatch: int | None = None
+    max_abs_error: float | None = None
+    first: Miss | None = None
+    worst: Miss | None = None
+    passing_tolerance: dict[str, float] | None = None
+    min_psnr: float | None = None
+    min_ssim: float | None = None
+    top1_agreement: float | None = None
+    updated: list[str] = field(default_factory=list)
+    exhibit: Exhibit | None = field(default=None, repr=False, metadata=_UNREPORTED)
+
+
+@dataclass
+class ExecutorResult:
+    name: str
+    status: Status
+    message: str = ""
+    devices: list[str] = field(default_factory=list)
+    pid: int | None = None
+    attempts: int = 0
+    frames: int = 0
+    resumed_from: int = 0
+    skipped_inputs: list[str] = field(default_factory=list)
+    setup_seconds: float = 0.0
+    seconds: float = 0.0
+    fps: float = 0.0
+    busy: dict[str, float] = field(default_factory=lambda: dict.fromkeys(STEPS, 0.0))
+    golden: GoldenResult | None = None
+    notes: list[str] = field(default_factory=list)
+
+
+def _overall(statuses: list[Status]) -> Status:
+    found = set(statuses)
+    if found in ({"pass"}, {"skipped"}):
+        return statuses[0]
+    return "interrupted" if "interrupted" in found and not found & {"fail", "error", "timeout"} else "fail"
+
+
+@dataclass
+class JobResult:
+    name: str
+    file: str | None
+    status: Status = field(init=False)
+    executors: list[ExecutorResult]
+
+    def __post_init__(self) -> None:
+        self.status = _overall([executor.status for executor in self.executors])
+
+
+@dataclass
+class Result:
+    version: int = field(init=False, default=VERSION)
+    status: Status = field(init=False)
+    jobs: list[JobResult]
+    interrupted: InitVar[bool] = False
+
+    def __post_init__(self, interrupted: bool) -> None:
+        self.status = "interrupted" if interrupted else _overall([job.status for job in self.jobs])
+
+    @property
+    def passed(self) -> bool:
+        return self.status == "pass"
+
+    def __bool__(self) -> bool:
+        """So that `assert runner.run(job)` cannot pass wrongly."""
+        return self.passed
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `--report` writes."""
+        record: dict[str, Any] = _plain(self)
+        return record
+
+
+def _plain(value: Any) -> Any:
+    if is_dataclass(value):
+        return {f.name: _plain(getattr(value, f.name)) for f in fields(value) if f.metadata != _UNREPORTED}
+    if isinstance(value, dict):
+        return {name: _plain(each) for name, each in value.items()}
+    if isinstance(value, list):
+        return [_plain(each) for each in value]
+    # JSON has no such numbers.
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,121 @@
+"""A run in a terminal or a log: progress as it goes, and the table at the end."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskID, TextColumn
+from rich.table import Table
+from rich.text import Text
+
+from runner.report.progress import Observer
+from runner.report.result import ExecutorResult, Result
+from runner.report.text import device_list, golden_summary, printable, rate, remarks, totals
+
+_STYLES = {"pass": "bold green", "skipped": "bold yellow", "interrupted": "bold yellow"}
+_LOG_SECONDS = 10
+_LOG_WIDTH = 10_000
+_MOST_REMARKS = 20
+
+
+def console(stderr: bool = False) -> Console:
+    """Users' text is never taken for markup, and a log's lines are never folded."""
+    made = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    if not made.is_terminal:
+        made.width = _LOG_WIDTH
+    return made
+
+
+def say(out: Console, text: str, style: str = "") -> None:
+    out.print(Text(printable(text), style), soft_wrap=True)
+
+
+def table(*headings: str, numeric: tuple[str, ...] = ()) -> Table:
+    made = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for heading in headings:
+        made.add_column(heading, justify="right" if heading in numeric else "left", overflow="fold")
+    return made
+
+
+@contextmanager
+def watching(out: Console, quiet: bool) -> Iterator[Observer]:
+    if quiet:
+        yield Observer()
+    elif not out.is_interactive:
+        yield _Lines(out)
+    else:
+        columns = (
+            TextColumn("{task.description}", markup=False),
+            BarColumn(),
+            TextColumn("{task.fields[state]}", markup=False),
+        )
+        with Progress(*columns, console=out, transient=True, refresh_per_second=5) as bars:
+            yield _Bars(bars)
+
+
+def _state(frames: int, total: int | None, seconds: float) -> str:
+    if not frames or not seconds:
+        return "starting"
+    left = f", {timedelta(seconds=round(max(total - frames, 0) * seconds / frames))} left" if total else ""
+    return f"{frames}{f'/{total}' if total else ''} frames, {rate(frames / seconds)} frames/s{left}"
+
+
+class _Lines(Observer):
+    def __init__(self, out: Console) -> None:
+        self._out = out
+        self._last_said: dict[tuple[str, str], float] = {}
+
+    def started(self, job: str, name: str, devices: list[str]) -> None:
+        self._say(job, name, f"started on {device_list(devices)}")
+
+    def progressed(self, job: str, name: str, frames: int, total: int | None, seconds: float) -> None:
+        if time.monotonic() - self._last_said[job, name] > _LOG_SECONDS:
+            self._say(job, name, _state(frames, total, seconds))
+
+    def finished(self, job: str, result: ExecutorResult) -> None:
+        speed = f", {_state(result.frames, None, result.seconds)}" if result.frames else ""
+        self._say(job, result.name, result.status + speed)
+
+    def _say(self, job: str, name: str, text: str) -> None:
+        self._last_said[job, name] = time.monotonic()
+        say(self._out, f"{job}/{name}: {text}")
+
+
+class _Bars(Observer):
+    def __init__(self, bars: Progress) -> None:
+        self._bars = bars
+        self._ids: dict[tuple[str, str], TaskID] = {}
+
+    def started(self, job: str, name: str, devices: list[str]) -> None:
+        description = printable(f"{job}/{name} ({device_list(devices)})")
+        self._ids[job, name] = self._bars.add_task(description, total=None, state="starting")
+
+    def progressed(self, job: str, name: str, frames: int, total: int | None, seconds: float) -> None:
+        self._bars.update(self._ids[job, name], completed=frames, total=total, state=_state(frames, total, seconds))
+
+    def finished(self, job: str, result: ExecutorResult) -> None:
+        if (job, result.name) in self._ids:
+            self._bars.remove_task(self._ids.pop((job, result.name)))
+        say(self._bars.console, f"{job}/{result.name}: {result.status}", "dim")
+
+
+def show_result(out: Console, result: Result) -> None:
+    rows = table("job", "executor", "devices", "status", "frames", "frames/s", "golden", numeric=("frames", "frames/s"))
+    named = [(job.name, executor) for job in result.jobs for executor in job.executors]
+    for job, executor in named:
+        status = Text(executor.status.upper(), _STYLES.get(executor.status, "bold red"))
+        names = printable(job), printable(executor.name), device_list(executor.devices)
+        rows.add_row(*names, status, str(executor.frames), rate(executor.fps), golden_summary(executor))
+    out.print()
+    out.print(rows)
+    for job, executor in named:
+        lines = remarks(executor)
+        if len(lines) > _MOST_REMARKS:
+            lines[_MOST_REMARKS:] = [f"and {len(lines) - _MOST_REMARKS} more, which --report lists"]
+        if lines := executor.message.splitlines() + lines:
+            say(out, f"\n{job}/{executor.name}:", "bold")
+            say(out, "\n".join(f"  {line}" for line in lines))
+    say(out, f"\n{totals(result)}", _STYLES.get(result.status, "bold red"))

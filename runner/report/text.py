@@ -1,0 +1,54 @@
+"""Small pieces of text that several views share."""
+
+import itertools
+import re
+
+from runner.errors import counted
+from runner.report.result import ExecutorResult, Result
+
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+
+
+def printable(text: str) -> str:
+    """With escapes for whatever a terminal would obey, or XML and UTF-8 would refuse."""
+    return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def device_list(labels: list[str]) -> str:
+    """With runs joined, as in cpu:0-3."""
+    units = [(kind, int(number)) for kind, _, number in (label.partition(":") for label in labels)]
+    runs = (
+        list(run) for _, run in itertools.groupby(enumerate(units), lambda item: (item[1][0], item[1][1] - item[0]))
+    )
+    return ", ".join(labels[run[0][0]] + (f"-{run[-1][1][1]}" if run[1:] else "") for run in runs)
+
+
+def golden_summary(result: ExecutorResult) -> str:
+    golden = result.golden
+    if golden is None:
+        return "not compared"
+    if golden.updated:
+        return "updated"
+    if golden.mismatched:
+        return f"{golden.mismatched} of {golden.checked} differ"
+    return f"{golden.checked} match" if result.status == "pass" else "no match"
+
+
+def remarks(result: ExecutorResult) -> list[str]:
+    """What is worth saying beside the status and the message."""
+    golden, lines = result.golden, list(result.notes)
+    if golden:
+        lines += [f"updated {path}" for path in golden.updated]
+        if golden.top1_agreement is not None:
+            lines.append(f"top-1 agreement with the golden: {golden.top1_agreement:.2%}")
+    return lines
+
+
+def rate(fps: float) -> str:
+    return f"{fps:,.0f}" if fps >= 100 else f"{fps:.1f}"
+
+
+def totals(result: Result) -> str:
+    statuses = [executor.status for job in result.jobs for executor in job.executors]
+    counts = ", ".join(f"{statuses.count(status)} {status}" for status in dict.fromkeys(statuses))
+    return f"{counted(len(statuses), 'executor')}: {counts}"
