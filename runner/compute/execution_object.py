@@ -113,6 +113,11 @@ class ExecutionObject:
         self.wait(slot)
         return slot.output.host[: plan.output.pitch].copy()
 
+    def run_resident(self, slot: Slot, plan: Plan) -> None:
+        """Runs a whole batch on what the slot holds on the device already, with no transfer. For timing kernels."""
+        with self._driver_errors():
+            self._bound(plan).enqueue(self._memory(slot, plan), plan.batch, [])[-1].wait()
+
     def _bind(self, plan: Plan) -> BoundPlan:
         for memory in (*self._scratch, *(side for slot in self.slots for side in (slot.input, slot.output))):
             memory.forget_parts()

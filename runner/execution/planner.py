@@ -14,6 +14,7 @@ from runner.stages.pipeline import Stages
 _CPU_BATCH_BYTES, _GPU_BATCH_BYTES = 36 << 20, 144 << 20
 _MOST_FRAMES, _MOST_FRAMES_LAUNCHED_SINGLY = 1024, 32
 _CPU_DEPTH, _GPU_DEPTH = 2, 3
+_LEAST_BATCHES = 4
 _TYPICAL_PHOTO_BYTES = 1 << 20
 _PLANS_KEPT = 16
 
@@ -59,6 +60,8 @@ class Planner:
         batch = max(
             1, min(budget // frame_bytes, _MOST_FRAMES_LAUNCHED_SINGLY if single.user_launches else _MOST_FRAMES)
         )
+        # A short input is still cut into a few batches, so that steps overlap and every device gets some.
+        batch = min(batch, -(-(self._total or _MOST_FRAMES * _LEAST_BATCHES) // _LEAST_BATCHES))
         cores = self.device.units if self.device.is_cpu else 1
         return batch - batch % cores or batch
 
