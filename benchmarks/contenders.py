@@ -27,14 +27,33 @@ def last_result(clip: Path) -> dict[str, Any]:
 
 
 def _ffmpeg_command(work: Work, clip: Path, frames: int, output: Path | None) -> list[str]:
-    source = ["-f", "rawvideo", "-pix_fmt", work.format, "-s", f"{WIDTH}x{HEIGHT}", "-stream_loop", "-1", "-i", str(clip)]
+    source = [
+        "-f",
+        "rawvideo",
+        "-pix_fmt",
+        work.format,
+        "-s",
+        f"{WIDTH}x{HEIGHT}",
+        "-stream_loop",
+        "-1",
+        "-i",
+        str(clip),
+    ]
     # With the output discarded, FFmpeg is spared the conversion back to the input's format.
     sink = ["-pix_fmt", work.ffmpeg_format, "-f", "rawvideo", "-y", str(output)] if output else ["-f", "null", "-"]
     return ["ffmpeg", "-nostdin", "-v", "error", *source, "-frames:v", str(frames), "-vf", work.ffmpeg_filter, *sink]
 
 
 def _opencv_command(work: Work, clip: Path, frames: int, output: Path | None) -> list[str]:
-    return [sys.executable, "-m", "benchmarks.opencv_peer", work.name, str(clip), str(frames), *([str(output)] if output else [])]
+    return [
+        sys.executable,
+        "-m",
+        "benchmarks.opencv_peer",
+        work.name,
+        str(clip),
+        str(frames),
+        *([str(output)] if output else []),
+    ]
 
 
 def contenders() -> dict[str, Command]:

@@ -47,7 +47,13 @@ def _blur_extras(work: Work, clip: Path, seconds: float, repeats: int) -> Iterat
     assert last_result(clip)["golden"]["checked"] == frames
     yield "blur, checked by a .framehash", f"{with_check:.0f}", "", "", f"{with_check / without:.2f}x unchecked"
     short, long = (_peak_megabytes(plain(count)) for count in (FRAMES, 10 * FRAMES))
-    yield f"blur, peak MB at {FRAMES} and {10 * FRAMES} frames", f"{short:.0f}, {long:.0f}", "", "", f"{long / short:.2f}x"
+    yield (
+        f"blur, peak MB at {FRAMES} and {10 * FRAMES} frames",
+        f"{short:.0f}, {long:.0f}",
+        "",
+        "",
+        f"{long / short:.2f}x",
+    )
     write_clip(work, clip, letterboxed=True)
     boxed = _rates({"runner": plain}, seconds, repeats)["runner"]
     yield "blur, two thirds black", f"{boxed:.0f}", "", "", f"{boxed / without:.2f}x the photo"
@@ -61,7 +67,9 @@ def _check_outputs(work: Work, clip: Path, output: Path) -> None:
         if who == "FFmpeg" and work.ffmpeg_format.startswith("gbrp"):
             made[who] = made[who].reshape(-1, 3, SIDE * SIDE)[:, [2, 0, 1]].reshape(-1)
         if (gap := np.abs(made[who] - made["runner"]).mean()) > work.tolerance:
-            sys.exit(f"{work.name}: runner and {who} differ by {gap:.3g} on average, so they are not doing the same work")
+            sys.exit(
+                f"{work.name}: runner and {who} differ by {gap:.3g} on average, so they are not doing the same work"
+            )
 
 
 def _frames_for(command: Timed, seconds: float) -> int:
@@ -72,7 +80,9 @@ def _frames_for(command: Timed, seconds: float) -> int:
     return frames
 
 
-def _rates(commands: dict[str, Timed], seconds: float | None, repeats: int, before_each: Callable[[], None] = lambda: None) -> dict[str, float]:
+def _rates(
+    commands: dict[str, Timed], seconds: float | None, repeats: int, before_each: Callable[[], None] = lambda: None
+) -> dict[str, float]:
     frames = {who: _frames_for(command, seconds) if seconds else FRAMES for who, command in commands.items()}
     samples: dict[str, list[float]] = {who: [] for who in commands}
     for _ in range(repeats):

@@ -36,7 +36,13 @@ def rows(name: str, folder: Path, seconds: float, repeats: int) -> Iterator[Row]
         frames = max(FRAMES, int(results[-1]["fps"] * seconds))
     busy = results[-1]["busy"]
     busiest = max(busy, key=busy.get)
-    yield f"{name}, from a file", f"{median(each['fps'] for each in results[1:]):.0f}", "", "", f"{busiest} {busy[busiest]:.0%}"
+    yield (
+        f"{name}, from a file",
+        f"{median(each['fps'] for each in results[1:]):.0f}",
+        "",
+        "",
+        f"{busiest} {busy[busiest]:.0%}",
+    )
 
 
 def _resident_blur(work: Work, clip: Path, seconds: float, repeats: int) -> Row:

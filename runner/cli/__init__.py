@@ -1,37 +1,39 @@
-"""The command line. Each command imports what it needs only when it runs, so that `--help` is quick."""
+"""The command line."""
 
+import gc
 import io
 import os
 import signal
 import sys
+from contextlib import nullcontext
 
-import typer
-
-from runner.cli import devices, diff, init, plan, run, stages
 from runner.errors import JobError, RunnerError
+from runner.execution.launcher import Launcher
 
-app = typer.Typer(
-    help="Runs batch jobs on frames, with OpenCL.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-for command in (run.run, plan.plan, devices.devices, stages.stages, init.init, diff.diff):
-    app.command()(command)
+_NEED_DEVICES = ("run", "plan", "devices")
+# Imports make many objects and little garbage, and collecting at the usual rate is a tenth of a short job.
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    # This process does no linear algebra, and BLAS's idle threads would spin on the executors' cores.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
-        app(prog_name="runner")
+        # Started before anything else is imported, so that its imports and ours overlap.
+        with Launcher() if set(sys.argv[1:]).intersection(_NEED_DEVICES) else nullcontext() as launcher:
+            # This process does no linear algebra, and BLAS's idle threads would spin on the executors' cores.
+            os.environ["OPENBLAS_NUM_THREADS"] = "1"
+            from runner.cli.app import app
+
+            app(prog_name="runner", obj=launcher)
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
     except RunnerError as error:
         from runner.report.text import printable
 
         print(f"error: {printable(str(error))}", file=sys.stderr)
         sys.exit(2 if isinstance(error, JobError) else 1)
+    finally:
+        gc.freeze()

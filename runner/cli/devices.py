@@ -7,22 +7,22 @@ from runner.compute.advice import cpu_driver_advice
 from runner.compute.device import DeviceInfo
 from runner.errors import in_units
 from runner.execution.inventory import problem_with, take_inventory
-from runner.execution.launcher import Launcher
 
 
-def devices(as_json: Annotated[bool, typer.Option("--json", help="Prints JSON.")] = False) -> None:
+def devices(
+    context: typer.Context, as_json: Annotated[bool, typer.Option("--json", help="Prints JSON.")] = False
+) -> None:
     """Lists the devices, tries a kernel on each, and says how to mend one that fails."""
-    with Launcher() as launcher:
-        inventory = take_inventory(launcher)
-        problems, listed = list(inventory.problems), []
-        cards = [(f"{kind}:{n}", card) for kind in ("gpu", "accel") for n, card in enumerate(inventory.of_kind(kind))]
-        for label, device in [*cards, *([("cpu", inventory.cpu)] if inventory.cpu else [])]:
-            if problem := problem_with(launcher, device):
-                advice = cpu_driver_advice() if device.is_cpu else "Reinstall or update its driver."
-                problems.append(f"{label} ({device.driver}) cannot run a kernel: {problem}\n{advice}")
-            entry = _entry(device, works=not problem)
-            cores = [{"id": f"cpu:{n}", **entry, "units": 1, "core": core} for n, core in enumerate(inventory.cores)]
-            listed += cores if device.is_cpu else [{"id": label, **entry}]
+    inventory = take_inventory(context.obj)
+    problems, listed = list(inventory.problems), []
+    cards = [(f"{kind}:{n}", card) for kind in ("gpu", "accel") for n, card in enumerate(inventory.of_kind(kind))]
+    for label, device in [*cards, *([("cpu", inventory.cpu)] if inventory.cpu else [])]:
+        if problem := problem_with(context.obj, device):
+            advice = cpu_driver_advice() if device.is_cpu else "Reinstall or update its driver."
+            problems.append(f"{label} ({device.driver}) cannot run a kernel: {problem}\n{advice}")
+        entry = _entry(device, works=not problem)
+        cores = [{"id": f"cpu:{n}", **entry, "units": 1, "core": core} for n, core in enumerate(inventory.cores)]
+        listed += cores if device.is_cpu else [{"id": label, **entry}]
     if as_json:
         print(json.dumps({"version": 1, "devices": listed, "problems": problems}, indent=2))
     else:

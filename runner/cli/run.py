@@ -5,10 +5,10 @@ from typing import Annotated
 import typer
 
 from runner.cli.options import Devices, Jobs, Only, Settings, checked_jobs
-from runner.execution.launcher import Launcher
 
 
 def run(
+    context: typer.Context,
     jobs: Jobs,
     settings: Settings = None,
     only: Only = None,
@@ -29,34 +29,33 @@ def run(
     quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Shows no progress, only the result.")] = False,
 ) -> None:
     """Runs jobs, and reports pass or fail for each executor."""
-    with Launcher() as launcher:
-        from runner.execution.overlaps import refuse_overwriting
-        from runner.execution.supervisor import Supervisor
-        from runner.execution.task import Options
-        from runner.report import terminal
-        from runner.report.files import ReportFile, write_all
+    from runner.execution.overlaps import refuse_overwriting
+    from runner.execution.supervisor import Supervisor
+    from runner.execution.task import Options
+    from runner.report import terminal
+    from runner.report.files import ReportFile, write_all
 
-        asked = {"--report": report, "--junit": junit, "--html": html}
-        reports = [ReportFile(flag, os.path.expanduser(path)) for flag, path in asked.items() if path]
-        options = Options(fail_fast, update_golden, verify, dump and os.path.abspath(dump), exhibits=bool(html))
-        checked = checked_jobs(launcher, jobs, settings, only, devices, options)
-        for file in reports:
-            file.check()
-        refuse_overwriting([(file.flag, file.path) for file in reports], [each.job for each in checked])
-        outputs = (executor.output for each in checked for executor in each.job.executors)
-        is_piping = any(output and output.path.is_standard_stream for output in outputs) or "-" in asked.values()
-        out, signals = terminal.console(stderr=is_piping), []
+    asked = {"--report": report, "--junit": junit, "--html": html}
+    reports = [ReportFile(flag, os.path.expanduser(path)) for flag, path in asked.items() if path]
+    options = Options(fail_fast, update_golden, verify, dump and os.path.abspath(dump), exhibits=bool(html))
+    checked = checked_jobs(context.obj, jobs, settings, only, devices, options)
+    for file in reports:
+        file.check()
+    refuse_overwriting([(file.flag, file.path) for file in reports], [each.job for each in checked])
+    outputs = (executor.output for each in checked for executor in each.job.executors)
+    is_piping = any(output and output.path.is_standard_stream for output in outputs) or "-" in asked.values()
+    out, signals = terminal.console(stderr=is_piping), []
 
-        with terminal.watching(out, quiet) as observer:
-            supervisor = Supervisor(launcher, observer)
+    with terminal.watching(out, quiet) as observer:
+        supervisor = Supervisor(context.obj, observer)
 
-            def on_signal(number: int, _: object) -> None:
-                signals.append(number)
-                supervisor.interrupt(signal.Signals(number).name)
+        def on_signal(number: int, _: object) -> None:
+            signals.append(number)
+            supervisor.interrupt(signal.Signals(number).name)
 
-            for number in (signal.SIGINT, signal.SIGTERM):
-                signal.signal(number, on_signal)
-            result = supervisor.run(checked)
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, on_signal)
+        result = supervisor.run(checked)
     try:
         write_all(reports, result)
     finally:

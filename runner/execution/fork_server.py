@@ -4,6 +4,7 @@ A driver does not survive `fork`, and Python's own start methods would import th
 """
 
 import ctypes
+import gc
 import os
 import signal
 import socket
@@ -45,9 +46,13 @@ def _import_ahead() -> None:
     # BLAS would start its threads now, on every core. It is never used here.
     asked = os.environ.get("OPENBLAS_NUM_THREADS")
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    gc.disable()
     import runner.compute.probe
     import runner.execution.executor  # noqa: F401
 
+    # A collection in a child would touch, and so copy, every page of what was imported.
+    gc.freeze()
+    gc.enable()
     os.environ.pop("OPENBLAS_NUM_THREADS")
     if asked is not None:
         os.environ["OPENBLAS_NUM_THREADS"] = asked

@@ -13,7 +13,7 @@ from runner.stages.pipeline import Stages
 # Bytes of input and output in a default batch: enough to hide the cost of a launch, and on a GPU to fill it.
 _CPU_BATCH_BYTES, _GPU_BATCH_BYTES = 36 << 20, 144 << 20
 _MOST_FRAMES, _MOST_FRAMES_LAUNCHED_SINGLY = 1024, 32
-_CPU_DEPTH, _GPU_DEPTH = 2, 3
+_DEPTH = 3  # One batch being read, one computed and one written.
 _LEAST_BATCHES = 4
 _TYPICAL_PHOTO_BYTES = 1 << 20
 _PLANS_KEPT = 16
@@ -24,7 +24,7 @@ class Planner:
         self, stages: Stages, keys: ExecutorKeys, device: DeviceInfo, total: int | None, may_vary: bool
     ) -> None:
         self.device = device
-        self.depth = keys.depth or (_CPU_DEPTH if device.is_cpu else _GPU_DEPTH)
+        self.depth = keys.depth or _DEPTH
         self._stages, self._keys, self._total, self._may_vary = stages, keys, total, may_vary
         self._any_size: dict[tuple[FrameSpec, Playback], Plan] = {}
         self._sized = lru_cache(_PLANS_KEPT)(self._make)

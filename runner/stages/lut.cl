@@ -15,20 +15,12 @@ INLINE OUT_T map_one(IN_T x, size_t i, __global const OUT_T *table) {
 // Bytes are looked up in registers. A vector starts on a multiple of its length, so one mask serves them all.
 #if BYTES && 32 % PERIOD == 0 && defined(AVX512)
 #define LANES 64
-typedef char bytes __attribute__((vector_size(LANES), aligned(1)));
-typedef struct { bytes quarter[4]; } Table;
+typedef block bytes;
+typedef __global const block *Table;
 
-INLINE Table hold(__global const uchar *table) {
-    Table held;
-    UNROLL for (int i = 0; i < 4; i++) held.quarter[i] = ((__global const bytes *)table)[i];
-    return held;
-}
+INLINE Table hold(__global const uchar *table) { return (Table)table; }
 
-INLINE bytes map_bytes(bytes x, const Table *t) {
-    bytes low = __builtin_ia32_vpermi2varqi512(t->quarter[0], x, t->quarter[1]);
-    bytes high = __builtin_ia32_vpermi2varqi512(t->quarter[2], x, t->quarter[3]);
-    return low ^ ((low ^ high) & (x >> 7));
-}
+INLINE bytes map_bytes(bytes x, const Table *t) { return pick_bytes(*t, x); }
 #elif BYTES && 32 % PERIOD == 0 && defined(__AVX2__)
 #define LANES 32
 typedef char bytes __attribute__((vector_size(LANES), aligned(1)));

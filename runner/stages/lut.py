@@ -279,4 +279,4 @@ class _Mapped(Pixels):
         if self._is_bytes and code.lanes > 1:
             return code.let("int", f"look_up_bytes({table}, {self.parameter('bytes')}, {sample})")
         index = code.let("int", f"{sample} + {-old.floor}")
-        return look_up(code, kind_of(new), table, Run(index) if code.lanes == 1 else Scatter(index))
+        return look_up(code, kind_of(new), table, Run(index) if code.lanes == 1 else Scatter(index, "0", "65535"))

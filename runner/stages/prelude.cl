@@ -26,3 +26,14 @@
 #define UNROLL _Pragma("unroll")
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
+
+#ifdef AVX512
+typedef char block __attribute__((vector_size(64), aligned(1)));
+
+// For each byte of `picks`, that one of the 256 bytes at `from`.
+INLINE block pick_bytes(__global const block *from, block picks) {
+    block low = __builtin_ia32_vpermi2varqi512(from[0], picks, from[1]);
+    block high = __builtin_ia32_vpermi2varqi512(from[2], picks, from[3]);
+    return low ^ ((low ^ high) & (picks >> 7));
+}
+#endif

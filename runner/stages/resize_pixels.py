@@ -8,13 +8,14 @@ from runner.frames.formats import Grid
 from runner.keys.kinds import Size
 from runner.stages.base import shaped_like
 from runner.stages.fusion.code import Code
-from runner.stages.fusion.index import Index, consecutive, look_up, look_up_index
+from runner.stages.fusion.index import Index, consecutive, look_up, look_up_index, uniform
 from runner.stages.fusion.pixels import Pixels
 from runner.stages.resize_taps import Taps
 
 _LONGEST_SPAN = 2048
 # Fetching a vector lane by lane costs about as much as this many plain loads.
 _GATHER_COST = 2
+_PREFETCH_STEP = 64
 
 
 class _Line(NamedTuple):
@@ -54,8 +55,21 @@ class Resampled(Pixels):
             with code.block(f"if ({span} <= MIN({_LONGEST_SPAN}, {across.taps} * {code.lanes * _GATHER_COST}))"):
                 self._dense(code, components, across, down, totals, low, span)
             with code.block("else"):
+                self._prefetch_next_row(code, components, across, y)
                 self._sparse(code, components, across, down, totals)
         return [code.quantize(total, self.raster.format) for total in totals]
+
+    def _prefetch_next_row(self, code: Code, components: Sequence[int], across: _Line, y: Index) -> None:
+        """A strong reduction skips rows, which the processor's own prefetcher cannot foresee."""
+        low, high = across.start.least, across.start.most
+        with code.scouting():
+            down = self._line(code, components[0], 1, y.plus(code, "1"))
+            with code.loop(f"{high} - {low} + 1", _PREFETCH_STEP // self._pixel_bytes()) as done:
+                self._column(code, components, uniform(code, f"{low} + {done}"), down)
+
+    def _pixel_bytes(self) -> int:
+        stored = self.chain()[0].raster.format
+        return stored.components[0].step * stored.itemsize
 
     def _sparse(self, code: Code, components: Sequence[int], across: _Line, down: _Line, totals: list[str]) -> None:
         """Computes only the input pixels that the taps touch."""
@@ -86,6 +100,8 @@ class Resampled(Pixels):
 
     @contextmanager
     def _taps(self, code: Code, line: _Line) -> Iterator[tuple[Index, str]]:
+        if self._fixed == 2:
+            code.line("UNROLL")
         with code.loop(line.taps) as tap:
             weight = look_up(code, "float", f"({line.weights} + {tap} * {line.outputs})", line.at)
             yield line.start.plus(code, tap).clamped(code, line.inputs), weight

@@ -12,6 +12,7 @@ class Code:
     def __init__(self, lanes: int) -> None:
         self.lanes = lanes
         self.lines: list[str] = []
+        self.is_scouting = False
         self._indent = 1
         self._names = 0
 
@@ -55,6 +56,13 @@ class Code:
         counter = self.name()
         with self.block(f"for (int {counter} = 0; {counter} < {count}; {counter} += {step})"):
             yield counter
+
+    @contextmanager
+    def scouting(self) -> Iterator[None]:
+        """Code emitted inside is for one pixel, and only prefetches what it would load."""
+        lanes, self.lanes, self.is_scouting = self.lanes, 1, True
+        yield
+        self.lanes, self.is_scouting = lanes, False
 
     def require(self, condition: str) -> None:
         """Vector code gives up where `condition` fails, and those pixels are done one at a time."""

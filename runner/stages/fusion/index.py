@@ -47,7 +47,7 @@ class Run:
             return uniform(code, f"{self.first} >> 1")
         if self.even:
             return Run(code.uniform("int", f"{self.base} >> 1"), tuple(at >> 1 for at in self.offsets))
-        return Scatter(code.let("int", f"{self.value(code)} >> 1"))
+        return Scatter(code.let("int", self.value(code)), self.least, self.most).halved(code)
 
     def clamped(self, code: Code, length: str) -> "Index":
         if self.is_uniform:
@@ -58,33 +58,33 @@ class Run:
 
 @dataclass(frozen=True)
 class Scatter:
-    """Lanes in rising or falling order, and otherwise anywhere: each is fetched on its own."""
+    """Lanes anywhere from `least` to `most`. Those are kept as scalars, so that loads need not wait for the vector."""
 
     name: str
+    least: str
+    most: str
     is_uniform = False
-
-    @property
-    def least(self) -> str:
-        return f"MIN({self.name}.s0, {self.name}.sf)"
-
-    @property
-    def most(self) -> str:
-        return f"MAX({self.name}.s0, {self.name}.sf)"
 
     def value(self, code: Code) -> str:
         return self.name
 
     def scaled(self, code: Code, factor: int, offset: int) -> "Index":
-        return Scatter(code.let("int", f"{self.name} * {factor} + {offset}"))
+        moved = self._mapped(code, f"{{}} * {factor} + {offset}")
+        return moved if factor > 0 else Scatter(moved.name, moved.most, moved.least)
 
     def plus(self, code: Code, expression: str) -> "Index":
-        return Scatter(code.let("int", f"{self.name} + {expression}"))
+        return self._mapped(code, f"{{}} + {expression}")
 
     def halved(self, code: Code) -> "Index":
-        return Scatter(code.let("int", f"{self.name} >> 1"))
+        return self._mapped(code, "{} >> 1")
 
     def clamped(self, code: Code, length: str) -> "Index":
-        return Scatter(code.let("int", f"clamp_16({self.name}, 0, {length} - 1)"))
+        ends = (code.uniform("int", f"MAX(MIN({end}, {length} - 1), 0)") for end in (self.least, self.most))
+        return Scatter(code.let("int", f"clamp_16({self.name}, 0, {length} - 1)"), *ends)
+
+    def _mapped(self, code: Code, template: str) -> "Scatter":
+        ends = (code.uniform("int", template.format(end)) for end in (self.least, self.most))
+        return Scatter(code.let("int", template.format(self.name)), *ends)
 
 
 Index: TypeAlias = Run | Scatter
@@ -120,4 +120,6 @@ def look_up(code: Code, kind: str, table: str, index: Index) -> str:
 def look_up_index(code: Code, table: str, index: Index) -> Index:
     """Through a table of positions that never fall."""
     found = look_up(code, "int", table, index)
-    return Run(found) if index.is_uniform else Scatter(found)
+    if index.is_uniform:
+        return Run(found)
+    return Scatter(found, *(code.uniform("int", f"{table}[{end}]") for end in (index.least, index.most)))

@@ -79,12 +79,15 @@ class _Stored(Pixels):
         for (plane, step), indices in neighbours.items():
             row = f"{self.parameter(f'plane{plane}')} + {y.value(code)} * {self.parameter(f'row{plane}')}"
             offsets = [fmt.components[index].offset for index in indices]
-            if code.lanes == 1:
+            if code.is_scouting:
+                code.line(f"__builtin_prefetch(in + ({row} + {x.value(code)} * {step}));")
+                loaded = ["0"] * len(offsets)
+            elif code.lanes == 1:
                 loaded = [f"in[{row} + {x.value(code)} * {step} + {offset}]" for offset in offsets]
             elif y.is_uniform and isinstance(x, Run) and not x.is_uniform:
                 loaded = self._load(code, row, x, step, offsets)
             else:
-                loaded = self._gather(code, code.let("int", f"{row} + {x.value(code)} * {step}"), step, offsets)
+                loaded = self._gather(code, row, x, y, step, offsets)
             for index, value in zip(indices, loaded, strict=True):
                 values[index] = code.let(kind_of(fmt), f"({value}) >> {fmt.shift}" if fmt.shift else value)
         return [values[index] for index in components]
@@ -98,7 +101,7 @@ class _Stored(Pixels):
         runs = [load_run(code, C_TYPES[fmt.dtype], f"in + {start}", each, span) for each in picks]
         return [f"CAST({run}, {code.wide(kind_of(fmt))})" for run in runs]
 
-    def _gather(self, code: Code, cells: str, step: int, offsets: list[int]) -> list[str]:
+    def _gather(self, code: Code, row: str, x: Index, y: Index, step: int, offsets: list[int]) -> list[str]:
         """Samples that lie within four bytes of each other come in one word."""
         fmt, size = self.raster.format, self.raster.format.itemsize
         nbytes = f"{self.parameter('count')} * {size}"
@@ -108,8 +111,14 @@ class _Stored(Pixels):
         for offset in offsets:
             word, byte = divmod(offset * size, 4)
             if word not in words:
-                address = f"{cells} * {size} + {4 * word}"
-                words[word] = code.let("int", f"gather_words((__global const uchar *)in, {address}, {nbytes})")
+                frame, start = "(__global const uchar *)in", f"({row}) * {size} + {4 * word}"
+                if y.is_uniform:
+                    along = ", ".join(f"{at} * {step * size}" for at in (x.value(code), x.least, x.most))
+                    words[word] = code.let("int", f"gather_in_row({frame}, {nbytes}, {start}, {along})")
+                else:
+                    words[word] = code.let(
+                        "int", f"gather({frame}, {nbytes}, {start} + {x.value(code)} * {step * size})"
+                    )
             if size == 4:
                 values.append(f"from_bits_16({words[word]})" if fmt.is_float else words[word])
             elif fmt.floor < 0:

@@ -1,0 +1,60 @@
+"""Reads and writes frame files in this process, as an executor would."""
+
+from contextlib import closing
+
+import numpy as np
+
+from runner.errors import Place
+from runner.frames.frames import Frames, Origin, Record
+from runner.frames.sinks.keys import OutputKeys
+from runner.frames.sinks.output import Output
+from runner.frames.sources.keys import InputKeys
+from runner.frames.sources.sequence import FileSequence
+from runner.frames.spec import image_spec
+from runner.frames.template import Template
+from runner.keys.tree import from_python
+
+
+def parse(model, **keys):
+    return model.parse(from_python(keys, Place("test")))
+
+
+def source(skip_bad=False, **keys):
+    return FileSequence(parse(InputKeys, **keys), skip_bad)
+
+
+def drain(sequence):
+    """Each frame on its own, though read a few at a time."""
+    found = []
+    with closing(sequence):
+        while spec := sequence.peek():
+            rows = np.empty((3, spec.nbytes), np.uint8)
+            batch = Frames(sequence.read(rows), spec, rows)
+            found += [batch.part(index) for index in range(batch.origin.count)]
+    return found
+
+
+def read(**keys):
+    return drain(source(**keys))
+
+
+def arrays(**keys):
+    return [frame.array(0) for frame in read(**keys)]
+
+
+def frames(spec, stack, first=0, name="clip"):
+    stack = np.ascontiguousarray(stack)
+    return Frames(Origin(first, len(stack), name, spec), spec, stack.reshape(len(stack), -1).view(np.uint8))
+
+
+def record(fields, frame=0, name="a.jpg"):
+    return Record(Origin(frame, 1, name, image_spec("rgb24", 64, 48)), fields)
+
+
+def write(path, *products):
+    keys = parse(OutputKeys, path=path)
+    output = Output(Template(keys.path), keys.kind, keys.place(), hold=False)
+    for product in products:
+        output.write(product)
+    output.finish()
+    return output
