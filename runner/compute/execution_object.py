@@ -39,7 +39,11 @@ class Slot:
     borrowed: DeviceMemory | None = None
 
     def launches_done(self) -> int:
-        return sum(event.command_execution_status == cl.command_execution_status.COMPLETE for event in self.launches)
+        complete = cl.command_execution_status.COMPLETE
+        try:
+            return sum(event.command_execution_status == complete for event in self.launches)
+        except cl.Error:  # The device has failed, which waiting for the batch reports.
+            return 0
 
 
 class ExecutionObject:

@@ -45,5 +45,17 @@ class Programs:
                 log = re.sub(r"(?m)^Device .* failed to build the program$", "", log).strip(" \n\0")
                 if alias and program.include_folder:
                     log = log.replace(alias, shown(program.include_folder))
-                raise BuildError(log or str(error)) from None
+                raise BuildError(_with_own_lines(log, program.source) or str(error)) from None
         return built
+
+
+def _with_own_lines(log: str, source: str) -> str:
+    """NVIDIA's compiler counts the lines of the whole source, whatever its #line directives say."""
+
+    def place(match: re.Match[str]) -> str:
+        for distance, line in enumerate(reversed(source.split("\n")[: int(match[1]) - 1])):
+            if directive := re.fullmatch(r'#line (\d+) "(.*)"', line):
+                return f"{directive[2]}:{int(directive[1]) + distance}"
+        return match[0]
+
+    return re.sub(r"<kernel>:(\d+)", place, log)

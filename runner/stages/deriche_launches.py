@@ -13,7 +13,7 @@ from runner.stages.source import C_TYPES, ints, parts_of
 
 _LABEL = "recursive_gaussian"
 _FLOATS = tensor_format("float32", 1)
-_GPU_TILE, _GPU_PIXELS = 32, 32
+_GPU_TILE, _GPU_PIXELS = 16, 32
 
 
 class PlaneBlur(NamedTuple):

@@ -62,7 +62,9 @@ def test_npy_argument_defines_and_options(project, schedule):
     table = np.arange(256, dtype=np.int16)[::-1]
     np.save("table.npy", table)
     keys = {"args": ["table.npy"], "defines": {"SHIFT": 1}, "options": "-D MASK=63"}
-    frames, made = run([stage(project, "out[at] = t[in[at]] >> SHIFT & MASK;", ", __global const short *t", **keys)], schedule)
+    frames, made = run(
+        [stage(project, "out[at] = t[in[at]] >> SHIFT & MASK;", ", __global const short *t", **keys)], schedule
+    )
     np.testing.assert_array_equal(made, table[frames] >> 1 & 63)
 
 
