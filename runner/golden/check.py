@@ -9,6 +9,10 @@ from runner.golden.keys import GoldenKeys
 from runner.golden.tally import Tally
 
 
+class NoGolden(InputError):
+    """The file is missing, or has nothing in it."""
+
+
 class Check(ABC):
     """Raises InputError, when made or later, if the golden is missing or broken."""
 
@@ -19,9 +23,9 @@ class Check(ABC):
         if keys.is_plain_path:
             path = keys.path[0]
             if not os.path.exists(path):
-                raise self.broken("does not exist; --update-golden creates it")
+                raise self.broken("does not exist", NoGolden)
             if os.path.isfile(path) and not os.path.getsize(path):
-                raise self.broken("is empty; --update-golden replaces it")
+                raise self.broken("is empty", NoGolden)
 
     def write(self, product: Product) -> None:
         self.made += product.origin.count
@@ -31,8 +35,8 @@ class Check(ABC):
         if (expected := self.length()) != self.made:
             self.tally.problem(f"{self.name} has {counted(expected, 'frame')}, and the output has {self.made}")
 
-    def broken(self, problem: str) -> InputError:
-        return InputError(f"{self.name} {problem}", self.keys.place("path"))
+    def broken(self, problem: str, kind: type[InputError] = InputError) -> InputError:
+        return kind(f"{self.name} {problem}", self.keys.place("path"))
 
     @abstractmethod
     def compare(self, product: Product) -> None:

@@ -12,7 +12,7 @@ from runner.frames.frames import Frames, Product
 from runner.frames.hashes import FRAMECRC, HASHES, WRITTEN_WITH
 from runner.frames.sinks.checksums import layout_of
 from runner.frames.spec import FrameSpec, ImageSpec
-from runner.golden.check import Check
+from runner.golden.check import Check, NoGolden
 from runner.golden.compare import Comparison
 from runner.golden.keys import GoldenKeys
 from runner.golden.pictures import pictures_of
@@ -44,7 +44,7 @@ class FrameChecksumCheck(_ChecksumCheck):
         # Read through once first, so that a damaged line is found before any work and not after hours of it.
         self._length = sum(1 for _ in self._read())
         if not self._length:
-            raise self.broken("has no checksums; --update-golden replaces it")
+            raise self.broken("has no checksums", NoGolden)
         self._entries = self._read()
 
     def compare(self, product: Product) -> None:
@@ -93,7 +93,7 @@ class FrameChecksumCheck(_ChecksumCheck):
                     elif name in ("dimensions", "frame"):
                         layouts[stream] = value
                     else:
-                        self._take_header(name, stream == (video or "0"), value)
+                        self._take_header(name, stream == video, value)
                 elif line and not line.startswith("#"):
                     raise self.broken(f"has no frame checksum on line {number}; is it cut short, or not UTF-8 text?")
 

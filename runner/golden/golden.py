@@ -8,7 +8,7 @@ from runner.errors import InputError, RunnerError, counted, os_problem, shown
 from runner.frames import containers
 from runner.frames.frames import Frames, Product, stem_of
 from runner.frames.sinks.output import Output
-from runner.golden.check import Check
+from runner.golden.check import Check, NoGolden
 from runner.golden.checksum_check import FrameChecksumCheck, Md5Check
 from runner.golden.frames_check import frames_check
 from runner.golden.keys import GoldenKeys
@@ -136,6 +136,8 @@ class Golden:
             yield
         except (InputError, OSError) as error:
             found = error if isinstance(error, InputError) else InputError(os_problem(error), self._keys.place("path"))
+            if isinstance(found, NoGolden) and self._keys.update:
+                found = InputError(f"{found.message}; --update-golden creates it", found.place)
             self._broken = self._broken or found
             self._unusable.add(self._source)
             if self._check:

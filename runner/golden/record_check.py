@@ -11,7 +11,7 @@ from runner.errors import counted
 from runner.frames.frames import Origin, Product, Record
 from runner.frames.sinks.records import listed_field
 from runner.frames.spec import TensorSpec
-from runner.golden.check import Check
+from runner.golden.check import Check, NoGolden
 from runner.golden.compare import Comparison
 from runner.golden.keys import GoldenKeys
 from runner.golden.record_compare import compare_records
@@ -28,7 +28,7 @@ class RecordCheck(Check):
         super().__init__(keys, tally)
         self._length = sum(1 for _ in self._read())
         if not self._length:
-            raise self.broken("has no records; --update-golden replaces it")
+            raise self.broken("has no records", NoGolden)
         self._unread = self._read()
         self._passed_over: dict[str, deque[Any]] = defaultdict(deque)
 
