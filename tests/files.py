@@ -1,5 +1,6 @@
 """Reads and writes frame files in this process, as an executor would."""
 
+from collections import namedtuple
 from contextlib import closing
 
 import numpy as np
@@ -12,7 +13,11 @@ from runner.frames.sources.keys import InputKeys
 from runner.frames.sources.sequence import FileSequence
 from runner.frames.spec import image_spec
 from runner.frames.template import Template
+from runner.golden.golden import Golden
+from runner.golden.keys import GoldenKeys
 from runner.keys.tree import from_python
+
+Verdict = namedtuple("Verdict", "status message result")
 
 
 def parse(model, **keys):
@@ -58,3 +63,11 @@ def write(path, *products):
         output.write(product)
     output.finish()
     return output
+
+
+def checked(*products, update=False, sources=("clip",), **keys):
+    """The status, the message and the GoldenResult that an executor with this output would get."""
+    golden = Golden(parse(GoldenKeys, **keys), update)
+    for product in products:
+        golden.write(product)
+    return Verdict(*golden.finish(sources, (), with_exhibit=False))

@@ -1,0 +1,59 @@
+from dataclasses import replace
+
+import pytest
+
+from runner.compute.device import DeviceInfo, Inventory
+from runner.compute.probe import same_chip
+from runner.errors import JobError, Place
+from runner.execution.allotment import allot
+from runner.job.device_names import read_devices
+from runner.report.text import device_list
+
+CPU = DeviceInfo("cpu", "a CPU", "PoCL", (0, 0), 4, 1 << 33, 1 << 31, 128, 4096)
+GPU = replace(CPU, kind="gpu", name="a card", identity=frozenset({"uuid:1"}))
+
+
+def shares(wishes, gpus, limit="auto"):
+    machine = Inventory((2, 3, 6, 7), CPU, (GPU,) * gpus)
+    named = [(f"e{at}", read_devices(wish), Place("job")) for at, wish in enumerate(wishes)]
+    return allot(named, machine, read_devices(limit))
+
+
+@pytest.mark.parametrize(
+    ("wishes", "gpus", "limit", "expected"),
+    [
+        (["auto"], 0, "auto", ["cpu:0-3"]),
+        (["auto"] * 2, 4, "auto", ["gpu:0-1", "gpu:2-3"]),
+        (["auto"] * 3, 1, "auto", ["gpu:0", "cpu:0-1", "cpu:2-3"]),
+        (["auto", "gpu:0", "cpu:1"], 1, "auto", ["cpu:0, cpu:2-3", "gpu:0", "cpu:1"]),
+        (["auto"] * 5, 0, "auto", ["cpu:0", "cpu:1", "cpu:2", "cpu:3", "cpu:0"]),
+        (["auto"] * 2, 1, "gpu", ["gpu:0", "gpu:0"]),
+        (["auto", "gpu"], 2, "cpu:2-3", ["cpu:2-3", "gpu:0-1"]),
+    ],
+)
+def test_shares(wishes, gpus, limit, expected):
+    assert [device_list(share.labels) for share in shares(wishes, gpus, limit)] == expected
+
+
+def test_cores_are_those_the_process_may_use_and_a_card_reads_on_the_spare_ones():
+    assert [share.cores for share in shares(["cpu:1-2", "gpu:0"], 1)] == [(3, 6), (2, 7)]
+
+
+@pytest.mark.parametrize(
+    ("wishes", "message"),
+    [
+        (["cpu:0-1", "cpu:1"], "cpu:1 is taken by both 'e0' and 'e1'"),
+        (["gpu", "gpu:0"], "gpu:0 is taken by both"),
+        (["gpu:1"], "there is no gpu:1"),
+        (["cpu:2-4"], "this process has 4 cores"),
+        (["accel"], "there is no accel"),
+    ],
+)
+def test_an_overlap_or_a_missing_device_is_an_error(wishes, message):
+    with pytest.raises(JobError, match=message):
+        shares(wishes, 1)
+
+
+def test_one_chip_under_two_drivers_is_one_device():
+    assert same_chip(GPU, replace(GPU, address=(1, 0)))
+    assert not same_chip(GPU, replace(GPU, address=(1, 0), identity=frozenset({"uuid:2"})))

@@ -1,0 +1,75 @@
+import base64
+import io
+import re
+from html.parser import HTMLParser
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from PIL import Image
+
+ODD = '<script>alert("x")</script> & [bold]é[/] \x1b[31m'
+SHOWN = ODD.replace("\x1b", "\\x1b")
+
+
+@pytest.fixture
+def outcome(project):
+    clip = np.random.default_rng(0).integers(0, 200, (6, 20, 30, 3), np.uint8)
+    np.save("in.npy", clip)
+    clip[4, 7, 9, 1] += 50
+    np.save("g.npy", clip)
+    job = project.job(
+        {"name": "good", "golden": "in.npy"},
+        {"name": ODD, "golden": "g.npy"},
+        {"name": "broken", "input": "<b>.y4m"},
+        {"name": "unchecked"},
+        defaults={"input": {"path": "in.npy", "format": "rgb24"}},
+    )
+    return project.run(job, "--junit", "r/junit.xml", "--html", "r/page.html")
+
+
+class Page(HTMLParser):
+    def __init__(self, text):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed(text)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_every_view_tells_the_same_result_and_keeps_text_as_text(project, outcome):
+    assert (outcome.code, outcome.report["version"], outcome.report["status"]) == (1, 1, "fail")
+    assert outcome.statuses == {"good": "pass", ODD: "fail", "broken": "error", "unchecked": "pass"}
+    failed = outcome.executors[ODD]
+    expected = {"checked": 6, "mismatched": 1, "first_mismatch": 4, "max_abs_error": 50}
+    assert expected.items() <= failed["golden"].items()
+    assert (failed["frames"], failed["attempts"], failed["resumed_from"], failed["skipped_inputs"]) == (6, 1, 0, [])
+    assert failed["fps"] == pytest.approx(6 / failed["seconds"])
+    assert list(failed["busy"]) == ["read", "upload", "compute", "download", "write"]
+    assert 0 < failed["busy"]["compute"] <= 1
+    assert outcome.executors["unchecked"]["golden"] is None
+
+    assert re.search(rf"{re.escape(SHOWN)} .* FAIL .* 1 of 6 differ", outcome.out)
+    assert re.search(r"unchecked .* PASS .* not compared", outcome.out)
+
+    suite = ElementTree.parse("r/junit.xml").getroot()[0]
+    assert [suite.get(name) for name in ("tests", "failures", "errors", "skipped")] == ["4", "1", "1", "0"]
+    cases = {case.get("name"): case[0] for case in suite}
+    assert (cases[SHOWN].tag, cases[SHOWN].text, cases["broken"].tag) == ("failure", failed["message"], "error")
+
+    page = Page((project / "r/page.html").read_text())
+    assert SHOWN in page.text
+    assert "<b>.y4m" in page.text
+    tags = [tag for tag, _ in page.tags]
+    assert (tags.count("svg"), {"script", "link", "b"} & set(tags)) == (1, set())
+    made, golden, heat = (
+        np.asarray(Image.open(io.BytesIO(base64.b64decode(attributes["src"].partition("base64,")[2]))))
+        for tag, attributes in page.tags
+        if tag == "img"
+    )
+    np.testing.assert_array_equal([made, golden], [np.load("in.npy")[4], np.load("g.npy")[4]])
+    assert np.argwhere(heat.any(axis=2)).tolist() == [[7, 9]]

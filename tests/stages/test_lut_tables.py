@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+
+from runner.errors import JobError
+from runner.frames.spec import TensorSpec
+from tests import harness
+
+TABLE = [0, 10, 200, 255]
+
+
+def looked_up(path, **keys):
+    return harness.run_one([{"lut": {"table": path, **keys}}], TensorSpec("uint8", (4,)), np.arange(4, dtype=np.uint8))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"0 10 200 255",
+        b"\xef\xbb\xbf0\r\n10\r\n200\r\n255\r\n\r\n",
+        b"0,10,200,255,\n",
+        b"0; 10; 200; 255",
+        b"# a curve\n[0, 10.0,\n 2e2, 0xFF]",
+        b'"0"\t"10"\t"200"\t"255"',
+    ],
+)
+@pytest.mark.parametrize("name", ["täble.TXT", "table.lut"])
+def test_text_as_people_save_it(project, name, content):
+    assert looked_up(project.write(name, content)).tolist() == TABLE
+
+
+def test_npy_keeps_its_dtype_and_raw_takes_the_one_given(project):
+    np.save("t.npy", np.array(TABLE, np.float32) / 4)
+    assert looked_up("t.npy").tolist() == [0, 2.5, 50, 63.75]
+    np.array(TABLE, np.uint16).tofile("t.raw")
+    np.testing.assert_array_equal(looked_up("t.raw", dtype="uint16"), np.array(TABLE, np.uint16), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"value\n0\n1", "'value' on line 1"),
+        (b"0,5\n1,6\n2,7\n", "two columns"),
+        (b"0,5; 1,5; 2,5", "comma inside a number on line 1"),
+        (b"0 1.5", "1.5 at entry 1"),
+        ("0 1 2".encode("utf-16"), "UTF-8"),
+        (b"", "no entries"),
+    ],
+)
+def test_ambiguous_or_broken_text_names_the_cause(project, content, message):
+    with pytest.raises(JobError, match=message):
+        looked_up(project.write("t.txt", content))

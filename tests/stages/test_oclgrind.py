@@ -1,0 +1,38 @@
+"""The GPU schedules on Oclgrind, which reports races and accesses out of bounds that a card would let pass."""
+
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.conftest import ROOT
+
+SCRIPT = """
+from dataclasses import replace
+import numpy as np
+from runner.compute.probe import take_inventory
+from tests import harness
+from tests.stages.test_schedules import CASES, specs_for
+
+device = replace(take_inventory().cpu, kind="gpu", avx512=False)
+assert "Oclgrind" in device.name
+harness.schedules = lambda: {"simulated": device}
+for source, pipeline in CASES[PART::PARTS]:
+    for spec in list(specs_for(source, 0))[1:4:2]:
+        frame = harness.noise(spec)
+        made = harness.run(pipeline, spec, [frame], "simulated")[0]
+        np.testing.assert_array_equal(made, harness.reference(pipeline, spec, frame), str(pipeline))
+print("done")
+"""
+PARTS = 2
+
+
+@pytest.mark.skipif(not shutil.which("oclgrind"), reason="Oclgrind is not installed")
+@pytest.mark.parametrize("part", range(PARTS))
+def test_gpu_schedules_have_no_race_and_stay_in_bounds(part):
+    # Oclgrind does not know the marker that its own compiler leaves where it inlines a restrict pointer.
+    simulator = ["oclgrind", "--data-races", "--build-options", "-Drestrict="]
+    command = [*simulator, sys.executable, "-c", f"PART, PARTS = {part}, {PARTS}{SCRIPT}"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("done\n", "")

@@ -1,0 +1,69 @@
+import subprocess
+import sys
+
+import cv2
+import numpy as np
+import pytest
+
+import runner
+from runner.frames.spec import image_spec
+from tests import harness
+
+BARS = {"pattern": "bars", "format": "gray", "size": "8x8", "frames": "$n"}
+USE = """
+import numpy as np, runner
+print("top")
+print(runner.run({"executors": [{"input": {"pattern": "bars", "format": "gray", "size": "8x8", "frames": 3},
+                                 "pipeline": ["flip"]}]}).status)
+print(next(runner.Pipeline(["transpose"]).map([np.zeros((2, 5), np.uint8)])).shape)
+"""
+
+
+def test_run_takes_a_mapping_or_a_path_in_a_process_that_has_used_opencl(project):
+    harness.run_one(["transpose"], image_spec("gray", 1, 1), np.zeros(1, np.uint8))
+    executor = {"input": BARS, "pipeline": [], "output": project / "out.npy"}
+    result = runner.run({"executors": [executor]}, vars={"n": 3})
+    assert (bool(result), result.jobs[0].executors[0].frames, np.load("out.npy").shape) == (True, 3, (3, 8, 8))
+    failed = runner.run(project.job({"input": "gone.y4m"}))
+    assert (bool(failed), failed.to_dict()["jobs"][0]["executors"][0]["status"]) == (False, "error")
+    with pytest.raises(runner.JobError, match="unknown variable"):
+        runner.run({"executors": [executor]})
+
+
+def test_from_a_script_without_a_main_guard(project):
+    done = subprocess.run([sys.executable, project.write("use.py", USE)], capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("top\npass\n(5, 2)\n", "")
+
+
+def test_from_a_notebooks_kind_of_process(project):
+    """It has no main file, an event loop is running, and its streams have no descriptor."""
+    cell = f"""
+import asyncio, contextlib, io
+async def cell():
+    with contextlib.redirect_stdout(out := io.StringIO()), contextlib.redirect_stderr(out):
+        exec({USE!r})
+    print(out.getvalue(), end="")
+asyncio.run(cell())
+"""
+    done = subprocess.run([sys.executable, "-"], input=cell, capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("top\npass\n(5, 2)\n", "")
+
+
+def test_map_yields_in_order_for_any_size_and_layout():
+    rng = np.random.default_rng(0)
+    images = [rng.integers(0, 256, (*size, 3), np.uint8)[::-1] for size in rng.integers(1, 400, (40, 2))]
+    with runner.Pipeline([{"resize": {"size": "31x17"}}], format="bgr24") as pipeline:
+        assert next(pipeline.map(images)).shape == (17, 31, 3)  # Left unfinished, it must not spill into the next.
+        for made, image in zip(pipeline.map(iter(images)), images, strict=True):
+            assert np.abs(made.astype(int) - cv2.resize(image, (31, 17))).max() <= 1
+        with pytest.raises(runner.JobError, match=r"frame of bgr24 is uint8 \[480, 640, 3\]"):
+            list(pipeline.map([np.zeros((4, 4), np.float32)]))
+        assert list(pipeline.map([])) == []
+
+
+def test_a_crash_is_an_exception_and_the_pipeline_goes_on(project):
+    project.write("k.cl", "__kernel void k(__global uchar *in, __global uchar *out) { out[(long)*in << 44] = 7; }")
+    with runner.Pipeline([{"kernel": {"source": "k.cl"}}], "cpu") as pipeline:
+        with pytest.raises(runner.RunnerError, match="SIGSEGV"):
+            list(pipeline.map([np.ones(1, np.uint8)]))
+        assert [made.item() for made in pipeline.map([np.zeros(1, np.uint8)])] == [7]
