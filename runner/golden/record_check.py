@@ -105,11 +105,15 @@ class RecordCheck(Check):
 
     def _read_csv(self, file: TextIO) -> Iterator[tuple[str, Any]]:
         csv.field_size_limit(2**31 - 1)
-        reader = csv.reader(file, strict=True)
-        rows = (row for row in reader if any(row))
+        is_spaced = ", " in file.readline()
+        file.seek(0)
+        reader = csv.reader(file, strict=True, skipinitialspace=is_spaced)
+        rows = (row for row in reader if "".join(row).strip())
         columns = [_text(name.strip()) for name in next(rows, [])]
         if "source" not in columns:
-            raise self.broken("has no column 'source' in its first row; columns are separated by commas")
+            raise self.broken(
+                "has no column 'source' in its first row; write it in lower case, and part columns with commas"
+            )
 
         def named(row: list[str]) -> dict[str, str]:
             if any(row[len(columns) :]):

@@ -61,6 +61,10 @@ def _syntax_error(error: yaml.MarkedYAMLError, place: Place, with_lines: bool) -
     line = snippet.partition("\n")[0].strip()
     if "'\\t'" in problem:
         advice = "use spaces, not tabs"
+    elif "\xa0" in line:
+        advice = "it has a no-break space, as text pasted from a web page may; type that space again"
+    elif line.startswith("```"):
+        advice = "delete the ``` lines around it"
     elif "flow" in context and "${" in line:
         advice = "quote this: inside [ ] or { }, a value with ${name} needs quotes"
     elif "cannot start any token" in problem or "alias" in context + problem or "escape" in problem:

@@ -55,7 +55,10 @@ def as_table(values: Array, dtype: str) -> Array:
 def _numbers(text: str, dtype: str) -> Array:
     rows = []
     for number, line in enumerate(text.splitlines(), 1):
-        line = line.partition("#")[0].replace("\u2212", "-")
+        # A spreadsheet's error, such as #DIV/0!, is no comment.
+        line = re.sub(r"#(?![A-Z/0]+[!?]|N/A).*", "", line).replace("\u2212", "-")
+        if re.search(r"(^|[,;])\s*[,;]\s*[-+.\d]", line):
+            raise ValueError(f"has an empty cell on line {number}, which would shift the entries after it")
         words = re.findall(r"""[^\s,;"'\[\]{}]+""", line)
         for word in words:
             if not _NUMBER.fullmatch(word):

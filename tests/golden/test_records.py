@@ -73,6 +73,8 @@ def test_records_pair_up_by_source_and_top_1_agreement_is_reported(project):
 def test_a_golden_from_another_program(project):
     project.write("g.jsonl", b"\xef\xbb\xbf" + json.dumps({"source": "a.jpg", **top("é")}).encode() + b"\r\n\r\n")
     assert files.checked(files.record(top("é")), path="g.jsonl").status == "pass"
+    project.write("g.csv", "source, index, label, score\r\n \r\na.jpg, 233, é, 0.5\r\n".encode("utf-8-sig"))
+    assert files.checked(files.record(top("é")), path="g.csv").status == "pass"
     project.write("g.jsonl", b'{"source": "a.jpg"}\n{"sour')
     with pytest.raises(InputError, match="line 2"):
         files.checked(path="g.jsonl")

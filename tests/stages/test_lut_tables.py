@@ -41,6 +41,8 @@ def test_npy_keeps_its_dtype_and_raw_takes_the_one_given(project):
         (b"value\n0\n1", "'value' on line 1"),
         (b"0,5\n1,6\n2,7\n", "two columns"),
         (b"0,5; 1,5; 2,5", "comma inside a number on line 1"),
+        (b"0,,2", "empty cell on line 1"),
+        (b"0\n#DIV/0!\n2", "'#DIV/0!' on line 2"),
         (b"0 1.5", "1.5 at entry 1"),
         ("0 1 2".encode("utf-16"), "UTF-8"),
         (b"", "no entries"),
