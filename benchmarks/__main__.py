@@ -1,28 +1,30 @@
-"""Times runner against its peers, and prints the table of docs/performance.md."""
+"""Times runner against its peers, and prints the tables of docs/performance.md."""
 
 import argparse
 import importlib
 import tempfile
 from pathlib import Path
 
-from benchmarks.work import WORK
-
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--device", choices=("cpu", "gpu"), default="cpu")
-    parser.add_argument("--work", choices=WORK, nargs="+", default=list(WORK))
+    parser.add_argument("--work", nargs="+", help="only these, such as blur or resnet50")
     parser.add_argument("--seconds", type=float, default=10, help="the least that a timed run lasts")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--folder", default="/dev/shm", help="a RAM-backed folder with 5 GB free")
     args = parser.parse_args()
-    table = importlib.import_module(f"benchmarks.{args.device}")
-    for row in (table.HEADINGS, ["---"] * len(table.HEADINGS)):
-        print("|", " | ".join(row), "|")
-    for name in args.work:
-        with tempfile.TemporaryDirectory(dir=args.folder) as folder:
-            for row in table.rows(name, Path(folder), args.seconds, args.repeats):
-                print("|", " | ".join(row), "|", flush=True)
+    tables = [importlib.import_module(f"benchmarks.{args.device}{part}") for part in ("", "_networks")]
+    known = [name for table in tables for name in table.WORK]
+    if set(args.work or ()) - set(known):
+        parser.error(f"the {args.device}'s work is {', '.join(known)}")
+    for table in tables:
+        for at, name in enumerate(name for name in args.work or known if name in table.WORK):
+            if not at:
+                print("\n|", " | ".join(table.HEADINGS), "|\n|" + " --- |" * len(table.HEADINGS))
+            with tempfile.TemporaryDirectory(dir=args.folder) as folder:
+                for row in table.rows(name, Path(folder), args.seconds, args.repeats):
+                    print("|", " | ".join(row), "|", flush=True)
 
 
 main()

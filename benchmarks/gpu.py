@@ -1,20 +1,15 @@
 """The GPU's rows: steady-state frames a second."""
 
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 
 import numpy as np
 
 from benchmarks.contenders import last_result, runner_command, seconds_of
+from benchmarks.timing import calls_a_second, resident
 from benchmarks.work import FRAMES, HEIGHT, SIGMA, WIDTH, WORK, Work, write_clip
-from runner.compute.execution_object import ExecutionObject
-from runner.compute.probe import take_inventory
-from runner.errors import Place
 from runner.frames.spec import image_spec
-from runner.keys.tree import from_python
-from runner.stages.pipeline import Stages
 
 HEADINGS = ("work", "runner", "CuPy", "ratio", "busiest step")
 Row = tuple[str, ...]
@@ -50,13 +45,7 @@ def _resident_blur(work: Work, clip: Path, seconds: float, repeats: int) -> Row:
     from cupyx.scipy.ndimage import gaussian_filter
 
     frames = np.fromfile(clip, np.uint8, _RESIDENT_FRAMES * np.prod(work.shape)).reshape(-1, *work.shape)
-    device = ExecutionObject(take_inventory().of_kind("gpu")[0], depth=1)
-    stages = Stages.parse(from_python(work.pipeline, Place("benchmark")))
-    plan, slot = stages.plan(image_spec(work.format, WIDTH, HEIGHT), device.device, len(frames)), device.slots[0]
-    device.prepare(plan)
-    slot.input.host[:] = frames.reshape(-1)
-    device.submit(slot, plan, len(frames), frames.nbytes)
-    device.wait(slot)
+    ours, blurred = resident(work.pipeline, image_spec(work.format, WIDTH, HEIGHT), frames)
     theirs = cupy.asarray(frames)
     out = cupy.empty_like(theirs)
 
@@ -66,17 +55,8 @@ def _resident_blur(work: Work, clip: Path, seconds: float, repeats: int) -> Row:
         cupy.cuda.Device().synchronize()
 
     peer()
-    gap = np.abs(out.get().reshape(-1).astype(np.int16) - slot.output.host).mean()
+    gap = np.abs(out.get().astype(np.int16) - blurred).mean()
     assert gap < work.tolerance, f"runner and CuPy differ by {gap:.3g} on average"
-    batches = (lambda: device.run_resident(slot, plan), peer)
-    turns = [[len(frames) * _calls_a_second(batch, seconds) for batch in batches] for _ in range(repeats)]
-    ours, cupys = map(median, zip(*turns, strict=True))
-    return "blur, frames resident", f"{ours:.0f}", f"{cupys:.0f}", f"{ours / cupys:.1f}x", ""
-
-
-def _calls_a_second(call: Callable[[], None], seconds: float) -> float:
-    began, calls = time.perf_counter(), 0
-    while time.perf_counter() - began < seconds:
-        call()
-        calls += 1
-    return calls / (time.perf_counter() - began)
+    turns = [[len(frames) * calls_a_second(batch, seconds) for batch in (ours, peer)] for _ in range(repeats)]
+    runners, cupys = map(median, zip(*turns, strict=True))
+    return "blur, frames resident", f"{runners:.0f}", f"{cupys:.0f}", f"{runners / cupys:.1f}x", ""

@@ -9,7 +9,7 @@ import numpy as np
 
 WIDTH, HEIGHT, FRAMES = 1920, 1080, 300
 SIGMA, GAMMA, SIDE = 10, 2.2, 224
-_PHOTO = Path(__file__).parent.parent / "data" / "photos" / "coffee.png"
+PHOTO = Path(__file__).parent.parent / "data" / "photos" / "coffee.png"
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ WORK = {
 def write_clip(work: Work, path: Path, letterboxed: bool = False) -> None:
     """A photo that drifts, under a little noise, so that no two frames are alike."""
     rng = np.random.default_rng(0)
-    photo = cv2.resize(cv2.imread(str(_PHOTO), cv2.IMREAD_COLOR_RGB), (WIDTH, HEIGHT), interpolation=cv2.INTER_CUBIC)
+    photo = cv2.resize(cv2.imread(str(PHOTO), cv2.IMREAD_COLOR_RGB), (WIDTH, HEIGHT), interpolation=cv2.INTER_CUBIC)
     photo = cv2.add(photo, rng.integers(0, 6, photo.shape, np.uint8))
     with path.open("wb") as file:
         for number in range(FRAMES):

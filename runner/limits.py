@@ -10,3 +10,4 @@ TEXT_LENGTH = 65_536
 BATCH = 65_535  # The most that a GPU launch takes along its last dimension.
 DEPTH = 64
 TABLE_BYTES = 2**24
+MODEL_BYTES = 2**33  # Of an archive, once unpacked.

@@ -20,7 +20,17 @@ from runner.execution.inventory import take_inventory
 from runner.execution.launcher import Child, Launcher
 from runner.execution.task import Options, Task
 from runner.frames.sources.keys import InputKeys
-from runner.frames.spec import DTYPES, Array, FrameSpec, ImageSpec, TensorSpec, image_of_array, image_spec, too_large
+from runner.frames.spec import (
+    DTYPES,
+    Array,
+    FrameSpec,
+    ImageSpec,
+    NamedSpec,
+    TensorSpec,
+    image_of_array,
+    image_spec,
+    too_large,
+)
 from runner.job.loader import load_pipeline
 from runner.job.model import Executor, ExecutorKeys
 from runner.job.variables import Variables
@@ -70,13 +80,16 @@ class Pipeline:
         self._process = None
 
     def map(self, arrays: Iterable[Any]) -> Iterator[Any]:
-        """Yields an array, or a python stage's record, for each of `arrays`, in order. They may differ in size."""
+        """Yields an array or a record for each of `arrays`, in order. They may differ in size.
+
+        A network's several inputs or outputs are a dict of arrays.
+        """
         # A process serves one map at a time, so one that starts while another is suspended gets its own.
         process, self._process = self._process or _Process(self._executor), None
         try:
             for each in arrays:
-                array = np.asarray(each)
-                process.send(self._spec_of(array), np.ascontiguousarray(array, array.dtype.newbyteorder("=")))
+                spec, frame = _named_frame(each) if isinstance(each, Mapping) else self._frame(np.asarray(each))
+                process.send(self._checked_spec(spec), frame)
                 while process.has_result():
                     yield process.result()
             while process.owed:
@@ -87,26 +100,41 @@ class Pipeline:
             else:
                 self._process = process
 
-    def _spec_of(self, array: Array) -> FrameSpec:
-        keys, stages = self._executor.input, self._executor.stages
-        if array.dtype.name not in DTYPES or not array.size or not array.ndim:
-            raise JobError(f"a frame is an array of numbers, not {array.dtype.name} {list(array.shape)}", _PLACE)
-        spec: FrameSpec | None = TensorSpec(array.dtype.name, array.shape)
+    def _frame(self, array: Array) -> tuple[FrameSpec, Array]:
+        keys = self._executor.input
+        spec: FrameSpec = _tensor_spec(array)
         if keys.format:
             image, example = image_of_array(keys.format, array.shape), image_spec(keys.format, 640, 480)
             if image is None or image.dtype != array.dtype.name:
                 wanted = f"{example.dtype} {list(example.shape)}"
                 raise JobError(f"a 640x480 frame of {keys.format} is {wanted}, and this is a {spec}", _PLACE)
             spec = keys.tagged(image)
-        assert spec is not None
+        return spec, np.ascontiguousarray(array, spec.dtype)
+
+    def _checked_spec(self, spec: FrameSpec) -> FrameSpec:
+        stages = self._executor.stages
         if spec != self._checked:
             if problem := too_large(spec):
                 raise JobError(problem, _PLACE)
-            made = stages.specs(spec)[-1]
-            if stages.on_host and self._checked is None:
-                stages.on_host.check_input(made)
+            (stages.specs if self._checked else stages.checked_output)(spec)
             self._checked = spec
         return spec
+
+
+def _tensor_spec(array: Array) -> TensorSpec:
+    if array.dtype.name not in DTYPES or not array.size or not array.ndim:
+        raise JobError(f"a frame is an array of numbers, not {array.dtype.name} {list(array.shape)}", _PLACE)
+    return TensorSpec(array.dtype.name, array.shape)
+
+
+def _named_frame(arrays: Mapping[str, Any]) -> tuple[FrameSpec, Array]:
+    if not arrays:
+        raise JobError("a frame is an array or a dict of them, not an empty dict", _PLACE)
+    spec = NamedSpec.of({name: _tensor_spec(np.asarray(array)) for name, array in arrays.items()})
+    frame = np.zeros(spec.shape, spec.dtype)
+    for name, part in spec.arrays(frame).items():
+        part[...] = arrays[name]
+    return spec, frame
 
 
 class _Process:
@@ -160,7 +188,8 @@ def _take_in(channel: Channel, child: Child, results: "queue.SimpleQueue[Any]", 
             if channel.socket in ready:
                 header = channel.receive_header()
                 is_frame = isinstance(header, ImageSpec | TensorSpec)
-                results.put(channel.receive_into(np.empty(header.shape, header.dtype)) if is_frame else header)
+                result = channel.receive_into(np.empty(header.shape, header.dtype)) if is_frame else header
+                results.put(header.arrays(result) if isinstance(header, NamedSpec) else result)
     death, log = child.end()
     relay(log)
     results.put(RunnerError(death + suspects))

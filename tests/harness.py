@@ -19,14 +19,14 @@ def schedules():
     """The GPU schedule runs on the CPU device too, so that it is tested on machines without a card."""
     inventory = take_inventory()
     found = {"cpu": inventory.cpu}
-    if inventory.cpu.avx512:
-        found["cpu-narrow"] = replace(inventory.cpu, avx512=False)
-    found["gpu-on-cpu"] = replace(inventory.cpu, kind="gpu", avx512=False)
+    if inventory.cpu.avx512f:
+        found["cpu-narrow"] = replace(inventory.cpu, avx512=False, avx512f=False)
+    found["gpu-on-cpu"] = replace(inventory.cpu, kind="gpu", avx512=False, avx512f=False)
     return found | {f"card{number}": card for number, card in enumerate(inventory.cards)}
 
 
 @cache
-def _execution_object(schedule):
+def execution_object(schedule):
     return ExecutionObject(schedules()[schedule], depth=1)
 
 
@@ -36,7 +36,7 @@ def parse(pipeline):
 
 def run(pipeline, spec, frames, schedule="cpu", batch=None):
     """The output for each of `frames`. The slot is poisoned first, so an unwritten sample shows."""
-    device = _execution_object(schedule)
+    device = execution_object(schedule)
     plan = parse(pipeline).plan(spec, device.device, batch or len(frames))
     slot, made = device.slots[0], plan.output_spec
     device.reserve(slot, plan)

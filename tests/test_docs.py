@@ -2,6 +2,7 @@ import re
 
 import pytest
 
+from runner.nn.importers import nnef_operators, onnx_operators
 from scripts.update_docs import DOCS, MODELS, TABLE, updated
 
 PAGES = sorted(DOCS.glob("*.md"))
@@ -21,3 +22,15 @@ def test_links_lead_somewhere(page):
         assert target.exists()
         headings = re.findall(r"(?m)^#+ (.*)", target.read_text()) if anchor else []
         assert not anchor or anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+
+
+def test_the_manual_lists_every_operator():
+    section = (
+        (DOCS / "networks.md")
+        .read_text()
+        .partition("| kind | ONNX | NNEF |\n| --- | --- | --- |\n")[2]
+        .partition("\n\n")[0]
+    )
+    _, onnx, nnef = zip(*(row.strip("| ").split(" | ") for row in section.splitlines()), strict=True)
+    assert sorted(", ".join(onnx).split(", ")) == sorted(onnx_operators.OPERATORS)
+    assert sorted(", ".join(nnef).split(", ")) == sorted(nnef_operators.OPERATORS)

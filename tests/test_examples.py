@@ -32,6 +32,8 @@ def test_the_examples_pass_and_are_right(project):
     cat = Image.open("data/photos/cat.png")
     expected = ImageOps.pad(cat, (96, 96), Image.Resampling.BILINEAR)
     assert np.abs(np.asarray(Image.open("out/thumbnails/cat.png"), int) - expected).max() <= 1
+    with open("out/shapes.csv", newline="") as file:
+        assert [row["source"].partition("-")[0] == row["label"] for row in csv.DictReader(file)] == [True] * 8
     with open("out/exposure.csv", newline="") as file:
         means = {row["source"]: float(row["mean"]) for row in csv.DictReader(file)}
     assert abs(means["cat.png"] - np.mean(cat.convert("L"))) < 0.01

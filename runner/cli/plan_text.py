@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from runner.compute.plan import Launch, Plan, UserLaunch
+from runner.compute.plan import Launch, Plan, TiledLaunch, UserLaunch
 from runner.errors import counted, in_units
 from runner.execution.planner import Planner
 from runner.execution.preflight import Checked, CheckedJob
@@ -50,6 +50,7 @@ def _plan(planner: Planner, plan: Plan) -> Iterator[str]:
     for number, step in enumerate(plan.steps, 1):
         how = type(step).__name__.lower()
         if isinstance(step, Launch):
-            how = f"{step.kernel}, {'x'.join(map(str, step.global_size))} work items a frame"
+            share = f"for each {step.tile} of {step.rows} pixels " if isinstance(step, TiledLaunch) else ""
+            how = f"{step.kernel}, {'x'.join(map(str, step.global_size))} work items {share}a frame"
             how += ", launched for each" if isinstance(step, UserLaunch) else ""
         yield f"  {number}. {step.label} ({how})"

@@ -8,7 +8,7 @@ import numpy as np
 from runner.compute.advice import cpu_driver_advice
 from runner.compute.memory import DeviceMemory
 from runner.compute.opencl import cl
-from runner.compute.plan import Buffer, Constant, Copy, Fill, Launch, Plan, UserLaunch
+from runner.compute.plan import Buffer, Constant, Copy, Fill, Launch, Plan, TiledLaunch, UserLaunch
 from runner.compute.programs import BuildError, Programs
 from runner.compute.user_arguments import typed_arguments
 from runner.errors import RunnerError, choose_from
@@ -19,7 +19,7 @@ class BoundPlan:
         self._plan = plan
         self._queue = queue
         self._constants: dict[Constant, Any] = {}
-        self._kernels = [self._bind(step, programs) if isinstance(step, Launch) else None for step in plan.steps]
+        self._kernels: list[Any] = [isinstance(step, Launch) and self._bind(step, programs) for step in plan.steps]
 
     def enqueue(
         self, memory: Mapping[Buffer, DeviceMemory], count: int, after: list[Any], built_in_only: bool = False
@@ -34,6 +34,10 @@ class BoundPlan:
                 margin = 0 if step.with_margins else step.target.margin
                 target, nbytes = memory[step.target].buffer, step.target.pitch * count - 2 * margin
                 events.append(cl.enqueue_fill_buffer(self._queue, target, np.uint8(step.value), margin, nbytes, wait))
+            elif isinstance(step, TiledLaunch):
+                kernel.set_arg(len(step.args), np.int32(count))
+                items = step.global_size[0] * -(-count * step.rows // step.tile)
+                events.append(self._launch(step, kernel, memory, 0, (items,), step.local_size, wait))
             elif not isinstance(step, UserLaunch):
                 local_size = step.local_size and (*step.local_size, 1)
                 events.append(self._launch(step, kernel, memory, 0, (*step.global_size, count), local_size, wait))
@@ -113,5 +117,5 @@ class BoundPlan:
     def _upload(self, constant: Constant) -> Any:
         if constant not in self._constants:
             flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
-            self._constants[constant] = cl.Buffer(self._queue.context, flags, hostbuf=constant.data)
+            self._constants[constant] = cl.Buffer(self._queue.context, flags, hostbuf=constant.data())
         return self._constants[constant]

@@ -18,7 +18,8 @@ class DeviceInfo:
     alignment: int  # In bytes, of the start of a part of a buffer.
     max_group: int
     identity: frozenset[str] = frozenset()  # Two listings that share an entry are one chip.
-    avx512: bool = False
+    avx512: bool = False  # With the byte permutes of Ice Lake and Zen 4.
+    avx512f: bool = False  # With or without those.
 
     @property
     def is_cpu(self) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from runner.compute.binary_cache import BinaryCache
 from runner.compute.bound_plan import BoundPlan
 from runner.compute.device import DeviceInfo
 from runner.compute.memory import DeviceMemory, SharedMemory, StagedMemory
@@ -47,7 +48,9 @@ class Slot:
 
 
 class ExecutionObject:
-    def __init__(self, device: DeviceInfo, depth: int, on_build: Callable[[], None] = lambda: None) -> None:
+    def __init__(
+        self, device: DeviceInfo, depth: int, on_build: Callable[[], None] = lambda: None, is_cached: bool = False
+    ) -> None:
         self.device = device
         with self._driver_errors():
             self._context = cl.Context([open_device(device.address)])
@@ -59,7 +62,7 @@ class ExecutionObject:
         self.slots = [Slot(memory(self._upload), memory(self._upload)) for _ in range(depth)]
         # The compute queue runs one batch at a time, so all slots share the intermediate buffers.
         self._scratch: list[DeviceMemory] = []
-        self._programs = Programs(self._context, on_build)
+        self._programs = Programs(self._context, on_build, BinaryCache(device) if is_cached else None)
         self._bound = lru_cache(_PLANS_KEPT)(self._bind)
 
     def prepare(self, plan: Plan) -> None:

@@ -1,7 +1,7 @@
 """Plan: what a device does to one batch, as plain data."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeAlias
 
@@ -21,7 +21,14 @@ class Buffer:
 
 @dataclass(frozen=True, eq=False)
 class Constant:
-    data: Array
+    """Its data is made only to be uploaded, since many plans are just looked at, and weights take time to pack."""
+
+    nbytes: int
+    data: Callable[[], Array]
+
+    @classmethod
+    def of(cls, array: Array) -> "Constant":
+        return cls(array.nbytes, lambda: array)
 
 
 @dataclass(frozen=True)
@@ -29,6 +36,7 @@ class Program:
     source: str
     options: tuple[str, ...] = ()
     include_folder: str | None = None
+    binary: bytes | None = field(default=None, compare=False, repr=False)  # An earlier build for the same device.
 
 
 @dataclass(frozen=True)
@@ -51,6 +59,17 @@ class Launch:
     args: tuple[Argument, ...]
     global_size: tuple[int, ...]
     local_size: tuple[int, ...] | None
+
+
+@dataclass(frozen=True)
+class TiledLaunch(Launch):
+    """Takes the `rows` of all of a batch's frames together, with `global_size` work items for each `tile` of them.
+
+    It has one dimension, and gets the number of frames as a last argument.
+    """
+
+    rows: int
+    tile: int
 
 
 @dataclass(frozen=True)
@@ -136,4 +155,4 @@ class Plan:
         launches = (step for step in self.steps if isinstance(step, Launch))
         constants = {arg for step in launches for arg in step.args if isinstance(arg, Constant)}
         ring = [self.input.pitch * self.batch, self.output.pitch * self.batch] * depth
-        return ring + self.scratch_bytes + [constant.data.nbytes for constant in constants]
+        return ring + self.scratch_bytes + [constant.nbytes for constant in constants]

@@ -16,7 +16,7 @@ from runner.errors import RunnerError
 
 _POCL = "Portable Computing Language"
 _UUID, _PCI_BUS_INFO = 0x106A, 0x410F
-_AVX512 = {"avx512f", "avx512bw", "avx512vl", "avx512dq", "avx512vbmi"}
+_AVX512F = {"avx512f", "avx512bw", "avx512vl", "avx512dq"}
 
 
 def take_inventory() -> Inventory:
@@ -88,6 +88,7 @@ def _describe(device: Any, address: tuple[int, int], earlier_names: list[str]) -
     elif device.type & cl.device_type.GPU:
         kind = "gpu"
     is_pocl = device.platform.name == _POCL
+    flags = set(Path("/proc/cpuinfo").read_text().split()) if kind == "cpu" and is_pocl else set()
     return DeviceInfo(
         kind=kind,
         name=re.sub(r"^(pthread|cpu)-([a-z0-9-]+-)?", "", device.name.strip()),
@@ -99,7 +100,8 @@ def _describe(device: Any, address: tuple[int, int], earlier_names: list[str]) -
         alignment=device.mem_base_addr_align // 8,
         max_group=device.max_work_group_size,
         identity=_identity(device, earlier_names.count(device.name)),
-        avx512=kind == "cpu" and is_pocl and set(Path("/proc/cpuinfo").read_text().split()) >= _AVX512,
+        avx512=flags >= {*_AVX512F, "avx512vbmi"},
+        avx512f=flags >= _AVX512F,
     )
 
 

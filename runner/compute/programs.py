@@ -2,11 +2,13 @@
 
 import os
 import re
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, suppress
 from typing import Any
 
-from runner.compute.opencl import cl
+from runner.compute.binary_cache import BinaryCache
+from runner.compute.device import DeviceInfo
+from runner.compute.opencl import cl, open_device
 from runner.compute.plan import Program
 from runner.errors import RunnerError, shown
 
@@ -16,16 +18,34 @@ class BuildError(RunnerError):
 
 
 class Programs:
-    def __init__(self, context: Any, on_build: Callable[[], None]) -> None:
+    def __init__(self, context: Any, on_build: Callable[[], None], cache: BinaryCache | None = None) -> None:
+        self._cache = cache
         self._context = context
         self._on_build = on_build
         self._built: dict[Program, Any] = {}
 
     def get(self, program: Program) -> Any:
         if program not in self._built:
-            self._built[program] = self._build(program)
+            self._built[program] = self._load(program, program.binary) or self._from_cache(program)
             self._on_build()
         return self._built[program]
+
+    def _from_cache(self, program: Program) -> Any:
+        # A user's program is left to the driver: it may include files, and a binary does not describe its parameters.
+        if self._cache is None or program.include_folder:
+            return self._build(program)
+        if not (built := self._load(program, self._cache.get(program))):
+            built = self._build(program)
+            self._cache.put(program, _binary(built))
+        return built
+
+    def _load(self, program: Program, binary: bytes | None) -> Any:
+        if binary:
+            with suppress(cl.Error):  # The source still serves where the driver turns its own binary down.
+                loaded = cl._cl._Program(self._context, self._context.devices, [binary])
+                loaded._build(options=" ".join(program.options).encode())
+                return loaded
+        return None
 
     def _build(self, program: Program) -> Any:
         options, alias = list(program.options), None
@@ -47,6 +67,18 @@ class Programs:
                     log = log.replace(alias, shown(program.include_folder))
                 raise BuildError(_with_own_lines(log, program.source) or str(error)) from None
         return built
+
+
+def _binary(built: Any) -> bytes:
+    return bytes(built.get_info(cl.program_info.BINARIES)[0])
+
+
+def binaries_of(programs: Iterable[Program], device: DeviceInfo) -> list[bytes]:
+    try:
+        builder = Programs(cl.Context([open_device(device.address)]), lambda: None)
+        return [_binary(builder.get(program)) for program in programs]
+    except cl.Error as error:
+        raise BuildError(str(error)) from None
 
 
 def _with_own_lines(log: str, source: str) -> str:

@@ -61,8 +61,8 @@ class _Parameter:
         if self.space not in (spaces.GLOBAL, spaces.CONSTANT) or not self.type.endswith("*"):
             raise ValueError("gets a buffer, so it must be a __global pointer")
         element = _TYPE.fullmatch(self.type.rstrip("* "))
-        if isinstance(arg, Constant) and element and _SCALARS[element[1]] != arg.data.dtype.name:
-            raise ValueError(f"gets an array of {arg.data.dtype.name}; save it as {_SCALARS[element[1]]}")
+        if isinstance(arg, Constant) and element and _SCALARS[element[1]] != (given := arg.data().dtype.name):
+            raise ValueError(f"gets an array of {given}; save it as {_SCALARS[element[1]]}")
 
     def value(self, arg: Untyped, launch: UserLaunch, programs: Programs, queue: Any) -> Array:
         if self.space == cl.kernel_arg_address_qualifier.LOCAL:

@@ -86,7 +86,7 @@ def serve_arrays(link: Link, task: Task) -> None:
     channel = Channel(socket.socket(fileno=link.descriptors[0]))
     try:
         with explained(task):
-            on_host = task.executor.stages.on_host.start() if task.executor.stages.on_host else None
+            on_host = task.executor.stages.start_on_host()
 
             def send_back(frames: Frames) -> None:
                 for index in range(frames.origin.count):

@@ -7,10 +7,10 @@ from runner.compute.execution_object import DeviceError
 from runner.compute.opencl import confine
 from runner.errors import RunnerError, os_problem
 from runner.execution.delivery import Delivery
+from runner.execution.ends import check_ends
 from runner.execution.inspection import Inspection, VerificationError
 from runner.execution.link import Link
 from runner.execution.planner import Planner
-from runner.execution.preflight import check_ends
 from runner.execution.pulse import Pulse
 from runner.execution.pump import Pump
 from runner.execution.task import Task

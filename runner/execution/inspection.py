@@ -3,7 +3,8 @@
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 
@@ -15,13 +16,15 @@ from runner.execution.task import Task
 from runner.frames.frames import Frames, Product, Record
 from runner.frames.sources.replay import Replay
 from runner.frames.sources.source import Source
-from runner.frames.spec import Array, FrameSpec, ImageSpec
+from runner.frames.spec import Array, FrameSpec, ImageSpec, NamedSpec
+from runner.frames.template import file_name
 from runner.golden.compare import compare
 from runner.golden.keys import GoldenKeys
 from runner.golden.pictures import png_of
 from runner.golden.tally import detail
 from runner.stages.base import DeviceStage
 from runner.stages.kernel import Kernel
+from runner.stages.network import Network
 from runner.stages.pipeline import Stages
 
 _FRAMES = 3
@@ -72,15 +75,33 @@ class Inspection:
                 problem = problem and f"for frame {frame.origin.first}, it {problem}"
             else:
                 made = _frames(frame, plan.output_spec, device.run_one(plan, frame.array(0)))
-                problem = _difference(stage, handed_on, made) if self._task.options.verify else None
+                if isinstance(stage, Network):
+                    problem = self._inspect_layers(device, stage, handed_on, made, partial(dump, number))
+                else:
+                    problem = _difference(stage, handed_on, made) if self._task.options.verify else None
             dump(number, stage.label, made)
             self._pulse.tick()
             if problem and self._task.options.verify:
                 yield number, stage, f"stage {number} ({stage.label}) is wrong: {problem}"
                 return
             handed_on = handed_on if isinstance(stage, Kernel) and stage.save else made
-        if self._stages.on_host and self._folder and is_dumped:
-            dump(len(self._stages.on_device) + 1, self._stages.on_host.label, self._stages.on_host.start()(handed_on))
+        if self._stages.on_host and self._folder and is_dumped and (on_host := self._stages.start_on_host()):
+            dump(len(self._stages.on_device) + 1, self._stages.on_host.label, on_host(handed_on))
+
+    def _inspect_layers(
+        self, device: ExecutionObject, stage: Network, given: Frames, made: Frames, dump: Callable[[str, Frames], None]
+    ) -> str | None:
+        from runner.nn.fitting import by_tensor
+        from runner.nn.layer_check import first_wrong_layer, layer_results
+
+        fitted, frame = stage.fitted(given.spec), given.array(0)
+        results = layer_results(fitted, device.device, stage.precision, lambda plan: device.run_one(plan, frame))
+        results |= by_tensor(fitted.graph.outputs, made.spec, made.array(0))
+        for number, layer in enumerate(fitted.fused.layers, 1):
+            name = f"{stage.label}-{number:03}-{file_name(layer.output.name)}"
+            dump(name, _frames(given, fitted.spec_of(layer.output), results[layer.output]))
+        problem = first_wrong_layer(fitted, stage.precision, frame, results) if self._task.options.verify else None
+        return problem and f"for frame {given.origin.first}, {problem}"
 
     def _dump(self, number: int, label: str, product: Product) -> None:
         assert self._folder is not None
@@ -89,6 +110,10 @@ class Inspection:
         if isinstance(product, Record):
             with open(f"{stem}.json", "w") as record:
                 json.dump(product.with_origin(), record)
+            return
+        if isinstance(product.spec, NamedSpec):
+            for name, array in product.spec.arrays(product.array(0)).items():
+                np.save(f"{stem}.{file_name(name)}.npy", array)
             return
         np.save(f"{stem}.npy", product.array(0))
         if isinstance(product.spec, ImageSpec):

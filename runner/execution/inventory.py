@@ -12,7 +12,7 @@ _PATIENCE_SECONDS = 120
 
 
 def take_inventory(launcher: Launcher) -> Inventory:
-    answer = _ask(launcher, _list_devices)
+    answer = ask(launcher, _list_devices)
     if not isinstance(answer, Inventory):
         raise JobError(f"an OpenCL driver failed while listing its devices: {answer}")
     return answer
@@ -20,12 +20,13 @@ def take_inventory(launcher: Launcher) -> Inventory:
 
 def problem_with(launcher: Launcher, device: DeviceInfo) -> str:
     """Why the device cannot build and run a kernel, or nothing if it can."""
-    return str(_ask(launcher, _try_device, device))
+    return str(ask(launcher, _try_device, device))
 
 
-def _ask(launcher: Launcher, function: Callable[..., None], *args: Any) -> Any:
+def ask(launcher: Launcher, function: Callable[..., None], *args: Any, seconds: float = _PATIENCE_SECONDS) -> Any:
+    """What `function` sends from a process of its own, or else why it sent nothing."""
     child = launcher.spawn(function, *args)
-    answer = child.receive() if child.connection.poll(_PATIENCE_SECONDS) else f"no answer in {_PATIENCE_SECONDS} s"
+    answer = child.receive() if child.connection.poll(seconds) else f"no answer in {seconds} s"
     death, _ = child.end()
     return death if answer is None else answer
 

@@ -8,6 +8,7 @@ from functools import cached_property
 from runner.errors import JobError, Place, shown
 from runner.frames import containers
 from runner.frames.frames import stem_of
+from runner.frames.sinks.keys import OutputKeys
 from runner.frames.sources.listing import InputFile, could_match, may_hold_frames, names_many
 from runner.frames.template import Template
 from runner.job.model import Executor, Job
@@ -19,11 +20,12 @@ _ANY_STEM = "stem"
 @dataclass(frozen=True, eq=False)
 class Footprint:
     executor: Executor
+    output: OutputKeys | None  # One of its ends.
     files: Sequence[InputFile] | None  # Those of its input, if they can be listed yet.
 
     @cached_property
     def template(self) -> Template | None:
-        return Template(self.executor.output.path) if self.executor.output else None
+        return Template(self.output.path) if self.output else None
 
     @cached_property
     def written(self) -> dict[str, str]:
@@ -42,13 +44,8 @@ class Footprint:
 
     @property
     def output_place(self) -> Place:
-        assert self.executor.output is not None
-        return self.executor.output.place("path")
-
-    def reads(self) -> Iterator[tuple[str, UserPath]]:
-        yield from (("an input", path) for path in self.executor.input.path if not path.is_standard_stream)
-        yield from (("a golden", path) for path in (self.executor.golden.path if self.executor.golden else ()))
-        yield from (("read by a stage", path) for path in self.executor.stages.files())
+        assert self.output is not None
+        return self.output.place("path")
 
     def writes_to(self, path: UserPath) -> bool:
         """Whether its output is, or will be, among the files that `path` names."""
@@ -76,6 +73,12 @@ class Footprint:
         return list({os.path.dirname(path): path for path in self.written}.values())
 
 
+def reads(executor: Executor) -> Iterator[tuple[str, UserPath]]:
+    yield from (("an input", path) for path in executor.input.path if not path.is_standard_stream)
+    yield from (("a golden", path) for end in executor.ends if end.golden for path in end.golden.path)
+    yield from (("read by a stage", path) for path in executor.stages.files())
+
+
 def _real(template: Template) -> Template:
     return Template(
         UserPath("/", os.path.realpath(os.path.join(template.path.folder.replace("%", "%%"), template.path.text)))
@@ -98,7 +101,7 @@ def refuse_clashes(footprints: Sequence[Footprint]) -> None:
             ):
                 raise JobError(f"{writer.template} is also the output of '{other.executor.name}'", writer.output_place)
         for reader in footprints:
-            for role, path in reader.reads():
+            for role, path in reads(reader.executor):
                 # An output of a kind that the folder's reader passes over does no harm there.
                 is_passed_over = role == "an input" and _passes_over(reader.executor, path, name)
                 if not is_passed_over and writer.writes_to(path):
@@ -116,8 +119,8 @@ def refuse_overwriting(reports: Sequence[tuple[str, str]], jobs: Sequence[Job]) 
     """Each report, as its flag and path, must be a file that nothing else in the command uses."""
     used = {os.path.realpath(job.file): "a job" for job in jobs if job.file}
     for executor in (executor for job in jobs for executor in job.executors):
-        used |= {os.path.realpath(path): role for role, path in Footprint(executor, None).reads()}
-        used |= {os.path.realpath(executor.output.path): "an output"} if executor.output else {}
+        used |= {os.path.realpath(path): role for role, path in reads(executor)}
+        used |= {os.path.realpath(end.output.path): "an output" for end in executor.ends if end.output}
     for flag, path in reports:
         if role := used.get(os.path.realpath(path)):
             raise JobError(f"{path} is also {role}; write it elsewhere", Place(flag))

@@ -8,17 +8,14 @@ from dataclasses import dataclass, replace
 from runner.compute.device import Inventory
 from runner.errors import InputError, JobError, Place, RunnerError
 from runner.execution.allotment import allot, wishes_of
+from runner.execution.ends import check_ends
 from runner.execution.inventory import take_inventory
 from runner.execution.launcher import Launcher
-from runner.execution.overlaps import Footprint, refuse_clashes
+from runner.execution.overlaps import Footprint, reads, refuse_clashes
 from runner.execution.planner import Planner
 from runner.execution.task import Options, Task
-from runner.frames import containers
-from runner.frames.sinks.output import WRITERS
-from runner.frames.sinks.writer import Unwritable
 from runner.frames.sources.listing import InputFile, could_match, list_files, may_hold_frames
 from runner.frames.sources.sequence import FileSequence
-from runner.frames.sources.source import Source
 from runner.frames.spec import FrameSpec
 from runner.frames.template import Template
 from runner.job.device_names import DeviceName, read_devices
@@ -79,41 +76,22 @@ def check_jobs(
     for job in jobs:
         footprints, tasks = [], []
         for executor, allotment in zip(job.executors, allot(wishes_of(job.executors), inventory, limit), strict=True):
-            reads = list(Footprint(executor, None).reads())
-            awaited = {role: writer for role, path in reads for writer in writers.values() if writer.writes_to(path)}
+            read = list(reads(executor))
+            awaited = {role: writer for role, path in read for writer in writers.values() if writer.writes_to(path)}
             needs = (
-                [w.executor for w in writers.values() if any(w.writes_to(path) for _, path in reads)] if awaited else []
+                [w.executor for w in writers.values() if any(w.writes_to(path) for _, path in read)] if awaited else []
             )
             task = Task(job.name, executor, allotment, options, needs=tuple(needs))
             if options.update_golden and "a golden" not in awaited:
                 task = _with_update(task, executors, updaters)
             is_pending = bool(awaited.keys() - {"a golden"})
             tasks.append(_inspect(task, awaited="an input" in awaited, can_plan="read by a stage" not in awaited))
-            footprints.append(Footprint(executor, None if is_pending else _files(executor)))
+            files = None if is_pending else _files(executor)
+            footprints += [Footprint(executor, end.output, files) for end in executor.ends]
         refuse_clashes(footprints)
         writers |= {os.fspath(each.template.path): each for each in footprints if each.template}
         checked.append(CheckedJob(job, tasks))
     return checked
-
-
-def check_ends(executor: Executor, spec: FrameSpec, source: Source | None, updates_golden: bool) -> None:
-    """That the last stage, the output and the golden can take what the pipeline makes of `spec`."""
-    made = executor.stages.specs(spec)[-1]
-    if executor.stages.on_host:
-        executor.stages.on_host.check_input(made)
-    output, golden = executor.output, executor.golden
-    if golden and golden.kind in containers.RECORDS and not executor.stages.on_host:
-        raise golden.error(f"holds records, and the pipeline makes frames of {made}", "path")
-    ends = [(output, output.path, output.kind)] if output else []
-    for keys, path, kind in [*ends, *([(golden, golden.path[0], golden.kind)] if golden and updates_golden else [])]:
-        template = Template(path)
-        if not executor.stages.on_host:
-            try:
-                WRITERS[kind].check(made, path.extension)
-            except Unwritable as problem:
-                raise keys.error(f"{path} {problem}", "path") from None
-        if kind == "image" and template.is_single and source and (source.total or 0) > 1:
-            raise keys.error(f"{path} holds one frame, and there are {source.total}; put %06d or %stem in it", "path")
 
 
 def _files(executor: Executor) -> list[InputFile] | None:
@@ -143,7 +121,7 @@ def _inspect(task: Task, awaited: bool, can_plan: bool) -> Checked:
 
 def _with_update(task: Task, executors: list[Executor], updaters: dict[str, Executor]) -> Task:
     """A golden is updated by the first executor that names it. The others wait, and are checked against that."""
-    golden = task.executor.golden
+    golden = task.executor.ends[0].golden
     if golden is None or golden.pattern:
         return task
     path = os.path.realpath(golden.path[0])
@@ -151,7 +129,9 @@ def _with_update(task: Task, executors: list[Executor], updaters: dict[str, Exec
         return replace(task, needs=(*task.needs, updaters[path]))
     sample = Template(golden.path[0]).render("stem")
     is_protected = any(
-        (other.golden and not other.golden.update and any(os.path.realpath(each) == path for each in other.golden.path))
+        any(
+            path in map(os.path.realpath, end.golden.path) for end in other.ends if end.golden and not end.golden.update
+        )
         or any(could_match(each, sample) and may_hold_frames(sample, other.input, each) for each in other.input.path)
         for other in executors
     )

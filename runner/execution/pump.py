@@ -47,7 +47,9 @@ class Pump:
 
     def __init__(self, source: Source, planners: Sequence[Planner], pulse: Pulse) -> None:
         self._source, self._pulse = source, pulse
-        self._lanes = [_Lane(each, ExecutionObject(each.device, each.depth, pulse.tick)) for each in planners]
+        self._lanes = [
+            _Lane(each, ExecutionObject(each.device, each.depth, pulse.tick, is_cached=True)) for each in planners
+        ]
         self._submitted: queue.SimpleQueue[_Batch | BaseException | None] = queue.SimpleQueue()
         self._slot_freed = threading.Condition()
         self._oldest: _Batch | None = None

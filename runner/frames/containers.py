@@ -39,7 +39,7 @@ def by_extension(path: str) -> str | None:
         return "image"
     if extension in VIDEOS:
         return "video"
-    return extension[1:] if extension[1:] in ("y4m", "npy", *CHECKSUMS, *RECORDS) else None
+    return extension[1:] if extension[1:] in ("y4m", "npy", "npz", *CHECKSUMS, *RECORDS) else None
 
 
 def by_signature(head: bytes) -> tuple[str, str] | tuple[None, None]:

@@ -1,10 +1,10 @@
 """Frames on their way out, with what travels beside the pixels."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
-from runner.frames.spec import Array, FrameSpec, ImageSpec, as_raster
+from runner.frames.spec import Array, FrameSpec, ImageSpec, NamedSpec, as_raster
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,14 @@ class Frames:
 
     def part(self, index: int, count: int = 1) -> "Frames":
         return Frames(self.origin.part(index, count), self.spec, self.data[index : index + count])
+
+    def named(self, name: str | None) -> "Frames":
+        """That one of several named tensors. Frames of a single one stay as they are."""
+        for part in self.spec.parts if isinstance(self.spec, NamedSpec) else ():
+            if part.name == name:
+                data = self.data[:, part.offset : part.offset + part.spec.nbytes].copy()
+                return Frames(self.origin, replace(part.spec, playback=self.spec.playback), data)
+        return self
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """FrameSpec: what a frame is."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
@@ -18,6 +19,9 @@ DTYPES = (
     *("uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64"),
     *("float16", "float32", "float64"),
 )
+
+
+_PART_ALIGNMENT = 16
 
 
 class Playback(NamedTuple):
@@ -107,6 +111,36 @@ class TensorSpec:
     @cached_property
     def nbytes(self) -> int:
         return self.count * np.dtype(self.dtype).itemsize
+
+
+class Part(NamedTuple):
+    name: str
+    spec: TensorSpec
+    offset: int  # In bytes.
+
+
+@dataclass(frozen=True)
+class NamedSpec(TensorSpec):
+    """Several named tensors, which travel as one tensor of bytes."""
+
+    parts: tuple[Part, ...] = ()
+
+    @classmethod
+    def of(cls, specs: Mapping[str, TensorSpec]) -> "NamedSpec":
+        parts, end = [], 0
+        for name, spec in specs.items():
+            parts.append(Part(name, spec, end))
+            end += -(-spec.nbytes // _PART_ALIGNMENT) * _PART_ALIGNMENT
+        return cls("uint8", (end,), parts=tuple(parts))
+
+    def __str__(self) -> str:
+        return ", ".join(f"'{part.name}': {part.spec}" for part in self.parts)
+
+    def arrays(self, frame: Array) -> dict[str, Array]:
+        return {
+            name: frame[offset : offset + spec.nbytes].view(spec.dtype).reshape(spec.shape)
+            for name, spec, offset in self.parts
+        }
 
 
 FrameSpec: TypeAlias = ImageSpec | TensorSpec

@@ -9,6 +9,7 @@ from functools import cached_property
 from runner.keys.kinds import UserPath
 
 _PLACEHOLDER = re.compile(r"(%stem|%\d{0,2}d|%%)")
+_LONGEST_NAME = 120
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,20 @@ class Template:
             pattern += body if name in named else f"(?P<{name}>{body})"
             named.add(name)
         return re.compile(pattern, re.DOTALL)
+
+
+def with_name(path: UserPath, name: str) -> UserPath:
+    """With `%name` filled in."""
+    return UserPath(path.folder, re.sub("%%|%name", lambda found: name if found[0] == "%name" else "%%", path.text))
+
+
+def has_name(path: UserPath) -> bool:
+    return with_name(path, "") != path
+
+
+def file_name(name: str) -> str:
+    """A name from a model as part of a file's name, and nothing more: no folder, wildcard or placeholder."""
+    return re.sub(r"[^\w.-]|^\.", "_", name)[:_LONGEST_NAME] or "_"
 
 
 def partial_path(path: str) -> str:

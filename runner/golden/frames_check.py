@@ -11,7 +11,7 @@ from runner.frames import containers
 from runner.frames.frames import Frames, Product
 from runner.frames.sources.listing import list_files
 from runner.frames.sources.sequence import FileSequence
-from runner.frames.spec import Array, FrameSpec, ImageSpec, as_image
+from runner.frames.spec import Array, FrameSpec, ImageSpec, NamedSpec, as_image
 from runner.golden.check import Check
 from runner.golden.compare import Comparison, comparable, compare
 from runner.golden.keys import GoldenKeys
@@ -104,6 +104,8 @@ class InputCheck(_SampleCheck):
             self._source = self._open(like)
         if (spec := self._source.peek()) is None:
             return None
+        if isinstance(spec, NamedSpec):
+            raise self.broken("holds several arrays; save each as a file of its own, and put %name in the path")
         rows = self._rows(spec, min(at_most, max(1, at_most * like.nbytes // spec.nbytes)))
         count = self._source.read(rows).count
         self._done += count

@@ -29,7 +29,9 @@ class Golden:
         self._keys, self._tally = keys, Tally(keys)
         self._by_stem = keys.template if keys.template and keys.template.by_stem else None
         self._fresh = (
-            Output(keys.template, keys.kind, keys.place("path"), hold=True) if update and keys.template else None
+            Output(keys.template, keys.written_kind, keys.place("path"), hold=True)
+            if update and keys.template
+            else None
         )
         self._check: Check | None = None
         self._source: str | None = None  # Whose golden is open, where each has its own.

@@ -50,6 +50,10 @@ class GoldenKeys(InputKeys):
         return (self.path and containers.by_extension(os.fspath(self.path[0]))) or "raw"
 
     @property
+    def written_kind(self) -> str:
+        return "dat" if self.path and self.path[0].extension == ".dat" else self.kind
+
+    @property
     def template(self) -> Template | None:
         return Template(self.path[0]) if len(self.path) == 1 else None
 
@@ -65,6 +69,8 @@ class GoldenKeys(InputKeys):
         """Why the output cannot be saved as this golden and then be read back as the same frames."""
         if self.template is None or (not self.is_plain_path and not self.template.by_number):
             return "it is not one file, or one pattern of files"
+        if self.kind == "npz":
+            return ".npz cannot be written a frame at a time"
         if self.kind == "video" or containers.IMAGES.get(self.path[0].extension) == "JPEG":
             return f"{self.path[0].extension} does not hold frames exactly"
         if containers.is_stream(os.fspath(self.path[0])):

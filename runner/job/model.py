@@ -1,14 +1,16 @@
 """A job, with its variables filled in and every key checked."""
 
 from dataclasses import dataclass
-from typing import Annotated
+from functools import cached_property
+from typing import Annotated, NamedTuple
 
 from runner import limits
 from runner.frames.sinks.keys import OutputKeys
 from runner.frames.sources.keys import InputKeys
+from runner.frames.template import file_name, has_name, with_name
 from runner.golden.keys import GoldenKeys
 from runner.job.device_names import DEVICES, DeviceName
-from runner.keys.kinds import TEXT, choice, number, whole
+from runner.keys.kinds import TEXT, UserPath, choice, number, whole
 from runner.keys.model import Keys, key
 from runner.stages.pipeline import Stages
 
@@ -30,6 +32,14 @@ class ExecutorKeys(Keys):
     )
 
 
+class End(NamedTuple):
+    """Where one of a pipeline's outputs goes."""
+
+    name: str | None
+    output: OutputKeys | None
+    golden: GoldenKeys | None
+
+
 @dataclass(frozen=True, eq=False)
 class Executor:
     name: str
@@ -38,6 +48,31 @@ class Executor:
     stages: Stages
     output: OutputKeys | None
     golden: GoldenKeys | None
+
+    @cached_property
+    def ends(self) -> list[End]:
+        """One for each output of a network that ends the pipeline, with `%name` filled in; otherwise one in all."""
+        paths: list[tuple[Keys, UserPath]] = [(self.output, self.output.path)] if self.output else []
+        paths += [(self.golden, path) for path in self.golden.path or (UserPath("", ""),)] if self.golden else []
+        names = self.stages.output_names() if paths else []
+        for keys, path in paths:
+            if has_name(path) and not names:
+                raise keys.error("%name stands for each output of a network, and the pipeline ends in none", "path")
+            if names[1:] and not has_name(path):
+                advice = "put %name in the path, or pick one with the network's 'outputs'"
+                raise keys.error(
+                    f"holds one tensor a frame, and the network makes {', '.join(names)}; {advice}", "path"
+                )
+        by_file: dict[str, str] = {}
+        for name in names:
+            if (other := by_file.setdefault(file_name(name), name)) != name:
+                raise paths[0][0].error(f"the outputs '{other}' and '{name}' would share one file's name", "path")
+        return [self._end(name, file) for file, name in by_file.items()] or [End(None, self.output, self.golden)]
+
+    def _end(self, name: str, file: str) -> End:
+        output = self.output and self.output.model_copy(update={"path": with_name(self.output.path, file)})
+        paths = tuple(with_name(path, file) for path in self.golden.path) if self.golden else ()
+        return End(name, output, self.golden and self.golden.model_copy(update={"path": paths}))
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from runner.errors import JobError, Place, RunnerError, os_problem
 from runner.frames import containers
-from runner.frames.sinks.output_file import OutputFile, publish
+from runner.frames.sinks.output_file import write_whole
 from runner.report.result import Result
 
 
@@ -48,13 +48,10 @@ class ReportFile:
     def write(self, result: Result) -> None:
         text = _RENDERERS[self.flag](result)
         try:
-            target = OutputFile(
-                self.path if self.path == "-" else os.path.abspath(self.path), os.dup(1) if self.path == "-" else 1
-            )
-            target.file.write(text.encode())
-            target.seal()
-            if not target.is_stream:
-                publish(target.path)
+            if self.path == "-":
+                write_whole("-", text.encode(), os.dup(1))
+            else:
+                write_whole(os.path.abspath(self.path), text.encode())
         except OSError as error:
             raise RunnerError(os_problem(error), Place(self.flag)) from None
 

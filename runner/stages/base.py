@@ -1,8 +1,10 @@
 """Stage: one step of a pipeline. Its fields are its YAML keys, and its docstring is its help."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import ClassVar
+
+import numpy as np
 
 from runner.frames.frames import Frames, Product
 from runner.frames.samples import pack, unpack
@@ -16,6 +18,7 @@ from runner.stages.source import C_TYPES
 
 class Stage(Keys, ABC):
     label: ClassVar[str]
+    takes_named_tensors: ClassVar[bool] = False
 
     def files(self) -> list[UserPath]:
         """The files that the stage reads."""
@@ -23,13 +26,16 @@ class Stage(Keys, ABC):
 
 
 class HostStage(Stage):
-    """A last step that runs on the host. What it makes is known only once it has run."""
+    """A last step that runs on the host."""
+
+    makes_records: ClassVar[bool] = False  # Otherwise what it makes is known only once it has run.
 
     @abstractmethod
-    def check_input(self, spec: FrameSpec) -> None: ...
+    def check_input(self, upstream: Sequence["DeviceStage"], specs: Sequence[FrameSpec]) -> None:
+        """`specs` are of the input, and of what each stage upstream makes of it."""
 
     @abstractmethod
-    def start(self) -> Callable[[Frames], Product]:
+    def start(self, upstream: Sequence["DeviceStage"]) -> Callable[[Frames], Product]:
         """Returns the function to call on each single frame."""
 
 
@@ -45,6 +51,10 @@ class DeviceStage(Stage):
     def reference(self, spec: FrameSpec, frame: Array) -> Array | None:
         """The stage in plain NumPy, to the same bytes as its kernels. None where there is no such thing."""
         return None
+
+    def placement(self, spec: FrameSpec) -> Array:
+        """The affine map from a point of the output to that of the input, both as fractions of width and height."""
+        return np.eye(3)
 
     def raster(self, spec: FrameSpec) -> ImageSpec:
         """`spec` as rows and columns of pixels."""

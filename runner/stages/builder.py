@@ -62,6 +62,10 @@ class Builder:
         self.spec, self._buffer = spec, Buffer(spec.nbytes)
         return self._buffer
 
+    def hand_on(self, spec: FrameSpec, filled: Buffer) -> None:
+        """After `stored`, makes a buffer of the caller's the frame from here on."""
+        self.spec, self._buffer = spec, filled
+
     def fuse(self, stage: Fusable, alone: Alternative | None = None) -> None:
         """Adds a stage as pending code. `alone` makes a faster launch for when no neighbour joins it."""
         raster = stage.raster(self.spec)

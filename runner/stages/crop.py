@@ -1,11 +1,11 @@
 from typing import Annotated
 
-from runner.frames.spec import Array, ImageSpec
+from runner.frames.spec import Array, FrameSpec, ImageSpec
 from runner.keys.kinds import SIZE, Size, whole
 from runner.keys.model import key
 from runner.stages.base import PixelStage
 from runner.stages.fusion.pixels import Pixels
-from runner.stages.window import Corner, Window, checked_corner
+from runner.stages.window import Corner, Window, checked_corner, window_placement
 
 
 class Crop(PixelStage):
@@ -27,6 +27,10 @@ class Crop(PixelStage):
             width, height = target.size_of(index)
             kept.append(samples[y : y + height, x : x + width])
         return kept
+
+    def placement(self, spec: FrameSpec) -> Array:
+        source = self.raster(spec)
+        return window_placement(self.size, self._corner(source), Size(source.width, source.height))
 
     def _corner(self, source: ImageSpec) -> Corner:
         return checked_corner(self, source.format, self.size, Size(source.width, source.height), (self.x, self.y))

@@ -3,7 +3,7 @@ from typing import Annotated
 
 import numpy as np
 
-from runner.frames.spec import Array, ImageSpec
+from runner.frames.spec import Array, FrameSpec, ImageSpec
 from runner.keys.kinds import choice
 from runner.keys.model import key
 from runner.stages.base import PixelStage
@@ -26,6 +26,11 @@ class Flip(PixelStage):
 
     def compute(self, source: ImageSpec, target: ImageSpec, components: list[Array]) -> list[Array]:
         return [np.fliplr(samples) if self.axis == "horizontal" else np.flipud(samples) for samples in components]
+
+    def placement(self, spec: FrameSpec) -> Array:
+        return np.array(
+            [[-1, 0, 1], [0, 1, 0], [0, 0, 1]] if self.axis == "horizontal" else [[1, 0, 0], [0, -1, 1], [0, 0, 1]]
+        )
 
 
 class _Flipped(Pixels):

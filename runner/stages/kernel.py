@@ -113,7 +113,7 @@ class Kernel(DeviceStage):
             raise self.error(f"{arg} is not a whole .npy file of numbers ({error})", "args") from None
         if not array.size:
             raise self.error(f"{arg} is empty", "args")
-        return Constant(np.array(array, array.dtype.newbyteorder("="), order="C", ndmin=1))
+        return Constant.of(np.array(array, array.dtype.newbyteorder("="), order="C", ndmin=1))
 
     def _work_sizes(
         self, written: FrameSpec, names: dict[str, int], max_group: int

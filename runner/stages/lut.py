@@ -250,7 +250,7 @@ def _flat_launch(
         MAPPED=f"{sum(is_mapped << at for at, is_mapped in enumerate(pattern))}UL",
         **source.output_limits(kept),
     )
-    args = (stored, target, Constant(table), np.int32(spec.count))
+    args = (stored, target, Constant.of(table), np.int32(spec.count))
     return Launch("lut", program, "lut", args, (source.parts_of(spec.count, run * group) * group,), (group,))
 
 

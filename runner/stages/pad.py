@@ -1,11 +1,11 @@
 from typing import Annotated
 
-from runner.frames.spec import Array, ImageSpec
+from runner.frames.spec import Array, FrameSpec, ImageSpec
 from runner.keys.kinds import SIZE, Size, whole
 from runner.keys.model import key
 from runner.stages.base import PixelStage
 from runner.stages.fusion.pixels import Pixels
-from runner.stages.window import Corner, Fill, Padded, checked_corner, fill_samples, placed
+from runner.stages.window import Corner, Fill, Padded, checked_corner, fill_samples, placed, window_placement
 
 
 class Pad(PixelStage):
@@ -24,6 +24,11 @@ class Pad(PixelStage):
 
     def compute(self, source: ImageSpec, target: ImageSpec, components: list[Array]) -> list[Array]:
         return placed(components, target, self._corner(source), fill_samples(self, self.fill, source))
+
+    def placement(self, spec: FrameSpec) -> Array:
+        source = self.raster(spec)
+        x, y = self._corner(source)
+        return window_placement(self.size, (-x, -y), Size(source.width, source.height))
 
     def _corner(self, source: ImageSpec) -> Corner:
         return checked_corner(self, source.format, Size(source.width, source.height), self.size, (self.x, self.y))

@@ -1,16 +1,19 @@
 """A list of stages: how it is read, what it makes of a frame, and its Plan for a device."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from runner.compute.device import DeviceInfo
 from runner.compute.plan import Plan
 from runner.errors import choose_from
-from runner.frames.spec import FrameSpec, too_large
+from runner.frames.frames import Frames, Product
+from runner.frames.spec import FrameSpec, NamedSpec, too_large
 from runner.keys.kinds import UserPath
 from runner.keys.tree import Node, described
 from runner.stages.base import DeviceStage, HostStage, Stage
 from runner.stages.builder import Builder
 from runner.stages.kernel import Kernel
+from runner.stages.network import Network
 from runner.stages.python import Python
 from runner.stages.registry import STAGES
 
@@ -46,16 +49,38 @@ class Stages:
         """The input, and then the output of each stage on the device."""
         specs = [spec]
         for stage in self.on_device:
+            _refuse_named_tensors(stage, specs[-1])
             specs.append(stage.output_spec(specs[-1]))
             if problem := too_large(specs[-1]):
                 raise stage.error(problem)
         return specs
+
+    def checked_output(self, spec: FrameSpec) -> FrameSpec:
+        """What leaves the device, once it is known that the host stage can take that."""
+        specs = self.specs(spec)
+        if self.on_host:
+            _refuse_named_tensors(self.on_host, specs[-1])
+            self.on_host.check_input(self.on_device, specs)
+        return specs[-1]
+
+    def start_on_host(self) -> Callable[[Frames], Product] | None:
+        return self.on_host.start(self.on_device) if self.on_host else None
+
+    def output_names(self) -> list[str]:
+        """Those of a network that ends the pipeline."""
+        last = self.on_device[-1] if self.on_device and not self.on_host else None
+        return last.output_names() if isinstance(last, Network) else []
 
     def plan(self, spec: FrameSpec, device: DeviceInfo, batch: int, room: int | None = None) -> Plan:
         builder = Builder(spec, device, batch, room)
         for stage in self.on_device:
             stage.lower(builder)
         return builder.plan()
+
+
+def _refuse_named_tensors(stage: Stage, spec: FrameSpec) -> None:
+    if isinstance(spec, NamedSpec) and not stage.takes_named_tensors:
+        raise stage.error(f"takes one tensor, and gets {spec}; a network's 'outputs' can pick one")
 
 
 def _parse_stage(node: Node) -> Stage:

@@ -7,6 +7,8 @@
 // cannot carry the attribute: each hands its work to a WORKER, and passes it no wide vector by value.
 #ifdef AVX512
 #define WIDE __attribute__((target("avx512f,avx512bw,avx512vl,avx512dq,avx512vbmi"), min_vector_width(512)))
+#elif defined AVX512F
+#define WIDE __attribute__((target("avx512f,avx512bw,avx512vl,avx512dq"), min_vector_width(512)))
 #else
 #define WIDE
 #endif

@@ -3,7 +3,7 @@ import json
 import os
 import sys
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from importlib.machinery import SourceFileLoader
@@ -16,10 +16,10 @@ import numpy as np
 from runner.errors import RunnerError, choose_from, os_problem, shown
 from runner.frames.frames import Frames, Product, Record
 from runner.frames.samples import unpack
-from runner.frames.spec import DTYPES, FrameSpec, ImageSpec, TensorSpec, as_image, image_of_array
+from runner.frames.spec import DTYPES, FrameSpec, ImageSpec, NamedSpec, TensorSpec, as_image, image_of_array
 from runner.keys.kinds import PATH, TEXT, UserPath
 from runner.keys.model import key
-from runner.stages.base import HostStage
+from runner.stages.base import DeviceStage, HostStage
 
 _MODULE = "runner_python_stage"
 
@@ -28,6 +28,7 @@ class Python(HostStage):
     """Calls your function on each frame, as the last stage. It returns an array, or a dict as a record."""
 
     label = "python"
+    takes_named_tensors = True
 
     file: Annotated[UserPath, PATH] = key("The .py file.")
     function: Annotated[str, TEXT] = key("The function in it.")
@@ -35,7 +36,7 @@ class Python(HostStage):
     def files(self) -> list[UserPath]:
         return [self.file]
 
-    def check_input(self, spec: FrameSpec) -> None:
+    def check_input(self, upstream: Sequence[DeviceStage], specs: Sequence[FrameSpec]) -> None:
         """Reads the file without running it: checking a job must run none of its code."""
         try:
             tree = ast.parse(Path(self.file).read_bytes())
@@ -51,7 +52,7 @@ class Python(HostStage):
                 f"{self.file} has no '{self.function}'; {choose_from(self.function, functions)}", "function"
             )
 
-    def start(self) -> Callable[[Frames], Product]:
+    def start(self, upstream: Sequence[DeviceStage]) -> Callable[[Frames], Product]:
         loader = SourceFileLoader(_MODULE, os.fspath(self.file))
         spec = spec_from_loader(_MODULE, loader)
         assert spec is not None
@@ -65,11 +66,14 @@ class Python(HostStage):
 
     def _call(self, function: Callable[[Any], Any], frame: Frames) -> Product:
         # A copy, since the function may change or keep what it is given.
-        array, spec = frame.array(0).copy(), frame.spec
-        is_subsampled = isinstance(spec, ImageSpec) and spec.format.is_subsampled
+        given: Any = frame.array(0).copy()
+        if isinstance(frame.spec, NamedSpec):
+            given = frame.spec.arrays(given)
+        elif isinstance(frame.spec, ImageSpec) and frame.spec.format.is_subsampled:
+            given = tuple(unpack(frame.spec, given))
         where = f"frame {frame.origin.first} of {frame.origin.source}"
         with self._users_errors(where):
-            result = function(tuple(unpack(spec, array)) if isinstance(spec, ImageSpec) and is_subsampled else array)
+            result = function(given)
         try:
             if isinstance(result, Mapping):
                 return Record(frame.origin, _fields(result))

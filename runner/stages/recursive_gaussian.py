@@ -54,7 +54,7 @@ class RecursiveGaussian(DeviceStage):
         target_format = tensor_format("float32", 1) if is_derivative else plain.format
         launches = cpu_launches if builder.device.is_cpu else gpu_launches
         for (cell, grid), extent in zip(plain.format.planes, plain.extents, strict=True):
-            filters = Constant(np.array(self._filters(grid), np.float32))
+            filters = Constant.of(np.array(self._filters(grid), np.float32))
             layout = (plain.count, extent.offset, *grid.size(plain.width, plain.height), len(cell))
             plane = PlaneBlur(stored, target, plain.format, target_format, *layout, filters)
             for launch in launches(plane, builder.device, builder.batch):

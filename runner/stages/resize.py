@@ -4,14 +4,14 @@ import numpy as np
 
 from runner.frames.formats import Grid
 from runner.frames.samples import quantize
-from runner.frames.spec import Array, ImageSpec
+from runner.frames.spec import Array, FrameSpec, ImageSpec
 from runner.keys.kinds import SIZE, Flag, Size, choice
 from runner.keys.model import key
 from runner.stages.base import PixelStage
 from runner.stages.fusion.pixels import Pixels
 from runner.stages.resize_pixels import Resampled
 from runner.stages.resize_taps import Axis, Taps, fixed_tap_count, taps_for
-from runner.stages.window import Fill, Padded, centred, fill_samples, placed
+from runner.stages.window import Fill, Padded, centred, fill_samples, placed, window_placement
 
 _METHOD = choice(("bilinear", "nearest", "bicubic", "area"), {"linear": "bilinear", "cubic": "bicubic"})
 
@@ -58,6 +58,12 @@ class Resize(PixelStage):
             return scaled
         corner = centred(source.format, self._kept(source), self.size)
         return placed(scaled, target, corner, fill_samples(self, self.fill, source))
+
+    def placement(self, spec: FrameSpec) -> Array:
+        source = self.raster(spec)
+        scaled, kept = self._scaled(source), self._kept(source)
+        cut, padded = centred(source.format, kept, scaled), centred(source.format, kept, self.size)
+        return window_placement(self.size, (cut[0] - padded[0], cut[1] - padded[1]), scaled)
 
     def _scaled(self, source: ImageSpec) -> Size:
         """The size of the whole picture, before it is cropped or padded to `size`."""

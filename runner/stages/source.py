@@ -18,8 +18,8 @@ C_TYPES = {
 
 
 @cache
-def text(name: str) -> str:
-    return f'#line 1 "{name}"\n{(Path(__file__).parent / name).read_text("utf-8")}'
+def text(name: str, folder: Path = Path(__file__).parent) -> str:
+    return f'#line 1 "{name}"\n{(folder / name).read_text("utf-8")}'
 
 
 def numbers(lanes: int) -> str:

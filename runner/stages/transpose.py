@@ -1,7 +1,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from runner.frames.spec import Array, ImageSpec
+import numpy as np
+
+from runner.frames.spec import Array, FrameSpec, ImageSpec
 from runner.stages.base import PixelStage, shaped_like
 from runner.stages.fusion.code import Code
 from runner.stages.fusion.index import Index
@@ -23,6 +25,9 @@ class Transpose(PixelStage):
 
     def compute(self, source: ImageSpec, target: ImageSpec, components: list[Array]) -> list[Array]:
         return [samples.T for samples in components]
+
+    def placement(self, spec: FrameSpec) -> Array:
+        return np.eye(3)[[1, 0, 2]]
 
 
 class _Transposed(Pixels):

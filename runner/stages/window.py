@@ -27,6 +27,11 @@ def centred(fmt: PixelFormat, inner: Size, outer: Size) -> Corner:
     return x, y
 
 
+def window_placement(size: Size, corner: Corner, whole: Size) -> Array:
+    """Of a window whose corner is `corner` away from that of the whole."""
+    return np.array([[size.width, 0, corner[0]], [0, size.height, corner[1]], [0, 0, 1]]) / np.c_[[*whole, 1]]
+
+
 def checked_corner(
     stage: PixelStage, fmt: PixelFormat, inner: Size, outer: Size, given: Sequence[int | None]
 ) -> Corner:

@@ -15,7 +15,7 @@ from runner.compute.probe import take_inventory
 from tests import harness
 from tests.stages.test_schedules import CASES, specs_for
 
-device = replace(take_inventory().cpu, kind="gpu", avx512=False)
+device = replace(take_inventory().cpu, kind="gpu", avx512=False, avx512f=False)
 assert "Oclgrind" in device.name
 harness.schedules = lambda: {"simulated": device}
 for source, pipeline in CASES[PART::PARTS]:

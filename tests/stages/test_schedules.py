@@ -7,6 +7,7 @@ import pytest
 
 from runner.frames.formats import FORMATS
 from runner.frames.spec import TensorSpec, image_spec
+from runner.stages.base import DeviceStage
 from runner.stages.registry import STAGES
 from tests import harness
 
@@ -69,6 +70,8 @@ CASES = [
     ("rgba", [{"lut": {"gamma": 2.2}}, "transpose", {"pad": {"size": "99x310"}}, convert("nv12")]),
     ("nv12", [resize(fit="letterbox"), convert("rgb24"), {"to_tensor": {}}, {"to_image": {"scale": 0.5}}]),
     ("gray", [resize("90x50"), blur(), resize(), resize("20x20", method="nearest"), convert("yuv420p")]),
+    (("float16", [5, "h", "w"]), ["argmax"]),
+    ("gray", [{"argmax": {"axis": -1}}]),
 ]
 
 
@@ -100,4 +103,5 @@ def test_schedule_gives_the_bytes_of_the_reference(source, pipeline, schedule):
 
 
 def test_every_built_in_stage_has_a_case():
-    assert {name for _, pipeline in CASES for name in names_in(pipeline)} == set(STAGES) - {"kernel", "python"}
+    exact = {name for name, stage in STAGES.items() if issubclass(stage, DeviceStage)} - {"kernel", "network"}
+    assert {name for _, pipeline in CASES for name in names_in(pipeline)} == exact

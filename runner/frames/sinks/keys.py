@@ -10,14 +10,18 @@ from runner.keys.model import Keys, key
 class OutputKeys(Keys):
     """Where frames go. A path on its own stands for `{path: ...}`."""
 
-    path: Annotated[UserPath, PATH] = key("A file, or `-` for standard output. It may have `%stem` and `%06d`.")
+    path: Annotated[UserPath, PATH] = key(
+        "A file, or `-` for standard output. It may have `%stem`, `%name` and `%06d`."
+    )
     container: Annotated[str | None, choice(("raw", "y4m", *containers.CHECKSUMS, *containers.RECORDS))] = key(
         "What to write, where the extension does not say.", None
     )
 
     def check(self) -> None:
-        if "%name" in self.path.text:
-            raise self.error("%name stands for each of several outputs, and this pipeline has one", "path")
+        if self.kind == "npz":
+            raise self.error(
+                ".npz cannot be written a frame at a time; write .npy, with %name for several outputs", "path"
+            )
         if self.kind == "video":
             raise self.error(
                 f"{self.path.extension} cannot be written; write .y4m, "

@@ -20,6 +20,7 @@ WRITERS: dict[str, type[Writer]] = {
     "raw": video.RawWriter,
     "y4m": video.Y4mWriter,
     "npy": video.NpyWriter,
+    "dat": video.DatWriter,
     "image": PhotoWriter,
     "framehash": checksums.FramehashWriter,
     "framemd5": checksums.Framemd5Writer,

@@ -37,6 +37,14 @@ class OutputFile:
                 os.remove(partial_path(self.path))
 
 
+def write_whole(path: str, content: bytes, standard_output: int = 1) -> None:
+    target = OutputFile(path, standard_output)
+    target.file.write(content)
+    target.seal()
+    if not target.is_stream:
+        publish(target.path)
+
+
 def publish(path: str, failed: bool = False) -> str:
     """Gives a sealed file its name, and returns that."""
     name = failed_path(path) if failed else path

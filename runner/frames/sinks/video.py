@@ -4,7 +4,7 @@ import struct
 
 import numpy as np
 
-from runner.frames import y4m
+from runner.frames import nnef_tensor, y4m
 from runner.frames.frames import Frames
 from runner.frames.sinks.writer import FrameWriter, Unwritable
 from runner.frames.spec import FrameSpec, ImageSpec
@@ -68,3 +68,14 @@ class NpyWriter(FrameWriter):
         magic = np.lib.format.magic(1, 0)
         length = (len(text(_MOST_FRAMES)) // _NPY_ALIGNMENT + 2) * _NPY_ALIGNMENT - len(magic) - 2
         return bytes(magic) + struct.pack("<H", length) + f"{text(self._count):<{length - 1}}\n".encode()
+
+
+class DatWriter(NpyWriter):
+    """A golden named .dat: tensors as an NNEF tensor, and images raw."""
+
+    def _header(self, spec: FrameSpec) -> bytes:
+        self.one_size = not isinstance(spec, ImageSpec)
+        try:
+            return nnef_tensor.header(np.dtype(spec.dtype), (self._count, *spec.shape)) if self.one_size else b""
+        except ValueError as problem:
+            raise Unwritable(f"{problem}; name it .npy") from None

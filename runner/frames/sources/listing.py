@@ -104,7 +104,7 @@ def may_hold_frames(file: str, keys: InputKeys, path: UserPath) -> bool:
     extension = os.path.splitext(file)[1].lower()
     if keys.declared or (extension == path.extension and not os.path.isdir(path)):
         return True
-    return containers.by_extension(file) in ("image", "video", "y4m", "npy") or extension == ".dat"
+    return containers.by_extension(file) in ("image", "video", "y4m", "npy", "npz") or extension == ".dat"
 
 
 def _matches(pattern: list[str], names: list[str]) -> bool:

@@ -9,6 +9,7 @@ from runner.errors import choose_from, shown
 from runner.frames import containers
 from runner.frames.sources.clip import BadClip, Clip
 from runner.frames.sources.keys import InputKeys
+from runner.frames.sources.npz import NpzClip
 from runner.frames.sources.raw import RawFile, RawStream, Storage
 from runner.frames.sources.tensors import open_nnef, open_npy
 from runner.frames.sources.y4m import Y4mClip
@@ -45,7 +46,7 @@ def _prepare_stream(file: BufferedReader) -> None:
 
 def _kind(path: str, file: BufferedReader, keys: InputKeys, is_stream: bool) -> str:
     named = containers.by_extension(path)
-    if named in ("y4m", "npy", "image", "video"):
+    if named in ("y4m", "npy", "npz", "image", "video"):
         return named
     signed, description = containers.by_signature(file.peek(containers.SIGNATURE_BYTES))
     if keys.declared is None:
@@ -86,7 +87,7 @@ def _open_as(
         file.close()
         clip = VideoClip(path, keys)
     else:
-        clip = (open_npy if kind == "npy" else open_nnef)(file, keys)
+        clip = {"npy": open_npy, "npz": NpzClip, "nnef": open_nnef}[kind](file, keys)
     try:
         tagged = keys.tagged(clip.spec)
     except ValueError as problem:

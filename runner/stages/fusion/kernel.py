@@ -51,7 +51,7 @@ def fused_launch(
     args: tuple[Argument, ...] = (
         stored,
         target,
-        Constant(geometry(pixels)),
+        Constant.of(geometry(pixels)),
         *source.ints(first.count, raster.count, any_size),
     )
     return Launch(label, program, "fused", args, global_size, local_size)

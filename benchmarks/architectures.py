@@ -1,0 +1,106 @@
+"""Well-known networks as ONNX models, with weights under timm's names."""
+
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+Weights = Callable[[str, tuple[int, ...]], np.ndarray]
+SIDE, CLASSES = 224, 1000
+
+
+def seeded(name: str, shape: tuple[int, ...]) -> np.ndarray:
+    """Scaled so that activations neither die away nor outgrow float16."""
+    rng = np.random.default_rng(zlib.crc32(name.encode()))
+    if len(shape) > 1:
+        return rng.standard_normal(shape, np.float32) / np.float32(np.sqrt(np.prod(shape[1:])))
+    return (rng.uniform(0.7, 1.3, shape) if name.endswith(("weight", "var")) else rng.normal(0, 0.1, shape)).astype(
+        "f4"
+    )
+
+
+class _Network:
+    def __init__(self, weights: Weights, half: bool) -> None:
+        self._weights, self._half = weights, half
+        self._nodes: list[onnx.NodeProto] = []
+        self._constants: list[onnx.TensorProto] = []
+        self.channels = {"image": 3}
+
+    def node(self, kind: str, *inputs: str, name: str = "", **attributes: Any) -> str:
+        name = name or f"{kind.lower()}{len(self._nodes)}"
+        self._nodes.append(helper.make_node(kind, inputs, [name], **attributes))
+        self.channels[name] = self.channels.get(inputs[0], 0)
+        return name
+
+    def weight(self, name: str, *shape: int) -> str:
+        array = self._weights(name, shape)
+        assert array.shape == shape, name
+        is_half = self._half and array.ndim > 1
+        self._constants.append(numpy_helper.from_array(array.astype("f2" if is_half else "f4"), name))
+        return self.node("Cast", name, to=onnx.TensorProto.FLOAT) if is_half else name
+
+    def conv(self, x: str, conv: str, norm: str, channels: int, size: int, stride: int = 1, groups: int = 1) -> str:
+        filters = self.weight(f"{conv}.weight", channels, self.channels[x] // groups, size, size)
+        x = self.node("Conv", x, filters, name=conv, strides=[stride] * 2, pads=[size // 2] * 4, group=groups)
+        self.channels[x] = channels
+        parts = ("weight", "bias", "running_mean", "running_var")
+        return self.node(
+            "BatchNormalization", x, *(self.weight(f"{norm}.{part}", channels) for part in parts), name=norm
+        )
+
+    def relu6(self, x: str) -> str:
+        if not any(each.name == "six" for each in self._constants):
+            self._constants += [numpy_helper.from_array(np.float32(n), name) for name, n in (("zero", 0), ("six", 6))]
+        return self.node("Clip", x, "zero", "six")
+
+    def classifier(self, x: str, name: str) -> onnx.ModelProto:
+        features = self.node("Flatten", self.node("GlobalAveragePool", x), name="features")
+        weights = self.weight(f"{name}.weight", CLASSES, self.channels[x]), self.weight(f"{name}.bias", CLASSES)
+        self.node("Gemm", features, *weights, name="logits", transB=1)
+        image = helper.make_tensor_value_info("image", onnx.TensorProto.FLOAT, ["batch", 3, SIDE, SIDE])
+        logits = helper.make_tensor_value_info("logits", onnx.TensorProto.FLOAT, ["batch", CLASSES])
+        graph = helper.make_graph(self._nodes, "classifier", [image], [logits], self._constants)
+        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+
+
+def resnet(depth: int, weights: Weights = seeded, half: bool = False) -> onnx.ModelProto:
+    """With `half`, filters are stored as float16."""
+    net = _Network(weights, half)
+    x = net.node("Relu", net.conv("image", "conv1", "bn1", 64, 7, 2))
+    x = net.node("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
+    for stage, blocks in enumerate({18: (2, 2, 2, 2), 50: (3, 4, 6, 3)}[depth]):
+        for block in range(blocks):
+            name, width, stride = f"layer{stage + 1}.{block}", 64 << stage, 2 if stage and not block else 1
+            basic, bottleneck = (
+                [(width, 3, stride), (width, 3, 1)],
+                [(width, 1, 1), (width, 3, stride), (4 * width, 1, 1)],
+            )
+            y = x
+            for number, sizes in enumerate(basic if depth == 18 else bottleneck, 1):
+                y = net.conv(
+                    net.node("Relu", y) if number > 1 else y, f"{name}.conv{number}", f"{name}.bn{number}", *sizes
+                )
+            if stride > 1 or net.channels[x] != net.channels[y]:
+                x = net.conv(x, f"{name}.downsample.0", f"{name}.downsample.1", net.channels[y], 1, stride)
+            x = net.node("Relu", net.node("Add", y, x), name=name)
+    return net.classifier(x, "fc")
+
+
+def mobilenet_v2(weights: Weights = seeded) -> onnx.ModelProto:
+    net = _Network(weights, half=False)
+    x = net.relu6(net.conv("image", "conv_stem", "bn1", 32, 3, 2))
+    stages = ((16, 1, 1), (24, 2, 2), (32, 3, 2), (64, 4, 2), (96, 3, 1), (160, 3, 2), (320, 1, 1))
+    for stage, (channels, blocks, stride) in enumerate(stages):
+        for block in range(blocks):
+            name, wide = f"blocks.{stage}.{block}", net.channels[x] * (6 if stage else 1)
+            y = net.relu6(net.conv(x, f"{name}.conv_pw", f"{name}.bn1", wide, 1)) if stage else x
+            y = net.relu6(net.conv(y, f"{name}.conv_dw", f"{name}.bn2", wide, 3, 1 if block else stride, wide))
+            y = net.conv(y, f"{name}.conv_pwl", f"{name}.bn3", channels, 1)
+            x = net.node("Add", y, x) if block else y
+    return net.classifier(net.relu6(net.conv(x, "conv_head", "bn2", 1280, 1)), "classifier")
+
+
+NETWORKS = {"resnet18": lambda: resnet(18), "resnet50": lambda: resnet(50), "mobilenetv2": mobilenet_v2}

@@ -1,0 +1,38 @@
+"""The CPU's network rows: steady-state images a second, against onnxruntime at its best batch size."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+import onnx
+import onnxruntime
+
+from benchmarks.architectures import NETWORKS, SIDE
+from benchmarks.timing import calls_a_second, require_close, steady_rate
+
+HEADINGS = ("work", "runner", "onnxruntime", "ratio")
+WORK = tuple(NETWORKS)
+_IMAGES = 64
+_BATCHES = (1, 4, 16)
+
+
+def rows(name: str, folder: Path, seconds: float, repeats: int) -> Iterator[tuple[str, ...]]:
+    model, source, output = (str(folder / file) for file in ("model.onnx", "in.npy", "out.npy"))
+    onnx.save(NETWORKS[name](), model)
+    np.save(source, images := np.random.default_rng(0).standard_normal((_IMAGES, 3, SIDE, SIDE), np.float32))
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = len(os.sched_getaffinity(0))
+    session = onnxruntime.InferenceSession(model, options)
+
+    def theirs(batch: int, seconds: float) -> float:
+        return batch * calls_a_second(lambda: session.run(None, {"image": images[:batch]}), seconds)
+
+    executor = {"devices": "cpu", "pipeline": [{"network": {"model": model}}]}
+    rate = steady_rate({**executor, "output": output}, source, _IMAGES)
+    require_close(name, np.load(output)[:4], session.run(None, {"image": images[:4]})[0], 1e-4)
+    batch = max(_BATCHES, key=lambda batch: theirs(batch, seconds / 4))
+    turns = [(steady_rate(executor, source, int(rate * seconds)), theirs(batch, seconds)) for _ in range(repeats)]
+    ours, peer = map(median, zip(*turns, strict=True))
+    yield f"{name}, fp32", f"{ours:.1f}", f"{peer:.1f} (batch {batch})", f"{ours / peer:.2f}x"

@@ -1,0 +1,137 @@
+"""The GPU's network rows: steady-state images a second of ResNet-50, against PyTorch with cuDNN."""
+
+import json
+import os
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+import onnx
+from PIL import Image
+
+from benchmarks.architectures import SIDE, resnet, seeded
+from benchmarks.timing import calls_a_second, require_close, resident, steady_rate
+from benchmarks.work import PHOTO
+from runner.frames.spec import TensorSpec
+
+HEADINGS = ("work", "runner", "PyTorch", "ratio")
+WORK = ("resnet50", "resnet50-fp16", "jpegs")
+Row = tuple[str, ...]
+_BATCH, _PHOTOS = 64, 2048
+_MEAN, _STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
+
+
+def rows(name: str, folder: Path, seconds: float, repeats: int) -> Iterator[Row]:
+    onnx.save(resnet(50), model := str(folder / "model.onnx"))
+    stage = {"network": {"model": model, "precision": "fp32" if name == "resnet50" else "fp16"}}
+    yield from _jpegs(stage, folder, seconds, repeats) if name == "jpegs" else _resident(stage, seconds, repeats)
+
+
+def _resident(stage: dict, seconds: float, repeats: int) -> Iterator[Row]:
+    import torch
+
+    precision = stage["network"]["precision"]
+    dtype = "float16" if precision == "fp16" else "float32"
+    images = np.random.default_rng(0).standard_normal((_BATCH, 3, SIDE, SIDE), np.float32).astype(dtype)
+    ours, logits = resident([stage], TensorSpec(dtype, images.shape[1:]), images)
+    net = _torch_resnet(precision)
+    x = torch.from_numpy(images).cuda().to(memory_format=_layout(precision))
+    torch._inductor.config.freezing = True
+    for peer, model in (("eager", net), ("torch.compile", torch.compile(net))):
+        theirs, result = _under_a_graph(model, x)
+        require_close(peer, logits, result.float().cpu().numpy(), 1e-2 if precision == "fp16" else 1e-4)
+        turns = [[_BATCH * calls_a_second(call, seconds) for call in (ours, theirs)] for _ in range(repeats)]
+        yield _row(f"ResNet-50 {precision}, against {peer}", turns)
+
+
+def _jpegs(stage: dict, folder: Path, seconds: float, repeats: int) -> Iterator[Row]:
+    import torch
+    from torchvision import datasets
+    from torchvision.transforms import v2
+
+    (photos := folder / "photos" / "all").mkdir(parents=True)
+    photo, rng = np.asarray(Image.open(PHOTO).resize((500, 375), Image.Resampling.BICUBIC)), np.random.default_rng(0)
+    grainy = (photo + rng.normal(0, 12, photo.shape)).clip(0, 255).astype(np.uint8)
+    for number in range(_PHOTOS):
+        Image.fromarray(np.roll(grainy, number, axis=1)).save(photos / f"{number:04}.jpg", quality=95)
+
+    resize = {"resize": {"size": "256x256", "fit": "cover", "antialias": True}}
+    pipeline = [
+        resize,
+        {"crop": {"size": f"{SIDE}x{SIDE}"}},
+        {"to_tensor": {"mean": _MEAN, "std": _STD}},
+        stage,
+        "top_k",
+    ]
+    executor = {"devices": "gpu:0", "pipeline": pipeline, "output": str(folder / "top.jsonl")}
+    rate = steady_rate(executor, str(photos), _PHOTOS)
+
+    # The workers hand over bytes, and the GPU normalises them.
+    prepare = v2.Compose([v2.Resize(256), v2.CenterCrop(SIDE), v2.PILToTensor()])
+    dataset, workers = datasets.ImageFolder(folder / "photos", prepare), len(os.sched_getaffinity(0))
+    laps = torch.utils.data.ConcatDataset([dataset] * max(4, round(rate * seconds / _PHOTOS)))
+    loader = torch.utils.data.DataLoader(laps, _BATCH, num_workers=workers, pin_memory=True, persistent_workers=True)
+    net, (mean, std) = _torch_resnet("fp16"), torch.tensor([_MEAN, _STD], device="cuda")[..., None, None] * 255
+
+    def theirs() -> tuple[float, list]:
+        began, tops = time.perf_counter(), []
+        for batch, _ in loader:
+            x = ((batch.cuda(non_blocking=True) - mean) / std).to(torch.half, memory_format=torch.channels_last)
+            tops += net(x).topk(5).values.tolist()
+        return len(laps) / (time.perf_counter() - began), tops
+
+    scores = [
+        [each["score"] for each in json.loads(line)["top"]] for line in (folder / "top.jsonl").read_text().splitlines()
+    ]
+    require_close("jpegs", np.array(scores), np.array(theirs()[1][:_PHOTOS]), 2e-2)
+    turns = [[steady_rate(executor, str(photos), len(laps)), theirs()[0]] for _ in range(repeats)]
+    yield _row("JPEGs to top-5, against a DataLoader", turns)
+
+
+def _layout(precision: str) -> object:
+    """The faster of the two, for each precision."""
+    import torch
+
+    return torch.channels_last if precision == "fp16" else torch.contiguous_format
+
+
+def _torch_resnet(precision: str) -> Callable:
+    """With the same weights, and batch normalisation folded."""
+    import torch
+    import torch._inductor.config
+    from torch.fx.experimental.optimization import fuse
+    from torchvision.models import resnet50
+
+    torch.set_grad_enabled(False)
+    torch.backends.cudnn.benchmark = True
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
+    net = resnet50().eval()
+    for name, tensor in net.state_dict().items():
+        if tensor.ndim:
+            tensor.copy_(torch.from_numpy(seeded(name, tuple(tensor.shape))))
+    return fuse(net).to("cuda", torch.half if precision == "fp16" else torch.float, memory_format=_layout(precision))
+
+
+def _under_a_graph(model: Callable, x: object) -> tuple[Callable[[], None], object]:
+    import torch
+
+    with torch.cuda.stream(torch.cuda.Stream()):
+        for _ in range(3):
+            model(x)
+    torch.cuda.synchronize()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        result = model(x)
+
+    def replay() -> None:
+        graph.replay()
+        torch.cuda.synchronize()
+
+    replay()
+    return replay, result
+
+
+def _row(name: str, turns: list[list[float]]) -> Row:
+    ours, theirs = map(median, zip(*turns, strict=True))
+    return name, f"{ours:.0f}", f"{theirs:.0f}", f"{ours / theirs:.2f}x"

@@ -1,0 +1,50 @@
+"""Steady-state rates, with start-up left out."""
+
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import runner
+from runner.compute.execution_object import ExecutionObject
+from runner.compute.probe import take_inventory
+from runner.errors import Place
+from runner.frames.spec import FrameSpec
+from runner.keys.tree import from_python
+from runner.stages.pipeline import Stages
+
+
+def calls_a_second(call: Callable[[], object], seconds: float) -> float:
+    call()
+    began, calls = time.perf_counter(), 0
+    while time.perf_counter() - began < seconds:
+        call()
+        calls += 1
+    return calls / (time.perf_counter() - began)
+
+
+def steady_rate(executor: dict[str, Any], source: str, frames: int) -> float:
+    """The `fps` of a job that loops over `source`."""
+    result = runner.run({"executors": [{**executor, "input": {"path": source, "frames": frames, "loop": True}}]})
+    if not result:
+        sys.exit(result.jobs[0].executors[0].message)
+    return result.jobs[0].executors[0].fps
+
+
+def resident(pipeline: list[Any], spec: FrameSpec, frames: np.ndarray) -> tuple[Callable[[], None], np.ndarray]:
+    """A call that runs the pipeline on a batch that is on the first GPU already, and what that makes."""
+    device = ExecutionObject(take_inventory().of_kind("gpu")[0], depth=1)
+    plan = Stages.parse(from_python(pipeline, Place("benchmark"))).plan(spec, device.device, len(frames))
+    device.prepare(plan)
+    slot, made = device.slots[0], plan.output_spec
+    slot.input.host[:] = frames.reshape(-1).view(np.uint8)
+    device.submit(slot, plan, len(frames), frames.nbytes)
+    device.wait(slot)
+    return lambda: device.run_resident(slot, plan), slot.output.host.view(made.dtype).reshape(-1, *made.shape).copy()
+
+
+def require_close(work: str, ours: np.ndarray, theirs: np.ndarray, tolerance: float) -> None:
+    if not (gap := np.linalg.norm(ours - theirs) / np.linalg.norm(theirs)) < tolerance:
+        sys.exit(f"{work}: runner and its peer differ by {gap:.3g} of the norm, so they are not doing the same work")

@@ -1,0 +1,60 @@
+import os
+import re
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from runner.errors import JobError, Place, counted
+
+if TYPE_CHECKING:
+    from runner.nn.graph import Graph
+
+
+def compile(
+    context: typer.Context,
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="An .onnx file, or an NNEF folder or .tgz.")],
+    folder: Annotated[str, typer.Option("--output", "-o", metavar="DIR", help="The folder to write.")],
+    shape: Annotated[
+        list[str] | None, typer.Option(metavar="[NAME=]C,H,W", help="A frame's shape, where an input has free sizes.")
+    ] = None,
+    precision: Annotated[str, typer.Option(metavar="fp32|fp16", help="That of the kernels to build.")] = "fp32",
+    outputs: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="A tensor to end at. May be repeated.")
+    ] = None,
+    devices: Annotated[str, typer.Option(metavar="DEVICE", help="The device to build for.")] = "auto",
+) -> None:
+    """Folds a network and writes it out, with its kernels built, for use as a 'model'."""
+    from runner.execution.allotment import allot
+    from runner.execution.compilation import compile_network
+    from runner.execution.inventory import take_inventory
+    from runner.job.model import ExecutorKeys
+    from runner.keys.tree import Node, from_python
+    from runner.report.text import printable
+    from runner.stages.network import Network
+
+    def keys(**values: object) -> Node:
+        places = {name: Place("MODEL" if name == "model" else f"--{name}") for name in values}
+        entries = {name: from_python(value, places[name]) for name, value in values.items() if value is not None}
+        return Node(entries, Place("compile"), os.getcwd())
+
+    stage = Network.parse(keys(model=model, precision=precision, outputs=outputs))
+    wish = ("compile", ExecutorKeys.parse(keys(devices=devices)).devices, Place("--devices"))
+    device = allot([wish], take_inventory(context.obj), ())[0].devices[0]
+    shapes = dict(map(_named_shape, shape or ()))
+    fitted = compile_network(context.obj, stage, shapes, device, os.path.abspath(os.path.expanduser(folder)))
+    lines = [*_layers("before folding", fitted.graph), "", *_layers("after folding and fusing", fitted.fused), ""]
+    print(printable("\n".join([*lines, f"wrote {folder}: {fitted.given} -> {fitted.made}, built for {device.name}"])))
+
+
+def _named_shape(text: str) -> tuple[str, tuple[int, ...]]:
+    name, _, sides = text.rpartition("=")
+    if not re.fullmatch(r"[\[(]? *[1-9]\d{0,9}( *[,xX] *[1-9]\d{0,9}){0,7} *[\])]?", sides):
+        raise JobError(f"expected lengths such as 3,224,224, not '{sides}'", Place("--shape"))
+    return name, tuple(map(int, re.findall(r"\d+", sides)))
+
+
+def _layers(title: str, graph: "Graph") -> Iterator[str]:
+    yield f"{counted(len(graph.layers), 'layer')} {title}:"
+    for number, layer in enumerate(graph.layers, 1):
+        yield f"{number:5}. {layer.kind} -> {layer.output.name} {list(layer.output.shape)}"

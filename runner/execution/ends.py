@@ -1,0 +1,40 @@
+"""Checks that the last stage, the outputs and the goldens can take what a pipeline makes."""
+
+from runner.frames import containers
+from runner.frames.sinks.output import WRITERS
+from runner.frames.sinks.writer import Unwritable
+from runner.frames.sources.source import Source
+from runner.frames.spec import FrameSpec, NamedSpec
+from runner.frames.template import Template
+from runner.job.model import Executor
+from runner.keys.kinds import UserPath
+from runner.keys.model import Keys
+
+
+def check_ends(executor: Executor, spec: FrameSpec, source: Source | None, updates_golden: bool) -> None:
+    whole, on_host = executor.stages.checked_output(spec), executor.stages.on_host
+    parts: dict[str | None, FrameSpec] = (
+        {each.name: each.spec for each in whole.parts} if isinstance(whole, NamedSpec) else {}
+    )
+    for name, output, golden in executor.ends:
+        made = None if on_host else parts.get(name, whole)
+        if isinstance(made, NamedSpec) and (output or golden):
+            raise executor.input.error(
+                f"holds {made}, and only a network or a python stage takes several tensors", "path"
+            )
+        if golden and golden.kind in containers.RECORDS and made:
+            raise golden.error(f"holds records, and the pipeline makes frames of {made}", "path")
+        if golden and golden.kind not in containers.RECORDS and on_host and on_host.makes_records:
+            raise golden.error(f"holds frames, and {on_host.label} makes records; name it .jsonl or .csv", "path")
+        written: list[tuple[Keys, UserPath, str]] = [(output, output.path, output.kind)] if output else []
+        written += [(golden, golden.path[0], golden.written_kind)] if golden and updates_golden else []
+        for keys, path, kind in written:
+            if made or (on_host and on_host.makes_records and not containers.is_stream(Template(path).render())):
+                try:
+                    WRITERS[kind].check(made, path.extension)
+                except Unwritable as problem:
+                    raise keys.error(f"{path} {problem}", "path") from None
+            if kind == "image" and Template(path).is_single and source and (source.total or 0) > 1:
+                raise keys.error(
+                    f"{path} holds one frame, and there are {source.total}; put %06d or %stem in it", "path"
+                )

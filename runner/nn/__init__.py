@@ -1,0 +1,1 @@
+"""The network compiler: import, infer shapes, fold, fuse, choose kernels, lower to a Plan's steps."""

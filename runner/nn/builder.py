@@ -1,0 +1,124 @@
+"""Adds layers to a graph, inferring their shapes. A layer that reads only constants becomes one."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from runner import limits
+from runner.frames.spec import Array
+from runner.nn.functions import FUNCTIONS
+from runner.nn.graph import REAL, Layer, ModelError, Op, Shape, Tensor
+from runner.nn.ops import Argmax, Concat, Map, Matmul, Reshape, Step, Taps, Transpose, Window
+
+Operand = Tensor | float
+
+
+def checked_shape(sides: Iterable[int]) -> Shape:
+    shape = tuple(map(int, sides))
+    if min(shape, default=0) < 0 or max(math.prod(shape), *shape, 0) * 4 > limits.FRAME_BYTES:
+        raise ModelError(f"would make a tensor of shape {list(shape)}")
+    return shape
+
+
+class GraphBuilder:
+    def __init__(self) -> None:
+        self.layers: list[Layer] = []
+        self._kind = self._stem = ""
+
+    def begin(self, kind: str, stem: str) -> None:
+        """Names the layers that follow, which together are one of the model's operators."""
+        self._kind, self._stem = kind, stem
+
+    def add(self, op: Op, inputs: Sequence[Tensor], shape: Iterable[int], dtype: str | None = None) -> Tensor:
+        made = Tensor(f"{self._stem}~{len(self.layers)}", checked_shape(shape), dtype or inputs[0].dtype)
+        layer = Layer(self._kind, op, list(inputs), made)
+        if not made.size:
+            made.value = np.empty(made.shape, made.dtype)
+        elif all(each.value is not None for each in inputs):
+            made.value = layer.evaluate([each.array for each in inputs])
+        elif made.dtype != REAL and not _takes_integers(op):
+            raise ModelError(f"is supported for floats, not for {made.dtype}")
+        else:
+            self.layers.append(layer)
+        return made
+
+    def map(self, function: str, *operands: Operand, dtype: str | None = None) -> Tensor:
+        """A plain number takes the type of the tensors."""
+        given = [each.dtype for each in operands[function == "select" :] if isinstance(each, Tensor)]
+        kind = REAL if REAL in given or not given else given[0]
+        tensors = [each if isinstance(each, Tensor) else Tensor.constant(np.array(each, kind)) for each in operands]
+        if function == "pow" and tensors[1].value is not None and tensors[1].size == 1 and tensors[1].value == 2:
+            function, tensors = (
+                "mul",
+                [self.with_rank(tensors[0], max(each.rank for each in tensors))] * 2,
+            )  # Far faster.
+        shape = np.broadcast_shapes(*(each.shape for each in tensors))
+        op = Map((Step(function, tuple(range(len(tensors)))),))
+        dtype = dtype or ("bool" if FUNCTIONS[function].gives_truth else kind)
+        return self.add(op, [self.with_rank(each, len(shape)) for each in tensors], shape, dtype)
+
+    def cast(self, x: Tensor, dtype: str) -> Tensor:
+        if dtype == x.dtype:
+            return x
+        return self.map("not_equal", x, 0) if dtype == "bool" else self.map("copy", x, dtype=dtype)
+
+    def reshape(self, x: Tensor, sides: Iterable[int]) -> Tensor:
+        """One side may be -1."""
+        shape = list(sides)
+        known = math.prod(side for side in shape if side != -1)
+        if shape.count(-1) == 1 and known and not x.size % known:
+            shape[shape.index(-1)] = x.size // known
+        if math.prod(shape) != x.size:
+            raise ModelError(f"cannot reshape {list(x.shape)} to {list(map(int, shape))}")
+        return x if tuple(shape) == x.shape else self.add(Reshape(), [x], shape)
+
+    def with_rank(self, x: Tensor, rank: int) -> Tensor:
+        return self.reshape(x, (1,) * (rank - x.rank) + x.shape)
+
+    def transpose(self, x: Tensor, axes: Iterable[int]) -> Tensor:
+        order = tuple(normalize_axis_index(axis, x.rank) for axis in axes)
+        if sorted(order) != list(range(x.rank)):
+            raise ModelError(f"cannot put the axes of {list(x.shape)} in the order {list(order)}")
+        return x if list(order) == sorted(order) else self.add(Transpose(order), [x], (x.shape[at] for at in order))
+
+    def concat(self, parts: Sequence[Tensor], axis: int) -> Tensor:
+        parts = [part for part in parts if part.size] or parts
+        axis = normalize_axis_index(axis, parts[0].rank)
+        if len({(part.rank, part.shape[:axis], part.shape[axis + 1 :]) for part in parts}) > 1:
+            raise ModelError(f"cannot join {' and '.join(str(list(part.shape)) for part in parts)} along axis {axis}")
+        shape = [*parts[0].shape[:axis], sum(part.shape[axis] for part in parts), *parts[0].shape[axis + 1 :]]
+        return self.add(Concat(axis), parts, shape) if parts[1:] else parts[0]
+
+    def window(self, mode: str, x: Tensor, taps: Iterable[Taps], fill: float = 0) -> Tensor:
+        kept, shape = [], list(x.shape)
+        for axis, indices, weights in taps:
+            is_identity = np.array_equal(indices, np.arange(shape[axis])[:, None])
+            if not is_identity or (weights is not None and (weights != 1).any()):
+                kept.append(Taps(axis, indices.astype(np.int32), None if weights is None else weights.astype(REAL)))
+                shape[axis] = len(indices)
+        if not kept:
+            return x
+        return self.add(Window(mode, tuple(kept)), [x, Tensor.constant(np.array(fill, x.dtype))], shape)
+
+    def take(self, x: Tensor, axis: int, indices: Array, fill: float = 0) -> Tensor:
+        """The axis gives way to those of `indices`."""
+        taken = self.window("take", x, [Taps(axis, indices.reshape(-1, 1))], fill)
+        return self.reshape(taken, (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
+
+    def argmax(self, x: Tensor, op: Argmax, dtype: str = "int64") -> Tensor:
+        if x.shape[op.axis] > 2**24:  # Its kernel counts in float32.
+            raise ModelError(f"takes an axis of at most {2**24}, not {x.shape[op.axis]}")
+        return self.add(op, [x], (1 if at == op.axis else side for at, side in enumerate(x.shape)), dtype)
+
+    def matmul(self, a: Tensor, b: Tensor) -> Tensor:
+        rank = max(a.rank, b.rank)
+        a, b = self.with_rank(a, rank), self.with_rank(b, rank)
+        return self.add(Matmul(), [a, b], (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]))
+
+
+def _takes_integers(op: Op) -> bool:
+    if isinstance(op, Map):
+        return FUNCTIONS[op.steps[0].function].takes_integers
+    return op.mode != "sum" if isinstance(op, Window) else isinstance(op, Reshape | Transpose | Concat | Argmax)

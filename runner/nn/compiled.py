@@ -1,0 +1,110 @@
+"""The folder that `runner compile` writes.
+
+Every file but the manifest has its checksum in its name. So damage shows, and replacing the manifest is all that it
+takes to turn one whole model into another.
+"""
+
+import io
+import json
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import xxhash
+
+from runner.compute.device import DeviceInfo
+from runner.compute.plan import Program
+from runner.frames.sinks.output_file import write_whole
+from runner.nn import stored_graph
+from runner.nn.graph import Graph, ModelError, Tensor
+from runner.nn.importers.model import Model, Port, require_known
+
+MANIFEST = "runner-model.json"
+VERSION = 1
+_OWN_FILE = re.compile(r"[a-z_]+\.([0-9a-f]{16})\.(json|npz|cl|bin)")
+
+
+def write_compiled(
+    folder: str, graph: Graph, device: DeviceInfo, binaries: Mapping[tuple[str, Program], bytes]
+) -> None:
+    """`binaries` go by a kernel's name and its program."""
+    written = set()
+
+    def write(stem: str, extension: str, content: bytes) -> str:
+        written.add(name := f"{stem}.{xxhash.xxh3_64_hexdigest(content)}.{extension}")
+        write_whole(os.path.join(folder, name), content)
+        return name
+
+    described, arrays = stored_graph.encode(graph)
+    np.savez(weights := io.BytesIO(), allow_pickle=False, **arrays)
+    manifest = {
+        "version": VERSION,
+        "graph": write("graph", "json", json.dumps(described).encode()),
+        "weights": write("weights", "npz", weights.getvalue()),
+        "device": [device.name, device.driver],
+        "programs": {
+            _key(program): {
+                "source": write(kernel, "cl", program.source.encode()),
+                "binary": write(kernel, "bin", binary),
+            }
+            for (kernel, program), binary in binaries.items()
+        },
+    }
+    write_whole(os.path.join(folder, MANIFEST), json.dumps(manifest, indent=2).encode())
+    for name in set(filter(_OWN_FILE.fullmatch, os.listdir(folder))) - written:
+        os.remove(os.path.join(folder, name))
+
+
+def may_replace(folder: str) -> bool:
+    """Whether it holds nothing but a compiled model, or what is left of one."""
+    names = os.listdir(folder) if os.path.lexists(folder) else []
+    return MANIFEST in names or all(_OWN_FILE.match(name) or name.startswith(MANIFEST) for name in names)
+
+
+class CompiledModel(Model):
+    def __init__(self, folder: str) -> None:
+        self._folder, self.files = folder, [os.path.join(folder, MANIFEST)]
+        try:
+            manifest = json.loads(Path(self.files[0]).read_bytes())
+            if manifest["version"] != VERSION:
+                raise ModelError(
+                    f"is of version {manifest['version']}, and this runner reads {VERSION}; upgrade runner"
+                )
+            self._device = manifest["device"]
+            self._binaries = {key: str(files["binary"]) for key, files in manifest["programs"].items()}
+            described, weights = (self._needed(manifest[part]) for part in ("graph", "weights"))
+            self._graph = stored_graph.decode(json.loads(described), np.load(io.BytesIO(weights)))
+        except (ValueError, LookupError, TypeError, AttributeError):
+            raise ModelError(f"has a damaged {MANIFEST}; compile it again") from None
+        self.inputs = [Port(name, tensor.dtype, tensor.shape) for name, tensor in self._graph.inputs.items()]
+        self.outputs = list(self._graph.outputs)
+        self._tensors = {layer.output.name: layer.output for layer in self._graph.layers} | self._graph.outputs
+
+    def check(self, outputs: Sequence[str]) -> None:
+        require_known(outputs, [*self.outputs, *self._tensors])
+
+    def graph(self, inputs: dict[str, Tensor], outputs: Sequence[str]) -> Graph:
+        self.check(outputs)
+        chosen = {name: self._tensors[name] for name in outputs}
+        return Graph(self._graph.inputs, [], chosen).with_layers(self._graph.layers)
+
+    def binary_of(self, program: Program, device: DeviceInfo) -> bytes | None:
+        name = self._binaries.get(_key(program))
+        return self._intact(name) if name and self._device == [device.name, device.driver] else None
+
+    def _needed(self, name: str) -> bytes:
+        if (content := self._intact(name)) is None:
+            raise ModelError(f"has lost {name}, or it is damaged; compile it again")
+        self.files.append(os.path.join(self._folder, name))
+        return content
+
+    def _intact(self, name: str) -> bytes | None:
+        own, path = _OWN_FILE.fullmatch(name), Path(self._folder, name)
+        content = path.read_bytes() if own and path.is_file() else b""
+        return content if own and own[1] == xxhash.xxh3_64_hexdigest(content) else None
+
+
+def _key(program: Program) -> str:
+    return xxhash.xxh3_128_hexdigest(repr((program.source, program.options)).encode())

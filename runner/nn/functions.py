@@ -1,0 +1,59 @@
+"""The elementwise functions, in NumPy and in OpenCL C."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from runner.frames.spec import Array
+
+
+class Function(NamedTuple):
+    reference: Callable[..., Array]
+    code: str  # An expression of {0}, {1} and {2}, whose type is `value`: a float, a vector of them, or a long.
+    takes_integers: bool = False
+    gives_truth: bool = False
+
+
+def _divide(a: Array, b: Array) -> Array:
+    return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
+
+
+def _power(base: Array, exponent: Array) -> Array:
+    if base.dtype.kind == "f":
+        return base**exponent
+    return np.where((exponent < 0) & (abs(base) != 1), 0, base ** abs(exponent))
+
+
+def _test(reference: Callable[..., Array], condition: str) -> Function:
+    return Function(reference, f"{condition} ? ONE : ZERO", takes_integers=True, gives_truth=True)
+
+
+# Where OpenCL's own function would drop a NaN, a comparison keeps it, so that a diverged network cannot look sound.
+FUNCTIONS = {
+    "copy": Function(np.asarray, "{0}", True),
+    "add": Function(np.add, "{0} + {1}", True),
+    "sub": Function(np.subtract, "{0} - {1}", True),
+    "mul": Function(np.multiply, "{0} * {1}", True),
+    "div": Function(_divide, "DIVIDE({0}, {1})", True),
+    "pow": Function(_power, "POWER({0}, {1})", True),
+    "min": Function(np.minimum, "SMALLER({0}, {1})", True),
+    "max": Function(np.maximum, "LARGER({0}, {1})", True),
+    "neg": Function(np.negative, "-{0}", True),
+    "abs": Function(np.abs, "{0} < ZERO ? -{0} : {0}", True),
+    "sign": Function(np.sign, "{0} < ZERO ? -ONE : {0} > ZERO ? ONE : {0}", True),
+    "relu": Function(lambda x: np.maximum(x, 0), "{0} < ZERO ? ZERO : {0}", True),
+    "prelu": Function(lambda x, slope: np.where(x < 0, x * slope, x), "{0} < ZERO ? {0} * {1} : {0}", True),
+    "sigmoid": Function(lambda x: 1 / (1 + np.exp(-x)), "ONE / (ONE + exp_of(-{0}))"),
+    "tanh": Function(np.tanh, "tanh_of({0})"),
+    "erf": Function(np.vectorize(math.erf, "d"), "erf_of({0})"),
+    "exp": Function(np.exp, "exp_of({0})"),
+    **{name: Function(getattr(np, name), f"EACH({name}, {{0}})") for name in ("log", "log1p", "sqrt", "sin", "cos")},
+    **{name: Function(getattr(np, name), f"EACH({name}, {{0}})") for name in ("floor", "ceil", "rint")},
+    "less": _test(np.less, "{0} < {1}"),
+    "less_equal": _test(np.less_equal, "{0} <= {1}"),
+    "equal": _test(np.equal, "{0} == {1}"),
+    "not_equal": _test(np.not_equal, "{0} != {1}"),
+    "select": Function(np.where, "{0} != ZERO ? {1} : {2}", True),
+}

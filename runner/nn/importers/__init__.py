@@ -1,0 +1,1 @@
+"""Reads ONNX and NNEF models into Graphs."""

@@ -1,0 +1,478 @@
+"""ONNX's operators. Each is a function whose keywords are the standard's attributes.
+
+Several attributes became inputs in later opsets. Such a parameter takes either a Tensor or the attribute's value.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+from onnx import TensorProto
+
+from runner.nn import compounds, convolution, windows
+from runner.nn.builder import GraphBuilder, checked_shape
+from runner.nn.graph import REAL, ModelError, Tensor
+from runner.nn.ops import Argmax, Taps
+from runner.nn.windows import Slide
+
+OPERATORS: dict[str, Callable[..., Any]] = {}
+
+_TYPES = {
+    **dict.fromkeys(("FLOAT", "FLOAT16", "BFLOAT16", "DOUBLE"), REAL),
+    **{name: name.lower() for name in ("BOOL", "UINT8", "INT8", "UINT16", "INT16", "UINT32", "INT32", "INT64")},
+}
+_Ints = list[int] | None
+
+
+class Context(NamedTuple):
+    b: GraphBuilder
+    opset: int
+    outputs: int
+
+
+def element_type(code: int) -> str:
+    name = TensorProto.DataType.Name(code) if code in TensorProto.DataType.values() else str(code)
+    if name not in _TYPES:
+        raise ModelError(f"has a tensor of type {name.lower()}, which is not supported")
+    return _TYPES[name]
+
+
+def operator(*names: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    def register(function: Callable[..., Any]) -> Callable[..., Any]:
+        OPERATORS.update(dict.fromkeys(names, function))
+        return function
+
+    return register
+
+
+def _listed(given: Any) -> list[Any]:
+    return given.array.reshape(-1).tolist() if isinstance(given, Tensor) else list(given or ())
+
+
+def _mapping(function: str, swapped: bool = False) -> Callable[..., Tensor]:
+    return lambda c, *inputs: c.b.map(function, *(inputs[::-1] if swapped else inputs))
+
+
+def _accumulating(function: str) -> Callable[..., Tensor]:
+    return lambda c, *inputs: functools.reduce(functools.partial(c.b.map, function), inputs)
+
+
+def _reducing(reduction: Callable[[GraphBuilder, Tensor, list[int]], Tensor]) -> Callable[..., Tensor]:
+    def apply(c: Context, x: Tensor, axes: Any = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Tensor:
+        chosen = _listed(axes) or ([] if noop_with_empty_axes else list(range(x.rank)))
+        return compounds.squeeze(c.b, reduction(c.b, x, chosen), [] if keepdims else chosen)
+
+    return apply
+
+
+def _reduction(mode: str) -> Callable[[GraphBuilder, Tensor, list[int]], Tensor]:
+    return lambda b, x, axes: compounds.reduce(b, mode, x, axes)
+
+
+def _arg(smallest: bool) -> Callable[..., Tensor]:
+    def apply(c: Context, x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Tensor:
+        found = c.b.argmax(x, Argmax(normalize_axis_index(axis, x.rank), smallest, bool(select_last_index)))
+        return compounds.squeeze(c.b, found, [] if keepdims else [axis])
+
+    return apply
+
+
+def _softmax(log: bool) -> Callable[..., Tensor]:
+    def apply(c: Context, x: Tensor, *, axis: int | None = None) -> Tensor:
+        if c.opset >= 13:
+            return compounds.softmax(c.b, x, [-1 if axis is None else axis], log)
+        return compounds.softmax(c.b, x, range(normalize_axis_index(1 if axis is None else axis, x.rank), x.rank), log)
+
+    return apply
+
+
+def _hard_sigmoid(c: Context, x: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
+    return compounds.clip(c.b, compounds.affine(c.b, x, alpha, beta), 0, 1)
+
+
+_SAME_NAMED = "Add Sub Mul Div Neg Abs Sign Relu PRelu Sigmoid Tanh Erf Exp Log Sqrt Sin Cos Floor Ceil Less Equal"
+_RENAMED = {
+    "Round": "rint",
+    "LessOrEqual": "less_equal",
+    "Where": "select",
+    "And": "min",
+    "Or": "max",
+    "Xor": "not_equal",
+}
+OPERATORS |= {
+    **{name: _mapping(name.lower()) for name in _SAME_NAMED.split()},
+    **{name: _mapping(function) for name, function in _RENAMED.items()},
+    "Greater": _mapping("less", swapped=True),
+    "GreaterOrEqual": _mapping("less_equal", swapped=True),
+    "Not": lambda c, x: c.b.map("equal", x, 0),
+    "Sum": _accumulating("add"),
+    "Min": _accumulating("min"),
+    "Max": _accumulating("max"),
+    "Mean": lambda c, *inputs: c.b.map("div", _accumulating("add")(c, *inputs), len(inputs)),
+    "Reciprocal": lambda c, x: c.b.map("div", 1, x),
+    "LeakyRelu": lambda c, x, *, alpha=0.01: c.b.map("prelu", x, alpha),
+    "Clip": lambda c, x, min=None, max=None: compounds.clip(c.b, x, min, max),
+    "HardSigmoid": _hard_sigmoid,
+    "HardSwish": lambda c, x: c.b.map("mul", x, _hard_sigmoid(c, x, alpha=1 / 6)),
+    "Elu": lambda c, x, *, alpha=1.0: compounds.elu(c.b, x, alpha),
+    "Selu": lambda c, x, *, alpha=1.6732632, gamma=1.050701: c.b.map("mul", compounds.elu(c.b, x, alpha), gamma),
+    "Softplus": lambda c, x: compounds.softplus(c.b, x),
+    "Mish": lambda c, x: c.b.map("mul", x, c.b.map("tanh", compounds.softplus(c.b, x))),
+    "Swish": lambda c, x, *, alpha=1.0: c.b.map("mul", x, c.b.map("sigmoid", c.b.map("mul", x, alpha))),
+    "Softmax": _softmax(log=False),
+    "LogSoftmax": _softmax(log=True),
+    "ArgMax": _arg(smallest=False),
+    "ArgMin": _arg(smallest=True),
+    **{f"Reduce{mode.title()}": _reducing(_reduction(mode)) for mode in ("sum", "mean", "max", "min")},
+    "ReduceSumSquare": _reducing(compounds.sum_of_squares),
+    "ReduceL2": _reducing(lambda b, x, axes: b.map("sqrt", compounds.sum_of_squares(b, x, axes))),
+    "GlobalAveragePool": lambda c, x: compounds.reduce(c.b, "mean", x, range(2, x.rank)),
+    "GlobalMaxPool": lambda c, x: compounds.reduce(c.b, "max", x, range(2, x.rank)),
+    "MatMul": lambda c, left, right: convolution.matmul(c.b, left, right),
+    "Identity": lambda c, x: x,
+    "Cast": lambda c, x, *, to, saturate=1, round_mode="": c.b.cast(x, element_type(to)),
+    "CastLike": lambda c, x, like, *, saturate=1, round_mode="": c.b.cast(x, like.dtype),
+    "Shape": lambda c, x, *, start=0, end=None: Tensor.constant(np.array(x.shape[start:end], np.int64)),
+    "Size": lambda c, x: Tensor.constant(np.int64(x.size)),
+    "Concat": lambda c, *parts, axis: c.b.concat(parts, axis),
+    "Transpose": lambda c, x, *, perm=None: c.b.transpose(x, perm or range(x.rank)[::-1]),
+    "Flatten": lambda c, x, *, axis=1: c.b.reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))),
+    "Unsqueeze": lambda c, x, axes: compounds.unsqueeze(c.b, x, _listed(axes)),
+    "Gather": lambda c, x, indices, *, axis=0: compounds.gather(c.b, x, indices, axis),
+    "Tile": lambda c, x, repeats: compounds.tile(c.b, x, _listed(repeats)),
+}
+
+
+@operator("Constant")
+def _constant(c: Context, **attributes: Any) -> Tensor:
+    (value,) = attributes.values()
+    return value if isinstance(value, Tensor) else Tensor.constant(value)
+
+
+@operator("ConstantOfShape")
+def _constant_of_shape(c: Context, shape: Tensor, *, value: Tensor | None = None) -> Tensor:
+    return Tensor.constant(np.full(checked_shape(_listed(shape)), value.array.reshape(()) if value else np.float32(0)))
+
+
+@operator("Range")
+def _range(c: Context, start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -> Tensor:
+    first, end, step = (each.array.item() for each in (start, limit, delta))
+    (count,) = checked_shape([max(math.ceil((end - first) / step), 0)])
+    return Tensor.constant((first + np.arange(count) * step).astype(start.dtype))
+
+
+@operator("Mod")
+def _mod(c: Context, x: Tensor, y: Tensor, *, fmod: int = 0) -> Tensor:
+    return Tensor.constant((np.fmod if fmod else np.mod)(x.array, y.array))
+
+
+@operator("ReduceProd")
+def _reduce_prod(c: Context, x: Tensor, *args: Any, **attributes: Any) -> Tensor:
+    product = _reducing(lambda _, x, axes: Tensor.constant(x.array.prod(tuple(axes), x.dtype, keepdims=True)))
+    return product(c, x, *args, **attributes)
+
+
+@operator("Pow")
+def _pow(c: Context, base: Tensor, exponent: Tensor) -> Tensor:
+    power = c.b.map("pow", base, exponent)
+    # A whole power that float32 leaves a hair short must not be cut to the integer below.
+    return power if power.dtype == base.dtype else c.b.cast(c.b.map("mul", power, 1 + 2**-21), base.dtype)
+
+
+@operator("Gelu")
+def _gelu(c: Context, x: Tensor, *, approximate: str = "none") -> Tensor:
+    if approximate == "none":
+        return compounds.gelu(c.b, x)
+    gain = math.sqrt(2 / math.pi)
+    inner = c.b.map("mul", x, compounds.affine(c.b, c.b.map("mul", x, x), 0.044715 * gain, gain))
+    return c.b.map("mul", x, compounds.affine(c.b, c.b.map("tanh", inner), 0.5, 0.5))
+
+
+@operator("Dropout")
+def _dropout(
+    c: Context, x: Tensor, ratio: Any = None, training: Tensor | None = None, *, seed: int = 0
+) -> list[Tensor]:
+    if training and training.array.any() and (ratio is None or ratio.array.any()):
+        raise ModelError("is in training mode")
+    return [x, Tensor.constant(np.broadcast_to(True, x.shape))]
+
+
+def _slides(
+    lengths: Any, sizes: Any, auto_pad: str, strides: _Ints, dilations: _Ints, pads: _Ints, ceil: bool = False
+) -> list[Slide]:
+    space = len(lengths)
+    pads = pads if pads and auto_pad == "NOTSET" else [0] * 2 * space
+    columns = lengths, sizes, strides or [1] * space, dilations or [1] * space, pads[:space], pads[space:]
+    slides = [Slide(*row)._replace(ceil=ceil) for row in zip(*columns, strict=True)]
+    return [slide.same(auto_pad == "SAME_LOWER") for slide in slides] if auto_pad.startswith("SAME") else slides
+
+
+@operator("Conv")
+def _conv(
+    c: Context,
+    x: Tensor,
+    filters: Tensor,
+    bias: Tensor | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: _Ints = None,
+    group: int = 1,
+    kernel_shape: _Ints = None,
+    pads: _Ints = None,
+    strides: _Ints = None,
+) -> Tensor:
+    slides = _slides(x.shape[2:], filters.shape[2:], auto_pad, strides, dilations, pads)
+    return convolution.with_bias(c.b, convolution.conv(c.b, x, filters, slides, group), bias)
+
+
+@operator("ConvTranspose")
+def _conv_transpose(
+    c: Context,
+    x: Tensor,
+    filters: Tensor,
+    bias: Tensor | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: _Ints = None,
+    group: int = 1,
+    kernel_shape: _Ints = None,
+    output_padding: _Ints = None,
+    output_shape: _Ints = None,
+    pads: _Ints = None,
+    strides: _Ints = None,
+) -> Tensor:
+    slides, space = [], x.rank - 2
+    given = _slides(x.shape[2:], filters.shape[2:], "NOTSET", strides, dilations, pads)
+    for at, slide in enumerate(given):
+        whole = (slide.length - 1) * slide.stride + slide.span + (output_padding[at] if output_padding else 0)
+        length, before = whole - slide.before - slide.after, slide.before
+        if output_shape or auto_pad.startswith("SAME"):
+            length = output_shape[at - space] if output_shape else min(slide.length * slide.stride, whole)
+            before = (max(whole - length, 0) + (auto_pad != "SAME_UPPER")) // 2
+        slides.append(slide._replace(length=length, before=before))
+    return convolution.with_bias(c.b, convolution.deconv(c.b, x, filters, slides, group), bias)
+
+
+def _pooling(mode: str) -> Callable[..., Tensor]:
+    def apply(
+        c: Context,
+        x: Tensor,
+        *,
+        kernel_shape: list[int],
+        auto_pad: str = "NOTSET",
+        ceil_mode: int = 0,
+        count_include_pad: int = 0,
+        dilations: _Ints = None,
+        pads: _Ints = None,
+        storage_order: int = 0,
+        strides: _Ints = None,
+    ) -> Tensor:
+        slides = _slides(x.shape[2:], kernel_shape, auto_pad, strides, dilations, pads, bool(ceil_mode))
+        return compounds.pool(c.b, mode, x, dict(enumerate(slides, 2)), "constant" if count_include_pad else "ignore")
+
+    return apply
+
+
+OPERATORS |= {"MaxPool": _pooling("max"), "AveragePool": _pooling("mean")}
+
+
+@operator("Gemm")
+def _gemm(
+    c: Context,
+    left: Tensor,
+    right: Tensor,
+    bias: Tensor | None = None,
+    *,
+    alpha: float = 1,
+    beta: float = 1,
+    transA: int = 0,
+    transB: int = 0,
+) -> Tensor:
+    made = convolution.matmul(c.b, compounds.turned(c.b, left, transA), compounds.turned(c.b, right, transB))
+    made = made if alpha == 1 else c.b.map("mul", made, alpha)
+    return c.b.map("add", made, c.b.map("mul", bias, beta)) if bias and beta else made
+
+
+def _by_channel(c: Context, x: Tensor, *values: Tensor) -> list[Tensor]:
+    return [c.b.reshape(each, each.shape + (1,) * (x.rank - 1 - each.rank)) for each in values]
+
+
+@operator("BatchNormalization")
+def _batch_normalization(
+    c: Context,
+    x: Tensor,
+    *values: Tensor,
+    epsilon: float = 1e-5,
+    momentum: float = 0,
+    spatial: int = 1,
+    training_mode: int = 0,
+) -> Tensor:
+    if training_mode or c.outputs > 1:
+        raise ModelError("is in training mode")
+    scale, offset, mean, variance = _by_channel(c, x, *values)
+    return compounds.batch_norm(c.b, x, mean, variance, scale, offset, epsilon)
+
+
+@operator("InstanceNormalization")
+def _instance_normalization(c: Context, x: Tensor, scale: Tensor, offset: Tensor, *, epsilon: float = 1e-5) -> Tensor:
+    return compounds.affine(
+        c.b, compounds.standardised(c.b, x, range(2, x.rank), epsilon), *_by_channel(c, x, scale, offset)
+    )
+
+
+@operator("GroupNormalization")
+def _group_normalization(
+    c: Context, x: Tensor, scale: Tensor, offset: Tensor, *, num_groups: int, epsilon: float = 1e-5, stash_type: int = 1
+) -> Tensor:
+    grouped = c.b.reshape(x, (x.shape[0], num_groups, -1, *x.shape[2:]))
+    grouped = compounds.standardised(c.b, grouped, range(2, grouped.rank), epsilon)
+    factors = (c.b.reshape(each, (num_groups, -1, *[1] * (x.rank - 2))) for each in (scale, offset))
+    return c.b.reshape(compounds.affine(c.b, grouped, *factors), x.shape)
+
+
+@operator("LayerNormalization")
+def _layer_normalization(
+    c: Context,
+    x: Tensor,
+    scale: Tensor,
+    offset: Tensor | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> list[Tensor]:
+    axes = range(normalize_axis_index(axis, x.rank), x.rank)
+    mean, variance = compounds.moments(c.b, x, axes)
+    inverse = c.b.map("div", 1, c.b.map("sqrt", c.b.map("add", variance, epsilon)))
+    standard = c.b.map("mul", c.b.map("sub", x, mean), inverse)
+    return [compounds.affine(c.b, standard, scale, offset or 0), mean, inverse]
+
+
+@operator("LRN")
+def _lrn(c: Context, x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1) -> Tensor:
+    return compounds.local_response_norm(c.b, x, {1: size}, alpha, beta, bias)
+
+
+@operator("Reshape")
+def _reshape(c: Context, x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
+    return c.b.reshape(x, (side if side or allowzero else x.shape[at] for at, side in enumerate(_listed(shape))))
+
+
+@operator("Squeeze")
+def _squeeze(c: Context, x: Tensor, axes: Any = None) -> Tensor:
+    return compounds.squeeze(c.b, x, _listed(axes) or [at for at, side in enumerate(x.shape) if side == 1])
+
+
+@operator("Expand")
+def _expand(c: Context, x: Tensor, shape: Tensor) -> Tensor:
+    sides = np.broadcast_shapes(x.shape, checked_shape(_listed(shape)))
+    x = c.b.with_rank(x, len(sides))
+    return compounds.tile(c.b, x, (side if had == 1 else 1 for side, had in zip(sides, x.shape, strict=True)))
+
+
+@operator("Split")
+def _split(c: Context, x: Tensor, split: Any = None, *, axis: int = 0, num_outputs: int = 0) -> list[Tensor]:
+    length = x.shape[axis]
+    part = -(-length // c.outputs)
+    return compounds.split(c.b, x, axis, _listed(split) or [part] * (c.outputs - 1) + [length - part * (c.outputs - 1)])
+
+
+@operator("Slice")
+def _slice(c: Context, x: Tensor, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Tensor:
+    count = len(_listed(starts))
+    for axis, start, end, step in zip(
+        _listed(axes) or range(count), _listed(starts), _listed(ends), _listed(steps) or [1] * count, strict=True
+    ):
+        # Going backwards, a start before the beginning is the first sample, where Python would give nothing.
+        x = compounds.cut(c.b, x, axis, max(start, -x.shape[axis]), end, step)
+    return x
+
+
+@operator("Pad")
+def _pad(c: Context, x: Tensor, pads: Any, value: Any = None, axes: Any = None, *, mode: str = "constant") -> Tensor:
+    amounts, chosen = _listed(pads), [normalize_axis_index(at, x.rank) for at in _listed(axes) or range(x.rank)]
+    padding = dict(zip(chosen, zip(amounts[: len(chosen)], amounts[len(chosen) :], strict=True), strict=True))
+    # What is cut away is not reflected or wrapped.
+    for axis, (before, after) in padding.items() if mode != "constant" else ():
+        x = compounds.cut(c.b, x, axis, max(-before, 0), after if after < 0 else None)
+        padding[axis] = max(before, 0), max(after, 0)
+    return compounds.pad(c.b, x, padding, mode, (_listed(value) or [0])[0] if isinstance(value, Tensor) else value or 0)
+
+
+@operator("DepthToSpace")
+def _depth_to_space(c: Context, x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+    n, _, height, width = x.shape
+    channels, order = {
+        "DCR": ((blocksize, blocksize, -1), (0, 3, 4, 1, 5, 2)),
+        "CRD": ((-1, blocksize, blocksize), (0, 1, 4, 2, 5, 3)),
+    }[mode]
+    blocks = c.b.transpose(c.b.reshape(x, (n, *channels, height, width)), order)
+    return c.b.reshape(blocks, (n, -1, height * blocksize, width * blocksize))
+
+
+@operator("SpaceToDepth")
+def _space_to_depth(c: Context, x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+    n, channels, height, width = x.shape[:2] + tuple(side // blocksize for side in x.shape[2:])
+    blocks = c.b.reshape(x, (n, channels, height, blocksize, width, blocksize))
+    order = {"DCR": (0, 3, 5, 1, 2, 4), "CRD": (0, 1, 3, 5, 2, 4)}[mode]
+    return c.b.reshape(c.b.transpose(blocks, order), (n, -1, height, width))
+
+
+@operator("Upsample")
+def _upsample(c: Context, x: Tensor, scales: Any, *, mode: str = "nearest") -> Tensor:
+    rounding = "floor" if min(_listed(scales)) >= 1 else "ceil"
+    mode = mode.removeprefix("bi")
+    return _resize(c, x, None, scales, mode=mode, coordinate_transformation_mode="asymmetric", nearest_mode=rounding)
+
+
+@operator("Resize")
+def _resize_of_any_opset(c: Context, *inputs: Any, **attributes: Any) -> Tensor:
+    return (_resize if c.opset >= 11 else _upsample)(c, *inputs, **attributes)
+
+
+def _resize(
+    c: Context,
+    x: Tensor,
+    roi: Tensor | None = None,
+    scales: Any = None,
+    sizes: Tensor | None = None,
+    *,
+    antialias: int = 0,
+    axes: _Ints = None,
+    coordinate_transformation_mode: str = "half_pixel",
+    cubic_coeff_a: float = -0.75,
+    exclude_outside: int = 0,
+    extrapolation_value: float = 0,
+    keep_aspect_ratio_policy: str = "stretch",
+    mode: str = "nearest",
+    nearest_mode: str = "round_prefer_floor",
+) -> Tensor:
+    chosen = [normalize_axis_index(axis, x.rank) for axis in axes or range(x.rank)]
+    lengths = np.array([x.shape[axis] for axis in chosen])
+    if counts := _listed(sizes):
+        ratios = counts / lengths
+        if keep_aspect_ratio_policy != "stretch":
+            ratios[:] = {"not_larger": min, "not_smaller": max}[keep_aspect_ratio_policy](ratios)
+            counts = np.floor(ratios * lengths + 0.5).astype(int).tolist()
+    else:
+        ratios = np.array(_listed(scales), np.float32)
+        counts = np.floor(ratios * lengths.astype(np.float32)).astype(int).tolist()
+    is_cropping = coordinate_transformation_mode == "tf_crop_and_resize"
+    bounds = np.reshape(_listed(roi) if is_cropping else [0] * len(chosen) + [1] * len(chosen), (2, -1)).T
+    taps = []
+    for axis, length, count, ratio, bound in zip(chosen, lengths, counts, ratios, bounds, strict=True):
+        if ratio == 1 and tuple(bound) == (0, 1):
+            continue
+        positions = windows.source_positions(length, count, ratio, coordinate_transformation_mode, tuple(bound))
+        if mode == "nearest":
+            found = windows.nearest_taps(axis, positions, length, nearest_mode)
+        else:
+            cubic, widening = {"linear": None, "cubic": cubic_coeff_a}[mode], max(1 / ratio, 1) if antialias else 1
+            border = "ignore" if exclude_outside else "edge"
+            found = windows.interpolating_taps(axis, positions, length, border, cubic, widening)
+        is_outside = ((positions < 0) | (positions > length - 1))[:, None] & is_cropping
+        taps.append(Taps(axis, np.where(is_outside, -1, found.indices), found.weights))
+    return c.b.window("take" if mode == "nearest" else "sum", x, taps, extrapolation_value if is_cropping else 0)

@@ -1,0 +1,1 @@
+"""The launches that run each kind of layer."""

@@ -1,0 +1,114 @@
+// A work item takes BLOCK_ROWS pixels and up to BLOCK_TILES tiles of output channels. For each stretch of the depth
+// it copies the pixels' taps into a panel, which register tiles of ROWS x COLUMNS then multiply by the weights.
+
+#define COLUMNS (VECTORS * LANES)
+#define PANEL_PITCH (DEPTH + LANES)  // Rows a power of two apart would share cache sets.
+typedef value UNALIGNED loose_value;
+
+// While a tile's weights are in use, those at `upcoming` are fetched, so that no tile waits for memory.
+WORKER void multiply(
+    const float *panel, __global const value *weights, int depth, const value *start, int start_pitch, value *sums,
+    __global const float *upcoming
+) {
+    value tile[ROWS][VECTORS];
+    UNROLL for (int row = 0; row < ROWS; row++)
+        UNROLL for (int v = 0; v < VECTORS; v++) tile[row][v] = start[row * start_pitch + v];
+    _Pragma("unroll 2") for (int k = 0; k < depth; k++) {
+        __builtin_prefetch((const void *)(ulong)(upcoming + k * (COLUMNS * ROWS / BLOCK_ROWS)), 0, 2);
+        UNROLL for (int row = 0; row < ROWS; row++)
+            UNROLL for (int v = 0; v < VECTORS; v++) tile[row][v] += panel[row * PANEL_PITCH + k] * weights[k * VECTORS + v];
+    }
+    UNROLL for (int row = 0; row < ROWS; row++)
+        UNROLL for (int v = 0; v < VECTORS; v++) sums[row * VECTORS + v] = tile[row][v];
+}
+
+INLINE void copy_run(float *to, __global const IN *from, int length) {
+    if (length < LANES) {
+        _Pragma("clang loop vectorize(disable) unroll(disable)")
+        for (int at = 0; at < length; at++) to[at] = LOAD_AS(IN)(from + at, 0, LANES)[0];
+        return;
+    }
+    _Pragma("unroll 1")
+    for (int at = 0; at < length - LANES; at += LANES) *(loose_value *)(to + at) = LOAD_AS(IN)(from + at, 1, LANES);
+    *(loose_value *)(to + length - LANES) = LOAD_AS(IN)(from + length - LANES, 1, LANES);
+}
+
+// Where the taps along a row of the kernel are adjacent in memory, they are copied as one run.
+WORKER void fill_panel(
+    float *panel, const Geometry *g, __global const IN *x, const Corner *corners, int rows, int first, int depth
+) {
+    int merged = g->dilation_x == 1 && g->column_stride == g->channels ? g->kernel_width : 1;
+    int span = merged * g->channels;
+    for (int k = 0, length; k < depth; k += length) {
+        int tap = (first + k) / span * merged, skipped = (first + k) % span;
+        int dy = tap / g->kernel_width * g->dilation_y, dx = tap % g->kernel_width * g->dilation_x;
+        long offset = (long)dy * g->row_stride + (long)dx * g->column_stride + skipped;
+        length = MIN(span - skipped, depth - k);
+        for (int row = 0; row < rows; row++) {
+            float *to = panel + row * PANEL_PITCH + k;
+            int column = corners[row].x + dx, begin = 0, end = length;
+            bool is_inside = (uint)(corners[row].y + dy) < g->height;
+            if (!is_inside || column < 0 || column + merged > g->width) {
+                _Pragma("unroll 1") for (int at = 0; at < length; at += LANES) *(loose_value *)(to + at) = ZERO;
+                begin = MAX(MIN(-column, merged) * g->channels - skipped, 0);
+                end = is_inside ? MIN(MIN(g->width - column, merged) * g->channels - skipped, length) : 0;
+            }
+            copy_run(to + begin, x + corners[row].offset + offset + begin, end - begin);
+        }
+    }
+}
+
+WORKER void convolve(
+    long item, __global const value *weights, __global const value *bias, int block_tiles, int stretch,
+    CONVOLUTION_PARAMETERS
+) {
+    const Geometry g = *geometry;
+    int depth = g.channels * g.kernel_height * g.kernel_width;
+    int tiles = (g.columns + COLUMNS - 1) / COLUMNS, blocks = (tiles + block_tiles - 1) / block_tiles;
+    int first_tile = item % blocks * block_tiles, group = item / blocks % g.groups;
+    long first_row = item / blocks / g.groups * BLOCK_ROWS;
+    int rows = MIN(BLOCK_ROWS, (long)frames * g.items * g.out_height * g.out_width - first_row);
+    block_tiles = MIN(block_tiles, tiles - first_tile);
+    weights += (long)(group * tiles + first_tile) * depth * VECTORS;
+    bias += (group * tiles + first_tile) * VECTORS;
+
+    Corner corners[BLOCK_ROWS];
+    float panel[BLOCK_ROWS * PANEL_PITCH] __attribute__((aligned(64)));
+    value sums[BLOCK_TILES][BLOCK_ROWS * VECTORS];
+    int whole_rows = (rows + ROWS - 1) / ROWS * ROWS;
+    for (int row = 0; row < whole_rows; row++) corners[row] = corner_of(&g, first_row + MIN(row, rows - 1));
+
+    for (int k = 0; k < depth; k += stretch) {
+        int length = MIN(stretch, depth - k);
+        fill_panel(panel, &g, x + group * g.channels, corners, whole_rows, k, length);
+        for (int tile = 0; tile < block_tiles; tile++) {
+            __global const value *current = weights + ((long)tile * depth + k) * VECTORS;
+            __global const value *upcoming = tile + 1 < block_tiles ? current + depth * VECTORS : weights + (k + length) * VECTORS;
+            value biases[VECTORS];
+            UNROLL for (int v = 0; v < VECTORS; v++) biases[v] = bias[tile * VECTORS + v];
+            for (int top = 0; top < rows; top += ROWS) {
+                value *part = sums[tile] + top * VECTORS;
+                __global const float *share = (__global const float *)upcoming + top * length * COLUMNS / BLOCK_ROWS;
+                multiply(panel + top * PANEL_PITCH, current, length, k ? part : biases, k ? VECTORS : 0, part, share);
+                if (k + length < depth) continue;
+                for (int v = 0; v < VECTORS; v++) {
+                    int column = (first_tile + tile) * COLUMNS + v * LANES, channel = group * g.columns + column;
+                    int lanes = MIN(LANES, g.columns - column);
+                    for (int row = 0; row < MIN(ROWS, rows - top) && lanes > 0; row++) {
+                        long at = (first_row + top + row) * g.groups * g.columns + channel;
+                        FINISH(part[row * VECTORS + v]);
+                    }
+                }
+            }
+        }
+    }
+}
+
+__kernel void conv_panels(
+    __global const float *weights, __global const float *bias, int block_tiles, int stretch, CONVOLUTION_PARAMETERS
+) {
+    convolve(
+        get_global_id(0), (__global const value *)weights, (__global const value *)bias, block_tiles, stretch,
+        CONVOLUTION_PASSED
+    );
+}

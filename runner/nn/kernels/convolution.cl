@@ -1,0 +1,30 @@
+// What the convolutions share that are matrix products, with a row for each pixel of a batch's output.
+
+typedef struct {
+    int pitch, offset, item_stride, row_stride, column_stride, items, height, width;  // Of the input.
+    int out_height, out_width, channels, kernel_height, kernel_width, groups, columns;
+    int stride_y, stride_x, dilation_y, dilation_x, top, left;
+} Geometry;
+
+#define EXTRA_PARAMETER(name, type, index) , __global const type *name
+#define EXTRA_PASSED(name, type, index) , name
+#define EXTRA_LOADED(name, type, index) , load_##type(name + index, 1, lanes)
+#define CONVOLUTION_PARAMETERS \
+    __global const Geometry *geometry, __global const IN *x, __global OUT *out EXTRAS(EXTRA_PARAMETER), int frames
+#define CONVOLUTION_PASSED geometry, x, out EXTRAS(EXTRA_PASSED), frames
+
+// Needs `channel`, the output's index `at`, and `lanes`.
+#define FINISH(sum) STORE_AS(OUT)(mapped(sum EXTRAS(EXTRA_LOADED)), out + at, 1, lanes)
+
+// The first tap of a row, which may lie in the padding.
+typedef struct { long offset; int y, x; } Corner;
+
+INLINE Corner corner_of(const Geometry *g, long row) {
+    uint pixels = g->out_height * g->out_width;
+    long image = row >> 32 ? row / pixels : (uint)row / pixels, frame = g->items == 1 ? image : image / g->items;
+    uint pixel = row - image * pixels;
+    int y = pixel / g->out_width * g->stride_y - g->top, x = pixel % g->out_width * g->stride_x - g->left;
+    long start = frame * g->pitch + g->offset + (image - frame * g->items) * g->item_stride;
+    Corner corner = {start + (long)y * g->row_stride + (long)x * g->column_stride, y, x};
+    return corner;
+}

@@ -1,0 +1,1 @@
+COMPUTE { return MAPPED(LOAD(x, 0)); }

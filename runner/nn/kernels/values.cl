@@ -1,0 +1,117 @@
+// `value`, which a network's kernels compute in: LANES floats, or one long. With its loads, stores and functions.
+
+// Networks are compared by tolerance, and half of their speed is the fused multiply-add.
+#pragma OPENCL FP_CONTRACT ON
+
+#ifdef INTEGRAL
+typedef long value;
+#define DIVIDE(a, b) ((b) == 0 ? 0 : (b) == -1 ? -(a) : (a) / (b))
+INLINE long POWER(long base, long exponent) {
+    long power = exponent >= 0 || base == 1 || base == -1;
+    for (ulong left = exponent; left; left >>= 1, base *= base) power *= left & 1 ? base : 1;
+    return power;
+}
+#else
+typedef N(float) value;
+#define DIVIDE(a, b) ((a) / (b))
+#define POWER(a, b) EACH_PAIR(pow, a, b)
+#endif
+#define ZERO ((value)0)
+#define ONE ((value)1)
+#define SMALLER(a, b) (((a) < (b)) | ((a) != (a)) ? (a) : (b))
+#define LARGER(a, b) (((a) > (b)) | ((a) != (a)) ? (a) : (b))
+
+typedef ushort half16bits;
+
+// load_TYPE and store_TYPE move the first `lanes` items, which lie `step` apart.
+#if LANES == 1
+
+#define ACCESS(type) \
+    INLINE value load_##type(__global const type *from, int step, int lanes) { return *from; } \
+    INLINE void store_##type(value x, __global type *to, int step, int lanes) { *to = x; }
+
+#ifndef INTEGRAL
+INLINE value load_half16bits(__global const half16bits *from, int step, int lanes) {
+    return vload_half(0, (__global const half *)from);
+}
+INLINE void store_half16bits(value x, __global half16bits *to, int step, int lanes) {
+    vstore_half_rte(x, 0, (__global half *)to);
+}
+#endif
+
+#define EACH(function, x) function(x)
+#define EACH_PAIR(function, a, b) function(a, b)
+#define exp_of exp
+#define tanh_of tanh
+#define erf_of erf
+
+#else
+
+#define CONVERTING_ACCESS(type, widened, narrowed) \
+    typedef VECTOR(type, LANES) type##_lanes; \
+    typedef type##_lanes UNALIGNED type##_run; \
+    INLINE value load_##type(__global const type *from, int step, int lanes) { \
+        if (step == 1 && lanes == LANES) return widened(*(__global const type##_run *)from); \
+        if (step == 0) return widened((type##_lanes)*from); \
+        type items[LANES] = {0}; \
+        _Pragma("clang loop vectorize(disable) unroll(disable)") \
+        for (int lane = 0; lane < lanes; lane++) items[lane] = from[lane * step]; \
+        return widened(*(type##_run *)items); \
+    } \
+    INLINE void store_##type(value x, __global type *to, int step, int lanes) { \
+        type##_lanes narrow = narrowed(x, type##_lanes); \
+        if (step == 1 && lanes == LANES) { *(__global type##_run *)to = narrow; return; } \
+        type items[LANES]; \
+        *(type##_run *)items = narrow; \
+        _Pragma("clang loop vectorize(disable) unroll(disable)") \
+        for (int lane = 0; lane < lanes; lane++) to[lane * step] = items[lane]; \
+    }
+#define AS_VALUE(x) CAST(x, value)
+#define ACCESS(type) CONVERTING_ACCESS(type, AS_VALUE, CAST)
+
+#define FROM_HALF(x) N(from_half)(CAST(x, N(int)))
+#define TO_HALF(x, type) CAST(N(to_half)(x), type)
+CONVERTING_ACCESS(half16bits, FROM_HALF, TO_HALF)
+
+// The driver's own functions take no vector this wide from code that was built for AVX-512.
+#define EACH(function, x) ({ value y; for (int at = 0; at < LANES; at++) y[at] = function(x[at]); y; })
+#define EACH_PAIR(function, a, b) ({ value y; for (int at = 0; at < LANES; at++) y[at] = function(a[at], b[at]); y; })
+
+// 2^n e^r, with r within half of log 2. Adding 1.5 * 2^23 leaves n in the low bits.
+INLINE value exp_of(value x) {
+    value bounded = x > 89.0f ? (value)89.0f : x;
+    value shifted = bounded * 1.442695041f + 12582912.0f, n = shifted - 12582912.0f;
+    value r = bounded - n * 0.693359375f + n * 2.12194440e-4f;
+    value series = 2 + r * (2 + r * (1 + r * (1.0f / 3 + r * (1.0f / 12 + r * (1.0f / 60 + r * (1.0f / 360))))));
+    return x < -86.0f ? ZERO : series * N(from_bits)((N(bits_of)(shifted) + 126) << 23);
+}
+
+// Near 0 both take their Taylor series, where the other form would cancel.
+INLINE value tanh_of(value x) {
+    value s = x * x, series = 1 + s * (-1.0f / 3 + s * (2.0f / 15 + s * (-17.0f / 315 + s * (62.0f / 2835))));
+    return s < 0.09f ? x * series : 1 - 2 / (exp_of(2 * x) + 1);
+}
+
+// Further out, formula 7.1.26 of Abramowitz and Stegun.
+INLINE value erf_of(value x) {
+    value s = x * x, series = 1 + s * (-1.0f / 3 + s * (0.1f + s * (-1.0f / 42 + s * (1.0f / 216 - s * (1.0f / 1320)))));
+    value t = 1 / (1 + 0.3275911f * (x < 0 ? -x : x));
+    value tail = t * (0.254829592f + t * (-0.284496736f + t * (1.421413741f + t * (-1.453152027f + t * 1.061405429f))));
+    value size = 1 - tail * exp_of(-s);
+    return s < 0.25f ? 1.128379167f * x * series : x < 0 ? -size : size;
+}
+
+#endif
+
+ACCESS(float)
+ACCESS(char) ACCESS(short) ACCESS(int) ACCESS(long)
+ACCESS(uchar) ACCESS(ushort) ACCESS(uint) ACCESS(ulong)
+#if defined cl_khr_fp64 && !defined INTEGRAL
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+ACCESS(double)
+#endif
+
+#define PASTED(a, b) a##b
+#define JOINED(a, b) PASTED(a, b)
+#define LOAD_AS(type) JOINED(load_, type)
+#define STORE_AS(type) JOINED(store_, type)

@@ -1,0 +1,57 @@
+"""A Graph as JSON values, with its arrays apart."""
+
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+
+from runner.frames.spec import Array
+from runner.nn import ops
+from runner.nn.graph import Graph, Layer, Op, Tensor
+
+# These names, and the order of each type's fields, are part of the stored format.
+_TYPES: dict[str, Any] = {
+    **{"Map": ops.Map, "Step": ops.Step, "Conv": ops.Conv, "Matmul": ops.Matmul, "Window": ops.Window},
+    **{"Taps": ops.Taps, "Argmax": ops.Argmax, "Reshape": ops.Reshape, "Transpose": ops.Transpose},
+    "Concat": ops.Concat,
+}
+
+
+def encode(graph: Graph) -> tuple[dict[str, Any], dict[str, Array]]:
+    arrays: dict[str, Array] = {}
+    numbers: dict[Tensor, int] = {}
+
+    def number(tensor: Tensor) -> int:
+        return numbers.setdefault(tensor, len(numbers))
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            arrays[name := str(len(arrays))] = value
+            return {"array": name}
+        if isinstance(value, Op):
+            return {type(value).__name__: [plain(getattr(value, each.name)) for each in fields(value)]}  # type: ignore[arg-type]
+        if isinstance(value, tuple):
+            items = list(map(plain, value))
+            return {type(value).__name__: items} if type(value) is not tuple else items
+        return value.item() if isinstance(value, np.generic) else value
+
+    inputs, outputs = ({name: number(each) for name, each in side.items()} for side in (graph.inputs, graph.outputs))
+    layers = [[each.kind, plain(each.op), list(map(number, each.inputs)), number(each.output)] for each in graph.layers]
+    tensors = [[each.name, plain(each.shape), each.dtype, plain(each.value)] for each in numbers]
+    return {"inputs": inputs, "outputs": outputs, "layers": layers, "tensors": tensors}, arrays
+
+
+def decode(stored: Mapping[str, Any], arrays: Mapping[str, Array]) -> Graph:
+    def built(value: Any) -> Any:
+        if isinstance(value, dict):
+            ((kind, content),) = value.items()
+            return arrays[content] if kind == "array" else _TYPES[kind](*built(content))
+        return tuple(map(built, value)) if isinstance(value, list) else value
+
+    tensors = [Tensor(*built(each)) for each in stored["tensors"]]
+    layers = [
+        Layer(kind, built(op), [tensors[at] for at in read], tensors[made]) for kind, op, read, made in stored["layers"]
+    ]
+    inputs, outputs = ({name: tensors[at] for name, at in stored[side].items()} for side in ("inputs", "outputs"))
+    return Graph(inputs, layers, outputs)

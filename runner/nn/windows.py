@@ -1,0 +1,121 @@
+"""The taps of pools, padding and resizes, along one axis."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from runner.frames.spec import Array
+from runner.nn.builder import checked_shape
+from runner.nn.graph import ModelError
+from runner.nn.ops import Taps
+
+
+class Slide(NamedTuple):
+    """How a window moves along one axis of `length` samples."""
+
+    length: int
+    size: int
+    stride: int = 1
+    dilation: int = 1
+    before: int = 0
+    after: int = 0
+    ceil: bool = False
+
+    @property
+    def span(self) -> int:
+        return (self.size - 1) * self.dilation + 1
+
+    @property
+    def count(self) -> int:  # type: ignore[override]
+        if min(self.size, self.stride, self.dilation) < 1:
+            raise ModelError("has a size, stride or dilation below 1")
+        room = self.length + self.before + self.after - self.span
+        count = (-(-room // self.stride) if self.ceil else room // self.stride) + 1
+        # Rounding up adds no window that would begin past the input.
+        count -= self.ceil and (count - 1) * self.stride >= self.length + self.before
+        if count < 1:
+            raise ModelError(
+                f"has a window of {self.span}, and its input has only {self.length} samples along that axis"
+            )
+        return count
+
+    def positions(self) -> Array:
+        count, size = checked_shape((self.count, self.size))
+        return np.add.outer(np.arange(count) * self.stride - self.before, np.arange(size) * self.dilation)
+
+    def same(self, lower: bool = False) -> "Slide":
+        """Padded to give `length / stride` outputs. An odd sample goes at the end, or with `lower` at the start."""
+        total = max((-(-self.length // self.stride) - 1) * self.stride + self.span - self.length, 0)
+        return self._replace(before=(total + lower) // 2, after=total - (total + lower) // 2, ceil=False)
+
+
+def within(positions: Array, length: int, border: str) -> Array:
+    """Positions as indices: beyond the ends, those of the fill or of the samples that `border` repeats."""
+    if border in ("constant", "ignore"):
+        return np.where((positions >= 0) & (positions < length), positions, -1)
+    if border in ("edge", "replicate"):
+        return positions.clip(0, length - 1)
+    if border == "wrap":
+        return positions % length
+    if border not in ("reflect", "reflect-even"):
+        raise ModelError(f"has the unknown border '{border}'")
+    repeats_edge = border == "reflect-even"
+    period = max(2 * (length - 1 + repeats_edge), 1)
+    return np.minimum(positions % period, period - repeats_edge - positions % period)
+
+
+def pool_taps(axis: int, slide: Slide, border: str, mode: str) -> Taps:
+    """For a mean, the border `ignore` counts only the input, and any other its padding too."""
+    positions = slide.positions()
+    indices = within(positions, slide.length, border)
+    if mode == "max":
+        return Taps(axis, indices)
+    counted = indices >= 0 if border == "ignore" else positions < slide.length + slide.after
+    return Taps(axis, indices, counted / (np.maximum(counted.sum(axis=1, keepdims=True), 1) if mode == "mean" else 1))
+
+
+def source_positions(length: int, count: int, scale: float, mapping: str, roi: tuple[float, float] = (0, 1)) -> Array:
+    """Where each output of a resize lies in its input. In float32, as other runtimes break ties by its rounding."""
+    at, ratio, half = np.arange(*checked_shape([count]), dtype=np.float32), np.float32(scale), np.float32(0.5)
+    if mapping == "asymmetric":
+        return at / ratio
+    if mapping == "tf_half_pixel_for_nn":
+        return (at + half) / ratio
+    if mapping == "align_corners":
+        return at * (length - 1) / max(count - 1, 1)
+    if mapping == "tf_crop_and_resize":
+        return (roi[0] + (roi[1] - roi[0]) * (at / (count - 1) if count > 1 else at + half)) * (length - 1)
+    if mapping not in ("half_pixel", "pytorch_half_pixel", "half_pixel_symmetric"):
+        raise ModelError(f"has the unknown coordinate transformation '{mapping}'")
+    if mapping == "pytorch_half_pixel" and count == 1:
+        return at
+    centring = (length - count / scale) / 2 if mapping == "half_pixel_symmetric" else 0
+    return (at + half) / ratio - half + centring
+
+
+def nearest_taps(axis: int, positions: Array, length: int, rounding: str) -> Taps:
+    rounded = {
+        "round_prefer_floor": np.ceil(positions - 0.5),
+        "round_prefer_ceil": np.floor(positions + 0.5),
+        "floor": np.floor(positions),
+        "ceil": np.ceil(positions),
+    }
+    return Taps(axis, rounded[rounding].clip(0, length - 1).astype(int)[:, None])
+
+
+def interpolating_taps(
+    axis: int, positions: Array, length: int, border: str = "edge", cubic: float | None = None, widening: float = 1
+) -> Taps:
+    """Linear, or cubic with that coefficient. The border `ignore` shares the weights out among the samples inside."""
+    reach = math.ceil((1 if cubic is None else 2) * widening)
+    near = np.add.outer(np.floor(positions).astype(int), np.arange(1 - reach, reach + 1))
+    gap = np.abs(near - positions[:, None].astype(float)) / widening
+    weights = np.maximum(1 - gap, 0)
+    if cubic is not None:
+        outer = cubic * (gap - 1) * (gap - 2) ** 2 * (gap < 2)
+        weights = np.where(gap <= 1, ((cubic + 2) * gap - (cubic + 3)) * gap**2 + 1, outer)
+    indices = within(near, length, border)
+    weights = weights * (indices >= 0) if border == "ignore" else weights
+    is_used = weights.any(axis=0)
+    return Taps(axis, indices[:, is_used], (weights / weights.sum(axis=1, keepdims=True))[:, is_used])

@@ -1,0 +1,43 @@
+from typing import Annotated
+
+import numpy as np
+
+from runner.frames.spec import Array, FrameSpec, TensorSpec
+from runner.keys.kinds import whole
+from runner.keys.model import key
+from runner.stages.base import DeviceStage
+from runner.stages.builder import Builder
+
+_MOST_CLASSES = 2**24  # Its kernel counts in float32.
+
+
+class Argmax(DeviceStage):
+    """Makes a class map: the index of the largest value along an axis. Ties go to the lower, and a NaN wins."""
+
+    label = "argmax"
+
+    axis: Annotated[int, whole(-8, 7)] = key("An axis of the frame, which has none for the batch.", 0)
+
+    def output_spec(self, spec: FrameSpec) -> TensorSpec:
+        if not -len(spec.shape) <= self.axis < len(spec.shape):
+            raise self.error(f"{spec} has the axes 0 to {len(spec.shape) - 1}, not {self.axis}", "axis")
+        shape = list(spec.shape)
+        classes = shape.pop(self.axis)
+        if classes > _MOST_CLASSES or spec.dtype in ("float64", "uint64"):
+            raise self.error(f"takes up to {_MOST_CLASSES} classes, of any type but float64 and uint64, not {spec}")
+        return TensorSpec(np.min_scalar_type(classes - 1).name, tuple(shape) or (1,), spec.playback)
+
+    def lower(self, builder: Builder) -> None:
+        from runner.nn import ops
+        from runner.nn.kernels import loops
+        from runner.nn.views import View, dense_strides
+
+        given, made, axis = builder.spec, self.output_spec(builder.spec), self.axis % len(builder.spec.shape)
+        x = View(builder.stored(), given.dtype, given.shape, dense_strides(given.shape))
+        kept = x.along(axis, 1).shape
+        out = View(builder.produce(made), made.dtype, kept, dense_strides(kept))
+        builder.add(loops.argmax(ops.Argmax(axis), x, out).launch(self.label, builder.device))
+
+    def reference(self, spec: FrameSpec, frame: Array) -> Array:
+        made = self.output_spec(spec)
+        return frame.argmax(self.axis).astype(made.dtype).reshape(made.shape)

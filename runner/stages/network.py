@@ -1,0 +1,93 @@
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated
+
+from pydantic import PrivateAttr
+
+from runner.errors import os_problem
+from runner.frames.spec import FrameSpec
+from runner.keys.kinds import PATH, Kind, UserPath, choice, several
+from runner.keys.model import key
+from runner.keys.tree import described
+from runner.nn.graph import ModelError
+from runner.stages.base import DeviceStage
+from runner.stages.builder import Builder
+
+if TYPE_CHECKING:  # Jobs without a network do not pay for importing the compiler.
+    from runner.nn.fitting import Fitted
+    from runner.nn.importers.model import Model
+
+
+def _tensor_name(value: object) -> str:
+    """Exporters often number their tensors."""
+    if type(value) is not int and not isinstance(value, str):
+        raise ValueError(f"expected the name of a tensor, not {described(value)}; quote this")
+    return str(value)
+
+
+_PRECISION = choice(("fp32", "fp16"), {"float32": "fp32", "float16": "fp16"})
+_NAMES = several(Kind(_tensor_name, "name", {"type": ["string", "integer"]}))
+
+
+class Network(DeviceStage):
+    """Runs a neural network. A frame is one item of its input, without the batch axis."""
+
+    label = "network"
+    takes_named_tensors = True
+
+    model: Annotated[UserPath, PATH] = key(
+        "An `.onnx` file; an NNEF folder, `graph.nnef` or `.tgz`; or a folder from `runner compile`."
+    )
+    precision: Annotated[str, _PRECISION] = key("`fp16` stores halves, and still sums in float32.", "fp32")
+    outputs: Annotated[tuple[str, ...], _NAMES] = key("Any of its tensors. By default its own outputs.", ())
+
+    _has_opened: bool = PrivateAttr(False)  # From then on it keeps to that model, whatever happens to the files.
+
+    def files(self) -> list[UserPath]:
+        return [self.model, *(UserPath(path, ".") for path in self.opened().files if path != os.fspath(self.model))]
+
+    def opened(self) -> "Model":
+        from runner.nn.opening import open_model
+
+        with self._blaming_the_model():
+            model = open_model(os.fspath(self.model), afresh=not self._has_opened)
+            self._has_opened = True
+            model.check(self.outputs or model.outputs)
+        return model
+
+    def output_names(self) -> list[str]:
+        return list(dict.fromkeys(self.outputs or self.opened().outputs))
+
+    def fitted(self, spec: FrameSpec) -> "Fitted":
+        from runner.nn.fitting import fit
+
+        with self._blaming_the_model():
+            return fit(self.opened(), spec, self.outputs)
+
+    def output_spec(self, spec: FrameSpec) -> FrameSpec:
+        return replace(self.fitted(spec).made, playback=spec.playback)
+
+    def lower(self, builder: Builder) -> None:
+        from runner.nn.lowering import lower
+
+        fitted, model, device = self.fitted(builder.spec), self.opened(), builder.device
+        launches, target = lower(
+            fitted.fused, device, self.precision == "fp16", builder.stored(), builder.spec, fitted.made
+        )
+        programs = {
+            each: replace(each, binary=model.binary_of(each, device)) for each in {step.program for step in launches}
+        }
+        for launch in launches:
+            builder.add(replace(launch, program=programs[launch.program]))
+        builder.hand_on(self.output_spec(builder.spec), target)
+
+    @contextmanager
+    def _blaming_the_model(self) -> Iterator[None]:
+        try:
+            yield
+        except ModelError as problem:
+            raise self.error(f"{self.model} {problem}", "model") from None
+        except OSError as error:
+            raise self.error(os_problem(error), "model") from None

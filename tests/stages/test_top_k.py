@@ -1,0 +1,59 @@
+import numpy as np
+import pytest
+from scipy.special import softmax
+
+from runner.errors import JobError
+from runner.frames.spec import TensorSpec
+from tests import files, harness
+
+
+def top(values, **keys):
+    stages, array = harness.parse([{"top_k": keys}]), np.asarray(values, np.float32)
+    spec = stages.checked_output(TensorSpec("float32", array.shape))
+    return stages.start_on_host()(files.frames(spec, [array])).fields["top"]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_ties_go_to_the_lower_index(seed):
+    values = np.random.default_rng(seed).integers(-3, 4, 30).tolist()
+    best = sorted(range(30), key=lambda at: (-values[at], at))[: 2 * seed + 1]
+    assert top(values, k=2 * seed + 1) == [{"index": at, "label": str(at), "score": values[at]} for at in best]
+
+
+def test_softmax_survives_large_scores():
+    found = top(np.reshape([1000, 1002, -np.inf], (3, 1, 1)), softmax=True)
+    assert [each["score"] for each in found] == pytest.approx(softmax([1002, 1000, -np.inf]))
+
+
+def test_a_nan_shows():
+    assert top([3, np.nan, 5], k=2) == [
+        {"index": 1, "label": "1", "score": None},
+        {"index": 2, "label": "2", "score": 5},
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("l.txt", "cat\ncafé, bar\n7\n"),
+        ("l.names", "\ufeffcat \r\ncafé, bar\r\n7\r\n\r\n"),
+        ("l.json", '["cat", "café, bar", 7]'),
+        ("config.json", '{"id2label": {"2": "7", "0": "cat", "1": "café, bar"}}'),
+    ],
+)
+def test_label_files(project, name, text):
+    project.write(name, text.encode())
+    assert [each["label"] for each in top([3, 2, 1], labels=name)] == ["cat", "café, bar", "7"]
+
+
+@pytest.mark.parametrize(
+    ("values", "content", "words"),
+    [
+        ([1, 2, 3], b"background\na\nb\nc", "has 4 labels, and the tensor has 3 classes"),
+        ([1, 2], "a\nb".encode("utf-16"), "save it as UTF-8"),
+        ([[1, 2], [3, 4]], b"a\nb", "argmax makes a class map"),
+    ],
+)
+def test_refusals(project, values, content, words):
+    with pytest.raises(JobError, match=words):
+        top(values, labels=project.write("l.txt", content))
