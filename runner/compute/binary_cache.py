@@ -1,4 +1,7 @@
-"""Keeps built programs between runs. Drivers do too, but spend a tenth of a second preprocessing each to find it."""
+"""Keeps built programs between runs.
+
+PoCL's own cache is not used for that: it takes a tenth of a second to find an entry, and runs a damaged one.
+"""
 
 import os
 import tempfile
@@ -20,6 +23,11 @@ class BinaryCache:
     def __init__(self, device: DeviceInfo) -> None:
         self._folder = platformdirs.user_cache_path("runner") / "kernels-1"
         self._device = device.name, device.driver
+        self._describes_parameters = device.driver.startswith("PoCL")
+
+    def takes(self, program: Program) -> bool:
+        """A user's kernel is bound by the types of its parameters, which most drivers' binaries leave out."""
+        return program.is_whole and (self._describes_parameters or not program.include_folder)
 
     def get(self, program: Program) -> bytes | None:
         with suppress(OSError):

@@ -11,7 +11,7 @@ from runner.compute.bound_plan import BoundPlan
 from runner.compute.device import DeviceInfo
 from runner.compute.memory import DeviceMemory, SharedMemory, StagedMemory
 from runner.compute.opencl import cl, open_device
-from runner.compute.plan import Buffer, Plan
+from runner.compute.plan import Buffer, Plan, Step, UserLaunch
 from runner.compute.programs import Programs
 from runner.errors import RunnerError
 from runner.frames.spec import Array
@@ -27,7 +27,7 @@ class DeviceTimes(NamedTuple):
     download: float
 
 
-@dataclass
+@dataclass(eq=False)
 class Slot:
     """The memory of one batch in flight. Sources fill `input.host`, and sinks empty `output.host`."""
 
@@ -38,6 +38,7 @@ class Slot:
     launches: list[Any] = field(default_factory=list)
     downloads: list[Any] = field(default_factory=list)
     borrowed: DeviceMemory | None = None
+    steps: tuple[Step, ...] = ()
 
     def launches_done(self) -> int:
         complete = cl.command_execution_status.COMPLETE
@@ -66,15 +67,22 @@ class ExecutionObject:
         self._bound = lru_cache(_PLANS_KEPT)(self._bind)
 
     def prepare(self, plan: Plan) -> None:
-        """Builds and allocates all that `plan` needs, so that its first batch costs what the others do."""
-        with self._driver_errors():
+        """Builds and allocates all that `plan` needs, so that its first batch costs what the others do.
+
+        Raises MemoryError if that does not fit beside what else is on the device.
+        """
+        with self._driver_errors(), _out_of_memory():
             for slot in self.slots:
-                self.reserve(slot, plan)
+                slot.input.reserve(plan.input.pitch * plan.batch)
+                slot.output.reserve(plan.output.pitch * plan.batch)
+                for side in (slot.input, slot.output):  # A driver may put an allocation off until it is used.
+                    cl.enqueue_fill_buffer(self._compute, side.buffer, b"\0", 0, 1)
             # PoCL generates code at a kernel's first launch. A user's kernel is spared input it never asked for.
             slot = self.slots[0]
             blank = cl.enqueue_fill_buffer(self._compute, slot.input.buffer, b"\0", 0, plan.input.pitch)
             self._bound(plan).enqueue(self._memory(slot, plan), 1, [blank], built_in_only=True)
             self._compute.finish()
+            self._programs.keep(step for step in plan.steps if not isinstance(step, UserLaunch))
 
     def reserve(self, slot: Slot, plan: Plan, input_bytes: int = 0) -> None:
         """Makes a free slot large enough for a batch of `plan`."""
@@ -85,7 +93,7 @@ class ExecutionObject:
     def submit(self, slot: Slot, plan: Plan, count: int, nbytes: int, in_place: Array | None = None) -> None:
         """Starts on `count` frames: the first `nbytes` of the slot's input, or on a CPU those `in_place`."""
         with self._driver_errors():
-            memory = self._memory(slot, plan)
+            memory, slot.steps = self._memory(slot, plan), plan.steps
             if in_place is not None:
                 flags = cl.mem_flags.READ_ONLY | cl.mem_flags.USE_HOST_PTR
                 memory[plan.input] = slot.borrowed = DeviceMemory(self._compute)
@@ -108,6 +116,7 @@ class ExecutionObject:
         with self._driver_errors():
             (slot.downloads or slot.launches)[-1].wait()
             times = DeviceTimes(*map(_seconds, (slot.uploads, slot.launches, slot.downloads)))
+            self._programs.keep(slot.steps)
         slot.uploads, slot.launches, slot.downloads, slot.borrowed = [], [], [], None
         return times
 
@@ -147,6 +156,17 @@ class ExecutionObject:
 
 class DeviceError(RunnerError):
     """The driver reported a failure, which on a GPU is how a kernel's stray access shows."""
+
+
+@contextmanager
+def _out_of_memory() -> Iterator[None]:
+    codes = cl.status_code
+    try:
+        yield
+    except cl.Error as error:
+        if error.code in (codes.MEM_OBJECT_ALLOCATION_FAILURE, codes.OUT_OF_HOST_MEMORY, codes.OUT_OF_RESOURCES):
+            raise MemoryError from None
+        raise
 
 
 def _seconds(events: list[Any]) -> float:

@@ -42,7 +42,10 @@ class SharedMemory(DeviceMemory):
     host: Array
 
     def _allocate(self, nbytes: int) -> None:
-        pages = mmap.mmap(-1, nbytes, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+        try:
+            pages = mmap.mmap(-1, nbytes, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+        except OSError:
+            raise MemoryError from None
         self.host = np.frombuffer(pages, np.uint8)
         flags = cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR
         self.buffer = cl.Buffer(self._queue.context, flags, hostbuf=self.host)

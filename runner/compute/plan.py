@@ -36,6 +36,7 @@ class Program:
     source: str
     options: tuple[str, ...] = ()
     include_folder: str | None = None
+    is_whole: bool = True  # Whether its source and options are all that a build of it depends on.
     binary: bytes | None = field(default=None, compare=False, repr=False)  # An earlier build for the same device.
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from runner.compute.binary_cache import BinaryCache
 from runner.compute.device import DeviceInfo
 from runner.compute.opencl import cl, open_device
-from runner.compute.plan import Program
+from runner.compute.plan import Launch, Program, Step
 from runner.errors import RunnerError, shown
 
 
@@ -23,6 +23,7 @@ class Programs:
         self._context = context
         self._on_build = on_build
         self._built: dict[Program, Any] = {}
+        self._unkept: dict[Program, Any] = {}
 
     def get(self, program: Program) -> Any:
         if program not in self._built:
@@ -30,13 +31,18 @@ class Programs:
             self._on_build()
         return self._built[program]
 
+    def keep(self, launched: Iterable[Step]) -> None:
+        """PoCL generates a kernel's code at its first launch, so only after that is a binary worth keeping."""
+        for step in launched if self._unkept else ():
+            if self._cache and isinstance(step, Launch) and (built := self._unkept.pop(step.program, None)):
+                self._cache.put(step.program, _binary(built))
+                self._on_build()
+
     def _from_cache(self, program: Program) -> Any:
-        # A user's program is left to the driver: it may include files, and a binary does not describe its parameters.
-        if self._cache is None or program.include_folder:
+        if self._cache is None or not self._cache.takes(program):
             return self._build(program)
         if not (built := self._load(program, self._cache.get(program))):
-            built = self._build(program)
-            self._cache.put(program, _binary(built))
+            built = self._unkept[program] = self._build(program)
         return built
 
     def _load(self, program: Program, binary: bytes | None) -> Any:

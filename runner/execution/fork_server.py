@@ -6,14 +6,18 @@ A driver does not survive `fork`, and Python's own start methods would import th
 import ctypes
 import gc
 import os
+import shutil
 import signal
 import socket
 import struct
 import sys
+import tempfile
 import traceback
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import NoReturn
+
+import platformdirs
 
 SPAWN = 0  # Any other request is the id of a child to end.
 MESSAGE = struct.Struct("i")
@@ -23,7 +27,7 @@ _PR_SET_PDEATHSIG = 1
 
 def serve(descriptor: int) -> None:
     _import_ahead()
-    children: set[int] = set()
+    children: dict[int, str] = {}  # With the folder of each.
     with socket.socket(fileno=descriptor) as channel, suppress(ConnectionError):
         while True:
             request, descriptors, _, _ = socket.recv_fds(channel, MESSAGE.size, _MOST_DESCRIPTORS)
@@ -31,14 +35,14 @@ def serve(descriptor: int) -> None:
                 break
             (pid,) = MESSAGE.unpack(request)
             if pid == SPAWN:
-                answer = _spawn(channel, descriptors)
-                children.add(answer)
+                folder = _new_folder()
+                answer = _spawn(channel, folder, descriptors)
+                children[answer] = folder
             else:
-                children.discard(pid)
-                answer = _end(pid)
+                answer = _end(pid, children.pop(pid, ""))
             channel.sendall(MESSAGE.pack(answer))
-    for pid in children:
-        _end(pid)
+    for pid, folder in children.items():
+        _end(pid, folder)
     os._exit(0)
 
 
@@ -58,10 +62,20 @@ def _import_ahead() -> None:
         os.environ["OPENBLAS_NUM_THREADS"] = asked
 
 
-def _spawn(channel: socket.socket, descriptors: list[int]) -> int:
+def _new_folder() -> str:
+    """For the code that a child's PoCL generates, and then loads. What is worth keeping goes to the BinaryCache."""
+    for find_parent in (tempfile.gettempdir, lambda: platformdirs.user_cache_dir("runner", ensure_exists=True)):
+        with suppress(OSError):
+            if not os.statvfs(parent := find_parent()).f_flag & os.ST_NOEXEC:
+                return tempfile.mkdtemp(prefix="runner-", dir=parent)
+    return ""
+
+
+def _spawn(channel: socket.socket, folder: str, descriptors: list[int]) -> int:
     server = os.getpid()
     if (pid := os.fork()) == 0:
         channel.close()
+        os.environ |= {"POCL_CACHE_DIR": folder} if folder else {}
         _be_child(server, *descriptors)
     with suppress(OSError):  # Both sides set the group, so that it exists whichever runs first.
         os.setpgid(pid, pid)
@@ -70,11 +84,13 @@ def _spawn(channel: socket.socket, descriptors: list[int]) -> int:
     return pid
 
 
-def _end(pid: int) -> int:
+def _end(pid: int, folder: str) -> int:
     """Until it is reaped here, no other process can have been given its id."""
     with suppress(ProcessLookupError):
         os.killpg(pid, signal.SIGKILL)
-    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    _, status = os.waitpid(pid, 0)
+    shutil.rmtree(folder, ignore_errors=True)
+    return os.waitstatus_to_exitcode(status)
 
 
 def _be_child(server: int, control: int, log: int, *others: int) -> NoReturn:

@@ -49,7 +49,7 @@ class Inspection:
         if self._folder:
             notes.append(f"dumped {counted(len(frames), 'frame')} to {shown(self._folder)}")
         for number, info in enumerate(devices if self._task.options.verify else devices[:1]):
-            device = ExecutionObject(info, 1, self._pulse.tick)
+            device = ExecutionObject(info, 1, self._pulse.tick, is_cached=True)
             problems = [problem for frame in frames for problem in self._inspect(device, frame, is_dumped=number == 0)]
             if problems:
                 _, stage, problem = min(problems, key=lambda found: found[0])

@@ -1,11 +1,12 @@
 """Chooses `batch` and `depth` for a device, and keeps a Plan for each kind of frame that arrives."""
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 
 from runner.compute.device import DeviceInfo
 from runner.compute.plan import Plan
-from runner.errors import in_units
+from runner.errors import JobError, in_units
 from runner.frames.spec import FrameSpec, ImageSpec, Playback, as_raster
 from runner.job.model import ExecutorKeys
 from runner.stages.pipeline import Stages
@@ -26,6 +27,7 @@ class Planner:
         self.device = device
         self.depth = keys.depth or _DEPTH
         self._stages, self._keys, self._total, self._may_vary = stages, keys, total, may_vary
+        self._memory = device.memory
         self._any_size: dict[tuple[FrameSpec, Playback], Plan] = {}
         self._sized = lru_cache(_PLANS_KEPT)(self._make)
 
@@ -39,6 +41,15 @@ class Planner:
             self._any_size[kind] = plan
         return plan
 
+    def shrink(self, spec: FrameSpec) -> bool:
+        """After the plan for `spec` has not fitted after all. Returns whether there is a smaller one."""
+        self._memory = sum(self.plan_for(spec).allocations(self.depth)) - 1
+        self._any_size.clear()
+        self._sized.cache_clear()
+        with suppress(JobError):
+            return bool(self.plan_for(spec))
+        return False
+
     def _make(self, spec: FrameSpec, _playback: Playback) -> Plan:
         specs = self._stages.specs(spec)
         room = _TYPICAL_PHOTO_BYTES if self._may_vary else None
@@ -49,10 +60,15 @@ class Planner:
             plan = single if batch == 1 else self._stages.plan(spec, self.device, batch, room)
             if not (problem := self._misfit(plan)):
                 return plan
-            if batch == 1 or self._keys.batch:
-                advice = "lower 'batch' or 'depth'" if batch > 1 else "use smaller frames, or another device"
+            if batch > 1 and not self._keys.batch:
+                batch //= 2
+            elif self.depth > 1 and not self._keys.depth and max(plan.allocations(1)) <= self.device.max_buffer:
+                self.depth -= 1
+            else:
+                advice = (
+                    "lower 'batch' or 'depth'" if batch * self.depth > 1 else "use smaller frames, or another device"
+                )
                 raise self._keys.error(f"{problem}; {advice}", "batch" if self._keys.batch else None)
-            batch //= 2
 
     def _default_batch(self, single: Plan, made: FrameSpec) -> int:
         budget = _CPU_BATCH_BYTES if self.device.is_cpu else _GPU_BATCH_BYTES
@@ -70,7 +86,7 @@ class Planner:
         needs = f"batch {plan.batch} of {plan.input_spec} at depth {self.depth} needs"
         if max(sizes) > device.max_buffer:
             return f"{needs} a buffer of {in_units(max(sizes))}, and {device.name} allows {in_units(device.max_buffer)}"
-        if sum(sizes) > device.memory:
+        if sum(sizes) > self._memory:
             return f"{needs} {in_units(sum(sizes))}, and {device.name} has {in_units(device.memory)}"
         return None
 

@@ -4,7 +4,7 @@ import queue
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
 from typing import NamedTuple
 
 from runner.compute import ragged
@@ -18,21 +18,28 @@ from runner.frames.sources.source import Source
 from runner.frames.spec import Array, FrameSpec
 
 
-@dataclass(eq=False)
 class _Lane:
-    planner: Planner
-    device: ExecutionObject
-    free: deque[Slot] = field(init=False)
-    seconds_a_frame: float = 0.0  # Of its slowest step, in its latest batch.
-
-    def __post_init__(self) -> None:
+    def __init__(self, planner: Planner, on_build: Callable[[], None]) -> None:
+        self.planner = planner
+        self.device = ExecutionObject(planner.device, planner.depth, on_build, is_cached=True)
         self.free = deque(self.device.slots)
+        self.seconds_a_frame = 0.0  # Of its slowest step, in its latest batch.
+
+    def plan_for(self, spec: FrameSpec) -> Plan:
+        plan = self.planner.plan_for(spec)
+        while len(self.device.slots) > self.planner.depth and self.free:
+            self.device.slots.remove(self.free.pop())
+        return plan
 
     @property
     def load(self) -> tuple[float, int]:
         """How soon it would be done with one more batch. Output is in order, so a slow device holds up a fast one."""
         queued = len(self.device.slots) - len(self.free)
         return (queued + 1) * self.seconds_a_frame, queued
+
+
+class Drained(Exception):
+    """The run was asked to stop, and has not reached the end of its input."""
 
 
 class _Batch(NamedTuple):
@@ -47,18 +54,25 @@ class Pump:
 
     def __init__(self, source: Source, planners: Sequence[Planner], pulse: Pulse) -> None:
         self._source, self._pulse = source, pulse
-        self._lanes = [
-            _Lane(each, ExecutionObject(each.device, each.depth, pulse.tick, is_cached=True)) for each in planners
-        ]
+        self._lanes = [_Lane(each, pulse.tick) for each in planners]
+        self._is_draining = False
         self._submitted: queue.SimpleQueue[_Batch | BaseException | None] = queue.SimpleQueue()
         self._slot_freed = threading.Condition()
         self._oldest: _Batch | None = None
         pulse.in_flight = self._launches_done
 
     def prepare(self, spec: FrameSpec) -> None:
-        for lane in self._lanes:
-            lane.device.prepare(lane.planner.plan_for(spec))
+        for at, planner in enumerate(lane.planner for lane in self._lanes):
+            while not self._fits(self._lanes[at], spec):
+                if not planner.shrink(spec):
+                    raise MemoryError
+                self._lanes[at] = _Lane(planner, self._pulse.tick)
             self._pulse.tick()
+
+    def drain(self) -> None:
+        """From any thread: ends `run` once the batches in flight are out."""
+        self._is_draining = True
+        self._submitted.put(Drained())
 
     def run(self, receive: Callable[[Frames], None]) -> None:
         self._pulse.start()
@@ -72,6 +86,12 @@ class Pump:
             with self._slot_freed:
                 batch.lane.free.append(batch.slot)
                 self._slot_freed.notify()
+
+    def _fits(self, lane: _Lane, spec: FrameSpec) -> bool:
+        with suppress(MemoryError):
+            lane.device.prepare(lane.plan_for(spec))
+            return True
+        return False
 
     def _take_out(self, batch: _Batch, receive: Callable[[Frames], None]) -> None:
         times, spec = batch.lane.device.wait(batch.slot), batch.plan.output_spec
@@ -93,6 +113,8 @@ class Pump:
         try:
             while spec := self._peek():
                 lane = self._least_loaded()
+                if self._is_draining:
+                    return
                 self._submitted.put(self._submit(lane, lane.free.popleft(), spec))
             self._submitted.put(None)
         except BaseException as error:
@@ -107,7 +129,7 @@ class Pump:
     def _submit(self, lane: _Lane, slot: Slot, spec: FrameSpec) -> _Batch:
         in_place: Array | None = None
         try:
-            plan = lane.planner.plan_for(spec)
+            plan = lane.plan_for(spec)
             if plan.geometry_of:
                 origins, nbytes = self._fill_ragged(lane, slot, plan, spec)
             else:

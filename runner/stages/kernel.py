@@ -13,7 +13,7 @@ from runner.keys.model import key
 from runner.stages import kernel_keys as kinds
 from runner.stages.base import DeviceStage
 from runner.stages.builder import Builder
-from runner.stages.kernel_source import user_program
+from runner.stages.kernel_source import headers_of, user_program
 from runner.stages.source import parts_of
 
 _WorkSize = Annotated[tuple[int | str, ...] | None, kinds.WORK_SIZE]
@@ -40,7 +40,13 @@ class Kernel(DeviceStage):
     local_size: _WorkSize = key("The driver's choice by default.", None)
 
     def files(self) -> list[UserPath]:
-        return [self.source, *(arg for arg in self.args if isinstance(arg, UserPath))]
+        headers = (
+            headers_of(os.fspath(self.source))
+            if os.access(self.source, os.R_OK) and os.path.isfile(self.source)
+            else ()
+        )
+        arrays = (arg for arg in self.args if isinstance(arg, UserPath))
+        return [self.source, *arrays, *(UserPath(path, ".") for path in headers)]
 
     def output_spec(self, spec: FrameSpec) -> FrameSpec:
         written = self.written(spec)
