@@ -5,16 +5,18 @@ import importlib
 import tempfile
 from pathlib import Path
 
+TABLES = {"cpu": ("cpu", "cpu_networks", "cpu_checkpoints"), "gpu": ("gpu", "gpu_networks")}
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("--device", choices=("cpu", "gpu"), default="cpu")
+    parser.add_argument("--device", choices=TABLES, default="cpu")
     parser.add_argument("--work", nargs="+", help="only these, such as blur or resnet50")
     parser.add_argument("--seconds", type=float, default=10, help="the least that a timed run lasts")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--folder", default="/dev/shm", help="a RAM-backed folder with 5 GB free")
     args = parser.parse_args()
-    tables = [importlib.import_module(f"benchmarks.{args.device}{part}") for part in ("", "_networks")]
+    tables = [importlib.import_module(f"benchmarks.{name}") for name in TABLES[args.device]]
     known = [name for table in tables for name in table.WORK]
     if set(args.work or ()) - set(known):
         parser.error(f"the {args.device}'s work is {', '.join(known)}")

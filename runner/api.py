@@ -22,6 +22,8 @@ def run(
     only: str | Sequence[str] = (),
     devices: str | Sequence[str] | None = None,
     fail_fast: bool = False,
+    resume: bool = False,
+    restart: bool = False,
     update_golden: bool = False,
     verify: bool = False,
     dump: str | os.PathLike[str] | None = None,
@@ -33,7 +35,9 @@ def run(
     """
     sources = [job] if isinstance(job, str | os.PathLike | Mapping) else job
     settings = {name: from_python(value, Place(f"vars['{name}']")) for name, value in (vars or {}).items()}
-    options = Options(fail_fast, update_golden, verify, os.path.abspath(dump) if dump else None)
+    options = Options(
+        fail_fast, update_golden, verify, os.path.abspath(dump) if dump else None, resume=resume, restart=restart
+    )
     with Launcher() as launcher:
         checked = load_and_check(
             launcher, sources, settings, [only] if isinstance(only, str) else only, devices, options

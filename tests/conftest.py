@@ -85,6 +85,14 @@ class Project:
         return outcome
 
 
+@pytest.fixture(autouse=True)
+def own_locks_and_checkpoints(tmp_path_factory, monkeypatch):
+    """Tests that run side by side would otherwise wait for each other's cores."""
+    folder = tmp_path_factory.mktemp("state")
+    monkeypatch.setenv("RUNNER_LOCK_FILE", str(folder / "lock"))
+    monkeypatch.setenv("XDG_STATE_HOME", str(folder))
+
+
 @pytest.fixture
 def project(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

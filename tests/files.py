@@ -62,6 +62,7 @@ def write(path, *products):
     for product in products:
         output.write(product)
     output.finish()
+    output.publish(lambda _: False)
     return output
 
 
@@ -70,4 +71,6 @@ def checked(*products, update=False, sources=("clip",), **keys):
     golden = Golden(parse(GoldenKeys, **keys), update)
     for product in products:
         golden.write(product)
-    return Verdict(*golden.finish(sources, (), with_exhibit=False))
+    verdict = Verdict(*golden.finish(sources, (), with_exhibit=False))
+    golden.publish()
+    return verdict

@@ -1,10 +1,11 @@
 import json
+from contextlib import closing, suppress
 from typing import Annotated, Any
 
 import typer
 
 from runner.compute.advice import cpu_driver_advice
-from runner.compute.device import DeviceInfo
+from runner.compute.device import DeviceInfo, Inventory
 from runner.errors import in_units
 from runner.execution.inventory import problem_with, take_inventory
 
@@ -23,11 +24,23 @@ def devices(
         entry = _entry(device, works=not problem)
         cores = [{"id": f"cpu:{n}", **entry, "units": 1, "core": core} for n, core in enumerate(inventory.cores)]
         listed += cores if device.is_cpu else [{"id": label, **entry}]
+    _add_holders(listed, inventory)
     if as_json:
         print(json.dumps({"version": 1, "devices": listed, "problems": problems}, indent=2))
     else:
         _show(listed, problems)
     raise typer.Exit(int(not any(entry["works"] for entry in listed)))
+
+
+def _add_holders(listed: list[dict[str, Any]], inventory: Inventory) -> None:
+    from runner.execution.allotment import lock_names
+    from runner.execution.locks import Locks, described
+
+    holders = {}
+    with suppress(OSError), closing(Locks()) as locks:
+        holders = {str(unit): pid for unit, name in lock_names(inventory).items() if (pid := locks.holder(name))}
+    for entry in listed:
+        entry["in_use_by"] = described(holders[entry["id"]]) if entry["id"] in holders else None
 
 
 def _entry(device: DeviceInfo, works: bool) -> dict[str, Any]:
@@ -37,11 +50,18 @@ def _entry(device: DeviceInfo, works: bool) -> dict[str, Any]:
 
 def _show(listed: list[dict[str, Any]], problems: list[str]) -> None:
     from runner.report import terminal
+    from runner.report.text import printable
 
     out, rows = terminal.console(), terminal.table("device", "name", "hardware", "memory", "driver", "state")
     for entry in listed:
         hardware = f"core {entry['core']}" if "core" in entry else f"{entry['units']} units"
-        state = "works" if entry["works"] else "fails"
+        state = (
+            f"in use by {printable(entry['in_use_by'])}"
+            if entry["in_use_by"]
+            else "works"
+            if entry["works"]
+            else "fails"
+        )
         rows.add_row(entry["id"], entry["name"], hardware, in_units(entry["memory"]), entry["driver"], state)
     if listed:
         out.print(rows)

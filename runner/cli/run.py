@@ -16,6 +16,8 @@ def run(
     fail_fast: Annotated[
         bool, typer.Option("--fail-fast", help="Stops at the first executor that does not pass.")
     ] = False,
+    resume: Annotated[bool, typer.Option("--resume", help="Goes on from where an earlier run stopped.")] = False,
+    restart: Annotated[bool, typer.Option("--restart", help="Starts over, whatever work that discards.")] = False,
     update_golden: Annotated[
         bool, typer.Option("--update-golden", help="Creates or replaces goldens that do not pass.")
     ] = False,
@@ -37,7 +39,7 @@ def run(
 
     asked = {"--report": report, "--junit": junit, "--html": html}
     reports = [ReportFile(flag, os.path.expanduser(path)) for flag, path in asked.items() if path]
-    options = Options(fail_fast, update_golden, verify, dump and os.path.abspath(dump), exhibits=bool(html))
+    options = Options(fail_fast, update_golden, verify, dump and os.path.abspath(dump), bool(html), resume, restart)
     checked = checked_jobs(context.obj, jobs, settings, only, devices, options)
     for file in reports:
         file.check()

@@ -1,7 +1,7 @@
 """Gives each executor of a job its share of the machine."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -37,9 +37,15 @@ class Allotment:
 
 
 def allot(
-    wishes: Sequence[tuple[str, Sequence[DeviceName], Place]], inventory: Inventory, limit: Sequence[DeviceName]
+    wishes: Sequence[tuple[str, Sequence[DeviceName], Place]],
+    inventory: Inventory,
+    limit: Sequence[DeviceName],
+    busy: Collection[Unit] = (),
 ) -> list[Allotment]:
-    """For each executor's name, devices and their place. Only those left to `auto` can end up sharing a unit."""
+    """For each executor's name, devices and their place. Only those left to `auto` can end up sharing a unit.
+
+    They keep off the `busy` units of a kind, unless those are all of it: a GPU is worth waiting for.
+    """
     owners: dict[Unit, str] = {}
     shares = [_units(devices, inventory, place) for _, devices, place in wishes]
     for (name, _, place), units in zip(wishes, shares, strict=True):
@@ -53,17 +59,33 @@ def allot(
     if automatic and not allowed:
         raise JobError(" ".join(["no OpenCL device was found.", *inventory.problems]), wishes[automatic[0]][2])
     if automatic:
-        parts = _shared_out([unit for unit in allowed if unit not in owners] or allowed, len(automatic))
+        parts = _shared_out(_freest([unit for unit in allowed if unit not in owners] or allowed, busy), len(automatic))
         for turn, at in enumerate(automatic):
             shares[at] = parts[turn % len(parts)]
     cores = [Unit("cpu", number) for number in range(len(inventory.cores))]
     idle = [core for core in cores if not any(core in units for units in shares)]
-    spare = idle or [core for core in cores if core not in owners] or cores
+    spare = _freest(idle or [core for core in cores if core not in owners] or cores, busy)
     return [_allotment(units, spare, inventory) for units in shares]
 
 
 def wishes_of(executors: Sequence[Executor]) -> list[tuple[str, Sequence[DeviceName], Place]]:
     return [(executor.name, executor.keys.devices, executor.keys.place("devices")) for executor in executors]
+
+
+def lock_names(inventory: Inventory) -> dict[Unit, str]:
+    """By the system's number for a core and a card's UUID, which are the same for every process."""
+    names = {Unit("cpu", number): f"core {core}" for number, core in enumerate(inventory.cores)}
+    for kind in ("gpu", "accel"):
+        # Of a name, a bus address and a UUID, the surest sorts last.
+        names |= {
+            Unit(kind, at): max(card.identity, default=card.name) for at, card in enumerate(inventory.of_kind(kind))
+        }
+    return names
+
+
+def _freest(units: list[Unit], busy: Collection[Unit]) -> list[Unit]:
+    kinds_with_room = {unit.kind for unit in units if unit not in busy}
+    return [unit for unit in units if unit not in busy or unit.kind not in kinds_with_room]
 
 
 def _all(kind: str, inventory: Inventory) -> list[Unit]:

@@ -80,7 +80,8 @@ class ChannelSource(Source):
 def serve_arrays(link: Link, task: Task) -> None:
     """The life of the executor behind a `runner.Pipeline`."""
     from runner.compute.opencl import confine
-    from runner.execution.executor import explained, pump_for
+    from runner.execution.executor import explained
+    from runner.execution.pump import Pump
 
     confine(task.allotment.cores, task.allotment.kernel_threads)
     channel = Channel(socket.socket(fileno=link.descriptors[0]))
@@ -93,6 +94,6 @@ def serve_arrays(link: Link, task: Task) -> None:
                     product: Product = on_host(frames.part(index)) if on_host else frames.part(index)
                     channel.send(*((product.spec, product.data) if isinstance(product, Frames) else (product.fields,)))
 
-            pump_for(task, ChannelSource(channel), Pulse()).run(send_back)
+            Pump.for_task(task, ChannelSource(channel), Pulse()).run(send_back)
     except RunnerError as error:
         channel.send(error)

@@ -1,5 +1,6 @@
 """What happens to frames that leave the device: the host stage, the goldens and the outputs."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from runner.errors import counted, shown
@@ -8,30 +9,43 @@ from runner.execution.task import Task
 from runner.frames.frames import Frames, Product
 from runner.frames.sinks.output import Output
 from runner.frames.sources.sequence import FileSequence
-from runner.frames.template import Template
+from runner.frames.template import Template, failed_path, partial_path
+from runner.frames.trail import Run, Trail
 from runner.golden.golden import Golden
 from runner.job.model import End
 from runner.report.result import ExecutorResult, GoldenResult
+from runner.resume.state import News, State
 
 
 class Delivery:
     def __init__(self, task: Task, pulse: Pulse, standard_output: int) -> None:
-        self._pulse = pulse
+        self._task, self._pulse = task, pulse
         self._routes = [_Route(end, task, pulse, standard_output) for end in task.executor.ends]
-        self._on_host = task.executor.stages.start_on_host()
+        self._trail = Trail()  # Since the last snapshot.
 
-    def receive(self, frames: Frames) -> None:
-        if self._on_host is None:
+    def start(self, between_frames: Callable[[], None]) -> Callable[[Frames], None]:
+        """Returns the function that takes each batch."""
+        on_host, is_resumable = self._task.executor.stages.start_on_host(), self._task.executor.is_resumable
+
+        def deliver(product: Product) -> None:
             for route in self._routes:
-                route.deliver(frames.named(route.name))
-            return
-        for index in range(frames.origin.count):
-            with self._pulse.spending("compute"):
-                product = self._on_host(frames.part(index))
-            self._routes[0].deliver(product)
+                route.deliver(product.named(route.name) if isinstance(product, Frames) else product)
+            if is_resumable:
+                self._trail.add(product.origin)
+            self._pulse.frames += product.origin.count
+            between_frames()
+
+        def receive(frames: Frames) -> None:
+            assert on_host is not None
+            for index in range(frames.origin.count):
+                with self._pulse.spending("compute"):
+                    product = on_host(frames.part(index))
+                deliver(product)
+
+        return receive if on_host else deliver
 
     def finish(self, source: FileSequence, result: ExecutorResult) -> None:
-        """Gives `result` its verdict, and the files their names."""
+        """Makes the files whole, and gives `result` its verdict."""
         verdicts = [route.finish(source) for route in self._routes]
         worst = max(verdicts, key=lambda verdict: ("pass", "fail", "error").index(verdict.status))
         result.status, result.golden = worst.status, worst.golden and _with_all(worst.golden, verdicts)
@@ -39,17 +53,46 @@ class Delivery:
         result.message = "\n".join(prefix.format(each.name) + each.message for each in verdicts if each.message)
         result.notes += [note for verdict in verdicts for note in verdict.notes]
 
-    def abandon(self) -> None:
+    def publish(self, again: bool = False) -> None:
+        """Gives the files their names."""
         for route in self._routes:
-            route.abandon()
+            if route.golden:
+                route.golden.publish(again)
+            if route.output:
+                route.output.publish(route.is_bad, again=again)
+
+    def abandon(self, for_good: bool) -> None:
+        for route in self._routes:
+            if route.output:
+                route.output.abandon()
+            if route.golden:
+                route.golden.abandon(keep=not for_good)
+
+    def snapshot(self) -> State:
+        passed, self._trail.runs = News(self._trail.runs[:-1]), self._trail.runs[-1:]
+        routes = {
+            str(at): {
+                "output": route.output and route.output.snapshot(),
+                "golden": route.golden and route.golden.snapshot(),
+            }
+            for at, route in enumerate(self._routes)
+        }
+        return {"runs": passed, "last_run": self._trail.runs.copy(), "routes": routes}
+
+    def resume(self, state: State, phase: str) -> Trail:
+        """Returns the frames that it has had. Raises Stale."""
+        trail = Trail([Run(*run) for run in (*state["runs"], *state["last_run"])])
+        self._trail = Trail(trail.runs[-1:])
+        for route, saved in zip(self._routes, state["routes"].values(), strict=True):
+            route.resume(saved, trail, phase)
+        return trail
 
 
 def _with_all(worst: GoldenResult, verdicts: list[ExecutorResult]) -> GoldenResult:
     goldens = [verdict.golden for verdict in verdicts if verdict.golden]
     errors = (golden.max_abs_error for golden in goldens if golden.max_abs_error is not None)
-    return replace(
-        worst, max_abs_error=max(errors, default=None), updated=[path for each in goldens for path in each.updated]
-    )
+    updated = [path for each in goldens for path in each.updated]
+    return replace(worst, max_abs_error=max(errors, default=None), updated=updated)
 
 
 class _Route:
@@ -57,38 +100,45 @@ class _Route:
 
     def __init__(self, end: End, task: Task, pulse: Pulse, standard_output: int) -> None:
         self.name, self._pulse, self._exhibits = end.name, pulse, task.options.exhibits
-        self._golden = Golden(end.golden, task.updates_golden) if end.golden else None
-        self._output = None
+        self.golden = Golden(end.golden, task.updates_golden) if end.golden else None
+        self.output = None
         if keys := end.output:
-            hold = self._golden is not None
-            self._output = Output(Template(keys.path), keys.kind, keys.place("path"), hold, standard_output)
+            hold = self.golden is not None
+            self.output = Output(Template(keys.path), keys.kind, keys.place("path"), hold, standard_output)
+
+    def is_bad(self, source: str | None) -> bool:
+        return self.golden is not None and self.golden.is_bad(source)
 
     def deliver(self, product: Product) -> None:
-        if self._golden:
+        if self.golden:
             with self._pulse.spending("write"):
-                self._golden.write(product)
-        if self._output:
-            with self._pulse.spending("write", self._output.is_stream):
-                self._output.write(product)
-        self._pulse.tick()
+                self.golden.write(product)
+        if self.output:
+            with self._pulse.spending("write", self.output.is_stream):
+                self.output.write(product)
 
     def finish(self, source: FileSequence) -> ExecutorResult:
         result = ExecutorResult(self.name or "", "pass")
-        with self._pulse.spending("write", self._output is not None and self._output.is_stream):
-            if self._output:
-                self._output.finish()
-        if self._golden:
+        with self._pulse.spending("write", self.output is not None and self.output.is_stream):
+            if self.output:
+                self.output.finish()
+        if self.golden:
             sources = [file.source for file in source.files]
-            result.status, result.message, result.golden = self._golden.finish(sources, source.skipped, self._exhibits)
-        if self._output:
-            if failed := self._output.publish(self._golden.is_bad if self._golden else lambda _: False):
+            result.status, result.message, result.golden = self.golden.finish(sources, source.skipped, self._exhibits)
+        if self.output:
+            if failed := self.output.bad_paths(self.is_bad):
                 more = f", and {counted(len(failed) - 1, 'more file')} likewise" if failed[1:] else ""
-                result.message += f"\nthe output is kept as {shown(failed[0])}{more}"
-            result.notes += self._output.leftover_note()
+                result.message += f"\nthe output is kept as {shown(failed_path(failed[0]))}{more}"
+            result.notes += self.output.leftover_note()
         return result
 
-    def abandon(self) -> None:
-        if self._output:
-            self._output.abandon()
-        if self._golden:
-            self._golden.abandon()
+    def resume(self, state: State, trail: Trail, phase: str) -> None:
+        def places(path: str, source: str | None) -> list[str]:
+            partial, named = partial_path(path), failed_path(path) if self.is_bad(source) else path
+            return {"running": [partial], "naming": [partial, named], "finished": [named]}[phase]
+
+        if self.golden:
+            self.golden.resume(state["golden"], trail, is_running=phase == "running")
+        if self.output:
+            self.output.resume(state["output"], trail)
+            self.output.require_sealed_files(places)

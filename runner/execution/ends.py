@@ -6,18 +6,22 @@ from runner.frames.sinks.writer import Unwritable
 from runner.frames.sources.source import Source
 from runner.frames.spec import FrameSpec, NamedSpec
 from runner.frames.template import Template
-from runner.job.model import Executor
+from runner.job.model import End, Executor
 from runner.keys.kinds import UserPath
 from runner.keys.model import Keys
 
 
+def made_by_end(executor: Executor, spec: FrameSpec) -> list[tuple[End, FrameSpec]]:
+    """What leaves the device for each."""
+    whole = executor.stages.checked_output(spec)
+    parts = {each.name: each.spec for each in whole.parts} if isinstance(whole, NamedSpec) else {}
+    return [(end, whole if end.name is None else parts.get(end.name, whole)) for end in executor.ends]
+
+
 def check_ends(executor: Executor, spec: FrameSpec, source: Source | None, updates_golden: bool) -> None:
-    whole, on_host = executor.stages.checked_output(spec), executor.stages.on_host
-    parts: dict[str | None, FrameSpec] = (
-        {each.name: each.spec for each in whole.parts} if isinstance(whole, NamedSpec) else {}
-    )
-    for name, output, golden in executor.ends:
-        made = None if on_host else parts.get(name, whole)
+    on_host = executor.stages.on_host
+    for (_, output, golden), from_device in made_by_end(executor, spec):
+        made = None if on_host else from_device
         if isinstance(made, NamedSpec) and (output or golden):
             raise executor.input.error(
                 f"holds {made}, and only a network or a python stage takes several tensors", "path"

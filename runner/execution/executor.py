@@ -6,40 +6,33 @@ from contextlib import contextmanager
 from runner.compute.execution_object import DeviceError
 from runner.compute.opencl import confine
 from runner.errors import RunnerError, os_problem
-from runner.execution.delivery import Delivery
-from runner.execution.ends import check_ends
-from runner.execution.inspection import Inspection, VerificationError
-from runner.execution.link import Link
-from runner.execution.planner import Planner
+from runner.execution.attempt import Attempt
+from runner.execution.inspection import VerificationError
+from runner.execution.link import Ended, Link
 from runner.execution.pulse import Pulse
-from runner.execution.pump import Pump
+from runner.execution.pump import Drained
 from runner.execution.task import Task
-from runner.frames.sources.sequence import FileSequence
-from runner.frames.sources.source import Source
-from runner.report.result import ExecutorResult
+
+
+class Crash(RunnerError):
+    """What would have ended the process on a CPU."""
 
 
 def run_executor(link: Link, task: Task) -> None:
     confine(task.allotment.cores, task.allotment.kernel_threads)
-    pulse, result = Pulse(), ExecutorResult(task.executor.name, "error")
+    pulse, is_crash = Pulse(), False
     pulse.beat(link)
+    attempt = Attempt(link, task, pulse)
+    link.on_drain(attempt.drain)
     try:
         with explained(task):
-            _run(link, task, pulse, result)
+            attempt.run()
+    except Drained:
+        attempt.conclude("interrupted", "; --resume goes on from there" if attempt.is_saved else "")
     except RunnerError as error:
-        result.status, result.message = ("fail" if isinstance(error, VerificationError) else "error", str(error))
-    progress = pulse.progress()
-    result.busy = {
-        step: min(spent / progress.seconds, 1.0) if progress.seconds else 0.0 for step, spent in pulse.busy.items()
-    }
-    link.send((progress, result))
-
-
-def pump_for(task: Task, source: Source, pulse: Pulse) -> Pump:
-    stages, keys = task.executor.stages, task.executor.keys
-    return Pump(
-        source, [Planner(stages, keys, each, source.total, source.may_vary) for each in task.allotment.devices], pulse
-    )
+        attempt.conclude("fail" if isinstance(error, VerificationError) else "error", str(error))
+        is_crash = isinstance(error, Crash)
+    link.send(Ended(attempt.result, is_crash))
 
 
 @contextmanager
@@ -48,32 +41,8 @@ def explained(task: Task) -> Iterator[None]:
     try:
         yield
     except DeviceError as error:
-        raise RunnerError(f"{error}{task.executor.stages.suspects()}") from None
+        raise Crash(f"{error}{task.executor.stages.suspects()}") from None
     except OSError as error:
         raise RunnerError(os_problem(error)) from None
     except MemoryError:
         raise RunnerError("ran out of memory; lower 'batch' or 'depth'") from None
-
-
-def _run(link: Link, task: Task, pulse: Pulse, result: ExecutorResult) -> None:
-    executor = task.executor
-    files = FileSequence(executor.input, executor.keys.on_bad_input == "skip", on_progress=pulse.tick)
-    # Shared, so that the result has them however the run ends.
-    result.skipped_inputs, result.notes = files.skipped, files.notes
-    pulse.total = files.total
-    with pulse.spending("read", files.is_stream):
-        spec = files.peek()
-    assert spec is not None  # An input without frames has raised.
-    check_ends(executor, spec, files, task.updates_golden)
-    source: Source = files
-    if task.options.verify or task.options.dump:
-        source = Inspection(task, files, pulse).run(result.notes)
-    delivery = Delivery(task, pulse, link.standard_output)
-    try:
-        pump = pump_for(task, source, pulse)
-        pump.prepare(spec)
-        pump.run(delivery.receive)
-        delivery.finish(files, result)
-    except BaseException:
-        delivery.abandon()
-        raise

@@ -86,6 +86,7 @@ class Child:
     def __init__(self, launcher: Launcher, pid: int, connection: Connection, log: int) -> None:
         self.pid, self.connection, self.log = pid, connection, log
         self.log_is_open = True
+        self.exit_code: int | None = None
         self._launcher = launcher
         self._unfinished_line = b""
         self._last_lines: deque[str] = deque(maxlen=_LINES_KEPT)
@@ -115,7 +116,7 @@ class Child:
 
     def end(self) -> tuple[str, list[str]]:
         """Returns how it died, should that have been unexpected, and the rest of its log."""
-        code = self._launcher.end(self.pid)
+        self.exit_code = code = self._launcher.end(self.pid)
         rest = self.read_log() + self.read_log()
         os.close(self.log)
         self.connection.close()

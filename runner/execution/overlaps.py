@@ -1,9 +1,10 @@
 """Which files executors read and write: refuses those that clash, and finds who waits for whom."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 from runner.errors import JobError, Place, shown
 from runner.frames import containers
@@ -33,9 +34,9 @@ class Footprint:
         if self.template is None or self.template.path.is_standard_stream:
             return {}
         sources = [file.source for file in self.files or ()] if self.template.by_stem else []
-        written: dict[str, str] = {}
+        written, real = dict[str, str](), _resolver()
         for source in sources or [_ANY_STEM]:
-            path = os.path.realpath(self.template.render(stem_of(source), self.executor.input.start))
+            path = real(self.template.render(stem_of(source), self.executor.input.start))
             if path in written and not self.template.by_number:
                 clash = f"{written[path]} and {source} would both be written to {shown(path)}"
                 raise JobError(f"{clash}; rename one, or narrow the input", self.output_place)
@@ -73,6 +74,43 @@ class Footprint:
         return list({os.path.dirname(path): path for path in self.written}.values())
 
 
+class Writers:
+    """The latest writer of each path, among the jobs so far."""
+
+    def __init__(self) -> None:
+        self._all: dict[str, Footprint] = {}
+        self._of_many_files: dict[str, Footprint] = {}
+        self._by_folder: dict[str, dict[str, Footprint]] = defaultdict(dict)
+
+    def add(self, writer: Footprint) -> None:
+        if writer.template and writer.written:
+            real = os.path.realpath(writer.template.path)
+            self._all[real] = writer
+            (self._by_folder[os.path.dirname(real)] if writer.template.is_single else self._of_many_files)[real] = (
+                writer
+            )
+
+    def of(self, path: UserPath) -> list[Executor]:
+        """A plain path is looked up, or a command of many jobs would take time by their square."""
+        candidates: Iterable[Footprint] = self._all.values()
+        if not names_many(path) and not Template(path).by_stem:
+            real = os.path.realpath(path)
+            exact = [self._all[real]] if real in self._all else []
+            candidates = [*exact, *self._by_folder[real].values(), *self._of_many_files.values()]
+        return [writer.executor for writer in candidates if writer.writes_to(path)]
+
+
+def _resolver() -> Callable[[str], str]:
+    """A `realpath` that looks at each folder once."""
+    real_folder = cache(os.path.realpath)
+
+    def real(path: str) -> str:
+        folder, name = os.path.split(path)
+        return os.path.realpath(path) if os.path.islink(path) else os.path.join(real_folder(folder), name)
+
+    return real
+
+
 def reads(executor: Executor) -> Iterator[tuple[str, UserPath]]:
     yield from (("an input", path) for path in executor.input.path if not path.is_standard_stream)
     yield from (("a golden", path) for end in executor.ends if end.golden for path in end.golden.path)
@@ -107,7 +145,7 @@ def refuse_clashes(footprints: Sequence[Footprint]) -> None:
                 if not is_passed_over and writer.writes_to(path):
                     clash = f"{writer.template} is also {role} of '{reader.executor.name}' ({path})"
                     raise JobError(f"{clash}; write it elsewhere", writer.output_place)
-            inputs = (os.path.realpath(file.path) for file in reader.files or ())
+            inputs = map(_resolver(), (file.path for file in reader.files or ()))
             if clashing := next((path for path in inputs if path in writer.written), None):
                 raise JobError(
                     f"{shown(clashing)} is also an input of '{reader.executor.name}'; write it elsewhere",

@@ -11,7 +11,7 @@ from runner.execution.allotment import allot, wishes_of
 from runner.execution.ends import check_ends
 from runner.execution.inventory import take_inventory
 from runner.execution.launcher import Launcher
-from runner.execution.overlaps import Footprint, reads, refuse_clashes
+from runner.execution.overlaps import Footprint, Writers, reads, refuse_clashes
 from runner.execution.planner import Planner
 from runner.execution.task import Options, Task
 from runner.frames.sources.listing import InputFile, could_match, list_files, may_hold_frames
@@ -32,6 +32,7 @@ class Checked:
     spec: FrameSpec | None = None  # Of its first frame.
     total: int | None = None
     may_vary: bool = False
+    files: Sequence[InputFile] = ()
     problem: RunnerError | None = None  # With its input, which the executor will find for itself.
 
     def planners(self) -> list[Planner]:
@@ -46,6 +47,8 @@ class Checked:
 class CheckedJob:
     job: Job
     executors: list[Checked]
+    inventory: Inventory
+    limit: Sequence[DeviceName]  # On what `auto` may take.
 
 
 def load_and_check(
@@ -70,27 +73,32 @@ def check_jobs(
     executors = [executor for job in jobs for executor in job.executors]
     for second in [each for each in executors if any(path.is_standard_stream for path in each.input.path)][1:]:
         raise second.input.error("another executor reads standard input already", "path")
-    writers: dict[str, Footprint] = {}  # The latest of each path, among the jobs so far.
+    writers = Writers()
     updaters: dict[str, Executor] = {}
     checked = []
     for job in jobs:
         footprints, tasks = [], []
         for executor, allotment in zip(job.executors, allot(wishes_of(job.executors), inventory, limit), strict=True):
-            read = list(reads(executor))
-            awaited = {role: writer for role, path in read for writer in writers.values() if writer.writes_to(path)}
-            needs = (
-                [w.executor for w in writers.values() if any(w.writes_to(path) for _, path in read)] if awaited else []
+            needs = [(role, writer) for role, path in reads(executor) for writer in writers.of(path)]
+            awaited = {role for role, _ in needs}
+            task = Task(
+                job.name,
+                executor,
+                allotment,
+                options,
+                needs=tuple(writer for _, writer in needs),
+                job_file=job.file and os.path.abspath(job.file),
             )
-            task = Task(job.name, executor, allotment, options, needs=tuple(needs))
             if options.update_golden and "a golden" not in awaited:
                 task = _with_update(task, executors, updaters)
-            is_pending = bool(awaited.keys() - {"a golden"})
+            is_pending = bool(awaited - {"a golden"})
             tasks.append(_inspect(task, awaited="an input" in awaited, can_plan="read by a stage" not in awaited))
-            files = None if is_pending else _files(executor)
+            files = None if is_pending else tasks[-1].files or _files(executor)
             footprints += [Footprint(executor, end.output, files) for end in executor.ends]
         refuse_clashes(footprints)
-        writers |= {os.fspath(each.template.path): each for each in footprints if each.template}
-        checked.append(CheckedJob(job, tasks))
+        for footprint in footprints:
+            writers.add(footprint)
+        checked.append(CheckedJob(job, tasks, inventory, limit))
     return checked
 
 
@@ -107,7 +115,9 @@ def _inspect(task: Task, awaited: bool, can_plan: bool) -> Checked:
         try:
             with closing(FileSequence(executor.input, executor.keys.on_bad_input == "skip")) as source:
                 spec = found.spec if source.is_stream else source.peek()
-                found = Checked(task, spec, source.total, source.may_vary)
+                found = Checked(
+                    task, spec, source.total, source.may_vary, () if executor.input.pattern else source.files
+                )
         except InputError as problem:
             found = replace(found, problem=problem)
     if not can_plan:

@@ -19,11 +19,14 @@ class Pulse:
         self.in_flight: Callable[[], int | None] = lambda: None  # Launches done so far; None if nothing is running.
         self._born = time.monotonic()
         self._started: float | None = None
-        self._work = 0
+        self._work = self._frames_before = self._resumed_from = 0
         self._waiting = {"read": False, "write": False}
 
     def tick(self) -> None:
         self._work += 1
+
+    def resume(self, frames: int, next_frame: int) -> None:
+        self.frames, self._frames_before, self._resumed_from = frames, frames, next_frame
 
     def start(self) -> None:
         self._started = time.monotonic()
@@ -43,7 +46,9 @@ class Pulse:
         # A stuck kernel also leaves the reader with nothing to do, so an idle pipe excuses only an idle device.
         is_waiting = self._waiting["write"] or (self._waiting["read"] and launches is None)
         work = hash((self._work, self.frames, launches or 0))
-        return Progress(self.frames, self.total, now - started, work, is_waiting, started - self._born)
+        frames, seconds = self.frames, now - started
+        fps = (frames - self._frames_before) / seconds if seconds else 0.0
+        return Progress(frames, self.total, seconds, fps, self._resumed_from, work, is_waiting, started - self._born)
 
     def beat(self, link: Link) -> None:
         def send_progress() -> None:

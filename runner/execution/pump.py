@@ -13,6 +13,7 @@ from runner.compute.plan import Plan
 from runner.errors import JobError
 from runner.execution.planner import Planner
 from runner.execution.pulse import Pulse
+from runner.execution.task import Task
 from runner.frames.frames import Frames, Origin
 from runner.frames.sources.source import Source
 from runner.frames.spec import Array, FrameSpec
@@ -61,6 +62,12 @@ class Pump:
         self._oldest: _Batch | None = None
         pulse.in_flight = self._launches_done
 
+    @classmethod
+    def for_task(cls, task: Task, source: Source, pulse: Pulse) -> "Pump":
+        stages, keys = task.executor.stages, task.executor.keys
+        planners = [Planner(stages, keys, each, source.total, source.may_vary) for each in task.allotment.devices]
+        return cls(source, planners, pulse)
+
     def prepare(self, spec: FrameSpec) -> None:
         for at, planner in enumerate(lane.planner for lane in self._lanes):
             while not self._fits(self._lanes[at], spec):
@@ -103,7 +110,6 @@ class Pump:
         for origin in batch.origins:
             receive(Frames(origin, spec, rows[: origin.count]))
             rows = rows[origin.count :]
-            self._pulse.frames += origin.count
 
     def _launches_done(self) -> int | None:
         oldest = self._oldest

@@ -1,8 +1,13 @@
 """Task: all that one executor process needs to know."""
 
-from dataclasses import dataclass
+import os
+from dataclasses import dataclass, field
+from functools import cached_property
 
+from runner.errors import JobError
 from runner.execution.allotment import Allotment
+from runner.frames import containers
+from runner.frames.template import Template
 from runner.job.model import Executor
 
 
@@ -13,6 +18,13 @@ class Options:
     verify: bool = False
     dump: str | None = None
     exhibits: bool = False  # Whether a page will show pictures of mismatches.
+    resume: bool = False
+    restart: bool = False
+    run: str = field(default_factory=lambda: os.urandom(8).hex())  # Tells this run's checkpoints from older ones.
+
+    def __post_init__(self) -> None:
+        if self.resume and self.restart:
+            raise JobError("give --resume or --restart, not both")
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,3 +35,12 @@ class Task:
     options: Options
     updates_golden: bool = False
     needs: tuple[Executor, ...] = ()  # Those that write what it reads, and must have passed.
+    job_file: str | None = None
+    attempt: int = 1
+
+    @cached_property
+    def written_paths(self) -> list[str]:
+        """The real paths of its outputs and of the goldens that it updates, with their placeholders."""
+        paths = [end.output.path for end in self.executor.ends if end.output]
+        paths += [end.golden.path[0] for end in self.executor.ends if end.golden and self.updates_golden]
+        return [os.path.realpath(path) for path in paths if not containers.is_stream(Template(path).render())]

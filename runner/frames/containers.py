@@ -59,3 +59,8 @@ def is_stream(path: str) -> bool:
     except OSError:
         return False
     return not stat.S_ISREG(mode) and not stat.S_ISDIR(mode)
+
+
+def is_pipe(path: str) -> bool:
+    """A stream with another process at its far end."""
+    return path == "-" or (is_stream(path) and stat.S_ISFIFO(os.stat(path).st_mode))

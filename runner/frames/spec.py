@@ -186,6 +186,22 @@ def as_image(spec: FrameSpec) -> ImageSpec | None:
     return next(filter(None, (image_of_array(name, spec.shape) for name in names)), None)
 
 
+def spec_as_json(spec: FrameSpec | None) -> list[Any] | None:
+    if isinstance(spec, ImageSpec):
+        return [spec.playback, spec.format.name, spec.width, spec.height, spec.matrix, spec.range]
+    return [spec.playback, spec.dtype, spec.shape] if spec else None
+
+
+def spec_from_json(stored: list[Any] | None) -> FrameSpec | None:
+    if stored is None:
+        return None
+    (rate, aspect, *flags), name, *rest = stored
+    playback = Playback(tuple(rate), tuple(aspect), *flags)
+    if name in FORMATS:
+        return replace(ImageSpec(FORMATS[name], *rest), playback=playback)
+    return TensorSpec(name, tuple(rest[0]), playback)
+
+
 def too_large(spec: FrameSpec) -> str | None:
     """Why such a frame is refused, if it is."""
     if isinstance(spec, ImageSpec) and max(spec.width, spec.height) > limits.FRAME_SIDE:

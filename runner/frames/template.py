@@ -58,8 +58,8 @@ class Template:
         """With the groups `stem` and `number`, where the template has them."""
         return self._regex.fullmatch(path)
 
-    def existing(self) -> list[str]:
-        """The files on disk that the template could stand for, other than those set aside as failed."""
+    def existing(self, leftovers: bool = False) -> list[str]:
+        """The files on disk that the template could stand for, other than `leftovers` of runs that did not pass."""
         if self.is_single:
             return [self.render()] if os.path.exists(self.render()) else []
         first = next(at for at, part in enumerate(self._parts) if at % 2 and part != "%%")
@@ -67,7 +67,9 @@ class Template:
         is_deep = self.by_stem or "/" in "".join(self._parts[first:])
         names = glob.iglob("**" if is_deep else "*", root_dir=folder, recursive=True)
         paths = (os.path.join(folder, name) for name in names)
-        return [path for path in paths if self.match(path) and not is_leftover(path) and os.path.isfile(path)]
+        return [
+            path for path in paths if self.match(path) and (leftovers or not is_leftover(path)) and os.path.isfile(path)
+        ]
 
     @cached_property
     def _regex(self) -> re.Pattern[str]:

@@ -2,11 +2,13 @@
 
 import os
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 
 from runner.errors import InputError, counted, shown
 from runner.frames.frames import Product
 from runner.golden.keys import GoldenKeys
 from runner.golden.tally import Tally
+from runner.resume.state import State
 
 
 class NoGolden(InputError):
@@ -34,6 +36,13 @@ class Check(ABC):
     def finish(self) -> None:
         if (expected := self.length()) != self.made:
             self.tally.problem(f"{self.name} has {counted(expected, 'frame')}, and the output has {self.made}")
+
+    def state(self) -> State:
+        return {"made": self.made}
+
+    def resume(self, state: State, sources: Iterable[str]) -> None:
+        """Passes over what was compared by the time of `state`: a frame from each of `sources`."""
+        self.made = state["made"]
 
     def broken(self, problem: str, kind: type[InputError] = InputError) -> InputError:
         return kind(f"{self.name} {problem}", self.keys.place("path"))

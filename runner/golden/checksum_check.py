@@ -1,8 +1,9 @@
 """Goldens that hold checksums: FFmpeg's, one a frame, and md5sum's, one for the whole output."""
 
-import hashlib
+import itertools
 import re
-from collections.abc import Generator
+from collections import deque
+from collections.abc import Generator, Iterable
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from typing import NamedTuple
 from runner.errors import choose_from
 from runner.frames.frames import Frames, Product
 from runner.frames.hashes import FRAMECRC, HASHES, WRITTEN_WITH
+from runner.frames.md5 import Md5
 from runner.frames.sinks.checksums import layout_of
 from runner.frames.spec import FrameSpec, ImageSpec
 from runner.golden.check import Check, NoGolden
@@ -18,6 +20,7 @@ from runner.golden.keys import GoldenKeys
 from runner.golden.pictures import pictures_of
 from runner.golden.tally import Tally
 from runner.report.result import Miss
+from runner.resume.state import State
 
 _HEADER = re.compile(r"#\s*([a-z_]+)(?: (\d+))?:\s*(.*)")
 _ROW = re.compile(r"(\d+),\s*-?\d+,\s*-?\d+,\s*-?\d+,\s*(\d+),\s*((?:0x)?[0-9a-f]+)\s*(,.*)?", re.IGNORECASE | re.ASCII)
@@ -59,6 +62,10 @@ class FrameChecksumCheck(_ChecksumCheck):
                 self._miss(frames.part(done - 1), entry, found if is_alike else None)
                 equal_from = done
         self.tally.add_equal(frames.origin.part(equal_from, done - equal_from), has_size=False)
+
+    def resume(self, state: State, sources: Iterable[str]) -> None:
+        super().resume(state, sources)
+        deque(itertools.islice(self._entries, self.made), maxlen=0)
 
     def length(self) -> int:
         return self._length
@@ -126,11 +133,18 @@ class Md5Check(_ChecksumCheck):
         if not found:
             raise self.broken("is not one line of md5sum; a checksum for each frame is named .framemd5")
         self._expected = found[1].lower()
-        self._md5 = hashlib.md5(usedforsecurity=False)
+        self._md5 = Md5()
 
     def compare(self, product: Product) -> None:
-        self._md5.update(self.frames_of(product).data.data)
+        self._md5.update(self.frames_of(product).data)
         self.tally.add_equal(product.origin, has_size=False)
+
+    def state(self) -> State:
+        return super().state() | {"md5": self._md5.state()}
+
+    def resume(self, state: State, sources: Iterable[str]) -> None:
+        super().resume(state, sources)
+        self._md5.resume(state["md5"])
 
     def length(self) -> int:
         return self.made

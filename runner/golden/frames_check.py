@@ -2,6 +2,7 @@
 
 import os
 from abc import abstractmethod
+from collections.abc import Iterable
 from functools import partial
 
 import numpy as np
@@ -11,7 +12,7 @@ from runner.frames import containers
 from runner.frames.frames import Frames, Product
 from runner.frames.sources.listing import list_files
 from runner.frames.sources.sequence import FileSequence
-from runner.frames.spec import Array, FrameSpec, ImageSpec, NamedSpec, as_image
+from runner.frames.spec import Array, FrameSpec, ImageSpec, NamedSpec, as_image, spec_as_json, spec_from_json
 from runner.golden.check import Check
 from runner.golden.compare import Comparison, comparable, compare
 from runner.golden.keys import GoldenKeys
@@ -19,6 +20,7 @@ from runner.golden.pictures import pictures_of
 from runner.golden.tally import Tally
 from runner.keys.kinds import Size
 from runner.report.result import Miss
+from runner.resume.state import State
 
 
 class _SampleCheck(Check):
@@ -72,6 +74,14 @@ class RawCheck(_SampleCheck):
         self._done, self._spare = self._done + count, self._spare + spare
         return (like, rows[:count]) if count else None
 
+    def state(self) -> State:
+        return super().state() | {"read": [self._file.tell(), self._done, self._spare, self._frame_bytes]}
+
+    def resume(self, state: State, sources: Iterable[str]) -> None:
+        super().resume(state, sources)
+        offset, self._done, self._spare, self._frame_bytes = state["read"]
+        self._file.seek(offset)
+
     def length(self) -> int:
         while chunk := self._file.read(1 << 20):
             self._spare += len(chunk)
@@ -97,11 +107,12 @@ class InputCheck(_SampleCheck):
     """Anything that could be an input. It is opened at the first frame, whose format raw files take."""
 
     _source: FileSequence | None = None
+    _like: FrameSpec | None = None
     _done = 0
 
     def _read(self, like: FrameSpec, at_most: int) -> tuple[FrameSpec, Array] | None:
         if self._source is None:
-            self._source = self._open(like)
+            self._source, self._like = self._open(like), like
         if (spec := self._source.peek()) is None:
             return None
         if isinstance(spec, NamedSpec):
@@ -110,6 +121,16 @@ class InputCheck(_SampleCheck):
         count = self._source.read(rows).count
         self._done += count
         return spec, rows[:count]
+
+    def state(self) -> State:
+        return super().state() | {"like": spec_as_json(self._like), "done": self._done}
+
+    def resume(self, state: State, sources: Iterable[str]) -> None:
+        super().resume(state, sources)
+        self._like, self._done = spec_from_json(state["like"]), state["done"]
+        if self._like:
+            self._source = self._open(self._like)
+            self._source.go_to(self.keys.start + self._done)
 
     def _open(self, like: FrameSpec) -> FileSequence:
         image = as_image(like)

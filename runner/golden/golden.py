@@ -1,13 +1,17 @@
 """Golden: an executor's whole comparison, over one file or one for each input, and its update."""
 
+import itertools
 import os
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 from runner.errors import InputError, RunnerError, counted, os_problem, shown
 from runner.frames import containers
 from runner.frames.frames import Frames, Product, stem_of
 from runner.frames.sinks.output import Output
+from runner.frames.template import Template, partial_path
+from runner.frames.trail import Trail
 from runner.golden.check import Check, NoGolden
 from runner.golden.checksum_check import FrameChecksumCheck, Md5Check
 from runner.golden.frames_check import frames_check
@@ -15,6 +19,7 @@ from runner.golden.keys import GoldenKeys
 from runner.golden.record_check import RecordCheck
 from runner.golden.tally import Tally
 from runner.report.result import GoldenResult, Status
+from runner.resume.state import Log, State
 
 
 def open_check(keys: GoldenKeys, tally: Tally) -> Check:
@@ -37,8 +42,9 @@ class Golden:
         self._source: str | None = None  # Whose golden is open, where each has its own.
         self._counts_before = (0, 0)
         self._visited: set[str] = set()
-        self._mismatching: set[str | None] = set()
-        self._unusable: set[str | None] = set()  # Their golden is missing, broken or of another shape or length.
+        self._mismatching = Log[str | None]()
+        self._unusable = Log[str | None]()  # Their golden is missing, broken or of another shape or length.
+        self._missed: set[str | None] = set()
         self._broken: RunnerError | None = None
         if not self._by_stem:
             self._open(keys)
@@ -50,7 +56,7 @@ class Golden:
             self._close()
             self._source = product.origin.source
             self._visited.add(product.origin.stem)
-            self._open(self._keys.model_copy(update={"path": (self._by_stem.with_stem(product.origin.stem),)}))
+            self._open_for(self._by_stem, product.origin.stem)
         if self._check:
             with self._surviving_a_broken_golden():
                 self._check.write(product)
@@ -71,6 +77,7 @@ class Golden:
     ) -> tuple[Status, str, GoldenResult]:
         """`sources` are all of the input's files, whether or not `start` and `frames` reached them."""
         self._close()
+        self._settle()
         orphans = self._orphans(set(sources) - set(skipped))
         tally = self._tally
         if self._fresh:
@@ -79,30 +86,76 @@ class Golden:
             tally.problem(problem)
         result = tally.finish(with_exhibit)
         if self._broken:
-            others = len(self._unusable) - 1
+            others = len(set(self._unusable)) - 1
             return ("error", f"{self._broken}" + (f" (and {counted(others, 'more file')})" if others else ""), result)
         return ("pass", "", result) if tally.passed else ("fail", tally.explanation(), result)
 
     def is_bad(self, source: str | None) -> bool:
-        """After `finish`, whether frames from `source`, or from anywhere if it is None, missed their golden."""
-        bad = self._unusable | (self._mismatching if self._tally.too_many_mismatched else set())
-        return source in bad if self._by_stem and source is not None else bool(bad)
+        """After `finish`, whether frames from `source`, or from anywhere if it is None, miss their golden."""
+        return not self._fresh and self._has_missed(source)
 
-    def abandon(self) -> None:
+    def publish(self, again: bool = False) -> None:
+        """After `finish`, replaces the goldens that are to be updated."""
         if self._fresh:
-            self._fresh.abandon(keep=False)
+            self._fresh.publish(self._has_missed, discard_good=True, again=again)
+            for path in self._fresh.leftovers() if self._missed and not self._by_stem else ():
+                os.remove(path)  # The tail of the sequence that was just replaced.
+
+    def abandon(self, keep: bool = False) -> None:
+        if self._fresh:
+            self._fresh.abandon(keep)
+
+    def snapshot(self) -> State:
+        return {
+            "tally": self._tally.state(),
+            "check": self._check and self._check.state(),
+            "fresh": self._fresh and self._fresh.snapshot(),
+            "counts_before": self._counts_before,
+            "mismatching": self._mismatching.news(),
+            "unusable": self._unusable.news(),
+            "broken": self._broken and str(self._broken),
+        }
+
+    def resume(self, state: State, trail: Trail, is_running: bool) -> None:
+        """Raises Stale."""
+        sources = trail.sources()
+        if self._by_stem:
+            self._source, self._visited = trail.runs[-1].source, {stem_of(run.source) for run in trail.runs}
+            if state["check"]:
+                self._open_for(self._by_stem, stem_of(self._source))
+                sources = itertools.repeat(self._source, state["check"]["made"])
+        if self._check and state["check"]:
+            self._check.resume(state["check"], sources)
+        elif self._check:
+            self._check.close()
+            self._check = None
+        self._tally.resume(state["tally"])
+        self._counts_before, self._broken = (
+            tuple(state["counts_before"]),
+            state["broken"] and RunnerError(state["broken"]),
+        )
+        self._mismatching.resume(state["mismatching"])
+        self._unusable.resume(state["unusable"])
+        self._settle()
+        if self._fresh:
+            self._fresh.resume(state["fresh"], trail)
+            if is_running:
+                self._fresh.require_sealed_files(lambda path, _: [partial_path(path)])
+
+    def _settle(self) -> None:
+        self._missed = {*self._unusable, *(self._mismatching if self._tally.too_many_mismatched else ())}
+
+    def _has_missed(self, source: str | None) -> bool:
+        return source in self._missed if self._by_stem and source is not None else bool(self._missed)
 
     def _update(self, fresh: Output, orphans: list[str], with_exhibit: bool) -> tuple[Status, str, GoldenResult]:
         fresh.finish()
-        result = self._tally.finish(with_exhibit)
-        result.passing_tolerance = None
-        result.updated = [shown(path) for path in fresh.publish(self.is_bad, discard_good=True)]
-        if result.updated and not self._by_stem:
-            for path in fresh.leftovers():  # The tail of the sequence that was just replaced.
-                os.remove(path)
-        self._unusable.clear()
-        self._mismatching.clear()
+        updated = list(map(shown, fresh.bad_paths(self._has_missed)))
+        result = replace(self._tally.finish(with_exhibit), passing_tolerance=None, updated=updated)
         return ("fail", "\n".join(orphans[:3]), result) if orphans else ("pass", "", result)
+
+    def _open_for(self, template: Template, stem: str) -> None:
+        self._open(self._keys.model_copy(update={"path": (template.with_stem(stem),)}))
 
     def _orphans(self, sources: set[str]) -> list[str]:
         if not self._by_stem:
@@ -127,9 +180,9 @@ class Golden:
                 self._check.close()
         self._check = None
         if self._tally.result.mismatched > self._counts_before[0]:
-            self._mismatching.add(self._source)
+            self._mismatching.append(self._source)
         if self._tally.problem_count > self._counts_before[1]:
-            self._unusable.add(self._source)
+            self._unusable.append(self._source)
 
     @contextmanager
     def _surviving_a_broken_golden(self) -> Iterator[None]:
@@ -141,7 +194,7 @@ class Golden:
             if isinstance(found, NoGolden) and self._keys.update:
                 found = InputError(f"{found.message}; --update-golden creates it", found.place)
             self._broken = self._broken or found
-            self._unusable.add(self._source)
+            self._unusable.append(self._source)
             if self._check:
                 self._check.close()
             self._check = None

@@ -4,7 +4,7 @@ import csv
 import itertools
 import json
 from collections import defaultdict, deque
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from typing import Any, TextIO
 
 from runner.errors import counted
@@ -17,6 +17,7 @@ from runner.golden.keys import GoldenKeys
 from runner.golden.record_compare import compare_records
 from runner.golden.tally import Tally
 from runner.report.result import Miss
+from runner.resume.state import State
 
 _ORIGIN = ("frame", "source", "width", "height")
 
@@ -58,6 +59,11 @@ class RecordCheck(Check):
             spec = TensorSpec("uint8", (height, width) if type(width) is type(height) is int else (1,))
             origin = Origin(frame if isinstance(frame, int) else number, 1, source, spec)
             yield Record(origin, {name: value for name, value in fields.items() if name not in _ORIGIN})
+
+    def resume(self, state: State, sources: Iterable[str]) -> None:
+        super().resume(state, sources)
+        for source in sources:
+            self._next_for(source)
 
     def length(self) -> int:
         return self._length

@@ -1,7 +1,9 @@
 """Sums up the comparisons of a run, in constant memory."""
 
+import copy
 import math
 from collections.abc import Callable
+from dataclasses import asdict, replace
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 from typing import Any
 
@@ -9,9 +11,11 @@ from runner.errors import counted
 from runner.frames.frames import Origin
 from runner.golden.compare import Comparison
 from runner.golden.keys import GoldenKeys
-from runner.report.result import Exhibit, GoldenResult, Miss, Picture
+from runner.report.result import Exhibit, GoldenResult, Miss, Picture, restored
+from runner.resume.state import State
 
 _MOST_POINTS = 1024
+_KEPT = ("problems", "problem_count", "top1", "_needed_atol", "_severity", "_errors", "_stretch")
 
 
 class Tally:
@@ -83,6 +87,16 @@ class Tally:
             result.exhibit = Exhibit(self._pictures(), measure, self._errors)
         return result
 
+    def state(self) -> State:
+        """Without the pictures of the worst frame."""
+        kept = {name: copy.copy(getattr(self, name)) for name in _KEPT}
+        return kept | {"result": asdict(replace(self.result, exhibit=None))}
+
+    def resume(self, state: State) -> None:
+        vars(self).update({name: state[name] for name in _KEPT})
+        self._severity, self._errors = tuple(state["_severity"]), list(map(tuple, state["_errors"]))
+        self.result = restored(GoldenResult, state["result"])
+
     def explanation(self, golden: str = "the golden") -> str:
         """Why it did not pass, a finding a line."""
         result, lines = self.result, self.problems.copy()
@@ -96,7 +110,7 @@ class Tally:
         ):
             share = f"{result.mismatched} of {counted(result.checked, 'frame')}"
             lines += [f"frame {result.first.frame} differs from {golden} ({share})", f"first: {detail(result.first)}"]
-            if result.worst is not result.first:
+            if result.worst.frame != result.first.frame:
                 lines.append(f"worst: {detail(result.worst)}")
             if result.passing_tolerance:
                 lines.append("would pass with " + ", ".join(f"{k}: {v}" for k, v in result.passing_tolerance.items()))

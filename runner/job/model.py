@@ -1,10 +1,13 @@
 """A job, with its variables filled in and every key checked."""
 
+import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, NamedTuple
 
 from runner import limits
+from runner.frames import containers
 from runner.frames.sinks.keys import OutputKeys
 from runner.frames.sources.keys import InputKeys
 from runner.frames.template import file_name, has_name, with_name
@@ -25,7 +28,11 @@ class ExecutorKeys(Keys):
     )
     depth: Annotated[int | None, whole(1, limits.DEPTH)] = key("Batches in flight on each device. Likewise.", None)
     timeout: Annotated[float, number(0.001)] = key(
-        "Seconds without a finished frame or build before it is killed. Waiting on a pipe does not count.", 300
+        "Seconds without a finished frame or build before it is killed. Waiting on a pipe or a lock does not count.",
+        300,
+    )
+    retries: Annotated[int, whole(0, 1000)] = key(
+        "Restarts after a crash or a time-out, each from the last checkpoint.", 0
     )
     on_bad_input: Annotated[str, choice(("fail", "skip"))] = key(
         "`skip` leaves out an unreadable file of several, and lists it in the result.", "fail"
@@ -68,6 +75,23 @@ class Executor:
             if (other := by_file.setdefault(file_name(name), name)) != name:
                 raise paths[0][0].error(f"the outputs '{other}' and '{name}' would share one file's name", "path")
         return [self._end(name, file) for file, name in by_file.items()] or [End(None, self.output, self.golden)]
+
+    @property
+    def is_resumable(self) -> bool:
+        """Pipes and devices cannot be gone back in."""
+        return not any(map(containers.is_stream, self._paths()))
+
+    @property
+    def is_piped(self) -> bool:
+        return any(map(containers.is_pipe, self._paths()))
+
+    def _paths(self) -> Iterator[str]:
+        paths = (
+            *self.input.path,
+            *([self.output.path] if self.output else []),
+            *(self.golden.path if self.golden else ()),
+        )
+        return ("-" if path.is_standard_stream else os.fspath(path) for path in paths)
 
     def _end(self, name: str, file: str) -> End:
         output = self.output and self.output.model_copy(update={"path": with_name(self.output.path, file)})

@@ -1,22 +1,43 @@
 """Who hears of a run as it goes."""
 
+import os
 import sys
+from typing import IO
 
 from runner.report.result import ExecutorResult
 from runner.report.text import printable
 
 
 class Observer:
-    """Shows nothing but what executors print."""
+    """Shows nothing but what executors print, and what a job waits for."""
 
     def started(self, job: str, name: str, devices: list[str]) -> None:
         pass
 
-    def progressed(self, job: str, name: str, frames: int, total: int | None, seconds: float) -> None:
+    def progressed(self, job: str, name: str, frames: int, total: int | None, fps: float) -> None:
         pass
 
     def finished(self, job: str, result: ExecutorResult) -> None:
         pass
 
     def printed(self, job: str, name: str, line: str) -> None:
-        print(printable(f"{job}/{name}: {line}"), file=sys.stderr)
+        _to_standard_error(f"{job}/{name}: {line}")
+
+    def noted(self, job: str, name: str, note: str) -> None:
+        pass
+
+    def waiting(self, job: str, awaited: str) -> None:
+        _to_standard_error(f"{job}: waiting for {awaited}")
+
+
+def _to_standard_error(line: str) -> None:
+    try:
+        print(printable(line), file=sys.stderr, flush=True)
+    except OSError:
+        silence(sys.stderr)
+
+
+def silence(stream: IO[str]) -> None:
+    """A night's run outlives the reader of its log, and a disk that the log has filled."""
+    with open(os.devnull, "w") as nowhere:
+        os.dup2(nowhere.fileno(), stream.fileno())

@@ -2,12 +2,13 @@
 
 import math
 from dataclasses import InitVar, dataclass, field, fields, is_dataclass
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 Status = Literal["pass", "fail", "error", "timeout", "interrupted", "skipped"]
 
 VERSION = 1
 STEPS = ("read", "upload", "compute", "download", "write")
+_Kind = TypeVar("_Kind")
 _UNREPORTED = {"reported": False}
 
 
@@ -27,7 +28,7 @@ class Miss:
     golden: Any = None
     missed: int | None = None
     samples: int | None = None
-    max_abs_error: float | None = None
+    max_abs_error: int | float | None = None
 
 
 @dataclass
@@ -51,10 +52,10 @@ class GoldenResult:
     checked: int = 0
     mismatched: int = 0
     first_mismatch: int | None = None
-    max_abs_error: float | None = None
+    max_abs_error: int | float | None = None
     first: Miss | None = None
     worst: Miss | None = None
-    passing_tolerance: dict[str, float] | None = None
+    passing_tolerance: dict[str, int | float] | None = None
     min_psnr: float | None = None
     min_ssim: float | None = None
     top1_agreement: float | None = None
@@ -121,6 +122,13 @@ class Result:
         """What `--report` writes."""
         record: dict[str, Any] = _plain(self)
         return record
+
+
+def restored(kind: type[_Kind], stored: dict[str, Any]) -> _Kind:
+    """From what `dataclasses.asdict` gave."""
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(kind).validate_python(stored)
 
 
 def _plain(value: Any) -> Any:

@@ -1,9 +1,11 @@
 """A run in a terminal or a log: progress as it goes, and the table at the end."""
 
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from typing import Any, TextIO, cast
 
 from rich import box
 from rich.console import Console
@@ -11,7 +13,7 @@ from rich.progress import BarColumn, Progress, TaskID, TextColumn
 from rich.table import Table
 from rich.text import Text
 
-from runner.report.progress import Observer
+from runner.report.progress import Observer, silence
 from runner.report.result import ExecutorResult, Result
 from runner.report.text import device_list, golden_summary, printable, rate, remarks, totals
 
@@ -21,9 +23,27 @@ _LOG_WIDTH = 10_000
 _MOST_REMARKS = 20
 
 
+class _Forgiving:
+    """A stream whose failure ends the messages, and not the run."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> None:
+        try:
+            print(text, end="", file=self._stream, flush=True)
+        except OSError:
+            silence(self._stream)
+
+
 def console(stderr: bool = False) -> Console:
     """Users' text is never taken for markup, and a log's lines are never folded."""
-    made = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    made = Console(
+        file=cast(TextIO, _Forgiving(sys.stderr if stderr else sys.stdout)), markup=False, emoji=False, highlight=False
+    )
     if not made.is_terminal:
         made.width = _LOG_WIDTH
     return made
@@ -56,11 +76,11 @@ def watching(out: Console, quiet: bool) -> Iterator[Observer]:
             yield _Bars(bars)
 
 
-def _state(frames: int, total: int | None, seconds: float) -> str:
-    if not frames or not seconds:
+def _state(frames: int, total: int | None, fps: float) -> str:
+    if not fps:
         return "starting"
-    left = f", {timedelta(seconds=round(max(total - frames, 0) * seconds / frames))} left" if total else ""
-    return f"{frames}{f'/{total}' if total else ''} frames, {rate(frames / seconds)} frames/s{left}"
+    left = f", {timedelta(seconds=round(max(total - frames, 0) / fps))} left" if total else ""
+    return f"{frames}{f'/{total}' if total else ''} frames, {rate(fps)} frames/s{left}"
 
 
 class _Lines(Observer):
@@ -71,13 +91,16 @@ class _Lines(Observer):
     def started(self, job: str, name: str, devices: list[str]) -> None:
         self._say(job, name, f"started on {device_list(devices)}")
 
-    def progressed(self, job: str, name: str, frames: int, total: int | None, seconds: float) -> None:
+    def progressed(self, job: str, name: str, frames: int, total: int | None, fps: float) -> None:
         if time.monotonic() - self._last_said[job, name] > _LOG_SECONDS:
-            self._say(job, name, _state(frames, total, seconds))
+            self._say(job, name, _state(frames, total, fps))
 
     def finished(self, job: str, result: ExecutorResult) -> None:
-        speed = f", {_state(result.frames, None, result.seconds)}" if result.frames else ""
+        speed = f", {_state(result.frames, None, result.fps)}" if result.fps else ""
         self._say(job, result.name, result.status + speed)
+
+    def noted(self, job: str, name: str, note: str) -> None:
+        self._say(job, name, note)
 
     def _say(self, job: str, name: str, text: str) -> None:
         self._last_said[job, name] = time.monotonic()
@@ -91,10 +114,14 @@ class _Bars(Observer):
 
     def started(self, job: str, name: str, devices: list[str]) -> None:
         description = printable(f"{job}/{name} ({device_list(devices)})")
-        self._ids[job, name] = self._bars.add_task(description, total=None, state="starting")
+        if (job, name) not in self._ids:
+            self._ids[job, name] = self._bars.add_task(description, total=None, state="starting")
 
-    def progressed(self, job: str, name: str, frames: int, total: int | None, seconds: float) -> None:
-        self._bars.update(self._ids[job, name], completed=frames, total=total, state=_state(frames, total, seconds))
+    def noted(self, job: str, name: str, note: str) -> None:
+        say(self._bars.console, f"{job}/{name}: {note}", "dim")
+
+    def progressed(self, job: str, name: str, frames: int, total: int | None, fps: float) -> None:
+        self._bars.update(self._ids[job, name], completed=frames, total=total, state=_state(frames, total, fps))
 
     def finished(self, job: str, result: ExecutorResult) -> None:
         if (job, result.name) in self._ids:

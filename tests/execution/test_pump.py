@@ -59,7 +59,7 @@ def test_buffers_that_do_not_fit_are_refused_and_a_default_batch_shrinks_to_fit(
 
     assert sum(plan().allocations(3)) <= small.memory
     with pytest.raises(JobError, match=r"needs 24 MiB, and .* has 20 MiB; lower 'batch' or 'depth'"):
-        plan(batch=4)
+        plan(batch=4, depth=3)
 
 
 def test_ten_times_the_frames_take_no_more_memory(project):

@@ -86,7 +86,7 @@ def test_a_signal_leaves_a_report_and_no_process(project, running, number):
 def test_executors_die_with_a_killed_supervisor(running):
     process, others = running
     process.kill()
-    assert wait_until(lambda: not any(map(is_alive, others)), seconds=10)
+    assert wait_until(lambda: not any(map(is_alive, others)), seconds=2)
 
 
 @pytest.mark.parametrize("victim", [0, -1], ids=["fork server", "executor"])

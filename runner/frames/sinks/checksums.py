@@ -1,12 +1,13 @@
 """Writes checksum files in FFmpeg's layout, and md5sum's."""
 
-import hashlib
 from typing import ClassVar
 
 from runner.frames.frames import Frames
 from runner.frames.hashes import FRAMECRC, HASHES, WRITTEN_WITH
+from runner.frames.md5 import Md5
 from runner.frames.sinks.writer import FrameWriter
-from runner.frames.spec import FrameSpec, ImageSpec
+from runner.frames.spec import FrameSpec, ImageSpec, spec_as_json, spec_from_json
+from runner.resume.state import State
 
 
 def layout_of(spec: FrameSpec) -> str:
@@ -37,6 +38,13 @@ class FramehashWriter(FrameWriter):
             lines.append(f"0, {number:10}, {number:10}, {1:8}, {len(row):8}, {digest(row)}")
         self._write(lines)
 
+    def state(self) -> State:
+        return super().state() | {"latest": spec_as_json(self._latest)}
+
+    def resume(self, state: State, length: int) -> None:
+        super().resume(state, length)
+        self._latest = spec_from_json(state["latest"])
+
     def _write(self, lines: list[str]) -> None:
         self.file.write("\n".join([*lines, ""]).encode())
 
@@ -51,10 +59,18 @@ class FramecrcWriter(FramehashWriter):
 
 class Md5Writer(FrameWriter):
     def begin(self, spec: FrameSpec) -> None:
-        self._md5 = hashlib.md5(usedforsecurity=False)
+        self._md5 = Md5()
 
     def write_frames(self, frames: Frames) -> None:
-        self._md5.update(frames.data.data)
+        self._md5.update(frames.data)
+
+    def state(self) -> State:
+        return super().state() | {"md5": self._md5.state()}
+
+    def resume(self, state: State, length: int) -> None:
+        super().resume(state, length)
+        self._md5 = Md5()
+        self._md5.resume(state["md5"])
 
     def finish(self) -> None:
         self.file.write(f"{self._md5.hexdigest()}  -\n".encode())

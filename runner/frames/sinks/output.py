@@ -1,5 +1,6 @@
 """Output: sends each frame to its file, and names the files once it is known that they are good."""
 
+import itertools
 import os
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -9,12 +10,14 @@ from typing import NamedTuple
 
 from runner.errors import Place, RunnerError, counted, os_problem, shown
 from runner.frames import containers
-from runner.frames.frames import Frames, Product
+from runner.frames.frames import Frames, Product, stem_of
 from runner.frames.sinks import checksums, records, video
-from runner.frames.sinks.output_file import OutputFile, publish, sync_folder
+from runner.frames.sinks.output_file import OutputFile, publish, stamp_of, sync_folder, through_link
 from runner.frames.sinks.photo import PhotoWriter
 from runner.frames.sinks.writer import Unwritable, Writer
 from runner.frames.template import Template, partial_path
+from runner.frames.trail import Trail
+from runner.resume.state import Stale, State
 
 WRITERS: dict[str, type[Writer]] = {
     "raw": video.RawWriter,
@@ -31,25 +34,29 @@ WRITERS: dict[str, type[Writer]] = {
 }
 
 
+IsBad = Callable[[str | None], bool]  # Of the frames from a source, or from anywhere.
+
+
 class _Open(NamedTuple):
     name: str
-    source: str | None  # None if it may hold frames of several.
     target: OutputFile
     writer: Writer
 
 
 class Output:
     def __init__(self, template: Template, kind: str, place: Place, hold: bool, standard_output: int = 1) -> None:
-        """With `hold`, whole files keep their partial names until `publish`."""
+        """With `hold`, whole files keep their partial names until `publish`. A single file always does."""
         self._template, self._kind, self._place = template, kind, place
-        self._hold, self._standard_output = hold, standard_output
         self.is_stream = template.is_single and containers.is_stream(template.render())
+        self._hold, self._standard_output = hold or template.is_single, standard_output
         self._open: _Open | None = None
-        self._written: set[str] = set()
-        self._held: list[tuple[str, str | None]] = []
+        self._trail = Trail()  # It names the files, in less memory than a list of them would take.
+        self._stems: set[str] = set()
+        self._stamp = 0  # Of the files that are sealed.
+        self._unsynced_folders: set[str] = set()
         self._threads = len(os.sched_getaffinity(0)) + 2  # They encode, and they wait on the disk.
         self._pool = ThreadPoolExecutor(self._threads, "seal")
-        self._sealing: deque[Future[None]] = deque()
+        self._sealing: deque[Future[int]] = deque()
 
     def write(self, product: Product) -> None:
         if self._template.by_number and isinstance(product, Frames) and product.origin.count > 1:
@@ -60,6 +67,7 @@ class Output:
             name = self._template.render(product.origin.stem, product.origin.first)
             if self._open is None or name != self._open.name:
                 self._begin(name, product)
+            self._trail.add(product.origin)
         assert self._open is not None
         with self._blaming(self._open.name):
             self._open.writer.write(product)
@@ -70,34 +78,33 @@ class Output:
         """Returns once every file is whole and synced."""
         self._end()
         self._await_sealing(leaving=0)
-        self._pool.shutdown()
 
-    def publish(self, is_bad: Callable[[str | None], bool], discard_good: bool = False) -> list[str]:
-        """Names the held files, and returns the names of those from a source that `is_bad`.
+    def bad_paths(self, is_bad: IsBad) -> list[str]:
+        return [path for path, source in self._files() if is_bad(source)] if self._hold else []
 
-        Those are set aside as failed; or with `discard_good` they alone are kept, under their own names.
+    def publish(self, is_bad: IsBad, discard_good: bool = False, again: bool = False) -> None:
+        """Names the held files. Those that are bad are set aside as failed, or with `discard_good` alone are kept.
+
+        With `again`, it completes what a killed run began.
         """
-        bad_names = []
         with self._blaming(str(self._template)):
-            for path, source in self._held:
-                if is_bad(source):
-                    bad_names.append(publish(path, failed=not discard_good))
-                elif discard_good:
+            for path, source in self._files() if self._hold else ():
+                self._unsynced_folders.add(os.path.dirname(path))
+                if again and not os.path.exists(partial_path(path)):
+                    continue
+                if discard_good and not is_bad(source):
                     os.remove(partial_path(path))
                 else:
-                    publish(path)
-            self._held.clear()
-            for folder in () if self.is_stream else set(map(os.path.dirname, self._written)):
+                    publish(path, failed=is_bad(source) and not discard_good)
+            for folder in self._unsynced_folders:
                 sync_folder(folder)
-        return bad_names
 
     def abandon(self, keep: bool = True) -> None:
         """After a failure. Files that are not whole, or not checked, stay partial if they `keep` at all."""
         self._pool.shutdown()
         if self._open and not self.is_stream:
             self._open.target.abandon()
-            self._held.append((self._open.target.path, None))
-        for path, _ in () if keep else self._held:
+        for path, _ in () if keep else self._files():
             with suppress(OSError):
                 os.remove(partial_path(path))
 
@@ -105,7 +112,7 @@ class Output:
         """Numbered files that an earlier, longer run left among this one's."""
         if not self._template.by_number:
             return []
-        return sorted(path for path in self._template.existing() if path not in self._written)
+        return sorted(set(self._template.existing()).difference(name for name, _ in self._names()))
 
     def leftover_note(self) -> list[str]:
         if not (paths := self.leftovers()):
@@ -113,36 +120,101 @@ class Output:
         names = shown(paths[0]) + (f" to {os.path.basename(paths[-1])}" if paths[1:] else "")
         return [f"{counted(len(paths), 'numbered file')} left over from another run: {names}"]
 
+    def snapshot(self) -> Callable[[], State]:
+        if self._template.by_number or self._kind == "image":  # The open file has had its one frame.
+            self._end()
+        stamp, sealing, current, folders = self._stamp, list(self._sealing), self._open, self._unsynced_folders
+        self._unsynced_folders = {os.path.dirname(current.target.path)} if current else set()
+        with self._blaming(str(self._template)):
+            mark = current and current.target.mark(current.writer.rewritten_bytes)
+        writer = current and current.writer.state()
+
+        def synced() -> State:
+            with self._blaming(str(self._template)):
+                state = {
+                    "mark": mark and mark(),
+                    "writer": writer,
+                    "stamp": stamp + sum(each.result() for each in sealing),
+                }
+                for folder in folders:
+                    sync_folder(folder)
+            return state
+
+        return synced
+
+    def resume(self, state: State, trail: Trail) -> None:
+        """Raises Stale."""
+        self._trail = Trail(trail.runs[:1] if self._template.is_single else trail.runs.copy())
+        self._stems, self._stamp = {self._stem(run.source) for run in self._trail.runs}, state["stamp"]
+        if state["mark"]:
+            name = self._template.render(stem_of(trail.runs[-1].source))
+            with self._blaming(name):
+                self._open = self._opened(name, self._kind, state["mark"])
+                self._open.writer.resume(state["writer"], state["mark"]["end"])
+
+    def require_sealed_files(self, places: Callable[[str, str | None], list[str]]) -> None:
+        """Raises Stale unless each is as it was, at the first of its `places` that exists, or under its name."""
+        total, current = 0, self._open and self._open.target.path
+        for path, source in (each for each in self._files() if each[0] != current):
+            candidates = places(path, source) if self._hold else [path]
+            if (found := next(filter(os.path.exists, candidates), None)) is None:
+                raise Stale(f"{shown(candidates[-1])} is gone")
+            total += stamp_of(found)
+        if total != self._stamp:
+            raise Stale(f"{self._template} has changed")
+
+    def _names(self) -> Iterator[tuple[str, str | None]]:
+        """Of each file so far, with its source, or None if it may hold frames of several."""
+        template = self._template
+        named = (
+            (template.render(stem_of(source), number), None if template.is_single else source)
+            for source, first, end in self._trail.runs
+            for number in range(first, end if template.by_number else first + 1)
+        )
+        return (next(alike) for _, alike in itertools.groupby(named, lambda each: each[0]))
+
+    def _files(self) -> Iterator[tuple[str, str | None]]:
+        return ((through_link(name), source) for name, source in self._names() if not containers.is_stream(name))
+
+    def _stem(self, source: str) -> str:
+        return stem_of(source) if self._template.by_stem else ""
+
     def _begin(self, name: str, product: Product) -> None:
         self._end()
-        if name in self._written:
-            raise RunnerError(f"{shown(name)} would be written twice, again for {product.origin.source}", self._place)
-        self._written.add(name)
+        if not self._template.by_number:
+            if (stem := self._stem(product.origin.source)) in self._stems:
+                raise RunnerError(
+                    f"{shown(name)} would be written twice, again for {product.origin.source}", self._place
+                )
+            self._stems.add(stem)
         # Records have no raw form, and a pipe has no extension to ask for another by.
         kind = "jsonl" if self.is_stream and self._kind == "raw" and not isinstance(product, Frames) else self._kind
         with self._blaming(name):
-            target = OutputFile(name, self._standard_output)
-        source = None if self._template.is_single else product.origin.source
-        self._open = _Open(name, source, target, WRITERS[kind](target.file, self._template.path.extension))
+            self._open = self._opened(name, kind)
+
+    def _opened(self, name: str, kind: str, mark: State | None = None) -> _Open:
+        target = OutputFile(name, self._standard_output, mark)
+        if not target.is_stream:
+            self._unsynced_folders.add(os.path.dirname(target.path))
+        return _Open(name, target, WRITERS[kind](target.file, self._template.path.extension))
 
     def _end(self) -> None:
         if self._open:
-            if self._hold and not self._open.target.is_stream:
-                self._held.append((self._open.target.path, self._open.source))
             self._sealing.append(self._pool.submit(self._seal, self._open))
             self._open = None
             self._await_sealing(leaving=2 * self._threads)
 
-    def _seal(self, done: _Open) -> None:
+    def _seal(self, done: _Open) -> int:
         with self._blaming(done.name):
             done.writer.finish()
-            done.target.seal()
+            stamp = done.target.seal()
             if not self._hold and not done.target.is_stream:
                 publish(done.target.path)
+        return stamp
 
     def _await_sealing(self, leaving: int) -> None:
         while len(self._sealing) > leaving:
-            self._sealing.popleft().result()
+            self._stamp += self._sealing.popleft().result()
 
     @contextmanager
     def _blaming(self, path: str) -> Iterator[None]:

@@ -2,13 +2,20 @@
 
 import csv
 import io
+import itertools
 import json
-from collections.abc import Iterable
+import math
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any, BinaryIO
 
+from runner.errors import shown
 from runner.frames.frames import Frames, Product
 from runner.frames.sinks.writer import Unwritable, Writer
 from runner.frames.spec import FrameSpec
+from runner.frames.template import partial_path
+from runner.resume.state import Stale, State
 
 # A spreadsheet runs a cell that begins with one of these, unless an apostrophe comes first.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
@@ -36,27 +43,55 @@ class JsonlWriter(RecordWriter):
 
 
 class CsvWriter(RecordWriter):
+    rewritten_bytes = math.inf
+
     def __init__(self, file: BinaryIO, extension: str) -> None:
         super().__init__(file, extension)
         self._columns: list[str] = []
+        self._rows = 0
 
     def write(self, product: Product) -> None:
         rows = [{cell(name): cell(value) for name, value in row.items()} for row in rows_of(self._fields(product))]
         if new := [name for name in dict.fromkeys(name for row in rows for name in row) if name not in self._columns]:
             self._widen(new)
         self._write_rows([row.get(name, "") for name in self._columns] for row in rows)
+        self._rows += len(rows)
+
+    def state(self) -> State:
+        return {"rows": self._rows}
+
+    def resume(self, state: State, length: int) -> None:
+        """By rows, as the file may have been widened since."""
+        rows = self._stored_rows()
+        with suppress(ValueError, csv.Error):
+            self._columns = next(rows, [])
+            self._rows = sum(1 for _ in itertools.islice(rows, state["rows"]))
+        if self._rows != state["rows"]:
+            raise Stale(f"{shown(self.file.name)} has changed")
+        super().resume(state, self.file.tell())
+
+    def _stored_rows(self) -> Iterator[list[str]]:
+        csv.field_size_limit(2**31 - 1)
+        self.file.seek(0)
+        return csv.reader(line.decode() for line in iter(self.file.readline, b""))
 
     def _widen(self, new: list[str]) -> None:
         """Records need not all have the same fields, so a new one means writing the earlier rows again."""
-        earlier: list[list[str]] = []
-        if self._columns:
-            if not self.file.readable():
-                raise Unwritable(f"has no column for '{new[0]}', and a pipe cannot be given one; write jsonl")
-            self.file.seek(0)
-            _, *earlier = csv.reader(io.StringIO(self.file.read().decode(), newline=""))
-            self.file.seek(0)
         self._columns += new
-        self._write_rows([self._columns, *(row + [""] * len(new) for row in earlier)])
+        if not self._rows:
+            self._write_rows([self._columns])
+            return
+        if not self.file.readable():
+            raise Unwritable(f"has no column for '{new[0]}', and a pipe cannot be given one; write jsonl")
+        # To another file, so that a kill leaves one or the other whole.
+        with open(partial_path(self.file.name), "w+", encoding="utf-8", newline="") as wider:
+            earlier = (row + [""] * len(new) for row in itertools.islice(self._stored_rows(), 1, None))
+            csv.writer(wider).writerows(itertools.chain([self._columns], earlier))
+            wider.flush()
+            os.fsync(wider.fileno())
+            os.replace(wider.name, self.file.name)
+            os.dup2(wider.fileno(), self.file.fileno(), inheritable=False)
+        self.file.seek(0, os.SEEK_END)
 
     def _write_rows(self, rows: Iterable[list[str]]) -> None:
         text = io.StringIO()

@@ -8,6 +8,7 @@ from runner.frames import nnef_tensor, y4m
 from runner.frames.frames import Frames
 from runner.frames.sinks.writer import FrameWriter, Unwritable
 from runner.frames.spec import FrameSpec, ImageSpec
+from runner.resume.state import State
 
 _NPY_ALIGNMENT = 64
 _MOST_FRAMES = 10**19
@@ -43,6 +44,7 @@ class Y4mWriter(FrameWriter):
 
 class NpyWriter(FrameWriter):
     one_size = True
+    rewritten_bytes = 512
     _count = 0
 
     def begin(self, spec: FrameSpec) -> None:
@@ -59,6 +61,13 @@ class NpyWriter(FrameWriter):
         self.file.seek(0)
         self.file.write(self._header(self._first))
 
+    def state(self) -> State:
+        return super().state() | {"count": self._count}
+
+    def resume(self, state: State, length: int) -> None:
+        super().resume(state, length)
+        self._count = state["count"]
+
     def _header(self, spec: FrameSpec) -> bytes:
         """Of one length whatever the count, so that it can be written again in place."""
 
@@ -74,8 +83,9 @@ class DatWriter(NpyWriter):
     """A golden named .dat: tensors as an NNEF tensor, and images raw."""
 
     def _header(self, spec: FrameSpec) -> bytes:
-        self.one_size = not isinstance(spec, ImageSpec)
+        if isinstance(spec, ImageSpec):
+            return b""
         try:
-            return nnef_tensor.header(np.dtype(spec.dtype), (self._count, *spec.shape)) if self.one_size else b""
+            return nnef_tensor.header(np.dtype(spec.dtype), (self._count, *spec.shape))
         except ValueError as problem:
             raise Unwritable(f"{problem}; name it .npy") from None

@@ -4,7 +4,8 @@ from abc import ABC, abstractmethod
 from typing import BinaryIO
 
 from runner.frames.frames import Frames, Product, Record
-from runner.frames.spec import FrameSpec
+from runner.frames.spec import FrameSpec, spec_as_json, spec_from_json
+from runner.resume.state import State
 
 
 class Unwritable(Exception):
@@ -12,6 +13,8 @@ class Unwritable(Exception):
 
 
 class Writer(ABC):
+    rewritten_bytes: float = 0  # How much of the start of the file it may go back and change.
+
     def __init__(self, file: BinaryIO, extension: str) -> None:
         self.file, self.extension = file, extension
 
@@ -25,6 +28,14 @@ class Writer(ABC):
 
     def finish(self) -> None:  # noqa: B027 (most kinds need no ending)
         """May run on another thread, so it uses nothing that was only borrowed."""
+
+    def state(self) -> State:
+        return {}
+
+    def resume(self, state: State, length: int) -> None:
+        """Goes back to where it had `state`, and the file had `length`. May raise Stale."""
+        self.file.seek(length)
+        self.file.truncate()
 
 
 class FrameWriter(Writer):
@@ -49,6 +60,13 @@ class FrameWriter(Writer):
                 "put resize in the pipeline, or %stem in the path"
             )
         self.write_frames(product)
+
+    def state(self) -> State:
+        return {"first": spec_as_json(self._first)}
+
+    def resume(self, state: State, length: int) -> None:
+        super().resume(state, length)
+        self._first = spec_from_json(state["first"])
 
     def begin(self, spec: FrameSpec) -> None:
         pass

@@ -5,6 +5,7 @@ import os
 import re
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from functools import cache, partial
 from typing import NamedTuple
 
 from runner.errors import InputError
@@ -62,7 +63,8 @@ def list_files(keys: InputKeys) -> Listing:
             prefixes.append(os.path.dirname(path))
             continue
         prefix, found = _expand(path)
-        wanted = [each for each in found if may_hold_frames(each, keys, path)]
+        is_wanted = cache(partial(may_hold_frames, keys=keys, path=path))
+        wanted = [each for each in found if is_wanted("name" + os.path.splitext(each)[1])]
         listing.ignored += sorted(set(found) - set(wanted))
         if not wanted:
             hint = "; raw files need 'format' and 'size'" if found else ""

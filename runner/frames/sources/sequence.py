@@ -6,7 +6,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from typing import NamedTuple
 
 from runner.errors import InputError, counted, shown
@@ -19,6 +19,8 @@ from runner.frames.sources.opening import open_clip
 from runner.frames.sources.pattern import Bars, Noise
 from runner.frames.sources.source import Source
 from runner.frames.spec import Array, FrameSpec, ImageSpec
+from runner.frames.trail import Run, Trail
+from runner.resume.state import Log, State
 
 
 class _Entry(NamedTuple):
@@ -26,6 +28,7 @@ class _Entry(NamedTuple):
     length: int | None  # The frame numbers that it takes up, where that is known without reading it.
     is_photo: bool = False
     is_bad: bool = False
+    size: int = 0
 
 
 class FileSequence(Source):
@@ -35,29 +38,44 @@ class FileSequence(Source):
         skip_bad: bool = False,
         photos_as: str | None = None,
         on_progress: Callable[[], None] = lambda: None,
+        resumed: tuple[State, Trail] | None = None,
     ) -> None:
-        """Looks at every header that is cheap to reach, so that most bad input is found before any work."""
+        """Looks at every header that is cheap to reach, so that most bad input is found before any work.
+
+        Once `resumed`, it has the files that it had at its snapshot, and begins after the frames of the trail.
+        """
         self.skipped: list[str] = []
         self.notes: list[str] = []
         self._keys, self._photos_as, self._on_progress = keys, photos_as, on_progress
         self._skip_bad = skip_bad and (len(keys.path) > 1 or any(map(names_many, keys.path)))
-        listing = Listing([InputFile("", keys.pattern)]) if keys.pattern else list_files(keys)
-        self.files = listing.files
-        if listing.ignored:
-            names = ", ".join(map(os.path.basename, listing.ignored[:3])) + (", ..." if listing.ignored[3:] else "")
-            self.notes.append(f"left out {counted(len(listing.ignored), 'file')} of no known kind: {names}")
+        self.files, self._ignored, self._left_out = Log[InputFile](), Log[str](), Log[tuple[str, str, str]]()
+        if resumed:
+            self.files.resume([InputFile(*each) for each in resumed[0]["files"]])
+            self._ignored.resume(resumed[0]["ignored"])
+        else:
+            listing = Listing([InputFile("", keys.pattern)]) if keys.pattern else list_files(keys)
+            self.files += listing.files
+            self._ignored += listing.ignored
+        if self._ignored:
+            names = ", ".join(map(os.path.basename, self._ignored[:3])) + (", ..." if self._ignored[3:] else "")
+            self.notes.append(f"left out {counted(len(self._ignored), 'file')} of no known kind: {names}")
         self.is_stream = any(containers.is_stream(file.path) for file in self.files[:1])
         if self.is_stream and keys.loop:
             raise keys.error("a pipe can be read only once", "loop")
         self.may_vary = keys.declared is None and len(self.files) > 1
         self._end = keys.start + keys.frames if keys.frames else math.inf
         self._bad: set[str] = set()
+        for path, source, problem in resumed[0]["left_out"] if resumed else ():
+            self._leave_out(InputFile(path, source), InputError(problem))
+        self._left_out.news()
         self._entries = self._survey()
-        self._number = 0
+        self._number, self._start, self._first_entry = 0, keys.start, 0
         self._file = self.files[0]
         self._clip: Clip | None = None
         self._delivered = 0
         self._clips = self._clips_in_order()
+        if resumed:
+            self.go_to(resumed[1].runs[-1].end, resumed[1].runs[-1] if resumed[1].runs[1:] else None)
 
     @property
     def name(self) -> str:
@@ -95,6 +113,23 @@ class FileSequence(Source):
             self._clip.close()
         self._clips.close()
 
+    def go_to(self, number: int, landmark: Run | None = None) -> None:
+        """Before the first read. A `landmark` is where one of the files begins, which spares decoding those before."""
+        self._start, self._delivered = number, number - self._keys.start
+        places = [at for at, entry in enumerate(self._entries) if landmark and entry.file.source == landmark.source]
+        if landmark and len(places) == 1:
+            self._number, self._first_entry = landmark.first, places[0]
+
+    def snapshot(self) -> State:
+        return {"files": self.files.news(), "ignored": self._ignored.news(), "left_out": self._left_out.news()}
+
+    def require_unshrunk(self) -> None:
+        """A file that is cut short mid-run can seem to end in the ordinary way, or to hold zeros."""
+        for entry in self._entries:
+            with self._blaming(entry.file), suppress(FileNotFoundError):
+                if entry.size and os.path.getsize(entry.file.path) < entry.size:
+                    raise BadClip("became shorter while it was being read")
+
     def _left(self, at_most: int) -> int:
         return int(min(at_most, self._end - self._number))
 
@@ -131,22 +166,21 @@ class FileSequence(Source):
         kind, count = containers.by_extension(file.path), 0
         try:
             with self._blaming(file):
+                size = os.path.getsize(file.path) if file.path not in ("", "-") else 0
                 if kind in ("image", "video") or containers.is_stream(file.path):
-                    if file.path != "-":
-                        os.stat(file.path)
-                    return _Entry(file, 1, is_photo=True) if kind == "image" else _Entry(file, None)
+                    return _Entry(file, 1, is_photo=True) if kind == "image" else _Entry(file, None, size=size)
                 with closing(self._open(file)) as clip:
                     count = clip.count or 0
                     if clip.count is not None and not count >= wanted and (clip.defect or not count):
                         raise BadClip(clip.defect or "has no frames")
-                    return _Entry(file, clip.count)
+                    return _Entry(file, clip.count, size=size)
         except InputError as error:
             self._leave_out(file, error)
             return _Entry(file, count + 1, is_bad=True)
 
     def _clips_in_order(self) -> Generator[Clip, None, None]:
         """Each clip that has frames from `start` on, at the first of those."""
-        start = self._keys.start
+        start = self._start
         threads = len(os.sched_getaffinity(0))
         with ThreadPoolExecutor(threads, "decode") as pool:
             while True:
@@ -172,12 +206,14 @@ class FileSequence(Source):
                 if not self._keys.loop or self._number == lap_start:
                     return
                 self._check_length(self._number)
+                self._first_entry = 0
 
     def _decoding_ahead(self, pool: ThreadPoolExecutor, ahead: int) -> Iterator[tuple[_Entry, "Future[Clip] | None"]]:
-        firsts = itertools.accumulate((entry.length or math.inf for entry in self._entries), initial=self._number)
+        entries = self._entries[self._first_entry :]
+        firsts = itertools.accumulate((entry.length or math.inf for entry in entries), initial=self._number)
         waiting: deque[tuple[_Entry, Future[Clip] | None]] = deque()
-        for entry, first in zip(self._entries, firsts, strict=False):
-            is_wanted = entry.is_photo and not entry.is_bad and first >= self._keys.start
+        for entry, first in zip(entries, firsts, strict=False):
+            is_wanted = entry.is_photo and not entry.is_bad and first >= self._start
             waiting.append((entry, pool.submit(self._open, entry.file) if is_wanted else None))
             if len(waiting) > ahead:
                 yield waiting.popleft()
@@ -189,6 +225,7 @@ class FileSequence(Source):
             raise error
         if file.path not in self._bad:
             self._bad.add(file.path)
+            self._left_out.append((*file, error.message))
             self.skipped.append(file.source)
             self.notes.append(f"skipped: {error.message}")
             self._last_problem = error.message

@@ -1,0 +1,45 @@
+"""What checkpoints cost: an executor in this process, writing to the working folder's disk, with and without them."""
+
+import math
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import median
+from types import SimpleNamespace
+
+from benchmarks.work import FRAMES, HEIGHT, WIDTH, write_clip
+from benchmarks.work import WORK as FRAME_WORK
+from runner.compute.probe import take_inventory
+from runner.execution.attempt import Attempt
+from runner.execution.preflight import check_jobs
+from runner.execution.pulse import Pulse
+from runner.execution.task import Options
+from runner.job.loader import load_jobs
+from runner.resume import checkpoints
+
+HEADINGS = ("work", "with checkpoints", "without", "ratio")
+WORK = ("checkpoints",)
+
+
+def rows(name: str, folder: Path, seconds: float, repeats: int) -> Iterator[tuple[str, ...]]:
+    usual = checkpoints.INTERVAL_SECONDS
+    for work in (FRAME_WORK["blur"], FRAME_WORK["prep"]):
+        write_clip(work, clip := folder / "clip.raw")
+        source = {"path": str(clip), "format": work.format, "size": f"{WIDTH}x{HEIGHT}", "loop": True, "frames": FRAMES}
+        executor = {"devices": "cpu", "input": source, "pipeline": work.pipeline}
+        source["frames"] = round(_rate(executor, usual) * seconds)
+        turns = [(_rate(executor, usual), _rate(executor, math.inf)) for _ in range(repeats)]
+        saving, plain = map(median, zip(*turns, strict=True))
+        yield f"{work.name}, written", f"{saving:.0f}", f"{plain:.0f}", f"{saving / plain:.2f}x"
+
+
+def _rate(executor: dict, interval: float) -> float:
+    checkpoints.INTERVAL_SECONDS = interval
+    with tempfile.TemporaryDirectory(dir=".") as folder:
+        jobs = load_jobs([{"executors": [executor | {"output": f"{folder}/out.raw"}]}], {})
+        task = check_jobs(jobs, take_inventory(), (), Options())[0].executors[0].task
+        attempt = Attempt(SimpleNamespace(notify=sys.exit, standard_output=1), task, Pulse())
+        attempt.run()
+        checkpoints.store_of(task).discard()
+    return attempt.result.fps

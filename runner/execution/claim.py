@@ -1,0 +1,56 @@
+"""Claim: the devices and outputs that a job has to itself while it runs."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from runner.errors import shown
+from runner.execution.allotment import Unit, allot, lock_names, wishes_of
+from runner.execution.locks import Locks, described
+from runner.execution.preflight import CheckedJob
+from runner.execution.task import Task
+from runner.report.text import device_list
+
+
+class Claim:
+    def __init__(self, job: CheckedJob, locks: Locks) -> None:
+        self._job, self._locks = job, locks
+        # A job in a chain of pipes would wait for the very process that waits for its frames.
+        is_piped = any(executor.is_piped for executor in job.job.executors)
+        self._units = {} if is_piped else lock_names(job.inventory)
+        self._held: set[str] = set()
+        self.tasks = [each.task for each in job.executors]
+
+    @property
+    def descriptor(self) -> int:
+        """An executor that has it keeps the locks until it has gone, should the supervisor be killed."""
+        return self._locks.descriptor
+
+    def take(self) -> str | None:
+        """Gives `auto` what is free by now. Returns what there is to wait for, if anything."""
+        busy = {unit: pid for unit, name in self._units.items() if (pid := self._locks.holder(name))}
+        shares = allot(wishes_of(self._job.job.executors), self._job.inventory, self._job.limit, busy.keys())
+        self.tasks = [replace(task, allotment=share) for task, share in zip(self.tasks, shares, strict=True)]
+        if self._locks.take(names := self._names(self.tasks)):
+            self._held = names
+            return None
+        awaited: dict[int, list[Unit]] = {}
+        for unit in sorted(busy.keys() & {unit for share in shares for unit in share.units}):
+            awaited.setdefault(busy[unit], []).append(unit)
+        things = [(device_list(list(map(str, units))), pid) for pid, units in awaited.items()]
+        things += [
+            (shown(path), pid)
+            for task in self.tasks
+            for path in task.written_paths
+            if (pid := self._locks.holder(path))
+        ]
+        return "; ".join(f"{thing}, in use by {described(pid)}" for thing, pid in things)
+
+    def keep_only(self, tasks: Iterable[Task]) -> None:
+        self._locks.release(self._held - (needed := self._names(tasks)))
+        self._held &= needed
+
+    def _names(self, tasks: Iterable[Task]) -> set[str]:
+        names: set[str] = set()
+        for task in tasks:
+            names.update(task.written_paths, (self._units[unit] for unit in task.allotment.units if self._units))
+        return names

@@ -1,0 +1,73 @@
+"""Refuses a run whose outputs are known not to fit on their disks."""
+
+import os
+import shutil
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from runner.errors import JobError, Place, in_units, shown
+from runner.execution.ends import made_by_end
+from runner.execution.preflight import Checked
+from runner.frames import containers
+from runner.frames.template import Template, partial_path
+from runner.keys.kinds import UserPath
+from runner.resume.checkpoints import store_of
+from runner.stages.resize import Resize
+
+_UNCOMPRESSED = ("raw", "y4m", "npy", "dat")
+
+
+def refuse_what_cannot_fit(jobs: Sequence[Sequence[Checked]], is_starting: bool = False) -> None:
+    """A file that is replaced frees its space only once its job is over. Without `is_starting`, none has begun."""
+    taken = Counter[int]()
+    for job in jobs:
+        freed = Counter[int]()
+        for checked in job:
+            task = checked.task
+            if task.options.resume and not is_starting and store_of(task).summary().get("phase") == "finished":
+                continue
+            for template, nbytes, place in _outputs(checked):
+                folder = _existing_folder(template.render())
+                disk, free = os.stat(folder).st_dev, shutil.disk_usage(folder).free
+                if template.is_single:
+                    nbytes -= _size(partial_path(template.render()))
+                    freed[disk] += _size(template.render())
+                elif taken[disk] + nbytes > free:
+                    partials = Template(UserPath(template.path.folder, partial_path(template.path.text)))
+                    nbytes -= sum(map(_size, (*template.existing(), *partials.existing(leftovers=True))))
+                taken[disk] += nbytes
+                # Some file systems report no size at all.
+                if taken[disk] > free and shutil.disk_usage(folder).total:
+                    others = f", {in_units(taken[disk])} with the outputs before it" if taken[disk] > nbytes else ""
+                    problem = f"{template} needs {in_units(nbytes)} of space{others}"
+                    raise JobError(f"{problem}, and the disk of {shown(folder)} has {in_units(free)} free", place)
+        taken.subtract(freed)
+
+
+def _outputs(checked: Checked) -> Iterator[tuple[Template, int, Place]]:
+    executor = checked.task.executor
+    is_one_size = not checked.may_vary or any(isinstance(stage, Resize) for stage in executor.stages.on_device)
+    if checked.spec is None or not checked.total or not is_one_size or executor.stages.on_host:
+        return
+    for (_, output, golden), made in made_by_end(executor, checked.spec):
+        written = [(output.path, output.kind, output.place("path"))] if output else []
+        written += (
+            [(golden.path[0], golden.kind, golden.place("path"))] if golden and checked.task.updates_golden else []
+        )
+        for path, kind, place in written:
+            if kind in _UNCOMPRESSED and not containers.is_stream(Template(path).render()):
+                yield Template(path), checked.total * made.nbytes, place
+
+
+def _existing_folder(path: str) -> str:
+    path = os.path.realpath(path)
+    while not os.path.isdir(path):
+        path = os.path.dirname(path)
+    return path
+
+
+def _size(path: str) -> int:
+    with suppress(OSError):
+        return os.path.getsize(path)
+    return 0

@@ -1,0 +1,32 @@
+"""How each part of an executor describes itself for a checkpoint.
+
+A State is made of JSON values, and of two more kinds. A function is called off the frame path, to sync files and
+give the value. News is added to all that stood in its place in earlier checkpoints, and comes back as one list.
+"""
+
+from typing import Any, TypeAlias, TypeVar
+
+State: TypeAlias = dict[str, Any]
+_Item = TypeVar("_Item")
+
+
+class Stale(Exception):
+    """Why a checkpoint cannot be resumed, as a clause."""
+
+
+class News(list[Any]):
+    pass
+
+
+class Log(list[_Item]):
+    """A list that only grows, so that a checkpoint costs the same however long it gets."""
+
+    _saved = 0
+
+    def news(self) -> News:
+        news = News(self[self._saved :])
+        self._saved += len(news)
+        return news
+
+    def resume(self, items: list[_Item]) -> None:
+        self[:], self._saved = items, len(items)

@@ -1,0 +1,116 @@
+"""An executor's checkpoint on disk: a record that is replaced, and a journal of its News that grows."""
+
+import json
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+import xxhash
+
+from runner.errors import shown
+from runner.frames.sinks.output_file import sync_folder
+from runner.resume.state import News, Stale, State
+
+VERSION = 1
+FOLDER = ".runner"
+_NEWS = "in the journal"
+
+
+class Store:
+    _written: int  # Bytes of the journal.
+    _unwritten: bytes
+
+    def __init__(self, job_file: str | None, identity: Sequence[str]) -> None:
+        """It lies beside the job, where any machine that has the job finds it, unless that cannot be written to."""
+        beside = Path(job_file).with_name(FOLDER) if job_file and os.path.isfile(job_file) else None
+        if beside and os.access(beside if beside.exists() else beside.parent, os.W_OK):
+            folder, name = beside, os.path.basename(job_file or "")
+        else:
+            folder, name = platformdirs.user_state_path("runner"), job_file or ""
+        key = xxhash.xxh3_64_hexdigest(json.dumps([name, *identity]).encode())
+        self.path, self._journal = folder / f"{key}.json", folder / f"{key}.journal"
+        self._begin_journal(b"")
+
+    def summary(self) -> State:
+        """The `seconds` of work and the `phase` of whatever checkpoint there is, and the `run` that made it."""
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            record = json.loads(self.path.read_bytes())
+            return {"seconds": float(record["seconds"]), "phase": record["phase"], "run": record["run"]}
+        return {}
+
+    def load(self) -> State | None:
+        """Raises Stale."""
+        if not self.path.exists():
+            return None
+        try:
+            record = json.loads(self.path.read_bytes())
+            if record["version"] != VERSION:
+                raise Stale(f"its checkpoint is of version {record['version']}, and this runner reads {VERSION}")
+            checksum, journal = record.pop("checksum"), self._journal.read_bytes()[: record["journal_bytes"]]
+            self._begin_journal(journal)
+            if checksum != self._checksum(record):
+                raise ValueError
+        except (OSError, ValueError, LookupError, TypeError):
+            raise Stale(f"its checkpoint, {shown(self.path)}, is damaged") from None
+        lists = defaultdict[str, list[Any]](list)
+        for place, items in map(json.loads, journal.splitlines()):
+            lists[place] += items
+        return _with_lists(record, lists)
+
+    def discard(self) -> None:
+        self._begin_journal(b"")
+        for path in (self.path, self._journal):
+            with suppress(OSError):
+                path.unlink()
+
+    def settled(self, value: Any, place: str = "") -> Any:
+        """A State as JSON values alone. This waits for its files to be synced."""
+        value = value() if callable(value) else value
+        if isinstance(value, News):
+            line = f"{json.dumps([place, value])}\n".encode() if value else b""
+            self._digest.update(line)
+            self._unwritten += line
+            return {_NEWS: place}
+        if isinstance(value, dict):
+            return {name: self.settled(each, f"{place}/{name}") for name, each in value.items()}
+        return value
+
+    def save(self, settled: State, is_durable: bool) -> None:
+        """One that `is_durable` survives a loss of power, and any other is then at worst found to be damaged."""
+        if not self.path.parent.exists():
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            self.path.with_name(".gitignore").write_text("*\n")
+        record = {"version": VERSION, **settled, "journal_bytes": self._written + len(self._unwritten)}
+        record["checksum"] = self._checksum(record)
+        if self._unwritten:
+            _write_at(self._journal, self._written, self._unwritten, is_durable)
+            self._written, self._unwritten = record["journal_bytes"], b""
+        _write_at(newer := self.path.with_suffix(".new"), 0, json.dumps(record).encode(), is_durable)
+        os.replace(newer, self.path)
+        if is_durable:
+            sync_folder(str(self.path.parent))
+
+    def _begin_journal(self, written: bytes) -> None:
+        self._digest, self._written, self._unwritten = xxhash.xxh3_128(written), len(written), b""
+
+    def _checksum(self, record: State) -> str:
+        return xxhash.xxh3_128_hexdigest(self._digest.digest() + json.dumps(record).encode())
+
+
+def _write_at(path: Path, offset: int, content: bytes, is_durable: bool) -> None:
+    with path.open("ab") as file:
+        file.truncate(offset)
+        file.write(content)
+        file.flush()
+        if is_durable:
+            os.fsync(file.fileno())
+
+
+def _with_lists(value: Any, lists: dict[str, list[Any]]) -> Any:
+    if not isinstance(value, dict):
+        return value
+    return lists[value[_NEWS]] if _NEWS in value else {name: _with_lists(each, lists) for name, each in value.items()}

@@ -1,0 +1,173 @@
+"""Kills runs at random moments, resumes them, and compares what they leave with an unbroken run.
+
+Run it as `python -m scripts.chaos --kills 200`.
+"""
+
+import argparse
+import json
+import os
+import random
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+FRAMES = 240
+STAGES = """import time
+def frame(pixels):
+    time.sleep({pause})
+    return pixels
+def record(pixels):
+    time.sleep({pause})
+    level = int(pixels.sum())
+    top = [{{"index": level % 5, "label": 'a "b",\\nc'}}] * (level % 3)
+    return {{"top": top, f"column{{level % 97 // 90 * level % 7}}": level}}
+"""
+CLIP, CLIPS = {"path": "../in/all.npy", "format": "gray"}, {"path": "../in/clips", "format": "gray"}
+PHOTOS = {"input": "../in/photos", "on_bad_input": "skip"}
+# With the flags of each. The goldens in `in` differ from the output in a few frames.
+KINDS: dict[str, tuple[dict[str, Any], list[str]]] = {
+    "raw": ({"input": CLIP, "output": "out/a.raw", "golden": {"path": "../in/golden.raw", "max_bad_frames": 0.5}}, []),
+    "y4m": ({"input": CLIPS, "output": "out/a.y4m", "golden": "../in/golden.npy"}, []),
+    "npy": ({"input": CLIP | {"start": 200, "frames": FRAMES, "loop": True}, "output": "out/a.npy"}, []),
+    "numbered": ({"input": CLIPS, "output": "out/%04d.png"}, []),
+    "by clip": ({"input": CLIPS, "output": "out/%stem.npy"}, []),
+    "by clip, checked": ({"input": CLIPS, "output": "out/%stem.raw", "golden": "../in/goldens/%stem.npy"}, []),
+    "by photo": ({**PHOTOS, "output": "out/%stem.png", "golden": "out/a.framehash"}, ["--update-golden"]),
+    "md5": ({"input": CLIP, "output": "out/a.md5", "golden": "out/goldens/%stem.framemd5"}, ["--update-golden"]),
+    "jsonl": ({**PHOTOS, "output": "out/a.jsonl"}, []),
+    "csv": ({"input": CLIPS, "output": "out/a.csv", "golden": "out/golden.jsonl"}, ["--update-golden"]),
+}
+BLOWS = ("executor", "executor", "supervisor", "supervisor", "fork server", "everything", "Ctrl-C")
+
+
+def write_inputs(folder: Path, pause: float) -> None:
+    frames = np.random.default_rng(0).integers(0, 256, (FRAMES, 48, 64), np.uint8)
+    golden = frames[:, :, ::-1].copy()
+    golden[[7, 100, 101, 230], 3, 5] ^= np.array([1, 8, 2, 4], np.uint8)
+    for name in ("clips", "goldens", "photos"):
+        (folder / name).mkdir(parents=True)
+    (folder / "stages.py").write_text(STAGES.format(pause=pause))
+    np.save(folder / "all.npy", frames)
+    np.save(folder / "golden.npy", golden)
+    golden.tofile(folder / "golden.raw")
+    for first in range(0, FRAMES, 20):
+        np.save(folder / "clips" / f"{first}.npy", frames[first : first + 20])
+        np.save(folder / "goldens" / f"{first}.npy", golden[first : first + 20])
+    for number, frame in enumerate(frames):
+        Image.fromarray(frame[: 20 + number % 3]).save(path := folder / "photos" / f"{number}.png")
+        if number % 50 == 9:
+            os.truncate(path, 60)
+
+
+def write_job(kind: str, folder: Path) -> list[str]:
+    """Returns its flags."""
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    keys, flags = KINDS[kind]
+    last = {"python": {"file": "../in/stages.py", "function": "record" if kind in ("jsonl", "csv") else "frame"}}
+    (folder / "job.yaml").write_text(
+        json.dumps({"executors": [{"devices": "cpu:0", "pipeline": ["flip", last], **keys}]})
+    )
+    return flags
+
+
+def files_of(folder: Path) -> dict[str, bytes]:
+    return {str(path.relative_to(folder)): path.read_bytes() for path in (folder / "out").rglob("*") if path.is_file()}
+
+
+def verdict_of(result: dict[str, Any]) -> dict[str, Any]:
+    return {name: result[name] for name in ("status", "message", "frames", "golden", "skipped_inputs")}
+
+
+def descendants(pid: int) -> list[int]:
+    with suppress(OSError):
+        lists = [(task / "children").read_text() for task in Path(f"/proc/{pid}/task").iterdir()]
+        return [each for child in map(int, " ".join(lists).split()) for each in (child, *descendants(child))]
+    return []
+
+
+class Trial:
+    def __init__(self, kind: str, root: Path, seed: int) -> None:
+        self.kind, self.tally = kind, Counter[str]()
+        self._folder, self._rng = root / kind, random.Random(f"{seed} {kind}")
+        self._environment = os.environ | {"RUNNER_LOCK_FILE": f"{self._folder}.lock", "TMPDIR": str(root)}
+
+    def survive(self, kills: int) -> Counter[str]:
+        flags = write_job(self.kind, self._folder)
+        unbroken = self._run(flags)
+        assert unbroken is not None
+        expected, longest = files_of(self._folder), 1.5 + unbroken["seconds"] * 0.7
+        while self.tally["kills"] < kills:
+            write_job(self.kind, self._folder)
+            result = self._run(flags, self._rng.uniform(0, longest))
+            while result is None:
+                whole = {
+                    name: content for name, content in files_of(self._folder).items() if not name.endswith(".partial")
+                }
+                assert whole.items() <= expected.items(), f"{self.kind}: a file has its name and is not whole"
+                result = self._run(
+                    [*flags, "--resume"], self._rng.uniform(0, longest) if self.tally["kills"] < kills else None
+                )
+            assert files_of(self._folder) == expected, f"{self.kind}: the files differ"
+            assert verdict_of(result) == verdict_of(unbroken), f"{self.kind}: {result} is not {unbroken}"
+            self.tally.update(["runs", *["runs that ended from a checkpoint"] * bool(result["resumed_from"])])
+        return self.tally
+
+    def _run(self, flags: list[str], strike_after: float | None = None) -> dict[str, Any] | None:
+        """The result, unless the run was struck."""
+        command = [sys.executable, "-m", "runner", "run", "job.yaml", "--report", "report.json", *flags]
+        options = {
+            "stdout": subprocess.PIPE,
+            "stderr": subprocess.STDOUT,
+            "cwd": self._folder,
+            "env": self._environment,
+        }
+        with subprocess.Popen(command, text=True, **options) as process:
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(strike_after)
+            is_struck = process.poll() is None
+            if is_struck:
+                self._strike(process.pid)
+            log = process.communicate()[0]
+        assert "started over" not in log and (is_struck or "Traceback" not in log), f"{self.kind}: {log}"
+        return None if is_struck else json.loads((self._folder / "report.json").read_text())["jobs"][0]["executors"][0]
+
+    def _strike(self, supervisor: int) -> None:
+        blow, others = self._rng.choice(BLOWS), descendants(supervisor)
+        blow = blow if others[1:] else "supervisor"
+        victims = {"executor": others[1:2], "fork server": others[:1], "everything": [supervisor, *others]}
+        for pid in victims.get(blow, [supervisor]):
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGINT if blow == "Ctrl-C" else signal.SIGKILL)
+        self.tally.update([blow, *["kills"] * (blow != "Ctrl-C")])
+
+
+def chaos(root: Path, kinds: list[str], kills_each: int, seed: int, at_once: int) -> Counter[str]:
+    write_inputs(root / "in", pause=0.015)
+    with ThreadPoolExecutor(at_once) as pool:
+        return sum(pool.map(lambda kind: Trial(kind, root, seed).survive(kills_each), kinds), Counter())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m scripts.chaos", description=__doc__)
+    parser.add_argument("--kills", type=int, default=200)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--at-once", type=int, default=len(os.sched_getaffinity(0)))
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as root:
+        tally = chaos(Path(root), list(KINDS), -(-args.kills // len(KINDS)), args.seed, args.at_once)
+    print("every run matched an unbroken one:", ", ".join(f"{name} {count}" for name, count in sorted(tally.items())))
+
+
+if __name__ == "__main__":
+    main()
