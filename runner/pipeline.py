@@ -33,7 +33,7 @@ from runner.frames.spec import (
 )
 from runner.job.loader import load_pipeline
 from runner.job.model import Executor, ExecutorKeys
-from runner.job.variables import Variables
+from runner.job.variables import Names, Variables
 from runner.keys.tree import from_python
 
 _PLACE = Place("Pipeline")
@@ -60,7 +60,7 @@ class Pipeline:
             "Pipeline",
             ExecutorKeys.parse(from_python({"devices": devices}, _PLACE)),
             InputKeys.parse(from_python({"path": "-", **colour}, _PLACE)),
-            load_pipeline(from_python(stages, _PLACE), Variables({}, set())),
+            load_pipeline(from_python(stages, _PLACE), Variables({}, Names())),
             output=None,
             golden=None,
         )

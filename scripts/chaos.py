@@ -106,7 +106,7 @@ class Trial:
         flags = write_job(self.kind, self._folder)
         unbroken = self._run(flags)
         assert unbroken is not None
-        expected, longest = files_of(self._folder), 1.5 + unbroken["seconds"] * 0.7
+        expected, longest = files_of(self._folder), unbroken["setup_seconds"] + unbroken["seconds"] * 0.8
         while self.tally["kills"] < kills:
             write_job(self.kind, self._folder)
             result = self._run(flags, self._rng.uniform(0, longest))
@@ -133,12 +133,15 @@ class Trial:
             "env": self._environment,
         }
         with subprocess.Popen(command, text=True, **options) as process:
+            # Most moments count from the executor's start, or a busy machine would be struck only while it imports.
+            if process.stdout and self._rng.random() < 0.9:
+                process.stdout.readline()
             with suppress(subprocess.TimeoutExpired):
                 process.wait(strike_after)
             is_struck = process.poll() is None
             if is_struck:
                 self._strike(process.pid)
-            log = process.communicate()[0]
+            log = process.stdout.read() if process.stdout else ""
         assert "started over" not in log and (is_struck or "Traceback" not in log), f"{self.kind}: {log}"
         return None if is_struck else json.loads((self._folder / "report.json").read_text())["jobs"][0]["executors"][0]
 

@@ -8,9 +8,17 @@ from runner.frames.sources.keys import InputKeys
 from runner.golden.keys import GoldenKeys
 from runner.job.model import ExecutorKeys
 from runner.stages.registry import STAGES
+from runner.sweep.matrix import SweepKeys
 
 DOCS = Path(__file__).parent.parent / "docs"
-MODELS = {"executor": ExecutorKeys, "input": InputKeys, "output": OutputKeys, "golden": GoldenKeys, **STAGES}
+MODELS = {
+    "executor": ExecutorKeys,
+    "input": InputKeys,
+    "output": OutputKeys,
+    "golden": GoldenKeys,
+    "sweep": SweepKeys,
+    **STAGES,
+}
 TABLE = re.compile(r"<!-- keys: (\w+) -->\n(?:\|.*\n)*")
 
 

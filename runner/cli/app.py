@@ -2,7 +2,7 @@
 
 import typer
 
-from runner.cli import compile, devices, diff, init, plan, run, stages
+from runner.cli import compile, devices, diff, init, plan, report, run, stages, sweep
 
 app = typer.Typer(
     help="Runs batch jobs on frames, with OpenCL.",
@@ -12,5 +12,15 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (run.run, plan.plan, devices.devices, stages.stages, init.init, diff.diff, compile.compile):
+for command in (
+    run.run,
+    plan.plan,
+    sweep.sweep,
+    report.report,
+    devices.devices,
+    stages.stages,
+    init.init,
+    diff.diff,
+    compile.compile,
+):
     app.command()(command)

@@ -1,10 +1,16 @@
+import json
 import os
 import signal
-from typing import Annotated
+from importlib import import_module
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from runner.cli.options import Devices, Jobs, Only, Settings, checked_jobs
+
+if TYPE_CHECKING:
+    from runner.execution.supervisor import Supervisor
+    from runner.report.result import Result
 
 
 def run(
@@ -25,6 +31,7 @@ def run(
     dump: Annotated[
         str | None, typer.Option(metavar="DIR", help="Writes each stage's output for the first frames.")
     ] = None,
+    trace: Annotated[str | None, typer.Option(metavar="F.json", help="Writes a timeline that Perfetto opens.")] = None,
     report: Annotated[str | None, typer.Option(metavar="F.json", help="Writes the result as JSON.")] = None,
     junit: Annotated[str | None, typer.Option(metavar="F.xml", help="Writes the result as JUnit XML.")] = None,
     html: Annotated[str | None, typer.Option(metavar="F.html", help="Writes the result as a web page.")] = None,
@@ -35,14 +42,14 @@ def run(
     from runner.execution.supervisor import Supervisor
     from runner.execution.task import Options
     from runner.report import terminal
-    from runner.report.files import ReportFile, write_all
+    from runner.report.files import checked_files, write_all
 
-    asked = {"--report": report, "--junit": junit, "--html": html}
-    reports = [ReportFile(flag, os.path.expanduser(path)) for flag, path in asked.items() if path]
-    options = Options(fail_fast, update_golden, verify, dump and os.path.abspath(dump), bool(html), resume, restart)
+    asked = {"--report": report, "--junit": junit, "--html": html, "--trace": trace}
+    reports = checked_files(asked)
+    options = Options(
+        fail_fast, update_golden, verify, dump and os.path.abspath(dump), bool(html), resume, restart, bool(trace)
+    )
     checked = checked_jobs(context.obj, jobs, settings, only, devices, options)
-    for file in reports:
-        file.check()
     refuse_overwriting([(file.flag, file.path) for file in reports], [each.job for each in checked])
     outputs = (executor.output for each in checked for executor in each.job.executors)
     is_piping = any(output and output.path.is_standard_stream for output in outputs) or "-" in asked.values()
@@ -59,7 +66,14 @@ def run(
             signal.signal(number, on_signal)
         result = supervisor.run(checked)
     try:
-        write_all(reports, result)
+        write_all(reports, lambda flag: _render(flag, result, supervisor))
     finally:
         terminal.show_result(out, result)
     raise typer.Exit(128 + signals[0] if signals else int(not result.passed))
+
+
+def _render(flag: str, result: "Result", supervisor: "Supervisor") -> str:
+    if flag == "--report":
+        return json.dumps(result.to_dict(), indent=2, allow_nan=False) + "\n"
+    view = import_module(f"runner.report.{flag.removeprefix('--')}")
+    return view.render(supervisor.spans if flag == "--trace" else result)

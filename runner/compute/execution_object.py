@@ -1,9 +1,12 @@
 """ExecutionObject: runs Plans on one device, over a ring of slots."""
 
+import math
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import islice
 from typing import Any, NamedTuple
 
 from runner.compute.binary_cache import BinaryCache
@@ -17,6 +20,7 @@ from runner.errors import RunnerError
 from runner.frames.spec import Array
 
 _PLANS_KEPT = 16
+TimedStep = tuple[Step | str, float, float]  # With its start and end, by the host's clock.
 
 
 class DeviceTimes(NamedTuple):
@@ -39,6 +43,8 @@ class Slot:
     downloads: list[Any] = field(default_factory=list)
     borrowed: DeviceMemory | None = None
     steps: tuple[Step, ...] = ()
+    count: int = 0
+    submitted_at: float = 0.0
 
     def launches_done(self) -> int:
         complete = cl.command_execution_status.COMPLETE
@@ -64,6 +70,7 @@ class ExecutionObject:
         # The compute queue runs one batch at a time, so all slots share the intermediate buffers.
         self._scratch: list[DeviceMemory] = []
         self._programs = Programs(self._context, on_build, BinaryCache(device) if is_cached else None)
+        self._clock_gap = math.inf
         self._bound = lru_cache(_PLANS_KEPT)(self._bind)
 
     def prepare(self, plan: Plan) -> None:
@@ -93,7 +100,7 @@ class ExecutionObject:
     def submit(self, slot: Slot, plan: Plan, count: int, nbytes: int, in_place: Array | None = None) -> None:
         """Starts on `count` frames: the first `nbytes` of the slot's input, or on a CPU those `in_place`."""
         with self._driver_errors():
-            memory, slot.steps = self._memory(slot, plan), plan.steps
+            memory, slot.steps, slot.count = self._memory(slot, plan), plan.steps, count
             if in_place is not None:
                 flags = cl.mem_flags.READ_ONLY | cl.mem_flags.USE_HOST_PTR
                 memory[plan.input] = slot.borrowed = DeviceMemory(self._compute)
@@ -108,15 +115,18 @@ class ExecutionObject:
                 slot.downloads = [
                     cl.enqueue_copy(self._download, result, slot.output.buffer, is_blocking=False, wait_for=last)
                 ]
+            slot.submitted_at = time.monotonic()
             for queue in (self._upload, self._compute, self._download):
                 queue.flush()
 
-    def wait(self, slot: Slot) -> DeviceTimes:
-        """Blocks until the slot's output is on the host."""
+    def wait(self, slot: Slot, timeline: list[TimedStep] | None = None) -> DeviceTimes:
+        """Blocks until the slot's output is on the host. Adds its transfers and steps to a `timeline`."""
         with self._driver_errors():
             (slot.downloads or slot.launches)[-1].wait()
             times = DeviceTimes(*map(_seconds, (slot.uploads, slot.launches, slot.downloads)))
             self._programs.keep(slot.steps)
+            if timeline is not None:
+                timeline += self._timed_steps(slot)
         slot.uploads, slot.launches, slot.downloads, slot.borrowed = [], [], [], None
         return times
 
@@ -133,6 +143,21 @@ class ExecutionObject:
         """Runs a whole batch on what the slot holds on the device already, with no transfer. For timing kernels."""
         with self._driver_errors():
             self._bound(plan).enqueue(self._memory(slot, plan), plan.batch, [])[-1].wait()
+
+    def _timed_steps(self, slot: Slot) -> Iterator[TimedStep]:
+        # An event is queued just before the host reads its own clock, so the least gap is the truest.
+        gap = slot.submitted_at - (slot.downloads or slot.launches)[-1].profile.queued * 1e-9
+        self._clock_gap, launches = min(self._clock_gap, gap), iter(slot.launches)
+        steps = (
+            (step, list(islice(launches, slot.count if isinstance(step, UserLaunch) else 1))) for step in slot.steps
+        )
+        for step, events in (("upload", slot.uploads), *steps, ("download", slot.downloads)):
+            if events:
+                yield (
+                    step,
+                    events[0].profile.start * 1e-9 + self._clock_gap,
+                    events[-1].profile.end * 1e-9 + self._clock_gap,
+                )
 
     def _bind(self, plan: Plan) -> BoundPlan:
         for memory in (*self._scratch, *(side for slot in self.slots for side in (slot.input, slot.output))):

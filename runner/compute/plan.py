@@ -60,6 +60,7 @@ class Launch:
     args: tuple[Argument, ...]
     global_size: tuple[int, ...]
     local_size: tuple[int, ...] | None
+    flops: int = field(default=0, kw_only=True)  # Of a frame, where arithmetic is what bounds it.
 
 
 @dataclass(frozen=True)

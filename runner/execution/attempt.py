@@ -41,7 +41,7 @@ class Attempt:
             self._pump.drain()
 
     def run(self) -> None:
-        if self._task.executor.is_resumable:
+        if self._task.executor.is_resumable and not self._task.options.is_sweep:
             self._checkpoints = Checkpoints(self._task, self._link.notify)
         saved, delivery, trail = self._resumed() or (None, None, None)
         if saved and delivery and saved["phase"] != "running":
@@ -124,7 +124,7 @@ class Attempt:
             if checkpoints and not saved:
                 checkpoints.stamp(executor.stages.imported_files())
                 checkpoints.start_over()
-            pump.run(receive)
+            pump.run(receive, pulse.trace if task.options.trace else None)
             files.require_unshrunk()
             self._finish(delivery, files)
         except BaseException as error:

@@ -1,6 +1,6 @@
 """Claim: the devices and outputs that a job has to itself while it runs."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from runner.errors import shown
@@ -27,23 +27,14 @@ class Claim:
 
     def take(self) -> str | None:
         """Gives `auto` what is free by now. Returns what there is to wait for, if anything."""
-        busy = {unit: pid for unit, name in self._units.items() if (pid := self._locks.holder(name))}
-        shares = allot(wishes_of(self._job.job.executors), self._job.inventory, self._job.limit, busy.keys())
+        busy = {unit for unit, name in self._units.items() if self._locks.holder(name)}
+        shares = allot(wishes_of(self._job.job.executors), self._job.inventory, self._job.limit, busy)
         self.tasks = [replace(task, allotment=share) for task, share in zip(self.tasks, shares, strict=True)]
         if self._locks.take(names := self._names(self.tasks)):
             self._held = names
             return None
-        awaited: dict[int, list[Unit]] = {}
-        for unit in sorted(busy.keys() & {unit for share in shares for unit in share.units}):
-            awaited.setdefault(busy[unit], []).append(unit)
-        things = [(device_list(list(map(str, units))), pid) for pid, units in awaited.items()]
-        things += [
-            (shown(path), pid)
-            for task in self.tasks
-            for path in task.written_paths
-            if (pid := self._locks.holder(path))
-        ]
-        return "; ".join(f"{thing}, in use by {described(pid)}" for thing, pid in things)
+        units = {unit: self._units[unit] for share in shares for unit in share.units if self._units}
+        return in_use(self._locks, units, [path for task in self.tasks for path in task.written_paths])
 
     def keep_only(self, tasks: Iterable[Task]) -> None:
         self._locks.release(self._held - (needed := self._names(tasks)))
@@ -54,3 +45,14 @@ class Claim:
         for task in tasks:
             names.update(task.written_paths, (self._units[unit] for unit in task.allotment.units if self._units))
         return names
+
+
+def in_use(locks: Locks, units: Mapping[Unit, str], paths: Iterable[str]) -> str:
+    """Those of them that others hold, and who does. `units` have their locks' names."""
+    by_holder: dict[int, list[str]] = {}
+    for unit in sorted(units):
+        if pid := locks.holder(units[unit]):
+            by_holder.setdefault(pid, []).append(str(unit))
+    things = [(device_list(labels), pid) for pid, labels in by_holder.items()]
+    things += [(shown(path), pid) for path in paths if (pid := locks.holder(path))]
+    return "; ".join(f"{thing}, in use by {described(pid)}" for thing, pid in things)

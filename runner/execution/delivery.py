@@ -25,7 +25,8 @@ class Delivery:
 
     def start(self, between_frames: Callable[[], None]) -> Callable[[Frames], None]:
         """Returns the function that takes each batch."""
-        on_host, is_resumable = self._task.executor.stages.start_on_host(), self._task.executor.is_resumable
+        on_host = self._task.executor.stages.start_on_host()
+        is_resumable = self._task.executor.is_resumable and not self._task.options.is_sweep
 
         def deliver(product: Product) -> None:
             for route in self._routes:

@@ -23,7 +23,7 @@ def run_executor(link: Link, task: Task) -> None:
     pulse, is_crash = Pulse(), False
     pulse.beat(link)
     attempt = Attempt(link, task, pulse)
-    link.on_drain(attempt.drain)
+    link.on_word(attempt.drain)
     try:
         with explained(task):
             attempt.run()
@@ -32,6 +32,7 @@ def run_executor(link: Link, task: Task) -> None:
     except RunnerError as error:
         attempt.conclude("fail" if isinstance(error, VerificationError) else "error", str(error))
         is_crash = isinstance(error, Crash)
+    pulse.send_spans(link)
     link.send(Ended(attempt.result, is_crash))
 
 

@@ -46,12 +46,12 @@ class Link:
         """Tells the user now, and in the result."""
         self.send(note)
 
-    def on_drain(self, drain: Callable[[], None]) -> None:
-        """That is the one thing that a supervisor asks of an executor."""
+    def on_word(self, obey: Callable[[], None]) -> None:
+        """A supervisor asks one thing of an executor: to drain, or in a timed run to start the clock."""
 
         def listen() -> None:
             with suppress(EOFError, OSError):
                 self._connection.recv()
-                drain()
+                obey()
 
         threading.Thread(target=listen, name="listen", daemon=True).start()

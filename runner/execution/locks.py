@@ -14,6 +14,8 @@ from pathlib import Path
 
 import xxhash
 
+from runner.errors import JobError, os_problem
+
 _DEFAULT_FILE = "/tmp/runner.lock"  # Not in TMPDIR, which differs between users.
 _FLOCK = struct.Struct("hhqqi4x")
 _STRETCH_BITS = 23  # Process ids have at most 22.
@@ -59,6 +61,13 @@ class Locks:
         return _FLOCK.unpack(
             fcntl.fcntl(self.descriptor, command, _FLOCK.pack(kind, os.SEEK_SET, start, os.getpid(), 0))
         )
+
+
+def opened_locks() -> Locks:
+    try:
+        return Locks()
+    except OSError as error:
+        raise JobError(f"cannot open the lock file {os_problem(error)}; RUNNER_LOCK_FILE names another") from None
 
 
 def described(pid: int) -> str:

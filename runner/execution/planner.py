@@ -20,6 +20,10 @@ _TYPICAL_PHOTO_BYTES = 1 << 20
 _PLANS_KEPT = 16
 
 
+class DoesNotFit(JobError):
+    """The buffers are too large for the device."""
+
+
 class Planner:
     def __init__(
         self, stages: Stages, keys: ExecutorKeys, device: DeviceInfo, total: int | None, may_vary: bool
@@ -68,7 +72,7 @@ class Planner:
                 advice = (
                     "lower 'batch' or 'depth'" if batch * self.depth > 1 else "use smaller frames, or another device"
                 )
-                raise self._keys.error(f"{problem}; {advice}", "batch" if self._keys.batch else None)
+                raise DoesNotFit(f"{problem}; {advice}", self._keys.place("batch" if self._keys.batch else None))
 
     def _default_batch(self, single: Plan, made: FrameSpec) -> int:
         budget = _CPU_BATCH_BYTES if self.device.is_cpu else _GPU_BATCH_BYTES

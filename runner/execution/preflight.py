@@ -12,7 +12,7 @@ from runner.execution.ends import check_ends
 from runner.execution.inventory import take_inventory
 from runner.execution.launcher import Launcher
 from runner.execution.overlaps import Footprint, Writers, reads, refuse_clashes
-from runner.execution.planner import Planner
+from runner.execution.planner import DoesNotFit, Planner
 from runner.execution.task import Options, Task
 from runner.frames.sources.listing import InputFile, could_match, list_files, may_hold_frames
 from runner.frames.sources.sequence import FileSequence
@@ -36,10 +36,9 @@ class Checked:
     problem: RunnerError | None = None  # With its input, which the executor will find for itself.
 
     def planners(self) -> list[Planner]:
-        executor = self.task.executor
+        executor, total = self.task.executor, None if self.task.options.is_sweep else self.total
         return [
-            Planner(executor.stages, executor.keys, each, self.total, self.may_vary)
-            for each in self.task.allotment.devices
+            Planner(executor.stages, executor.keys, each, total, self.may_vary) for each in self.task.allotment.devices
         ]
 
 
@@ -59,11 +58,15 @@ def load_and_check(
     devices: str | Sequence[str] | None,
     options: Options,
 ) -> list[CheckedJob]:
+    limit = device_limit(devices)
+    return check_jobs(load_jobs(sources, settings, only), take_inventory(launcher), limit, options)
+
+
+def device_limit(devices: str | Sequence[str] | None) -> Sequence[DeviceName]:
     try:
-        limit = read_devices(devices if isinstance(devices, str) else list(devices)) if devices is not None else ()
+        return read_devices(devices if isinstance(devices, str) else list(devices)) if devices is not None else ()
     except ValueError as problem:
         raise JobError(str(problem), Place("--devices")) from None
-    return check_jobs(load_jobs(sources, settings, only), take_inventory(launcher), limit, options)
 
 
 def check_jobs(
@@ -124,8 +127,13 @@ def _inspect(task: Task, awaited: bool, can_plan: bool) -> Checked:
         return replace(found, spec=None)
     if found.spec:
         check_ends(executor, found.spec, source, task.updates_golden)
-        for planner in found.planners():
-            planner.plan_for(found.spec)
+        try:
+            for planner in found.planners():
+                planner.plan_for(found.spec)
+        except DoesNotFit as problem:
+            if not task.options.is_sweep:
+                raise
+            return replace(found, problem=problem)
     return found
 
 

@@ -2,10 +2,13 @@
 
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
+from runner import limits
 from runner.execution.link import Link, Progress
+from runner.execution.spans import Span
 from runner.report.result import STEPS
 
 _BEAT_SECONDS = 0.1
@@ -20,6 +23,8 @@ class Pulse:
         self._born = time.monotonic()
         self._started: float | None = None
         self._work = self._frames_before = self._resumed_from = 0
+        self._unsent, self._spans_traced = deque[list[Span]](), 0
+        self._sending_spans = threading.Lock()
         self._waiting = {"read": False, "write": False}
 
     def tick(self) -> None:
@@ -50,11 +55,22 @@ class Pulse:
         fps = (frames - self._frames_before) / seconds if seconds else 0.0
         return Progress(frames, self.total, seconds, fps, self._resumed_from, work, is_waiting, started - self._born)
 
+    def trace(self, spans: list[Span]) -> None:
+        if self._spans_traced < limits.TRACE_SPANS:
+            self._spans_traced += len(spans)
+            self._unsent.append(spans)
+
+    def send_spans(self, link: Link) -> None:
+        with self._sending_spans:
+            if spans := [span for _ in range(len(self._unsent)) for span in self._unsent.popleft()]:
+                link.send(spans)
+
     def beat(self, link: Link) -> None:
         def send_progress() -> None:
             with suppress(OSError):
                 while True:
                     link.send(self.progress())
+                    self.send_spans(link)
                     time.sleep(_BEAT_SECONDS)
 
         threading.Thread(target=send_progress, name="pulse", daemon=True).start()

@@ -2,21 +2,25 @@
 
 import queue
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from runner.compute import ragged
-from runner.compute.execution_object import ExecutionObject, Slot
-from runner.compute.plan import Plan
+from runner.compute.execution_object import ExecutionObject, Slot, TimedStep
+from runner.compute.plan import Launch, Plan, Step
 from runner.errors import JobError
 from runner.execution.planner import Planner
 from runner.execution.pulse import Pulse
+from runner.execution.spans import Span
 from runner.execution.task import Task
 from runner.frames.frames import Frames, Origin
 from runner.frames.sources.source import Source
 from runner.frames.spec import Array, FrameSpec
+
+_LEAST_SPAN = 20e-6
 
 
 class _Lane:
@@ -48,6 +52,7 @@ class _Batch(NamedTuple):
     slot: Slot
     plan: Plan
     origins: list[Origin]
+    reading: list[tuple[float, float]]
 
 
 class Pump:
@@ -76,19 +81,30 @@ class Pump:
                 self._lanes[at] = _Lane(planner, self._pulse.tick)
             self._pulse.tick()
 
+    @property
+    def slots(self) -> int:
+        return sum(len(lane.device.slots) for lane in self._lanes)
+
+    def sizes(self) -> tuple[int, int, int]:
+        """While a batch is coming out: its plan's `batch` and `depth`, and the bytes that those take on its device."""
+        assert self._oldest is not None
+        plan, depth = self._oldest.plan, self._oldest.lane.planner.depth
+        return plan.batch, depth, sum(plan.allocations(depth))
+
     def drain(self) -> None:
         """From any thread: ends `run` once the batches in flight are out."""
         self._is_draining = True
         self._submitted.put(Drained())
 
-    def run(self, receive: Callable[[Frames], None]) -> None:
+    def run(self, receive: Callable[[Frames], None], on_spans: Callable[[list[Span]], None] | None = None) -> None:
+        """`on_spans` gets those of each batch, in the order of its steps."""
         self._pulse.start()
         threading.Thread(target=self._read_all, name="read", daemon=True).start()
         while (batch := self._submitted.get()) is not None:
             if isinstance(batch, BaseException):
                 raise batch
             self._oldest = batch
-            self._take_out(batch, receive)
+            self._take_out(batch, receive, on_spans)
             self._oldest = None
             with self._slot_freed:
                 batch.lane.free.append(batch.slot)
@@ -100,8 +116,12 @@ class Pump:
             return True
         return False
 
-    def _take_out(self, batch: _Batch, receive: Callable[[Frames], None]) -> None:
-        times, spec = batch.lane.device.wait(batch.slot), batch.plan.output_spec
+    def _take_out(
+        self, batch: _Batch, receive: Callable[[Frames], None], on_spans: Callable[[list[Span]], None] | None
+    ) -> None:
+        timeline: list[TimedStep] = []
+        times, spec = batch.lane.device.wait(batch.slot, timeline if on_spans else None), batch.plan.output_spec
+        began = time.monotonic()
         for step, seconds in times._asdict().items():
             self._pulse.busy[step] += seconds / len(self._lanes)
         count = sum(origin.count for origin in batch.origins)
@@ -110,6 +130,10 @@ class Pump:
         for origin in batch.origins:
             receive(Frames(origin, spec, rows[: origin.count]))
             rows = rows[origin.count :]
+        if on_spans:
+            reads = (Span("read", "read", *times, count) for times in batch.reading)
+            on_device = (_span(*each, count, self._lanes.index(batch.lane)) for each in timeline)
+            on_spans([*reads, *on_device, Span("write", "write", began, time.monotonic(), count)])
 
     def _launches_done(self) -> int | None:
         oldest = self._oldest
@@ -117,11 +141,11 @@ class Pump:
 
     def _read_all(self) -> None:
         try:
-            while spec := self._peek():
-                lane = self._least_loaded()
+            while (began := time.monotonic()) and (spec := self._peek()):
+                peeking, lane = (began, time.monotonic()), self._least_loaded()
                 if self._is_draining:
                     return
-                self._submitted.put(self._submit(lane, lane.free.popleft(), spec))
+                self._submitted.put(self._submit(lane, lane.free.popleft(), spec, peeking))
             self._submitted.put(None)
         except BaseException as error:
             self._submitted.put(error)
@@ -132,7 +156,8 @@ class Pump:
                 self._slot_freed.wait()
         return lane
 
-    def _submit(self, lane: _Lane, slot: Slot, spec: FrameSpec) -> _Batch:
+    def _submit(self, lane: _Lane, slot: Slot, spec: FrameSpec, peeking: tuple[float, float]) -> _Batch:
+        began = time.monotonic()
         in_place: Array | None = None
         try:
             plan = lane.plan_for(spec)
@@ -143,8 +168,9 @@ class Pump:
                 nbytes = sum(origin.count for origin in origins) * spec.nbytes
         except JobError as error:
             raise JobError(f"{error.message} (for {self._source.name})", error.place) from None
+        reading = [peeking] * (peeking[1] - peeking[0] > _LEAST_SPAN) + [(began, time.monotonic())]
         lane.device.submit(slot, plan, sum(origin.count for origin in origins), nbytes, in_place)
-        return _Batch(lane, slot, plan, origins)
+        return _Batch(lane, slot, plan, origins, reading)
 
     def _fill(self, lane: _Lane, slot: Slot, plan: Plan) -> tuple[list[Origin], Array | None]:
         lane.device.reserve(slot, plan)
@@ -188,3 +214,10 @@ class Pump:
     def _peek_if_ready(self) -> FrameSpec | None:
         """A short batch is not held back for frames that a live producer has yet to make."""
         return self._peek() if self._source.is_ready() else None
+
+
+def _span(step: Step | str, start: float, end: float, frames: int, device: int) -> Span:
+    if isinstance(step, str):
+        return Span(step, step, start, end, frames, device)
+    kernel, flops = (step.kernel, step.flops) if isinstance(step, Launch) else (type(step).__name__.lower(), 0)
+    return Span("kernels", step.label, start, end, frames, device, kernel, flops)

@@ -1,50 +1,38 @@
 """Runs checked jobs, a process for each executor, and records how each ended."""
 
 import math
-import re
-import signal
 import time
 from collections.abc import Sequence
-from contextlib import closing, suppress
-from dataclasses import dataclass, field, replace
-from multiprocessing.connection import wait
+from contextlib import closing
+from dataclasses import replace
 
-from runner.errors import JobError, RunnerError, os_problem
+from runner import limits
+from runner.errors import RunnerError
 from runner.execution.claim import Claim
 from runner.execution.disk_space import refuse_what_cannot_fit
-from runner.execution.launcher import Child, Launcher
-from runner.execution.link import Ended, Link, Progress
-from runner.execution.locks import Locks
+from runner.execution.launcher import Launcher
+from runner.execution.link import Ended
+from runner.execution.locks import opened_locks
 from runner.execution.preflight import CheckedJob
+from runner.execution.spans import Span
 from runner.execution.task import Task
+from runner.execution.watched import POLL_SECONDS, Watched, run_executor, wait_for_news
 from runner.job.model import Executor
 from runner.report.progress import Observer
-from runner.report.result import ExecutorResult, JobResult, Result, Status
+from runner.report.result import ExecutorResult, JobResult, Result
 from runner.resume.checkpoints import refuse_discarding
 
-_POLL_SECONDS = 0.1
-# An executor is heard from only so often, which must not count against a short timeout.
-_GRACE_SECONDS = 0.25
 _DRAIN_SECONDS = 4
-# The compiler prints this by itself; the errors that it counts are in the result.
-_COMPILER_COUNT = re.compile(r"\d+ (warning|error)s?( and \d+ errors?)? generated\.")
-
-
-@dataclass(eq=False)
-class _Running:
-    task: Task
-    child: Child
-    progress: Progress = field(default=Progress())
-    last_worked: float = field(default_factory=time.monotonic)
 
 
 class Supervisor:
     def __init__(self, launcher: Launcher, observer: Observer) -> None:
         self._launcher, self._observer = launcher, observer
+        self.spans: dict[str, list[Span]] = {}  # Of each executor, if they are traced.
         self._results: dict[Executor, ExecutorResult] = {}
         self._notes: dict[Executor, list[str]] = {}
         self._waiting: list[Task] = []
-        self._running: list[_Running] = []
+        self._running: list[Watched] = []
         self._stop_reason: str | None = None
         self._kill_at = math.inf
         self._is_interrupted = False
@@ -57,7 +45,7 @@ class Supervisor:
     def run(self, jobs: Sequence[CheckedJob]) -> Result:
         """Raises JobError, before anything runs, if that would lose work or fill a disk."""
         refuse_what_cannot_fit([job.executors for job in jobs])
-        with closing(_opened_locks()) as locks:
+        with closing(opened_locks()) as locks:
             for task in (each.task for job in jobs for each in job.executors):
                 if not any(map(locks.holder, task.written_paths)):  # Otherwise the run that made it has yet to end.
                     refuse_discarding(task)
@@ -73,7 +61,7 @@ class Supervisor:
         while not self._stop_reason and (awaited := claim.take()) is not None:
             if awaited and awaited != said:
                 self._observer.waiting(name, said := awaited)
-            time.sleep(_POLL_SECONDS)
+            time.sleep(POLL_SECONDS)
         # Those that named their devices go first, where `auto` has had to share them.
         self._waiting = sorted(claim.tasks, key=lambda task: not task.executor.keys.devices)
         while (self._waiting or self._running) and not self._stop_reason:
@@ -88,13 +76,12 @@ class Supervisor:
 
     def _drain(self) -> None:
         for running in self._running:
-            with suppress(OSError):
-                running.child.connection.send("drain")
+            running.tell()
         while self._running:
             for running in self._running.copy():
                 has_nothing_to_save = not running.progress.seconds or running.progress.is_waiting
                 if has_nothing_to_save or time.monotonic() > self._kill_at:
-                    self._end(running, "interrupted")
+                    self._end(running, running.end())
             if self._running:
                 self._listen()
 
@@ -109,69 +96,42 @@ class Supervisor:
         if in_use.intersection(task.allotment.units):
             return False
         try:
-            child = self._launcher.spawn(_run_executor, task, descriptors=[claim.descriptor])
+            child = self._launcher.spawn(run_executor, task, descriptors=[claim.descriptor])
         except RunnerError as error:
             self._record(task, ExecutorResult(task.executor.name, "error", str(error), task.allotment.labels))
         else:
-            self._running.append(_Running(task, child))
+            self._running.append(Watched(task, child, self._observer))
             self._observer.started(task.job, task.executor.name, task.allotment.labels)
         return True
 
     def _listen(self) -> None:
-        children = [running.child for running in self._running]
-        logs = [child.log for child in children if child.log_is_open]
-        wait([*(child.connection for child in children), *logs], _POLL_SECONDS)
+        wait_for_news(self._running)
         for running in self._running.copy():
-            self._relay(running.task, running.child.read_log())
-            timeout = running.task.executor.keys.timeout
-            if self._hear(running) and time.monotonic() - running.last_worked > timeout + _GRACE_SECONDS:
-                self._end(running, "timeout")
+            for message in running.hear():
+                if isinstance(message, Ended):
+                    self._end(running, message)
+                elif isinstance(message, list):
+                    self._trace(running.task, message)
+                else:
+                    self._note(running.task, str(message))
 
-    def _hear(self, running: _Running) -> bool:
-        """Returns whether it is still running."""
-        while running.child.connection.poll():
-            message = running.child.receive()
-            if isinstance(message, str):
-                self._note(running.task, message)
-            elif not isinstance(message, Progress):
-                self._end(running, message or "error")
-                return False
-            else:
-                if message.is_waiting or message.work != running.progress.work:
-                    running.last_worked = time.monotonic()
-                running.progress, task = message, running.task
-                self._observer.progressed(task.job, task.executor.name, message.frames, message.total, message.fps)
-        return True
-
-    def _end(self, running: _Running, outcome: Ended | Status) -> None:
-        task, executor = running.task, running.task.executor
-        death, log = running.child.end()
+    def _end(self, running: Watched, ended: Ended) -> None:
+        task, result = running.task, ended.result
         self._running.remove(running)
-        self._relay(task, log)
-        if isinstance(outcome, str):
-            hang = f"timed out: no frame or build finished in {executor.keys.timeout:g} s, so it was killed"
-            message = (
-                {"timeout": hang, "error": death}[outcome] + executor.stages.suspects()
-                if outcome != "interrupted"
-                else ""
-            )
-            # That signal is how a mapped input shows that it has shrunk, and a bad input is not tried again.
-            is_crash = outcome != "interrupted" and running.child.exit_code != -signal.SIGBUS
-            outcome = Ended(ExecutorResult(executor.name, outcome, message), is_crash)
-            running.progress.describe(outcome.result, task, running.child.pid)
-        result = outcome.result
         if result.status == "interrupted":
             result.message = f"stopped by {self._stop_reason}{result.message}"
-        if (
-            outcome.is_crash
-            and task.attempt <= executor.keys.retries
-            and executor.is_resumable
-            and not self._stop_reason
-        ):
+        may_retry = task.attempt <= task.executor.keys.retries and task.executor.is_resumable and not self._stop_reason
+        if ended.is_crash and may_retry:
             self._note(task, f"attempt {task.attempt} failed: {result.message.splitlines()[0]}")
             self._waiting.insert(0, replace(task, attempt=task.attempt + 1))
         else:
             self._record(task, result)
+
+    def _trace(self, task: Task, spans: list[Span]) -> None:
+        traced = self.spans.setdefault(f"{task.job}/{task.executor.name}", [])
+        if len(traced) < limits.TRACE_SPANS <= len(traced) + len(spans):
+            self._note(task, f"the trace ends after its first {limits.TRACE_SPANS} spans")
+        traced += spans
 
     def _skip(self, task: Task, reason: str) -> None:
         self._record(task, ExecutorResult(task.executor.name, "skipped", reason, task.allotment.labels))
@@ -187,22 +147,3 @@ class Supervisor:
         if task.options.fail_fast and result.status != "pass" and not self._stop_reason:
             self._stop_reason = f"--fail-fast, as '{result.name}' did not pass"
             self._kill_at = time.monotonic() + _DRAIN_SECONDS
-
-    def _relay(self, task: Task, lines: list[str]) -> None:
-        for line in lines:
-            if not _COMPILER_COUNT.fullmatch(line):
-                self._observer.printed(task.job, task.executor.name, line)
-
-
-def _opened_locks() -> Locks:
-    try:
-        return Locks()
-    except OSError as error:
-        raise JobError(f"cannot open the lock file {os_problem(error)}; RUNNER_LOCK_FILE names another") from None
-
-
-def _run_executor(link: Link, task: Task) -> None:
-    """Runs in the child, which alone may import the driver's bindings."""
-    from runner.execution.executor import run_executor
-
-    run_executor(link, task)

@@ -20,6 +20,8 @@ class Options:
     exhibits: bool = False  # Whether a page will show pictures of mismatches.
     resume: bool = False
     restart: bool = False
+    trace: bool = False
+    is_sweep: bool = False  # Then inputs loop, and nothing of the job's is written, nor a checkpoint.
     run: str = field(default_factory=lambda: os.urandom(8).hex())  # Tells this run's checkpoints from older ones.
 
     def __post_init__(self) -> None:

@@ -11,7 +11,7 @@ from runner.frames.sources.keys import InputKeys
 from runner.frames.sources.listing import natural_order
 from runner.golden.keys import GoldenKeys
 from runner.job.model import Executor, ExecutorKeys, Job
-from runner.job.variables import Variables, declared
+from runner.job.variables import Names, Variables, declared
 from runner.job.yaml_file import read_yaml
 from runner.keys.kinds import PATH, TEXT, Kind
 from runner.keys.model import Keys
@@ -27,13 +27,9 @@ _PARTS = ["input", "pipeline", "output", "golden"]
 
 
 def load_jobs(sources: Iterable[JobSource], settings: Mapping[str, Node], only: Collection[str] = ()) -> list[Job]:
-    known: set[str] = set()
-    jobs = [_load_job(document, file, settings, known) for document, file in _documents(sources)]
-    for name, value in settings.items():
-        if name not in known:
-            raise JobError(
-                f"no job has the variable '{name}'; {choose_from(name, sorted(known))}", replace(value.place, key="")
-            )
+    variables = Names()
+    jobs = [load_job(document, file, settings, variables) for document, file in documents(sources)]
+    require_known(settings, variables.declared | variables.used)
     names = [executor.name for job in jobs for executor in job.executors]
     for name in only:
         if name not in names:
@@ -41,6 +37,13 @@ def load_jobs(sources: Iterable[JobSource], settings: Mapping[str, Node], only: 
     if only:
         jobs = [replace(job, executors=tuple(each for each in job.executors if each.name in only)) for job in jobs]
     return [job for job in jobs if job.executors]
+
+
+def require_known(settings: Mapping[str, Node], known: set[str]) -> None:
+    for name, value in settings.items():
+        if name not in known:
+            advice = choose_from(name, sorted(known))
+            raise JobError(f"no job has the variable '{name}'; {advice}", replace(value.place, key=""))
 
 
 def load_pipeline(node: Node, variables: Variables) -> Stages:
@@ -54,7 +57,7 @@ def load_pipeline(node: Node, variables: Variables) -> Stages:
     return Stages.parse(variables.with_defaults(declared(entries.get("vars"))).substitute(entries["pipeline"]))
 
 
-def _documents(sources: Iterable[JobSource]) -> Iterable[tuple[Node, str | None]]:
+def documents(sources: Iterable[JobSource]) -> Iterable[tuple[Node, str | None]]:
     for source in sources:
         if isinstance(source, Mapping):
             yield from_python(source, Place("job")), None
@@ -69,13 +72,13 @@ def _documents(sources: Iterable[JobSource]) -> Iterable[tuple[Node, str | None]
             yield read_yaml(path), shown(path)
 
 
-def _load_job(document: Node, file: str | None, settings: Mapping[str, Node], known: set[str]) -> Job:
+def load_job(document: Node, file: str | None, settings: Mapping[str, Node], names: Names) -> Job:
     if isinstance(document.value, dict) and "pipeline" in document.value and "executors" not in document.value:
         raise document.value["pipeline"].error("belongs to an executor; a job lists those under 'executors:'")
     entries = document.mapping(JOB_KEYS)
     if "executors" not in entries:
         raise document.error("a job needs the key 'executors'")
-    variables = Variables(settings, known).with_defaults(declared(entries.get("vars")))
+    variables = Variables(settings, names).with_defaults(declared(entries.get("vars")))
     name = os.path.splitext(os.path.basename(file))[0] if file else "job"
     if "name" in entries:
         name = _read(TEXT, variables.substitute(entries["name"]))

@@ -9,6 +9,7 @@ from runner.job.model import ExecutorKeys
 from runner.keys.kinds import or_variable
 from runner.keys.model import Keys
 from runner.stages.registry import STAGES
+from runner.sweep.matrix import SweepKeys
 
 Schema = dict[str, Any]
 
@@ -21,12 +22,14 @@ def json_schema() -> Schema:
     executor["properties"]["pipeline"] = {"$ref": "#/$defs/pipeline"}
     for name, model in (("input", InputKeys), ("output", OutputKeys), ("golden", GoldenKeys)):
         executor["properties"][name] = {"anyOf": [model.kinds()["path"].schema, _mapping(model), {"type": "null"}]}
+    sweep = _mapping(SweepKeys)
+    sweep["properties"]["matrix"] = {"type": ["object", "array"], "description": "A list of values for each variable."}
     top = {
         "name": {"type": "string"},
         "vars": {"type": ["object", "null"]},
         "defaults": {"$ref": "#/$defs/executor"},
         "executors": or_variable({"type": "array", "items": {"$ref": "#/$defs/executor"}, "minItems": 1}),
-        "sweep": {"type": "object"},
+        "sweep": sweep,
         "pipeline": {"$ref": "#/$defs/pipeline"},
     }
     return {

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 from runner import limits
 from runner.errors import JobError, Place, choose_from
@@ -34,17 +34,24 @@ def declared(node: Node | None) -> dict[str, Node]:
     return entries
 
 
+@dataclass(frozen=True)
+class Names:
+    """Of the variables that loading has met."""
+
+    declared: set[str] = field(default_factory=set)
+    used: set[str] = field(default_factory=set)
+
+
 class Variables:
-    def __init__(self, values: Mapping[str, Node], known: set[str]) -> None:
-        """Each name that is declared or used is added to `known`."""
-        self._values, self._known = values, known
+    def __init__(self, values: Mapping[str, Node], names: Names) -> None:
+        self._values, self._names = values, names
         self._resolved: dict[str, tuple[Node, int]] = {}
         self._resolving: list[str] = []
         self._size = 0
 
     def with_defaults(self, defaults: Mapping[str, Node]) -> "Variables":
-        self._known.update(defaults)
-        return Variables({**defaults, **self._values}, self._known)
+        self._names.declared.update(defaults)
+        return Variables({**defaults, **self._values}, self._names)
 
     def substitute(self, node: Node, depth: int = 0) -> Node:
         self._grow(1, node)
@@ -85,7 +92,7 @@ class Variables:
         return str(value).lower() if isinstance(value, bool) else str(value)
 
     def _resolve(self, name: str, used_at: Node, depth: int) -> Node:
-        self._known.add(name)
+        self._names.used.add(name)
         if name not in self._values:
             shorter = [known for known in self._values if name.startswith(known)]
             advice = (

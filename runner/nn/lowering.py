@@ -43,7 +43,7 @@ def lower(
         return lowering.launches, only.memory
     target = Buffer(made.nbytes)
     for name, tensor in outputs.items():
-        lowering.label = f"output {name}"
+        lowering.label = f"network: output {name}"
         lowering.run(loops.copy(lowering.view(tensor), _views({name: tensor}, target, made)[tensor]))
     return lowering.launches, target
 
@@ -77,7 +77,7 @@ class _Lowering:
         self.launches.append(loop.launch(self.label, self._device))
 
     def add(self, layer: Layer) -> None:
-        self.label = f"{layer.kind} {layer.output.name}"
+        self.label = f"network: {layer.kind} {layer.output.name}"
         self._views[layer.output] = (
             self._convolved(layer, layer.op) if isinstance(layer.op, Conv) else self._made(layer)
         )

@@ -1,33 +1,12 @@
-"""Writes a Result to the files that the command asked for."""
+"""The files that a command is asked to report to."""
 
-import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from runner.errors import JobError, Place, RunnerError, os_problem
 from runner.frames import containers
 from runner.frames.sinks.output_file import write_whole
-from runner.report.result import Result
-
-
-def _json(result: Result) -> str:
-    return json.dumps(result.to_dict(), indent=2, allow_nan=False) + "\n"
-
-
-def _junit(result: Result) -> str:
-    from runner.report.junit import render
-
-    return render(result)
-
-
-def _html(result: Result) -> str:
-    from runner.report.html import render
-
-    return render(result)
-
-
-_RENDERERS: dict[str, Callable[[Result], str]] = {"--report": _json, "--junit": _junit, "--html": _html}
 
 
 @dataclass(frozen=True)
@@ -45,23 +24,30 @@ class ReportFile:
         if not containers.is_stream(self.path) and not (os.path.isdir(folder) and os.access(folder, os.W_OK)):
             raise JobError(f"{folder} is not a folder that can be written to", Place(self.flag))
 
-    def write(self, result: Result) -> None:
-        text = _RENDERERS[self.flag](result)
+    def write(self, text: str) -> None:
         try:
             if self.path == "-":
-                write_whole("-", text.encode(), os.dup(1))
+                write_whole("-", text.encode(errors="backslashreplace"), os.dup(1))
             else:
-                write_whole(os.path.abspath(self.path), text.encode())
+                write_whole(os.path.abspath(self.path), text.encode(errors="backslashreplace"))
         except OSError as error:
             raise RunnerError(os_problem(error), Place(self.flag)) from None
 
 
-def write_all(files: list[ReportFile], result: Result) -> None:
-    """One that cannot be written does not cost the others."""
+def checked_files(paths: Mapping[str, str | None]) -> list[ReportFile]:
+    """From the value of each flag."""
+    files = [ReportFile(flag, os.path.expanduser(path)) for flag, path in paths.items() if path]
+    for file in files:
+        file.check()
+    return files
+
+
+def write_all(files: list[ReportFile], render: Callable[[str], str]) -> None:
+    """`render` gives the text for a flag. One that cannot be written does not cost the others."""
     problems = []
     for file in files:
         try:
-            file.write(result)
+            file.write(render(file.flag))
         except RunnerError as problem:
             problems.append(problem)
     if problems:

@@ -1,27 +1,27 @@
-"""A Result as one HTML page that needs no other file."""
+"""A Result as one HTML page."""
 
 import base64
-import io
 import math
-from pathlib import Path
+from contextlib import nullcontext
 
-from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup
 
 from runner.report import text
+from runner.report.page import plotting, render_page, svg_of
 from runner.report.result import Exhibit, Result
 
 _COLOUR = "#c62f3e"
 
 
 def render(result: Result) -> str:
-    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    environment.filters |= {"plot": _plot, "data_url": _data_url}
-    environment.filters |= {
-        view.__name__: view for view in (text.device_list, text.golden_summary, text.rate, text.remarks, text.totals)
-    }
-    template = environment.from_string((Path(__file__).parent / "report.html").read_text("utf-8"))
-    return text.printable(template.render(result=result))
+    views = (text.device_list, text.golden_summary, text.rate, text.remarks, text.totals)
+    filters = {"plot": _plot, "data_url": _data_url, **{view.__name__: view for view in views}}
+    with (
+        plotting()
+        if any(each.golden and each.golden.exhibit for job in result.jobs for each in job.executors)
+        else nullcontext()
+    ):
+        return render_page("report.html", filters, result=result)
 
 
 def _data_url(png: bytes) -> str:
@@ -29,7 +29,6 @@ def _data_url(png: bytes) -> str:
 
 
 def _plot(exhibit: Exhibit) -> Markup:
-    from matplotlib import rc_context
     from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator
 
@@ -44,8 +43,4 @@ def _plot(exhibit: Exhibit) -> Markup:
         axes.legend(frameon=False)
     axes.set(xlabel="frame", ylabel=exhibit.measure, ylim=(0, top * 1.2), xlim=(frames[0] - 0.5, frames[-1] + 0.5))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    axes.spines[["top", "right"]].set_visible(False)
-    svg = io.StringIO()
-    with rc_context({"svg.fonttype": "none"}):
-        figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
-    return Markup("<svg" + svg.getvalue().partition("<svg")[2])
+    return svg_of(figure)

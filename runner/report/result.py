@@ -120,7 +120,7 @@ class Result:
 
     def to_dict(self) -> dict[str, Any]:
         """What `--report` writes."""
-        record: dict[str, Any] = _plain(self)
+        record: dict[str, Any] = plain(self)
         return record
 
 
@@ -131,12 +131,12 @@ def restored(kind: type[_Kind], stored: dict[str, Any]) -> _Kind:
     return TypeAdapter(kind).validate_python(stored)
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     if is_dataclass(value):
-        return {f.name: _plain(getattr(value, f.name)) for f in fields(value) if f.metadata != _UNREPORTED}
+        return {f.name: plain(getattr(value, f.name)) for f in fields(value) if f.metadata != _UNREPORTED}
     if isinstance(value, dict):
-        return {name: _plain(each) for name, each in value.items()}
+        return {name: plain(each) for name, each in value.items()}
     if isinstance(value, list):
-        return [_plain(each) for each in value]
+        return [plain(each) for each in value]
     # JSON has no such numbers.
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,7 +1,9 @@
 """Small pieces of text that several views share."""
 
 import itertools
+import json
 import re
+from collections.abc import Mapping
 
 from runner.errors import counted
 from runner.report.result import ExecutorResult, Result
@@ -46,6 +48,14 @@ def remarks(result: ExecutorResult) -> list[str]:
 
 def rate(fps: float) -> str:
     return f"{fps:,.0f}" if fps >= 100 else f"{fps:.1f}"
+
+
+def value_text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False).replace('"', "")
+
+
+def values_text(values: Mapping[str, object]) -> str:
+    return " ".join(f"{name}={value_text(value)}" for name, value in values.items())
 
 
 def totals(result: Result) -> str:

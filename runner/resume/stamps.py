@@ -22,14 +22,17 @@ _HASHED = "xxh3 "
 
 def digest_of(executor: Executor, updates_golden: bool) -> str:
     """Of the keys that decide its result. Those that only say how to run it, such as `timeout`, are not among them."""
+    stages = executor.stages.on_device, executor.stages.on_host
+    parts = executor.input, stages, executor.output, executor.golden, executor.keys.on_bad_input, updates_golden
+    return digest_of_keys(parts)
 
+
+def digest_of_keys(parts: object) -> str:
     def plain(value: object) -> object:
         if isinstance(value, Keys):
             return [type(value).__name__, dict(value), sorted(value.model_fields_set)]
         return os.fspath(value) if isinstance(value, os.PathLike) else repr(value)
 
-    stages = executor.stages.on_device, executor.stages.on_host
-    parts = executor.input, stages, executor.output, executor.golden, executor.keys.on_bad_input, updates_golden
     return xxhash.xxh3_128_hexdigest(json.dumps(parts, default=plain).encode())
 
 

@@ -98,11 +98,11 @@ class FileSequence(Source):
         assert self._clip is not None
         spec = self._clip.spec
         with self._blaming(self._file):
-            return self._advance(self._clip.read(rows[: self._left(len(rows))]), spec)
+            return self._advance(self._clip.read(rows[: self.left(len(rows))]), spec)
 
     def map(self, frames: int) -> tuple[Origin, Array] | None:
         assert self._clip is not None
-        rows = self._clip.map(self._left(frames))
+        rows = self._clip.map(self.left(frames))
         return None if rows is None else (self._advance(len(rows), self._clip.spec), rows)
 
     def is_ready(self) -> bool:
@@ -120,6 +120,10 @@ class FileSequence(Source):
         if landmark and len(places) == 1:
             self._number, self._first_entry = landmark.first, places[0]
 
+    def rewind(self) -> None:
+        self.close()
+        self._number, self._clip, self._clips = 0, None, self._clips_in_order()
+
     def snapshot(self) -> State:
         return {"files": self.files.news(), "ignored": self._ignored.news(), "left_out": self._left_out.news()}
 
@@ -130,7 +134,8 @@ class FileSequence(Source):
                 if entry.size and os.path.getsize(entry.file.path) < entry.size:
                     raise BadClip("became shorter while it was being read")
 
-    def _left(self, at_most: int) -> int:
+    def left(self, at_most: int) -> int:
+        """How many more `frames` allows."""
         return int(min(at_most, self._end - self._number))
 
     def _advance(self, count: int, spec: FrameSpec) -> Origin:

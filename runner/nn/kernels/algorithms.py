@@ -29,7 +29,8 @@ class Algorithm(NamedTuple):
 
 
 def launches_for(conv: Convolution) -> Sequence[Launch]:
-    return next(each for each in ALGORITHMS if each.applies(conv)).launches(conv)
+    *before, last = next(each for each in ALGORITHMS if each.applies(conv)).launches(conv)
+    return [*before, replace(last, flops=2 * conv.rows * conv.filters.size)]
 
 
 def _depthwise(conv: Convolution) -> list[Launch]:

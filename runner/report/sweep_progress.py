@@ -1,0 +1,66 @@
+"""A sweep's progress: a bar on a terminal, and a line for each run in a log."""
+
+import time
+from collections.abc import Iterable
+from datetime import timedelta
+from typing import Self
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+
+from runner.report.terminal import say
+from runner.report.text import printable, rate, values_text
+from runner.sweep.records import Point
+
+
+class SweepProgress:
+    def __init__(self, out: Console) -> None:
+        columns = (
+            BarColumn(),
+            TextColumn("{task.fields[left]}", markup=False),
+            TextColumn("{task.description}", markup=False),
+        )
+        self._out, self._bar = (
+            out,
+            Progress(*columns, console=out, transient=True, refresh_per_second=2, disable=not out.is_interactive),
+        )
+        self._id = self._bar.add_task("", total=None, left="")
+        self._done = self._total = 0
+        self._spent = self._began = 0.0
+        self._doing = ""
+
+    def __enter__(self) -> Self:
+        self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._bar.stop()
+
+    def say(self, text: str) -> None:
+        say(self._out, text)
+
+    def expect(self, runs_left: int) -> None:
+        self._total = self._done + runs_left
+
+    def begin(self, point: Point, what: str) -> None:
+        self._began, self._doing = time.monotonic(), f"{point.job} {values_text(point.vars)}".strip() + f", {what}"
+        self._bar.update(
+            self._id, description=printable(self._doing), completed=self._done, total=self._total, left=self._left()
+        )
+
+    def end(self, points: Iterable[Point]) -> None:
+        self._done, self._spent = self._done + 1, self._spent + time.monotonic() - self._began
+        if not self._out.is_interactive:
+            found = (
+                each.failure or (f"{rate(each.samples[-1].fps)} frames/s" if each.samples else "pass")
+                for each in points
+            )
+            self.say(f"{self._doing}: {', '.join(found)} ({self._left()})")
+
+    def _left(self) -> str:
+        left = (
+            f", {timedelta(seconds=round(self._spent / self._done * (self._total - self._done)))} left"
+            if self._done
+            else ""
+        )
+        return f"{self._done}/{self._total} runs{left}"

@@ -1,0 +1,43 @@
+"""A sweep's tables in a terminal."""
+
+from collections.abc import Sequence
+
+from rich.console import Console
+from rich.text import Text
+
+from runner.report.sweep_text import NUMERIC, remarks_on, summary_of, table_of
+from runner.report.terminal import say, table
+from runner.report.text import printable
+from runner.sweep.baseline import Baseline, has_passed
+from runner.sweep.records import Sweep
+
+_SWEEPS_LISTED = 15
+
+
+def show_sweep(out: Console, sweep: Sweep, baseline: Baseline | None) -> None:
+    for (job, executor), points in sweep.by_executor().items():
+        headings, rows = table_of(sweep, points, baseline)
+        shown = table(*map(printable, headings), numeric=NUMERIC)
+        for row in rows:
+            shown.add_row(
+                *(Text(printable(cell)) for cell in row), style="bold" if row[0] == "1" else "" if row[0] else "red"
+            )
+        say(out, f"\n{job}/{executor}, on {'; '.join(dict.fromkeys(point.device_model for point in points))}", "bold")
+        out.print(shown)
+        for remark in remarks_on(sweep, points, baseline):
+            say(out, remark.replace("\n", "\n  "))
+    say(out, f"\n{summary_of(sweep, baseline)}", "bold green" if has_passed(sweep, baseline) else "bold red")
+
+
+def show_stored(out: Console, sweeps: Sequence[Sweep]) -> None:
+    shown = table("label", "started", "host", "commit", "state")
+    for sweep in sweeps[-_SWEEPS_LISTED:]:
+        commit = (sweep.git_commit or "")[:10] + (sweep.git_commit or "")[40:]
+        shown.add_row(
+            printable(sweep.label),
+            sweep.started[:19],
+            printable(sweep.host),
+            commit,
+            "complete" if sweep.finished else "unfinished",
+        )
+    out.print(shown)

@@ -1,0 +1,162 @@
+"""Sweeps in SQLite. Every change is committed as it is made."""
+
+import json
+import os
+import sqlite3
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from runner.errors import JobError, Place, RunnerError, choose_from, os_problem, shown
+from runner.sweep.records import Point, Sample, Sweep
+
+VERSION = 1
+_APPLICATION = int.from_bytes(b"rnnr")
+_SCHEMA = f"""
+BEGIN IMMEDIATE;
+CREATE TABLE IF NOT EXISTS sweeps (
+    id INTEGER PRIMARY KEY, label TEXT NOT NULL, started TEXT NOT NULL, finished TEXT,
+    host TEXT NOT NULL, git_commit TEXT, versions TEXT NOT NULL, work TEXT NOT NULL
+);
+CREATE TABLE IF NOT EXISTS points (
+    id INTEGER PRIMARY KEY, sweep INTEGER NOT NULL REFERENCES sweeps,
+    job TEXT NOT NULL, executor TEXT NOT NULL, vars TEXT NOT NULL, flags TEXT NOT NULL, input TEXT NOT NULL,
+    devices TEXT NOT NULL, device_model TEXT NOT NULL, driver TEXT NOT NULL,
+    repeats INTEGER NOT NULL, failure TEXT, message TEXT NOT NULL, golden TEXT
+);
+CREATE TABLE IF NOT EXISTS samples (
+    id INTEGER PRIMARY KEY, point INTEGER NOT NULL REFERENCES points, host TEXT NOT NULL,
+    fps REAL NOT NULL, frames INTEGER NOT NULL, seconds REAL NOT NULL, batch INTEGER NOT NULL, depth INTEGER NOT NULL,
+    latency_p50 REAL NOT NULL, latency_p99 REAL NOT NULL, peak_memory INTEGER NOT NULL, device_memory INTEGER NOT NULL,
+    steps TEXT NOT NULL, launches TEXT NOT NULL, "limit" TEXT NOT NULL
+);
+CREATE INDEX IF NOT EXISTS points_by_sweep ON points (sweep);
+CREATE INDEX IF NOT EXISTS samples_by_point ON samples (point);
+PRAGMA application_id = {_APPLICATION};
+PRAGMA user_version = {VERSION};
+COMMIT;
+"""
+_JSON_COLUMNS = ("versions", "vars", "steps", "launches")
+_NOT_COLUMNS = ("id", "points", "samples")
+_PLACE = Place("--db")
+
+
+class Database:
+    def __init__(self, path: str, create: bool) -> None:
+        self._name = shown(path)
+        if not create and not os.path.exists(path):
+            raise JobError(f"{self._name} does not exist; 'runner sweep' makes it", _PLACE)
+        try:
+            Path(path).parent.mkdir(parents=True, exist_ok=True)
+            self._connection = sqlite3.connect(os.path.abspath(path), timeout=60)
+            self._connection.row_factory = sqlite3.Row
+            if create and not self._one("SELECT count(*) FROM sqlite_master"):
+                self._connection.executescript(_SCHEMA)
+            application, version = self._one("PRAGMA application_id"), self._one("PRAGMA user_version")
+        except (sqlite3.Error, OSError) as error:
+            reason = os_problem(error) if isinstance(error, OSError) else f"{self._name}: {error}"
+            raise JobError(f"cannot open {reason}", _PLACE) from None
+        if application != _APPLICATION:
+            raise JobError(f"{self._name} is not a database of sweeps", _PLACE)
+        if version > VERSION:
+            raise JobError(f"{self._name} is of version {version}, and this runner reads up to {VERSION}", _PLACE)
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def add(self, sweep: Sweep) -> None:
+        with self._transaction():
+            sweep.id = self._insert("sweeps", sweep, {})
+            for point in sweep.points:
+                point.id = self._insert("points", point, {"sweep": sweep.id})
+
+    def record(self, points: list[Point], samples: Mapping[Point, Sample]) -> None:
+        """The state of one combination's points, and the run that they have just had together."""
+        with self._transaction():
+            for point in points:
+                state = point.failure, _storable(point.message), point.golden, point.id
+                self._connection.execute("UPDATE points SET failure = ?, message = ?, golden = ? WHERE id = ?", state)
+            for point, sample in samples.items():
+                self._insert("samples", sample, {"point": point.id})
+
+    def finish(self, sweep: Sweep) -> None:
+        with self._transaction():
+            self._connection.execute("UPDATE sweeps SET finished = ? WHERE id = ?", (sweep.finished, sweep.id))
+
+    def sweeps(self) -> list[Sweep]:
+        """Oldest first, and without their points."""
+        with self._transaction():
+            return [
+                Sweep(**_fields(row), points=[]) for row in self._connection.execute("SELECT * FROM sweeps ORDER BY id")
+            ]
+
+    def with_points(self, sweep: Sweep) -> Sweep:
+        with self._transaction():
+            rows = self._connection.execute("SELECT * FROM points WHERE sweep = ? ORDER BY id", (sweep.id,))
+            points = {row["id"]: Point(**_fields(row, "sweep")) for row in rows}
+            query = "SELECT samples.* FROM samples JOIN points ON point = points.id WHERE sweep = ? ORDER BY samples.id"
+            for row in self._connection.execute(query, (sweep.id,)):
+                points[row["point"]].samples.append(Sample(**_fields(row, "id", "point")))
+        sweep.points = list(points.values())
+        return sweep
+
+    def labelled(self, label: str, flag: str) -> Sweep:
+        """Its latest complete sweep."""
+        sweeps = self.sweeps()
+        complete = {sweep.label: sweep for sweep in sweeps if sweep.finished}
+        if label not in complete:
+            is_begun = any(sweep.label == label for sweep in sweeps)
+            advice = "'runner sweep --resume' completes it" if is_begun else choose_from(label, list(complete)[-20:])
+            raise JobError(f"{self._name} has no complete sweep labelled '{label}'; {advice}", Place(flag))
+        return self.with_points(complete[label])
+
+    def history(self, sweep: Sweep, most: int) -> list[Sweep]:
+        """The latest complete sweep of each other label before it that has its jobs, and then itself."""
+        query = (
+            "SELECT DISTINCT sweep FROM points WHERE sweep < ?1 AND job IN (SELECT job FROM points WHERE sweep = ?1)"
+        )
+        with self._transaction():
+            related = {row[0] for row in self._connection.execute(query, (sweep.id,))}
+        latest = {
+            each.label: each
+            for each in self.sweeps()
+            if each.finished and each.id in related and each.label != sweep.label
+        }
+        return [*map(self.with_points, sorted(latest.values(), key=lambda each: each.id)[-most:]), sweep]
+
+    def _one(self, query: str) -> Any:
+        return self._connection.execute(query).fetchone()[0]
+
+    def _insert(self, table: str, record: Sweep | Point | Sample, links: dict[str, int]) -> int:
+        row = {
+            each.name: getattr(record, each.name) for each in fields(record) if each.name not in _NOT_COLUMNS
+        } | links
+        values = [json.dumps(value) if name in _JSON_COLUMNS else _storable(value) for name, value in row.items()]
+        columns = ", ".join(f'"{name}"' for name in row)
+        cursor = self._connection.execute(
+            f"INSERT INTO {table} ({columns}) VALUES ({', '.join('?' * len(row))})", values
+        )
+        return cursor.lastrowid or 0
+
+    @contextmanager
+    def _transaction(self) -> Iterator[None]:
+        try:
+            with self._connection:
+                yield
+        except sqlite3.Error as error:
+            raise RunnerError(f"{self._name}: {error}", _PLACE) from None
+
+
+def _storable(value: Any) -> Any:
+    """A file's name need not be UTF-8."""
+    return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value
+
+
+def _fields(row: sqlite3.Row, *without: str) -> dict[str, Any]:
+    return {
+        name: json.loads(value) if name in _JSON_COLUMNS else value
+        for name, value in dict(row).items()
+        if name not in without
+    }

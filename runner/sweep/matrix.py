@@ -1,0 +1,127 @@
+"""Reads the `sweep:` of each job, and makes a job of each combination of its values."""
+
+import itertools
+import json
+import math
+import os
+import shlex
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from runner import limits
+from runner.errors import choose_from
+from runner.job.loader import JOB_KEYS, JobSource, documents, load_job, require_known
+from runner.job.model import Job
+from runner.job.variables import Names, Variables, declared, parse_setting
+from runner.keys.kinds import number, whole
+from runner.keys.model import Keys, key
+from runner.keys.tree import Node, described
+
+_Matrix = dict[str, list[Node]]
+
+
+class SweepKeys(Keys):
+    """A sweep's keys, other than `matrix`."""
+
+    repeats: Annotated[int, whole(1, 1000)] = key("Timed runs of each point.", 5)
+    min_seconds: Annotated[float, number(0.001, 3600)] = key("The least that each lasts, looping over its input.", 2)
+
+
+@dataclass(frozen=True, eq=False)
+class Combination:
+    job: Job
+    keys: SweepKeys
+    values: dict[str, Any]  # Of the matrix, as written.
+    flags: str  # Those that make `runner run` do the same.
+
+
+def load_combinations(sources: Iterable[JobSource], settings: Mapping[str, Node]) -> list[Combination]:
+    known: set[str] = set()
+    combinations: dict[tuple[str, str], Combination] = {}
+    for document, file in documents(sources):
+        for each in _of_job(document, file, settings, known):
+            if combinations.setdefault((each.job.name, values_key(each.values)), each) is not each:
+                raise document.error(
+                    f"another job is named '{each.job.name}', and a sweep's points go by that; set 'name'"
+                )
+    require_known(settings, known)
+    return list(combinations.values())
+
+
+def values_key(values: Mapping[str, Any]) -> str:
+    return json.dumps(values, sort_keys=True)
+
+
+def _of_job(document: Node, file: str | None, settings: Mapping[str, Node], known: set[str]) -> Iterator[Combination]:
+    entries, names = document.mapping(JOB_KEYS) if "pipeline" not in document.mapping() else {}, Names()
+    variables = Variables(settings, names).with_defaults(declared(entries.get("vars")))
+    sweep = entries.get("sweep", document.holding(None))
+    written = dict(sweep.mapping([*SweepKeys.model_fields, "matrix"]))
+    matrices = _pinned(_matrices(written.pop("matrix", sweep.holding(None)), variables), settings)
+    keys = SweepKeys.parse(variables.substitute(sweep.holding(written)))
+    if (count := sum(math.prod(map(len, matrix.values())) for matrix in matrices)) > limits.SWEEP_POINTS:
+        raise sweep.error(f"has {count} combinations, and the limit is {limits.SWEEP_POINTS}")
+    every = (dict(zip(matrix, row, strict=True)) for matrix in matrices for row in itertools.product(*matrix.values()))
+    for chosen in {values_key(_plain(each)): each for each in every}.values():
+        job = load_job(document, file, {**settings, **chosen}, names)
+        flags = (_flag(name, value) for name, value in {**chosen, **settings}.items() if name in names.used)
+        yield Combination(job, keys, _plain(chosen), " ".join(flags))
+    for name, values in (axis for matrix in matrices for axis in matrix.items()):
+        if name not in names.used:
+            is_typo = name not in names.declared and choose_from(name, names.used).startswith("did")
+            advice = (
+                choose_from(name, names.used) if is_typo else f"write ${name} where it applies, as in '{name}: ${name}'"
+            )
+            raise values[0].error(f"nothing in the job uses the variable '{name}'; {advice}")
+    known |= names.used | names.declared
+
+
+def _matrices(node: Node, variables: Variables) -> list[_Matrix]:
+    matrices = []
+    for each in node.value if isinstance(node.value, list) and node.value else [node]:
+        matrices.append(matrix := _Matrix())
+        for name, written in declared(each).items():
+            axis = written if isinstance(written.value, list) else variables.substitute(written)
+            matrix[name] = axis.value if isinstance(axis.value, list) else [axis]
+            if axis.value is None or not matrix[name]:
+                raise axis.error(f"expected a list of values, such as [1, 4, 16], not {described(axis.plain())}")
+    return matrices
+
+
+def _pinned(matrices: list[_Matrix], settings: Mapping[str, Node]) -> list[_Matrix]:
+    """Where values vary together, pinning one to a value that some of the matrices list leaves only those."""
+    for name, value in settings.items():
+        listing = [matrix for matrix in matrices if any(_is_same(value, each) for each in matrix.get(name, ()))]
+        matrices = [matrix for matrix in matrices if not listing or name not in matrix or matrix in listing]
+        for matrix in (each for each in matrices if name in each):
+            matrix[name] = [next((each for each in matrix[name] if _is_same(value, each)), value)]
+    return matrices
+
+
+def _is_same(setting: Node, written: Node) -> bool:
+    return bool(setting.plain() == _from_here(written))
+
+
+def _plain(values: Mapping[str, Node]) -> dict[str, Any]:
+    plain: dict[str, Any] = json.loads(json.dumps({name: value.plain() for name, value in values.items()}))
+    return plain
+
+
+def _from_here(node: Node) -> Any:
+    """A path in a job counts from its file, and one in a flag from the working folder."""
+    if isinstance(node.value, dict):
+        return {name: _from_here(each) for name, each in node.value.items()}
+    if isinstance(node.value, list):
+        return list(map(_from_here, node.value))
+    if isinstance(node.value, str) and node.value and not node.value.startswith(("/", "~")):
+        path = os.path.join(node.folder, node.value)
+        if node.folder != os.getcwd() and (os.path.exists(path) or ("*" in path and "/" in node.value)):
+            return os.path.relpath(path)
+    return node.value
+
+
+def _flag(name: str, node: Node) -> str:
+    value = _from_here(node)
+    is_bare = isinstance(value, str) and value[:1] not in "[{'\"" and parse_setting(f"{name}={value}")[1].value == value
+    return f"--set {shlex.quote(f'{name}={value if is_bare else json.dumps(value)}')}"

@@ -1,0 +1,106 @@
+"""Checks every point of a sweep before the first runs, and describes the sweep."""
+
+import json
+import os
+import platform
+import socket
+import subprocess
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from importlib import metadata
+
+import xxhash
+
+from runner.compute.device import Inventory
+from runner.errors import JobError
+from runner.execution.preflight import Checked, check_jobs
+from runner.execution.task import Options, Task
+from runner.frames import containers
+from runner.job.device_names import DeviceName
+from runner.report.text import device_list, values_text
+from runner.resume import stamps
+from runner.sweep.matrix import Combination, SweepKeys
+from runner.sweep.records import Point, Sweep
+from runner.version import __version__
+
+
+@dataclass(eq=False)
+class Trial:
+    """A combination, with a point for each of its executors."""
+
+    keys: SweepKeys
+    points: dict[Task, Point]
+    work: str
+
+
+def prepare(combinations: Sequence[Combination], inventory: Inventory, limit: Sequence[DeviceName]) -> list[Trial]:
+    """Raises JobError for what is wrong with a job. A broken input, or buffers too large, fail only their points."""
+    trials = []
+    for each in combinations:
+        for executor in each.job.executors:
+            if any(path.is_standard_stream or containers.is_stream(os.fspath(path)) for path in executor.input.path):
+                raise executor.input.error("a sweep reads its input many times, which a pipe does not allow", "path")
+        try:
+            (job,) = check_jobs([each.job], inventory, limit, Options(is_sweep=True))
+        except JobError as error:
+            at = f" (at {values_text(each.values)})" if each.values else ""
+            raise JobError(error.message + at, error.place) from None
+        points = {checked.task: _point(each, checked) for checked in job.executors}
+        trials.append(Trial(each.keys, points, _digest([dict(each.keys), *map(_work, job.executors)])))
+    return trials
+
+
+def new_sweep(trials: Sequence[Trial], label: str | None, job_file: str | None) -> Sweep:
+    started, host = now(), socket.gethostname()
+    versions = {"runner": __version__, "python": platform.python_version(), "linux": platform.release()}
+    versions |= {name: metadata.version(name) for name in ("numpy", "pyopencl")}
+    points = [point for trial in trials for point in trial.points.values()]
+    work = _digest(
+        [host, __version__, [trial.work for trial in trials], [(each.identity, each.driver) for each in points]]
+    )
+    return Sweep(label or started[:19], started, host, _git_commit(job_file), versions, work, points)
+
+
+def now() -> str:
+    return datetime.now().astimezone().isoformat(timespec="seconds")
+
+
+def _point(combination: Combination, checked: Checked) -> Point:
+    task, devices = checked.task, checked.task.allotment.devices
+    return Point(
+        job=task.job,
+        executor=task.executor.name,
+        vars=combination.values,
+        flags=combination.flags,
+        input=stamps.digest_of_keys(task.executor.input),
+        devices=device_list(task.allotment.labels),
+        device_model=" + ".join(f"{each.units} x {each.name}" if each.is_cpu else each.name for each in devices),
+        driver=", ".join(dict.fromkeys(each.driver for each in devices)),
+        repeats=combination.keys.repeats,
+        failure="error" if checked.problem else None,
+        message=str(checked.problem or ""),
+        golden="unchecked" if task.executor.golden else None,
+    )
+
+
+def _work(checked: Checked) -> object:
+    executor = checked.task.executor
+    paths = [*stamps.stage_and_golden_files(executor), *(file.path for file in checked.files)]
+    return stamps.digest_of(executor, False), stamps.digest_of_keys(executor.keys), list(stamps.stamps_of(paths))
+
+
+def _digest(value: object) -> str:
+    return xxhash.xxh3_128_hexdigest(json.dumps(value).encode())
+
+
+def _git_commit(job_file: str | None) -> str | None:
+    """Of the repository that the job is in, with `-dirty` after it if that has changes."""
+    command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+    with suppress(OSError, subprocess.SubprocessError):
+        folder = os.path.dirname(os.path.abspath(job_file or "job"))
+        return subprocess.run(
+            command, cwd=folder, capture_output=True, text=True, check=True, timeout=20
+        ).stdout.strip()
+    return None

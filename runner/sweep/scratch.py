@@ -1,0 +1,73 @@
+"""Scratch: where a timed run writes instead of the job's output, as much and as it would there."""
+
+import os
+import shutil
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+
+import xxhash
+
+from runner.frames import containers
+from runner.frames.frames import Origin, Product
+from runner.frames.sinks.keys import OutputKeys
+from runner.frames.sinks.output import Output
+from runner.frames.template import Template
+from runner.job.model import Executor
+from runner.keys.kinds import UserPath
+
+# As often as a run syncs for its checkpoints.
+_SECONDS_A_PART = 1
+
+
+def scratch_folder(keys: OutputKeys) -> str:
+    """On the output's disk. Its name is the same each time, so that the next sweep clears what a killed one left."""
+    path = Template(keys.path).render()
+    parent = os.path.dirname(os.path.realpath(path))
+    while not os.path.isdir(parent):
+        parent = os.path.dirname(parent)
+    return os.path.join(parent, f".runner-scratch-{xxhash.xxh3_64_hexdigest(os.fsencode(path))}")
+
+
+def stored_outputs(executor: Executor) -> dict[str | None, OutputKeys]:
+    """By name. What goes to a pipe or a device is discarded, as its speed is not the job's."""
+    outputs = {end.name: end.output for end in executor.ends if end.output}
+    return {name: keys for name, keys in outputs.items() if not containers.is_stream(Template(keys.path).render())}
+
+
+class Scratch:
+    """It is written in parts. Each is synced and removed while the next is written, so the disk sets the pace."""
+
+    def __init__(self, keys: OutputKeys) -> None:
+        self._keys, self._folder, template = keys, scratch_folder(keys), Template(keys.path)
+        name = "%06d" if template.by_number or keys.kind == "image" else "%stem" if template.by_stem else "all"
+        self._name = name + keys.path.extension.replace("%", "")
+        self._parts = self._frames = self._files = 0
+        self._previous: Origin | None = None
+        self._remover = ThreadPoolExecutor(1, "scratch")
+        self._removing: Future[None] | None = None
+        self._begin_part()
+
+    def write(self, product: Product) -> None:
+        if time.monotonic() > self._part_ends:
+            if self._removing:
+                self._removing.result()
+            self._removing = self._remover.submit(_remove, self._output, os.path.join(self._folder, str(self._parts)))
+            self._begin_part()
+        # The input loops, and no file may be written twice.
+        origin, before = product.origin, self._previous
+        self._files += not before or (before.source, before.first + before.count) != (origin.source, origin.first)
+        source = str(self._files) if "%stem" in self._name else origin.source
+        self._output.write(replace(product, origin=replace(origin, first=self._frames, source=source)))
+        self._previous, self._frames = origin, self._frames + origin.count
+
+    def _begin_part(self) -> None:
+        self._parts, self._part_ends = self._parts + 1, time.monotonic() + _SECONDS_A_PART
+        template = Template(UserPath(os.path.join(self._folder, str(self._parts)), self._name))
+        self._output = Output(template, self._keys.kind, self._keys.place("path"), hold=False)
+
+
+def _remove(output: Output, folder: str) -> None:
+    output.finish()
+    output.abandon()
+    shutil.rmtree(folder, ignore_errors=True)
