@@ -39,7 +39,9 @@ def main() -> None:
     }
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "stir.cl").write_text(KERNEL)
-        Path(folder, "job.yaml").write_text(json.dumps({"executors": [executor], "sweep": {"min_seconds": args.seconds}}))
+        Path(folder, "job.yaml").write_text(
+            json.dumps({"executors": [executor], "sweep": {"min_seconds": args.seconds}})
+        )
 
         def sweep(rounds: int, *flags: str) -> str:
             command = [sys.executable, "-m", "runner", "sweep", f"{folder}/job.yaml", "--db", f"{folder}/sweeps.db"]

@@ -176,7 +176,8 @@ class ExecutionObject:
         try:
             yield
         except cl.Error as error:
-            raise DeviceError(f"{self.device.name} failed: {error}") from None
+            advice = "; other programs may hold all its memory" if "Context failed: OUT_OF" in str(error) else ""
+            raise DeviceError(f"{self.device.name} failed: {error}{advice}") from None
 
 
 class DeviceError(RunnerError):

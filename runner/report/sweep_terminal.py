@@ -12,11 +12,12 @@ from runner.sweep.baseline import Baseline, has_passed
 from runner.sweep.records import Sweep
 
 _SWEEPS_LISTED = 15
+_DROPPED_TO_FIT = ("p50 ms", "memory", "p99 ms")
 
 
 def show_sweep(out: Console, sweep: Sweep, baseline: Baseline | None) -> None:
     for (job, executor), points in sweep.by_executor().items():
-        headings, rows = table_of(sweep, points, baseline)
+        headings, rows = _fitted(*table_of(sweep, points, baseline), out.width)
         shown = table(*map(printable, headings), numeric=NUMERIC)
         for row in rows:
             shown.add_row(
@@ -27,6 +28,15 @@ def show_sweep(out: Console, sweep: Sweep, baseline: Baseline | None) -> None:
         for remark in remarks_on(sweep, points, baseline):
             say(out, remark.replace("\n", "\n  "))
     say(out, f"\n{summary_of(sweep, baseline)}", "bold green" if has_passed(sweep, baseline) else "bold red")
+
+
+def _fitted(headings: list[str], rows: list[list[str]], width: int) -> tuple[list[str], list[list[str]]]:
+    columns = list(zip(headings, *rows, strict=True))
+    for dropped in _DROPPED_TO_FIT:
+        if sum(2 + max(map(len, column)) for column in columns) - 2 > width:
+            columns = [column for column in columns if column[0] != dropped]
+    headings, *rows = map(list, zip(*columns, strict=True))
+    return headings, rows
 
 
 def show_stored(out: Console, sweeps: Sequence[Sweep]) -> None:

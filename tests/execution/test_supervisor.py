@@ -17,7 +17,7 @@ GOOD = {"name": "good", "input": BARS, "output": "good.raw"}
 
 def with_kernel(project, body, **keys):
     project.write("k.cl", f"__kernel void k(__global const uchar *in, __global uchar *out) {{\n{body}\n}}")
-    return {"name": "faulty", "input": BARS, "pipeline": [{"kernel": {"source": "k.cl"}}], **keys}
+    return {"name": "faulty", "devices": "cpu:0", "input": BARS, "pipeline": [{"kernel": {"source": "k.cl"}}], **keys}
 
 
 def descendants(pid):

@@ -28,7 +28,8 @@ def outcome(name, case, path, schedule):
         reasons = [reason for reason, signs in EXCLUSIONS.items() if any(sign in refusal.message for sign in signs)]
         assert reasons, f"{name}: {refusal}"
         return reasons[0]
-    if name == FOLLOWS_ONNXRUNTIME:
+    # Before onnx 1.24 the corners of a reduction were aligned as no runtime aligns them.
+    if name == FOLLOWS_ONNXRUNTIME or re.fullmatch("resize_downsample_scales_.*_align_corners", name):
         expected = models.by_onnxruntime(model, frame)
     for port, wanted in expected.items():
         found = made[port] if isinstance(made, dict) else made
