@@ -8,6 +8,7 @@ run: device
 	$(BIN)/runner run jobs/*.yaml
 
 test: .venv/dev device
+	$(BIN)/python -m compileall -q runner
 	$(BIN)/pytest --numprocesses auto --maxprocesses 8
 
 lint: .venv/dev

@@ -5,7 +5,10 @@ import importlib
 import tempfile
 from pathlib import Path
 
-TABLES = {"cpu": ("cpu", "cpu_networks", "cpu_checkpoints"), "gpu": ("gpu", "gpu_networks")}
+TABLES = {
+    "cpu": ("cpu", "cpu_stages", "cpu_overheads", "cpu_networks", "cpu_checkpoints"),
+    "gpu": ("gpu", "gpu_networks"),
+}
 
 
 def main() -> None:

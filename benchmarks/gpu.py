@@ -7,11 +7,12 @@ from statistics import median
 import numpy as np
 
 from benchmarks.contenders import last_result, runner_command, seconds_of
+from benchmarks.links import link_rates
 from benchmarks.timing import calls_a_second, resident
 from benchmarks.work import FRAMES, HEIGHT, SIGMA, WIDTH, WORK, Work, write_clip
 from runner.frames.spec import image_spec
 
-HEADINGS = ("work", "runner", "CuPy", "ratio", "busiest step")
+HEADINGS = ("work", "runner", "against", "ratio", "other links")
 Row = tuple[str, ...]
 _RESIDENT_FRAMES = 16
 
@@ -24,19 +25,25 @@ def rows(name: str, folder: Path, seconds: float, repeats: int) -> Iterator[Row]
     golden = str(folder / f"{name}.framehash")
     seconds_of([*runner_command(work, clip, 24, None, golden=golden), "--update-golden"])
     seconds_of(runner_command(work, clip, 24, None, devices="gpu:0", golden=golden))
-    frames, results = FRAMES, []
+    frames = np.fromfile(clip, np.uint8, _RESIDENT_FRAMES * np.prod(work.shape)).reshape(-1, *work.shape)
+    kernels, made = resident(work.pipeline, image_spec(work.format, WIDTH, HEIGHT), frames)
+    count, turns = FRAMES, []
     for _ in range(repeats + 1):
-        seconds_of(runner_command(work, clip, frames, None, devices="gpu:0"))
-        results.append(last_result(clip))
-        frames = max(FRAMES, int(results[-1]["fps"] * seconds))
-    busy = results[-1]["busy"]
-    busiest = max(busy, key=busy.get)
+        links = link_rates(clip, made[0].nbytes, seconds) | {
+            "kernels": len(frames) * calls_a_second(kernels, seconds / 4)
+        }
+        seconds_of(runner_command(work, clip, count, None, devices="gpu:0"))
+        turns.append(links | {"runner": last_result(clip)["fps"]})
+        count = max(FRAMES, int(turns[-1]["runner"] * seconds))
+    rates = {name: median(turn[name] for turn in turns[1:]) for name in turns[0]}
+    ours, slowest = rates.pop("runner"), min(rates, key=rates.get)
+    others = ", ".join(f"{link} {rate:.0f}" for link, rate in rates.items() if link != slowest)
     yield (
         f"{name}, from a file",
-        f"{median(each['fps'] for each in results[1:]):.0f}",
-        "",
-        "",
-        f"{busiest} {busy[busiest]:.0%}",
+        f"{ours:.0f}",
+        f"{slowest} {rates[slowest]:.0f}",
+        f"{ours / rates[slowest]:.0%}",
+        others,
     )
 
 
@@ -59,4 +66,4 @@ def _resident_blur(work: Work, clip: Path, seconds: float, repeats: int) -> Row:
     assert gap < work.tolerance, f"runner and CuPy differ by {gap:.3g} on average"
     turns = [[len(frames) * calls_a_second(batch, seconds) for batch in (ours, peer)] for _ in range(repeats)]
     runners, cupys = map(median, zip(*turns, strict=True))
-    return "blur, frames resident", f"{runners:.0f}", f"{cupys:.0f}", f"{runners / cupys:.1f}x", ""
+    return "blur, frames resident", f"{runners:.0f}", f"CuPy {cupys:.0f}", f"{runners / cupys:.1f}x", ""

@@ -1,5 +1,6 @@
 """The GPU's network rows: steady-state images a second of ResNet-50, against PyTorch with cuDNN."""
 
+import gc
 import json
 import os
 import time
@@ -74,6 +75,8 @@ def _jpegs(stage: dict, folder: Path, seconds: float, repeats: int) -> Iterator[
     laps = torch.utils.data.ConcatDataset([dataset] * max(4, round(rate * seconds / _PHOTOS)))
     loader = torch.utils.data.DataLoader(laps, _BATCH, num_workers=workers, pin_memory=True, persistent_workers=True)
     net, (mean, std) = _torch_resnet("fp16"), torch.tensor([_MEAN, _STD], device="cuda")[..., None, None] * 255
+
+    gc.freeze()  # A forked worker that collected another row's GPU objects would crash.
 
     def theirs() -> tuple[float, list]:
         began, tops = time.perf_counter(), []

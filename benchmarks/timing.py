@@ -33,9 +33,12 @@ def steady_rate(executor: dict[str, Any], source: str, frames: int) -> float:
     return result.jobs[0].executors[0].fps
 
 
-def resident(pipeline: list[Any], spec: FrameSpec, frames: np.ndarray) -> tuple[Callable[[], None], np.ndarray]:
-    """A call that runs the pipeline on a batch that is on the first GPU already, and what that makes."""
-    device = ExecutionObject(take_inventory().of_kind("gpu")[0], depth=1)
+def resident(
+    pipeline: list[Any], spec: FrameSpec, frames: np.ndarray, kind: str = "gpu"
+) -> tuple[Callable[[], None], np.ndarray]:
+    """A call that runs the pipeline on a batch that is on the device already, and what that makes."""
+    inventory = take_inventory()
+    device = ExecutionObject(inventory.cpu if kind == "cpu" else inventory.of_kind(kind)[0], depth=1)
     plan = Stages.parse(from_python(pipeline, Place("benchmark"))).plan(spec, device.device, len(frames))
     device.prepare(plan)
     slot, made = device.slots[0], plan.output_spec

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import islice
@@ -90,6 +90,15 @@ class ExecutionObject:
             self._bound(plan).enqueue(self._memory(slot, plan), 1, [blank], built_in_only=True)
             self._compute.finish()
             self._programs.keep(step for step in plan.steps if not isinstance(step, UserLaunch))
+
+    def release(self) -> None:
+        """Frees its buffers and constants."""
+        with suppress(cl.Error):
+            self._compute.finish()
+        self._bound.cache_clear()
+        self._scratch = []
+        for slot in self.slots:
+            slot.input, slot.output = (type(side)(self._upload) for side in (slot.input, slot.output))
 
     def reserve(self, slot: Slot, plan: Plan, input_bytes: int = 0) -> None:
         """Makes a free slot large enough for a batch of `plan`."""

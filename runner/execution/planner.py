@@ -28,7 +28,7 @@ class Planner:
     def __init__(
         self, stages: Stages, keys: ExecutorKeys, device: DeviceInfo, total: int | None, may_vary: bool
     ) -> None:
-        self.device = device
+        self.device, self.is_batch_given = device, keys.batch is not None
         self.depth = keys.depth or _DEPTH
         self._stages, self._keys, self._total, self._may_vary = stages, keys, total, may_vary
         self._memory = device.memory

@@ -1,5 +1,6 @@
 """Moves frames from a source, through the devices, to a receiver, with every step overlapping the others."""
 
+import math
 import queue
 import threading
 import time
@@ -21,6 +22,7 @@ from runner.frames.sources.source import Source
 from runner.frames.spec import Array, FrameSpec
 
 _LEAST_SPAN = 20e-6
+_MOST_BATCH_SECONDS = 1
 
 
 class _Lane:
@@ -35,6 +37,12 @@ class _Lane:
         while len(self.device.slots) > self.planner.depth and self.free:
             self.device.slots.remove(self.free.pop())
         return plan
+
+    def frames_to_take(self, plan: Plan) -> int:
+        """A default batch is cut short where frames are slow, or checkpoints and a drain would have to wait for it."""
+        if self.planner.is_batch_given or not (self.seconds_a_frame or plan.user_launches):
+            return plan.batch
+        return min(max(int(_MOST_BATCH_SECONDS / (self.seconds_a_frame or math.inf)), 1), plan.batch)
 
     @property
     def load(self) -> tuple[float, int]:
@@ -74,11 +82,11 @@ class Pump:
         return cls(source, planners, pulse)
 
     def prepare(self, spec: FrameSpec) -> None:
-        for at, planner in enumerate(lane.planner for lane in self._lanes):
-            while not self._fits(self._lanes[at], spec):
-                if not planner.shrink(spec):
+        for lane in self._lanes:
+            while not self._fits(lane, spec):
+                if not lane.planner.shrink(spec):
                     raise MemoryError
-                self._lanes[at] = _Lane(planner, self._pulse.tick)
+                lane.device.release()
             self._pulse.tick()
 
     @property
@@ -174,11 +182,12 @@ class Pump:
 
     def _fill(self, lane: _Lane, slot: Slot, plan: Plan) -> tuple[list[Origin], Array | None]:
         lane.device.reserve(slot, plan)
+        count = lane.frames_to_take(plan)
         if lane.device.device.is_cpu and plan.reads_in_place:
             with self._pulse.spending("read"):
-                if mapped := self._source.map(plan.batch):
+                if mapped := self._source.map(count):
                     return [mapped[0]], mapped[1]
-        rows = slot.input.host[: plan.batch * plan.input.pitch].reshape(plan.batch, -1)
+        rows = slot.input.host[: count * plan.input.pitch].reshape(count, -1)
         origins: list[Origin] = []
         while True:
             origin = self._read(rows)
@@ -194,7 +203,7 @@ class Pump:
     def _fill_ragged(self, lane: _Lane, slot: Slot, plan: Plan, first: FrameSpec) -> tuple[list[Origin], int]:
         assert plan.geometry_of is not None
         lane.device.reserve(slot, plan, ragged.room_for(plan.geometry_of(first), first.nbytes, plan.batch))
-        batch, origins = ragged.RaggedBatch(slot.input.host, plan.batch), []
+        batch, origins = ragged.RaggedBatch(slot.input.host, lane.frames_to_take(plan)), []
         spec: FrameSpec | None = first
         while spec and lane.planner.plan_for(spec) is plan:
             if (row := batch.place(plan.geometry_of(spec), spec.nbytes)) is None:

@@ -38,7 +38,7 @@ class Sweeper:
         """Returns the sweep as it then stands, which with `resume` may be an earlier one."""
         with suppress(Stopped):
             self._take_devices(trials, inventory)
-            if resume and (earlier := self._earlier(sweep)):
+            if resume and (earlier := self._earlier(sweep, baseline)):
                 sweep, stored = earlier, iter(earlier.points)
                 trials = [replace(trial, points={task: next(stored) for task in trial.points}) for trial in trials]
             else:
@@ -61,15 +61,15 @@ class Sweeper:
                 raise Stopped
             time.sleep(POLL_SECONDS)
 
-    def _earlier(self, like: Sweep) -> Sweep | None:
+    def _earlier(self, like: Sweep, baseline: Baseline | None) -> Sweep | None:
         is_labelled = like.label != like.started[:19]
         alike = [
             each
             for each in self._database.sweeps()
             if each.work == like.work and (not is_labelled or each.label == like.label)
         ]
-        if not alike:
-            self._progress.say("starting anew, as no earlier sweep had these very jobs, files and devices")
+        if not alike or (baseline and baseline.sweep.id >= alike[-1].id):  # No sweep is judged against itself.
+            self._progress.say("starting anew, as there is no sweep of these very jobs, files and devices to resume")
             return None
         return self._database.with_points(alike[-1])
 

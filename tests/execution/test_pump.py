@@ -75,3 +75,19 @@ def test_ten_times_the_frames_take_no_more_memory(project):
     project.write("a.raw", os.urandom(64 * 512 * 512))
     peak(8)  # Building the kernel takes more than running it.
     assert peak(5000) < peak(500) * 1.05
+
+
+def test_a_default_batch_is_cut_to_a_seconds_work():
+    source, counts = files.source(pattern="noise", format="gray", size="8x8", frames=400), []
+    pump = Pump(
+        source,
+        [Planner(harness.parse(["flip"]), files.parse(ExecutorKeys, depth=1), harness.schedules()["cpu"], 400, False)],
+        Pulse(),
+    )
+
+    def receive(made):
+        counts.append(made.origin.count)
+        pump._lanes[0].seconds_a_frame = 0.1
+
+    pump.run(receive)
+    assert counts[0] > 10 and set(counts[1:-1]) == {10} and sum(counts) == 400

@@ -74,3 +74,18 @@ def test_a_pattern_depends_on_frame_number_and_seed_alone(pattern):
     np.testing.assert_array_equal(files.arrays(**keys, start=4, frames=3), clip[4:])
     assert len({frame.tobytes() for frame in [*clip, *files.arrays(**keys, frames=1, seed=9)]}) == 8
     assert not (np.array(clip) & 63).any()
+
+
+@pytest.mark.parametrize("name", ["a.raw", "padded.raw", "a.y4m"])
+def test_large_frames_are_read_and_written_side_by_side(project, name):
+    clip = np.random.default_rng(0).integers(0, 256, (7, 1001, 1111), np.uint8)
+    clip.tofile("a.raw")
+    np.pad(clip, ((0, 0), (0, 7), (0, 9))).tofile("padded.raw")
+    project.write("a.y4m", b"YUV4MPEG2 W1111 H1001 Cmono\n" + b"".join(b"FRAME\n" + frame.tobytes() for frame in clip))
+    keys = {"a.y4m": {}, "a.raw": {"format": "gray", "size": "1111x1001"}}
+    keys["padded.raw"] = keys["a.raw"] | {"stride": 1120, "scanlines": 1008}
+    found = files.read(path=name, start=1, **keys[name])
+    files.write("out/%d.raw", files.frames(found[0].spec, [frame.array(0) for frame in found], first=1))
+    np.testing.assert_array_equal(
+        [np.fromfile(f"out/{n}.raw", np.uint8).reshape(1001, -1) for n in range(1, 7)], clip[1:]
+    )

@@ -11,7 +11,11 @@ import pytest
 from PIL import Image
 
 import runner
+from runner.compute.probe import take_inventory
+from runner.execution.preflight import check_jobs
+from runner.execution.task import Options
 from runner.frames.spec import NamedSpec, TensorSpec
+from runner.job.loader import load_jobs
 from runner.nn import layer_check, lowering
 from runner.nn.compiled import CompiledModel, write_compiled
 from tests import harness
@@ -96,8 +100,9 @@ def test_named_tensors_in_python(project, two_ways):
     ],
 )
 def test_mistakes_are_found_before_anything_runs(project, two_ways, keys, words):
-    outcome = project.run(project.job({"input": "in.npz", "pipeline": network(), **keys}))
-    assert (outcome.code, words in outcome.err) == (2, True), outcome.err
+    job = project.job({"input": "in.npz", "pipeline": network(), **keys})
+    with pytest.raises(runner.JobError, match=words):
+        check_jobs(load_jobs([job], {}), take_inventory(), (), Options())
 
 
 def test_no_name_reaches_kernel_source(two_ways):

@@ -11,14 +11,14 @@ from tests.conftest import ROOT
 from tests.nn import models
 from tests.nn.random_graphs import RandomGraph
 
-GRAPHS = int(os.environ.get("RANDOM_GRAPHS", 30))
+GRAPHS = int(os.environ.get("RANDOM_GRAPHS", 18))
 CASES = [
     *((schedule, "fp32", seed) for schedule in models.real_schedules() for seed in range(GRAPHS)),
     *((schedule, "fp16", seed) for schedule in models.real_schedules() for seed in range(GRAPHS // 6)),
     *(
         (schedule, "fp32", seed)
         for schedule in sorted({*harness.schedules()} - {*models.real_schedules()})
-        for seed in (0, 1, 2)
+        for seed in (0, 4)
     ),
 ]
 

@@ -66,7 +66,7 @@ def test_mobilenet(tmp_path, schedule, precision):
     check(str(tmp_path / "m.onnx"), "image", normal(0, 2, 3, 224, 224), schedule, precision)
 
 
-@pytest.mark.parametrize("depth", [18, 50])
+@pytest.mark.parametrize("depth", [18, pytest.param(50, marks=pytest.mark.slow)])
 def test_timms_resnet_labels_photos(project, depth):
     fetch = pytest.importorskip("scripts.fetch_resnet").fetch
     try:

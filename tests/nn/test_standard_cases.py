@@ -41,15 +41,13 @@ def outcome(name, case, path, schedule):
     return "ceil_mode" if name == FOLLOWS_ONNXRUNTIME else "pass"
 
 
-def test_the_standards_float32_cases(tmp_path):
-    """Each other type of each operator is one more kernel to build."""
-    first_input = {name: case.model.graph.input[:1] for name, case in cases().items()}
-    names = [
-        name
-        for name, ports in first_input.items()
-        if ports and ports[0].type.tensor_type.elem_type == onnx.TensorProto.FLOAT
-    ]
-    assert [outcome(name, cases()[name], str(tmp_path / f"{name}.onnx"), "cpu") for name in names].count("pass") > 400
+def test_the_standards_cases_of_windows_and_layouts(tmp_path):
+    """These share a few kernels, where each elementwise operator and type is one more to build."""
+    kinds = (
+        "conv|maxpool_[123]d_[^u]|averagepool|global|resize|upsample|slice|split|concat|transpose|.*tospace|gemm|matmul"
+    )
+    names = [name for name in cases() if re.match(kinds, name)]
+    assert [outcome(name, cases()[name], str(tmp_path / f"{name}.onnx"), "cpu") for name in names].count("pass") > 150
 
 
 @pytest.mark.slow

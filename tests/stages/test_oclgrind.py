@@ -1,5 +1,6 @@
 """The GPU schedules on Oclgrind, which reports races and accesses out of bounds that a card would let pass."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -18,7 +19,7 @@ from tests.stages.test_schedules import CASES, specs_for
 device = replace(take_inventory().cpu, kind="gpu", avx512=False, avx512f=False)
 assert "Oclgrind" in device.name
 harness.schedules = lambda: {"simulated": device}
-for source, pipeline in CASES[PART::PARTS]:
+for source, pipeline in CASES[::-1][PART::PARTS]:
     for spec in list(specs_for(source, 0))[1:4:2]:
         frame = harness.noise(spec)
         made = harness.run(pipeline, spec, [frame], "simulated")[0]
@@ -29,10 +30,10 @@ PARTS = 2
 
 
 @pytest.mark.skipif(not shutil.which("oclgrind"), reason="Oclgrind is not installed")
-@pytest.mark.parametrize("part", range(PARTS))
+@pytest.mark.parametrize("part", [0, pytest.param(1, marks=pytest.mark.slow)])
 def test_gpu_schedules_have_no_race_and_stay_in_bounds(part):
     # Oclgrind does not know the marker that its own compiler leaves where it inlines a restrict pointer.
     simulator = ["oclgrind", "--data-races", "--build-options", "-Drestrict="]
     command = [*simulator, sys.executable, "-c", f"PART, PARTS = {part}, {PARTS}{SCRIPT}"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
-    assert (done.stdout, done.stderr) == ("done\n", "")
+    assert (done.stdout, re.sub(r"\d+ warnings? generated.\n", "", done.stderr)) == ("done\n", "")

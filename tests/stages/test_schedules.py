@@ -90,10 +90,16 @@ def names_in(pipeline):
     return [stage if isinstance(stage, str) else next(iter(stage)) for stage in pipeline]
 
 
-@pytest.mark.parametrize("schedule", harness.schedules())
-@pytest.mark.parametrize(
-    ("source", "pipeline"), CASES, ids=[f"{n}-{'+'.join(names_in(case[1]))}" for n, case in enumerate(CASES)]
-)
+def every_pair():
+    """PoCL takes a second to build each, so CI gives each other schedule on the CPU a third of the cases."""
+    for turn, schedule in enumerate(harness.schedules()):
+        for n, (source, pipeline) in enumerate(CASES):
+            is_slow = schedule in ("cpu-narrow", "gpu-on-cpu") and (n + turn) % 3
+            name = f"{n}-{'+'.join(names_in(pipeline))}-{schedule}"
+            yield pytest.param(source, pipeline, schedule, id=name, marks=[pytest.mark.slow] if is_slow else [])
+
+
+@pytest.mark.parametrize(("source", "pipeline", "schedule"), list(every_pair()))
 def test_schedule_gives_the_bytes_of_the_reference(source, pipeline, schedule):
     for turn, spec in enumerate(specs_for(source, zlib.crc32(repr(pipeline).encode()))):
         count, batch = [(1, 1), (2, 2), (3, 5)][turn % 3]

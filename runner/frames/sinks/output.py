@@ -34,6 +34,7 @@ WRITERS: dict[str, type[Writer]] = {
 }
 
 
+_LEAST_BYTES_SHARED = 1 << 18
 IsBad = Callable[[str | None], bool]  # Of the frames from a source, or from anywhere.
 
 
@@ -60,8 +61,10 @@ class Output:
 
     def write(self, product: Product) -> None:
         if self._template.by_number and isinstance(product, Frames) and product.origin.count > 1:
-            for index in range(product.origin.count):
-                self.write(product.part(index))
+            for first in range(0, product.origin.count, self._threads):
+                self._write_apart(
+                    [product.part(at) for at in range(first, min(first + self._threads, product.origin.count))]
+                )
             return
         if self._open is None or not self._template.is_single:
             name = self._template.render(product.origin.stem, product.origin.first)
@@ -178,6 +181,23 @@ class Output:
 
     def _stem(self, source: str) -> str:
         return stem_of(source) if self._template.by_stem else ""
+
+    def _write_apart(self, frames: list[Frames]) -> None:
+        """Each to its own file, and side by side if they are large. The pixels are borrowed, so this waits."""
+
+        def written(frame: Frames) -> _Open:
+            name = self._template.render(frame.origin.stem, frame.origin.first)
+            with self._blaming(name):
+                (opened := self._opened(name, self._kind)).writer.write(frame)
+            return opened
+
+        is_shared = frames[0].spec.nbytes >= _LEAST_BYTES_SHARED
+        for frame, opened in zip(
+            frames, self._pool.map(written, frames) if is_shared else map(written, frames), strict=True
+        ):
+            self._end()
+            self._open = opened
+            self._trail.add(frame.origin)
 
     def _begin(self, name: str, product: Product) -> None:
         self._end()

@@ -3,6 +3,7 @@
 import mmap
 import os
 import select
+from collections.abc import Callable
 from io import BufferedReader
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from runner.errors import counted
 from runner.frames.samples import planes_of
 from runner.frames.sources.clip import BadClip, Clip, CountedClip
+from runner.frames.sources.parallel import read_fully, read_into, total_of
 from runner.frames.spec import Array, FrameSpec, ImageSpec
 
 # Below this, mapping and unmapping cost more than copying.
@@ -25,22 +27,18 @@ class Storage:
         self.nbytes = sum(rows * stride for rows, stride in planes) if planes else spec.nbytes
         self.is_tight = self.nbytes == spec.nbytes
 
-    def read(self, file: BufferedReader, rows: Array) -> int:
-        """Returns the stored bytes that there were."""
+    def read(self, fill: Callable[[Array], int], row: Array) -> int:
+        """Reads one frame through `fill`, and returns the stored bytes that there were."""
         if self.is_tight:
-            return file.readinto(rows.data)
+            return fill(row)
         assert isinstance(self.spec, ImageSpec)
-        stored, total = np.empty(self.nbytes, np.uint8), 0
-        for row in rows:
-            total += file.readinto(stored.data)
-            offset = 0
-            for plane, (lines, stride) in zip(planes_of(self.spec, row), self._planes, strict=True):
-                target = plane.view(np.uint8)
-                target[:] = stored[offset : offset + lines * stride].reshape(lines, stride)[
-                    : len(target), : target.shape[1]
-                ]
-                offset += lines * stride
-        return total
+        stored, offset = np.empty(self.nbytes, np.uint8), 0
+        found = fill(stored)
+        for plane, (lines, stride) in zip(planes_of(self.spec, row), self._planes, strict=True):
+            target, padded = plane.view(np.uint8), stored[offset : offset + lines * stride].reshape(lines, stride)
+            target[:] = padded[: len(target), : target.shape[1]]
+            offset += lines * stride
+        return found
 
     def leftover(self, frames: int, spare: int) -> str:
         return (
@@ -57,8 +55,17 @@ class RawFile(CountedClip):
             self.defect = storage.leftover(self.count, spare)
 
     def _fill(self, first: int, rows: Array) -> None:
-        self._file.seek(self._offset + first * self._storage.nbytes)
-        if self._storage.read(self._file, rows) < len(rows) * self._storage.nbytes:
+        descriptor, storage, start = self._file.fileno(), self._storage, self._offset + first * self._storage.nbytes
+
+        def read_padded(at: int) -> int:
+            return storage.read(lambda stored: read_fully(descriptor, stored, start + at * storage.nbytes), rows[at])
+
+        found = (
+            read_into(descriptor, rows, start)
+            if storage.is_tight
+            else total_of(read_padded, range(len(rows)), storage.nbytes)
+        )
+        if found < len(rows) * storage.nbytes:
             raise BadClip("became shorter while it was being read")
 
     def map(self, frames: int) -> Array | None:
@@ -92,7 +99,7 @@ class RawStream(Clip):
         return bool(select.select([self._file], [], [], 0)[0])
 
     def read(self, rows: Array) -> int:
-        found = self._storage.read(self._file, rows[:1])
+        found = self._storage.read(lambda stored: self._file.readinto(stored.data), rows[0])
         if found < self._storage.nbytes:
             raise BadClip(self._storage.leftover(self._done, found))
         self._done += 1

@@ -5,6 +5,7 @@ from io import BufferedReader
 
 from runner.frames import y4m
 from runner.frames.sources.clip import BadClip
+from runner.frames.sources.parallel import read_fully, total_of
 from runner.frames.sources.raw import RawStream, Storage
 from runner.frames.spec import Array
 
@@ -28,18 +29,28 @@ class Y4mClip(RawStream):
             self._count_frames(len(line))
 
     def read(self, rows: Array) -> int:
-        self._pass_marker(self._done)
-        return super().read(rows)
+        if self.count is None or self._done >= self.count:
+            self._pass_marker(self._done)
+            return super().read(rows)
+        starts, nbytes = [self._pass_frame() for _ in range(min(len(rows), self.count - self._done))], self.spec.nbytes
+        found = total_of(lambda at: read_fully(self._file.fileno(), rows[at], starts[at]), range(len(starts)), nbytes)
+        if found < len(starts) * nbytes:
+            raise BadClip("became shorter while it was being read")
+        return len(starts)
 
     def skip(self, frames: int) -> int:
         if self.count is None:
             return super().skip(frames)
         skipped = min(frames, self.count - self._done)
         for _ in range(skipped):
-            self._pass_marker(self._done)
-            self._file.seek(self.spec.nbytes, os.SEEK_CUR)
-            self._done += 1
+            self._pass_frame()
         return skipped
+
+    def _pass_frame(self) -> int:
+        """Returns where its samples begin."""
+        self._pass_marker(self._done)
+        self._done += 1
+        return self._file.seek(self.spec.nbytes, os.SEEK_CUR) - self.spec.nbytes
 
     def _pass_marker(self, frame: int) -> None:
         line = self._file.readline(_LONGEST_LINE)

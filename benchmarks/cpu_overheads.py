@@ -1,0 +1,78 @@
+"""What runner adds to its kernels: scaling over executors, Python's cost for small frames, and start-up."""
+
+import json
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+
+import runner
+from benchmarks.contenders import seconds_of
+from benchmarks.timing import steady_rate
+from benchmarks.work import HEIGHT, WIDTH, write_clip
+from benchmarks.work import WORK as FRAME_WORK
+
+HEADINGS = ("work", "runner", "against", "ratio")
+WORK = ("scaling", "small", "start-up")
+Row = tuple[str, ...]
+_FURTHER_JOBS = 10
+_CONTEXT = "import pyopencl as cl; cl.Context(dev_type=cl.device_type.CPU)"
+
+
+def rows(name: str, folder: Path, seconds: float, repeats: int) -> Iterator[Row]:
+    yield from {"scaling": _scaling, "small": _small_frames, "start-up": _start_up}[name](folder, seconds, repeats)
+
+
+def _scaling(folder: Path, seconds: float, repeats: int) -> Iterator[Row]:
+    work = FRAME_WORK["blur"]
+    write_clip(work, clip := folder / "clip.raw")
+    source = {"path": str(clip), "format": work.format, "size": f"{WIDTH}x{HEIGHT}", "loop": True, "frames": 40}
+
+    def rate(executors: int) -> float:
+        job = {
+            "defaults": {"input": source, "pipeline": work.pipeline},
+            "executors": [{"devices": f"cpu:{n}"} for n in range(executors)],
+        }
+        result = runner.run(job)
+        assert result
+        return executors * source["frames"] / max(each.seconds for each in result.jobs[0].executors)
+
+    source["frames"] = round(rate(1) * seconds)
+    counts = [1 << power for power in range(len(os.sched_getaffinity(0)).bit_length())]
+    alone, *together = map(median, zip(*([*map(rate, counts)] for _ in range(repeats)), strict=True))
+    for count, total in zip(counts[1:], together, strict=True):
+        yield f"blur, {count} executors on a core each", f"{total:.0f}", f"one, {alone:.0f}", f"{total / alone:.2f}x"
+
+
+def _small_frames(folder: Path, seconds: float, repeats: int) -> Iterator[Row]:
+    np.save(clip := str(folder / "small.npy"), np.random.default_rng(0).integers(0, 256, (100_000, 64, 64), np.uint8))
+    executor = {"devices": "cpu:0", "pipeline": [{"lut": {"gamma": 2.2}}]}
+    frames = round(steady_rate(executor, clip, 100_000) * seconds)
+    yield (
+        "lut of 64x64 gray, on one core",
+        f"{median(steady_rate(executor, clip, frames) for _ in range(repeats)):.0f}",
+        "",
+        "",
+    )
+
+
+def _start_up(folder: Path, _seconds: float, repeats: int) -> Iterator[Row]:
+    source = {"pattern": "bars", "format": "rgb24", "size": "64x64", "frames": 1}
+    jobs = [folder / f"{number}.yaml" for number in range(1 + _FURTHER_JOBS)]
+    for job in jobs:
+        executor = {
+            "devices": "cpu",
+            "input": source,
+            "pipeline": [{"lut": {"gamma": 2.2}}],
+            "output": f"{job.stem}.raw",
+        }
+        job.write_text(json.dumps({"executors": [executor]}))
+    run = [sys.executable, "-m", "runner", "run"]
+    commands = [sys.executable, "-c", _CONTEXT], [*run, str(jobs[0])], [*run, *map(str, jobs)]
+    turns = [[*map(seconds_of, commands)] for _ in range(3 * repeats)]
+    context, one, many = map(median, zip(*turns, strict=True))
+    for work, took in (("a one-frame job, seconds", one), ("each further job", (many - one) / _FURTHER_JOBS)):
+        yield work, f"{took:.2f}", f"opening a context, {context:.2f}", f"{took / context:.2f}x"

@@ -1,0 +1,43 @@
+"""What each link of a GPU job could carry on its own, in frames a second."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from benchmarks.timing import calls_a_second
+from benchmarks.work import FRAMES
+from runner.compute.memory import StagedMemory
+from runner.compute.opencl import cl, open_device
+from runner.compute.probe import take_inventory
+
+_BATCH = 48
+
+
+def link_rates(clip: Path, output_bytes: int, seconds: float) -> dict[str, float]:
+    """Reading into pinned memory with the best number of threads, and the bus both ways at once."""
+    frame_bytes, cores = clip.stat().st_size // FRAMES, len(os.sched_getaffinity(0))
+    context = cl.Context([open_device(take_inventory().of_kind("gpu")[0].address)])
+    up, down = cl.CommandQueue(context), cl.CommandQueue(context)
+    given, made = StagedMemory(up), StagedMemory(down)
+    given.reserve(_BATCH * frame_bytes)
+    made.reserve(_BATCH * output_bytes)
+    rows = given.host.reshape(_BATCH, -1)
+
+    def transfer() -> None:
+        cl.wait_for_events(
+            [
+                cl.enqueue_copy(up, given.buffer, given.host, is_blocking=False),
+                cl.enqueue_copy(down, made.host, made.buffer, is_blocking=False),
+            ]
+        )
+
+    def reading(threads: int) -> float:
+        with clip.open("rb") as file, ThreadPoolExecutor(threads) as pool:
+
+            def read(number: int) -> int:
+                return os.preadv(file.fileno(), [rows[number % _BATCH].data], number * frame_bytes)
+
+            return FRAMES * calls_a_second(lambda: sum(pool.map(read, range(FRAMES))), seconds / 2)
+
+    read = max(map(reading, {max(cores // 2, 1), cores}))
+    return {"read": read, "PCIe": _BATCH * calls_a_second(transfer, seconds / 2)}
