@@ -14,7 +14,7 @@ from runner.compute.bound_plan import BoundPlan
 from runner.compute.device import DeviceInfo
 from runner.compute.memory import DeviceMemory, SharedMemory, StagedMemory
 from runner.compute.opencl import cl, open_device
-from runner.compute.plan import Buffer, Plan, Step, UserLaunch
+from runner.compute.plan import Buffer, Launch, Plan, Program, Step, UserLaunch
 from runner.compute.programs import Programs
 from runner.errors import RunnerError
 from runner.frames.spec import Array
@@ -90,6 +90,12 @@ class ExecutionObject:
             self._bound(plan).enqueue(self._memory(slot, plan), 1, [blank], built_in_only=True)
             self._compute.finish()
             self._programs.keep(step for step in plan.steps if not isinstance(step, UserLaunch))
+
+    def binaries(self, plan: Plan) -> dict[tuple[str, Program], bytes]:
+        """After `prepare`, by each kernel's name and program."""
+        launches = (step for step in plan.steps if isinstance(step, Launch))
+        with self._driver_errors():
+            return {(step.kernel, step.program): self._programs.binary(step.program) for step in launches}
 
     def release(self) -> None:
         """Frees its buffers and constants."""

@@ -7,8 +7,7 @@ from contextlib import ExitStack, suppress
 from typing import Any
 
 from runner.compute.binary_cache import BinaryCache
-from runner.compute.device import DeviceInfo
-from runner.compute.opencl import cl, open_device
+from runner.compute.opencl import cl
 from runner.compute.plan import Launch, Program, Step
 from runner.errors import RunnerError, shown
 
@@ -34,9 +33,12 @@ class Programs:
     def keep(self, launched: Iterable[Step]) -> None:
         """PoCL generates a kernel's code at its first launch, so only after that is a binary worth keeping."""
         for step in launched if self._unkept else ():
-            if self._cache and isinstance(step, Launch) and (built := self._unkept.pop(step.program, None)):
-                self._cache.put(step.program, _binary(built))
+            if self._cache and isinstance(step, Launch) and self._unkept.pop(step.program, None):
+                self._cache.put(step.program, self.binary(step.program))
                 self._on_build()
+
+    def binary(self, program: Program) -> bytes:
+        return bytes(self._built[program].get_info(cl.program_info.BINARIES)[0])
 
     def _from_cache(self, program: Program) -> Any:
         if self._cache is None or not self._cache.takes(program):
@@ -73,18 +75,6 @@ class Programs:
                     log = log.replace(alias, shown(program.include_folder))
                 raise BuildError(_with_own_lines(log, program.source) or str(error)) from None
         return built
-
-
-def _binary(built: Any) -> bytes:
-    return bytes(built.get_info(cl.program_info.BINARIES)[0])
-
-
-def binaries_of(programs: Iterable[Program], device: DeviceInfo) -> list[bytes]:
-    try:
-        builder = Programs(cl.Context([open_device(device.address)]), lambda: None)
-        return [_binary(builder.get(program)) for program in programs]
-    except cl.Error as error:
-        raise BuildError(str(error)) from None
 
 
 def _with_own_lines(log: str, source: str) -> str:

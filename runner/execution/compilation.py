@@ -1,10 +1,8 @@
 """`runner compile`."""
 
 import os
-from collections.abc import Sequence
 
 from runner.compute.device import DeviceInfo
-from runner.compute.plan import Launch, Program
 from runner.errors import JobError, Place, RunnerError, choose_from, os_problem, shown
 from runner.execution.inventory import ask
 from runner.execution.launcher import Launcher
@@ -27,12 +25,11 @@ def compile_network(
         if not may_replace(folder):
             raise JobError(f"{shown(folder)} has other files; name a new folder, or a compiled model", Place("-o"))
         spec = _frame(stage, shapes)
-        steps = Stages((stage,), None).plan(spec, device, 1).steps
-        programs = list(dict.fromkeys((step.kernel, step.program) for step in steps if isinstance(step, Launch)))
-        binaries = ask(launcher, _build, device, [program for _, program in programs], seconds=_BUILD_SECONDS)
+        stage.output_spec(spec)
+        binaries = ask(launcher, _build, stage, spec, device, seconds=_BUILD_SECONDS)
         if isinstance(binaries, str):
             raise RunnerError(f"the kernels did not build on {device.name}: {binaries}")
-        write_compiled(folder, stage.fitted(spec).folded, device, dict(zip(programs, binaries, strict=True)))
+        write_compiled(folder, stage.fitted(spec).folded, device, binaries)
     except OSError as error:
         raise RunnerError(os_problem(error), Place("-o")) from None
     return stage.fitted(spec)
@@ -57,12 +54,15 @@ def _frame(stage: Network, shapes: dict[str, tuple[int, ...]]) -> FrameSpec:
     return spec
 
 
-def _build(link: Link, device: DeviceInfo, programs: Sequence[Program]) -> None:
+def _build(link: Link, stage: Network, spec: FrameSpec, info: DeviceInfo) -> None:
+    """Each kernel is launched too, since only then does PoCL generate its code."""
+    from runner.compute.execution_object import ExecutionObject
     from runner.compute.opencl import confine
-    from runner.compute.programs import binaries_of
 
-    confine(tuple(os.sched_getaffinity(0)), device.units)
+    confine(tuple(os.sched_getaffinity(0)), info.units)
     try:
-        link.send(binaries_of(programs, device))
-    except RunnerError as error:
-        link.send(str(error))
+        plan, device = Stages((stage,), None).plan(spec, info, 1), ExecutionObject(info, depth=1)
+        device.prepare(plan)
+        link.send(device.binaries(plan))
+    except (RunnerError, MemoryError) as error:
+        link.send(str(error) or "one frame does not fit its memory")

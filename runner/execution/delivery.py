@@ -139,7 +139,7 @@ class _Route:
             return {"running": [partial], "naming": [partial, named], "finished": [named]}[phase]
 
         if self.golden:
-            self.golden.resume(state["golden"], trail, is_running=phase == "running")
+            self.golden.resume(state["golden"], trail, phase == "running", self._pulse.tick)
         if self.output:
             self.output.resume(state["output"], trail)
             self.output.require_sealed_files(places)

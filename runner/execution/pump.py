@@ -1,18 +1,17 @@
 """Moves frames from a source, through the devices, to a receiver, with every step overlapping the others."""
 
-import math
 import queue
 import threading
 import time
-from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from runner.compute import ragged
-from runner.compute.execution_object import ExecutionObject, Slot, TimedStep
+from runner.compute.execution_object import Slot, TimedStep
 from runner.compute.plan import Launch, Plan, Step
 from runner.errors import JobError
+from runner.execution.lane import Lane
 from runner.execution.planner import Planner
 from runner.execution.pulse import Pulse
 from runner.execution.spans import Span
@@ -22,33 +21,6 @@ from runner.frames.sources.source import Source
 from runner.frames.spec import Array, FrameSpec
 
 _LEAST_SPAN = 20e-6
-_MOST_BATCH_SECONDS = 1
-
-
-class _Lane:
-    def __init__(self, planner: Planner, on_build: Callable[[], None]) -> None:
-        self.planner = planner
-        self.device = ExecutionObject(planner.device, planner.depth, on_build, is_cached=True)
-        self.free = deque(self.device.slots)
-        self.seconds_a_frame = 0.0  # Of its slowest step, in its latest batch.
-
-    def plan_for(self, spec: FrameSpec) -> Plan:
-        plan = self.planner.plan_for(spec)
-        while len(self.device.slots) > self.planner.depth and self.free:
-            self.device.slots.remove(self.free.pop())
-        return plan
-
-    def frames_to_take(self, plan: Plan) -> int:
-        """A default batch is cut short where frames are slow, or checkpoints and a drain would have to wait for it."""
-        if self.planner.is_batch_given or not (self.seconds_a_frame or plan.user_launches):
-            return plan.batch
-        return min(max(int(_MOST_BATCH_SECONDS / (self.seconds_a_frame or math.inf)), 1), plan.batch)
-
-    @property
-    def load(self) -> tuple[float, int]:
-        """How soon it would be done with one more batch. Output is in order, so a slow device holds up a fast one."""
-        queued = len(self.device.slots) - len(self.free)
-        return (queued + 1) * self.seconds_a_frame, queued
 
 
 class Drained(Exception):
@@ -56,7 +28,7 @@ class Drained(Exception):
 
 
 class _Batch(NamedTuple):
-    lane: _Lane
+    lane: Lane
     slot: Slot
     plan: Plan
     origins: list[Origin]
@@ -68,7 +40,7 @@ class Pump:
 
     def __init__(self, source: Source, planners: Sequence[Planner], pulse: Pulse) -> None:
         self._source, self._pulse = source, pulse
-        self._lanes = [_Lane(each, pulse.tick) for each in planners]
+        self._lanes = [Lane(each, pulse.tick) for each in planners]
         self._is_draining = False
         self._submitted: queue.SimpleQueue[_Batch | BaseException | None] = queue.SimpleQueue()
         self._slot_freed = threading.Condition()
@@ -118,7 +90,7 @@ class Pump:
                 batch.lane.free.append(batch.slot)
                 self._slot_freed.notify()
 
-    def _fits(self, lane: _Lane, spec: FrameSpec) -> bool:
+    def _fits(self, lane: Lane, spec: FrameSpec) -> bool:
         with suppress(MemoryError):
             lane.device.prepare(lane.plan_for(spec))
             return True
@@ -149,22 +121,24 @@ class Pump:
 
     def _read_all(self) -> None:
         try:
-            while (began := time.monotonic()) and (spec := self._peek()):
+            began = time.monotonic()
+            while spec := self._peek():
                 peeking, lane = (began, time.monotonic()), self._least_loaded()
                 if self._is_draining:
                     return
                 self._submitted.put(self._submit(lane, lane.free.popleft(), spec, peeking))
+                began = time.monotonic()
             self._submitted.put(None)
         except BaseException as error:
             self._submitted.put(error)
 
-    def _least_loaded(self) -> _Lane:
+    def _least_loaded(self) -> Lane:
         with self._slot_freed:
             while not (lane := min(self._lanes, key=lambda each: each.load)).free:
                 self._slot_freed.wait()
         return lane
 
-    def _submit(self, lane: _Lane, slot: Slot, spec: FrameSpec, peeking: tuple[float, float]) -> _Batch:
+    def _submit(self, lane: Lane, slot: Slot, spec: FrameSpec, peeking: tuple[float, float]) -> _Batch:
         began = time.monotonic()
         in_place: Array | None = None
         try:
@@ -180,7 +154,7 @@ class Pump:
         lane.device.submit(slot, plan, sum(origin.count for origin in origins), nbytes, in_place)
         return _Batch(lane, slot, plan, origins, reading)
 
-    def _fill(self, lane: _Lane, slot: Slot, plan: Plan) -> tuple[list[Origin], Array | None]:
+    def _fill(self, lane: Lane, slot: Slot, plan: Plan) -> tuple[list[Origin], Array | None]:
         lane.device.reserve(slot, plan)
         count = lane.frames_to_take(plan)
         if lane.device.device.is_cpu and plan.reads_in_place:
@@ -200,7 +174,7 @@ class Pump:
             if following != plan.input_spec or following.playback != plan.input_spec.playback:
                 return origins, None
 
-    def _fill_ragged(self, lane: _Lane, slot: Slot, plan: Plan, first: FrameSpec) -> tuple[list[Origin], int]:
+    def _fill_ragged(self, lane: Lane, slot: Slot, plan: Plan, first: FrameSpec) -> tuple[list[Origin], int]:
         assert plan.geometry_of is not None
         lane.device.reserve(slot, plan, ragged.room_for(plan.geometry_of(first), first.nbytes, plan.batch))
         batch, origins = ragged.RaggedBatch(slot.input.host, lane.frames_to_take(plan)), []

@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from runner.errors import InputError, counted, shown
 from runner.frames.frames import Product
@@ -22,6 +22,7 @@ class Check(ABC):
         self.keys, self.tally = keys, tally
         self.name = ", ".join(map(shown, keys.path)) or f"the pattern {keys.pattern}"
         self.made = 0
+        self.on_progress: Callable[[], None] = lambda: None  # While it passes over frames.
         if keys.is_plain_path:
             path = keys.path[0]
             if not os.path.exists(path):

@@ -138,7 +138,8 @@ class InputCheck(_SampleCheck):
         if image and image.format.model == "rgb":
             name = "rgba" if len(image.format.components) == 4 else "rgb24"
         photos_as = name if name in ("gray", "gray16le", "rgba") else "rgb24"
-        return FileSequence(self._raw_keys(like) if _is_raw(self.keys) else self.keys, photos_as=photos_as)
+        keys = self._raw_keys(like) if _is_raw(self.keys) else self.keys
+        return FileSequence(keys, photos_as=photos_as, on_progress=self.on_progress)
 
     def _raw_keys(self, like: FrameSpec) -> GoldenKeys:
         keys = self.keys

@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -116,7 +116,7 @@ class Golden:
             "broken": self._broken and str(self._broken),
         }
 
-    def resume(self, state: State, trail: Trail, is_running: bool) -> None:
+    def resume(self, state: State, trail: Trail, is_running: bool, on_progress: Callable[[], None]) -> None:
         """Raises Stale."""
         sources = trail.sources()
         if self._by_stem:
@@ -125,6 +125,7 @@ class Golden:
                 self._open_for(self._by_stem, stem_of(self._source))
                 sources = itertools.repeat(self._source, state["check"]["made"])
         if self._check and state["check"]:
+            self._check.on_progress = on_progress
             self._check.resume(state["check"], sources)
         elif self._check:
             self._check.close()

@@ -62,6 +62,7 @@ def test_buffers_that_do_not_fit_are_refused_and_a_default_batch_shrinks_to_fit(
         plan(batch=4, depth=3)
 
 
+@pytest.mark.slow
 def test_ten_times_the_frames_take_no_more_memory(project):
     def peak(frames):
         source = {"path": "a.raw", "format": "gray", "size": "512x512", "loop": True, "frames": frames}

@@ -1,6 +1,8 @@
 import pytest
 
 from runner.errors import InputError
+from runner.frames.sources.keys import InputKeys
+from runner.frames.sources.sequence import FileSequence
 from tests import files
 from tests.conftest import ffmpeg, needs_ffmpeg
 
@@ -45,3 +47,12 @@ def test_half_a_file_is_an_error(project, name):
     project.write(name, whole[: len(whole) // 2])
     with pytest.raises(InputError, match=name):
         files.read(path=name)
+
+
+def test_passing_over_frames_counts_as_progress(project):
+    ffmpeg("-f", "lavfi", "-i", "testsrc=s=32x24:r=25:d=2", "-c:v", "ffv1", "long.mkv")
+    ticks = []
+    sequence = FileSequence(files.parse(InputKeys, path="long.mkv"), on_progress=lambda: ticks.append(None))
+    sequence.go_to(45)
+    assert [frame.origin.first for frame in files.drain(sequence)] == [45, 46, 47, 48, 49]
+    assert len(ticks) >= 45

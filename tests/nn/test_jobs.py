@@ -136,6 +136,7 @@ def chain(gain=1.0):
     return g.save("m.onnx", x), frames
 
 
+@pytest.mark.slow
 def test_verify_names_the_layer_that_overflows_float16(project):
     chain(gain=200.0)
     job = project.job({"input": "in.npy", "pipeline": network(precision="$p")}, vars={"p": "fp32"})

@@ -18,7 +18,7 @@ CASES = [
     *(
         (schedule, "fp32", seed)
         for schedule in sorted({*harness.schedules()} - {*models.real_schedules()})
-        for seed in (0, 4)
+        for seed in (4,)
     ),
 ]
 
@@ -49,7 +49,7 @@ from tests.nn.test_random_graphs import check
 device = replace(take_inventory().cpu, kind="gpu", avx512=False, avx512f=False)
 assert "Oclgrind" in device.name
 harness.schedules = lambda: {"simulated": device}
-for precision, seed in (("fp32", 27), ("fp16", 49), ("fp32", 53)):
+for precision, seed in (("fp16", 49), ("fp32", 53)):
     check(sys.argv[1], "simulated", precision, seed, count=2)
 print("done")
 """

@@ -60,6 +60,7 @@ def test_the_public_nnef_model_matches_its_own_output(project):
     assert (outcome.code, outcome.only["golden"]["checked"]) == (0, 3), outcome.out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("schedule", "precision"), SCHEDULES)
 def test_mobilenet(tmp_path, schedule, precision):
     onnx.save(mobilenet_v2(), tmp_path / "m.onnx")

@@ -105,7 +105,12 @@ def test_a_second_signal_kills_what_cannot_drain(project):
 
 @pytest.mark.parametrize(
     ("fault", "status", "attempts"),
-    [("crash once", "pass", 2), ("hang once", "pass", 2), ("crash", "error", 3), ("raise", "error", 1)],
+    [
+        ("crash once", "pass", 2),
+        ("hang once", "pass", 2),
+        pytest.param("crash", "error", 3, marks=pytest.mark.slow),
+        ("raise", "error", 1),
+    ],
 )
 def test_retries(project, fault, status, attempts):
     project.write("fault", fault)

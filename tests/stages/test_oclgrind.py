@@ -26,11 +26,11 @@ for source, pipeline in CASES[::-1][PART::PARTS]:
         np.testing.assert_array_equal(made, harness.reference(pipeline, spec, frame), str(pipeline))
 print("done")
 """
-PARTS = 2
+PARTS = 4
 
 
 @pytest.mark.skipif(not shutil.which("oclgrind"), reason="Oclgrind is not installed")
-@pytest.mark.parametrize("part", [0, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("part", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, PARTS))])
 def test_gpu_schedules_have_no_race_and_stay_in_bounds(part):
     # Oclgrind does not know the marker that its own compiler leaves where it inlines a restrict pointer.
     simulator = ["oclgrind", "--data-races", "--build-options", "-Drestrict="]

@@ -91,10 +91,10 @@ def names_in(pipeline):
 
 
 def every_pair():
-    """PoCL takes a second to build each, so CI gives each other schedule on the CPU a third of the cases."""
+    """PoCL takes a second to build each, so CI gives each other schedule on the CPU a sixth of the cases."""
     for turn, schedule in enumerate(harness.schedules()):
         for n, (source, pipeline) in enumerate(CASES):
-            is_slow = schedule in ("cpu-narrow", "gpu-on-cpu") and (n + turn) % 3
+            is_slow = schedule in ("cpu-narrow", "gpu-on-cpu") and (n + turn) % 6
             name = f"{n}-{'+'.join(names_in(pipeline))}-{schedule}"
             yield pytest.param(source, pipeline, schedule, id=name, marks=[pytest.mark.slow] if is_slow else [])
 

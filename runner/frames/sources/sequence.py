@@ -206,12 +206,18 @@ class FileSequence(Source):
                         self._number += entry.length or 1
                         continue
                     with self._blaming(entry.file):
-                        self._number += clip.skip(max(start - self._number, 0))
+                        self._skip_to(start, clip)
                     yield clip
                 if not self._keys.loop or self._number == lap_start:
                     return
                 self._check_length(self._number)
                 self._first_entry = 0
+
+    def _skip_to(self, number: int, clip: Clip) -> None:
+        """Decoding the hours of video before a checkpoint is progress, and must not run into the time-out."""
+        while self._number < number and (skipped := clip.skip(1 if clip.count is None else number - self._number)):
+            self._number += skipped
+            self._on_progress()
 
     def _decoding_ahead(self, pool: ThreadPoolExecutor, ahead: int) -> Iterator[tuple[_Entry, "Future[Clip] | None"]]:
         entries = self._entries[self._first_entry :]
