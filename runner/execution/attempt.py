@@ -41,7 +41,7 @@ class Attempt:
             self._pump.drain()
 
     def run(self) -> None:
-        if self._task.executor.is_resumable and not self._task.options.is_sweep:
+        if self._task.keeps_checkpoints:
             self._checkpoints = Checkpoints(self._task, self._link.notify)
         saved, delivery, trail = self._resumed() or (None, None, None)
         if saved and delivery and saved["phase"] != "running":

@@ -26,12 +26,12 @@ class Delivery:
     def start(self, between_frames: Callable[[], None]) -> Callable[[Frames], None]:
         """Returns the function that takes each batch."""
         on_host = self._task.executor.stages.start_on_host()
-        is_resumable = self._task.executor.is_resumable and not self._task.options.is_sweep
+        keeps_trail = self._task.keeps_checkpoints
 
         def deliver(product: Product) -> None:
             for route in self._routes:
                 route.deliver(product.named(route.name) if isinstance(product, Frames) else product)
-            if is_resumable:
+            if keeps_trail:
                 self._trail.add(product.origin)
             self._pulse.frames += product.origin.count
             between_frames()

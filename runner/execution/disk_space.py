@@ -10,7 +10,7 @@ from runner.errors import JobError, Place, in_units, shown
 from runner.execution.ends import made_by_end
 from runner.execution.preflight import Checked
 from runner.frames import containers
-from runner.frames.template import Template, partial_path
+from runner.frames.template import Template, existing_folder, partial_path
 from runner.keys.kinds import UserPath
 from runner.resume.checkpoints import store_of
 from runner.stages.resize import Resize
@@ -28,7 +28,7 @@ def refuse_what_cannot_fit(jobs: Sequence[Sequence[Checked]], is_starting: bool 
             if task.options.resume and not is_starting and store_of(task).summary().get("phase") == "finished":
                 continue
             for template, nbytes, place in _outputs(checked):
-                folder = _existing_folder(template.render())
+                folder = existing_folder(template.render())
                 disk, free = os.stat(folder).st_dev, shutil.disk_usage(folder).free
                 if template.is_single:
                     nbytes -= _size(partial_path(template.render()))
@@ -50,21 +50,10 @@ def _outputs(checked: Checked) -> Iterator[tuple[Template, int, Place]]:
     is_one_size = not checked.may_vary or any(isinstance(stage, Resize) for stage in executor.stages.on_device)
     if checked.spec is None or not checked.total or not is_one_size or executor.stages.on_host:
         return
-    for (_, output, golden), made in made_by_end(executor, checked.spec):
-        written = [(output.path, output.kind, output.place("path"))] if output else []
-        written += (
-            [(golden.path[0], golden.kind, golden.place("path"))] if golden and checked.task.updates_golden else []
-        )
-        for path, kind, place in written:
+    for end, made in made_by_end(executor, checked.spec):
+        for keys, path, kind in end.written(checked.task.updates_golden):
             if kind in _UNCOMPRESSED and not containers.is_stream(Template(path).render()):
-                yield Template(path), checked.total * made.nbytes, place
-
-
-def _existing_folder(path: str) -> str:
-    path = os.path.realpath(path)
-    while not os.path.isdir(path):
-        path = os.path.dirname(path)
-    return path
+                yield Template(path), checked.total * made.nbytes, keys.place("path")
 
 
 def _size(path: str) -> int:

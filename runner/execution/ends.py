@@ -7,8 +7,6 @@ from runner.frames.sources.source import Source
 from runner.frames.spec import FrameSpec, NamedSpec
 from runner.frames.template import Template
 from runner.job.model import End, Executor
-from runner.keys.kinds import UserPath
-from runner.keys.model import Keys
 
 
 def made_by_end(executor: Executor, spec: FrameSpec) -> list[tuple[End, FrameSpec]]:
@@ -20,7 +18,8 @@ def made_by_end(executor: Executor, spec: FrameSpec) -> list[tuple[End, FrameSpe
 
 def check_ends(executor: Executor, spec: FrameSpec, source: Source | None, updates_golden: bool) -> None:
     on_host = executor.stages.on_host
-    for (_, output, golden), from_device in made_by_end(executor, spec):
+    for end, from_device in made_by_end(executor, spec):
+        output, golden = end.output, end.golden
         made = None if on_host else from_device
         if isinstance(made, NamedSpec) and (output or golden):
             raise executor.input.error(
@@ -30,9 +29,7 @@ def check_ends(executor: Executor, spec: FrameSpec, source: Source | None, updat
             raise golden.error(f"holds records, and the pipeline makes frames of {made}", "path")
         if golden and golden.kind not in containers.RECORDS and on_host and on_host.makes_records:
             raise golden.error(f"holds frames, and {on_host.label} makes records; name it .jsonl or .csv", "path")
-        written: list[tuple[Keys, UserPath, str]] = [(output, output.path, output.kind)] if output else []
-        written += [(golden, golden.path[0], golden.written_kind)] if golden and updates_golden else []
-        for keys, path, kind in written:
+        for keys, path, kind in end.written(updates_golden):
             if made or (on_host and on_host.makes_records and not containers.is_stream(Template(path).render())):
                 try:
                     WRITERS[kind].check(made, path.extension)

@@ -40,6 +40,10 @@ class Task:
     job_file: str | None = None
     attempt: int = 1
 
+    @property
+    def keeps_checkpoints(self) -> bool:
+        return self.executor.is_resumable and not self.options.is_sweep
+
     @cached_property
     def written_paths(self) -> list[str]:
         """The real paths of its outputs and of the goldens that it updates, with their placeholders."""

@@ -98,6 +98,14 @@ def file_name(name: str) -> str:
     return re.sub(r"[^\w.-]|^\.", "_", name)[:_LONGEST_NAME] or "_"
 
 
+def existing_folder(path: str) -> str:
+    """The nearest that exists above a file, which is on the disk that the file will be on."""
+    folder = os.path.dirname(os.path.realpath(path))
+    while not os.path.isdir(folder):
+        folder = os.path.dirname(folder)
+    return folder
+
+
 def partial_path(path: str) -> str:
     return f"{path}.partial"
 

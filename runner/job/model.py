@@ -46,6 +46,13 @@ class End(NamedTuple):
     output: OutputKeys | None
     golden: GoldenKeys | None
 
+    def written(self, updates_golden: bool) -> Iterator[tuple[Keys, UserPath, str]]:
+        """The keys, path and kind of each file that a run writes."""
+        if self.output:
+            yield self.output, self.output.path, self.output.kind
+        if self.golden and updates_golden:
+            yield self.golden, self.golden.path[0], self.golden.written_kind
+
 
 @dataclass(frozen=True, eq=False)
 class Executor:

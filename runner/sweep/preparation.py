@@ -1,6 +1,5 @@
 """Checks every point of a sweep before the first runs, and describes the sweep."""
 
-import json
 import os
 import platform
 import socket
@@ -10,8 +9,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from importlib import metadata
-
-import xxhash
 
 from runner.compute.device import Inventory
 from runner.errors import JobError
@@ -48,7 +45,7 @@ def prepare(combinations: Sequence[Combination], inventory: Inventory, limit: Se
             at = f" (at {values_text(each.values)})" if each.values else ""
             raise JobError(error.message + at, error.place) from None
         points = {checked.task: _point(each, checked) for checked in job.executors}
-        trials.append(Trial(each.keys, points, _digest([dict(each.keys), *map(_work, job.executors)])))
+        trials.append(Trial(each.keys, points, stamps.digest_of_keys([dict(each.keys), *map(_work, job.executors)])))
     return trials
 
 
@@ -57,7 +54,7 @@ def new_sweep(trials: Sequence[Trial], label: str | None, job_file: str | None) 
     versions = {"runner": __version__, "python": platform.python_version(), "linux": platform.release()}
     versions |= {name: metadata.version(name) for name in ("numpy", "pyopencl")}
     points = [point for trial in trials for point in trial.points.values()]
-    work = _digest(
+    work = stamps.digest_of_keys(
         [host, __version__, [trial.work for trial in trials], [(each.identity, each.driver) for each in points]]
     )
     return Sweep(label or started[:19], started, host, _git_commit(job_file), versions, work, points)
@@ -89,10 +86,6 @@ def _work(checked: Checked) -> object:
     executor = checked.task.executor
     paths = [*stamps.stage_and_golden_files(executor), *(file.path for file in checked.files)]
     return stamps.digest_of(executor, False), stamps.digest_of_keys(executor.keys), list(stamps.stamps_of(paths))
-
-
-def _digest(value: object) -> str:
-    return xxhash.xxh3_128_hexdigest(json.dumps(value).encode())
 
 
 def _git_commit(job_file: str | None) -> str | None:

@@ -12,7 +12,7 @@ from runner.frames import containers
 from runner.frames.frames import Origin, Product
 from runner.frames.sinks.keys import OutputKeys
 from runner.frames.sinks.output import Output
-from runner.frames.template import Template
+from runner.frames.template import Template, existing_folder
 from runner.job.model import Executor
 from runner.keys.kinds import UserPath
 
@@ -23,10 +23,7 @@ _SECONDS_A_PART = 1
 def scratch_folder(keys: OutputKeys) -> str:
     """On the output's disk. Its name is the same each time, so that the next sweep clears what a killed one left."""
     path = Template(keys.path).render()
-    parent = os.path.dirname(os.path.realpath(path))
-    while not os.path.isdir(parent):
-        parent = os.path.dirname(parent)
-    return os.path.join(parent, f".runner-scratch-{xxhash.xxh3_64_hexdigest(os.fsencode(path))}")
+    return os.path.join(existing_folder(path), f".runner-scratch-{xxhash.xxh3_64_hexdigest(os.fsencode(path))}")
 
 
 def stored_outputs(executor: Executor) -> dict[str | None, OutputKeys]:
