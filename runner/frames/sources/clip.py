@@ -1,10 +1,15 @@
 """Clip: the frames of one file, read in order."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import TypeAlias
 
 import numpy as np
 
 from runner.frames.spec import Array, FrameSpec
+
+# Returns once rows that are being filled in the background are whole. It must be called, and only once.
+Wait: TypeAlias = Callable[[], None]
 
 
 class BadClip(Exception):
@@ -23,6 +28,10 @@ class Clip(ABC):
     @abstractmethod
     def read(self, rows: Array) -> int:
         """Fills at least the first of `rows`, a frame each, and returns how many it filled."""
+
+    def read_later(self, rows: Array) -> tuple[int, Wait | None]:
+        """As `read`, but may return before the rows are filled."""
+        return self.read(rows), None
 
     def is_ready(self) -> bool:
         """Whether `has_next` would return without waiting for another process."""
@@ -43,6 +52,12 @@ class Clip(ABC):
         pass
 
 
+def awaited(count: int, wait: Wait | None) -> int:
+    if wait:
+        wait()
+    return count
+
+
 class CountedClip(Clip):
     """A clip that can go straight to any of its frames."""
 
@@ -50,7 +65,7 @@ class CountedClip(Clip):
     _next = 0
 
     @abstractmethod
-    def _fill(self, first: int, rows: Array) -> None: ...
+    def _fill(self, first: int, rows: Array) -> Wait | None: ...
 
     def has_next(self) -> bool:
         if self._next == self.count and self.defect:
@@ -58,10 +73,13 @@ class CountedClip(Clip):
         return self._next < self.count
 
     def read(self, rows: Array) -> int:
+        return awaited(*self.read_later(rows))
+
+    def read_later(self, rows: Array) -> tuple[int, Wait | None]:
         rows = rows[: self.count - self._next]
-        self._fill(self._next, rows)
+        wait = self._fill(self._next, rows)
         self._next += len(rows)
-        return len(rows)
+        return len(rows), wait
 
     def skip(self, frames: int) -> int:
         skipped = min(frames, self.count - self._next)

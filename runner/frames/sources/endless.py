@@ -3,6 +3,7 @@
 import numpy as np
 
 from runner.frames.frames import Origin
+from runner.frames.sources.clip import Wait
 from runner.frames.sources.sequence import FileSequence
 from runner.frames.sources.source import Source
 from runner.frames.spec import Array, FrameSpec
@@ -26,6 +27,9 @@ class Looped(Source):
 
     def read(self, rows: Array) -> Origin:
         return self._files.read(rows)
+
+    def read_later(self, rows: Array) -> tuple[Origin, Wait | None]:
+        return self._files.read_later(rows)
 
     def map(self, frames: int) -> tuple[Origin, Array] | None:
         return self._files.map(frames) if self._files.left(frames) == frames else None

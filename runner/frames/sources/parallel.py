@@ -2,15 +2,17 @@
 
 import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from functools import cache, partial
 from typing import TypeVar
 
+from runner.frames.sources.clip import BadClip, Wait
 from runner.frames.spec import Array
 
 _Part = TypeVar("_Part")
 _MOST_THREADS = 16
 _LEAST_SHARE = 1 << 20  # Of bytes. Below this, handing them to a thread costs more than it saves.
+_BEST_SHARE = 8 << 20
 
 
 @cache
@@ -22,17 +24,26 @@ def _threads() -> int:
     return min(len(os.sched_getaffinity(0)), _MOST_THREADS)
 
 
-def total_of(read: Callable[[_Part], int], parts: Sequence[_Part], bytes_each: int) -> int:
-    is_shared = len(parts) > 1 and bytes_each >= _LEAST_SHARE and _threads() > 1
-    return sum(_pool().map(read, parts) if is_shared else map(read, parts))
+def begin_reading(
+    descriptor: int, read: Callable[[int, _Part], int], parts: Sequence[_Part], nbytes: int
+) -> Wait | None:
+    """`read` gets a descriptor and a part, and returns the bytes that it found. In all there must be `nbytes`."""
+    if nbytes < _LEAST_SHARE * len(parts) or _threads() == 1:
+        _require(sum(read(descriptor, part) for part in parts), nbytes)
+        return None
+    own = os.dup(descriptor)  # The file may be closed before they are done.
+    return partial(_finish, own, [_pool().submit(read, own, part) for part in parts], nbytes)
 
 
-def read_into(descriptor: int, target: Array, offset: int) -> int:
-    """Returns how many of its bytes there were."""
+def begin_reading_into(descriptor: int, target: Array, offset: int) -> Wait | None:
     flat = target.reshape(-1)
-    share = max(-(-flat.size // _threads()), _LEAST_SHARE) if flat.size > _LEAST_SHARE else _LEAST_SHARE
-    starts = range(0, flat.size, share)
-    return total_of(lambda start: read_fully(descriptor, flat[start : start + share], offset + start), starts, share)
+    shares = max(min(_threads() // 2, flat.size // _LEAST_SHARE), flat.size // _BEST_SHARE, 1)
+    share = -(-flat.size // shares)
+
+    def read(own: int, start: int) -> int:
+        return read_fully(own, flat[start : start + share], offset + start)
+
+    return begin_reading(descriptor, read, range(0, flat.size, share), flat.size)
 
 
 def read_fully(descriptor: int, flat: Array, offset: int) -> int:
@@ -40,3 +51,14 @@ def read_fully(descriptor: int, flat: Array, offset: int) -> int:
     while done < flat.size and (more := os.preadv(descriptor, [flat[done:].data], offset + done)):
         done += more
     return done
+
+
+def _finish(descriptor: int, reads: list[Future[int]], nbytes: int) -> None:
+    wait(reads)
+    os.close(descriptor)
+    _require(sum(each.result() for each in reads), nbytes)
+
+
+def _require(found: int, nbytes: int) -> None:
+    if found < nbytes:
+        raise BadClip("became shorter while it was being read")

@@ -10,8 +10,8 @@ import numpy as np
 
 from runner.errors import counted
 from runner.frames.samples import planes_of
-from runner.frames.sources.clip import BadClip, Clip, CountedClip
-from runner.frames.sources.parallel import read_fully, read_into, total_of
+from runner.frames.sources.clip import BadClip, Clip, CountedClip, Wait
+from runner.frames.sources.parallel import begin_reading, begin_reading_into, read_fully
 from runner.frames.spec import Array, FrameSpec, ImageSpec
 
 # Below this, mapping and unmapping cost more than copying.
@@ -54,19 +54,15 @@ class RawFile(CountedClip):
         if spare:
             self.defect = storage.leftover(self.count, spare)
 
-    def _fill(self, first: int, rows: Array) -> None:
-        descriptor, storage, start = self._file.fileno(), self._storage, self._offset + first * self._storage.nbytes
+    def _fill(self, first: int, rows: Array) -> Wait | None:
+        storage, start = self._storage, self._offset + first * self._storage.nbytes
+        if storage.is_tight:
+            return begin_reading_into(self._file.fileno(), rows, start)
 
-        def read_padded(at: int) -> int:
+        def read_padded(descriptor: int, at: int) -> int:
             return storage.read(lambda stored: read_fully(descriptor, stored, start + at * storage.nbytes), rows[at])
 
-        found = (
-            read_into(descriptor, rows, start)
-            if storage.is_tight
-            else total_of(read_padded, range(len(rows)), storage.nbytes)
-        )
-        if found < len(rows) * storage.nbytes:
-            raise BadClip("became shorter while it was being read")
+        return begin_reading(self._file.fileno(), read_padded, range(len(rows)), len(rows) * storage.nbytes)
 
     def map(self, frames: int) -> Array | None:
         start, nbytes = self._offset + self._next * self.spec.nbytes, frames * self.spec.nbytes

@@ -5,6 +5,7 @@ from collections import deque
 import numpy as np
 
 from runner.frames.frames import Frames, Origin
+from runner.frames.sources.clip import Wait
 from runner.frames.sources.source import Source
 from runner.frames.spec import Array, FrameSpec
 
@@ -31,6 +32,9 @@ class Replay(Source):
         frame = self.ahead.popleft()
         rows[:1] = frame.data
         return frame.origin
+
+    def read_later(self, rows: Array) -> tuple[Origin, Wait | None]:
+        return (self.read(rows), None) if self.ahead else self._source.read_later(rows)
 
     def map(self, frames: int) -> tuple[Origin, Array] | None:
         return None if self.ahead else self._source.map(frames)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from runner.errors import InputError, counted, shown
 from runner.frames import containers
 from runner.frames.frames import Origin
-from runner.frames.sources.clip import BadClip, Clip
+from runner.frames.sources.clip import BadClip, Clip, Wait
 from runner.frames.sources.keys import InputKeys
 from runner.frames.sources.listing import InputFile, Listing, list_files, names_many
 from runner.frames.sources.opening import open_clip
@@ -99,6 +99,13 @@ class FileSequence(Source):
         spec = self._clip.spec
         with self._blaming(self._file):
             return self._advance(self._clip.read(rows[: self.left(len(rows))]), spec)
+
+    def read_later(self, rows: Array) -> tuple[Origin, Wait | None]:
+        assert self._clip is not None
+        spec = self._clip.spec
+        with self._blaming(self._file):
+            count, wait = self._clip.read_later(rows[: self.left(len(rows))])
+        return self._advance(count, spec), wait and self._blaming(self._file)(wait)
 
     def map(self, frames: int) -> tuple[Origin, Array] | None:
         assert self._clip is not None

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 
 from runner.frames.frames import Origin
+from runner.frames.sources.clip import Wait
 from runner.frames.spec import Array, FrameSpec
 
 
@@ -23,6 +24,10 @@ class Source(ABC):
     @abstractmethod
     def name(self) -> str:
         """What to call the place that the next frame comes from."""
+
+    def read_later(self, rows: Array) -> tuple[Origin, Wait | None]:
+        """As `read`, but may return before the rows are filled."""
+        return self.read(rows), None
 
     def map(self, frames: int) -> tuple[Origin, Array] | None:
         """After `peek`, the next `frames` or all that are left, if they can be had without copying."""

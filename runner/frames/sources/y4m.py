@@ -4,8 +4,8 @@ import os
 from io import BufferedReader
 
 from runner.frames import y4m
-from runner.frames.sources.clip import BadClip
-from runner.frames.sources.parallel import read_fully, total_of
+from runner.frames.sources.clip import BadClip, Wait, awaited
+from runner.frames.sources.parallel import begin_reading, read_fully
 from runner.frames.sources.raw import RawStream, Storage
 from runner.frames.spec import Array
 
@@ -29,14 +29,19 @@ class Y4mClip(RawStream):
             self._count_frames(len(line))
 
     def read(self, rows: Array) -> int:
+        return awaited(*self.read_later(rows))
+
+    def read_later(self, rows: Array) -> tuple[int, Wait | None]:
         if self.count is None or self._done >= self.count:
             self._pass_marker(self._done)
-            return super().read(rows)
-        starts, nbytes = [self._pass_frame() for _ in range(min(len(rows), self.count - self._done))], self.spec.nbytes
-        found = total_of(lambda at: read_fully(self._file.fileno(), rows[at], starts[at]), range(len(starts)), nbytes)
-        if found < len(starts) * nbytes:
-            raise BadClip("became shorter while it was being read")
-        return len(starts)
+            return super().read(rows), None
+        starts = [self._pass_frame() for _ in range(min(len(rows), self.count - self._done))]
+
+        def read_frame(descriptor: int, at: int) -> int:
+            return read_fully(descriptor, rows[at], starts[at])
+
+        count = len(starts)
+        return count, begin_reading(self._file.fileno(), read_frame, range(count), count * self.spec.nbytes)
 
     def skip(self, frames: int) -> int:
         if self.count is None:
