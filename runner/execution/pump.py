@@ -3,48 +3,37 @@
 import queue
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import NamedTuple
 
-from runner.compute import ragged
-from runner.compute.execution_object import Slot, TimedStep
-from runner.compute.plan import Launch, Plan, Step
-from runner.errors import JobError
+from runner.compute.execution_object import TimedStep
+from runner.compute.plan import Launch, Step
+from runner.execution.intake import Batch, Intake
 from runner.execution.lane import Lane
 from runner.execution.planner import Planner
 from runner.execution.pulse import Pulse
 from runner.execution.spans import Span
 from runner.execution.task import Task
-from runner.frames.frames import Frames, Origin
+from runner.frames.frames import Frames
 from runner.frames.sources.source import Source
-from runner.frames.spec import Array, FrameSpec
-
-_LEAST_SPAN = 20e-6
+from runner.frames.spec import FrameSpec
 
 
 class Drained(Exception):
     """The run was asked to stop, and has not reached the end of its input."""
 
 
-class _Batch(NamedTuple):
-    lane: Lane
-    slot: Slot
-    plan: Plan
-    origins: list[Origin]
-    reading: list[tuple[float, float]]
-
-
 class Pump:
     """A thread reads and submits batches; the caller's thread takes them out, in the same order."""
 
     def __init__(self, source: Source, planners: Sequence[Planner], pulse: Pulse) -> None:
-        self._source, self._pulse = source, pulse
+        self._intake, self._pulse = Intake(source, pulse), pulse
         self._lanes = [Lane(each, pulse.tick) for each in planners]
         self._is_draining = False
-        self._submitted: queue.SimpleQueue[_Batch | BaseException | None] = queue.SimpleQueue()
+        self._submitted: queue.SimpleQueue[Batch | BaseException | None] = queue.SimpleQueue()
         self._slot_freed = threading.Condition()
-        self._oldest: _Batch | None = None
+        self._oldest: Batch | None = None
         pulse.in_flight = self._launches_done
 
     @classmethod
@@ -97,14 +86,14 @@ class Pump:
         return False
 
     def _take_out(
-        self, batch: _Batch, receive: Callable[[Frames], None], on_spans: Callable[[list[Span]], None] | None
+        self, batch: Batch, receive: Callable[[Frames], None], on_spans: Callable[[list[Span]], None] | None
     ) -> None:
         timeline: list[TimedStep] = []
         times, spec = batch.lane.device.wait(batch.slot, timeline if on_spans else None), batch.plan.output_spec
         began = time.monotonic()
         for step, seconds in times._asdict().items():
             self._pulse.busy[step] += seconds / len(self._lanes)
-        count = sum(origin.count for origin in batch.origins)
+        count = batch.count
         batch.lane.seconds_a_frame = max(times) / count
         rows = batch.slot.output.host[: count * spec.nbytes].reshape(count, -1)
         for origin in batch.origins:
@@ -121,82 +110,42 @@ class Pump:
 
     def _read_all(self) -> None:
         try:
-            began = time.monotonic()
-            while spec := self._peek():
-                peeking, lane = (began, time.monotonic()), self._least_loaded()
-                if self._is_draining:
-                    return
-                self._submitted.put(self._submit(lane, lane.free.popleft(), spec, peeking))
-                began = time.monotonic()
+            self._feed()
             self._submitted.put(None)
         except BaseException as error:
             self._submitted.put(error)
 
+    def _feed(self) -> None:
+        """A batch's reads begin before those of the last have ended, so that no reading thread waits for another."""
+        filling: deque[Batch] = deque()
+
+        def submit(leaving: int = 0) -> None:
+            while len(filling) > leaving:
+                batch, *later = filling
+                filling.clear()  # Should its reads have failed, none after it may go out.
+                self._submitted.put(self._intake.submit(batch))
+                filling.extend(later)
+
+        try:
+            while spec := self._intake.next_spec():
+                if not (lane := self._least_loaded()).free:
+                    submit()
+                    lane = self._free_lane()
+                if self._is_draining:
+                    raise Drained
+                filling.append(self._intake.begin(lane, spec))
+                submit(leaving=1 if filling[-1].waits else 0)
+        finally:
+            submit()
+
     def _least_loaded(self) -> Lane:
+        return min(self._lanes, key=lambda each: each.load)
+
+    def _free_lane(self) -> Lane:
         with self._slot_freed:
-            while not (lane := min(self._lanes, key=lambda each: each.load)).free:
+            while not (lane := self._least_loaded()).free:
                 self._slot_freed.wait()
         return lane
-
-    def _submit(self, lane: Lane, slot: Slot, spec: FrameSpec, peeking: tuple[float, float]) -> _Batch:
-        began = time.monotonic()
-        in_place: Array | None = None
-        try:
-            plan = lane.plan_for(spec)
-            if plan.geometry_of:
-                origins, nbytes = self._fill_ragged(lane, slot, plan, spec)
-            else:
-                origins, in_place = self._fill(lane, slot, plan)
-                nbytes = sum(origin.count for origin in origins) * spec.nbytes
-        except JobError as error:
-            raise JobError(f"{error.message} (for {self._source.name})", error.place) from None
-        reading = [peeking] * (peeking[1] - peeking[0] > _LEAST_SPAN) + [(began, time.monotonic())]
-        lane.device.submit(slot, plan, sum(origin.count for origin in origins), nbytes, in_place)
-        return _Batch(lane, slot, plan, origins, reading)
-
-    def _fill(self, lane: Lane, slot: Slot, plan: Plan) -> tuple[list[Origin], Array | None]:
-        lane.device.reserve(slot, plan)
-        count = lane.frames_to_take(plan)
-        if lane.device.device.is_cpu and plan.reads_in_place:
-            with self._pulse.spending("read"):
-                if mapped := self._source.map(count):
-                    return [mapped[0]], mapped[1]
-        rows = slot.input.host[: count * plan.input.pitch].reshape(count, -1)
-        origins: list[Origin] = []
-        while True:
-            origin = self._read(rows)
-            if origins and (origins[-1].source, origins[-1].first + origins[-1].count) == (origin.source, origin.first):
-                origins[-1] = origins[-1].part(0, origins[-1].count + origin.count)
-            else:
-                origins.append(origin)
-            rows = rows[origin.count :]
-            following = self._peek_if_ready() if len(rows) else None
-            if following != plan.input_spec or following.playback != plan.input_spec.playback:
-                return origins, None
-
-    def _fill_ragged(self, lane: Lane, slot: Slot, plan: Plan, first: FrameSpec) -> tuple[list[Origin], int]:
-        assert plan.geometry_of is not None
-        lane.device.reserve(slot, plan, ragged.room_for(plan.geometry_of(first), first.nbytes, plan.batch))
-        batch, origins = ragged.RaggedBatch(slot.input.host, lane.frames_to_take(plan)), []
-        spec: FrameSpec | None = first
-        while spec and lane.planner.plan_for(spec) is plan:
-            if (row := batch.place(plan.geometry_of(spec), spec.nbytes)) is None:
-                break
-            origins.append(self._read(row))
-            spec = self._peek_if_ready()
-        return origins, batch.nbytes
-
-    def _read(self, rows: Array) -> Origin:
-        with self._pulse.spending("read", self._source.is_stream):
-            return self._source.read(rows)
-
-    def _peek(self) -> FrameSpec | None:
-        with self._pulse.spending("read", self._source.is_stream):
-            return self._source.peek()
-
-    def _peek_if_ready(self) -> FrameSpec | None:
-        """A short batch is not held back for frames that a live producer has yet to make."""
-        return self._peek() if self._source.is_ready() else None
 
 
 def _span(step: Step | str, start: float, end: float, frames: int, device: int) -> Span:
