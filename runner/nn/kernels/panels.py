@@ -1,0 +1,26 @@
+"""The launch of conv_cpu.cl."""
+
+from runner.compute.plan import Launch, TiledLaunch
+from runner.nn.kernels import source
+from runner.nn.kernels.convolution import Convolution
+from runner.stages.source import ints, parts_of
+
+_BLOCK_ROWS, _BLOCK_COLUMNS = 96, 256
+_DEPTH = 128  # The weights of a tile over this depth stay in the first-level cache.
+
+
+def launches(conv: Convolution) -> list[Launch]:
+    lanes = source.lanes_of(conv.device)
+    # AVX-512 has twice the registers, and so room for twice the rows.
+    rows, vectors = 12 if conv.device.avx512f else 6, 2
+    width = vectors * lanes
+    tiles, most_tiles = parts_of(conv.columns, width), _BLOCK_COLUMNS // width
+    blocks = parts_of(tiles, most_tiles)
+    stretch = parts_of(conv.depth, parts_of(conv.depth, _DEPTH) * lanes) * lanes
+    program = conv.program(
+        "conv_cpu.cl", ROWS=rows, VECTORS=vectors, DEPTH=_DEPTH, BLOCK_ROWS=_BLOCK_ROWS, BLOCK_TILES=most_tiles
+    )
+    weights = conv.packed(conv.filters, width, conv.depth), conv.packed(conv.bias, width, 1)
+    args = (*weights, *ints(parts_of(tiles, blocks), stretch), *conv.arguments())
+    items = (conv.groups * blocks,)
+    return [TiledLaunch(conv.label, program, "conv_panels", args, items, (1,), conv.rows, _BLOCK_ROWS)]
