@@ -10,6 +10,17 @@ from onnx import helper, numpy_helper
 
 Weights = Callable[[str, tuple[int, ...]], np.ndarray]
 SIDE, CLASSES = 224, 1000
+_INCEPTIONS = {
+    "3a": (64, 96, 128, 16, 32, 32),
+    "3b": (128, 128, 192, 32, 96, 64),
+    "4a": (192, 96, 208, 16, 48, 64),
+    "4b": (160, 112, 224, 24, 64, 64),
+    "4c": (128, 128, 256, 24, 64, 64),
+    "4d": (112, 144, 288, 32, 64, 64),
+    "4e": (256, 160, 320, 32, 128, 128),
+    "5a": (256, 160, 320, 32, 128, 128),
+    "5b": (384, 192, 384, 48, 128, 128),
+}
 
 
 def seeded(name: str, shape: tuple[int, ...]) -> np.ndarray:
@@ -103,4 +114,36 @@ def mobilenet_v2(weights: Weights = seeded) -> onnx.ModelProto:
     return net.classifier(net.relu6(net.conv(x, "conv_head", "bn2", 1280, 1)), "classifier")
 
 
-NETWORKS = {"resnet18": lambda: resnet(18), "resnet50": lambda: resnet(50), "mobilenetv2": mobilenet_v2}
+def googlenet(weights: Weights = seeded) -> onnx.ModelProto:
+    """No kernel or rule is tuned on this one. Its weights go by torchvision's names."""
+    net = _Network(weights, half=False)
+
+    def unit(x: str, name: str, channels: int, size: int = 1, stride: int = 1) -> str:
+        return net.node("Relu", net.conv(x, f"{name}.conv", f"{name}.bn", channels, size, stride))
+
+    def pooled(x: str, size: int, stride: int = 2) -> str:
+        pads = [int(stride == 1)] * 4
+        return net.node("MaxPool", x, kernel_shape=[size] * 2, strides=[stride] * 2, pads=pads, ceil_mode=1)
+
+    x = pooled(unit(unit(pooled(unit("image", "conv1", 64, 7, 2), 3), "conv2", 64), "conv3", 192, 3), 3)
+    for block, (first, second_in, second, third_in, third, fourth) in _INCEPTIONS.items():
+        name = f"inception{block}.branch"
+        branches = (
+            unit(x, f"{name}1", first),
+            unit(unit(x, f"{name}2.0", second_in), f"{name}2.1", second, 3),
+            unit(unit(x, f"{name}3.0", third_in), f"{name}3.1", third, 3),
+            unit(pooled(x, 3, 1), f"{name}4.1", fourth),
+        )
+        x = net.node("Concat", *branches, axis=1)
+        net.channels[x] = first + second + third + fourth
+        if block in ("3b", "4e"):
+            x = pooled(x, 3 if block == "3b" else 2)
+    return net.classifier(x, "fc")
+
+
+NETWORKS = {
+    "resnet18": lambda: resnet(18),
+    "resnet50": lambda: resnet(50),
+    "mobilenetv2": mobilenet_v2,
+    "googlenet": googlenet,
+}

@@ -20,6 +20,7 @@ class DeviceInfo:
     identity: frozenset[str] = frozenset()  # Two listings that share an entry are one chip.
     avx512: bool = False  # With the byte permutes of Ice Lake and Zen 4.
     avx512f: bool = False  # With or without those.
+    capability: tuple[int, int] = (0, 0)  # NVIDIA's compute capability, where the driver takes inline PTX.
 
     @property
     def is_cpu(self) -> bool:

@@ -102,7 +102,14 @@ def _describe(device: Any, address: tuple[int, int], earlier_names: list[str]) -
         identity=_identity(device, earlier_names.count(device.name)),
         avx512=flags >= {*_AVX512F, "avx512vbmi"},
         avx512f=flags >= _AVX512F,
+        capability=_capability(device),
     )
+
+
+def _capability(device: Any) -> tuple[int, int]:
+    if device.platform.name != "NVIDIA CUDA":
+        return 0, 0
+    return device.compute_capability_major_nv, device.compute_capability_minor_nv
 
 
 def _identity(device: Any, namesakes: int) -> frozenset[str]:

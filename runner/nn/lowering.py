@@ -10,7 +10,7 @@ from runner.compute.plan import Buffer, Launch
 from runner.frames.spec import FrameSpec, NamedSpec, Part, TensorSpec
 from runner.nn.graph import REAL, Graph, Layer, Shape, Tensor
 from runner.nn.kernels import loops
-from runner.nn.kernels.algorithms import launches_for
+from runner.nn.kernels.algorithms import algorithm_for, launches_for
 from runner.nn.kernels.convolution import Convolution, Pair
 from runner.nn.kernels.loop import Loop
 from runner.nn.kernels.source import COPY
@@ -28,12 +28,13 @@ def lower(
     given: FrameSpec,
     made: TensorSpec,
     shown: Mapping[str, Tensor] | None = None,
+    batch: int = 1,
 ) -> tuple[list[Launch], Buffer]:
     """The launches that make frames of `made` from those of `given` in `source`, and the buffer that they fill.
 
     Those frames hold the graph's outputs, or the tensors `shown`.
     """
-    lowering = _Lowering(graph, device, is_half, _views(graph.inputs, source, given))
+    lowering = _Lowering(graph, device, is_half, batch, _views(graph.inputs, source, given))
     for layer in graph.layers:
         lowering.add(layer)
     outputs = shown or graph.outputs
@@ -61,10 +62,10 @@ def _views(tensors: Mapping[str, Tensor], memory: Buffer, spec: FrameSpec) -> di
 
 
 class _Lowering:
-    def __init__(self, graph: Graph, device: DeviceInfo, is_half: bool, inputs: dict[Tensor, View]) -> None:
+    def __init__(self, graph: Graph, device: DeviceInfo, is_half: bool, batch: int, inputs: dict[Tensor, View]) -> None:
         self.launches: list[Launch] = []
         self.label = ""
-        self._device, self._is_half, self._readers = device, is_half, graph.readers()
+        self._device, self._is_half, self._batch, self._readers = device, is_half, batch, graph.readers()
         self._views = inputs
         self._for_convolutions: dict[Tensor, View] = {}
 
@@ -147,30 +148,31 @@ class _Lowering:
         is_halved = self._is_half and None not in self._readers[layer.output]
         out = View.new(HALF if is_halved else REAL, layer.output.shape, channels_last(x.rank))
         source = self.view(x)
-        if source.dtype not in (REAL, HALF) or (x.shape[1] > 1 and source.strides[1] != 1):
-            source = self._dense(x)
         extras = [
             _as_image(self._dense(each)) if each.value is None else np.resize(each.array.astype(REAL), out.shape[1])
             for each in others
         ]
         kernel = _pair(filters.shape[2:], 1)
-        self.launches += launches_for(
-            Convolution(
-                self.label,
-                self._device,
-                _as_image(source),
-                _as_image(out),
-                filters.array.reshape(*filters.shape[:2], *kernel),
-                bias.array,
-                _pair(op.stride, 1),
-                _pair(op.dilation, 1),
-                _pair(op.before, 0),
-                op.groups,
-                op.then or COPY,
-                tuple(extras),
-                self._is_half,
-            )
+        conv = Convolution(
+            self.label,
+            self._device,
+            _as_image(source),
+            _as_image(out),
+            filters.array.reshape(*filters.shape[:2], *kernel),
+            bias.array,
+            _pair(op.stride, 1),
+            _pair(op.dilation, 1),
+            _pair(op.before, 0),
+            op.groups,
+            op.then or COPY,
+            tuple(extras),
+            self._is_half,
+            self._batch,
         )
+        is_usual = conv.x.dtype in (REAL, HALF) and conv.x.strides[1] == 1
+        if not (is_usual or algorithm_for(conv).takes_any_layout):
+            conv = replace(conv, x=_as_image(self._dense(x)))
+        self.launches += launches_for(conv)
         return out
 
     def _dense(self, tensor: Tensor) -> View:
@@ -191,5 +193,5 @@ def _pair(values: Shape, absent: int) -> Pair:
 
 def _as_image(view: View) -> View:
     """With two spatial axes."""
-    strides = (view.strides[0], 1, *_pair(view.strides[2:], 0))
+    strides = (view.strides[0], view.strides[1] if view.shape[1] > 1 else 1, *_pair(view.strides[2:], 0))
     return replace(view, shape=(*view.shape[:2], *_pair(view.shape[2:], 1)), strides=strides)

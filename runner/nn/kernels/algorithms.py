@@ -12,10 +12,15 @@ from runner.nn.kernels.convolution import Convolution
 class Algorithm(NamedTuple):
     applies: Callable[[Convolution], bool]
     launches: Callable[[Convolution], Sequence[Launch]]
+    takes_any_layout: bool = False
+
+
+def algorithm_for(conv: Convolution) -> Algorithm:
+    return next(each for each in ALGORITHMS if each.applies(conv))
 
 
 def launches_for(conv: Convolution) -> Sequence[Launch]:
-    *before, last = next(each for each in ALGORITHMS if each.applies(conv)).launches(conv)
+    *before, last = algorithm_for(conv).launches(conv)
     return [*before, replace(last, flops=2 * conv.rows * conv.filters.size)]
 
 

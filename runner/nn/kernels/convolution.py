@@ -18,7 +18,10 @@ Pair = tuple[int, int]
 
 @dataclass(frozen=True)
 class Convolution:
-    """Views are [N, C, H, W]. The channels of `x` are adjacent, and `out` fills its buffer, channels last."""
+    """Views are [N, C, H, W], and `out` fills its buffer, channels last.
+
+    The channels of `x` are adjacent and of a float type, unless the algorithm takes any layout.
+    """
 
     label: str
     device: DeviceInfo
@@ -33,6 +36,7 @@ class Convolution:
     then: Map
     extras: tuple[View | Array, ...]  # The further inputs of `then`: laid out like `out`, or a number a channel.
     is_half: bool  # Whether weights may be stored as float16.
+    batch: int  # The frames that it will mostly get. This may choose a tile, but never the order of a sum.
 
     @property
     def rows(self) -> int:
