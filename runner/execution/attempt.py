@@ -90,8 +90,8 @@ class Attempt:
         # Shared, so that the result has them however the run ends.
         self.result.skipped_inputs, self.result.notes, pulse.total = files.skipped, files.notes, files.total
         if saved and trail:
-            pulse.resume(sum(run.end - run.first for run in trail.runs), trail.runs[-1].end)
-            self._link.notify(f"resumed from frame {trail.runs[-1].end}{self._on_other_devices(saved)}")
+            pulse.resume(sum(run.end - run.first for run in trail), trail.last.end)
+            self._link.notify(f"resumed from frame {trail.last.end}{self._on_other_devices(saved)}")
         elif checkpoints:
             checkpoints.stamp(stage_and_golden_files(executor))
             checkpoints.stamp(file.path for file in files.files if file.path)

@@ -1,5 +1,6 @@
 """What happens to frames that leave the device: the host stage, the goldens and the outputs."""
 
+import itertools
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -14,14 +15,14 @@ from runner.frames.trail import Run, Trail
 from runner.golden.golden import Golden
 from runner.job.model import End
 from runner.report.result import ExecutorResult, GoldenResult
-from runner.resume.state import News, State
+from runner.resume.state import State
 
 
 class Delivery:
     def __init__(self, task: Task, pulse: Pulse, standard_output: int) -> None:
         self._task, self._pulse = task, pulse
         self._routes = [_Route(end, task, pulse, standard_output) for end in task.executor.ends]
-        self._trail = Trail()  # Since the last snapshot.
+        self._trail = Trail()
 
     def start(self, between_frames: Callable[[], None]) -> Callable[[Frames], None]:
         """Returns the function that takes each batch."""
@@ -70,7 +71,6 @@ class Delivery:
                 route.golden.abandon(keep=not for_good)
 
     def snapshot(self) -> State:
-        passed, self._trail.runs = News(self._trail.runs[:-1]), self._trail.runs[-1:]
         routes = {
             str(at): {
                 "output": route.output and route.output.snapshot(),
@@ -78,12 +78,12 @@ class Delivery:
             }
             for at, route in enumerate(self._routes)
         }
-        return {"runs": passed, "last_run": self._trail.runs.copy(), "routes": routes}
+        return {"runs": self._trail.passed.news(), "last_run": [self._trail.last], "routes": routes}
 
     def resume(self, state: State, phase: str) -> Trail:
         """Returns the frames that it has had. Raises Stale."""
-        trail = Trail([Run(*run) for run in (*state["runs"], *state["last_run"])])
-        self._trail = Trail(trail.runs[-1:])
+        self._trail = trail = Trail(Run(*run) for run in itertools.chain(state["runs"], state["last_run"]))
+        trail.passed.resume()
         for route, saved in zip(self._routes, state["routes"].values(), strict=True):
             route.resume(saved, trail, phase)
         return trail
@@ -124,7 +124,7 @@ class _Route:
             if self.output:
                 self.output.finish()
         if self.golden:
-            sources = [file.source for file in source.files]
+            sources = (file.source for file in source.files)
             result.status, result.message, result.golden = self.golden.finish(sources, source.skipped, self._exhibits)
         if self.output:
             if failed := self.output.bad_paths(self.is_bad):

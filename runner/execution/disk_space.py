@@ -5,6 +5,7 @@ import shutil
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import chain
 
 from runner.errors import JobError, Place, in_units, shown
 from runner.execution.ends import made_by_end
@@ -35,7 +36,7 @@ def refuse_what_cannot_fit(jobs: Sequence[Sequence[Checked]], is_starting: bool 
                     freed[disk] += _size(template.render())
                 elif taken[disk] + nbytes > free:
                     partials = Template(UserPath(template.path.folder, partial_path(template.path.text)))
-                    nbytes -= sum(map(_size, (*template.existing(), *partials.existing(leftovers=True))))
+                    nbytes -= sum(map(_size, chain(template.existing(), partials.existing(leftovers=True))))
                 taken[disk] += nbytes
                 # Some file systems report no size at all.
                 if taken[disk] > free and shutil.disk_usage(folder).total:

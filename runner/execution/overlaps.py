@@ -4,13 +4,14 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property, lru_cache
 
 from runner.errors import JobError, Place, shown
 from runner.frames import containers
 from runner.frames.frames import stem_of
 from runner.frames.sinks.keys import OutputKeys
 from runner.frames.sources.listing import InputFile, could_match, may_hold_frames, names_many
+from runner.frames.spill import SpillMap, SpillSet
 from runner.frames.template import Template
 from runner.job.model import Executor, Job
 from runner.keys.kinds import UserPath
@@ -29,19 +30,23 @@ class Footprint:
         return Template(self.output.path) if self.output else None
 
     @cached_property
-    def written(self) -> dict[str, str]:
-        """The real path of each output file, or of the first of each numbered run, with the source that it is for."""
-        if self.template is None or self.template.path.is_standard_stream:
-            return {}
-        sources = [file.source for file in self.files or ()] if self.template.by_stem else []
-        written, real = dict[str, str](), _resolver()
-        for source in sources or [_ANY_STEM]:
-            path = real(self.template.render(stem_of(source), self.executor.input.start))
-            if path in written and not self.template.by_number:
-                clash = f"{written[path]} and {source} would both be written to {shown(path)}"
+    def written(self) -> SpillSet:
+        """The real path of each output file, or of the first of each numbered run."""
+        written = SpillSet()
+        for path, source in self._paths():
+            if path in written and self.template and not self.template.by_number:
+                earlier = next(other for same, other in self._paths() if same == path)
+                clash = f"{earlier} and {source} would both be written to {shown(path)}"
                 raise JobError(f"{clash}; rename one, or narrow the input", self.output_place)
-            written[path] = source
+            written.add(path)
         return written
+
+    def _paths(self) -> Iterator[tuple[str, str]]:
+        """With the source that each is for."""
+        if self.template and not self.template.path.is_standard_stream:
+            real = _resolver()
+            for source in (file.source for file in self.files) if self.template.by_stem and self.files else [_ANY_STEM]:
+                yield real(self.template.render(stem_of(source), self.executor.input.start)), source
 
     @property
     def output_place(self) -> Place:
@@ -58,7 +63,7 @@ class Footprint:
         if Template(path).by_stem:
             theirs = _real(Template(path))
             return any(theirs.match(each) for each in self.written if not self.template.is_single)
-        return any(could_match(path, each) for each in self._one_of_each_folder)
+        return any(could_match(path, each) for _, each in self._one_of_each_folder.items())
 
     @property
     def _has_unknown_names(self) -> bool:
@@ -70,8 +75,8 @@ class Footprint:
         return _real(self.template)
 
     @cached_property
-    def _one_of_each_folder(self) -> list[str]:
-        return list({os.path.dirname(path): path for path in self.written}.values())
+    def _one_of_each_folder(self) -> SpillMap:
+        return SpillMap((os.path.dirname(path), path) for path in self.written)
 
 
 class Writers:
@@ -102,7 +107,7 @@ class Writers:
 
 def _resolver() -> Callable[[str], str]:
     """A `realpath` that looks at each folder once."""
-    real_folder = cache(os.path.realpath)
+    real_folder = lru_cache(os.path.realpath)
 
     def real(path: str) -> str:
         folder, name = os.path.split(path)
@@ -135,7 +140,7 @@ def refuse_clashes(footprints: Sequence[Footprint]) -> None:
             raise JobError(f"{shown(name)} is a folder; name a file in it, such as %stem.png", writer.output_place)
         for other in footprints[:at]:
             if other.template and (
-                other.written.keys() & writer.written.keys() or name == "-" == other.template.render()
+                any(path in other.written for path in writer.written) or name == "-" == other.template.render()
             ):
                 raise JobError(f"{writer.template} is also the output of '{other.executor.name}'", writer.output_place)
         for reader in footprints:

@@ -105,7 +105,7 @@ def check_jobs(
     return checked
 
 
-def _files(executor: Executor) -> list[InputFile] | None:
+def _files(executor: Executor) -> Sequence[InputFile] | None:
     with suppress(InputError):
         return list_files(executor.input).files
     return None

@@ -1,11 +1,12 @@
 """Paths that stand for many files: `%stem` for each input file, `%06d` for each frame."""
 
-import glob
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
+from runner.frames.wildcards import files_matching
 from runner.keys.kinds import UserPath
 
 _PLACEHOLDER = re.compile(r"(%stem|%\d{0,2}d|%%)")
@@ -58,18 +59,17 @@ class Template:
         """With the groups `stem` and `number`, where the template has them."""
         return self._regex.fullmatch(path)
 
-    def existing(self, leftovers: bool = False) -> list[str]:
+    def existing(self, leftovers: bool = False) -> Iterator[str]:
         """The files on disk that the template could stand for, other than `leftovers` of runs that did not pass."""
         if self.is_single:
-            return [self.render()] if os.path.exists(self.render()) else []
+            return filter(os.path.exists, [self.render()])
         first = next(at for at, part in enumerate(self._parts) if at % 2 and part != "%%")
         folder = os.path.dirname("".join(self._parts[:first]).replace("%%", "%"))
         is_deep = self.by_stem or "/" in "".join(self._parts[first:])
-        names = glob.iglob("**" if is_deep else "*", root_dir=folder, recursive=True)
-        paths = (os.path.join(folder, name) for name in names)
-        return [
+        paths = files_matching(folder, "**" if is_deep else "*")
+        return (
             path for path in paths if self.match(path) and (leftovers or not is_leftover(path)) and os.path.isfile(path)
-        ]
+        )
 
     @cached_property
     def _regex(self) -> re.Pattern[str]:

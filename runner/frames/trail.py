@@ -1,9 +1,10 @@
 """Trail: which frames have gone by, and from which files."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from runner.frames.frames import Origin
+from runner.resume.state import Log
 
 
 class Run(NamedTuple):
@@ -13,15 +14,34 @@ class Run(NamedTuple):
 
 
 class Trail:
-    def __init__(self, runs: list[Run] | None = None) -> None:
-        self.runs = runs or []
+    def __init__(self, runs: Iterable[Run] = ()) -> None:
+        self.passed = Log[Run]()
+        self._growing: Run | None = None
+        for run in runs:
+            self._begin(run)
+
+    @property
+    def last(self) -> Run:
+        assert self._growing is not None
+        return self._growing
+
+    def __iter__(self) -> Iterator[Run]:
+        yield from self.passed
+        if self._growing:
+            yield self._growing
 
     def add(self, origin: Origin) -> None:
-        first, end = origin.first, origin.first + origin.count
-        if self.runs and (self.runs[-1].source, self.runs[-1].end) == (origin.source, first):
-            first = self.runs.pop().first
-        self.runs.append(Run(origin.source, first, end))
+        last, end = self._growing, origin.first + origin.count
+        if last and (last.source, last.end) == (origin.source, origin.first):
+            self._growing = Run(last.source, last.first, end)
+        else:
+            self._begin(Run(origin.source, origin.first, end))
 
     def sources(self) -> Iterator[str]:
         """One for each frame."""
-        return (run.source for run in self.runs for _ in range(run.first, run.end))
+        return (run.source for run in self for _ in range(run.first, run.end))
+
+    def _begin(self, run: Run) -> None:
+        if self._growing:
+            self.passed.append(self._growing)
+        self._growing = run

@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -10,6 +10,7 @@ from runner.errors import InputError, RunnerError, counted, os_problem, shown
 from runner.frames import containers
 from runner.frames.frames import Frames, Product, stem_of
 from runner.frames.sinks.output import Output
+from runner.frames.spill import SpillList, SpillSet
 from runner.frames.template import Template, partial_path
 from runner.frames.trail import Trail
 from runner.golden.check import Check, NoGolden
@@ -41,10 +42,10 @@ class Golden:
         self._check: Check | None = None
         self._source: str | None = None  # Whose golden is open, where each has its own.
         self._counts_before = (0, 0)
-        self._visited: set[str] = set()
+        self._stems = SpillSet()  # Those whose goldens have an input.
         self._mismatching = Log[str | None]()
         self._unusable = Log[str | None]()  # Their golden is missing, broken or of another shape or length.
-        self._missed: set[str | None] = set()
+        self._missed = SpillSet()
         self._broken: RunnerError | None = None
         if not self._by_stem:
             self._open(keys)
@@ -55,7 +56,7 @@ class Golden:
         if self._by_stem and product.origin.source != self._source:
             self._close()
             self._source = product.origin.source
-            self._visited.add(product.origin.stem)
+            self._stems.add(product.origin.stem)
             self._open_for(self._by_stem, product.origin.stem)
         if self._check:
             with self._surviving_a_broken_golden():
@@ -73,12 +74,12 @@ class Golden:
             self._fresh.write(product)
 
     def finish(
-        self, sources: Collection[str], skipped: Collection[str], with_exhibit: bool
+        self, sources: Iterable[str], skipped: Iterable[str], with_exhibit: bool
     ) -> tuple[Status, str, GoldenResult]:
         """`sources` are all of the input's files, whether or not `start` and `frames` reached them."""
         self._close()
         self._settle()
-        orphans = self._orphans(set(sources) - set(skipped))
+        orphans = self._orphans(sources, set(skipped))
         tally = self._tally
         if self._fresh:
             return self._update(self._fresh, orphans, with_exhibit)
@@ -86,7 +87,7 @@ class Golden:
             tally.problem(problem)
         result = tally.finish(with_exhibit)
         if self._broken:
-            others = len(set(self._unusable)) - 1
+            others = sum(1 for _ in SpillSet(source or "" for source in self._unusable)) - 1
             return ("error", f"{self._broken}" + (f" (and {counted(others, 'more file')})" if others else ""), result)
         return ("pass", "", result) if tally.passed else ("fail", tally.explanation(), result)
 
@@ -120,7 +121,7 @@ class Golden:
         """Raises Stale."""
         sources = trail.sources()
         if self._by_stem:
-            self._source, self._visited = trail.runs[-1].source, {stem_of(run.source) for run in trail.runs}
+            self._source, self._stems = trail.last.source, SpillSet(stem_of(run.source) for run in trail)
             if state["check"]:
                 self._open_for(self._by_stem, stem_of(self._source))
                 sources = itertools.repeat(self._source, state["check"]["made"])
@@ -144,12 +145,13 @@ class Golden:
                 self._fresh.require_sealed_files(lambda path, _: [partial_path(path)])
 
     def _settle(self) -> None:
-        self._missed = {*self._unusable, *(self._mismatching if self._tally.too_many_mismatched else ())}
+        missed = itertools.chain(self._unusable, self._mismatching if self._tally.too_many_mismatched else ())
+        self._missed = SpillSet(source or "" for source in missed)
 
     def _has_missed(self, source: str | None) -> bool:
         return source in self._missed if self._by_stem and source is not None else bool(self._missed)
 
-    def _update(self, fresh: Output, orphans: list[str], with_exhibit: bool) -> tuple[Status, str, GoldenResult]:
+    def _update(self, fresh: Output, orphans: Sequence[str], with_exhibit: bool) -> tuple[Status, str, GoldenResult]:
         fresh.finish()
         updated = list(map(shown, fresh.bad_paths(self._has_missed)))
         result = replace(self._tally.finish(with_exhibit), passing_tolerance=None, updated=updated)
@@ -158,16 +160,17 @@ class Golden:
     def _open_for(self, template: Template, stem: str) -> None:
         self._open(self._keys.model_copy(update={"path": (template.with_stem(stem),)}))
 
-    def _orphans(self, sources: set[str]) -> list[str]:
+    def _orphans(self, sources: Iterable[str], skipped: set[str]) -> Sequence[str]:
         if not self._by_stem:
-            return []
-        stems = set(map(stem_of, sources))
-        matches = ((path, self._by_stem.match(path)) for path in sorted(self._by_stem.existing()))
-        return [
+            return ()
+        for source in sources:
+            if source not in skipped:
+                self._stems.add(stem_of(source))
+        matches = ((path, self._by_stem.match(path)) for path in self._by_stem.existing())
+        return SpillList(
             f"{shown(path)} is the golden of an input that is gone or unreadable; restore that, or delete this"
-            for path, match in matches
-            if match and match["stem"] not in self._visited and match["stem"] not in stems
-        ]
+            for path in SpillSet(path for path, match in matches if match and match["stem"] not in self._stems)
+        )
 
     def _open(self, keys: GoldenKeys) -> None:
         self._counts_before = self._tally.result.mismatched, self._tally.problem_count

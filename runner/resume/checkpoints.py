@@ -1,5 +1,6 @@
 """Checkpoints: when an executor saves, and when it may go on from what it saved."""
 
+import itertools
 import os
 import time
 from collections.abc import Callable, Iterable
@@ -67,7 +68,7 @@ class Checkpoints:
         if saved["phase"] != "running" and (task.options.dump or task.options.verify > saved["is_verified"]):
             raise Stale("it has yet to be verified or dumped")
         if not (saved["phase"] == "naming" and task.updates_golden):  # Then its goldens are half replaced.
-            stamps.require_unchanged(dict(saved["stamps"]), stamps.stage_and_golden_files(task.executor))
+            stamps.require_unchanged(saved["stamps"], stamps.stage_and_golden_files(task.executor))
         return saved
 
     def resume(self, saved: State) -> None:
@@ -77,12 +78,12 @@ class Checkpoints:
 
     def stamp(self, paths: Iterable[str]) -> None:
         """Before they are read."""
-        self._stamps += stamps.stamps_of(paths)
+        self._stamps.extend(stamps.stamps_of(paths))
 
     def restamp_goldens(self) -> None:
         """After an update, which may also have removed some."""
-        gone = [path for path, _ in self._stamps if not os.path.exists(path)]
-        self.stamp([*stamps.stage_and_golden_files(self._task.executor), *gone])
+        gone = (path for path, _ in self._stamps if not os.path.exists(path))
+        self.stamp(itertools.chain(stamps.stage_and_golden_files(self._task.executor), gone))
 
     def start_over(self) -> None:
         """As late as can be, so that a run which fails to start costs no earlier work."""

@@ -11,6 +11,7 @@ import xxhash
 
 from runner.errors import InputError, shown
 from runner.frames.sources.listing import list_files
+from runner.frames.spill import SpillMap
 from runner.job.model import Executor
 from runner.keys.model import Keys
 from runner.resume.state import Stale
@@ -54,8 +55,9 @@ def stamps_of(paths: Iterable[str]) -> Iterator[tuple[str, str]]:
         yield path, stamp
 
 
-def require_unchanged(stamps: dict[str, str], needed: Iterable[str]) -> None:
-    """Raises Stale."""
+def require_unchanged(taken: Iterable[tuple[str, str]], needed: Iterable[str]) -> None:
+    """Raises Stale. Of a file's stamps, the last counts."""
+    stamps = SpillMap(taken)
     for path, stamp in stamps.items():
         if (now := _stamp(path, _BYTES_HASHED if stamp.startswith(_HASHED) else 0)) != stamp:
             raise Stale(f"{shown(path)} {'has changed' if now else 'is gone'}")

@@ -1,10 +1,13 @@
 """How each part of an executor describes itself for a checkpoint.
 
 A State is made of JSON values, and of two more kinds. A function is called off the frame path, to sync files and
-give the value. News is added to all that stood in its place in earlier checkpoints, and comes back as one list.
+give the value. News is added to all that stood in its place in earlier checkpoints, and comes back as one sequence.
 """
 
-from typing import Any, TypeAlias, TypeVar
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+from runner.frames.spill import SpillList
 
 State: TypeAlias = dict[str, Any]
 _Item = TypeVar("_Item")
@@ -14,19 +17,21 @@ class Stale(Exception):
     """Why a checkpoint cannot be resumed, as a clause."""
 
 
-class News(list[Any]):
-    pass
+class News(NamedTuple):
+    items: Sequence[Any]
 
 
-class Log(list[_Item]):
+class Log(SpillList[_Item]):
     """A list that only grows, so that a checkpoint costs the same however long it gets."""
 
     _saved = 0
 
     def news(self) -> News:
         news = News(self[self._saved :])
-        self._saved += len(news)
+        self._saved = len(self)
         return news
 
-    def resume(self, items: list[_Item]) -> None:
-        self[:], self._saved = items, len(items)
+    def resume(self, items: Iterable[_Item] = ()) -> None:
+        """Adds `items`, and takes all that it then has to be in the checkpoint already."""
+        self.extend(items)
+        self._saved = len(self)

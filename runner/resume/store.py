@@ -1,9 +1,10 @@
 """An executor's checkpoint on disk: a record that is replaced, and a journal of its News that grows."""
 
+import itertools
 import json
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -13,16 +14,18 @@ import xxhash
 
 from runner.errors import shown
 from runner.frames.sinks.output_file import sync_folder
+from runner.frames.spill import SpillList
 from runner.resume.state import News, Stale, State
 
 VERSION = 1
 FOLDER = ".runner"
 _NEWS = "in the journal"
+_ITEMS_A_LINE = 256
 
 
 class Store:
     _written: int  # Bytes of the journal.
-    _unwritten: bytes
+    _unwritten: list[tuple[str, News]]  # With the place of each.
 
     def __init__(self, job_file: str | None, identity: Sequence[str]) -> None:
         """It lies beside the job, where any machine that has the job finds it, unless that cannot be written to."""
@@ -33,7 +36,7 @@ class Store:
             folder, name = platformdirs.user_state_path("runner"), job_file or ""
         key = xxhash.xxh3_64_hexdigest(json.dumps([name, *identity]).encode())
         self.path, self._journal = folder / f"{key}.json", folder / f"{key}.journal"
-        self._begin_journal(b"")
+        self._begin_journal()
 
     def summary(self) -> State:
         """The `seconds` of work and the `phase` of whatever checkpoint there is, and the `run` that made it."""
@@ -50,19 +53,15 @@ class Store:
             record = json.loads(self.path.read_bytes())
             if record["version"] != VERSION:
                 raise Stale(f"its checkpoint is of version {record['version']}, and this runner reads {VERSION}")
-            checksum, journal = record.pop("checksum"), self._journal.read_bytes()[: record["journal_bytes"]]
-            self._begin_journal(journal)
+            checksum, lists = record.pop("checksum"), self._read_journal(record["journal_bytes"])
             if checksum != self._checksum(record):
                 raise ValueError
         except (OSError, ValueError, LookupError, TypeError):
             raise Stale(f"its checkpoint, {shown(self.path)}, is damaged") from None
-        lists = defaultdict[str, list[Any]](list)
-        for place, items in map(json.loads, journal.splitlines()):
-            lists[place] += items
         return _with_lists(record, lists)
 
     def discard(self) -> None:
-        self._begin_journal(b"")
+        self._begin_journal()
         for path in (self.path, self._journal):
             with suppress(OSError):
                 path.unlink()
@@ -71,9 +70,7 @@ class Store:
         """A State as JSON values alone. This waits for its files to be synced."""
         value = value() if callable(value) else value
         if isinstance(value, News):
-            line = f"{json.dumps([place, value])}\n".encode() if value else b""
-            self._digest.update(line)
-            self._unwritten += line
+            self._unwritten += [(place, value)] if value.items else []
             return {_NEWS: place}
         if isinstance(value, dict):
             return {name: self.settled(each, f"{place}/{name}") for name, each in value.items()}
@@ -84,33 +81,59 @@ class Store:
         if not self.path.parent.exists():
             self.path.parent.mkdir(parents=True, exist_ok=True)
             self.path.with_name(".gitignore").write_text("*\n")
-        record = {"version": VERSION, **settled, "journal_bytes": self._written + len(self._unwritten)}
-        record["checksum"] = self._checksum(record)
         if self._unwritten:
-            _write_at(self._journal, self._written, self._unwritten, is_durable)
-            self._written, self._unwritten = record["journal_bytes"], b""
-        _write_at(newer := self.path.with_suffix(".new"), 0, json.dumps(record).encode(), is_durable)
+            self._extend_journal(is_durable)
+        record = {"version": VERSION, **settled, "journal_bytes": self._written}
+        record["checksum"] = self._checksum(record)
+        _write_at(newer := self.path.with_suffix(".new"), 0, [json.dumps(record).encode()], is_durable)
         os.replace(newer, self.path)
         if is_durable:
             sync_folder(str(self.path.parent))
 
-    def _begin_journal(self, written: bytes) -> None:
-        self._digest, self._written, self._unwritten = xxhash.xxh3_128(written), len(written), b""
+    def _begin_journal(self) -> None:
+        self._digest, self._written, self._unwritten = xxhash.xxh3_128(), 0, []
+
+    def _read_journal(self, length: int) -> Mapping[str, Sequence[Any]]:
+        self._begin_journal()
+        lists = defaultdict[str, SpillList[Any]](SpillList)
+        with self._journal.open("rb") as journal:
+            while self._written < length:
+                place, items = json.loads(line := journal.readline())
+                lists[place].extend(items)
+                self._digest.update(line)
+                self._written += len(line)
+        return lists
+
+    def _extend_journal(self, is_durable: bool) -> None:
+        """If it fails, the next checkpoint writes the same again."""
+        digest = self._digest.copy()
+
+        def lines() -> Iterator[bytes]:
+            for place, news in self._unwritten:
+                items = iter(news.items)
+                while some := list(itertools.islice(items, _ITEMS_A_LINE)):
+                    digest.update(line := f"{json.dumps([place, some])}\n".encode())
+                    yield line
+
+        self._written = _write_at(self._journal, self._written, lines(), is_durable)
+        self._digest, self._unwritten = digest, []
 
     def _checksum(self, record: State) -> str:
         return xxhash.xxh3_128_hexdigest(self._digest.digest() + json.dumps(record).encode())
 
 
-def _write_at(path: Path, offset: int, content: bytes, is_durable: bool) -> None:
+def _write_at(path: Path, offset: int, content: Iterable[bytes], is_durable: bool) -> int:
+    """Returns the length of the file."""
     with path.open("ab") as file:
         file.truncate(offset)
-        file.write(content)
+        file.writelines(content)
         file.flush()
         if is_durable:
             os.fsync(file.fileno())
+        return os.fstat(file.fileno()).st_size
 
 
-def _with_lists(value: Any, lists: dict[str, list[Any]]) -> Any:
+def _with_lists(value: Any, lists: Mapping[str, Sequence[Any]]) -> Any:
     if not isinstance(value, dict):
         return value
     return lists[value[_NEWS]] if _NEWS in value else {name: _with_lists(each, lists) for name, each in value.items()}

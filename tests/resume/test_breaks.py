@@ -18,6 +18,7 @@ from runner.execution.attempt import Attempt
 from runner.execution.preflight import check_jobs
 from runner.execution.pulse import Pulse
 from runner.execution.task import Options
+from runner.frames import spill
 from runner.frames.sinks import output
 from runner.job.loader import load_jobs
 from runner.resume import checkpoints
@@ -72,6 +73,7 @@ def attempt(flags=(), save_at=None, break_at=None, names=None, **options):
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
+    monkeypatch.setattr(spill, "PAGE", 5)
     chaos.write_inputs(tmp_path / "in", pause=0)
     return lambda kind: (chaos.write_job(kind, tmp_path / "work"), monkeypatch.chdir(tmp_path / "work"))[0]
 

@@ -3,7 +3,7 @@
 import itertools
 import os
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
@@ -15,6 +15,7 @@ from runner.frames.sinks import checksums, records, video
 from runner.frames.sinks.output_file import OutputFile, publish, stamp_of, sync_folder, through_link
 from runner.frames.sinks.photo import PhotoWriter
 from runner.frames.sinks.writer import Unwritable, Writer
+from runner.frames.spill import SpillList, SpillSet
 from runner.frames.template import Template, partial_path
 from runner.frames.trail import Trail
 from runner.resume.state import Stale, State
@@ -52,7 +53,7 @@ class Output:
         self._hold, self._standard_output = hold or template.is_single, standard_output
         self._open: _Open | None = None
         self._trail = Trail()  # It names the files, in less memory than a list of them would take.
-        self._stems: set[str] = set()
+        self._stems = SpillSet()
         self._stamp = 0  # Of the files that are sealed.
         self._unsynced_folders: set[str] = set()
         self._threads = len(os.sched_getaffinity(0)) + 2  # They encode, and they wait on the disk.
@@ -82,24 +83,25 @@ class Output:
         self._end()
         self._await_sealing(leaving=0)
 
-    def bad_paths(self, is_bad: IsBad) -> list[str]:
-        return [path for path, source in self._files() if is_bad(source)] if self._hold else []
+    def bad_paths(self, is_bad: IsBad) -> Sequence[str]:
+        return SpillList(path for path, source in self._files() if is_bad(source)) if self._hold else ()
 
     def publish(self, is_bad: IsBad, discard_good: bool = False, again: bool = False) -> None:
         """Names the held files. Those that are bad are set aside as failed, or with `discard_good` alone are kept.
 
         With `again`, it completes what a killed run began.
         """
+        folders = SpillSet(self._unsynced_folders)
         with self._blaming(str(self._template)):
             for path, source in self._files() if self._hold else ():
-                self._unsynced_folders.add(os.path.dirname(path))
+                folders.add(os.path.dirname(path))
                 if again and not os.path.exists(partial_path(path)):
                     continue
                 if discard_good and not is_bad(source):
                     os.remove(partial_path(path))
                 else:
                     publish(path, failed=is_bad(source) and not discard_good)
-            for folder in self._unsynced_folders:
+            for folder in folders:
                 sync_folder(folder)
 
     def abandon(self, keep: bool = True) -> None:
@@ -111,11 +113,12 @@ class Output:
             with suppress(OSError):
                 os.remove(partial_path(path))
 
-    def leftovers(self) -> list[str]:
+    def leftovers(self) -> Sequence[str]:
         """Numbered files that an earlier, longer run left among this one's."""
         if not self._template.by_number:
-            return []
-        return sorted(set(self._template.existing()).difference(name for name, _ in self._names()))
+            return ()
+        ours = SpillSet(name for name, _ in self._names())
+        return SpillList(SpillSet(path for path in self._template.existing() if path not in ours))
 
     def leftover_note(self) -> list[str]:
         if not (paths := self.leftovers()):
@@ -147,10 +150,10 @@ class Output:
 
     def resume(self, state: State, trail: Trail) -> None:
         """Raises Stale."""
-        self._trail = Trail(trail.runs[:1] if self._template.is_single else trail.runs.copy())
-        self._stems, self._stamp = {self._stem(run.source) for run in self._trail.runs}, state["stamp"]
+        self._trail = Trail(itertools.islice(trail, 1 if self._template.is_single else None))
+        self._stems, self._stamp = SpillSet(self._stem(run.source) for run in self._trail), state["stamp"]
         if state["mark"]:
-            name = self._template.render(stem_of(trail.runs[-1].source))
+            name = self._template.render(stem_of(trail.last.source))
             with self._blaming(name):
                 self._open = self._opened(name, self._kind, state["mark"])
                 self._open.writer.resume(state["writer"], state["mark"]["end"])
@@ -171,7 +174,7 @@ class Output:
         template = self._template
         named = (
             (template.render(stem_of(source), number), None if template.is_single else source)
-            for source, first, end in self._trail.runs
+            for source, first, end in self._trail
             for number in range(first, end if template.by_number else first + 1)
         )
         return (next(alike) for _, alike in itertools.groupby(named, lambda each: each[0]))

@@ -1,18 +1,22 @@
 """Turns an input's paths into its files, in order."""
 
-import glob
+import itertools
 import os
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from functools import cache, partial
+from functools import lru_cache, partial, reduce
 from typing import NamedTuple
 
 from runner.errors import InputError
 from runner.frames import containers
 from runner.frames.sources.keys import InputKeys
+from runner.frames.spill import SpillList, SpillSet
 from runner.frames.template import Template, is_leftover
+from runner.frames.wildcards import files_matching
 from runner.keys.kinds import UserPath
+from runner.resume.state import Log
 
 _WILDCARD = re.compile(r"[*?]|\[.+\]")
 _CLUTTER = ("thumbs.db", "ehthumbs.db", "desktop.ini")
@@ -25,14 +29,19 @@ class InputFile(NamedTuple):
 
 @dataclass
 class Listing:
-    files: list[InputFile] = field(default_factory=list)
-    ignored: list[str] = field(default_factory=list)  # Matched, but not of a kind that holds frames.
+    files: Log[InputFile] = field(default_factory=Log)
+    ignored: Log[str] = field(default_factory=Log)  # Matched, but not of a kind that holds frames.
 
 
-def natural_order(path: str) -> tuple[list[list[str | int]], str]:
-    """2 before 10, and letter case last."""
-    names = (re.split(r"([0-9]+)", name) for name in path.casefold().split("/"))
-    return [[int(run) if at % 2 else run for at, run in enumerate(runs)] for runs in names], path
+def natural_order(path: str) -> str:
+    """2 before 10, and letter case last. It ends with a null character and the path."""
+
+    def by_length(number: re.Match[str]) -> str:
+        digits = number[0].lstrip("0")
+        return f"\0\2{chr(len(digits))}{digits}"
+
+    # The end of the path sorts first, then the end of a name, then a number, and then any other character.
+    return re.sub("[0-9]+", by_length, path.casefold().replace("/", "\0\1")) + f"\0\0{path}"
 
 
 def names_many(path: UserPath) -> bool:
@@ -54,25 +63,31 @@ def could_match(path: UserPath, candidate: str) -> bool:
 
 
 def list_files(keys: InputKeys) -> Listing:
-    listing, paths, prefixes = Listing(), [], []
+    listing, prefixes = Listing(), []
+    groups: list[Iterable[str]] = []
     for path in keys.path:
         if path.is_standard_stream:
-            return Listing([InputFile("-", "stdin")])
+            return Listing(Log([InputFile("-", "stdin")]))
         if not names_many(path):
-            paths.append(os.fspath(path))
+            groups.append([os.fspath(path)])
             prefixes.append(os.path.dirname(path))
             continue
         prefix, found = _expand(path)
-        is_wanted = cache(partial(may_hold_frames, keys=keys, path=path))
-        wanted = [each for each in found if is_wanted("name" + os.path.splitext(each)[1])]
-        listing.ignored += sorted(set(found) - set(wanted))
+        is_wanted = lru_cache(partial(may_hold_frames, keys=keys, path=path))
+        wanted, ignored = SpillSet(), SpillSet()
+        for each in found:
+            if is_wanted("name" + os.path.splitext(each)[1]):
+                wanted.add(natural_order(each))
+            else:
+                ignored.add(each)
         if not wanted:
-            hint = "; raw files need 'format' and 'size'" if found else ""
+            hint = "; raw files need 'format' and 'size'" if ignored else ""
             raise InputError(f"{path} has no files of frames{hint}", keys.place("path"))
-        paths += sorted(wanted, key=natural_order)
+        listing.ignored.extend(ignored)
+        groups.append(key.rpartition("\0")[2] for key in wanted)
         prefixes.append(prefix)
     common = os.path.commonpath(prefixes).rstrip("/") + "/" if prefixes else ""
-    listing.files = [InputFile(path, path.removeprefix(common)) for path in paths]
+    listing.files.extend(InputFile(path, path.removeprefix(common)) for group in groups for path in group)
     return listing
 
 
@@ -92,14 +107,14 @@ def _split(path: UserPath) -> tuple[str, str]:
     return path.joined("/".join([*names[:fixed], ""])), pattern
 
 
-def _expand(path: UserPath) -> tuple[str, list[str]]:
+def _expand(path: UserPath) -> tuple[str, Iterable[str]]:
     if Template(path).by_number and not os.path.isdir(path):
-        found = Template(path).existing()
-        return os.path.commonpath([os.path.dirname(each) for each in found]) if found else "", found
+        found = SpillList(Template(path).existing())
+        folders = (folder for folder, _ in itertools.groupby(found, os.path.dirname))
+        return reduce(lambda a, b: os.path.commonpath([a, b]), folders) if found else "", found
     prefix, pattern = _split(path)
-    matches = (os.path.join(prefix, name) for name in glob.iglob(pattern, root_dir=prefix, recursive=True))
-    files = {each for each in matches if not os.path.isdir(each) and os.path.basename(each).lower() not in _CLUTTER}
-    return prefix, [each for each in files if not is_leftover(each) or is_leftover(path.text)]
+    files = (each for each in files_matching(prefix, pattern) if os.path.basename(each).lower() not in _CLUTTER)
+    return prefix, (each for each in files if not is_leftover(each) or is_leftover(path.text))
 
 
 def may_hold_frames(file: str, keys: InputKeys, path: UserPath) -> bool:

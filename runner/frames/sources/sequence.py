@@ -19,6 +19,7 @@ from runner.frames.sources.opening import open_clip
 from runner.frames.sources.pattern import Bars, Noise
 from runner.frames.sources.source import Source
 from runner.frames.spec import Array, FrameSpec, ImageSpec
+from runner.frames.spill import SpillList
 from runner.frames.trail import Run, Trail
 from runner.resume.state import Log, State
 
@@ -48,14 +49,13 @@ class FileSequence(Source):
         self.notes: list[str] = []
         self._keys, self._photos_as, self._on_progress = keys, photos_as, on_progress
         self._skip_bad = skip_bad and (len(keys.path) > 1 or any(map(names_many, keys.path)))
-        self.files, self._ignored, self._left_out = Log[InputFile](), Log[str](), Log[tuple[str, str, str]]()
         if resumed:
-            self.files.resume([InputFile(*each) for each in resumed[0]["files"]])
-            self._ignored.resume(resumed[0]["ignored"])
+            listing = Listing()
+            listing.files.resume(InputFile(*each) for each in resumed[0]["files"])
+            listing.ignored.resume(resumed[0]["ignored"])
         else:
-            listing = Listing([InputFile("", keys.pattern)]) if keys.pattern else list_files(keys)
-            self.files += listing.files
-            self._ignored += listing.ignored
+            listing = Listing(Log([InputFile("", keys.pattern)])) if keys.pattern else list_files(keys)
+        self.files, self._ignored, self._left_out = listing.files, listing.ignored, Log[tuple[str, str, str]]()
         if self._ignored:
             names = ", ".join(map(os.path.basename, self._ignored[:3])) + (", ..." if self._ignored[3:] else "")
             self.notes.append(f"left out {counted(len(self._ignored), 'file')} of no known kind: {names}")
@@ -75,7 +75,7 @@ class FileSequence(Source):
         self._delivered = 0
         self._clips = self._clips_in_order()
         if resumed:
-            self.go_to(resumed[1].runs[-1].end, resumed[1].runs[-1] if resumed[1].runs[1:] else None)
+            self.go_to(resumed[1].last.end, resumed[1].last if resumed[1].passed else None)
 
     @property
     def name(self) -> str:
@@ -158,14 +158,14 @@ class FileSequence(Source):
             return Bars(spec, int(self._end), self._keys.seed)
         return Noise(spec, int(self._end), self._keys.seed)
 
-    def _survey(self) -> list[_Entry]:
-        entries: list[_Entry] = []
+    def _survey(self) -> SpillList[_Entry]:
+        entries = SpillList[_Entry]()
         known: float = 0
         for file in self.files:
             if known >= self._end:
                 break
-            entries.append(self._look_at(file, self._end - known))
-            known += math.nan if entries[-1].length is None else entries[-1].length
+            entries.append(entry := self._look_at(file, self._end - known))
+            known += math.nan if entry.length is None else entry.length
             self._on_progress()
         if math.isnan(known):
             self.total = self._keys.frames

@@ -1,0 +1,56 @@
+import json
+import os
+import shutil
+import tracemalloc
+from pathlib import Path
+
+from runner.frames import spill
+from runner.resume import store
+from runner.resume.state import News
+from tests.resume.test_breaks import attempt
+
+LONG = "/".join(["n" * 200] * 8)  # So that any list of names shows.
+
+
+def peak_of_broken_runs(folder, count):
+    os.makedirs(folder / "in" / LONG)
+    os.chdir(folder)
+    for number in range(count):
+        Path(f"in/{LONG}/{number}.raw").write_bytes(number.to_bytes(4))
+    keys = {"input": {"path": "in/**/*.raw", "format": "gray", "size": "2x2"}, "devices": "cpu:0", "batch": 2}
+    keys |= {"pipeline": ["flip"], "output": "out/%stem-%d.raw", "golden": "golden/%stem.raw"}
+    Path("job.yaml").write_text(json.dumps({"executors": [keys]}))
+    attempt(["--update-golden"])
+    tracemalloc.start()
+    try:
+        attempt(save_at=count - 5, break_at=count - 3)
+        result = attempt(resume=True)
+        assert (result["status"], result["resumed_from"], result["golden"]["checked"]) == ("pass", count - 5, count)
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def test_memory_does_not_grow_with_the_files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(spill, "PAGE", 8)
+    monkeypatch.setattr(store, "_ITEMS_A_LINE", 8)
+    monkeypatch.setattr("runner.resume.stamps._BYTES_HASHED", 0)
+    monkeypatch.setattr("runner.golden.tally._MOST_POINTS", 8)
+    _, few, many = (peak_of_broken_runs(tmp_path / str(count), count) for count in (10, 40, 190))
+    assert (many - few) / 150 < len(LONG) / 2
+
+
+def test_a_checkpoint_of_the_first_release_loads_and_grows(tmp_path):
+    (job := tmp_path / "job.yaml").touch()
+    kept, old = store.Store(str(job), []), Path(__file__).with_name("checkpoint-1")
+    kept.path.parent.mkdir()
+    for suffix in (".json", ".journal"):
+        shutil.copy(old.with_suffix(suffix), kept.path.with_suffix(suffix))
+    saved = kept.load()
+    runs = [[f"{first}.npy", first, first + 20] for first in range(0, 240, 20)]
+    assert [source for _, source in saved["input"]["files"]] == [source for source, *_ in runs]
+    assert (list(saved["delivery"]["runs"]), saved["delivery"]["last_run"]) == (runs[:6], [["120.npy", 120, 130]])
+    assert list(saved["delivery"]["routes"]["0"]["golden"]["mismatching"]) == ["0.npy", "100.npy"]
+    kept.save(kept.settled({"delivery": {"runs": News(runs[6:])}}), is_durable=False)
+    assert list(store.Store(str(job), []).load()["delivery"]["runs"]) == runs
