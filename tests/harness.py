@@ -22,7 +22,11 @@ def schedules():
     if inventory.cpu.avx512f:
         found["cpu-narrow"] = replace(inventory.cpu, avx512=False, avx512f=False)
     found["gpu-on-cpu"] = replace(inventory.cpu, kind="gpu", avx512=False, avx512f=False)
-    return found | {f"card{number}": card for number, card in enumerate(inventory.cards)}
+    for number, card in enumerate(inventory.cards):
+        found[f"card{number}"] = card
+        if any(card.capability):
+            found[f"card{number}-portable"] = replace(card, capability=(0, 0))
+    return found
 
 
 @cache

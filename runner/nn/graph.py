@@ -11,6 +11,7 @@ import numpy as np
 from runner.frames.spec import Array
 
 Shape = tuple[int, ...]
+HALF = "float16"
 REAL = "float32"  # Stands for every type of float. How one is stored is settled when the graph is lowered.
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from runner.compute.device import DeviceInfo
 from runner.compute.plan import Buffer, Launch
 from runner.frames.spec import FrameSpec, NamedSpec, Part, TensorSpec
-from runner.nn.graph import REAL, Graph, Layer, Shape, Tensor
+from runner.nn.graph import HALF, REAL, Graph, Layer, Shape, Tensor
 from runner.nn.kernels import loops
 from runner.nn.kernels.algorithms import algorithm_for, launches_for
 from runner.nn.kernels.convolution import Convolution, Pair
@@ -16,8 +16,6 @@ from runner.nn.kernels.loop import Loop
 from runner.nn.kernels.source import COPY
 from runner.nn.ops import Argmax, Concat, Conv, Map, Matmul, Reshape, Transpose, Window
 from runner.nn.views import View, channels_last, dense_strides
-
-HALF = "float16"
 
 
 def lower(
@@ -28,13 +26,12 @@ def lower(
     given: FrameSpec,
     made: TensorSpec,
     shown: Mapping[str, Tensor] | None = None,
-    batch: int = 1,
 ) -> tuple[list[Launch], Buffer]:
     """The launches that make frames of `made` from those of `given` in `source`, and the buffer that they fill.
 
     Those frames hold the graph's outputs, or the tensors `shown`.
     """
-    lowering = _Lowering(graph, device, is_half, batch, _views(graph.inputs, source, given))
+    lowering = _Lowering(graph, device, is_half, _views(graph.inputs, source, given))
     for layer in graph.layers:
         lowering.add(layer)
     outputs = shown or graph.outputs
@@ -62,10 +59,10 @@ def _views(tensors: Mapping[str, Tensor], memory: Buffer, spec: FrameSpec) -> di
 
 
 class _Lowering:
-    def __init__(self, graph: Graph, device: DeviceInfo, is_half: bool, batch: int, inputs: dict[Tensor, View]) -> None:
+    def __init__(self, graph: Graph, device: DeviceInfo, is_half: bool, inputs: dict[Tensor, View]) -> None:
         self.launches: list[Launch] = []
         self.label = ""
-        self._device, self._is_half, self._batch, self._readers = device, is_half, batch, graph.readers()
+        self._device, self._is_half, self._readers = device, is_half, graph.readers()
         self._views = inputs
         self._for_convolutions: dict[Tensor, View] = {}
 
@@ -167,7 +164,6 @@ class _Lowering:
             op.then or COPY,
             tuple(extras),
             self._is_half,
-            self._batch,
         )
         is_usual = conv.x.dtype in (REAL, HALF) and conv.x.strides[1] == 1
         if not (is_usual or algorithm_for(conv).takes_any_layout):

@@ -74,13 +74,7 @@ class Network(DeviceStage):
 
         fitted, model, device = self.fitted(builder.spec), self.opened(), builder.device
         launches, target = lower(
-            fitted.fused,
-            device,
-            self.precision == "fp16",
-            builder.stored(),
-            builder.spec,
-            fitted.made,
-            batch=builder.batch,
+            fitted.fused, device, self.precision == "fp16", builder.stored(), builder.spec, fitted.made
         )
         programs = {
             each: replace(each, binary=model.binary_of(each, device)) for each in {step.program for step in launches}

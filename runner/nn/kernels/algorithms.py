@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from runner.compute.plan import Launch
-from runner.nn.kernels import depthwise, panels, tiles
+from runner.nn.kernels import depthwise, panels, tensor_cores, tiles
 from runner.nn.kernels.convolution import Convolution
 
 
@@ -27,5 +27,6 @@ def launches_for(conv: Convolution) -> Sequence[Launch]:
 ALGORITHMS = (
     Algorithm(lambda conv: conv.groups > 1 and conv.filters.shape[1] == 1, depthwise.launches),
     Algorithm(lambda conv: conv.device.is_cpu, panels.launches),
+    Algorithm(tensor_cores.applies, tensor_cores.launches, takes_any_layout=True),
     Algorithm(lambda conv: True, tiles.launches),
 )

@@ -11,11 +11,6 @@
 INLINE float4 quad_float(__global const float *from) { return *(__global const float4 *)from; }
 INLINE float4 quad_half16bits(__global const half16bits *from) { return vloada_half4(0, (__global const half *)from); }
 
-// A tap is its offset in the input, and its distance down and across from the corner.
-INLINE bool is_inside(const Geometry *g, Corner corner, int4 tap) {
-    return (uint)(corner.y + tap.y) < g->height && (uint)(corner.x + tap.z) < g->width;
-}
-
 INLINE float4 fetch(const Geometry *g, __global const IN *x, Corner corner, __global const int4 *taps) {
 #ifdef ALIGNED
     int4 tap = *taps;
@@ -85,14 +80,19 @@ __kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void conv_tiles(
         barrier(CLK_LOCAL_MEM_FENCE);
     }
 
+    // A row's loads all come before its stores, so that they are in flight together.
     const int lanes = 1;
-    UNROLL for (int own = 0; own < SPAN; own++) {
-        int column = tile * COLUMNS + own * ACROSS + across, channel = group * g.columns + column;
-        if (column >= g.columns) continue;
-        float shift = bias[channel];
-        UNROLL for (int row = 0; row < ROWS; row++) {
-            long pixel = first_row + (row / 4 * DOWN + down) * 4 + row % 4, at = pixel * g.groups * g.columns + channel;
-            if (pixel < rows) FINISH(sums[row][own] + shift);
+    UNROLL for (int row = 0; row < ROWS; row++) {
+        long pixel = first_row + (row / 4 * DOWN + down) * 4 + row % 4, start = pixel * g.groups * g.columns;
+        if (pixel >= rows) continue;
+        UNROLL for (int own = 0; own < SPAN; own++) {
+            int channel = group * g.columns + MIN(tile * COLUMNS + own * ACROSS + across, g.columns - 1);
+            long at = start + channel;
+            sums[row][own] = mapped(sums[row][own] + bias[channel] EXTRAS(EXTRA_LOADED));
+        }
+        UNROLL for (int own = 0; own < SPAN; own++) {
+            int column = tile * COLUMNS + own * ACROSS + across;
+            if (column < g.columns) STORE_AS(OUT)(sums[row][own], out + start + group * g.columns + column, 1, lanes);
         }
     }
 }

@@ -28,3 +28,8 @@ INLINE Corner corner_of(const Geometry *g, long row) {
     Corner corner = {start + (long)y * g->row_stride + (long)x * g->column_stride, y, x};
     return corner;
 }
+
+// A tap is its offset in the input, and its distance down and across from the corner.
+INLINE bool is_inside(const Geometry *g, Corner corner, int4 tap) {
+    return (uint)(corner.y + tap.y) < g->height && (uint)(corner.x + tap.z) < g->width;
+}

@@ -7,13 +7,14 @@ import numpy as np
 from runner.compute.device import DeviceInfo
 from runner.compute.plan import Argument, Constant, Program
 from runner.frames.spec import Array
-from runner.nn.graph import REAL
+from runner.nn.graph import HALF, REAL
 from runner.nn.kernels import source
 from runner.nn.ops import Map
-from runner.nn.views import View
+from runner.nn.views import View, channels_last
 from runner.stages.source import parts_of
 
 Pair = tuple[int, int]
+_NOWHERE = 2**30
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,6 @@ class Convolution:
     then: Map
     extras: tuple[View | Array, ...]  # The further inputs of `then`: laid out like `out`, or a number a channel.
     is_half: bool  # Whether weights may be stored as float16.
-    batch: int  # The frames that it will mostly get. This may choose a tile, but never the order of a sum.
 
     @property
     def rows(self) -> int:
@@ -51,6 +51,31 @@ class Convolution:
     def columns(self) -> int:
         """Of one group."""
         return len(self.filters) // self.groups
+
+    @property
+    def weight_type(self) -> str:
+        return HALF if self.is_half and np.abs(self.filters).max() < np.finfo(HALF).max else REAL
+
+    @property
+    def is_pointwise(self) -> bool:
+        """Whether `x` is the matrix to multiply, as it lies."""
+        is_one_to_one = self.stride == self.filters.shape[2:] == (1, 1) and self.before == (0, 0)
+        return is_one_to_one and self.x.shape[2:] == self.out.shape[2:] and self.x.fills_its_buffer(channels_last(4))
+
+    def is_aligned(self, items: int) -> bool:
+        """Whether the channels of every pixel and group can be read so many at a time."""
+        x = self.x
+        moves = (stride for axis, stride in enumerate(x.strides) if axis != 1 and x.shape[axis] > 1)
+        places = (self.filters.shape[1], x.pitch, x.offset, *moves)
+        return x.strides[1] == 1 and not any(each % items for each in places)
+
+    def taps(self, depth: int) -> Array:
+        """Those of convolution.cl, along the depth. Any beyond it lie outside every image."""
+        channels, height, width = self.filters.shape[1:]
+        dy, dx, channel = np.indices((height, width, channels)).reshape(3, -1) * np.c_[[*self.dilation, 1]]
+        taps = np.full((depth, 4), _NOWHERE, np.int32)
+        taps[: self.depth, :3] = np.c_[dy * self.x.strides[2] + dx * self.x.strides[3] + channel, dy, dx]
+        return taps
 
     def packed(self, values: Array, width: int, depth: int, dtype: str = REAL) -> Constant:
         """Filters or the bias as [group, tile of `width` columns, depth, column], padded with zeros.
@@ -67,7 +92,7 @@ class Convolution:
 
         return Constant(self.groups * tiles * width * depth * np.dtype(dtype).itemsize, pack)
 
-    def program(self, file: str, **defines: int | str) -> Program:
+    def program(self, *files: str, **defines: int | str) -> Program:
         """Its kernel's last parameters are the CONVOLUTION_PARAMETERS of convolution.cl, which `arguments` fill."""
         extras = (
             (f"extra{at}", *((source.C_TYPES[each.dtype], "at") if isinstance(each, View) else ("float", "channel")))
@@ -75,7 +100,9 @@ class Convolution:
         )
         types = {"IN": source.C_TYPES[self.x.dtype], "OUT": source.C_TYPES[self.out.dtype]}
         defines |= types | source.listed("EXTRAS", extras)
-        return source.program(self.device, ("convolution.cl", file), self.then, False, **defines)
+        return source.program(
+            self.device, ("convolution.cl", *files), source.lanes_of(self.device), self.then, False, **defines
+        )
 
     def arguments(self) -> tuple[Argument, ...]:
         x, sizes = self.x, (*self.out.shape[2:], *self.filters.shape[1:])

@@ -41,9 +41,9 @@ WORKER void visit(
     int columns = geometry[WIDTH];
     uint parts_across = (across[0] + columns - 1) / columns, parts_down = (down[0] + rows - 1) / rows;
 #else
-    const int columns = 1;
+    const int columns = LANES;
     rows = 1;
-    uint parts_across = across[0], parts_down = down[0];
+    uint parts_across = across[0] / LANES, parts_down = down[0];
 #endif
     int left = item % parts_across * columns, top = item / parts_across % parts_down * rows;
     item = item / parts_across / parts_down;
@@ -55,7 +55,11 @@ WORKER void visit(
     }
     if (item) return;  // The last work group is rounded up.
 
+#ifdef CPU
     int right = MIN(left + columns, across[0]), bottom = MIN(top + rows, down[0]);
+#else
+    int right = left + LANES, bottom = top + 1;
+#endif
     for (int row = top; row < bottom; row++) {
         for (int next = left; next < right; next += LANES) {
             // A last vector overlaps the one before it, as a part of one is slow.

@@ -16,7 +16,7 @@ from runner.nn.views import View
 from runner.stages.source import ints, parts_of
 
 _CPU_WORK = 16384  # The reads of one work item: enough to hide its start, and few enough to share a layer out.
-_GPU_GROUP = 256
+_GPU_GROUP, _GPU_LANES = 256, 8
 _Axis = list[int]  # A length, and the stride of the output and of each operand.
 
 
@@ -39,7 +39,8 @@ class Loop:
         operands = {**self.operands, **extras, **self.tables}
         views = [self.out, *operands.values()]
         is_integral = not any(view.dtype.startswith("float") for view in views)
-        axes, columns, rows = _merged_axes(views), 1, 1
+        axes, rows = _merged_axes(views), 1
+        columns = lanes = 1 if is_integral else _gpu_lanes(axes[0], len(self.tables))
         if device.is_cpu:
             lanes = source.lanes_of(device, is_integral)
             axes = _with_vector_axis_first(axes, len(self.tables), lanes) if lanes > 1 else axes
@@ -51,6 +52,7 @@ class Loop:
         program = source.program(
             device,
             ("loop.cl", f"{self.body}.cl"),
+            lanes,
             self.then,
             is_integral,
             KERNEL=self.body,
@@ -82,6 +84,11 @@ def _merged_axes(views: list[View]) -> list[_Axis]:
         elif length > 1:
             axes.append([length, *strides])
     return axes + [[1, *[0] * len(views)] for _ in range(2 - len(axes))]
+
+
+def _gpu_lanes(axis: _Axis, tables: int) -> int:
+    """Finding its place costs a work item more than one item does."""
+    return 1 if axis[0] % _GPU_LANES or any(axis[len(axis) - tables :]) else _GPU_LANES
 
 
 def _with_vector_axis_first(axes: list[_Axis], tables: int, lanes: int) -> list[_Axis]:

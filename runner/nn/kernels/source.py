@@ -22,13 +22,12 @@ def lanes_of(device: DeviceInfo, is_integral: bool = False) -> int:
 
 
 def program(
-    device: DeviceInfo, files: Iterable[str], then: Map = COPY, is_integral: bool = False, **defines: int | str
+    device: DeviceInfo, files: Iterable[str], lanes: int, then: Map, is_integral: bool, **defines: int | str
 ) -> Program:
-    """`files` can call `then` as the function `mapped`."""
-    lanes = lanes_of(device, is_integral)
+    """`files` can call `then` as the function `mapped`, on values of so many `lanes`."""
     defines |= {name: 1 for name, is_so in (("AVX512F", lanes == 16), ("INTEGRAL", is_integral)) if is_so}
     own = [source.text(name, Path(__file__).parent) for name in ("values.cl", *files)]
-    parts = source.numbers(lanes), own[0], _function(then), *own[1:]
+    parts = source.numbers(lanes) if device.is_cpu else f"#define LANES {lanes}", own[0], _function(then), *own[1:]
     # Where the activations of a network die away, denormals would slow a CPU many times over.
     return source.program(device, *parts, options=("-cl-denorms-are-zero",) if device.is_cpu else (), **defines)
 

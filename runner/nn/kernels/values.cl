@@ -3,6 +3,9 @@
 // Networks are compared by tolerance, and half of their speed is the fused multiply-add.
 #pragma OPENCL FP_CONTRACT ON
 
+#define PASTED(a, b) a##b
+#define JOINED(a, b) PASTED(a, b)
+
 #ifdef INTEGRAL
 typedef long value;
 #define DIVIDE(a, b) ((b) == 0 ? 0 : (b) == -1 ? -(a) : (a) / (b))
@@ -12,7 +15,11 @@ INLINE long POWER(long base, long exponent) {
     return power;
 }
 #else
-typedef N(float) value;
+#if LANES == 1
+typedef float value;
+#else
+typedef JOINED(float, LANES) value;
+#endif
 #define DIVIDE(a, b) ((a) / (b))
 #define POWER(a, b) EACH_PAIR(pow, a, b)
 #endif
@@ -39,11 +46,32 @@ INLINE void store_half16bits(value x, __global half16bits *to, int step, int lan
 }
 #endif
 
-#define EACH(function, x) function(x)
-#define EACH_PAIR(function, a, b) function(a, b)
-#define exp_of exp
-#define tanh_of tanh
-#define erf_of erf
+#elif !defined CPU
+
+// A GPU moves a vector in one instruction only from a place that is a multiple of its size.
+#define OF_LANES(name) JOINED(name, LANES)
+#define IS_WHOLE(pointer) (step == 1 && lanes == LANES && (size_t)pointer % (LANES * sizeof *pointer) == 0)
+#define CONVERTING_ACCESS(type, stored, widened, narrowed) \
+    typedef union { OF_LANES(stored) whole; stored each[LANES]; } type##_lanes; \
+    INLINE value load_##type(__global const type *from, int step, int lanes) { \
+        type##_lanes items; \
+        if (IS_WHOLE(from)) items.whole = *(__global const OF_LANES(stored) *)from; \
+        else if (step == 0 && lanes == LANES) items.whole = *from; \
+        else UNROLL for (int lane = 0; lane < LANES; lane++) items.each[lane] = lane < lanes ? from[lane * step] : 0; \
+        return widened; \
+    } \
+    INLINE void store_##type(value x, __global type *to, int step, int lanes) { \
+        type##_lanes items; \
+        narrowed; \
+        if (IS_WHOLE(to)) *(__global OF_LANES(stored) *)to = items.whole; \
+        else UNROLL for (int lane = 0; lane < LANES; lane++) if (lane < lanes) to[lane * step] = items.each[lane]; \
+    }
+#define ACCESS(type) \
+    CONVERTING_ACCESS(type, type, OF_LANES(convert_float)(items.whole), items.whole = OF_LANES(convert_##type)(x))
+CONVERTING_ACCESS(
+    half16bits, ushort, OF_LANES(vload_half)(0, (half *)items.each),
+    JOINED(OF_LANES(vstore_half), _rte)(x, 0, (half *)items.each)
+)
 
 #else
 
@@ -103,6 +131,14 @@ INLINE value erf_of(value x) {
 
 #endif
 
+#if LANES == 1 || !defined CPU
+#define EACH(function, x) function(x)
+#define EACH_PAIR(function, a, b) function(a, b)
+#define exp_of exp
+#define tanh_of tanh
+#define erf_of erf
+#endif
+
 ACCESS(float)
 ACCESS(char) ACCESS(short) ACCESS(int) ACCESS(long)
 ACCESS(uchar) ACCESS(ushort) ACCESS(uint) ACCESS(ulong)
@@ -111,7 +147,5 @@ ACCESS(uchar) ACCESS(ushort) ACCESS(uint) ACCESS(ulong)
 ACCESS(double)
 #endif
 
-#define PASTED(a, b) a##b
-#define JOINED(a, b) PASTED(a, b)
 #define LOAD_AS(type) JOINED(load_, type)
 #define STORE_AS(type) JOINED(store_, type)

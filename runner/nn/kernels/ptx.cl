@@ -1,0 +1,44 @@
+// The instructions of NVIDIA's GPUs that OpenCL C has no words for. A `place` is an address in local memory.
+
+#define PLACE_OF(pointer) ((uint)(pointer))
+
+// Copies go on in the background, in groups that end in order. One that is not wanted writes zeros. They pass
+// through the first-level cache: going round it is slower, even for bytes that are used once.
+#define COPY(place, from, bytes) \
+    __asm__ volatile("cp.async.ca.shared.global [%0], [%1], %2;" :: "r"((uint)(place)), "l"(from), "n"(bytes) : "memory")
+#define COPY_IF(is_wanted, place, from, bytes) __asm__ volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" \
+    :: "r"((uint)(place)), "l"(from), "n"(bytes), "r"((is_wanted) ? bytes : 0) : "memory")
+#define END_COPY_GROUP() __asm__ volatile("cp.async.commit_group;" ::: "memory")
+#define AWAIT_COPIES_BUT(groups) __asm__ volatile("cp.async.wait_group %0;" :: "n"(groups) : "memory")
+
+// A warp loads 16 rows of 32 bytes, as `product` wants them. Lane i names row i % 16, and its half i / 16.
+INLINE uint4 load_rows(uint place) {
+    uint a, b, c, d;
+    __asm__ volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+        : "=r"(a), "=r"(b), "=r"(c), "=r"(d) : "r"(place) : "memory");
+    return (uint4)(a, b, c, d);
+}
+
+// A warp multiplies 16 rows by 8 columns over 8 words, and adds `sum`. Lane 4g + t holds words t and t + 4 of
+// rows g and g + 8 and of column g, and gets columns 2t and 2t + 1 of those rows.
+#define PRODUCT(name, shape) INLINE float4 name(uint4 rows, uint2 columns, float4 sum) { \
+    float a, b, c, d; \
+    __asm__("mma.sync.aligned." shape " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};" \
+        : "=f"(a), "=f"(b), "=f"(c), "=f"(d) \
+        : "r"(rows.x), "r"(rows.y), "r"(rows.z), "r"(rows.w), "r"(columns.x), "r"(columns.y), \
+          "f"(sum.x), "f"(sum.y), "f"(sum.z), "f"(sum.w)); \
+    return (float4)(a, b, c, d); \
+}
+PRODUCT(product_of_halves, "m16n8k16.row.col.f32.f16.f16.f32")
+PRODUCT(product_of_tf32, "m16n8k8.row.col.f32.tf32.tf32.f32")
+
+INLINE float2 from_halves(uint pair) {
+    float low, high;
+    __asm__("{ .reg .b16 l, h; mov.b32 {l, h}, %2; cvt.f32.f16 %0, l; cvt.f32.f16 %1, h; }" : "=f"(low), "=f"(high) : "r"(pair));
+    return (float2)(low, high);
+}
+INLINE uint to_halves(float low, float high) {
+    uint pair;
+    __asm__("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    return pair;
+}

@@ -1,0 +1,51 @@
+"""Single layers that are large enough to reach every algorithm, tile and edge of one."""
+
+import math
+
+import numpy as np
+import pytest
+
+from tests.nn import models
+from tests.nn.models import Onnx, normal
+
+# Channels in and out, the input's sides, and the kernel's size, stride, padding and groups.
+LAYERS = {
+    "first": (3, 40, (37, 45), 7, 2, 3, 1),
+    "pointwise": (128, 264, (15, 13), 1, 1, 0, 1),
+    "narrow pointwise": (24, 16, (30, 31), 1, 1, 0, 1),
+    "strided pointwise": (320, 72, (11, 9), 1, 2, 0, 1),
+    "grouped pointwise": (128, 70, (9, 9), 1, 1, 0, 2),
+    "3x3": (48, 80, (27, 30), 3, 1, 1, 1),
+    "small 3x3": (144, 136, (7, 6), 3, 1, 1, 1),
+    "unpadded 3x3": (35, 37, (18, 21), 3, 1, 0, 1),
+    "strided 3x3": (64, 130, (14, 15), 3, 2, 1, 1),
+    "depthwise": (40, 40, (19, 23), 3, 1, 1, 40),
+    "strided depthwise": (32, 32, (20, 21), 5, 2, 2, 32),
+}
+CASES = [
+    (schedule, precision)
+    for schedule in models.real_schedules()
+    for precision in ("fp32", "fp16")
+    if schedule != "cpu" or precision == "fp32"
+]
+
+
+def residual_layers(folder, layer):
+    """A pooling comes first, so that the layers get their input as they would inside a network."""
+    channels, made, sides, size, stride, pad, groups = LAYERS[layer]
+    g, keys = Onnx(x=(1, channels, *sides)), {"strides": [stride] * 2, "pads": [pad] * 4, "group": groups}
+    x = "x" if layer == "first" else g.MaxPool("x", kernel_shape=[2, 2], pads=[0, 0, 1, 1])
+    filters = normal(1, 2, made, channels // groups, size, size) / math.sqrt(channels // groups * size**2)
+    first, second = (g.Conv(x, each, normal(2, made), **keys) for each in filters)
+    return g.save(folder / "model.onnx", g.Relu(g.Add(first, second))), normal(3, 5, channels, *sides)
+
+
+@pytest.mark.parametrize(("schedule", "precision"), CASES)
+@pytest.mark.parametrize("layer", LAYERS)
+def test_layers_agree_with_onnxruntime_whatever_the_batch(tmp_path, layer, schedule, precision):
+    path, frames = residual_layers(tmp_path, layer)
+    made = models.run(path, frames, schedule, precision=precision)
+    for frame, found in zip(frames, made, strict=True):
+        (expected,) = models.by_onnxruntime(path, {"x": frame[None]}).values()
+        assert np.abs(found - expected[0]).max() < (1e-4 if precision == "fp32" else 2e-2)
+    assert np.array_equal(models.run(path, frames[3:4], schedule, precision=precision)[0], made[3])
