@@ -86,11 +86,13 @@ class Intake:
     def _fill_ragged(self, batch: Batch, first: FrameSpec) -> None:
         lane, plan = batch.lane, batch.plan
         assert plan.geometry_of is not None
-        lane.device.reserve(batch.slot, plan, ragged.room_for(plan.geometry_of(first), first.nbytes, plan.batch))
+        last, geometry = first, plan.geometry_of(first)
+        lane.device.reserve(batch.slot, plan, ragged.room_for(geometry, first.nbytes, plan.batch))
         packed = ragged.RaggedBatch(batch.slot.input.host, lane.frames_to_take(plan))
         spec: FrameSpec | None = first
-        while spec and lane.planner.plan_for(spec) is plan:
-            if (row := packed.place(plan.geometry_of(spec), spec.nbytes)) is None:
+        while spec and (spec is last or lane.planner.plan_for(spec) is plan):
+            last, geometry = spec, geometry if spec is last else plan.geometry_of(spec)
+            if (row := packed.place(geometry, spec.nbytes)) is None:
                 break
             batch.origins.append(self._read(batch, row))
             spec = self._peek_if_ready()

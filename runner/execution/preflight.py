@@ -116,7 +116,7 @@ def _inspect(task: Task, awaited: bool, can_plan: bool) -> Checked:
     found = Checked(task, executor.input.declared, executor.input.frames)
     if not awaited:
         try:
-            with closing(FileSequence(executor.input, executor.keys.on_bad_input == "skip")) as source:
+            with closing(FileSequence(executor.input, executor.keys.on_bad_input == "skip", only_peeks=True)) as source:
                 spec = found.spec if source.is_stream else source.peek()
                 found = Checked(
                     task, spec, source.total, source.may_vary, () if executor.input.pattern else source.files

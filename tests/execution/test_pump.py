@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from runner.errors import JobError
+from runner.errors import InputError, JobError
 from runner.execution.planner import Planner
 from runner.execution.pulse import Pulse
 from runner.execution.pump import Pump
@@ -92,3 +92,28 @@ def test_a_default_batch_is_cut_to_a_seconds_work():
 
     pump.run(receive)
     assert counts[0] > 10 and set(counts[1:-1]) == {10} and sum(counts) == 400
+
+
+def test_reads_overlap_and_no_batch_follows_one_that_failed(project):
+    np.save("a.npy", clip := np.random.default_rng(0).integers(0, 256, (12, 8, 8), np.uint8))
+    source, events = files.source(path="a.npy"), []
+
+    def read_later(rows):
+        origin = source.read(whole := rows.copy())
+        events.append(("begun", origin.first))
+
+        def wait():
+            events.append(("ended", origin.first))
+            if origin.first == 6:
+                raise InputError("cut short")
+            rows[:] = whole
+
+        return origin, wait
+
+    source.read_later, found = read_later, []
+    keys, device = files.parse(ExecutorKeys, batch=2), harness.schedules()["gpu-on-cpu"]
+    pump = Pump(source, [Planner(harness.parse(["flip"]), keys, device, 12, False)], Pulse())
+    with pytest.raises(InputError, match="cut short"):
+        pump.run(lambda made: found.extend(made.array(at).copy() for at in range(made.origin.count)))
+    assert events.index(("begun", 2)) < events.index(("ended", 0))
+    np.testing.assert_array_equal(found, clip[:6, :, ::-1])

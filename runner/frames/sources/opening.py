@@ -36,6 +36,13 @@ def open_clip(path: str, keys: InputKeys, photos_as: str | None = None) -> Clip:
     return clip
 
 
+def photo_format(keys: InputKeys, photos_as: str | None) -> tuple[str, bool]:
+    """With whether a photo may lose anything by it."""
+    if keys.format not in (None, *PHOTO_FORMATS):
+        raise keys.error(f"for image files, {choose_from('', PHOTO_FORMATS)}; convert makes the others", "format")
+    return keys.format or photos_as or "rgb24", bool(keys.format or not photos_as)
+
+
 def _prepare_stream(file: BufferedReader) -> None:
     if file.isatty():
         raise BadClip("is a terminal; pipe frames into runner, or name a file")
@@ -76,9 +83,7 @@ def _open_as(
     elif kind == "image":
         from runner.frames.sources.photo import open_photo
 
-        if keys.format not in (None, *PHOTO_FORMATS):
-            raise keys.error(f"for image files, {choose_from('', PHOTO_FORMATS)}; convert makes the others", "format")
-        clip = open_photo(file, keys.format or photos_as or "rgb24", may_lose=bool(keys.format or not photos_as))
+        clip = open_photo(file, *photo_format(keys, photos_as))
     elif kind == "video":
         try:
             from runner.frames.sources.video import VideoClip

@@ -5,7 +5,6 @@ import math
 import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from typing import NamedTuple
 
@@ -13,6 +12,7 @@ from runner.errors import InputError, counted, shown
 from runner.frames import containers
 from runner.frames.frames import Origin
 from runner.frames.sources.clip import BadClip, Clip, Wait
+from runner.frames.sources.decoders import Decoders
 from runner.frames.sources.keys import InputKeys
 from runner.frames.sources.listing import InputFile, Listing, list_files, names_many
 from runner.frames.sources.opening import open_clip
@@ -40,6 +40,7 @@ class FileSequence(Source):
         photos_as: str | None = None,
         on_progress: Callable[[], None] = lambda: None,
         resumed: tuple[State, Trail] | None = None,
+        only_peeks: bool = False,
     ) -> None:
         """Looks at every header that is cheap to reach, so that most bad input is found before any work.
 
@@ -48,6 +49,7 @@ class FileSequence(Source):
         self.skipped: list[str] = []
         self.notes: list[str] = []
         self._keys, self._photos_as, self._on_progress = keys, photos_as, on_progress
+        self._only_peeks = only_peeks
         self._skip_bad = skip_bad and (len(keys.path) > 1 or any(map(names_many, keys.path)))
         if resumed:
             listing = Listing()
@@ -193,11 +195,11 @@ class FileSequence(Source):
     def _clips_in_order(self) -> Generator[Clip, None, None]:
         """Each clip that has frames from `start` on, at the first of those."""
         start = self._start
-        threads = len(os.sched_getaffinity(0))
-        with ThreadPoolExecutor(threads, "decode") as pool:
+        photos = 1 if self._only_peeks else self.total or len(self._entries)
+        with closing(Decoders(self._keys, self._photos_as, photos)) as decoders:
             while True:
                 lap_start = self._number
-                for entry, decoding in self._decoding_ahead(pool, ahead=threads + 2):
+                for entry, decoding in self._decoding_ahead(decoders):
                     self._file = entry.file
                     self._on_progress()
                     if self._number >= self._end:
@@ -207,7 +209,7 @@ class FileSequence(Source):
                         continue
                     try:
                         with self._blaming(entry.file):
-                            clip = decoding.result() if decoding else self._open(entry.file)
+                            clip = decoding() if decoding else self._open(entry.file)
                     except InputError as error:
                         self._leave_out(entry.file, error)
                         self._number += entry.length or 1
@@ -226,14 +228,14 @@ class FileSequence(Source):
             self._number += skipped
             self._on_progress()
 
-    def _decoding_ahead(self, pool: ThreadPoolExecutor, ahead: int) -> Iterator[tuple[_Entry, "Future[Clip] | None"]]:
+    def _decoding_ahead(self, decoders: Decoders) -> Iterator[tuple[_Entry, Callable[[], Clip] | None]]:
         entries = self._entries[self._first_entry :]
         firsts = itertools.accumulate((entry.length or math.inf for entry in entries), initial=self._number)
-        waiting: deque[tuple[_Entry, Future[Clip] | None]] = deque()
+        waiting: deque[tuple[_Entry, Callable[[], Clip] | None]] = deque()
         for entry, first in zip(entries, firsts, strict=False):
             is_wanted = entry.is_photo and not entry.is_bad and first >= self._start
-            waiting.append((entry, pool.submit(self._open, entry.file) if is_wanted else None))
-            if len(waiting) > ahead:
+            waiting.append((entry, decoders.begin(entry.file.path) if is_wanted else None))
+            while len(waiting) > decoders.ahead:
                 yield waiting.popleft()
         while waiting:
             yield waiting.popleft()

@@ -1,0 +1,81 @@
+"""A process that decodes small photos into memory that it shares with its parent."""
+
+import marshal
+import mmap
+import os
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+
+import numpy as np
+
+from runner.frames.sources.clip import BadClip
+from runner.frames.spec import Array, ImageSpec
+
+SLOTS, SLOT_BYTES = 4, 4 << 20
+Shape = tuple[str, int, int]  # A format's name, a width and a height.
+_BOOT = f"import sys; sys.path[:] = sys.argv[5:]; from {__name__} import serve; serve(*sys.argv[1:5])"
+_MESSAGE_BYTES = 1 << 16
+# Otherwise the allocator gives each photo's pages back to the system, and takes a fault for each of the next one's.
+_SETTINGS = {"MALLOC_MMAP_THRESHOLD_": str(8 * SLOT_BYTES), "MALLOC_TRIM_THRESHOLD_": str(16 * SLOT_BYTES)}
+
+
+class DecoderProcess:
+    """It only saves time. Whatever it does not deliver, its parent decodes, and so finds out what is wrong."""
+
+    def __init__(self, format_name: str, may_lose: bool) -> None:
+        self._channel, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self._asked = 0
+        with theirs, open(os.memfd_create("photos"), "r+b") as memory:
+            memory.truncate(SLOTS * SLOT_BYTES)
+            self._slots, shared = _slots_in(memory.fileno()), (theirs.fileno(), memory.fileno())
+            command = [
+                sys.executable,
+                "-c",
+                _BOOT,
+                *map(str, (*shared, format_name, may_lose)),
+                *map(os.path.abspath, sys.path),
+            ]
+            settings = os.environ | _SETTINGS | {"OPENBLAS_NUM_THREADS": "1"}
+            self._process = subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=shared, env=settings)
+
+    def ask(self, path: str) -> int:
+        """Returns a ticket. The pixels of the one SLOTS before it are given up."""
+        self._asked += 1
+        with suppress(OSError):
+            self._channel.send(marshal.dumps((self._asked, path)))
+        return self._asked
+
+    def answer(self, ticket: int) -> tuple[Shape, Array] | None:
+        """Raises OSError if the process has died. Tickets may be passed over, but not taken back."""
+        while message := self._channel.recv(_MESSAGE_BYTES):
+            answered, shape = marshal.loads(message)
+            if answered == ticket:
+                return (shape, self._slots[ticket % SLOTS]) if shape else None
+        raise ConnectionError
+
+    def close(self) -> None:
+        self._channel.close()
+        self._process.kill()
+        self._process.wait()
+
+
+def serve(descriptor: str, memory: str, format_name: str, may_lose: str) -> None:
+    from runner.frames.sources.photo import open_photo
+
+    os.nice(5)  # The parent takes every photo, so it must not wait for a core.
+    channel, slots = socket.socket(fileno=int(descriptor)), _slots_in(int(memory))
+    with suppress(OSError, KeyboardInterrupt):
+        while message := channel.recv(_MESSAGE_BYTES):
+            (ticket, path), shape = marshal.loads(message), None
+            with suppress(BadClip, OSError, MemoryError), open(path, "rb") as file:
+                clip = open_photo(file, format_name, may_lose == "True")
+                if isinstance(spec := clip.spec, ImageSpec) and spec.nbytes <= SLOT_BYTES:
+                    clip.read(slots[None, ticket % SLOTS, : spec.nbytes])
+                    shape = spec.format.name, spec.width, spec.height
+            channel.send(marshal.dumps((ticket, shape)))
+
+
+def _slots_in(descriptor: int) -> Array:
+    return np.frombuffer(mmap.mmap(descriptor, 0), np.uint8).reshape(SLOTS, -1)

@@ -1,0 +1,71 @@
+"""Decodes photos ahead of their turn: on threads, or in processes where threads would queue for Python."""
+
+import itertools
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import lru_cache, partial
+
+from runner.frames.sources.clip import ArrayClip, Clip
+from runner.frames.sources.decoder_process import SLOT_BYTES, SLOTS, DecoderProcess, Shape
+from runner.frames.sources.keys import InputKeys
+from runner.frames.sources.opening import open_clip, photo_format
+from runner.frames.spec import FrameSpec, image_spec
+
+# With fewer, processes cost more to start than they save.
+_LEAST_PHOTOS, _LEAST_CORES = 512, 4
+_MOST_PROCESSES = 32
+
+
+class Decoders:
+    def __init__(self, keys: InputKeys, photos_as: str | None, photos: int) -> None:
+        self._keys, self._photos_as = keys, photos_as
+        self._cores = len(os.sched_getaffinity(0))
+        self._threads = ThreadPoolExecutor(self._cores, "decode")
+        self._wants_processes = photos >= _LEAST_PHOTOS and self._cores >= _LEAST_CORES
+        self._processes: list[DecoderProcess] = []
+        self._turns = itertools.count()
+        self._are_small = False
+        self._spec_of = lru_cache(1024)(self._tagged)
+
+    @property
+    def ahead(self) -> int:
+        """How many may wait their turn, beside the one that is being read."""
+        return len(self._processes) * SLOTS - 2 if self._are_small else self._cores + 2
+
+    def begin(self, path: str) -> Callable[[], Clip]:
+        """The clips are to be asked for in the same order. That raises what `open_clip` does."""
+        if not self._are_small:
+            decoding = self._threads.submit(open_clip, path, self._keys, self._photos_as)
+            return lambda: self._seen(decoding.result())
+        process = self._processes[next(self._turns) % len(self._processes)]
+        return partial(self._collect, path, process, process.ask(path))
+
+    def close(self) -> None:
+        self._threads.shutdown(cancel_futures=True)
+        for process in self._processes:
+            process.close()
+
+    def _collect(self, path: str, process: DecoderProcess, ticket: int) -> Clip:
+        try:
+            if (answer := process.answer(ticket)) and (spec := self._spec_of(answer[0])):
+                return self._seen(ArrayClip(spec, answer[1][None, : spec.nbytes].view(spec.dtype)))
+        except OSError:
+            self._wants_processes = False
+        return self._seen(open_clip(path, self._keys, self._photos_as))
+
+    def _tagged(self, shape: Shape) -> FrameSpec | None:
+        with suppress(ValueError):
+            return self._keys.tagged(image_spec(*shape))
+        return None
+
+    def _seen(self, clip: Clip) -> Clip:
+        """The photos to come are taken to be like the last."""
+        self._are_small = self._wants_processes and clip.spec.nbytes <= SLOT_BYTES
+        try:
+            while self._are_small and len(self._processes) < min(self._cores, _MOST_PROCESSES):
+                self._processes.append(DecoderProcess(*photo_format(self._keys, self._photos_as)))
+        except OSError:
+            self._wants_processes = self._are_small = False
+        return clip
