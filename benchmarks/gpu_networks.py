@@ -1,4 +1,4 @@
-"""The GPU's network rows: steady-state images a second of ResNet-50, against PyTorch with cuDNN."""
+"""The GPU's network rows: steady-state images a second of networks, against PyTorch with cuDNN."""
 
 import gc
 import json
@@ -12,39 +12,47 @@ import numpy as np
 import onnx
 from PIL import Image
 
-from benchmarks.architectures import SIDE, resnet, seeded
+from benchmarks.architectures import NETWORKS, SIDE, seeded
 from benchmarks.timing import calls_a_second, require_close, resident, steady_rate
 from benchmarks.work import PHOTO
 from runner.frames.spec import TensorSpec
 
 HEADINGS = ("work", "runner", "PyTorch", "ratio")
-WORK = ("resnet50", "resnet50-fp16", "jpegs")
+WORK = ("resnet50", "resnet50-fp16", "googlenet", "googlenet-fp16", "jpegs")
 Row = tuple[str, ...]
 _BATCH, _PHOTOS = 64, 2048
 _MEAN, _STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 
 
 def rows(name: str, folder: Path, seconds: float, repeats: int) -> Iterator[Row]:
-    onnx.save(resnet(50), model := str(folder / "model.onnx"))
-    stage = {"network": {"model": model, "precision": "fp32" if name == "resnet50" else "fp16"}}
-    yield from _jpegs(stage, folder, seconds, repeats) if name == "jpegs" else _resident(stage, seconds, repeats)
+    network, _, precision = ("resnet50-fp16" if name == "jpegs" else name).partition("-")
+    onnx.save(NETWORKS[network](), model := str(folder / "model.onnx"))
+    stage = {"network": {"model": model, "precision": precision or "fp32"}}
+    if name == "jpegs":
+        yield from _jpegs(stage, folder, seconds, repeats)
+    else:
+        yield from _resident(network, stage, seconds, repeats)
 
 
-def _resident(stage: dict, seconds: float, repeats: int) -> Iterator[Row]:
+def _resident(network: str, stage: dict, seconds: float, repeats: int) -> Iterator[Row]:
     import torch
 
     precision = stage["network"]["precision"]
     dtype = "float16" if precision == "fp16" else "float32"
     images = np.random.default_rng(0).standard_normal((_BATCH, 3, SIDE, SIDE), np.float32).astype(dtype)
     ours, logits = resident([stage], TensorSpec(dtype, images.shape[1:]), images)
-    net = _torch_resnet(precision)
+    net = _torch_network(network, precision)
     x = torch.from_numpy(images).cuda().to(memory_format=_layout(precision))
     torch._inductor.config.freezing = True
     for peer, model in (("eager", net), ("torch.compile", torch.compile(net))):
         theirs, result = _under_a_graph(model, x)
         require_close(peer, logits, result.float().cpu().numpy(), 1e-2 if precision == "fp16" else 1e-4)
         turns = [[_BATCH * calls_a_second(call, seconds) for call in (ours, theirs)] for _ in range(repeats)]
-        yield _row(f"ResNet-50 {precision}, against {peer}", turns)
+        yield _row(f"{network}, {precision}, against {peer}", turns)
+    if precision == "fp32":
+        portable, _ = resident([stage], TensorSpec(dtype, images.shape[1:]), images, capability=(0, 0))
+        turns = [[_BATCH * calls_a_second(call, seconds) for call in (portable, theirs)] for _ in range(repeats)]
+        yield _row(f"{network}, fp32 without tensor cores, against {peer}", turns)
 
 
 def _jpegs(stage: dict, folder: Path, seconds: float, repeats: int) -> Iterator[Row]:
@@ -74,7 +82,10 @@ def _jpegs(stage: dict, folder: Path, seconds: float, repeats: int) -> Iterator[
     dataset, workers = datasets.ImageFolder(folder / "photos", prepare), len(os.sched_getaffinity(0))
     laps = torch.utils.data.ConcatDataset([dataset] * max(4, round(rate * seconds / _PHOTOS)))
     loader = torch.utils.data.DataLoader(laps, _BATCH, num_workers=workers, pin_memory=True, persistent_workers=True)
-    net, (mean, std) = _torch_resnet("fp16"), torch.tensor([_MEAN, _STD], device="cuda")[..., None, None] * 255
+    net, (mean, std) = (
+        _torch_network("resnet50", "fp16"),
+        torch.tensor([_MEAN, _STD], device="cuda")[..., None, None] * 255,
+    )
 
     gc.freeze()  # A forked worker that collected another row's GPU objects would crash.
 
@@ -100,17 +111,19 @@ def _layout(precision: str) -> object:
     return torch.channels_last if precision == "fp16" else torch.contiguous_format
 
 
-def _torch_resnet(precision: str) -> Callable:
+def _torch_network(network: str, precision: str) -> Callable:
     """With the same weights, and batch normalisation folded."""
     import torch
     import torch._inductor.config
     from torch.fx.experimental.optimization import fuse
-    from torchvision.models import resnet50
+    from torchvision.models import googlenet, resnet50
 
     torch.set_grad_enabled(False)
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
-    net = resnet50().eval()
+    net = (resnet50() if network == "resnet50" else googlenet(aux_logits=False, init_weights=False)).eval()
+    for layer in net.modules():
+        layer.eps = 1e-5  # As in the ONNX model.
     for name, tensor in net.state_dict().items():
         if tensor.ndim:
             tensor.copy_(torch.from_numpy(seeded(name, tuple(tensor.shape))))

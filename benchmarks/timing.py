@@ -3,6 +3,7 @@
 import sys
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -34,11 +35,11 @@ def steady_rate(executor: dict[str, Any], source: str, frames: int) -> float:
 
 
 def resident(
-    pipeline: list[Any], spec: FrameSpec, frames: np.ndarray, kind: str = "gpu"
+    pipeline: list[Any], spec: FrameSpec, frames: np.ndarray, kind: str = "gpu", **lacking: Any
 ) -> tuple[Callable[[], None], np.ndarray]:
     """A call that runs the pipeline on a batch that is on the device already, and what that makes."""
     inventory = take_inventory()
-    device = ExecutionObject(inventory.cpu if kind == "cpu" else inventory.of_kind(kind)[0], depth=1)
+    device = ExecutionObject(replace(inventory.cpu if kind == "cpu" else inventory.of_kind(kind)[0], **lacking), 1)
     plan = Stages.parse(from_python(pipeline, Place("benchmark"))).plan(spec, device.device, len(frames))
     device.prepare(plan)
     slot, made = device.slots[0], plan.output_spec

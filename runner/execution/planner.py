@@ -12,9 +12,9 @@ from runner.job.model import ExecutorKeys
 from runner.stages.pipeline import Stages
 
 # Bytes of input and output in a default batch: enough to hide the cost of a launch, and on a GPU to fill it.
-_CPU_BATCH_BYTES, _GPU_BATCH_BYTES = 36 << 20, 144 << 20
+_CPU_BATCH_BYTES, _GPU_BATCH_BYTES = 36 << 20, 288 << 20
 _MOST_FRAMES, _MOST_FRAMES_LAUNCHED_SINGLY = 1024, 32
-_DEPTH = 3  # One batch being read, one computed and one written.
+_CPU_DEPTH, _GPU_DEPTH = 3, 4  # One batch being computed, one written, and one or two read.
 _LEAST_BATCHES = 4
 _TYPICAL_PHOTO_BYTES = 1 << 20
 _PLANS_KEPT = 16
@@ -29,7 +29,7 @@ class Planner:
         self, stages: Stages, keys: ExecutorKeys, device: DeviceInfo, total: int | None, may_vary: bool
     ) -> None:
         self.device, self.is_batch_given = device, keys.batch is not None
-        self.depth = keys.depth or _DEPTH
+        self.depth = keys.depth or (_CPU_DEPTH if device.is_cpu else _GPU_DEPTH)
         self._stages, self._keys, self._total, self._may_vary = stages, keys, total, may_vary
         self._memory = device.memory
         self._any_size: dict[tuple[FrameSpec, Playback], Plan] = {}

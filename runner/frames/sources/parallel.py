@@ -21,7 +21,9 @@ def _pool() -> ThreadPoolExecutor:
 
 
 def _threads() -> int:
-    return min(len(os.sched_getaffinity(0)), _MOST_THREADS)
+    """Some cores are left to the threads that feed the device and wait for it."""
+    cores = len(os.sched_getaffinity(0))
+    return min(cores - cores // 4, _MOST_THREADS)
 
 
 def begin_reading(
