@@ -180,7 +180,8 @@ class ExecutionObject:
         return BoundPlan(plan, self._programs, self._compute)
 
     def _memory(self, slot: Slot, plan: Plan) -> dict[Buffer, DeviceMemory]:
-        self._scratch += [DeviceMemory(self._compute) for _ in plan.scratch_bytes[len(self._scratch) :]]
+        kind = SharedMemory if self.device.is_cpu else DeviceMemory
+        self._scratch += [kind(self._compute) for _ in plan.scratch_bytes[len(self._scratch) :]]
         for memory, nbytes in zip(self._scratch, plan.scratch_bytes, strict=False):
             memory.reserve(nbytes)
         scratch = {buffer: self._scratch[place] for buffer, place in plan.scratch.items()}

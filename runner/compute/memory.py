@@ -1,6 +1,7 @@
 """Device and host memory that is allocated once, and again only when frames outgrow it."""
 
 import mmap
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -46,6 +47,8 @@ class SharedMemory(DeviceMemory):
             pages = mmap.mmap(-1, nbytes, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
         except OSError:
             raise MemoryError from None
+        with suppress(OSError):  # Not every kernel has them.
+            pages.madvise(mmap.MADV_HUGEPAGE)
         self.host = np.frombuffer(pages, np.uint8)
         flags = cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR
         self.buffer = cl.Buffer(self._queue.context, flags, hostbuf=self.host)

@@ -24,8 +24,12 @@ WORKER void multiply(
 
 INLINE void copy_run(float *to, __global const IN *from, int length) {
     if (length < LANES) {
+#ifdef AVX512F
+        if (length > 0) __builtin_ia32_storeups512_mask((float *)(ulong)to, LOAD_AS(IN)(from, 1, length), (1 << length) - 1);
+#else
         _Pragma("clang loop vectorize(disable) unroll(disable)")
         for (int at = 0; at < length; at++) to[at] = LOAD_AS(IN)(from + at, 0, LANES)[0];
+#endif
         return;
     }
     _Pragma("unroll 1")

@@ -91,7 +91,7 @@ __kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void conv_tensor_cor
 #define NEXT_TAP(step) tap = taps[((step) + 1) * PIECES + own_piece];
 #endif
 
-#define FETCH(step, stage) \
+#define FILL(step, stage) \
     if ((step) < steps) { \
         uint start = PLACE_OF(ring) + (stage) * STAGE_CHUNKS * 16; \
         UNROLL for (int at = 0; at < ROWS_FETCHED; at++) { \
@@ -105,7 +105,7 @@ __kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void conv_tensor_cor
     } \
     END_COPY_GROUP();
 
-    UNROLL for (int step = 0; step < STAGES - 1; step++) { FETCH(step, step) }
+    UNROLL for (int step = 0; step < STAGES - 1; step++) { FILL(step, step) }
 
     float4 sums[BANDS][RUNS * 4];
     UNROLL for (int run = 0; run < RUNS; run++) {
@@ -124,7 +124,7 @@ __kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void conv_tensor_cor
                 pixels[band] = load_rows(PLACE_OF(current + CHUNK_OF(warp_row + lane % 16, slice * 2 + lane / 16) + band * 16 * CHUNKS));
             UNROLL for (int at = 0; at < RUNS * 2; at++)
                 filters[at] = current[PIXEL_CHUNKS + (slice * (COLUMNS / 16) + warp_across * RUNS * 2 + at) * 32 + lane];
-            if (slice == 0) { FETCH(step + STAGES - 1, free) }
+            if (slice == 0) { FILL(step + STAGES - 1, free) }
             UNROLL for (int at = 0; at < RUNS * 4; at++)
                 UNROLL for (int band = 0; band < BANDS; band++)
                     sums[band][at] = JOINED(product_, IN)(pixels[band], at % 2 ? filters[at / 2].zw : filters[at / 2].xy, sums[band][at]);

@@ -33,3 +33,5 @@ INLINE Corner corner_of(const Geometry *g, long row) {
 INLINE bool is_inside(const Geometry *g, Corner corner, int4 tap) {
     return (uint)(corner.y + tap.y) < g->height && (uint)(corner.x + tap.z) < g->width;
 }
+
+#define FETCH(pointer) __builtin_prefetch((const void *)(ulong)(pointer))  // On a CPU.

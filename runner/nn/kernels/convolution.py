@@ -1,5 +1,6 @@
 """Convolution: one layer as every algorithm is given it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -57,9 +58,16 @@ class Convolution:
         return HALF if self.is_half and np.abs(self.filters).max() < np.finfo(HALF).max else REAL
 
     @property
+    def is_padded(self) -> bool:
+        axes = zip(
+            self.out.shape[2:], self.stride, self.filters.shape[2:], self.dilation, self.x.shape[2:], strict=True
+        )
+        return any(self.before) or any((n - 1) * step + (k - 1) * gap >= side for n, step, k, gap, side in axes)
+
+    @property
     def is_pointwise(self) -> bool:
         """Whether `x` is the matrix to multiply, as it lies."""
-        is_one_to_one = self.stride == self.filters.shape[2:] == (1, 1) and self.before == (0, 0)
+        is_one_to_one = self.stride == self.filters.shape[2:] == (1, 1) and not self.is_padded
         return is_one_to_one and self.x.shape[2:] == self.out.shape[2:] and self.x.fills_its_buffer(channels_last(4))
 
     def is_aligned(self, items: int) -> bool:
@@ -77,15 +85,18 @@ class Convolution:
         taps[: self.depth, :3] = np.c_[dy * self.x.strides[2] + dx * self.x.strides[3] + channel, dy, dx]
         return taps
 
-    def packed(self, values: Array, width: int, depth: int, dtype: str = REAL) -> Constant:
+    def packed(
+        self, values: Array, width: int, depth: int, dtype: str = REAL, late: Callable[[], Array] | None = None
+    ) -> Constant:
         """Filters or the bias as [group, tile of `width` columns, depth, column], padded with zeros.
 
-        Along the depth go the kernel's rows, its columns, and innermost the channels.
+        Along the depth go the kernel's rows, its columns, and innermost the channels. Values that are
+        made `late` take the place of `values`.
         """
         tiles = parts_of(self.columns, width)
 
         def pack() -> Array:
-            matrix = np.moveaxis(values, 1, -1) if values.ndim > 1 else values
+            matrix = np.moveaxis(late() if late else values, 1, -1) if values.ndim > 1 else values
             padded = np.zeros((self.groups, tiles * width, depth), dtype)
             padded[:, : self.columns, : values[0].size] = matrix.reshape(self.groups, self.columns, -1)
             return np.ascontiguousarray(padded.reshape(self.groups, tiles, width, depth).swapaxes(2, 3))

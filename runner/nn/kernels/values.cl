@@ -139,7 +139,21 @@ INLINE value erf_of(value x) {
 #define erf_of erf
 #endif
 
+#ifdef AVX512F
+// With a mask, a part of a vector costs no more than a whole one.
+typedef float floats;
+ACCESS(floats)
+INLINE value load_float(__global const float *from, int step, int lanes) {
+    if (step != 1) return load_floats(from, step, lanes);
+    return __builtin_ia32_loadups512_mask((const float *)(ulong)from, ZERO, (1 << lanes) - 1);
+}
+INLINE void store_float(value x, __global float *to, int step, int lanes) {
+    if (step != 1) store_floats(x, to, step, lanes);
+    else __builtin_ia32_storeups512_mask((float *)(ulong)to, x, (1 << lanes) - 1);
+}
+#else
 ACCESS(float)
+#endif
 ACCESS(char) ACCESS(short) ACCESS(int) ACCESS(long)
 ACCESS(uchar) ACCESS(ushort) ACCESS(uint) ACCESS(ulong)
 #if defined cl_khr_fp64 && !defined INTEGRAL

@@ -1,0 +1,33 @@
+"""The launch of conv_strips.cl."""
+
+from collections.abc import Callable
+
+from runner.compute.plan import Launch, TiledLaunch
+from runner.frames.spec import Array
+from runner.nn.graph import REAL
+from runner.nn.kernels import source
+from runner.nn.kernels.convolution import Convolution
+from runner.stages.source import ints, parts_of
+
+_BLOCK_ROWS = 192
+_CACHED_WEIGHTS = 1 << 16
+_WIDE_TILES, _NARROW_TILES = {4: 6, 3: 8, 2: 8, 1: 8}, {2: 6, 1: 8}  # By vectors, the rows that registers hold.
+
+
+def applies(conv: Convolution) -> bool:
+    return conv.device.is_cpu and conv.x.dtype == REAL and conv.filters.shape[2:] == (1, 1) and not conv.is_padded
+
+
+def launches(conv: Convolution, filters: Callable[[], Array] | None = None) -> list[Launch]:
+    """`filters` stand in for the convolution's own, and are made only to be uploaded."""
+    lanes, shapes = source.lanes_of(conv.device), _WIDE_TILES if conv.device.avx512f else _NARROW_TILES
+    # A wider tile does more for each load, which is worth a few columns of padding.
+    vectors = min(shapes, key=lambda vectors: parts_of(conv.columns, vectors * lanes) * (vectors + 0.5))
+    width = vectors * lanes
+    tiles = parts_of(conv.columns, width)
+    blocks = parts_of(tiles, max(_CACHED_WEIGHTS // (width * conv.depth), 1))
+    program = conv.program("conv_strips.cl", ROWS=shapes[vectors], VECTORS=vectors, BLOCK_ROWS=_BLOCK_ROWS)
+    weights = conv.packed(conv.filters, width, conv.depth, late=filters), conv.packed(conv.bias, width, 1)
+    args = (*weights, *ints(parts_of(tiles, blocks), conv.is_pointwise), *conv.arguments())
+    items = (conv.groups * blocks,)
+    return [TiledLaunch(conv.label, program, "conv_strips", args, items, (1,), conv.rows, _BLOCK_ROWS)]
