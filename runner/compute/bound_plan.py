@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from runner.compute.advice import cpu_driver_advice
-from runner.compute.memory import DeviceMemory
+from runner.compute.memory import DeviceMemory, constant_buffer
 from runner.compute.opencl import cl
 from runner.compute.plan import Buffer, Constant, Copy, Fill, Launch, Plan, TiledLaunch, UserLaunch
 from runner.compute.programs import BuildError, Programs
@@ -116,6 +116,5 @@ class BoundPlan:
 
     def _upload(self, constant: Constant) -> Any:
         if constant not in self._constants:
-            flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
-            self._constants[constant] = cl.Buffer(self._queue.context, flags, hostbuf=constant.data())
+            self._constants[constant] = constant_buffer(self._queue, constant.data())
         return self._constants[constant]

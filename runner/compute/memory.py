@@ -9,6 +9,8 @@ import numpy as np
 from runner.compute.opencl import cl
 from runner.frames.spec import Array
 
+_HUGE_PAGE = 2 << 20
+
 
 class DeviceMemory:
     def __init__(self, queue: Any) -> None:
@@ -47,7 +49,7 @@ class SharedMemory(DeviceMemory):
             pages = mmap.mmap(-1, nbytes, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
         except OSError:
             raise MemoryError from None
-        with suppress(OSError):  # Not every kernel has them.
+        with suppress(OSError):  # Huge pages spare most page faults and address translations, where there are any.
             pages.madvise(mmap.MADV_HUGEPAGE)
         self.host = np.frombuffer(pages, np.uint8)
         flags = cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR
@@ -64,3 +66,12 @@ class StagedMemory(DeviceMemory):
         pinned = cl.Buffer(self._queue.context, cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR, nbytes)
         access = cl.map_flags.READ | cl.map_flags.WRITE
         self.host, _ = cl.enqueue_map_buffer(self._queue, pinned, access, 0, (nbytes,), np.uint8)
+
+
+def constant_buffer(queue: Any, data: Array) -> Any:
+    if data.nbytes < _HUGE_PAGE or not queue.device.type & cl.device_type.CPU:
+        return cl.Buffer(queue.context, cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR, hostbuf=data)
+    memory = SharedMemory(queue)
+    memory.reserve(data.nbytes)
+    memory.host[:] = data.reshape(-1).view(np.uint8)
+    return memory.buffer

@@ -9,7 +9,7 @@ from runner.nn.kernels import source
 from runner.nn.kernels.convolution import Convolution
 from runner.stages.source import ints, parts_of
 
-_BLOCK_ROWS = 192
+_BLOCK_ROWS = 96
 _CACHED_WEIGHTS = 1 << 16
 _WIDE_TILES, _NARROW_TILES = {4: 6, 3: 8, 2: 8, 1: 8}, {2: 6, 1: 8}  # By vectors, the rows that registers hold.
 
