@@ -22,35 +22,42 @@ class BoundPlan:
         self._kernels: list[Any] = [isinstance(step, Launch) and self._bind(step, programs) for step in plan.steps]
 
     def enqueue(
-        self, memory: Mapping[Buffer, DeviceMemory], count: int, after: list[Any], built_in_only: bool = False
+        self,
+        queue: Any,
+        memory: Mapping[Buffer, DeviceMemory],
+        count: int,
+        after: list[Any],
+        built_in_only: bool = False,
     ) -> list[Any]:
         """Enqueues the steps for `count` frames, and returns their events in order."""
         events: list[Any] = []
         for step, kernel in zip(self._plan.steps, self._kernels, strict=True):
             wait = None if events else after
             if isinstance(step, Copy):
-                events.append(self._copy(step, memory, count, wait))
+                events.append(self._copy(queue, step, memory, count, wait))
             elif isinstance(step, Fill):
                 margin = 0 if step.with_margins else step.target.margin
                 target, nbytes = memory[step.target].buffer, step.target.pitch * count - 2 * margin
-                events.append(cl.enqueue_fill_buffer(self._queue, target, np.uint8(step.value), margin, nbytes, wait))
+                events.append(cl.enqueue_fill_buffer(queue, target, np.uint8(step.value), margin, nbytes, wait))
             elif isinstance(step, TiledLaunch):
                 kernel.set_arg(len(step.args), np.int32(count))
                 items = step.global_size[0] * -(-count * step.rows // step.tile)
-                events.append(self._launch(step, kernel, memory, 0, (items,), step.local_size, wait))
+                events.append(self._launch(queue, step, kernel, memory, 0, (items,), step.local_size, wait))
             elif not isinstance(step, UserLaunch):
                 local_size = step.local_size and (*step.local_size, 1)
-                events.append(self._launch(step, kernel, memory, 0, (*step.global_size, count), local_size, wait))
+                events.append(
+                    self._launch(queue, step, kernel, memory, 0, (*step.global_size, count), local_size, wait)
+                )
             elif not built_in_only:
-                events += self._launch_for_user(step, kernel, memory, count, wait)
+                events += self._launch_for_user(queue, step, kernel, memory, count, wait)
         return events
 
-    def _copy(self, step: Copy, memory: Mapping[Buffer, DeviceMemory], count: int, wait: Any) -> Any:
+    def _copy(self, queue: Any, step: Copy, memory: Mapping[Buffer, DeviceMemory], count: int, wait: Any) -> Any:
         source, target = memory[step.source].buffer, memory[step.target].buffer
         if step.source.pitch == step.target.pitch:
-            return cl.enqueue_copy(self._queue, target, source, byte_count=step.source.pitch * count, wait_for=wait)
+            return cl.enqueue_copy(queue, target, source, byte_count=step.source.pitch * count, wait_for=wait)
         return cl.enqueue_copy(
-            self._queue,
+            queue,
             target,
             source,
             src_origin=(0, 0),
@@ -63,6 +70,7 @@ class BoundPlan:
 
     def _launch(
         self,
+        queue: Any,
         step: Launch,
         kernel: Any,
         memory: Mapping[Buffer, DeviceMemory],
@@ -74,14 +82,14 @@ class BoundPlan:
         for index, arg in enumerate(step.args):
             if isinstance(arg, Buffer):
                 kernel.set_arg(index, memory[arg].part(frame * arg.pitch + arg.margin, arg.pitch - 2 * arg.margin))
-        return cl.enqueue_nd_range_kernel(self._queue, kernel, global_size, local_size, None, wait)
+        return cl.enqueue_nd_range_kernel(queue, kernel, global_size, local_size, None, wait)
 
     def _launch_for_user(
-        self, step: UserLaunch, kernel: Any, memory: Mapping[Buffer, DeviceMemory], count: int, wait: Any
+        self, queue: Any, step: UserLaunch, kernel: Any, memory: Mapping[Buffer, DeviceMemory], count: int, wait: Any
     ) -> list[Any]:
         sizes = step.global_size, step.local_size
         try:
-            return [self._launch(step, kernel, memory, frame, *sizes, wait) for frame in range(count)]
+            return [self._launch(queue, step, kernel, memory, frame, *sizes, wait) for frame in range(count)]
         except cl.Error as error:
             sizing = f"global_size {list(step.global_size)} and local_size {list(step.local_size or ())}"
             raise RunnerError(f"the device refused '{step.kernel}' with {sizing}: {error}", step.place) from None

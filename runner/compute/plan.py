@@ -120,6 +120,7 @@ class Plan:
     steps: tuple[Step, ...]
     # Set where the plan takes frames of any size: the words that its first kernel needs to read such a frame.
     geometry_of: Callable[[FrameSpec], Array] | None = None
+    streams: int = 1  # The batches whose kernels may take turns.
 
     @cached_property
     def scratch(self) -> dict[Buffer, int]:
@@ -157,4 +158,4 @@ class Plan:
         launches = (step for step in self.steps if isinstance(step, Launch))
         constants = {arg for step in launches for arg in step.args if isinstance(arg, Constant)}
         ring = [self.input.pitch * self.batch, self.output.pitch * self.batch] * depth
-        return ring + self.scratch_bytes + [constant.nbytes for constant in constants]
+        return ring + self.scratch_bytes * min(self.streams, depth) + [constant.nbytes for constant in constants]

@@ -4,8 +4,8 @@ import time
 from dataclasses import dataclass, field
 
 from runner.compute import ragged
-from runner.compute.execution_object import Slot
 from runner.compute.plan import Plan
+from runner.compute.slot import Slot
 from runner.errors import JobError
 from runner.execution.lane import Lane
 from runner.execution.pulse import Pulse

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from runner.compute.execution_object import TimedStep
+from runner.compute.clock import TimedStep
 from runner.compute.plan import Launch, Step
 from runner.execution.intake import Batch, Intake
 from runner.execution.lane import Lane

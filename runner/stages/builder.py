@@ -15,6 +15,7 @@ from runner.stages.fusion.pixels import Pixels
 # Fusing repeats upstream's code for every sample read from it. Past this many reads, a store is cheaper.
 _MOST_READS = 12
 _GEOMETRIES_KEPT = 256
+_MANY_STEPS = 8
 
 
 class Fusable(Protocol):
@@ -79,9 +80,11 @@ class Builder:
     def plan(self) -> Plan:
         if self.stored() is self._input:
             self.add(Copy("copy", self._input, self.produce(self.spec)))
-        return Plan(
-            self._input_spec, self.spec, self.batch, self._input, self._buffer, tuple(self._steps), self._geometry_of
-        )
+        ends = self._input, self._buffer
+        plan = Plan(self._input_spec, self.spec, self.batch, *ends, tuple(self._steps), self._geometry_of)
+        # A CPU's threads fall asleep at the end of each kernel, unless another batch has work for them.
+        has_many_gaps = self.device.is_cpu and self.device.units > 1 and len(plan.steps) >= _MANY_STEPS
+        return replace(plan, streams=2) if has_many_gaps and not plan.user_launches else plan
 
     def _fused_launch(self, pixels: Pixels, target: Buffer) -> Launch:
         label = " + ".join(dict.fromkeys(stage.label for stage in self._fused))

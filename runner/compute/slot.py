@@ -1,0 +1,31 @@
+"""Slot: one place in a device's ring."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from runner.compute.memory import DeviceMemory, SharedMemory, StagedMemory
+from runner.compute.opencl import cl
+from runner.compute.plan import Step
+
+
+@dataclass(eq=False)
+class Slot:
+    """The memory of one batch in flight. Sources fill `input.host`, and sinks empty `output.host`."""
+
+    input: SharedMemory | StagedMemory
+    output: SharedMemory | StagedMemory
+    # Freeing the event of a host copy would wait for it, so the slot holds each until its batch is done.
+    uploads: list[Any] = field(default_factory=list)
+    launches: list[Any] = field(default_factory=list)
+    downloads: list[Any] = field(default_factory=list)
+    borrowed: DeviceMemory | None = None
+    steps: tuple[Step, ...] = ()
+    count: int = 0
+    submitted_at: float = 0.0
+
+    def launches_done(self) -> int:
+        complete = cl.command_execution_status.COMPLETE
+        try:
+            return sum(event.command_execution_status == complete for event in self.launches)
+        except cl.Error:  # The device has failed, which waiting for the batch reports.
+            return 0
