@@ -100,7 +100,7 @@ class Resampled(Pixels):
 
     @contextmanager
     def _taps(self, code: Code, line: _Line) -> Iterator[tuple[Index, str]]:
-        if self._fixed == 2:
+        if self._fixed:
             code.line("UNROLL")
         with code.loop(line.taps) as tap:
             weight = look_up(code, "float", f"({line.weights} + {tap} * {line.outputs})", line.at)

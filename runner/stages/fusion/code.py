@@ -2,8 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from runner.frames.formats import PixelFormat
+
+
+class Origin(NamedTuple):
+    """Where the lanes of a value lie in a vector as it was loaded."""
+
+    vector: str
+    c_type: str
+    picks: list[int]
 
 
 class Code:
@@ -12,6 +21,7 @@ class Code:
     def __init__(self, lanes: int) -> None:
         self.lanes = lanes
         self.lines: list[str] = []
+        self.origins: dict[str, Origin] = {}  # Of values that are stored samples, unchanged.
         self.is_scouting = False
         self._indent = 1
         self._names = 0
@@ -66,7 +76,7 @@ class Code:
 
     def require(self, condition: str) -> None:
         """Vector code gives up where `condition` fails, and those pixels are done one at a time."""
-        self.line(f"if (!({condition})) goto singly;")
+        self.line(f"if (__builtin_expect(!({condition}), 0)) return false;")
 
     def to_float(self, value: str, fmt: PixelFormat) -> str:
         if fmt.dtype == "float32":

@@ -1,24 +1,45 @@
 // The CPU schedule of a fused kernel: a work item makes a band of rows, sixteen cells at a time.
 // The generator supplies PARAMETERS, and for each grid of output cells a `cell` and a `run` function.
+// A run that would reach outside the frame returns false, and its cells are then made singly.
+
+#define SINGLY(grid, left, right, top, bottom) \
+    for (int j = top; j < bottom; j++) for (int i = left; i < right; i++) cell_##grid(in, out, geometry, i, j);
+
+// Runs start at even positions. The last steps back to end at the edge, so that a tail costs no more than another run.
+#define LAST_RUN(length) ((length - 16) & ~1)
+
+#if TRANSPOSED
+// A run is a square. Those of a band are taken in the order that walks along the input's rows.
+#define RUNS(grid) \
+    int lowest = LAST_RUN(bottom); \
+    if (lowest < 0) covered = 0; \
+    for (int x = 0; x < covered; x += 16) \
+        for (int y = top; y < lowest + 16; y += 16) \
+            if (!run_##grid(in, out, geometry, words, MIN(x, last), MIN(y, lowest))) \
+                SINGLY(grid, x, MIN(x + 16, covered), y, MIN(y + 16, bottom)) \
+    SINGLY(grid, 0, covered, lowest + 16, bottom)
+#else
+// The inner loop has no call in it, which would push its variables out of registers.
+#define RUNS(grid) \
+    for (int y = top; y < bottom; y++) \
+        for (int x = 0; x < covered; x += 16) { \
+            while (x < covered && run_##grid(in, out, geometry, words, MIN(x, last), y)) x += 16; \
+            SINGLY(grid, x, MIN(x + 16, covered), y, y + 1) \
+        }
+#endif
 
 #define BAND_OF_GRID(grid, columns, rows, shift_y) { \
     int top = band * (BAND >> shift_y), bottom = MIN(top + (BAND >> shift_y), rows); \
-    /* The last run steps back to end at the edge, so that a tail costs no more than any other run. */ \
-    int last = (columns - 16) & ~1, runs = last < 0 ? 0 : (last + 15) / 16 + 1; \
-    EACH_RUN(y, top, bottom, run, runs) run_##grid(in, out, geometry, MIN(run * 16, last), y); \
-    for (int y = top; y < bottom; y++) \
-        for (int x = last < 0 ? 0 : last + 16; x < columns; x++) cell_##grid(in, out, geometry, x, y); \
+    int last = LAST_RUN(columns), covered = last < 0 ? 0 : last + 16; \
+    RUNS(grid) \
+    SINGLY(grid, covered, columns, top, bottom) \
 }
 
-// Whichever order walks along the input's rows.
-#if TRANSPOSED
-#define EACH_RUN(y, top, bottom, run, runs) for (int run = 0; run < runs; run++) for (int y = top; y < bottom; y++)
-#else
-#define EACH_RUN(y, top, bottom, run, runs) for (int y = top; y < bottom; y++) for (int run = 0; run < runs; run++)
-#endif
-
 WORKER void work(FRAME, int band) {
-    PARAMETERS
+    // From a private copy the compiler keeps sizes in registers. Otherwise it loads them again after each store.
+    int words[WORDS];
+    UNROLL for (int at = 0; at < WORDS; at++) words[at] = geometry[at];
+    PARAMETERS(words)
     EACH_GRID(BAND_OF_GRID)
 }
 

@@ -8,7 +8,7 @@
 
 __kernel void fused(BATCH) {
     LOCATE_FRAME(get_global_id(2))
-    PARAMETERS
+    PARAMETERS(geometry)
     int x = get_global_id(0), band = get_global_id(1);
     EACH_GRID(CELLS_OF_GRID)
 }

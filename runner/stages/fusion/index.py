@@ -98,11 +98,9 @@ def consecutive(code: Code, even_base: str) -> Run:
     return Run(even_base, tuple(range(code.lanes)), even=True)
 
 
-def load_run(code: Code, c_type: str, pointer: str, picks: list[int], span: int) -> str:
-    """The samples at `picks` among the `span` that start at `pointer`."""
+def load_vector(code: Code, c_type: str, pointer: str, span: int) -> str:
     vector = code.vector_type(c_type, span)
-    loaded = code.uniform(vector, f"*(__global const {vector} *)({pointer})")
-    return shuffle(loaded, loaded, picks)
+    return code.uniform(vector, f"*(__global const {vector} *)({pointer})")
 
 
 def look_up(code: Code, kind: str, table: str, index: Index) -> str:
@@ -114,7 +112,8 @@ def look_up(code: Code, kind: str, table: str, index: Index) -> str:
         return code.uniform(kind, f"{pointer}[{index.first}]")
     low = min(index.offsets)
     picks = [at - low for at in index.offsets]
-    return code.let(kind, load_run(code, kind, f"{pointer} + {index.least}", picks, max(picks) + 1))
+    loaded = load_vector(code, kind, f"{pointer} + {index.least}", max(picks) + 1)
+    return code.let(kind, shuffle(loaded, loaded, picks))
 
 
 def look_up_index(code: Code, table: str, index: Index) -> Index:

@@ -10,13 +10,15 @@ from runner.compute.plan import Argument, Buffer, Constant, Launch
 from runner.frames.formats import Grid
 from runner.frames.spec import Array
 from runner.stages import source
-from runner.stages.fusion.code import Code, shuffle
-from runner.stages.fusion.index import Run, consecutive
+from runner.stages.fusion.code import Code
+from runner.stages.fusion.index import Run, consecutive, uniform
 from runner.stages.fusion.pixels import Pixels, layout_parameters
+from runner.stages.fusion.stores import Tile, store_row
 from runner.stages.source import C_TYPES, parts_of
 
 _LANES = 16
 _CPU_BAND, _CPU_TRANSPOSED_BAND, _GPU_BAND = 16, 64, 2
+_TILES_AHEAD = 2
 _GPU_GROUP = (32, 8)
 
 
@@ -40,7 +42,7 @@ def fused_launch(
     program = source.program(
         device,
         *parts,
-        _generated(pixels, device.is_cpu),
+        _generated(pixels, device.is_cpu, bool(transposed)),
         source.text("fusion/cpu.cl" if device.is_cpu else "fusion/gpu.cl"),
         IN_T=C_TYPES[first.dtype],
         OUT_T=C_TYPES[raster.dtype],
@@ -78,14 +80,15 @@ def _parameters(pixels: Pixels) -> dict[str, int | Array]:
     return parameters
 
 
-def _generated(pixels: Pixels, with_vectors: bool) -> str:
+def _generated(pixels: Pixels, with_vectors: bool, transposed: bool) -> str:
     declarations = [
-        f"__global const int *{name} = geometry + geometry[{at}];"
+        f"__global const int *{name} = geometry + words[{at}];"
         if isinstance(value, np.ndarray)
-        else f"const int {name} = geometry[{at}];"
+        else f"const int {name} = words[{at}];"
         for at, (name, value) in enumerate(_parameters(pixels).items())
     ]
-    lines = ['#line 1 "generated"', " \\\n    ".join(["#define PARAMETERS", *declarations])]
+    lines = ['#line 1 "generated"', " \\\n    ".join(["#define PARAMETERS(words)", *declarations])]
+    lines.append(f"#define WORDS {len(declarations)}")
     grids: dict[Grid, list[int]] = defaultdict(list)
     for index, plane in enumerate(pixels.raster.format.planes):
         grids[plane.grid].append(index)
@@ -93,19 +96,45 @@ def _generated(pixels: Pixels, with_vectors: bool) -> str:
     for number, (grid, planes) in enumerate(grids.items()):
         coarsest = max(pixels.raster.format.planes[planes[0]].cell)
         visits.append(f"visit({number}, {pixels.length(coarsest, 0)}, {pixels.length(coarsest, 1)}, {grid.y})")
-        lines += [f"WORKER void cell_{number}(FRAME, int x, int y) {{", "    PARAMETERS"]
-        lines += [*_cells(Code(1), pixels, planes), "}"]
+        lines += [f"WORKER void cell_{number}(FRAME, int x, int y) {{", "    PARAMETERS(geometry)"]
+        lines += [*_row(Code(1), pixels, planes), "}"]
         if with_vectors:
-            lines += [f"INLINE void run_{number}(FRAME, int x, int y) {{", "    PARAMETERS", "{"]
-            lines += [*_cells(Code(_LANES), pixels, planes), "    return;", "}", "singly:"]
-            lines += [f"    for (int i = 0; i < {_LANES}; i++) cell_{number}(in, out, geometry, x + i, y);", "}"]
+            lines += [f"INLINE bool run_{number}(FRAME, const int *words, int x, int y) {{", "    PARAMETERS(words)"]
+            lines += [*(_tile if transposed else _row)(Code(_LANES), pixels, planes), "    return true;", "}"]
     return "\n".join([*lines, f"#define EACH_GRID(visit) {' '.join(visits)}"])
 
 
-def _cells(code: Code, pixels: Pixels, planes: list[int]) -> list[str]:
-    """Computes and stores the cells at `x`, `y` of planes that share a grid."""
-    fmt = pixels.raster.format
+def _row(code: Code, pixels: Pixels, planes: list[int]) -> list[str]:
+    """Computes and stores the cells from `x`, `y` rightwards, of planes that share a grid."""
     x = Run("x") if code.lanes == 1 else consecutive(code, "x")
+    for plane, values in _cells(code, pixels, planes, x, Run("y")).items():
+        store_row(code, pixels.raster.format, _pointer(plane, len(values)), values)
+    return code.lines
+
+
+def _tile(code: Code, pixels: Pixels, planes: list[int]) -> list[str]:
+    """Likewise a square of them. Its columns are rows of the input, so they come by plain loads."""
+    fmt = pixels.raster.format
+    tiles = {plane: Tile(code, fmt, len(fmt.planes[plane].cell)) for plane in planes}
+    with code.loop(str(code.lanes)) as at:
+        x = uniform(code, f"x + {at}")
+        if not any(node.resamples for node in pixels.chain()):
+            with code.scouting():
+                _cells(code, pixels, planes, x.scaled(code, 1, _TILES_AHEAD * _LANES), Run("y"))
+        for plane, values in _cells(code, pixels, planes, x, consecutive(code, "y")).items():
+            tiles[plane].set_column(at, values)
+    for plane, tile in tiles.items():
+        tile.store(_pointer(plane, len(fmt.planes[plane].cell)), f"out_row{plane}")
+    return code.lines
+
+
+def _pointer(plane: int, samples: int) -> str:
+    return f"out + (out_plane{plane} + y * out_row{plane} + x * {samples})"
+
+
+def _cells(code: Code, pixels: Pixels, planes: list[int], x: Run, y: Run) -> dict[int, list[str]]:
+    """For each plane, the value of each sample of its cell."""
+    fmt = pixels.raster.format
     # A sample is (component, which of how many in its cell): packed 4:2:2 has two of luma.
     cells = {
         plane: [(index, cell[:at].count(index), cell.count(index)) for at, index in enumerate(cell)]
@@ -119,21 +148,6 @@ def _cells(code: Code, pixels: Pixels, planes: list[int]) -> list[str]:
     values = {}
     for (which, many), indices in together.items():
         column = x if many == 1 else x.scaled(code, many, which).clamped(code, pixels.length(indices[0], 0))
-        for index, value in zip(indices, pixels.read(code, indices, column, Run("y")), strict=True):
+        for index, value in zip(indices, pixels.read(code, indices, column, y), strict=True):
             values[index, which, many] = f"({value} << {fmt.shift})" if fmt.shift else value
-    for plane, cell in cells.items():
-        pointer = f"out + (out_plane{plane} + y * out_row{plane} + x * {len(cell)})"
-        _store(code, C_TYPES[fmt.dtype], pointer, [values[sample] for sample in cell])
-    return code.lines
-
-
-def _store(code: Code, c_type: str, pointer: str, values: list[str]) -> None:
-    if code.lanes == 1:
-        for at, value in enumerate(values):
-            code.line(f"({pointer})[{at}] = {value};")
-        return
-    narrow, whole = code.vector_type(c_type, code.lanes), code.vector_type(c_type, code.lanes * len(values))
-    a, b, c, d = (f"CAST({values[min(at, len(values) - 1)]}, {narrow})" for at in range(4))
-    joined = range(2 * code.lanes)
-    picks = [sample * code.lanes + lane for lane in range(code.lanes) for sample in range(len(values))]
-    code.line(f"*(__global {whole} *)({pointer}) = {shuffle(shuffle(a, b, joined), shuffle(c, d, joined), picks)};")
+    return {plane: [values[sample] for sample in cell] for plane, cell in cells.items()}

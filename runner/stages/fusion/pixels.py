@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from runner.frames.spec import Array, FrameSpec, ImageSpec
-from runner.stages.fusion.code import Code, kind_of
-from runner.stages.fusion.index import Index, Run, load_run
+from runner.stages.fusion.code import Code, Origin, kind_of, shuffle
+from runner.stages.fusion.index import Index, Run, load_vector
 from runner.stages.source import C_TYPES
 
 
@@ -90,16 +90,29 @@ class _Stored(Pixels):
                 loaded = self._gather(code, row, x, y, step, offsets)
             for index, value in zip(indices, loaded, strict=True):
                 values[index] = code.let(kind_of(fmt), f"({value}) >> {fmt.shift}" if fmt.shift else value)
+                if value in code.origins and not fmt.shift:
+                    code.origins[values[index]] = code.origins[value]
         return [values[index] for index in components]
 
     def _load(self, code: Code, row: str, x: Run, step: int, offsets: list[int]) -> list[str]:
         fmt, low = self.raster.format, min(x.offsets)
-        span = (max(x.offsets) - low + 1) * step
+        # Whole registers: a load of any other length is put together from pieces.
+        span = 1 << ((max(x.offsets) - low + 1) * step - 1).bit_length()
         start = code.uniform("int", f"{row} + {x.least} * {step}")
-        code.require(f"{start} >= 0 && {start} + {span} <= {self.parameter('count')}")
-        picks = ([(at - low) * step + offset for at in x.offsets] for offset in offsets)
-        runs = [load_run(code, C_TYPES[fmt.dtype], f"in + {start}", each, span) for each in picks]
-        return [f"CAST({run}, {code.wide(kind_of(fmt))})" for run in runs]
+        code.require(f"{start} >= 0 && {start} <= {self.parameter('count')} - {span}")
+        c_type, wide = C_TYPES[fmt.dtype], code.wide(kind_of(fmt))
+        loaded = load_vector(code, c_type, f"in + {start}", span)
+        values = []
+        for offset in offsets:
+            picks = [(at - low) * step + offset for at in x.offsets]
+            if c_type == "uchar" and span > code.lanes:
+                spread = [byte for pick in picks for byte in (pick, span, span, span)]
+                value = f"__builtin_astype({shuffle(loaded, f'({loaded} ^ {loaded})', spread)}, {wide})"
+            else:
+                value = f"CAST({shuffle(loaded, loaded, picks)}, {wide})"
+            values.append(code.let(kind_of(fmt), value))
+            code.origins[values[-1]] = Origin(loaded, c_type, picks)
+        return values
 
     def _gather(self, code: Code, row: str, x: Index, y: Index, step: int, offsets: list[int]) -> list[str]:
         """Samples that lie within four bytes of each other come in one word."""

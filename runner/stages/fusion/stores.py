@@ -1,0 +1,90 @@
+"""Code that lays the samples of cells side by side, and stores them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from runner.frames.formats import PixelFormat
+from runner.stages.fusion.code import Code, shuffle
+from runner.stages.source import C_TYPES
+
+_SHUFFLE_BYTES = 16  # Processors shuffle fastest within parts of a register that are this long.
+
+
+def store_row(code: Code, fmt: PixelFormat, pointer: str, values: Sequence[str]) -> None:
+    """`values` has each sample of a cell."""
+    if code.lanes == 1:
+        for at, value in enumerate(values):
+            code.line(f"({pointer})[{at}] = {value};")
+    else:
+        _store(code, fmt, pointer, _interleaved(code, fmt, values, len(values)), len(values), len(values))
+
+
+class Tile:
+    """A square of cells that is made column by column, and stored row by row."""
+
+    def __init__(self, code: Code, fmt: PixelFormat, samples: int) -> None:
+        self._code, self._fmt, self._samples = code, fmt, samples
+        self._room = 1 << (samples - 1).bit_length()
+        self._type, self._columns = code.name(), code.name()
+        code.line(f"typedef VECTOR({C_TYPES[fmt.dtype]}, {code.lanes * self._room}) {self._type};")
+        code.line(f"{self._type} {self._columns}[{code.lanes}];")
+
+    def set_column(self, at: str, values: Sequence[str]) -> None:
+        self._code.line(f"{self._columns}[{at}] = {_interleaved(self._code, self._fmt, values, self._room)};")
+
+    def store(self, pointer: str, row_length: str) -> None:
+        lanes = self._code.lanes
+        vectors = [f"{self._columns}[{at}]" for at in range(lanes)]
+        group = _SHUFFLE_BYTES // (self._room * np.dtype(self._fmt.dtype).itemsize)
+        for distance in (1 << power for power in reversed(range(lanes.bit_length() - 1))):
+            for first in (at for at in range(lanes) if not at & distance):
+                pair = vectors[first], vectors[first + distance]
+                for at, cells in zip((first, first + distance), _exchanged(lanes, distance, group), strict=True):
+                    picks = [cell * self._room + sample for cell in cells for sample in range(self._room)]
+                    vectors[at] = self._code.uniform(self._type, shuffle(*pair, picks))
+        for at, row in enumerate(vectors):
+            self._code.line(f"{self._columns}[{at}] = {row};")
+        # Unrolled, the dropping of spare samples would be merged into the rounds above, which then go byte by byte.
+        self._code.line('_Pragma("nounroll")' if self._room > self._samples else "UNROLL")
+        with self._code.loop(str(lanes)) as y:
+            target = f"{pointer} + {y} * {row_length}"
+            _store(self._code, self._fmt, target, f"{self._columns}[{y}]", self._samples, self._room)
+
+
+def _exchanged(lanes: int, distance: int, group: int) -> list[list[int]]:
+    """One round of a transposition, for two vectors `distance` apart: whole groups swap, and then groups zip."""
+    if distance >= group:
+        return [
+            [(at & ~distance) + half + (lanes if at & distance else 0) for at in range(lanes)] for half in (0, distance)
+        ]
+    return [
+        [at - at % group + half + at % group // 2 + at % 2 * lanes for at in range(lanes)] for half in (0, group // 2)
+    ]
+
+
+def _interleaved(code: Code, fmt: PixelFormat, values: Sequence[str], room: int) -> str:
+    """One vector, with `room` samples for each cell. A pick of -1 leaves a sample to the compiler."""
+    c_type, spare = C_TYPES[fmt.dtype], [-1] * (room - len(values))
+    origins = [code.origins[value] for value in values if value in code.origins]
+    if len(origins) == len(values) and {(each.vector, each.c_type) for each in origins} == {(origins[0].vector, c_type)}:
+        whole = origins[0].vector
+        cells = [[each.picks[lane] for each in origins] for lane in range(code.lanes)]
+    elif c_type == "uchar" and len(values) > 2:
+        words = code.let("int", " | ".join(f"{value} << {8 * at}" for at, value in enumerate(values)))
+        as_bytes = code.vector_type(c_type, 4 * code.lanes)
+        whole = code.uniform(as_bytes, f"__builtin_astype({words}, {as_bytes})")
+        cells = [[4 * lane + at for at in range(len(values))] for lane in range(code.lanes)]
+    else:
+        narrow, joined = code.vector_type(c_type, code.lanes), range(2 * code.lanes)
+        a, b, c, d = (f"CAST({values[min(at, len(values) - 1)]}, {narrow})" for at in range(4))
+        samples = shuffle(shuffle(a, b, joined), shuffle(c, d, joined), range(4 * code.lanes))
+        whole = code.uniform(code.vector_type(c_type, 4 * code.lanes), samples)
+        cells = [[at * code.lanes + lane for at in range(len(values))] for lane in range(code.lanes)]
+    return shuffle(whole, whole, [pick for cell in cells for pick in (*cell, *spare)])
+
+
+def _store(code: Code, fmt: PixelFormat, pointer: str, cells: str, samples: int, room: int) -> None:
+    if room > samples:
+        cells = shuffle(cells, cells, [lane * room + at for lane in range(code.lanes) for at in range(samples)])
+    code.line(f"*(__global {code.vector_type(C_TYPES[fmt.dtype], code.lanes * samples)} *)({pointer}) = {cells};")
