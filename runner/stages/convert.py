@@ -133,7 +133,7 @@ class _Converted(Pixels):
             self.reads *= 2 if after > before or (after < before and bilinear) else 1
 
     def read(self, code: Code, components: Sequence[int], x: Index, y: Index) -> list[str]:
-        fmt, grid = self.raster.format, self.raster.format.components[components[0]].grid
+        grid = self.raster.format.components[components[0]].grid
         recipes = [self._recipes[index] for index in components]
         copied = sorted({recipe.copies for recipe in recipes if recipe.copies is not None})
         copies = dict(zip(copied, self.upstream.read(code, copied, x, y), strict=True)) if copied else {}
@@ -141,20 +141,42 @@ class _Converted(Pixels):
         inputs: dict[int, str] = {}
         for source_grid in dict.fromkeys(self._grid_of(term) for term in needed):
             terms = [term for term in needed if self._grid_of(term) == source_grid]
-            inputs |= zip(terms, self._regridded(code, terms, grid, [x, y], axis=1), strict=True)
+            is_averaged = all(new >= old for new, old in zip(grid, source_grid, strict=True))
+            if is_averaged and not self.upstream.raster.format.is_float:
+                inputs |= zip(terms, self._averaged(code, terms, grid, [x, y]), strict=True)
+            else:
+                inputs |= zip(terms, self._regridded(code, terms, grid, [x, y], axis=1), strict=True)
         values = []
         for recipe in recipes:
             if recipe.copies is not None:
                 values.append(copies[recipe.copies])
             else:
-                products = [f"{float_literal(factor)} * {inputs[term]}" for term, factor in recipe.terms]
-                values.append(
-                    code.quantize(" + ".join([code.splat("float", float_literal(recipe.offset)), *products]), fmt)
-                )
+                values.append(self._mixed(code, recipe, inputs))
         return values
+
+    def _mixed(self, code: Code, recipe: _Recipe, inputs: dict[int, str]) -> str:
+        fmt, parts = self.raster.format, [f"{float_literal(factor)} * {inputs[term]}" for term, factor in recipe.terms]
+        if recipe.offset or fmt.is_float or not parts:  # Adding 0 changes only a float's -0.
+            parts.insert(0, code.splat("float", float_literal(recipe.offset)))
+        least, most = (recipe.offset + 255 * sum(side(factor, 0) for _, factor in recipe.terms) for side in (min, max))
+        if self.upstream.raster.dtype == fmt.dtype == "uint8" and least > -0.25 and most < 255.25:
+            return code.let("int", f"{code.wide('rounded')}({' + '.join(parts)})")
+        return code.quantize(" + ".join(parts), fmt)
 
     def _grid_of(self, term: int) -> Grid:
         return self.upstream.raster.format.components[term].grid
+
+    def _averaged(self, code: Code, terms: list[int], grid: Grid, position: list[Index]) -> list[str]:
+        """What `_regridded` gives for integers that are not scaled up. Their sums are exact either way."""
+        columns, rows = (
+            [here.scaled(code, 2, 0), here.scaled(code, 2, 1).clamped(code, self.upstream.length(terms[0], axis))]
+            if grid[axis] > self._grid_of(terms[0])[axis]
+            else [here]
+            for axis, here in enumerate(position)
+        )
+        samples = [self.upstream.read(code, terms, x, y) for y in rows for x in columns]
+        sums = (code.to_float(" + ".join(each), self.upstream.raster.format) for each in zip(*samples, strict=True))
+        return [code.let("float", f"{total} * {float_literal(1 / len(samples))}") for total in sums]
 
     def _regridded(self, code: Code, terms: list[int], grid: Grid, position: list[Index], axis: int) -> list[str]:
         """Input components as floats on `grid`, for `axis` and those below it."""

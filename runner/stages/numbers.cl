@@ -19,11 +19,20 @@ INLINE N(float) N(from_bits)(N(int) x) { return __builtin_astype(x, N(float)); }
 INLINE N(float) N(to_float)(N(int) x) { return CAST(x, N(float)); }
 #endif
 
-// To nearest, ties to even, saturated; NaN gives `floor`. Adding 1.5 * 2^23 leaves the integer in the low bits.
+// To nearest, ties to even. Adding 1.5 * 2^23 leaves the integer in the low bits.
+INLINE N(int) N(rounded)(N(float) x) {
+#if defined AVX512 && LANES == 16
+    return __builtin_ia32_cvtps2dq512_mask(x, (int_16)0, -1, 4);
+#else
+    return N(bits_of)(x + 12582912.0f) - 0x4B400000;
+#endif
+}
+
+// Likewise, saturated; NaN gives `floor`.
 INLINE N(int) N(to_sample)(N(float) x, float floor, float peak) {
     x = MAX(x, (N(float))floor);
     x = MIN(x, (N(float))peak);
-    return N(bits_of)(x + 12582912.0f) - 0x4B400000;
+    return N(rounded)(x);
 }
 
 // float16 travels as its bits, since not every device has the type.

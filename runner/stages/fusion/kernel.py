@@ -11,14 +11,13 @@ from runner.frames.formats import Grid
 from runner.frames.spec import Array
 from runner.stages import source
 from runner.stages.fusion.code import Code
-from runner.stages.fusion.index import Run, consecutive, uniform
+from runner.stages.fusion.index import Index, Run, consecutive, uniform
 from runner.stages.fusion.pixels import Pixels, layout_parameters
 from runner.stages.fusion.stores import Tile, store_row
 from runner.stages.source import C_TYPES, parts_of
 
 _LANES = 16
-_CPU_BAND, _CPU_TRANSPOSED_BAND, _GPU_BAND = 16, 64, 2
-_TILES_AHEAD = 2
+_CPU_BAND, _CPU_TRANSPOSED_BAND, _GPU_BAND = 16, 256, 2
 _GPU_GROUP = (32, 8)
 
 
@@ -107,6 +106,8 @@ def _generated(pixels: Pixels, with_vectors: bool, transposed: bool) -> str:
 def _row(code: Code, pixels: Pixels, planes: list[int]) -> list[str]:
     """Computes and stores the cells from `x`, `y` rightwards, of planes that share a grid."""
     x = Run("x") if code.lanes == 1 else consecutive(code, "x")
+    if code.lanes > 1:
+        _prefetch(code, pixels, planes, Run("x"), Run("y", (1,)))
     for plane, values in _cells(code, pixels, planes, x, Run("y")).items():
         store_row(code, pixels.raster.format, _pointer(plane, len(values)), values)
     return code.lines
@@ -118,9 +119,7 @@ def _tile(code: Code, pixels: Pixels, planes: list[int]) -> list[str]:
     tiles = {plane: Tile(code, fmt, len(fmt.planes[plane].cell)) for plane in planes}
     with code.loop(str(code.lanes)) as at:
         x = uniform(code, f"x + {at}")
-        if not any(node.resamples for node in pixels.chain()):
-            with code.scouting():
-                _cells(code, pixels, planes, x.scaled(code, 1, _TILES_AHEAD * _LANES), Run("y"))
+        _prefetch(code, pixels, planes, x.scaled(code, 1, _LANES), Run("y"))
         for plane, values in _cells(code, pixels, planes, x, consecutive(code, "y")).items():
             tiles[plane].set_column(at, values)
     for plane, tile in tiles.items():
@@ -128,11 +127,18 @@ def _tile(code: Code, pixels: Pixels, planes: list[int]) -> list[str]:
     return code.lines
 
 
+def _prefetch(code: Code, pixels: Pixels, planes: list[int], x: Index, y: Run) -> None:
+    """The cell may lie outside the frame, and so past the end of a resize's tables."""
+    if not any(node.resamples for node in pixels.chain()):
+        with code.scouting():
+            _cells(code, pixels, planes, x, y)
+
+
 def _pointer(plane: int, samples: int) -> str:
     return f"out + (out_plane{plane} + y * out_row{plane} + x * {samples})"
 
 
-def _cells(code: Code, pixels: Pixels, planes: list[int], x: Run, y: Run) -> dict[int, list[str]]:
+def _cells(code: Code, pixels: Pixels, planes: list[int], x: Index, y: Run) -> dict[int, list[str]]:
     """For each plane, the value of each sample of its cell."""
     fmt = pixels.raster.format
     # A sample is (component, which of how many in its cell): packed 4:2:2 has two of luma.

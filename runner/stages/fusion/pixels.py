@@ -105,7 +105,11 @@ class _Stored(Pixels):
         values = []
         for offset in offsets:
             picks = [(at - low) * step + offset for at in x.offsets]
-            if c_type == "uchar" and span > code.lanes:
+            if c_type == "uchar" and span > 4 * code.lanes:  # A shuffle takes two registers, so zeros come after.
+                spread = [byte for pick in picks for byte in (pick,) * 4]
+                words = code.let("int", f"__builtin_astype({shuffle(loaded, loaded, spread)}, {wide})")
+                value = f"({words} >> 8) & 255"
+            elif c_type == "uchar" and span > code.lanes:
                 spread = [byte for pick in picks for byte in (pick, span, span, span)]
                 value = f"__builtin_astype({shuffle(loaded, f'({loaded} ^ {loaded})', spread)}, {wide})"
             else:

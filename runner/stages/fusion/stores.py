@@ -67,7 +67,9 @@ def _interleaved(code: Code, fmt: PixelFormat, values: Sequence[str], room: int)
     """One vector, with `room` samples for each cell. A pick of -1 leaves a sample to the compiler."""
     c_type, spare = C_TYPES[fmt.dtype], [-1] * (room - len(values))
     origins = [code.origins[value] for value in values if value in code.origins]
-    if len(origins) == len(values) and {(each.vector, each.c_type) for each in origins} == {(origins[0].vector, c_type)}:
+    if len(origins) == len(values) and {(each.vector, each.c_type) for each in origins} == {
+        (origins[0].vector, c_type)
+    }:
         whole = origins[0].vector
         cells = [[each.picks[lane] for each in origins] for lane in range(code.lanes)]
     elif c_type == "uchar" and len(values) > 2:
