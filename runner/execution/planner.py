@@ -77,12 +77,13 @@ class Planner:
     def _default_batch(self, single: Plan, made: FrameSpec) -> int:
         budget = _CPU_BATCH_BYTES if self.device.is_cpu else _GPU_BATCH_BYTES
         frame_bytes = max(single.input.pitch + made.nbytes, sum(single.scratch_bytes) // 3)
-        batch = max(
-            1, min(budget // frame_bytes, _MOST_FRAMES_LAUNCHED_SINGLY if single.user_launches else _MOST_FRAMES)
-        )
+        cores = self.device.units if self.device.is_cpu else 1
+        if self.device.is_cpu:  # With less than two frames each, cores wait for one another.
+            budget = min(max(budget, 2 * cores * frame_bytes), 2 * budget)
+        most = _MOST_FRAMES_LAUNCHED_SINGLY if single.user_launches else _MOST_FRAMES
+        batch = max(1, min(budget // frame_bytes, most))
         # A short input is still cut into a few batches, so that steps overlap and every device gets some.
         batch = min(batch, -(-(self._total or _MOST_FRAMES * _LEAST_BATCHES) // _LEAST_BATCHES))
-        cores = self.device.units if self.device.is_cpu else 1
         return batch - batch % cores or batch
 
     def _misfit(self, plan: Plan) -> str | None:
