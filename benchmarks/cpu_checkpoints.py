@@ -11,12 +11,12 @@ from types import SimpleNamespace
 from benchmarks.work import FRAMES, HEIGHT, WIDTH, write_clip
 from benchmarks.work import WORK as FRAME_WORK
 from runner.compute.probe import take_inventory
+from runner.execution import checkpoints
 from runner.execution.attempt import Attempt
 from runner.execution.preflight import check_jobs
 from runner.execution.pulse import Pulse
 from runner.execution.task import Options
 from runner.job.loader import load_jobs
-from runner.resume import checkpoints
 
 HEADINGS = ("work", "with checkpoints", "without", "ratio")
 WORK = ("checkpoints",)
@@ -41,5 +41,5 @@ def _rate(executor: dict, interval: float) -> float:
         task = check_jobs(jobs, take_inventory(), (), Options())[0].executors[0].task
         attempt = Attempt(SimpleNamespace(notify=sys.exit, standard_output=1), task, Pulse())
         attempt.run()
-        checkpoints.store_of(task).discard()
+        task.store.discard()
     return attempt.result.fps

@@ -7,18 +7,12 @@ if TYPE_CHECKING:
     from runner.api import run
     from runner.errors import JobError, RunnerError
     from runner.pipeline import Pipeline
-    from runner.report.result import Result
+    from runner.result import Result
 
 __all__ = ["JobError", "Pipeline", "Result", "RunnerError", "run"]
 
 # Imported on first use, so that the command line starts without NumPy.
-_HOMES = {
-    "JobError": "errors",
-    "RunnerError": "errors",
-    "Pipeline": "pipeline",
-    "Result": "report.result",
-    "run": "api",
-}
+_HOMES = {"JobError": "errors", "RunnerError": "errors", "Pipeline": "pipeline", "Result": "result", "run": "api"}
 
 
 def __getattr__(name: str) -> Any:

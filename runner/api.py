@@ -2,17 +2,18 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 from runner.errors import Place
 from runner.execution.launcher import Launcher
-from runner.execution.preflight import load_and_check
-from runner.execution.supervisor import Supervisor
+from runner.execution.preflight import device_limit
 from runner.execution.task import Options
-from runner.job.loader import JobSource
+from runner.job.loader import JobSource, load_jobs
 from runner.keys.tree import from_python
+from runner.launch import made_ready
 from runner.report.progress import Observer
-from runner.report.result import Result
+from runner.result import Result
 
 
 def run(
@@ -27,6 +28,7 @@ def run(
     update_golden: bool = False,
     verify: bool = False,
     dump: str | os.PathLike[str] | None = None,
+    cluster: str | None = None,
 ) -> Result:
     """Runs a job file, a folder of them, a mapping like a job file's, or a list of those.
 
@@ -38,8 +40,7 @@ def run(
     options = Options(
         fail_fast, update_golden, verify, os.path.abspath(dump) if dump else None, resume=resume, restart=restart
     )
-    with Launcher() as launcher:
-        checked = load_and_check(
-            launcher, sources, settings, [only] if isinstance(only, str) else only, devices, options
-        )
-        return Supervisor(launcher, Observer()).run(checked)
+    with Launcher() if cluster is None else nullcontext(cluster) as where:
+        limit, jobs = device_limit(devices), load_jobs(sources, settings, [only] if isinstance(only, str) else only)
+        with made_ready(where, jobs, limit, options) as ready:
+            return ready.overseer(Observer()).run(ready.jobs)

@@ -56,7 +56,7 @@ def shown(path: str | os.PathLike[str]) -> str:
 def os_problem(error: OSError) -> str:
     """An OSError without its number."""
     reason = error.strerror or str(error)
-    return f"{shown(os.fsdecode(error.filename))}: {reason}" if error.filename else reason
+    return f"{shown(os.path.normpath(os.fsdecode(error.filename)))}: {reason}" if error.filename else reason
 
 
 def counted(number: int, noun: str) -> str:

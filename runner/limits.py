@@ -9,6 +9,7 @@ JOB_NESTING = 40
 TEXT_LENGTH = 65_536
 BATCH = 65_535  # The most that a GPU launch takes along its last dimension.
 DEPTH = 64
+SHARDS = 10_000
 SWEEP_POINTS = 10_000  # Of one job.
 TRACE_SPANS = 100_000  # Of one executor. Past a few of those, viewers give up.
 TABLE_BYTES = 2**24

@@ -1,6 +1,6 @@
 import typer
 
-from runner.cli.options import Devices, Jobs, Only, Settings, checked_jobs
+from runner.cli.options import Devices, Jobs, Only, Settings, variables
 
 
 def plan(
@@ -8,9 +8,13 @@ def plan(
 ) -> None:
     """Checks jobs, and shows their devices, stages, launches and memory. Runs nothing."""
     from runner.cli.plan_text import describe
+    from runner.execution.inventory import take_inventory
+    from runner.execution.preflight import check_jobs, device_limit
     from runner.execution.task import Options
+    from runner.job.loader import load_jobs
     from runner.report.text import printable
 
-    checked = checked_jobs(context.obj, jobs, settings, only, devices, Options())
+    limit, loaded = device_limit(devices), load_jobs(jobs, variables(settings), only or ())
+    checked = check_jobs(loaded, take_inventory(context.obj), limit, Options())
     print(printable("\n".join(line for job in checked for line in describe(job))))
     raise typer.Exit(int(any(each.problem for job in checked for each in job.executors)))

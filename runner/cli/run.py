@@ -1,16 +1,16 @@
 import json
 import os
-import signal
 from importlib import import_module
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from runner.cli.options import Devices, Jobs, Only, Settings, checked_jobs
+from runner.cli.options import Cluster, Devices, Jobs, Only, Settings, variables
+from runner.cli.signals import Signals
 
 if TYPE_CHECKING:
-    from runner.execution.supervisor import Supervisor
-    from runner.report.result import Result
+    from runner.execution.overseer import Overseer
+    from runner.result import Result
 
 
 def run(
@@ -35,12 +35,15 @@ def run(
     report: Annotated[str | None, typer.Option(metavar="F.json", help="Writes the result as JSON.")] = None,
     junit: Annotated[str | None, typer.Option(metavar="F.xml", help="Writes the result as JUnit XML.")] = None,
     html: Annotated[str | None, typer.Option(metavar="F.html", help="Writes the result as a web page.")] = None,
+    cluster: Cluster = None,
     quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Shows no progress, only the result.")] = False,
 ) -> None:
     """Runs jobs, and reports pass or fail for each executor."""
     from runner.execution.overlaps import refuse_overwriting
-    from runner.execution.supervisor import Supervisor
+    from runner.execution.preflight import device_limit
     from runner.execution.task import Options
+    from runner.job.loader import load_jobs
+    from runner.launch import made_ready
     from runner.report import terminal
     from runner.report.files import checked_files, write_all
 
@@ -49,31 +52,27 @@ def run(
     options = Options(
         fail_fast, update_golden, verify, dump and os.path.abspath(dump), bool(html), resume, restart, bool(trace)
     )
-    checked = checked_jobs(context.obj, jobs, settings, only, devices, options)
-    refuse_overwriting([(file.flag, file.path) for file in reports], [each.job for each in checked])
-    outputs = (executor.output for each in checked for executor in each.job.executors)
+    limit, loaded = device_limit(devices), load_jobs(jobs, variables(settings), only or ())
+    refuse_overwriting([(file.flag, file.path) for file in reports], loaded)
+    outputs = (executor.output for job in loaded for executor in job.executors)
     is_piping = any(output and output.path.is_standard_stream for output in outputs) or "-" in asked.values()
-    out, signals = terminal.console(stderr=is_piping), []
-
-    with terminal.watching(out, quiet) as observer:
-        supervisor = Supervisor(context.obj, observer)
-
-        def on_signal(number: int, _: object) -> None:
-            signals.append(number)
-            supervisor.interrupt(signal.Signals(number).name)
-
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, on_signal)
-        result = supervisor.run(checked)
+    out = terminal.console(stderr=is_piping)
+    with (
+        made_ready(context.obj if cluster is None else cluster, loaded, limit, options) as ready,
+        terminal.watching(out, quiet) as observer,
+    ):
+        overseer = ready.overseer(observer)
+        signals = Signals(overseer.interrupt)
+        result = overseer.run(ready.jobs)
     try:
-        write_all(reports, lambda flag: _render(flag, result, supervisor))
+        write_all(reports, lambda flag: _render(flag, result, overseer))
     finally:
         terminal.show_result(out, result)
-    raise typer.Exit(128 + signals[0] if signals else int(not result.passed))
+    raise typer.Exit(signals.exit_code(result.passed))
 
 
-def _render(flag: str, result: "Result", supervisor: "Supervisor") -> str:
+def _render(flag: str, result: "Result", overseer: "Overseer") -> str:
     if flag == "--report":
         return json.dumps(result.to_dict(), indent=2, allow_nan=False) + "\n"
     view = import_module(f"runner.report.{flag.removeprefix('--')}")
-    return view.render(supervisor.spans if flag == "--trace" else result)
+    return view.render(overseer.spans if flag == "--trace" else result)

@@ -1,11 +1,11 @@
 import os
-import signal
-from contextlib import closing
+from contextlib import ExitStack, closing
 from typing import Annotated
 
 import typer
 
-from runner.cli.options import Devices, Jobs, Settings
+from runner.cli.options import Cluster, Devices, Jobs, Settings, variables
+from runner.cli.signals import Signals
 from runner.cli.sweep_views import BaselineLabel, Csv, Db, Html, Json, MaxSlowdown, Views
 
 
@@ -15,6 +15,7 @@ def sweep(
     settings: Settings = None,
     devices: Devices = None,
     resume: Annotated[bool, typer.Option("--resume", help="Measures only what an earlier sweep left out.")] = False,
+    cluster: Cluster = None,
     db: Db = "sweeps.db",
     label: Annotated[
         str | None, typer.Option(metavar="NAME", help="Its name in the database. By default the time.")
@@ -29,30 +30,38 @@ def sweep(
     from runner.execution.inventory import take_inventory
     from runner.execution.locks import opened_locks
     from runner.execution.preflight import device_limit
-    from runner.job.variables import parse_setting
+    from runner.execution.task import Options
     from runner.report.sweep_progress import SweepProgress
     from runner.sweep.baseline import has_passed
+    from runner.sweep.bench import Bench
+    from runner.sweep.lab import Lab
     from runner.sweep.matrix import load_combinations
-    from runner.sweep.preparation import new_sweep, prepare
+    from runner.sweep.preparation import best_setup, setups_on, this_machine
     from runner.sweep.sweeper import Sweeper
 
-    combinations = load_combinations(jobs, dict(map(parse_setting, settings or ())))
-    views = Views(os.path.expanduser(db), html, csv, json, [each.job for each in combinations])
-    inventory = take_inventory(context.obj)
-    trials, signals = prepare(combinations, inventory, device_limit(devices)), []
-    with closing(views.open_database(create=baseline is None)) as database:
+    combinations, limit = load_combinations(jobs, variables(settings)), device_limit(devices)
+    views = Views(os.path.expanduser(db), html, csv, json, loaded := [each.job for each in combinations])
+    progress = SweepProgress(views.out)
+    with ExitStack() as stack:
+        if cluster is None:
+            machines = [this_machine(take_inventory(context.obj))]
+        else:
+            from runner.cluster.lab import ClusterLab, machines_by_kind
+            from runner.cluster.submission import connect
+
+            nodes = stack.enter_context(connect(cluster, loaded, Options(is_sweep=True), progress.say))
+            machines = machines_by_kind(nodes.nodes)
+        setups = setups_on(machines, combinations, limit, label, is_cluster=cluster is not None)
+        database = stack.enter_context(closing(views.open_database(create=baseline is None)))
         against = views.baseline(database, baseline, max_slowdown)
-        with closing(opened_locks()) as locks, SweepProgress(views.out) as progress:
-            sweeper = Sweeper(context.obj, locks, database, progress)
-
-            def on_signal(number: int, _: object) -> None:
-                signals.append(number)
-                sweeper.interrupt()
-
-            for number in (signal.SIGINT, signal.SIGTERM):
-                signal.signal(number, on_signal)
-            measured = sweeper.run(
-                new_sweep(trials, label, combinations[0].job.file), trials, inventory, against, resume
-            )
+        setup = best_setup(setups, database.sweeps() if resume else [], against)
+        lab: Lab = (
+            Bench(context.obj, stack.enter_context(closing(opened_locks())), setup.machine.inventory, progress.say)
+            if cluster is None
+            else ClusterLab(nodes, setup.machine, progress.say)
+        )
+        signals = Signals(lambda _: lab.interrupt())
+        with progress:
+            measured = Sweeper(lab, database, progress).run(setup, against, resume)
         views.show(database, measured, against)
-    raise typer.Exit(128 + signals[0] if signals else int(not has_passed(measured, against)))
+    raise typer.Exit(signals.exit_code(has_passed(measured, against)))

@@ -32,6 +32,11 @@ class Allotment:
         return list(map(str, self.units))
 
     @property
+    def models(self) -> list[str]:
+        """What decides how its results are rounded."""
+        return sorted({f"{device.name} ({device.driver})" for device in self.devices})
+
+    @property
     def kernel_threads(self) -> int:
         return max((device.units for device in self.devices if device.is_cpu), default=1)
 
@@ -66,6 +71,12 @@ def allot(
     idle = [core for core in cores if not any(core in units for units in shares)]
     spare = _freest(idle or [core for core in cores if core not in owners] or cores, busy)
     return [_allotment(units, spare, inventory) for units in shares]
+
+
+def moved(share: Allotment, source: Inventory, target: Inventory) -> Allotment:
+    """The same on a machine of the same hardware."""
+    spare = [Unit("cpu", source.cores.index(core)) for core in share.cores]
+    return _allotment(list(share.units), spare, target)
 
 
 def wishes_of(executors: Sequence[Executor]) -> list[tuple[str, Sequence[DeviceName], Place]]:

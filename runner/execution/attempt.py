@@ -4,22 +4,19 @@ import os
 import time
 from dataclasses import asdict, replace
 
+from runner.execution.checkpoints import KEPT_VERDICT, Checkpoints
+from runner.execution.computation import Computation
 from runner.execution.delivery import Delivery
-from runner.execution.disk_space import refuse_what_cannot_fit
-from runner.execution.ends import check_ends
-from runner.execution.inspection import Inspection
+from runner.execution.join import Join
 from runner.execution.link import Link
-from runner.execution.preflight import Checked
+from runner.execution.producer import Drained
 from runner.execution.pulse import Pulse
-from runner.execution.pump import Drained, Pump
 from runner.execution.task import Task
+from runner.frames.frames import Product
 from runner.frames.sources.sequence import FileSequence
-from runner.frames.sources.source import Source
+from runner.frames.state import Stale, State
 from runner.frames.trail import Trail
-from runner.report.result import ExecutorResult, Status, restored
-from runner.resume.checkpoints import Checkpoints
-from runner.resume.stamps import stage_and_golden_files
-from runner.resume.state import Stale, State
+from runner.result import ExecutorResult, Status, restored
 
 # Past this, what is still in flight is dropped. The supervisor waits only so long for the checkpoint.
 _DRAIN_SECONDS = 2
@@ -31,14 +28,13 @@ class Attempt:
         self.is_saved = False
         self._link, self._task, self._pulse = link, task, pulse
         self._checkpoints: Checkpoints | None = None
-        self._pump: Pump | None = None
+        self._producer = (Join if task.split and task.shard is None else Computation)(task, pulse)
         self._stop_at: float | None = None
 
     def drain(self) -> None:
         """From another thread."""
         self._stop_at = time.monotonic() + _DRAIN_SECONDS
-        if self._pump:
-            self._pump.drain()
+        self._producer.drain()
 
     def run(self) -> None:
         if self._task.keeps_checkpoints:
@@ -47,7 +43,8 @@ class Attempt:
         if saved and delivery and saved["phase"] != "running":
             self._keep_verdict(saved, delivery)
         else:
-            self._work(saved, delivery, trail)
+            self._open_input(saved, trail)
+            self._work(delivery or self._new_delivery(), is_resumed=saved is not None)
 
     def conclude(self, status: Status, message: str) -> None:
         result, progress = self.result, self._pulse.progress()
@@ -64,7 +61,9 @@ class Attempt:
         try:
             if self._checkpoints and (saved := self._checkpoints.load()):
                 delivery = self._new_delivery()
-                trail = delivery.resume(saved["delivery"], saved["phase"])
+                lease = self._task.lease
+                with self._pulse.spending("write", bool(lease and lease.has_predecessor)):  # Copying may take long.
+                    trail = delivery.resume(saved["delivery"], saved["phase"])
                 self._checkpoints.resume(saved)
                 return saved, delivery, trail
         except Stale as reason:
@@ -79,56 +78,46 @@ class Attempt:
             delivery.publish(again=True)
             self._save_finished(delivery)
         self.result.resumed_from = saved["delivery"]["last_run"][0][-1]
-        self._link.notify("finished in an earlier run, so it was not run again")
+        self._link.notify(KEPT_VERDICT)
 
-    def _work(self, saved: State | None, delivery: Delivery | None, trail: Trail | None) -> None:
-        task, executor, pulse, checkpoints = self._task, self._task.executor, self._pulse, self._checkpoints
-        resumed = (saved["input"], trail) if saved and trail else None
-        files = FileSequence(
-            executor.input, executor.keys.on_bad_input == "skip", on_progress=pulse.tick, resumed=resumed
-        )
+    def _open_input(self, saved: State | None, trail: Trail | None) -> None:
+        producer, pulse = self._producer, self._pulse
+        producer.open((saved["input"], trail) if saved and trail else None)
+        files = producer.files
         # Shared, so that the result has them however the run ends.
         self.result.skipped_inputs, self.result.notes, pulse.total = files.skipped, files.notes, files.total
         if saved and trail:
             pulse.resume(sum(run.end - run.first for run in trail), trail.last.end)
             self._link.notify(f"resumed from frame {trail.last.end}{self._on_other_devices(saved)}")
-        elif checkpoints:
-            checkpoints.stamp(stage_and_golden_files(executor))
-            checkpoints.stamp(file.path for file in files.files if file.path)
-        with pulse.spending("read", files.is_stream):
-            spec = files.peek()
-        source: Source = files
-        if spec:  # An input without frames has raised, so otherwise only the verdict is left to do.
-            check_ends(executor, spec, files, task.updates_golden)
-            refuse_what_cannot_fit([[Checked(task, spec, files.total, files.may_vary)]], is_starting=True)
-            if task.options.verify or task.options.dump:
-                source = Inspection(task, files, pulse).run(self.result.notes)
-        delivery = delivery or self._new_delivery()
+        elif self._checkpoints:
+            self._checkpoints.keep(producer.stamps())
+        producer.check()
+
+    def _work(self, delivery: Delivery, is_resumed: bool) -> None:
+        producer, checkpoints, files = self._producer, self._checkpoints, self._producer.files
 
         def snapshot() -> State:
-            return {"input": files.snapshot(), "delivery": delivery.snapshot(), "devices": self._device_models()}
+            return {"input": files.snapshot(), "delivery": delivery.snapshot(), "devices": self._task.allotment.models}
 
-        def between_frames() -> None:
+        def deliver(product: Product) -> None:
+            delivery.deliver(product)
             if self._stop_at and time.monotonic() > self._stop_at:
                 raise Drained
             if checkpoints:
                 checkpoints.offer(snapshot)
 
         try:
-            receive = delivery.start(between_frames)
-            self._pump = pump = Pump.for_task(task, source, pulse)
-            if spec:
-                pump.prepare(spec)
+            stamps = producer.prepare(deliver)
             if self._stop_at:
                 raise Drained
-            if checkpoints and not saved:
-                checkpoints.stamp(executor.stages.imported_files())
+            if checkpoints and not is_resumed:
+                checkpoints.keep(stamps)
                 checkpoints.start_over()
-            pump.run(receive, pulse.trace if task.options.trace else None)
+            producer.run()
             files.require_unshrunk()
             self._finish(delivery, files)
         except BaseException as error:
-            if isinstance(error, Drained) and checkpoints and pulse.frames:
+            if isinstance(error, Drained) and checkpoints and self._pulse.frames:
                 checkpoints.save("running", snapshot())
                 self.is_saved = True
             delivery.abandon(for_good=not (checkpoints and checkpoints.exists))
@@ -147,7 +136,8 @@ class Attempt:
         self._save_finished(delivery)
 
     def _save_finished(self, delivery: Delivery) -> None:
-        if self._checkpoints and self.result.status == "error":
+        is_empty_shard = self._task.shard is not None and not self.result.frames
+        if self._checkpoints and (self.result.status == "error" or is_empty_shard):
             self._checkpoints.discard()
         elif self._checkpoints:
             if self._task.updates_golden:
@@ -160,10 +150,7 @@ class Attempt:
         result = replace(self.result, golden=golden and replace(golden, exhibit=exhibit))
         return {"delivery": delivery.snapshot(), "result": asdict(result)}
 
-    def _device_models(self) -> list[str]:
-        return sorted({f"{device.name} ({device.driver})" for device in self._task.allotment.devices})
-
     def _on_other_devices(self, saved: State) -> str:
-        if saved["devices"] == self._device_models() or self._task.executor.stages.is_exact_everywhere:
+        if saved["devices"] == self._task.allotment.models or self._task.executor.stages.is_exact_everywhere:
             return ""
         return f"; the frames before it are from {' and '.join(saved['devices'])}, and may be rounded differently"

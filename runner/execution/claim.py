@@ -1,6 +1,7 @@
 """Claim: the devices and outputs that a job has to itself while it runs."""
 
-from collections.abc import Iterable, Mapping
+import time
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
 from runner.errors import shown
@@ -8,6 +9,7 @@ from runner.execution.allotment import Unit, allot, lock_names, wishes_of
 from runner.execution.locks import Locks, described
 from runner.execution.preflight import CheckedJob
 from runner.execution.task import Task
+from runner.execution.watched import POLL_SECONDS
 from runner.report.text import device_list
 
 
@@ -34,7 +36,7 @@ class Claim:
             self._held = names
             return None
         units = {unit: self._units[unit] for share in shares for unit in share.units if self._units}
-        return in_use(self._locks, units, [path for task in self.tasks for path in task.written_paths])
+        return in_use(self._locks, units, [path for task in self.tasks for path in _outputs(task)])
 
     def keep_only(self, tasks: Iterable[Task]) -> None:
         self._locks.release(self._held - (needed := self._names(tasks)))
@@ -43,8 +45,25 @@ class Claim:
     def _names(self, tasks: Iterable[Task]) -> set[str]:
         names: set[str] = set()
         for task in tasks:
-            names.update(task.written_paths, (self._units[unit] for unit in task.allotment.units if self._units))
+            names.update(_outputs(task), (self._units[unit] for unit in task.allotment.units if self._units))
         return names
+
+
+def _outputs(task: Task) -> list[str]:
+    """Whoever gave it a lease holds them."""
+    return [] if task.lease else task.written_paths
+
+
+def await_all(take: Callable[[], str | None], is_stopped: Callable[[], object], say: Callable[[str], None]) -> bool:
+    """`take` returns what there is to wait for, or None once it has all. Returns whether it came to that."""
+    said = ""
+    while not is_stopped():
+        if (awaited := take()) is None:
+            return True
+        if awaited and awaited != said:
+            say(said := awaited)
+        time.sleep(POLL_SECONDS)
+    return False
 
 
 def in_use(locks: Locks, units: Mapping[Unit, str], paths: Iterable[str]) -> str:

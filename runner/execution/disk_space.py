@@ -13,7 +13,6 @@ from runner.execution.preflight import Checked
 from runner.frames import containers
 from runner.frames.template import Template, existing_folder, partial_path
 from runner.keys.kinds import UserPath
-from runner.resume.checkpoints import store_of
 from runner.stages.resize import Resize
 
 _UNCOMPRESSED = ("raw", "y4m", "npy", "dat")
@@ -26,7 +25,7 @@ def refuse_what_cannot_fit(jobs: Sequence[Sequence[Checked]], is_starting: bool 
         freed = Counter[int]()
         for checked in job:
             task = checked.task
-            if task.options.resume and not is_starting and store_of(task).summary().get("phase") == "finished":
+            if task.options.resume and not is_starting and task.store.summary().get("phase") == "finished":
                 continue
             for template, nbytes, place in _outputs(checked):
                 folder = existing_folder(template.render())

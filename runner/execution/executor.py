@@ -1,7 +1,8 @@
 """The life of an executor process."""
 
+import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from runner.compute.execution_object import DeviceError
 from runner.compute.opencl import confine
@@ -9,9 +10,10 @@ from runner.errors import RunnerError, os_problem
 from runner.execution.attempt import Attempt
 from runner.execution.inspection import VerificationError
 from runner.execution.link import Ended, Link
+from runner.execution.producer import Drained
 from runner.execution.pulse import Pulse
-from runner.execution.pump import Drained
 from runner.execution.task import Task
+from runner.frames.sinks import fence
 
 
 class Crash(RunnerError):
@@ -19,9 +21,7 @@ class Crash(RunnerError):
 
 
 def run_executor(link: Link, task: Task) -> None:
-    confine(task.allotment.cores, task.allotment.kernel_threads)
-    pulse, is_crash = Pulse(), False
-    pulse.beat(link)
+    pulse, is_crash = settle_in(link, task), False
     attempt = Attempt(link, task, pulse)
     link.on_word(attempt.drain)
     try:
@@ -34,6 +34,16 @@ def run_executor(link: Link, task: Task) -> None:
         is_crash = isinstance(error, Crash)
     pulse.send_spans(link)
     link.send(Ended(attempt.result, is_crash))
+
+
+def settle_in(link: Link, task: Task) -> Pulse:
+    """What every executor does first."""
+    confine(task.allotment.cores, task.allotment.kernel_threads)
+    fence.hold(task.lease)
+    with suppress(OSError):  # Another machine need not have it.
+        os.chdir(task.options.folder)
+    (pulse := Pulse()).beat(link)
+    return pulse
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from runner.execution.task import Task
-    from runner.report.result import ExecutorResult
+    from runner.result import ExecutorResult
 
 
 class Progress(NamedTuple):

@@ -1,7 +1,7 @@
 """Checks all of a command's jobs before the first starts, and turns them into Tasks."""
 
 import os
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 
@@ -9,8 +9,6 @@ from runner.compute.device import Inventory
 from runner.errors import InputError, JobError, Place, RunnerError
 from runner.execution.allotment import allot, wishes_of
 from runner.execution.ends import check_ends
-from runner.execution.inventory import take_inventory
-from runner.execution.launcher import Launcher
 from runner.execution.overlaps import Footprint, Writers, reads, refuse_clashes
 from runner.execution.planner import DoesNotFit, Planner
 from runner.execution.task import Options, Task
@@ -19,9 +17,7 @@ from runner.frames.sources.sequence import FileSequence
 from runner.frames.spec import FrameSpec
 from runner.frames.template import Template
 from runner.job.device_names import DeviceName, read_devices
-from runner.job.loader import JobSource, load_jobs
 from runner.job.model import Executor, Job
-from runner.keys.tree import Node
 
 
 @dataclass(frozen=True)
@@ -48,18 +44,7 @@ class CheckedJob:
     executors: list[Checked]
     inventory: Inventory
     limit: Sequence[DeviceName]  # On what `auto` may take.
-
-
-def load_and_check(
-    launcher: Launcher,
-    sources: Iterable[JobSource],
-    settings: Mapping[str, Node],
-    only: Collection[str],
-    devices: str | Sequence[str] | None,
-    options: Options,
-) -> list[CheckedJob]:
-    limit = device_limit(devices)
-    return check_jobs(load_jobs(sources, settings, only), take_inventory(launcher), limit, options)
+    footprints: Sequence[Footprint] = ()
 
 
 def device_limit(devices: str | Sequence[str] | None) -> Sequence[DeviceName]:
@@ -70,7 +55,7 @@ def device_limit(devices: str | Sequence[str] | None) -> Sequence[DeviceName]:
 
 
 def check_jobs(
-    jobs: Sequence[Job], inventory: Inventory, limit: Sequence[DeviceName], options: Options
+    jobs: Sequence[Job], machine: Inventory | Callable[[Job], Inventory], limit: Sequence[DeviceName], options: Options
 ) -> list[CheckedJob]:
     """Raises JobError for whatever is wrong with a job itself."""
     executors = [executor for job in jobs for executor in job.executors]
@@ -81,6 +66,7 @@ def check_jobs(
     checked = []
     for job in jobs:
         footprints, tasks = [], []
+        inventory = machine if isinstance(machine, Inventory) else machine(job)
         for executor, allotment in zip(job.executors, allot(wishes_of(job.executors), inventory, limit), strict=True):
             needs = [(role, writer) for role, path in reads(executor) for writer in writers.of(path)]
             awaited = {role for role, _ in needs}
@@ -101,7 +87,7 @@ def check_jobs(
         refuse_clashes(footprints)
         for footprint in footprints:
             writers.add(footprint)
-        checked.append(CheckedJob(job, tasks, inventory, limit))
+        checked.append(CheckedJob(job, tasks, inventory, limit, footprints))
     return checked
 
 

@@ -12,16 +12,13 @@ from runner.compute.plan import Launch, Step
 from runner.execution.intake import Batch, Intake
 from runner.execution.lane import Lane
 from runner.execution.planner import Planner
+from runner.execution.producer import Drained
 from runner.execution.pulse import Pulse
 from runner.execution.spans import Span
 from runner.execution.task import Task
 from runner.frames.frames import Frames
 from runner.frames.sources.source import Source
 from runner.frames.spec import FrameSpec
-
-
-class Drained(Exception):
-    """The run was asked to stop, and has not reached the end of its input."""
 
 
 class Pump:

@@ -7,8 +7,12 @@ from functools import cached_property
 from runner.errors import JobError
 from runner.execution.allotment import Allotment
 from runner.frames import containers
+from runner.frames.sinks.fence import Lease
 from runner.frames.template import Template
 from runner.job.model import Executor
+from runner.resume.store import Store
+from runner.shards.split import Split
+from runner.shards.split_store import SplitStore
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,8 @@ class Options:
     restart: bool = False
     trace: bool = False
     is_sweep: bool = False  # Then inputs loop, and nothing of the job's is written, nor a checkpoint.
+    node: str = ""  # Tells apart the scratch folders of timed runs that share storage.
+    folder: str = field(default_factory=os.getcwd)  # Where the command was given.
     run: str = field(default_factory=lambda: os.urandom(8).hex())  # Tells this run's checkpoints from older ones.
 
     def __post_init__(self) -> None:
@@ -39,6 +45,23 @@ class Task:
     needs: tuple[Executor, ...] = ()  # Those that write what it reads, and must have passed.
     job_file: str | None = None
     attempt: int = 1
+    moves: int = 0  # The attempts that were lost with a node, which `retries` does not count.
+    lease: Lease | None = None
+    split: Split | None = None
+    shard: int | None = None  # With a split and no shard, it is the join.
+
+    @property
+    def split_store(self) -> SplitStore:
+        return SplitStore(self.job_file, self._identity)
+
+    @property
+    def store(self) -> Store:
+        """Of its checkpoint."""
+        return Store(self.job_file, self._identity) if self.shard is None else self.split_store.of_shard(self.shard)
+
+    @property
+    def _identity(self) -> list[str]:
+        return [self.job, self.executor.name, *self.written_paths]
 
     @property
     def keeps_checkpoints(self) -> bool:

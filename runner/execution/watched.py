@@ -11,7 +11,7 @@ from runner.execution.launcher import Child
 from runner.execution.link import Ended, Link, Progress
 from runner.execution.task import Task
 from runner.report.progress import Observer
-from runner.report.result import ExecutorResult, Status
+from runner.result import ExecutorResult, Status
 
 POLL_SECONDS = 0.1
 # An executor is heard from only so often, which must not count against a short timeout.

@@ -1,9 +1,14 @@
 """Frames on their way out, with what travels beside the pixels."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
+import numpy as np
+
+from runner.errors import RunnerError
+from runner.frames.hashes import HASHES
 from runner.frames.spec import Array, FrameSpec, ImageSpec, NamedSpec, as_raster
 
 
@@ -48,6 +53,9 @@ class Frames:
     def part(self, index: int, count: int = 1) -> "Frames":
         return Frames(self.origin.part(index, count), self.spec, self.data[index : index + count])
 
+    def digests(self, hash_name: str) -> Iterable[str]:
+        return map(HASHES[hash_name], self.data)
+
     def named(self, name: str | None) -> "Frames":
         """That one of several named tensors. Frames of a single one stay as they are."""
         for part in self.spec.parts if isinstance(self.spec, NamedSpec) else ():
@@ -58,11 +66,30 @@ class Frames:
 
 
 @dataclass(frozen=True)
+class Digests(Frames):
+    """Frames of which only checksums are left. The rows of `data` are empty."""
+
+    by_hash: dict[str, list[str]]
+
+    @classmethod
+    def of(cls, origin: Origin, spec: FrameSpec, by_hash: dict[str, list[str]]) -> "Digests":
+        return cls(origin, spec, np.empty((origin.count, 0), np.uint8), by_hash)
+
+    def digests(self, hash_name: str) -> Iterable[str]:
+        if hash_name not in self.by_hash:
+            raise RunnerError(f"the golden has changed to {hash_name} since the frames were made; run them again")
+        return self.by_hash[hash_name]
+
+
+@dataclass(frozen=True)
 class Record:
     """What a host stage says about one frame, as values that JSON can hold."""
 
     origin: Origin
     fields: dict[str, Any]
+
+    def named(self, name: str | None) -> "Record":
+        return self
 
     def with_origin(self) -> dict[str, Any]:
         width, height = self.origin.size

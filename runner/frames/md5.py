@@ -7,7 +7,7 @@ import hashlib
 import numpy as np
 
 from runner.frames.spec import Array
-from runner.resume.state import Stale
+from runner.frames.state import Stale
 
 _CONTEXT_BYTES = 92  # Of OpenSSL's MD5_CTX.
 

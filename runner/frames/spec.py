@@ -189,6 +189,8 @@ def as_image(spec: FrameSpec) -> ImageSpec | None:
 def spec_as_json(spec: FrameSpec | None) -> list[Any] | None:
     if isinstance(spec, ImageSpec):
         return [spec.playback, spec.format.name, spec.width, spec.height, spec.matrix, spec.range]
+    if isinstance(spec, NamedSpec):
+        return [spec.playback, {part.name: spec_as_json(part.spec) for part in spec.parts}]
     return [spec.playback, spec.dtype, spec.shape] if spec else None
 
 
@@ -197,6 +199,9 @@ def spec_from_json(stored: list[Any] | None) -> FrameSpec | None:
         return None
     (rate, aspect, *flags), name, *rest = stored
     playback = Playback(tuple(rate), tuple(aspect), *flags)
+    if isinstance(name, dict):
+        parts = {part: TensorSpec(dtype, tuple(shape)) for part, (_, dtype, shape) in name.items()}
+        return replace(NamedSpec.of(parts), playback=playback)
     if name in FORMATS:
         return replace(ImageSpec(FORMATS[name], *rest), playback=playback)
     return TensorSpec(name, tuple(rest[0]), playback)

@@ -38,6 +38,15 @@ class Template:
     def is_single(self) -> bool:
         return not self.by_stem and not self.by_number
 
+    @property
+    def fixed_folder(self) -> str:
+        """The one that all of its files are in or under."""
+        return os.path.dirname("".join(self._parts[: self._fixed_parts]).replace("%%", "%"))
+
+    @property
+    def _fixed_parts(self) -> int:
+        return next((at for at, part in enumerate(self._parts) if at % 2 and part != "%%"), len(self._parts))
+
     def render(self, stem: str = "", number: int = 0) -> str:
         if self.path.is_standard_stream:
             return "-"
@@ -63,10 +72,8 @@ class Template:
         """The files on disk that the template could stand for, other than `leftovers` of runs that did not pass."""
         if self.is_single:
             return filter(os.path.exists, [self.render()])
-        first = next(at for at, part in enumerate(self._parts) if at % 2 and part != "%%")
-        folder = os.path.dirname("".join(self._parts[:first]).replace("%%", "%"))
-        is_deep = self.by_stem or "/" in "".join(self._parts[first:])
-        paths = files_matching(folder, "**" if is_deep else "*")
+        is_deep = self.by_stem or "/" in "".join(self._parts[self._fixed_parts :])
+        paths = files_matching(self.fixed_folder, "**" if is_deep else "*")
         return (
             path for path in paths if self.match(path) and (leftovers or not is_leftover(path)) and os.path.isfile(path)
         )

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from runner.frames.frames import Origin
-from runner.resume.state import Log
+from runner.frames.state import Log
 
 
 class Run(NamedTuple):

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable
 
 from runner.errors import InputError, counted, shown
 from runner.frames.frames import Product
+from runner.frames.state import State
 from runner.golden.keys import GoldenKeys
 from runner.golden.tally import Tally
-from runner.resume.state import State
 
 
 class NoGolden(InputError):

@@ -4,23 +4,24 @@ import itertools
 import re
 from collections import deque
 from collections.abc import Generator, Iterable
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from runner.errors import choose_from
+from runner.errors import InputError, choose_from
 from runner.frames.frames import Frames, Product
 from runner.frames.hashes import FRAMECRC, HASHES, WRITTEN_WITH
 from runner.frames.md5 import Md5
 from runner.frames.sinks.checksums import layout_of
 from runner.frames.spec import FrameSpec, ImageSpec
+from runner.frames.state import State
 from runner.golden.check import Check, NoGolden
 from runner.golden.compare import Comparison
 from runner.golden.keys import GoldenKeys
 from runner.golden.pictures import pictures_of
 from runner.golden.tally import Tally
-from runner.report.result import Miss
-from runner.resume.state import State
+from runner.result import Miss
 
 _HEADER = re.compile(r"#\s*([a-z_]+)(?: (\d+))?:\s*(.*)")
 _ROW = re.compile(r"(\d+),\s*-?\d+,\s*-?\d+,\s*-?\d+,\s*(\d+),\s*((?:0x)?[0-9a-f]+)\s*(,.*)?", re.IGNORECASE | re.ASCII)
@@ -43,7 +44,7 @@ class _ChecksumCheck(Check):
 class FrameChecksumCheck(_ChecksumCheck):
     def __init__(self, keys: GoldenKeys, tally: Tally) -> None:
         super().__init__(keys, tally)
-        self._hash_name = None if keys.kind == "framehash" else WRITTEN_WITH[keys.kind]
+        self.hash_name = None if keys.kind == "framehash" else WRITTEN_WITH[keys.kind]
         # Read through once first, so that a damaged line is found before any work and not after hours of it.
         self._length = sum(1 for _ in self._read())
         if not self._length:
@@ -52,12 +53,11 @@ class FrameChecksumCheck(_ChecksumCheck):
 
     def compare(self, product: Product) -> None:
         frames = self.frames_of(product)
-        assert self._hash_name is not None
-        digest, layouts, equal_from = HASHES[self._hash_name], _layouts(frames.spec), 0
-        done = 0
-        for done, (row, entry) in enumerate(zip(frames.data, self._entries, strict=False), 1):
-            is_alike = entry.nbytes == len(row) and entry.layout in layouts
-            if not is_alike or (found := digest(row)) != entry.digest:
+        assert self.hash_name is not None
+        layouts, equal_from, done = _layouts(frames.spec), 0, 0
+        for done, (found, entry) in enumerate(zip(frames.digests(self.hash_name), self._entries, strict=False), 1):
+            is_alike = entry.nbytes == frames.spec.nbytes and entry.layout in layouts
+            if not is_alike or found != entry.digest:
                 self.tally.add_equal(frames.origin.part(equal_from, done - 1 - equal_from), has_size=False)
                 self._miss(frames.part(done - 1), entry, found if is_alike else None)
                 equal_from = done
@@ -81,7 +81,7 @@ class FrameChecksumCheck(_ChecksumCheck):
                 f"the output is {layout_of(frame.spec)} in {frame.spec.nbytes} bytes, and {self.name} has {expected}"
             )
         miss = Miss(frame.origin.first, frame.origin.source, reason, output=digest, golden=entry.digest)
-        if self.tally.add(frame.origin, Comparison(miss, is_tolerable=digest is not None)):
+        if self.tally.add(frame.origin, Comparison(miss, is_tolerable=digest is not None)) and frame.data.size:
             self.tally.show(partial(pictures_of, frame.spec, frame.array(0).copy(), None))
 
     def _read(self) -> Generator[_Entry, None, None]:
@@ -89,8 +89,8 @@ class FrameChecksumCheck(_ChecksumCheck):
         with open(self.keys.path[0], encoding="utf-8-sig", errors="replace") as file:
             for number, line in enumerate(map(str.strip, file), 1):
                 if row := _ROW.fullmatch(line):
-                    if self._hash_name is None:
-                        self._hash_name = FRAMECRC if row[3].startswith("0x") else self._unnamed_hash()
+                    if self.hash_name is None:
+                        self.hash_name = FRAMECRC if row[3].startswith("0x") else self._unnamed_hash()
                     if row[1] == (video or "0"):
                         yield _Entry(int(row[2]), row[3].lower(), layouts.get(row[1]))
                 elif header := _HEADER.fullmatch(line):
@@ -111,11 +111,18 @@ class FrameChecksumCheck(_ChecksumCheck):
         if name == "hash":
             if value.upper() not in HASHES:
                 raise self.broken(f"uses the hash '{value[:20]}'; {choose_from('', set(HASHES) - {FRAMECRC})}")
-            self._hash_name = value.upper()
+            self.hash_name = value.upper()
         elif name == "version" and value not in map(str, range(1, _NEWEST_VERSION + 1)):
             raise self.broken(f"is of version {value[:20]}, and this runner reads up to {_NEWEST_VERSION}")
         elif name == "codec_id" and is_ours and value != "rawvideo":
             raise self.broken(f"has checksums of {value[:20]} packets, not of frames; make it without '-c copy'")
+
+
+def hash_in(keys: GoldenKeys) -> str | None:
+    """That of a golden with a checksum for each frame, unless it is missing or broken."""
+    with suppress(InputError, OSError), closing(FrameChecksumCheck(keys, Tally(keys))) as check:
+        return check.hash_name
+    return None
 
 
 def _layouts(spec: FrameSpec) -> tuple[str | None, ...]:

@@ -11,7 +11,7 @@ from runner.frames.samples import pack, unpack
 from runner.frames.spec import Array, FrameSpec, ImageSpec, as_raster
 from runner.golden import metrics
 from runner.golden.keys import GoldenKeys
-from runner.report.result import Miss
+from runner.result import Miss
 
 
 @dataclass

@@ -13,14 +13,14 @@ from runner.frames.frames import Frames, Product
 from runner.frames.sources.listing import list_files
 from runner.frames.sources.sequence import FileSequence
 from runner.frames.spec import Array, FrameSpec, ImageSpec, NamedSpec, as_image, spec_as_json, spec_from_json
+from runner.frames.state import State
 from runner.golden.check import Check
 from runner.golden.compare import Comparison, comparable, compare
 from runner.golden.keys import GoldenKeys
 from runner.golden.pictures import pictures_of
 from runner.golden.tally import Tally
 from runner.keys.kinds import Size
-from runner.report.result import Miss
-from runner.resume.state import State
+from runner.result import Miss
 
 
 class _SampleCheck(Check):

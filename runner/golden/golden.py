@@ -9,9 +9,11 @@ from dataclasses import replace
 from runner.errors import InputError, RunnerError, counted, os_problem, shown
 from runner.frames import containers
 from runner.frames.frames import Frames, Product, stem_of
+from runner.frames.sinks.fence import fenced
 from runner.frames.sinks.output import Output
 from runner.frames.spill import SpillList, SpillSet
-from runner.frames.template import Template, partial_path
+from runner.frames.state import Log, State
+from runner.frames.template import partial_path
 from runner.frames.trail import Trail
 from runner.golden.check import Check, NoGolden
 from runner.golden.checksum_check import FrameChecksumCheck, Md5Check
@@ -19,8 +21,7 @@ from runner.golden.frames_check import frames_check
 from runner.golden.keys import GoldenKeys
 from runner.golden.record_check import RecordCheck
 from runner.golden.tally import Tally
-from runner.report.result import GoldenResult, Status
-from runner.resume.state import Log, State
+from runner.result import GoldenResult, Status
 
 
 def open_check(keys: GoldenKeys, tally: Tally) -> Check:
@@ -33,7 +34,7 @@ class Golden:
     def __init__(self, keys: GoldenKeys, update: bool) -> None:
         """Raises InputError at once if a single golden is missing or broken, unless it is to be updated."""
         self._keys, self._tally = keys, Tally(keys)
-        self._by_stem = keys.template if keys.template and keys.template.by_stem else None
+        self._by_stem = keys.template if keys.is_by_stem else None
         self._fresh = (
             Output(keys.template, keys.written_kind, keys.place("path"), hold=True)
             if update and keys.template
@@ -57,7 +58,7 @@ class Golden:
             self._close()
             self._source = product.origin.source
             self._stems.add(product.origin.stem)
-            self._open_for(self._by_stem, product.origin.stem)
+            self._open(self._keys.for_stem(product.origin.stem))
         if self._check:
             with self._surviving_a_broken_golden():
                 self._check.write(product)
@@ -100,7 +101,7 @@ class Golden:
         if self._fresh:
             self._fresh.publish(self._has_missed, discard_good=True, again=again)
             for path in self._fresh.leftovers() if self._missed and not self._by_stem else ():
-                os.remove(path)  # The tail of the sequence that was just replaced.
+                os.remove(fenced(path))  # The tail of the sequence that was just replaced.
 
     def abandon(self, keep: bool = False) -> None:
         if self._fresh:
@@ -123,7 +124,7 @@ class Golden:
         if self._by_stem:
             self._source, self._stems = trail.last.source, SpillSet(stem_of(run.source) for run in trail)
             if state["check"]:
-                self._open_for(self._by_stem, stem_of(self._source))
+                self._open(self._keys.for_stem(stem_of(self._source)))
                 sources = itertools.repeat(self._source, state["check"]["made"])
         if self._check and state["check"]:
             self._check.on_progress = on_progress
@@ -156,9 +157,6 @@ class Golden:
         updated = list(map(shown, fresh.bad_paths(self._has_missed)))
         result = replace(self._tally.finish(with_exhibit), passing_tolerance=None, updated=updated)
         return ("fail", "\n".join(orphans[:3]), result) if orphans else ("pass", "", result)
-
-    def _open_for(self, template: Template, stem: str) -> None:
-        self._open(self._keys.model_copy(update={"path": (template.with_stem(stem),)}))
 
     def _orphans(self, sources: Iterable[str], skipped: set[str]) -> Sequence[str]:
         if not self._by_stem:

@@ -58,6 +58,13 @@ class GoldenKeys(InputKeys):
         return Template(self.path[0]) if len(self.path) == 1 else None
 
     @property
+    def is_by_stem(self) -> bool:
+        return self.template is not None and self.template.by_stem
+
+    def for_stem(self, stem: str) -> "GoldenKeys":
+        return self.model_copy(update={"path": (Template(self.path[0]).with_stem(stem),)})
+
+    @property
     def is_plain_path(self) -> bool:
         return len(self.path) == 1 and not names_many(self.path[0])
 

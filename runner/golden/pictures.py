@@ -8,7 +8,7 @@ import numpy as np
 from runner.frames.colour import colour_map
 from runner.frames.spec import Array, FrameSpec, ImageSpec, image_spec
 from runner.golden.compare import differences, planes
-from runner.report.result import Picture
+from runner.result import Picture
 
 _LONGEST_SIDE = 960
 # From a difference barely there to the largest. No difference is black, so a single sample stands out.

@@ -11,13 +11,13 @@ from runner.errors import counted
 from runner.frames.frames import Origin, Product, Record
 from runner.frames.sinks.records import listed_field
 from runner.frames.spec import TensorSpec
+from runner.frames.state import State
 from runner.golden.check import Check, NoGolden
 from runner.golden.compare import Comparison
 from runner.golden.keys import GoldenKeys
 from runner.golden.record_compare import compare_records
 from runner.golden.tally import Tally
-from runner.report.result import Miss
-from runner.resume.state import State
+from runner.result import Miss
 
 _ORIGIN = ("frame", "source", "width", "height")
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from runner.frames.frames import Origin
 from runner.golden.compare import Comparison
 from runner.golden.keys import GoldenKeys
-from runner.report.result import Miss
+from runner.result import Miss
 
 _COORDINATES = ("cx", "cy", "w", "h")
 _EXACT = ("index", "label", "width", "height")

@@ -9,10 +9,10 @@ from typing import Any
 
 from runner.errors import counted
 from runner.frames.frames import Origin
+from runner.frames.state import State
 from runner.golden.compare import Comparison
 from runner.golden.keys import GoldenKeys
-from runner.report.result import Exhibit, GoldenResult, Miss, Picture, restored
-from runner.resume.state import State
+from runner.result import Exhibit, GoldenResult, Miss, Picture, restored
 
 _MOST_POINTS = 1024
 _KEPT = ("problems", "problem_count", "top1", "_needed_atol", "_severity", "_errors", "_stretch")

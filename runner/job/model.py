@@ -37,6 +37,7 @@ class ExecutorKeys(Keys):
     on_bad_input: Annotated[str, choice(("fail", "skip"))] = key(
         "`skip` leaves out an unreadable file of several, and lists it in the result.", "fail"
     )
+    shards: Annotated[int, whole(1, limits.SHARDS)] = key("Ranges of the input that a cluster may run apart.", 1)
 
 
 class End(NamedTuple):

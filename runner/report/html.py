@@ -8,13 +8,13 @@ from markupsafe import Markup
 
 from runner.report import text
 from runner.report.page import plotting, render_page, svg_of
-from runner.report.result import Exhibit, Result
+from runner.result import Exhibit, Result
 
 _COLOUR = "#c62f3e"
 
 
 def render(result: Result) -> str:
-    views = (text.device_list, text.golden_summary, text.rate, text.remarks, text.totals)
+    views = (text.place_of, text.golden_summary, text.rate, text.remarks, text.totals)
     filters = {"plot": _plot, "data_url": _data_url, **{view.__name__: view for view in views}}
     with (
         plotting()

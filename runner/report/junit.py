@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from runner.report.result import ExecutorResult, Result
-from runner.report.text import device_list, golden_summary, printable, rate, remarks
+from runner.report.text import golden_summary, place_of, printable, rate, remarks
+from runner.result import ExecutorResult, Result
 
 _ELEMENTS = {"fail": "failure", "error": "error", "timeout": "error", "interrupted": "error", "skipped": "skipped"}
 
@@ -23,7 +23,7 @@ def render(result: Result) -> str:
                 SubElement(
                     case, _ELEMENTS[executor.status], type=executor.status, message=message.partition("\n")[0]
                 ).text = message
-            speed = f"{executor.frames} frames at {rate(executor.fps)} frames/s on {device_list(executor.devices)}"
+            speed = f"{executor.frames} frames at {rate(executor.fps)} frames/s on {place_of(executor)}"
             lines = [speed, f"golden: {golden_summary(executor)}", *remarks(executor)]
             SubElement(case, "system-out").text = printable("\n".join(lines))
     indent(root)

@@ -4,14 +4,14 @@ import os
 import sys
 from typing import IO
 
-from runner.report.result import ExecutorResult
 from runner.report.text import printable
+from runner.result import ExecutorResult
 
 
 class Observer:
     """Shows nothing but what executors print, and what a job waits for."""
 
-    def started(self, job: str, name: str, devices: list[str]) -> None:
+    def started(self, job: str, name: str, devices: list[str], where: str = "") -> None:
         pass
 
     def progressed(self, job: str, name: str, frames: int, total: int | None, fps: float) -> None:
@@ -21,16 +21,16 @@ class Observer:
         pass
 
     def printed(self, job: str, name: str, line: str) -> None:
-        _to_standard_error(f"{job}/{name}: {line}")
+        to_standard_error(f"{job}/{name}: {line}")
 
     def noted(self, job: str, name: str, note: str) -> None:
         pass
 
     def waiting(self, job: str, awaited: str) -> None:
-        _to_standard_error(f"{job}: waiting for {awaited}")
+        to_standard_error(f"{job}: waiting for {awaited}")
 
 
-def _to_standard_error(line: str) -> None:
+def to_standard_error(line: str) -> None:
     try:
         print(printable(line), file=sys.stderr, flush=True)
     except OSError:

@@ -6,8 +6,8 @@ import json
 from typing import Any
 
 from runner.frames.sinks.records import cell
-from runner.report.result import plain
 from runner.report.sweep_text import axes_of
+from runner.result import plain
 from runner.sweep.baseline import Baseline
 from runner.sweep.records import Point, Sweep
 

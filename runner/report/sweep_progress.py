@@ -26,8 +26,7 @@ class SweepProgress:
         )
         self._id = self._bar.add_task("", total=None, left="")
         self._done = self._total = 0
-        self._spent = self._began = 0.0
-        self._doing = ""
+        self._began: float | None = None
 
     def __enter__(self) -> Self:
         self._bar.start()
@@ -42,25 +41,30 @@ class SweepProgress:
     def expect(self, runs_left: int) -> None:
         self._total = self._done + runs_left
 
-    def begin(self, point: Point, what: str) -> None:
-        self._began, self._doing = time.monotonic(), f"{point.job} {values_text(point.vars)}".strip() + f", {what}"
-        self._bar.update(
-            self._id, description=printable(self._doing), completed=self._done, total=self._total, left=self._left()
+    def begin(self, point: Point, what: str) -> str:
+        """Returns the run's title."""
+        self._began, title = (
+            self._began or time.monotonic(),
+            f"{point.job} {values_text(point.vars)}".strip() + f", {what}",
         )
+        self._bar.update(
+            self._id, description=printable(title), completed=self._done, total=self._total, left=self._left()
+        )
+        return title
 
-    def end(self, points: Iterable[Point]) -> None:
-        self._done, self._spent = self._done + 1, self._spent + time.monotonic() - self._began
+    def end(self, title: str, points: Iterable[Point]) -> None:
+        self._done += 1
+        self._total = max(self._total, self._done)
         if not self._out.is_interactive:
             found = (
                 each.failure or (f"{rate(each.samples[-1].fps)} frames/s" if each.samples else "pass")
                 for each in points
             )
-            self.say(f"{self._doing}: {', '.join(found)} ({self._left()})")
+            self.say(f"{title}: {', '.join(found)} ({self._left()})")
 
     def _left(self) -> str:
+        spent = time.monotonic() - (self._began or 0)
         left = (
-            f", {timedelta(seconds=round(self._spent / self._done * (self._total - self._done)))} left"
-            if self._done
-            else ""
+            f", {timedelta(seconds=round(spent / self._done * (self._total - self._done)))} left" if self._done else ""
         )
         return f"{self._done}/{self._total} runs{left}"

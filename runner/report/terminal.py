@@ -14,8 +14,8 @@ from rich.table import Table
 from rich.text import Text
 
 from runner.report.progress import Observer, silence
-from runner.report.result import ExecutorResult, Result
-from runner.report.text import device_list, golden_summary, printable, rate, remarks, totals
+from runner.report.text import device_list, golden_summary, place_of, printable, rate, remarks, totals
+from runner.result import ExecutorResult, Result
 
 _STYLES = {"pass": "bold green", "skipped": "bold yellow", "interrupted": "bold yellow"}
 _LOG_SECONDS = 10
@@ -88,8 +88,8 @@ class _Lines(Observer):
         self._out = out
         self._last_said: dict[tuple[str, str], float] = {}
 
-    def started(self, job: str, name: str, devices: list[str]) -> None:
-        self._say(job, name, f"started on {device_list(devices)}")
+    def started(self, job: str, name: str, devices: list[str], where: str = "") -> None:
+        self._say(job, name, f"started on {device_list(devices)}{where}")
 
     def progressed(self, job: str, name: str, frames: int, total: int | None, fps: float) -> None:
         if time.monotonic() - self._last_said[job, name] > _LOG_SECONDS:
@@ -112,10 +112,11 @@ class _Bars(Observer):
         self._bars = bars
         self._ids: dict[tuple[str, str], TaskID] = {}
 
-    def started(self, job: str, name: str, devices: list[str]) -> None:
-        description = printable(f"{job}/{name} ({device_list(devices)})")
+    def started(self, job: str, name: str, devices: list[str], where: str = "") -> None:
+        description = printable(f"{job}/{name} ({device_list(devices)}{where})")
         if (job, name) not in self._ids:
             self._ids[job, name] = self._bars.add_task(description, total=None, state="starting")
+        self._bars.update(self._ids[job, name], description=description)
 
     def noted(self, job: str, name: str, note: str) -> None:
         say(self._bars.console, f"{job}/{name}: {note}", "dim")
@@ -134,7 +135,7 @@ def show_result(out: Console, result: Result) -> None:
     named = [(job.name, executor) for job in result.jobs for executor in job.executors]
     for job, executor in named:
         status = Text(executor.status.upper(), _STYLES.get(executor.status, "bold red"))
-        names = printable(job), printable(executor.name), device_list(executor.devices)
+        names = printable(job), printable(executor.name), printable(place_of(executor))
         rows.add_row(*names, status, str(executor.frames), rate(executor.fps), golden_summary(executor))
     out.print()
     out.print(rows)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 
 from runner.errors import counted
-from runner.report.result import ExecutorResult, Result
+from runner.result import ExecutorResult, Result
 
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
@@ -23,6 +23,10 @@ def device_list(labels: list[str]) -> str:
         list(run) for _, run in itertools.groupby(enumerate(units), lambda item: (item[1][0], item[1][1] - item[0]))
     )
     return ", ".join(labels[run[0][0]] + (f"-{run[-1][1][1]}" if run[1:] else "") for run in runs)
+
+
+def place_of(result: ExecutorResult) -> str:
+    return device_list(result.devices) + (f" of {result.host}" if result.host else "")
 
 
 def golden_summary(result: ExecutorResult) -> str:

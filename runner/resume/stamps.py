@@ -10,11 +10,11 @@ from stat import S_ISDIR
 import xxhash
 
 from runner.errors import InputError, shown
-from runner.frames.sources.listing import list_files
+from runner.frames.sources.listing import InputFile, list_files
 from runner.frames.spill import SpillMap
+from runner.frames.state import Stale
 from runner.job.model import Executor
 from runner.keys.model import Keys
-from runner.resume.state import Stale
 
 # Small files go by their content, which a checkout or a copy leaves the same. The rest go by their size and time.
 _BYTES_HASHED, _LEAST_CHARGE = 16 << 20, 64 << 10
@@ -45,6 +45,11 @@ def stage_and_golden_files(executor: Executor) -> Iterator[str]:
         else:
             with suppress(InputError):
                 yield from (file.path for file in list_files(golden).files)
+
+
+def stamps_for(executor: Executor, inputs: Iterable[InputFile]) -> Iterator[tuple[str, str]]:
+    yield from stamps_of(stage_and_golden_files(executor))
+    yield from stamps_of(file.path for file in inputs if file.path)
 
 
 def stamps_of(paths: Iterable[str]) -> Iterator[tuple[str, str]]:

@@ -13,9 +13,10 @@ import platformdirs
 import xxhash
 
 from runner.errors import shown
+from runner.frames.sinks.fence import fenced
 from runner.frames.sinks.output_file import sync_folder
 from runner.frames.spill import SpillList
-from runner.resume.state import News, Stale, State
+from runner.frames.state import News, Stale, State
 
 VERSION = 1
 FOLDER = ".runner"
@@ -64,7 +65,7 @@ class Store:
         self._begin_journal()
         for path in (self.path, self._journal):
             with suppress(OSError):
-                path.unlink()
+                os.remove(fenced(path))
 
     def settled(self, value: Any, place: str = "") -> Any:
         """A State as JSON values alone. This waits for its files to be synced."""
@@ -76,17 +77,20 @@ class Store:
             return {name: self.settled(each, f"{place}/{name}") for name, each in value.items()}
         return value
 
-    def save(self, settled: State, is_durable: bool) -> None:
-        """One that `is_durable` survives a loss of power, and any other is then at worst found to be damaged."""
+    def make_folder(self) -> None:
         if not self.path.parent.exists():
             self.path.parent.mkdir(parents=True, exist_ok=True)
             self.path.with_name(".gitignore").write_text("*\n")
+
+    def save(self, settled: State, is_durable: bool) -> None:
+        """One that `is_durable` survives a loss of power, and any other is then at worst found to be damaged."""
+        self.make_folder()
         if self._unwritten:
             self._extend_journal(is_durable)
         record = {"version": VERSION, **settled, "journal_bytes": self._written}
         record["checksum"] = self._checksum(record)
         _write_at(newer := self.path.with_suffix(".new"), 0, [json.dumps(record).encode()], is_durable)
-        os.replace(newer, self.path)
+        os.replace(fenced(newer), self.path)
         if is_durable:
             sync_folder(str(self.path.parent))
 
@@ -124,7 +128,7 @@ class Store:
 
 def _write_at(path: Path, offset: int, content: Iterable[bytes], is_durable: bool) -> int:
     """Returns the length of the file."""
-    with path.open("ab") as file:
+    with open(fenced(path), "ab") as file:
         file.truncate(offset)
         file.writelines(content)
         file.flush()

@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from importlib import metadata
+from typing import NamedTuple
 
 from runner.compute.device import Inventory
 from runner.errors import JobError
@@ -18,8 +19,9 @@ from runner.frames import containers
 from runner.job.device_names import DeviceName
 from runner.report.text import device_list, values_text
 from runner.resume import stamps
+from runner.sweep.baseline import Baseline
 from runner.sweep.matrix import Combination, SweepKeys
-from runner.sweep.records import Point, Sweep
+from runner.sweep.records import Machine, Point, Sweep
 from runner.version import __version__
 
 
@@ -32,7 +34,51 @@ class Trial:
     work: str
 
 
-def prepare(combinations: Sequence[Combination], inventory: Inventory, limit: Sequence[DeviceName]) -> list[Trial]:
+class Setup(NamedTuple):
+    """A sweep that is ready for one kind of machine."""
+
+    machine: Machine
+    trials: list[Trial]
+    sweep: Sweep
+
+
+def this_machine(inventory: Inventory) -> Machine:
+    versions = {"runner": __version__, "python": platform.python_version(), "linux": platform.release()}
+    versions |= {name: metadata.version(name) for name in ("numpy", "pyopencl")}
+    return Machine(socket.gethostname(), inventory, versions)
+
+
+def setups_on(
+    machines: Sequence[Machine],
+    combinations: Sequence[Combination],
+    limit: Sequence[DeviceName],
+    label: str | None,
+    is_cluster: bool,
+) -> list[Setup]:
+    """For each machine that can run all of the sweep. Raises JobError if there is none."""
+    setups, problems = [], []
+    for machine in machines:
+        try:
+            trials = _trials(combinations, machine.inventory, limit)
+            setups.append(Setup(machine, trials, _new_sweep(machine, trials, label, combinations[0].job.file)))
+        except JobError as error:
+            where = f"no node can run the whole sweep; on {machine.host}, " if is_cluster else ""
+            problems.append(JobError(where + error.message, error.place))
+    if not setups:
+        raise problems[0]
+    return setups
+
+
+def best_setup(setups: Sequence[Setup], resumable: Sequence[Sweep], baseline: Baseline | None) -> Setup:
+    """The first, unless another has the hardware of a sweep to resume, or more of the baseline's."""
+    begun, known = (
+        {each.work for each in resumable},
+        {each.identity for each in baseline.sweep.points} if baseline else (),
+    )
+    return max(setups, key=lambda each: (each.sweep.work in begun, sum(p.identity in known for p in each.sweep.points)))
+
+
+def _trials(combinations: Sequence[Combination], inventory: Inventory, limit: Sequence[DeviceName]) -> list[Trial]:
     """Raises JobError for what is wrong with a job. A broken input, or buffers too large, fail only their points."""
     trials = []
     for each in combinations:
@@ -49,15 +95,13 @@ def prepare(combinations: Sequence[Combination], inventory: Inventory, limit: Se
     return trials
 
 
-def new_sweep(trials: Sequence[Trial], label: str | None, job_file: str | None) -> Sweep:
+def _new_sweep(machine: Machine, trials: Sequence[Trial], label: str | None, job_file: str | None) -> Sweep:
     started, host = now(), socket.gethostname()
-    versions = {"runner": __version__, "python": platform.python_version(), "linux": platform.release()}
-    versions |= {name: metadata.version(name) for name in ("numpy", "pyopencl")}
     points = [point for trial in trials for point in trial.points.values()]
     work = stamps.digest_of_keys(
         [host, __version__, [trial.work for trial in trials], [(each.identity, each.driver) for each in points]]
     )
-    return Sweep(label or started[:19], started, host, _git_commit(job_file), versions, work, points)
+    return Sweep(label or started[:19], started, host, _git_commit(job_file), machine.versions, work, points)
 
 
 def now() -> str:
@@ -85,7 +129,9 @@ def _point(combination: Combination, checked: Checked) -> Point:
 def _work(checked: Checked) -> object:
     executor = checked.task.executor
     paths = [*stamps.stage_and_golden_files(executor), *(file.path for file in checked.files)]
-    return stamps.digest_of(executor, False), stamps.digest_of_keys(executor.keys), list(stamps.stamps_of(paths))
+    keys = {name: value for name, value in executor.keys if name != "shards"}  # A sweep does not shard.
+    how = [type(executor.keys).__name__, keys, sorted(executor.keys.model_fields_set - {"shards"})]
+    return stamps.digest_of(executor, False), stamps.digest_of_keys(how), list(stamps.stamps_of(paths))
 
 
 def _git_commit(job_file: str | None) -> str | None:

@@ -6,10 +6,24 @@ from dataclasses import dataclass, field
 from statistics import median, median_low
 from typing import Any
 
-from runner.report.result import Status
+from runner.compute.device import Inventory
+from runner.result import Status
 from runner.sweep.statistics import Interval, median_interval
 
 _NOISY_WIDTH = 0.1
+
+
+@dataclass(frozen=True)
+class Machine:
+    host: str
+    inventory: Inventory
+    versions: dict[str, str]
+
+    @property
+    def hardware(self) -> tuple[object, ...]:
+        """Measurements from machines that differ in this are never put together."""
+        devices = filter(None, (self.inventory.cpu, *self.inventory.cards))
+        return len(self.inventory.cores), *((each.kind, each.name, each.driver) for each in devices)
 
 
 @dataclass(frozen=True)

@@ -20,10 +20,10 @@ from runner.keys.kinds import UserPath
 _SECONDS_A_PART = 1
 
 
-def scratch_folder(keys: OutputKeys) -> str:
+def scratch_folder(keys: OutputKeys, node: str) -> str:
     """On the output's disk. Its name is the same each time, so that the next sweep clears what a killed one left."""
     path = Template(keys.path).render()
-    return os.path.join(existing_folder(path), f".runner-scratch-{xxhash.xxh3_64_hexdigest(os.fsencode(path))}")
+    return os.path.join(existing_folder(path), f".runner-scratch-{xxhash.xxh3_64_hexdigest(os.fsencode(path + node))}")
 
 
 def stored_outputs(executor: Executor) -> dict[str | None, OutputKeys]:
@@ -35,8 +35,8 @@ def stored_outputs(executor: Executor) -> dict[str | None, OutputKeys]:
 class Scratch:
     """It is written in parts. Each is synced and removed while the next is written, so the disk sets the pace."""
 
-    def __init__(self, keys: OutputKeys) -> None:
-        self._keys, self._folder, template = keys, scratch_folder(keys), Template(keys.path)
+    def __init__(self, keys: OutputKeys, node: str) -> None:
+        self._keys, self._folder, template = keys, scratch_folder(keys, node), Template(keys.path)
         name = "%06d" if template.by_number or keys.kind == "image" else "%stem" if template.by_stem else "all"
         self._name = name + keys.path.extension.replace("%", "")
         self._parts = self._frames = self._files = 0

@@ -8,9 +8,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from runner.compute.opencl import confine
 from runner.errors import RunnerError
-from runner.execution.executor import explained
+from runner.execution.executor import explained, settle_in
+from runner.execution.host_stage import through_host_stage
 from runner.execution.link import Ended, Link
 from runner.execution.pulse import Pulse
 from runner.execution.pump import Pump
@@ -19,19 +19,17 @@ from runner.execution.task import Task
 from runner.frames.frames import Frames, Product
 from runner.frames.sources.endless import Looped, Premade
 from runner.frames.sources.sequence import FileSequence
-from runner.report.result import ExecutorResult
+from runner.result import ExecutorResult
+from runner.sweep.bench import Warm
 from runner.sweep.records import Sample
 from runner.sweep.scratch import Scratch, stored_outputs
-from runner.sweep.timed_run import Warm
 
 _WARM_SECONDS = 0.25
 
 
 def time_executor(link: Link, task: Task, seconds: float) -> None:
     """Sends Warm, and after the supervisor's word a Sample. It is a load for the others until it is killed."""
-    confine(task.allotment.cores, task.allotment.kernel_threads)
-    pulse, executor = Pulse(), task.executor
-    pulse.beat(link)
+    pulse, executor = settle_in(link, task), task.executor
     try:
         with explained(task):
             files = FileSequence(executor.input, executor.keys.on_bad_input == "skip", on_progress=pulse.tick)
@@ -49,21 +47,15 @@ def time_executor(link: Link, task: Task, seconds: float) -> None:
 
 
 def _receiver(task: Task, pulse: Pulse) -> Callable[[Frames], None]:
-    on_host = task.executor.stages.start_on_host()
-    scratches = {name: Scratch(keys) for name, keys in stored_outputs(task.executor).items()}
+    scratches = {name: Scratch(keys, task.options.node) for name, keys in stored_outputs(task.executor).items()}
 
     def write(product: Product) -> None:
         for name, scratch in scratches.items():
             with pulse.spending("write"):
-                scratch.write(product.named(name) if isinstance(product, Frames) else product)
+                scratch.write(product.named(name))
         pulse.frames += product.origin.count
 
-    def receive(frames: Frames) -> None:
-        assert on_host is not None
-        for index in range(frames.origin.count):
-            write(on_host(frames.part(index)))
-
-    return receive if on_host else write
+    return through_host_stage(task.executor.stages, pulse, write)
 
 
 class _Stopwatch:

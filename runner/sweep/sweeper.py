@@ -1,65 +1,37 @@
 """Takes a sweep's measurements, in an order that lets drift hit all points alike."""
 
-import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 from runner.compute.device import Inventory
-from runner.execution.allotment import lock_names
-from runner.execution.claim import in_use
-from runner.execution.launcher import Launcher
-from runner.execution.locks import Locks
-from runner.execution.watched import POLL_SECONDS
 from runner.report.sweep_progress import SweepProgress
 from runner.sweep.baseline import LEAST_SAMPLES, Baseline
 from runner.sweep.database import Database
-from runner.sweep.preparation import Trial, now
-from runner.sweep.records import Point, Sweep
-from runner.sweep.scratch import scratch_folder, stored_outputs
-from runner.sweep.timed_run import Bench, Stopped
+from runner.sweep.lab import Lab, Outcome, Run, Stopped
+from runner.sweep.preparation import Setup, Trial, now
+from runner.sweep.records import Point, Sample, Sweep
 
 _MOST_REPEATS = 4  # Times those asked for, where a baseline needs more to decide.
 
 
 class Sweeper:
-    def __init__(self, launcher: Launcher, locks: Locks, database: Database, progress: SweepProgress) -> None:
-        self._locks, self._database, self._progress = locks, database, progress
-        self._bench = Bench(launcher, locks.descriptor, lambda: self._is_stopped)
-        self._is_stopped = False
+    def __init__(self, lab: Lab, database: Database, progress: SweepProgress) -> None:
+        self._lab, self._database, self._progress = lab, database, progress
 
-    def interrupt(self) -> None:
-        """Safe in a signal handler."""
-        self._is_stopped = True
-
-    def run(
-        self, sweep: Sweep, trials: Sequence[Trial], inventory: Inventory, baseline: Baseline | None, resume: bool
-    ) -> Sweep:
+    def run(self, setup: Setup, baseline: Baseline | None, resume: bool) -> Sweep:
         """Returns the sweep as it then stands, which with `resume` may be an earlier one."""
-        with suppress(Stopped):
-            self._take_devices(trials, inventory)
+        machine, trials, sweep = setup
+        with suppress(Stopped), self._lab.reserved([task for trial in trials for task in trial.points]):
             if resume and (earlier := self._earlier(sweep, baseline)):
                 sweep, stored = earlier, iter(earlier.points)
                 trials = [replace(trial, points={task: next(stored) for task in trial.points}) for trial in trials]
             else:
                 self._database.add(sweep)
-            self._measure(trials, baseline)
+            self._measure(trials, machine.inventory, baseline)
             sweep.finished = sweep.finished or now()
             self._database.finish(sweep)
         return sweep
-
-    def _take_devices(self, trials: Sequence[Trial], inventory: Inventory) -> None:
-        """For the whole sweep, so that nothing runs between its repeats either."""
-        names, tasks = lock_names(inventory), [task for trial in trials for task in trial.points]
-        units = {unit: names[unit] for task in tasks for unit in task.allotment.units}
-        folders = {scratch_folder(keys) for task in tasks for keys in stored_outputs(task.executor).values()}
-        said = ""
-        while not self._locks.take([*units.values(), *folders]):
-            if (awaited := in_use(self._locks, units, folders)) and awaited != said:
-                self._progress.say(f"waiting for {(said := awaited)}")
-            if self._is_stopped:
-                raise Stopped
-            time.sleep(POLL_SECONDS)
 
     def _earlier(self, like: Sweep, baseline: Baseline | None) -> Sweep | None:
         is_labelled = like.label != like.started[:19]
@@ -73,45 +45,49 @@ class Sweeper:
             return None
         return self._database.with_points(alike[-1])
 
-    def _measure(self, trials: Sequence[Trial], baseline: Baseline | None) -> None:
-        self._progress.expect(sum(_runs_missing(trial) + _needs_check(trial) for trial in trials))
-        for trial in filter(_needs_check, trials):
-            self._check(trial)
-            self._progress.expect(sum(_runs_missing(trial) + _needs_check(trial) for trial in trials))
+    def _measure(self, trials: Sequence[Trial], inventory: Inventory, baseline: Baseline | None) -> None:
+        def take(chosen: Iterable[Trial], is_check: bool) -> None:
+            begun: dict[Run, tuple[Trial, str]] = {}
+
+            def runs() -> Iterator[Run]:
+                for trial in chosen:
+                    is_extra = not is_check and not _runs_missing(trial)
+                    self._progress.expect(sum(_runs_missing(each) + _needs_check(each) for each in trials) + is_extra)
+                    tasks = [task for task, point in trial.points.items() if not is_check or _is_unchecked(point)]
+                    run = Run(tasks, inventory, None if is_check else trial.keys.min_seconds)
+                    what = "checking" if is_check else f"run {_runs_done(trial) + 1}"
+                    begun[run] = trial, self._progress.begin(next(iter(trial.points.values())), what)
+                    yield run
+
+            for run, outcome in self._lab.outcomes(runs()):
+                trial, title = begun.pop(run)
+                self._take_outcome(trial, outcome, is_check)
+                self._progress.end(title, trial.points.values())
+
+        take(filter(_needs_check, trials), is_check=True)
         for trial in trials:
             self._record(trial)
-        most = max(max(trial.keys.repeats, LEAST_SAMPLES) for trial in trials) * _MOST_REPEATS
-        for turn in range(most):
+        for turn in range(max(max(trial.keys.repeats, LEAST_SAMPLES) for trial in trials) * _MOST_REPEATS):
             # There and back, so that a steady drift favours no point.
-            for trial in trials[:: -1 if turn % 2 else 1]:
-                if _runs_done(trial) == turn and (_runs_missing(trial) or _is_undecided(trial, baseline)):
-                    self._progress.expect(sum(map(_runs_missing, trials)) + (not _runs_missing(trial)))
-                    self._time(trial)
+            due = (trial for trial in trials[:: -1 if turn % 2 else 1] if _runs_done(trial) == turn)
+            if wanted := [trial for trial in due if _runs_missing(trial) or _is_undecided(trial, baseline)]:
+                take(wanted, is_check=False)
 
-    def _check(self, trial: Trial) -> None:
-        self._progress.begin(next(iter(trial.points.values())), "checking")
-        tasks = [task for task, point in trial.points.items() if point.golden == "unchecked" and not point.failure]
-        for task, result in self._bench.check(tasks).items():
-            point = trial.points[task]
-            point.golden = "checked"
-            if result.status != "pass":
-                point.failure, point.message = result.status, result.message
-        self._record(trial)
-        self._progress.end(trial.points.values())
-
-    def _time(self, trial: Trial) -> None:
-        self._progress.begin(next(iter(trial.points.values())), f"run {_runs_done(trial) + 1}")
-        outcome = self._bench.time(list(trial.points), trial.keys.min_seconds)
-        if isinstance(outcome, dict):
-            samples = {point: outcome[task] for task, point in trial.points.items() if not point.failure}
+    def _take_outcome(self, trial: Trial, outcome: Outcome, is_check: bool) -> None:
+        samples: dict[Point, Sample] = {}
+        for point in (point for point in trial.points.values() if point.executor in outcome):
+            if isinstance(found := outcome[point.executor], Sample):
+                samples |= {} if point.failure else {point: found}
+                continue
+            point.golden = "checked" if is_check else point.golden
+            if found.status != "pass":
+                point.failure, point.message = found.status, found.message
+        if samples:
             self._database.record([], samples)
-            for point, sample in samples.items():
-                point.samples.append(sample)
         else:
-            task, result = outcome
-            trial.points[task].failure, trial.points[task].message = result.status, result.message
             self._record(trial)
-        self._progress.end(trial.points.values())
+        for point, sample in samples.items():
+            point.samples.append(sample)
 
     def _record(self, trial: Trial) -> None:
         """A wrong executor still runs, as a load for the others. Without one that cannot, their rates would flatter."""
@@ -133,7 +109,11 @@ def _alive(trial: Trial) -> list[Point]:
 
 
 def _needs_check(trial: Trial) -> bool:
-    return any(point.golden == "unchecked" for point in _alive(trial))
+    return any(map(_is_unchecked, _alive(trial)))
+
+
+def _is_unchecked(point: Point) -> bool:
+    return point.golden == "unchecked" and not point.failure
 
 
 def _runs_done(trial: Trial) -> int:

@@ -14,6 +14,7 @@ import pytest
 
 from runner.compute.probe import take_inventory
 from runner.errors import JobError
+from runner.execution import checkpoints
 from runner.execution.attempt import Attempt
 from runner.execution.preflight import check_jobs
 from runner.execution.pulse import Pulse
@@ -21,7 +22,6 @@ from runner.execution.task import Options
 from runner.frames import spill
 from runner.frames.sinks import output
 from runner.job.loader import load_jobs
-from runner.resume import checkpoints
 from runner.resume.store import Store
 from scripts import chaos
 from tests.conftest import ffmpeg, needs_ffmpeg

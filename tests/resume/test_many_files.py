@@ -5,8 +5,8 @@ import tracemalloc
 from pathlib import Path
 
 from runner.frames import spill
+from runner.frames.state import News
 from runner.resume import store
-from runner.resume.state import News
 from tests.resume.test_breaks import attempt
 
 LONG = "/".join(["n" * 200] * 8)  # So that any list of names shows.

@@ -81,15 +81,16 @@ def test_repeats_are_interleaved_and_only_an_undecided_point_gets_more(project):
     for each in points.values():
         each.failure = None
 
-    def time(tasks, seconds):
-        order.extend(tasks)
-        return {n: sample(next(rates[n])) for n in tasks}
+    def outcomes(runs):
+        for run in runs:
+            order.extend(run.tasks)
+            yield run, {points[n].executor: sample(next(rates[n])) for n in run.tasks}
 
     quiet = SimpleNamespace(**dict.fromkeys(("expect", "begin", "end", "record"), lambda *_: None))
-    sweeper = Sweeper(None, SimpleNamespace(descriptor=0), quiet, quiet)
-    sweeper._bench = SimpleNamespace(time=time)
+    sweeper = Sweeper(SimpleNamespace(outcomes=outcomes), quiet, quiet)
     baseline = Baseline(sweep("main", *(point(STEADY, n=n) for n in rates)), 10)
-    sweeper._measure([Trial(SimpleNamespace(repeats=5, min_seconds=1), {n: points[n]}, "") for n in rates], baseline)
+    trials = [Trial(SimpleNamespace(repeats=5, min_seconds=1), {n: points[n]}, "") for n in rates]
+    sweeper._measure(trials, None, baseline)
     assert order == [1, 2, 3, 3, 2, 1] * 2 + [1, 2, 3] + [2] * 15
     assert [baseline.judge(each).verdict for each in points.values()] == ["ok", "inconclusive", "slower"]
 

@@ -3,11 +3,11 @@
 from typing import ClassVar
 
 from runner.frames.frames import Frames
-from runner.frames.hashes import FRAMECRC, HASHES, WRITTEN_WITH
+from runner.frames.hashes import FRAMECRC, WRITTEN_WITH
 from runner.frames.md5 import Md5
 from runner.frames.sinks.writer import FrameWriter
 from runner.frames.spec import FrameSpec, ImageSpec, spec_as_json, spec_from_json
-from runner.resume.state import State
+from runner.frames.state import State
 
 
 def layout_of(spec: FrameSpec) -> str:
@@ -33,9 +33,9 @@ class FramehashWriter(FrameWriter):
 
     def write_frames(self, frames: Frames) -> None:
         lines = [] if frames.spec == self._latest else [f"#frame 0: {layout_of(frames.spec)}"]
-        self._latest, digest = frames.spec, HASHES[self.hash_name]
-        for number, row in enumerate(frames.data, frames.origin.first):
-            lines.append(f"0, {number:10}, {number:10}, {1:8}, {len(row):8}, {digest(row)}")
+        self._latest, nbytes = frames.spec, frames.spec.nbytes
+        for number, digest in enumerate(frames.digests(self.hash_name), frames.origin.first):
+            lines.append(f"0, {number:10}, {number:10}, {1:8}, {nbytes:8}, {digest}")
         self._write(lines)
 
     def state(self) -> State:

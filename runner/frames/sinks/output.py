@@ -10,15 +10,16 @@ from typing import NamedTuple
 
 from runner.errors import Place, RunnerError, counted, os_problem, shown
 from runner.frames import containers
-from runner.frames.frames import Frames, Product, stem_of
+from runner.frames.frames import Frames, Origin, Product, stem_of
 from runner.frames.sinks import checksums, records, video
+from runner.frames.sinks.fence import fenced
 from runner.frames.sinks.output_file import OutputFile, publish, stamp_of, sync_folder, through_link
 from runner.frames.sinks.photo import PhotoWriter
 from runner.frames.sinks.writer import Unwritable, Writer
 from runner.frames.spill import SpillList, SpillSet
+from runner.frames.state import Stale, State
 from runner.frames.template import Template, partial_path
 from runner.frames.trail import Trail
-from runner.resume.state import Stale, State
 
 WRITERS: dict[str, type[Writer]] = {
     "raw": video.RawWriter,
@@ -78,6 +79,17 @@ class Output:
             if self.is_stream:
                 self._open.target.file.flush()
 
+    def adopt(self, origin: Origin) -> None:
+        """In place of `write`, for frames whose files another process has written and sealed."""
+        template = self._template
+        if template.by_number or not self._stems or origin.source != self._trail.last.source:
+            for number in range(origin.first, origin.first + (origin.count if template.by_number else 1)):
+                name = template.render(origin.stem, number)
+                self._claim(name, origin)
+                path = through_link(name)
+                self._stamp += stamp_of(partial_path(path) if self._hold else path)
+        self._trail.add(origin)
+
     def finish(self) -> None:
         """Returns once every file is whole and synced."""
         self._end()
@@ -98,7 +110,7 @@ class Output:
                 if again and not os.path.exists(partial_path(path)):
                     continue
                 if discard_good and not is_bad(source):
-                    os.remove(partial_path(path))
+                    os.remove(fenced(partial_path(path)))
                 else:
                     publish(path, failed=is_bad(source) and not discard_good)
             for folder in folders:
@@ -111,7 +123,7 @@ class Output:
             self._open.target.abandon()
         for path, _ in () if keep else self._files():
             with suppress(OSError):
-                os.remove(partial_path(path))
+                os.remove(fenced(partial_path(path)))
 
     def leftovers(self) -> Sequence[str]:
         """Numbered files that an earlier, longer run left among this one's."""
@@ -202,14 +214,15 @@ class Output:
             self._open = opened
             self._trail.add(frame.origin)
 
+    def _claim(self, name: str, origin: Origin) -> None:
+        if not self._template.by_number:
+            if (stem := self._stem(origin.source)) in self._stems:
+                raise RunnerError(f"{shown(name)} would be written twice, again for {origin.source}", self._place)
+            self._stems.add(stem)
+
     def _begin(self, name: str, product: Product) -> None:
         self._end()
-        if not self._template.by_number:
-            if (stem := self._stem(product.origin.source)) in self._stems:
-                raise RunnerError(
-                    f"{shown(name)} would be written twice, again for {product.origin.source}", self._place
-                )
-            self._stems.add(stem)
+        self._claim(name, product.origin)
         # Records have no raw form, and a pipe has no extension to ask for another by.
         kind = "jsonl" if self.is_stream and self._kind == "raw" and not isinstance(product, Frames) else self._kind
         with self._blaming(name):

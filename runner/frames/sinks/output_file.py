@@ -10,8 +10,9 @@ import xxhash
 
 from runner.errors import RunnerError, shown
 from runner.frames import containers
+from runner.frames.sinks.fence import fenced, take_over
+from runner.frames.state import Stale, State
 from runner.frames.template import failed_path, partial_path
-from runner.resume.state import Stale, State
 
 _SAMPLES, _SAMPLE_BYTES = 16, 4096
 
@@ -30,7 +31,8 @@ class OutputFile:
         if mark:
             self._recover(mark)
         os.makedirs(os.path.dirname(self.path), exist_ok=True)
-        self.file = open(partial_path(self.path), "r+b", opener=_open_alone)  # noqa: SIM115 (closed by seal)
+        take_over(partial_path(self.path), keeps_content=bool(mark))
+        self.file = open(fenced(partial_path(self.path)), "r+b", opener=_open_alone)  # noqa: SIM115 (closed by seal)
         if not mark and os.fstat(self.file.fileno()).st_size:
             self.file.truncate()
 
@@ -62,7 +64,7 @@ class OutputFile:
             self.file.close()
         with suppress(OSError):
             if not self.is_stream and not os.path.getsize(partial_path(self.path)):
-                os.remove(partial_path(self.path))
+                os.remove(fenced(partial_path(self.path)))
 
     def _recover(self, mark: State) -> None:
         """A file that became whole just after the checkpoint has its name already, and gives that back."""
@@ -72,7 +74,7 @@ class OutputFile:
             stat = os.fstat(file.fileno())
             is_ours = found == partial or stat.st_mtime_ns >= mark["time"]
             if is_ours and stat.st_size >= mark["end"] and _sample(file, mark["start"], mark["end"]) == mark["sample"]:
-                os.replace(found, partial)
+                os.replace(fenced(found), partial)
                 return
         if mark["end"]:
             raise Stale(f"{shown(partial)} is gone or has changed")
@@ -84,7 +86,7 @@ def _open_alone(path: str, flags: int) -> int:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         os.close(descriptor)
-        raise RunnerError(f"{shown(path)} is being written by another process") from None
+        raise RunnerError(f"{shown(os.path.normpath(path))} is being written by another process") from None
     except OSError:  # Not every network file system has locks.
         pass
     return descriptor
@@ -120,7 +122,7 @@ def write_whole(path: str, content: bytes, standard_output: int = 1) -> None:
 
 def publish(path: str, failed: bool = False) -> None:
     """Gives a sealed file its name."""
-    os.replace(partial_path(path), failed_path(path) if failed else path)
+    os.replace(fenced(partial_path(path)), failed_path(path) if failed else path)
 
 
 def sync_folder(folder: str) -> None:

@@ -14,8 +14,8 @@ from runner.errors import shown
 from runner.frames.frames import Frames, Product
 from runner.frames.sinks.writer import Unwritable, Writer
 from runner.frames.spec import FrameSpec
+from runner.frames.state import Stale, State
 from runner.frames.template import partial_path
-from runner.resume.state import Stale, State
 
 # A spreadsheet runs a cell that begins with one of these, unless an apostrophe comes first.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
@@ -67,7 +67,7 @@ class CsvWriter(RecordWriter):
             self._columns = next(rows, [])
             self._rows = sum(1 for _ in itertools.islice(rows, state["rows"]))
         if self._rows != state["rows"]:
-            raise Stale(f"{shown(self.file.name)} has changed")
+            raise Stale(f"{shown(os.path.normpath(self.file.name))} has changed")
         super().resume(state, self.file.tell())
 
     def _stored_rows(self) -> Iterator[list[str]]:

@@ -5,7 +5,7 @@ from typing import BinaryIO
 
 from runner.frames.frames import Frames, Product, Record
 from runner.frames.spec import FrameSpec, spec_as_json, spec_from_json
-from runner.resume.state import State
+from runner.frames.state import State
 
 
 class Unwritable(Exception):

@@ -13,10 +13,10 @@ from runner.errors import InputError
 from runner.frames import containers
 from runner.frames.sources.keys import InputKeys
 from runner.frames.spill import SpillList, SpillSet
+from runner.frames.state import Log
 from runner.frames.template import Template, is_leftover
 from runner.frames.wildcards import files_matching
 from runner.keys.kinds import UserPath
-from runner.resume.state import Log
 
 _WILDCARD = re.compile(r"[*?]|\[.+\]")
 _CLUTTER = ("thumbs.db", "ehthumbs.db", "desktop.ini")

@@ -20,8 +20,8 @@ from runner.frames.sources.pattern import Bars, Noise
 from runner.frames.sources.source import Source
 from runner.frames.spec import Array, FrameSpec, ImageSpec
 from runner.frames.spill import SpillList
+from runner.frames.state import Log, State
 from runner.frames.trail import Run, Trail
-from runner.resume.state import Log, State
 
 
 class _Entry(NamedTuple):
@@ -30,6 +30,16 @@ class _Entry(NamedTuple):
     is_photo: bool = False
     is_bad: bool = False
     size: int = 0
+
+
+class Part(NamedTuple):
+    """A stretch of an input. Whether the input is long enough, and readable enough, is left to whoever has it all."""
+
+    number: int  # Of the first frame of its first file.
+    start: int
+    stop: int | None
+    total: int | None  # This and the next are of the whole.
+    may_vary: bool
 
 
 class FileSequence(Source):
@@ -41,6 +51,8 @@ class FileSequence(Source):
         on_progress: Callable[[], None] = lambda: None,
         resumed: tuple[State, Trail] | None = None,
         only_peeks: bool = False,
+        listing: Listing | None = None,
+        part: Part | None = None,
     ) -> None:
         """Looks at every header that is cheap to reach, so that most bad input is found before any work.
 
@@ -49,29 +61,30 @@ class FileSequence(Source):
         self.skipped: list[str] = []
         self.notes: list[str] = []
         self._keys, self._photos_as, self._on_progress = keys, photos_as, on_progress
-        self._only_peeks = only_peeks
+        self._only_peeks, self._part = only_peeks, part
         self._skip_bad = skip_bad and (len(keys.path) > 1 or any(map(names_many, keys.path)))
         if resumed:
             listing = Listing()
             listing.files.resume(InputFile(*each) for each in resumed[0]["files"])
             listing.ignored.resume(resumed[0]["ignored"])
-        else:
+        elif listing is None:
             listing = Listing(Log([InputFile("", keys.pattern)])) if keys.pattern else list_files(keys)
-        self.files, self._ignored, self._left_out = listing.files, listing.ignored, Log[tuple[str, str, str]]()
-        if self._ignored:
-            names = ", ".join(map(os.path.basename, self._ignored[:3])) + (", ..." if self._ignored[3:] else "")
-            self.notes.append(f"left out {counted(len(self._ignored), 'file')} of no known kind: {names}")
+        self.listing, self.files, self.left_out = listing, listing.files, Log[tuple[str, str, str]]()
+        if (ignored := listing.ignored) and not part:
+            names = ", ".join(map(os.path.basename, ignored[:3])) + (", ..." if ignored[3:] else "")
+            self.notes.append(f"left out {counted(len(ignored), 'file')} of no known kind: {names}")
         self.is_stream = any(containers.is_stream(file.path) for file in self.files[:1])
         if self.is_stream and keys.loop:
             raise keys.error("a pipe can be read only once", "loop")
-        self.may_vary = keys.declared is None and len(self.files) > 1
+        self.may_vary = part.may_vary if part else keys.declared is None and len(self.files) > 1
         self._end = keys.start + keys.frames if keys.frames else math.inf
+        self._stop = part.stop if part and part.stop else self._end
         self._bad: set[str] = set()
         for path, source, problem in resumed[0]["left_out"] if resumed else ():
-            self._leave_out(InputFile(path, source), InputError(problem))
-        self._left_out.news()
-        self._entries = self._survey()
-        self._number, self._start, self._first_entry = 0, keys.start, 0
+            self.leave_out(InputFile(path, source), InputError(problem))
+        self.left_out.news()
+        self.number, self._start, self._first_entry = (part.number, part.start, 0) if part else (0, keys.start, 0)
+        self.entries = self._survey()
         self._file = self.files[0]
         self._clip: Clip | None = None
         self._delivered = 0
@@ -84,7 +97,7 @@ class FileSequence(Source):
         return "standard input" if self._file.path == "-" else shown(self._file.path)
 
     def peek(self) -> FrameSpec | None:
-        while self._number < self._end:
+        while self.number < self._stop:
             with self._blaming(self._file):
                 if self._clip and self._clip.has_next():
                     return self._clip.spec
@@ -93,7 +106,8 @@ class FileSequence(Source):
             self._clip = next(self._clips, None)
             if self._clip is None:
                 break
-        self._check_ending()
+        if not self._part:
+            self.check_ending(self.number, self._delivered)
         return None
 
     def read(self, rows: Array) -> Origin:
@@ -125,32 +139,32 @@ class FileSequence(Source):
     def go_to(self, number: int, landmark: Run | None = None) -> None:
         """Before the first read. A `landmark` is where one of the files begins, which spares decoding those before."""
         self._start, self._delivered = number, number - self._keys.start
-        places = [at for at, entry in enumerate(self._entries) if landmark and entry.file.source == landmark.source]
+        places = [at for at, entry in enumerate(self.entries) if landmark and entry.file.source == landmark.source]
         if landmark and len(places) == 1:
-            self._number, self._first_entry = landmark.first, places[0]
+            self.number, self._first_entry = landmark.first, places[0]
 
     def rewind(self) -> None:
         self.close()
-        self._number, self._clip, self._clips = 0, None, self._clips_in_order()
+        self.number, self._clip, self._clips = 0, None, self._clips_in_order()
 
     def snapshot(self) -> State:
-        return {"files": self.files.news(), "ignored": self._ignored.news(), "left_out": self._left_out.news()}
+        return {"files": self.files.news(), "ignored": self.listing.ignored.news(), "left_out": self.left_out.news()}
 
     def require_unshrunk(self) -> None:
         """A file that is cut short mid-run can seem to end in the ordinary way, or to hold zeros."""
-        for entry in self._entries:
+        for entry in self.entries:
             with self._blaming(entry.file), suppress(FileNotFoundError):
                 if entry.size and os.path.getsize(entry.file.path) < entry.size:
                     raise BadClip("became shorter while it was being read")
 
     def left(self, at_most: int) -> int:
         """How many more `frames` allows."""
-        return int(min(at_most, self._end - self._number))
+        return int(min(at_most, self._stop - self.number))
 
     def _advance(self, count: int, spec: FrameSpec) -> Origin:
-        self._number += count
+        self.number += count
         self._delivered += count
-        return Origin(self._number - count, count, self._file.source, spec)
+        return Origin(self.number - count, count, self._file.source, spec)
 
     def _open(self, file: InputFile) -> Clip:
         spec = self._keys.declared
@@ -162,14 +176,16 @@ class FileSequence(Source):
 
     def _survey(self) -> SpillList[_Entry]:
         entries = SpillList[_Entry]()
-        known: float = 0
+        known: float = self.number
         for file in self.files:
             if known >= self._end:
                 break
             entries.append(entry := self._look_at(file, self._end - known))
             known += math.nan if entry.length is None else entry.length
             self._on_progress()
-        if math.isnan(known):
+        if self._part:
+            self.total = self._part.total
+        elif math.isnan(known):
             self.total = self._keys.frames
         else:
             self._check_length(int(known))
@@ -189,48 +205,48 @@ class FileSequence(Source):
                         raise BadClip(clip.defect or "has no frames")
                     return _Entry(file, clip.count, size=size)
         except InputError as error:
-            self._leave_out(file, error)
+            self.leave_out(file, error)
             return _Entry(file, count + 1, is_bad=True)
 
     def _clips_in_order(self) -> Generator[Clip, None, None]:
         """Each clip that has frames from `start` on, at the first of those."""
         start = self._start
-        photos = 1 if self._only_peeks else self.total or len(self._entries)
+        photos = 1 if self._only_peeks else self.total or len(self.entries)
         with closing(Decoders(self._keys, self._photos_as, photos)) as decoders:
             while True:
-                lap_start = self._number
+                lap_start = self.number
                 for entry, decoding in self._decoding_ahead(decoders):
                     self._file = entry.file
                     self._on_progress()
-                    if self._number >= self._end:
+                    if self.number >= self._stop:
                         return
-                    if entry.is_bad or self._number + (entry.length or math.inf) <= start:
-                        self._number += entry.length or 0
+                    if entry.is_bad or self.number + (entry.length or math.inf) <= start:
+                        self.number += entry.length or 0
                         continue
                     try:
                         with self._blaming(entry.file):
                             clip = decoding() if decoding else self._open(entry.file)
                     except InputError as error:
-                        self._leave_out(entry.file, error)
-                        self._number += entry.length or 1
+                        self.leave_out(entry.file, error)
+                        self.number += entry.length or 1
                         continue
                     with self._blaming(entry.file):
                         self._skip_to(start, clip)
                     yield clip
-                if not self._keys.loop or self._number == lap_start:
+                if not self._keys.loop or self.number == lap_start:
                     return
-                self._check_length(self._number)
+                self._check_length(self.number)
                 self._first_entry = 0
 
     def _skip_to(self, number: int, clip: Clip) -> None:
         """Decoding the hours of video before a checkpoint is progress, and must not run into the time-out."""
-        while self._number < number and (skipped := clip.skip(1 if clip.count is None else number - self._number)):
-            self._number += skipped
+        while self.number < number and (skipped := clip.skip(1 if clip.count is None else number - self.number)):
+            self.number += skipped
             self._on_progress()
 
     def _decoding_ahead(self, decoders: Decoders) -> Iterator[tuple[_Entry, Callable[[], Clip] | None]]:
-        entries = self._entries[self._first_entry :]
-        firsts = itertools.accumulate((entry.length or math.inf for entry in entries), initial=self._number)
+        entries = self.entries[self._first_entry :]
+        firsts = itertools.accumulate((entry.length or math.inf for entry in entries), initial=self.number)
         waiting: deque[tuple[_Entry, Callable[[], Clip] | None]] = deque()
         for entry, first in zip(entries, firsts, strict=False):
             is_wanted = entry.is_photo and not entry.is_bad and first >= self._start
@@ -240,26 +256,29 @@ class FileSequence(Source):
         while waiting:
             yield waiting.popleft()
 
-    def _leave_out(self, file: InputFile, error: InputError) -> None:
+    def leave_out(self, file: InputFile, error: InputError) -> None:
         if not self._skip_bad:
             raise error
         if file.path not in self._bad:
             self._bad.add(file.path)
-            self._left_out.append((*file, error.message))
+            self.left_out.append((*file, error.message))
+            if self._part:
+                return
             self.skipped.append(file.source)
             self.notes.append(f"skipped: {error.message}")
             self._last_problem = error.message
-        if len(self._bad) > len(self.files) / 2:
+        if len(self._bad) > len(self.files) / 2 and not self._part:
             raise self._mostly_bad(len(self.files))
 
     def _mostly_bad(self, files: int) -> InputError:
         message = f"most of the input is unreadable: {len(self._bad)} of {counted(files, 'file')} so far"
         return InputError(f"{message}, such as {self._last_problem}", self._keys.place("path"))
 
-    def _check_ending(self) -> None:
-        if self._bad and (not self._delivered or len(self._bad) > len(self._entries) / 2):
-            raise self._mostly_bad(len(self._entries))
-        self._check_length(self._number)
+    def check_ending(self, number: int, delivered: int) -> None:
+        """Once the input has run out at that frame number."""
+        if self._bad and (not delivered or len(self._bad) > len(self.entries) / 2):
+            raise self._mostly_bad(len(self.entries))
+        self._check_length(number)
 
     def _check_length(self, found: int) -> None:
         keys = self._keys

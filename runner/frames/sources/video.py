@@ -1,6 +1,7 @@
 """Decodes video files through PyAV."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -27,8 +28,7 @@ class VideoClip(Clip):
         self._keys = keys
         self._frame: Any = None
         try:
-            # Some containers refer to other files or to URLs; only local files are followed.
-            self._container: Any = av.open(f"file:{path}", options={"protocol_whitelist": "file"})
+            self._container = _opened(path)
         except av.FFmpegError as error:
             raise BadClip(f"cannot be opened as video: {error.strerror}") from None
         if not self._container.streams.video:
@@ -102,6 +102,19 @@ class VideoClip(Clip):
         if problem := too_large(self.spec):
             raise BadClip(f"is too large: {problem}")
         self._frame = frame
+
+
+def stated_frames(path: str) -> int:
+    """As its header has it, which may be wrong. 0 if it does not say."""
+    with suppress(av.FFmpegError), _opened(path) as container:
+        if stream := container.streams.best("video"):
+            return stream.frames or round((container.duration or 0) / av.time_base * (stream.guessed_rate or 0))
+    return 0
+
+
+def _opened(path: str) -> Any:
+    """Some containers refer to other files or to URLs; only local files are followed."""
+    return av.open(f"file:{path}", options={"protocol_whitelist": "file"})
 
 
 def _nearest_format(fmt: Any) -> str:

@@ -80,6 +80,7 @@ class ExecutorResult:
     busy: dict[str, float] = field(default_factory=lambda: dict.fromkeys(STEPS, 0.0))
     golden: GoldenResult | None = None
     notes: list[str] = field(default_factory=list)
+    host: str | None = None  # Of a cluster. For shards, all of theirs, with commas between.
 
 
 def _overall(statuses: list[Status]) -> Status:

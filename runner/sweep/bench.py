@@ -1,16 +1,20 @@
-"""Runs a combination's executors once: to check them against their goldens, or to time them."""
+"""Bench: the Lab that is this machine."""
 
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from runner.compute.device import Inventory
+from runner.execution.allotment import lock_names
+from runner.execution.claim import await_all, in_use
 from runner.execution.launcher import Launcher
 from runner.execution.link import Ended, Link
+from runner.execution.locks import Locks
 from runner.execution.task import Task
 from runner.execution.watched import Watched, run_executor, wait_for_news
 from runner.report.progress import Observer
-from runner.report.result import ExecutorResult
+from runner.sweep.lab import Lab, Outcome, Run, Stopped
 from runner.sweep.records import Sample
 from runner.sweep.scratch import scratch_folder, stored_outputs
 
@@ -19,42 +23,52 @@ class Warm:
     """An executor's message that it has built its kernels and filled its ring."""
 
 
-class Stopped(Exception):
-    """By a signal."""
+class Bench(Lab):
+    def __init__(self, launcher: Launcher, locks: Locks, inventory: Inventory, say: Callable[[str], None]) -> None:
+        self._launcher, self._locks, self._inventory, self._say = launcher, locks, inventory, say
 
+    @contextmanager
+    def reserved(self, tasks: Sequence[Task]) -> Iterator[None]:
+        """So that nothing runs between their repeats either."""
+        names, folders = lock_names(self._inventory), set(_scratch_folders(tasks))
+        units = {unit: names[unit] for task in tasks for unit in task.allotment.units}
 
-@dataclass(frozen=True)
-class Bench:
-    launcher: Launcher
-    lock: int  # The descriptor of the sweep's locks.
-    is_stopped: Callable[[], bool]
+        def take() -> str | None:
+            return None if self._locks.take([*units.values(), *folders]) else in_use(self._locks, units, folders)
 
-    def check(self, tasks: Sequence[Task]) -> dict[Task, ExecutorResult]:
-        """One ordinary pass, with the output discarded."""
-        results = {}
-        for wave in _waves(tasks):
-            originals = {replace(task, executor=replace(task.executor, output=None)): task for task in wave}
-            with self._running(list(originals), run_executor) as running:
-                for each, message in self._messages(running):
+        if not await_all(take, lambda: self.is_stopped, lambda awaited: self._say(f"waiting for {awaited}")):
+            raise Stopped
+        yield
+
+    def outcomes(self, runs: Iterable[Run]) -> Iterator[tuple[Run, Outcome]]:
+        return ((run, self.outcome(run)) for run in runs)
+
+    def outcome(self, run: Run) -> Outcome:
+        return self._check(run.tasks) if run.seconds is None else self._time(run.tasks, run.seconds)
+
+    def _check(self, tasks: Sequence[Task]) -> Outcome:
+        results: Outcome = {}
+        for wave in _waves([replace(task, executor=replace(task.executor, output=None)) for task in tasks]):
+            with self._running(wave, run_executor) as running:
+                for _, message in self._messages(running):
                     if isinstance(message, Ended):
-                        results[originals[each.task]] = message.result
+                        results[message.result.name] = message.result
         return results
 
-    def time(self, tasks: Sequence[Task], seconds: float) -> dict[Task, Sample] | tuple[Task, ExecutorResult]:
-        """A sample of each, or the first that failed."""
-        samples = {}
+    def _time(self, tasks: Sequence[Task], seconds: float) -> Outcome:
+        samples: Outcome = {}
         for wave in _waves(tasks):
             with _clear_scratch(wave), self._running(wave, _time_executor, seconds) as running:
                 warm = 0
                 for each, message in self._messages(running):
                     if isinstance(message, Ended):
-                        return each.task, message.result
+                        return {message.result.name: message.result}
                     if isinstance(message, Sample):
-                        samples[each.task] = message
+                        samples[each.task.executor.name] = message
                     elif isinstance(message, Warm) and (warm := warm + 1) == len(wave):
                         for other in running:
                             other.tell()
-                    if samples.keys() >= set(wave):
+                    if all(task.executor.name in samples for task in wave):
                         break
         return samples
 
@@ -64,7 +78,9 @@ class Bench:
         try:
             for task in tasks:
                 running.append(
-                    Watched(task, self.launcher.spawn(life, task, *args, descriptors=[self.lock]), Observer())
+                    Watched(
+                        task, self._launcher.spawn(life, task, *args, descriptors=[self._locks.descriptor]), Observer()
+                    )
                 )
             yield running
         finally:
@@ -74,7 +90,7 @@ class Bench:
     def _messages(self, running: list[Watched]) -> Iterator[tuple[Watched, object]]:
         while running:
             wait_for_news(running)
-            if self.is_stopped():
+            if self.is_stopped:
                 raise Stopped
             for each in running.copy():
                 for message in each.hear():
@@ -95,11 +111,17 @@ def _waves(tasks: Sequence[Task]) -> list[list[Task]]:
     return waves
 
 
+def _scratch_folders(tasks: Sequence[Task]) -> Iterator[str]:
+    return (
+        scratch_folder(keys, task.options.node) for task in tasks for keys in stored_outputs(task.executor).values()
+    )
+
+
 @contextmanager
 def _clear_scratch(tasks: Sequence[Task]) -> Iterator[None]:
     def clear() -> None:
-        for keys in (keys for task in tasks for keys in stored_outputs(task.executor).values()):
-            shutil.rmtree(scratch_folder(keys), ignore_errors=True)
+        for folder in _scratch_folders(tasks):
+            shutil.rmtree(folder, ignore_errors=True)
 
     clear()
     try:

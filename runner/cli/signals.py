@@ -1,0 +1,19 @@
+"""What `run`, `sweep` and `serve` do about Ctrl-C and SIGTERM."""
+
+import signal
+from collections.abc import Callable
+
+
+class Signals:
+    def __init__(self, on_signal: Callable[[str], None]) -> None:
+        self._first: int | None = None
+
+        def handle(number: int, _: object) -> None:
+            self._first = self._first or number
+            on_signal(signal.Signals(number).name)
+
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, handle)
+
+    def exit_code(self, has_passed: bool) -> int:
+        return 128 + self._first if self._first else int(not has_passed)

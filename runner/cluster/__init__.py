@@ -1,0 +1,1 @@
+"""Jobs and sweeps on the workers of a Dask cluster."""

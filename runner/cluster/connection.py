@@ -1,0 +1,184 @@
+"""Cluster: a Dask scheduler's nodes, and the errands that this process has given them."""
+
+import logging
+import os
+import pickle
+import queue
+import time
+import warnings
+from collections import deque
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Self
+
+from runner.cluster import worker
+from runner.cluster.census import SILENT_SECONDS, Census, Node, Presence, Unfit, in_background
+from runner.cluster.visibility import Storage
+from runner.errors import JobError, Place, RunnerError
+from runner.execution.watched import POLL_SECONDS
+
+REPLACEMENT_SECONDS = 30  # How long work waits, once the last node that could take it has gone.
+MOST_LOSSES = 3  # In a row, with nothing gained. Then the work itself is taken to be the cause.
+_CONNECT_SECONDS = _FIRST_WORKER_SECONDS = 10
+_SURVEY_SECONDS = 150
+_CLOSE_SECONDS = 2
+_PLACE = Place("--cluster")
+
+
+@dataclass(eq=False)
+class Errand:
+    node: Node
+    key: str
+    future: Any = None
+    news: deque[Any] = field(default_factory=deque)
+    is_over: bool = False
+    answer: Any = None  # What its function returned, or a RunnerError. With none, it may yet be running on a lost node.
+
+
+class Cluster:
+    """All but its connecting happens in `listen`, so nothing changes under the caller's hands."""
+
+    def __init__(self, address: str, storage: Storage, say: Callable[[str], None]) -> None:
+        """Raises JobError unless it has nodes, and all are fit."""
+        self.nodes: list[Node] = []
+        self.failure: str | None = None  # Once the scheduler is lost.
+        self._address, self._say, self._name = address, say, f"runner-{os.urandom(8).hex()}-"
+        self._inbox: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._errands: dict[str, Errand] = {}
+        self._present: Mapping[str, Presence] | None = None
+        self._started, self._unheard, self._refused = 0, 0.0, set[Unfit]()
+        self._client = _connect(address)
+        try:
+            self._client.subscribe_topic(worker.TOPIC, lambda event: self._post(self._hear, *event[1]))
+            Census(self._client, storage, partial(self._post, self._count))
+            self._await_nodes()
+        except BaseException:
+            self.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """That cancels all errands."""
+        in_background(_quietly, self._client.close, _CLOSE_SECONDS).join(_CLOSE_SECONDS)
+
+    def listen(self) -> None:
+        """Waits a moment for news."""
+        began = time.monotonic()
+        with suppress(queue.Empty):
+            self._inbox.get(timeout=POLL_SECONDS)()
+            for _ in range(self._inbox.qsize()):
+                self._inbox.get()()
+        self._unheard += min(time.monotonic() - began, 2 * POLL_SECONDS)  # This process may have been suspended.
+        if self._unheard > SILENT_SECONDS or self._client.status == "closed":
+            self.failure = f"the scheduler at {self._address} no longer answers"
+            self._count({})
+        for unfit in (each.found for each in (self._present or {}).values() if isinstance(each.found, Unfit)):
+            if self._started and unfit not in self._refused:
+                self._refused.add(unfit)
+                self._say(f"left out, as {unfit.problem}")
+
+    def load(self, node: Node) -> tuple[int, int]:
+        """The tasks that it has, whoever's they are, and how many it runs at once."""
+        assert self._present is not None
+        _, threads, keys = self._present[node.address]
+        others = sum(not str(key).startswith(self._name) for key in keys)
+        return others + sum(errand.node is node for errand in self._errands.values()), threads
+
+    def start(self, node: Node, function: Callable[..., Any], *args: Any) -> Errand:
+        """There `function` gets a Duty before `args`."""
+        self._started += 1
+        key, call = f"{self._name}{self._started}", pickle.dumps((function, args))
+        errand = self._errands[key] = Errand(node, key)
+        try:
+            # An argument that equals a task's key would be taken for that task's result.
+            errand.future = self._client.submit(worker.perform, key.encode(), call, key=key, workers=[node.address])
+            errand.future.add_done_callback(partial(in_background, self._fetch, errand))
+        except Exception:  # The connection has just broken.
+            self.forget(errand)
+        return errand
+
+    def ask_to_stop(self, errand: Errand, reason: str) -> None:
+        run = partial(self._client.run, worker.stop, errand.key, reason, workers=[errand.node.address])
+        in_background(_quietly, run)
+
+    def forget(self, errand: Errand) -> None:
+        """Its node kills whatever is left of it."""
+        errand.is_over = True
+        if self._errands.pop(errand.key, None) and errand.future:
+            _quietly(errand.future.release)
+
+    def _await_nodes(self) -> None:
+        began = time.monotonic()
+        while True:
+            self.listen()
+            waited, found = time.monotonic() - began, [each.found for each in (self._present or {}).values()]
+            if problem := self.failure or next((each.problem for each in found if isinstance(each, Unfit)), None):
+                raise JobError(problem, _PLACE)
+            if self.nodes and (None not in found or waited > _SURVEY_SECONDS):
+                return
+            if self._present is not None and waited > (_SURVEY_SECONDS if found else _FIRST_WORKER_SECONDS):
+                advice = f"no workers that answer; start one with: dask worker {self._address}"
+                raise JobError(f"the scheduler at {self._address} has {advice}", _PLACE)
+
+    def _post(self, function: Callable[..., None], *args: Any) -> None:
+        self._inbox.put(partial(function, *args))
+
+    def _count(self, present: Mapping[str, Presence]) -> None:
+        self._present, self._unheard = {} if self.failure else present, 0
+        self.nodes = [each.found for each in self._present.values() if isinstance(each.found, Node)]
+        for errand in [each for each in self._errands.values() if each.node not in self.nodes]:
+            self.forget(errand)
+
+    def _hear(self, key: str, news: bytes) -> None:
+        if errand := self._errands.get(key):
+            errand.news += pickle.loads(news)
+
+    def _fetch(self, errand: Errand, future: Any) -> None:
+        try:
+            self._post(self._end, errand, pickle.loads(future.result()))
+        except Exception as error:
+            if future.status != "error" or type(error).__name__ == "KilledWorker":
+                self._post(self.forget, errand)
+            else:
+                problem = RunnerError(f"on {errand.node}: {type(error).__name__}: {error}")
+                self._post(self._end, errand, error if isinstance(error, RunnerError) else problem)
+
+    def _end(self, errand: Errand, answer: Any) -> None:
+        if not errand.is_over:
+            errand.answer = answer
+            self.forget(errand)
+
+
+def _connect(address: str) -> Any:
+    try:
+        from distributed import Client
+    except ImportError:
+        raise JobError("needs the 'cluster' extra; run: pip install distributed", _PLACE) from None
+    # It logs a traceback for each failure that is handled here.
+    logging.getLogger("distributed").setLevel(logging.CRITICAL + 1)
+    logging.getLogger("distributed.client").setLevel(logging.CRITICAL + 1)
+    is_file = address.endswith(".json")
+    if not address.strip() or (is_file and not os.path.isfile(address)):
+        raise JobError(f"expected a scheduler's address, as in tcp://host:8786, or its file, not '{address}'", _PLACE)
+    where = {"scheduler_file" if is_file else "address": address}
+    try:
+        with warnings.catch_warnings(action="ignore"):  # About the versions of packages that runner does not send.
+            return Client(**where, timeout=_CONNECT_SECONDS, set_as_default=False, direct_to_workers=False)
+    except Exception as error:
+        cause: BaseException = error
+        while cause.__cause__:
+            cause = cause.__cause__
+        reason = getattr(cause, "strerror", None) or str(cause) or "it does not answer"
+        raise JobError(f"cannot reach a Dask scheduler at {address}: {reason}", _PLACE) from None
+
+
+def _quietly(function: Callable[..., object], *args: object) -> None:
+    with suppress(Exception):
+        function(*args)

@@ -1,0 +1,45 @@
+"""Which executors must wait for which, for jobs that run side by side to end as they would in turn."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from runner.execution.overlaps import Writers, reads
+from runner.execution.preflight import CheckedJob
+from runner.execution.task import Task
+from runner.job.model import Executor
+
+
+def predecessors(jobs: Sequence[CheckedJob]) -> Mapping[Executor, set[Executor]]:
+    """Of earlier jobs, those that write what each reads or writes, and those that read what it writes."""
+    found, earlier, later = defaultdict[Executor, set[Executor]](set), Writers(), Writers()
+    by_store: dict[Path, Executor] = {}  # A job may be given twice.
+    for job in jobs:
+        for task in (each.task for each in job.executors):
+            found[task.executor].update(task.needs, filter(None, [by_store.get(store := task.store.path)]))
+            by_store[store] = task.executor
+            for output in (end.output for end in task.executor.ends if end.output):
+                found[task.executor].update(earlier.of(output.path))
+        for footprint in job.footprints:
+            earlier.add(footprint)
+    for job in reversed(jobs):
+        for reader in job.job.executors:
+            for writer in (writer for _, path in reads(reader) for writer in later.of(path)):
+                found[writer].add(reader)
+        for footprint in job.footprints:
+            later.add(footprint)
+    return found
+
+
+def groups(job: CheckedJob) -> list[list[Task]]:
+    """Its tasks, as they go to nodes: all together, but for those with shards and any that wait for one of them."""
+    together: list[Task] = []
+    apart: list[Task] = []
+    for task in (each.task for each in job.executors):
+        is_apart = has_shards(task) or any(other.executor in task.needs for other in apart)
+        (apart if is_apart else together).append(task)
+    return [group for group in (together, *([task] for task in apart)) if group]
+
+
+def has_shards(task: Task) -> bool:
+    return task.executor.keys.shards > 1 and task.keeps_checkpoints

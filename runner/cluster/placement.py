@@ -1,0 +1,56 @@
+"""Which nodes have the devices for some work, and which of them has room for it now."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from runner.cluster.census import Node
+from runner.cluster.connection import Cluster
+from runner.compute.device import Inventory
+from runner.errors import JobError
+from runner.execution.allotment import Allotment, Unit, allot, wishes_of
+from runner.job.device_names import DeviceName
+from runner.job.model import Executor, Job
+
+
+class Placement(NamedTuple):
+    node: Node
+    shares: list[Allotment]  # One for each executor.
+
+    @property
+    def units(self) -> set[Unit]:
+        return {unit for share in self.shares for unit in share.units}
+
+
+def inventory_for(job: Job, nodes: Sequence[Node], limit: Sequence[DeviceName]) -> Inventory:
+    """That of the best node to check the job against. Raises JobError if none has its devices."""
+    problems = []
+    for node in sorted(nodes, key=_weakness):
+        try:
+            allot(wishes_of(job.executors), node.machine.inventory, limit)
+            return node.machine.inventory
+        except JobError as problem:
+            problems.append(JobError(f"no node can run this; on {node}, {problem.message}", problem.place))
+    raise problems[0]
+
+
+def possible(
+    executors: Sequence[Executor],
+    nodes: Sequence[Node],
+    limit: Sequence[DeviceName],
+    busy: Mapping[Node, Collection[Unit]],
+) -> Iterator[Placement]:
+    for node in nodes:
+        with suppress(JobError):
+            yield Placement(node, allot(wishes_of(executors), node.machine.inventory, limit, busy.get(node, ())))
+
+
+def nodes_with_room(cluster: Cluster) -> list[Node]:
+    """The best first."""
+    loads = {node: cluster.load(node) for node in cluster.nodes}
+    free = (node for node, (tasks, threads) in loads.items() if tasks < threads)
+    return sorted(free, key=lambda node: (loads[node][0], _weakness(node)))
+
+
+def _weakness(node: Node) -> tuple[int, int]:
+    return -len(node.machine.inventory.cards), -len(node.machine.inventory.cores)

@@ -1,0 +1,127 @@
+"""Sharding: takes one executor through its shards and its join, to one result."""
+
+import time
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import replace
+
+from runner.execution.checkpoints import KEPT_VERDICT, Checkpoints, require_same_job
+from runner.execution.delivery import Delivery
+from runner.execution.pulse import Pulse
+from runner.execution.task import Task
+from runner.frames.sources.sequence import FileSequence
+from runner.frames.state import Stale
+from runner.result import STEPS, ExecutorResult
+from runner.resume import stamps
+from runner.shards.cutting import cut
+from runner.shards.split import Split
+
+
+class Sharding:
+    def __init__(self, task: Task, note: Callable[[str], None]) -> None:
+        self.task, self._note = task, note
+        self.models: list[str] | None = None  # Of the devices that its shards keep to, where others round differently.
+        self.split: Split | None = None
+        self._results: dict[int | None, ExecutorResult] = {}
+        self._progress: dict[int | None, tuple[int, float]] = {}
+        self._is_placed, self._began = False, time.monotonic()
+
+    def begin(self) -> list[Task]:
+        """The shards, or else the task as it is. Raises RunnerError or OSError."""
+        task, options = self.task, replace(self.task.options, resume=False, restart=True)
+        if task.options.resume:
+            try:
+                if self._goes_on_whole():
+                    return [task]
+                if split := self._stored_split():
+                    self.split, options = split, task.options
+            except Stale as reason:
+                self._note(f"started over, as {reason}")
+        self.task = task = replace(task, options=options)
+        self.split = self.split or self._new_split()
+        if self.split is None:
+            return [task]
+        later = replace(options, verify=False, dump=None)
+        shards = range(len(self.split.ranges))
+        return [replace(task, split=self.split, shard=at, options=later if at else options) for at in shards]
+
+    def progress(self, shard: int | None, frames: int, fps: float) -> tuple[int, int | None, float]:
+        """The frames, total and rate of all together."""
+        assert self.split is not None
+        if shard is not None:
+            self._progress[shard] = frames, fps
+        each = self._progress.values()
+        return sum(done for done, _ in each), self.split.total, sum(rate for _, rate in each)
+
+    def record(self, shard: int | None, result: ExecutorResult) -> Task | None:
+        """Returns the join, once it is its turn."""
+        assert self.split is not None
+        self._results[shard] = result
+        self.progress(shard, result.frames, 0)
+        passed = sum(each.status == "pass" for each in self._results.values())
+        return replace(self.task, split=self.split) if shard is not None and passed == len(self.split.ranges) else None
+
+    def place(self, models: list[str]) -> None:
+        """A shard has been given such devices."""
+        if not self._is_placed:
+            self._is_placed, self._began = True, time.monotonic()
+            self.models = None if self.task.executor.stages.is_exact_everywhere else models
+
+    def result(self, stop_reason: str | None) -> ExecutorResult:
+        """Once none of it is running."""
+        seconds = time.monotonic() - self._began
+        shards = [self._results[at] for at in sorted(at for at in self._results if at is not None)]
+        everything, joined = [*shards, *filter(None, [self._results.get(None)])], self._results.get(None)
+        failed = next((each for each in shards if each.status not in ("pass", "interrupted", "skipped")), None)
+        result = replace(joined or failed or ExecutorResult(self.task.executor.name, "interrupted"))
+        if result.status in ("interrupted", "skipped"):
+            result.status, result.message = "interrupted", f"stopped by {stop_reason}; --resume goes on from there"
+        if joined and joined.status in ("pass", "fail"):
+            self.task.split_store.discard()
+        ran = [each for each in shards if each.pid] or [result]
+        result.frames, result.attempts = (
+            sum(each.frames for each in shards),
+            max(each.attempts for each in everything or ran),
+        )
+        result.resumed_from = next((each.resumed_from for each in shards if each.resumed_from), 0)
+        result.notes = [note for each in everything for note in each.notes]
+        result.host = ", ".join(dict.fromkeys(each.host for each in everything if each.host)) or None
+        result.devices = list(dict.fromkeys(label for each in ran for label in each.devices))
+        result.setup_seconds = min(each.setup_seconds for each in ran)
+        result.seconds, worked = max(seconds - result.setup_seconds, 0), sum(each.seconds for each in ran)
+        made = sum(
+            each.fps * each.seconds for each in ran if not any(note.endswith(KEPT_VERDICT) for note in each.notes)
+        )
+        result.fps = made / result.seconds if result.seconds else 0.0
+        result.busy = {step: sum(each.busy[step] * each.seconds for each in ran) / (worked or 1) for step in STEPS}
+        return result
+
+    def _goes_on_whole(self) -> bool:
+        """It has its verdict, or was begun without shards. Raises Stale."""
+        has_split = self.task.split_store.load() is not None
+        saved = Checkpoints(self.task, self._note).load()
+        if saved and saved["phase"] != "running":
+            Delivery(self.task, Pulse()).resume(saved["delivery"], saved["phase"])
+            self.task.split_store.discard()
+            return True
+        return saved is not None and not has_split
+
+    def _stored_split(self) -> Split | None:
+        if (saved := self.task.split_store.load()) is None:
+            return None
+        require_same_job(saved, stamps.digest_of(self.task.executor, self.task.updates_golden))
+        stamps.require_unchanged(saved["stamps"], stamps.stage_and_golden_files(self.task.executor))
+        return saved["split"]
+
+    def _new_split(self) -> Split | None:
+        """None if the input is too short to cut."""
+        executor, store = self.task.executor, self.task.split_store
+        with closing(FileSequence(executor.input, executor.keys.on_bad_input == "skip", only_peeks=True)) as files:
+            split = cut(executor, files, store.spare_folder)
+        store.discard()
+        if len(split.ranges) < 2:
+            return None
+        self.task.store.discard()
+        taken = stamps.stamps_for(executor, files.files)
+        store.save(split, stamps.digest_of(executor, self.task.updates_golden), files.listing, taken)
+        return split

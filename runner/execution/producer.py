@@ -1,0 +1,66 @@
+"""Producer: where an attempt's products come from."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+
+from runner.errors import RunnerError
+from runner.execution.pulse import Pulse
+from runner.execution.task import Task
+from runner.frames.frames import Product
+from runner.frames.sources.listing import Listing
+from runner.frames.sources.sequence import FileSequence, Part
+from runner.frames.state import Stale, State
+from runner.frames.trail import Trail
+
+Stamps = Iterable[tuple[str, str]]
+
+
+class Drained(Exception):
+    """The run was asked to stop, and has not reached the end of its input."""
+
+
+class Producer(ABC):
+    """Its methods are called in the order in which they stand here."""
+
+    files: FileSequence
+
+    def __init__(self, task: Task, pulse: Pulse) -> None:
+        self._task, self._pulse = task, pulse
+
+    @abstractmethod
+    def open(self, resumed: tuple[State, Trail] | None) -> None: ...
+
+    @abstractmethod
+    def stamps(self) -> Stamps:
+        """Of the files that the result depends on, from before they were read."""
+
+    def check(self) -> None:  # noqa: B027 (shards have checked for the join)
+        """Finds what it can before any output is opened."""
+
+    def prepare(self, deliver: Callable[[Product], None]) -> Stamps:
+        """Returns those of the files that have come to light by it."""
+        self._deliver = deliver
+        return ()
+
+    @abstractmethod
+    def run(self) -> None:
+        """Raises Drained after `drain`."""
+
+    @abstractmethod
+    def drain(self) -> None:
+        """From another thread, at any time."""
+
+    def _sequence(
+        self, resumed: tuple[State, Trail] | None, listing: Listing | None, part: Part | None
+    ) -> FileSequence:
+        keys, skips = self._task.executor.input, self._task.executor.keys.on_bad_input == "skip"
+        return FileSequence(keys, skips, on_progress=self._pulse.tick, resumed=resumed, listing=listing, part=part)
+
+    def _saved_split(self) -> State:
+        try:
+            saved = self._task.split_store.load()
+        except Stale as reason:
+            raise RunnerError(f"the shards cannot run, as {reason}") from None
+        if saved is None or saved["split"] != self._task.split:
+            raise RunnerError("the list of shards is gone, or another run has replaced it")
+        return saved

@@ -1,0 +1,82 @@
+"""Route: the way of one output, to its golden and its files."""
+
+from runner.errors import counted, shown
+from runner.execution.pulse import Pulse
+from runner.execution.task import Task
+from runner.frames.frames import Product
+from runner.frames.sinks.output import Output
+from runner.frames.sources.sequence import FileSequence
+from runner.frames.state import State
+from runner.frames.template import Template, failed_path, partial_path
+from runner.frames.trail import Trail
+from runner.golden.golden import Golden
+from runner.job.model import End
+from runner.result import ExecutorResult
+
+
+def output_of(end: End, standard_output: int = 1) -> Output | None:
+    keys, hold = end.output, end.golden is not None
+    return Output(Template(keys.path), keys.kind, keys.place("path"), hold, standard_output) if keys else None
+
+
+class Route:
+    def __init__(self, end: End, task: Task, pulse: Pulse, standard_output: int) -> None:
+        self._name, self._pulse, self._exhibits = end.name, pulse, task.options.exhibits
+        self._golden = Golden(end.golden, task.updates_golden) if end.golden else None
+        self._output = output_of(end, standard_output)
+        self._is_written = bool(task.split and task.split.shards_write_files)
+
+    def deliver(self, product: Product) -> None:
+        product = product.named(self._name)
+        if self._golden:
+            with self._pulse.spending("write"):
+                self._golden.write(product)
+        if self._output and self._is_written:
+            self._output.adopt(product.origin)
+        elif self._output:
+            with self._pulse.spending("write", self._output.is_stream):
+                self._output.write(product)
+
+    def finish(self, source: FileSequence) -> ExecutorResult:
+        result, golden, output = ExecutorResult(self._name or "", "pass"), self._golden, self._output
+        if output:
+            with self._pulse.spending("write", output.is_stream):
+                output.finish()
+        if golden:
+            sources = (file.source for file in source.files)
+            result.status, result.message, result.golden = golden.finish(sources, source.skipped, self._exhibits)
+        if output:
+            if failed := output.bad_paths(self._is_bad):
+                more = f", and {counted(len(failed) - 1, 'more file')} likewise" if failed[1:] else ""
+                result.message += f"\nthe output is kept as {shown(failed_path(failed[0]))}{more}"
+            result.notes += output.leftover_note()
+        return result
+
+    def publish(self, again: bool) -> None:
+        if self._golden:
+            self._golden.publish(again)
+        if self._output:
+            self._output.publish(self._is_bad, again=again)
+
+    def abandon(self, for_good: bool) -> None:
+        if self._output:
+            self._output.abandon()
+        if self._golden:
+            self._golden.abandon(keep=not for_good)
+
+    def snapshot(self) -> State:
+        return {"output": self._output and self._output.snapshot(), "golden": self._golden and self._golden.snapshot()}
+
+    def resume(self, state: State, trail: Trail, phase: str) -> None:
+        def places(path: str, source: str | None) -> list[str]:
+            partial, named = partial_path(path), failed_path(path) if self._is_bad(source) else path
+            return {"running": [partial], "naming": [partial, named], "finished": [named]}[phase]
+
+        if self._golden:
+            self._golden.resume(state["golden"], trail, phase == "running", self._pulse.tick)
+        if self._output:
+            self._output.resume(state["output"], trail)
+            self._output.require_sealed_files(places)
+
+    def _is_bad(self, source: str | None) -> bool:
+        return self._golden is not None and self._golden.is_bad(source)

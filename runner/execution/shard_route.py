@@ -1,0 +1,104 @@
+"""ShardRoute: the way of a shard's products, to the files that are its alone and to its spool."""
+
+import os
+from contextlib import suppress
+from functools import lru_cache
+
+from runner.errors import shown
+from runner.execution.pulse import Pulse
+from runner.execution.route import output_of
+from runner.execution.task import Task
+from runner.frames.frames import Digests, Frames, Product
+from runner.frames.hashes import WRITTEN_WITH
+from runner.frames.sinks.output_file import OutputFile, publish, stamp_of, sync_folder
+from runner.frames.sources.sequence import FileSequence
+from runner.frames.state import Stale, State
+from runner.frames.template import partial_path
+from runner.frames.trail import Trail
+from runner.golden.checksum_check import hash_in
+from runner.golden.golden import Golden
+from runner.result import ExecutorResult
+from runner.resume.stamps import stamps_of
+from runner.shards.spool import Summary, write_entry, write_summary
+
+
+class ShardRoute:
+    """The spool gets no more than the join needs: records, checksums, or pixels only where nothing less will do."""
+
+    def __init__(self, task: Task, pulse: Pulse) -> None:
+        assert task.split and task.shard is not None
+        self._task, self._pulse, self._split_id, ends = task, pulse, task.split.id, task.executor.ends
+        for golden in (end.golden for end in ends if end.golden):
+            Golden(golden, task.updates_golden)  # One that is missing or broken must not wait for the join.
+        writes_files = task.split.shards_write_files
+        self._outputs = {end.name: output for end in ends if writes_files and (output := output_of(end))}
+        kinds = [keys.kind for end in ends for keys in (end.golden, None if writes_files else end.output) if keys]
+        self._keeps_pixels = any(kind not in WRITTEN_WITH or ends[1:] for kind in kinds)
+        self._written_hashes = {
+            WRITTEN_WITH[kind] for *_, kind in ends[0].written(task.updates_golden) if kind in WRITTEN_WITH
+        }
+        self._golden_hash = lru_cache(1)(self._hash_of_golden)
+        self._path, self._stamp = task.split.spool(task.shard), 0
+        self._spool: OutputFile | None = None
+
+    def deliver(self, product: Product) -> None:
+        with self._pulse.spending("write"):
+            for name, output in self._outputs.items():
+                output.write(product.named(name))
+            if isinstance(product, Frames) and not self._keeps_pixels:
+                product = self._digests(product)
+            write_entry(self._opened().file, product)
+
+    def finish(self, source: FileSequence) -> ExecutorResult:
+        for output in self._outputs.values():
+            output.finish()
+        left_out, stamps = map(list, source.left_out), map(list, stamps_of(self._task.executor.stages.imported_files()))
+        facts = source.number, self._pulse.frames, list(left_out), list(stamps), self._task.allotment.models
+        write_summary(self._opened().file, Summary(self._split_id, *facts))
+        self._stamp, self._spool = self._opened().seal(), None
+        return ExecutorResult("", "pass")
+
+    def publish(self, again: bool) -> None:
+        """Outputs that have a golden are named by the join, which has the verdict."""
+        if not again or os.path.exists(partial_path(self._path)):
+            publish(self._path)
+        sync_folder(os.path.dirname(self._path))
+
+    def abandon(self, for_good: bool) -> None:
+        for each in (*self._outputs.values(), self._spool):
+            if each:
+                each.abandon()
+
+    def snapshot(self) -> State:
+        outputs = {str(at): output.snapshot() for at, output in enumerate(self._outputs.values())}
+        return {"outputs": outputs, "mark": self._spool and self._spool.mark(0), "stamp": self._stamp}
+
+    def resume(self, state: State, trail: Trail, phase: str) -> None:
+        for output, saved in zip(self._outputs.values(), state["outputs"].values(), strict=True):
+            output.resume(saved, trail)
+            output.require_sealed_files(lambda path, _: [partial_path(path)])
+        if mark := state["mark"]:
+            self._spool = OutputFile(self._path, mark=mark)
+            self._spool.file.truncate(self._spool.file.seek(mark["end"]))
+            return
+        self._stamp, partial = state["stamp"], partial_path(self._path)
+        with suppress(OSError):
+            if self._stamp == stamp_of(partial if phase == "naming" and os.path.exists(partial) else self._path):
+                return
+        raise Stale(f"{shown(self._path)} is gone or has changed")
+
+    def _opened(self) -> OutputFile:
+        self._spool = self._spool or OutputFile(self._path)
+        return self._spool
+
+    def _digests(self, frames: Frames) -> Digests:
+        names = set(self._written_hashes)
+        if golden := self._task.executor.ends[0].golden:
+            names |= self._golden_hash(frames.origin.stem if golden.is_by_stem else "")
+        return Digests.of(frames.origin, frames.spec, {name: list(frames.digests(name)) for name in names})
+
+    def _hash_of_golden(self, stem: str) -> set[str]:
+        golden = self._task.executor.ends[0].golden
+        assert golden is not None
+        name = hash_in(golden.for_stem(stem) if golden.is_by_stem else golden)
+        return {name} if name else set()

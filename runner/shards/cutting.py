@@ -1,0 +1,76 @@
+"""Chooses where to cut an input, and who writes the output."""
+
+import itertools
+import os
+from contextlib import suppress
+
+import numpy as np
+
+from runner.frames.sources.sequence import FileSequence
+from runner.frames.spec import Array
+from runner.frames.template import Template
+from runner.job.model import Executor
+from runner.shards.split import Range, Split
+
+_WITHOUT_FRAME_NUMBERS = ("raw", "y4m", "npy", "image")
+
+
+def cut(executor: Executor, files: FileSequence, spare_folder: str) -> Split:
+    """Spools go to `spare_folder`, unless they are as large as an output and belong on its disk."""
+    keys, output, shards = executor.input, executor.ends[0].output, executor.keys.shards
+    template = output and Template(output.path)
+    lengths = [entry.length for entry in files.entries]
+    is_renumbered = None in lengths and len(lengths) > 1 and not (keys.start or keys.frames)
+    keeps_files_whole = False
+    if is_renumbered:
+        ranges = _of_files(np.array([entry.size for entry in files.entries]), shards)
+    elif None in lengths or keys.loop:
+        edges = _edges(keys.start, keys.frames or _estimate(files) - keys.start, shards)
+        ranges = [Range(0, len(lengths), 0, *each) for each in itertools.zip_longest(edges[:-1], edges[1:-1])]
+    else:
+        firsts, edges = np.cumsum([0, *lengths]), _edges(keys.start, files.total or 0, shards)
+        keeps_files_whole = bool(template and template.by_stem and not template.by_number and len(lengths) >= shards)
+        ranges = _of_frames(firsts, _moved_to(firsts, edges) if keeps_files_whole else edges)
+    writes_files, folder = False, spare_folder
+    if output and template:
+        if template.by_number:
+            writes_files = not is_renumbered
+        elif template.by_stem:
+            writes_files = keeps_files_whole or (is_renumbered and output.kind in _WITHOUT_FRAME_NUMBERS)
+        if not writes_files:
+            folder = os.path.join(template.fixed_folder, f".runner-{os.path.basename(spare_folder)}")
+    return Split(os.urandom(8).hex(), tuple(ranges), files.total, files.may_vary, is_renumbered, writes_files, folder)
+
+
+def _edges(start: int, frames: int, shards: int) -> list[int]:
+    return sorted({start + max(frames, 1) * shard // shards for shard in range(shards + 1)})
+
+
+def _moved_to(places: Array, edges: list[int]) -> list[int]:
+    """Each but the outer two goes to the nearest of `places`."""
+    nearest = (int(places[np.abs(places - edge).argmin()]) for edge in edges[1:-1])
+    return sorted({edges[0], edges[-1], *(place for place in nearest if edges[0] < place < edges[-1])})
+
+
+def _of_frames(firsts: Array, edges: list[int]) -> list[Range]:
+    ranges = []
+    for start, stop in itertools.pairwise(edges):
+        first = int(np.searchsorted(firsts, start, "right")) - 1
+        ranges.append(Range(first, int(np.searchsorted(firsts, stop)), int(firsts[first]), start, stop))
+    return ranges
+
+
+def _of_files(sizes: Array, shards: int) -> list[Range]:
+    """Of about as many bytes each."""
+    offsets = np.cumsum([0, *np.maximum(sizes, 1)])
+    edges = np.searchsorted(offsets, _moved_to(offsets, _edges(0, int(offsets[-1]), shards))).tolist()
+    return [Range(first, end, 0, 0, None) for first, end in itertools.pairwise(edges)]
+
+
+def _estimate(files: FileSequence) -> int:
+    """It decides only how even the shards are, as the last goes on to the real end."""
+    with suppress(ImportError):
+        from runner.frames.sources.video import stated_frames
+
+        return sum(entry.length or stated_frames(entry.file.path) for entry in files.entries)
+    return 0

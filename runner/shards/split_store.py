@@ -1,0 +1,55 @@
+"""A Split on disk, with the files that it was made for. Shards read it, and so does a run that resumes them."""
+
+import shutil
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import asdict
+
+from runner.frames.sources.listing import InputFile, Listing
+from runner.frames.state import Log, Stale, State
+from runner.resume.store import Store
+from runner.shards.split import Range, Split
+from runner.version import __version__
+
+
+class SplitStore:
+    def __init__(self, job_file: str | None, identity: Sequence[str]) -> None:
+        self._job_file, self._identity = job_file, identity
+        self._store = Store(job_file, [*identity, "split"])
+        self.spare_folder = str(self._store.path.with_suffix(".shards"))
+
+    def of_shard(self, shard: int) -> Store:
+        return Store(self._job_file, [*self._identity, f"shard {shard}"])
+
+    def save(self, split: Split, job: str, listing: Listing, stamps: Iterable[tuple[str, str]]) -> None:
+        lists = {"files": listing.files.news(), "ignored": listing.ignored.news(), "stamps": Log(stamps).news()}
+        record = {"runner": __version__, "job": job, "split": asdict(split), **lists}
+        self._store.save(self._store.settled(record), is_durable=True)
+
+    def load(self) -> State | None:
+        """Raises Stale."""
+        if saved := self._store.load():
+            ranges = tuple(Range(*each) for each in saved["split"]["ranges"])
+            saved["split"] = Split(**saved["split"] | {"ranges": ranges})
+        return saved
+
+    def seconds(self) -> float:
+        """The work that its shards have done."""
+        split = self._split()
+        return sum(self.of_shard(at).summary().get("seconds", 0) for at in range(len(split.ranges) if split else 0))
+
+    def discard(self) -> None:
+        if split := self._split():
+            for at in range(len(split.ranges)):
+                self.of_shard(at).discard()
+            shutil.rmtree(split.folder, ignore_errors=True)
+            self._store.discard()
+
+    def _split(self) -> Split | None:
+        with suppress(Stale):
+            return (self.load() or {}).get("split")
+        return None
+
+
+def listing_in(saved: State, files: slice = slice(None)) -> Listing:
+    return Listing(Log(InputFile(*each) for each in saved["files"][files]), Log(saved["ignored"]))

@@ -1,0 +1,104 @@
+"""A spool: what one shard has made, in order, for the join to deliver.
+
+An entry is a line of JSON, and then its pixels if it has any. The last line is the Summary, and after it is its offset.
+"""
+
+import json
+import os
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import BinaryIO, NamedTuple
+
+import numpy as np
+
+from runner.errors import RunnerError, shown
+from runner.frames.frames import Digests, Frames, Origin, Product, Record
+from runner.frames.spec import FrameSpec, spec_as_json, spec_from_json
+
+VERSION = 1
+_OFFSET = struct.Struct("<Q")
+
+
+class Summary(NamedTuple):
+    split: str  # Its id.
+    end: int  # The frame number that the shard's input had reached.
+    frames: int
+    left_out: list[list[str]]  # The path, the source and the problem of each unreadable file.
+    stamps: list[list[str]]  # Of files that the shard read, and the split could not know of.
+    devices: list[str]
+    version: int = VERSION
+
+
+def write_entry(file: BinaryIO, product: Product) -> None:
+    origin = product.origin
+    entry: dict[str, object] = {"origin": [origin.first, origin.count, origin.source, spec_as_json(origin.spec)]}
+    if isinstance(product, Record):
+        entry["record"] = product.fields
+    else:
+        entry |= {"spec": spec_as_json(product.spec), "bytes": product.data.nbytes}
+        entry |= {"digests": product.by_hash} if isinstance(product, Digests) else {}
+    file.write(f"{json.dumps(entry)}\n".encode())
+    if entry.get("bytes"):
+        assert isinstance(product, Frames)
+        file.write(product.data.data)
+
+
+def write_summary(file: BinaryIO, summary: Summary) -> None:
+    file.write(f"{json.dumps(summary._asdict())}\n".encode() + _OFFSET.pack(file.tell()))
+
+
+def read_summary(path: str, split: str) -> Summary:
+    with _reading(path) as (file, end):
+        file.seek(end)
+        summary = Summary(**json.loads(file.readline()))
+        if (summary.split, summary.version) != (split, VERSION):
+            raise ValueError
+    return summary
+
+
+def read_entries(path: str, offset: int, start: int) -> Iterator[Product | None]:
+    """With `offset` added to frame numbers. An entry before the frame `start` is None."""
+    memory, specs = np.empty(0, np.uint8), _Specs()
+    with _reading(path) as (file, end):
+        while file.tell() < end:
+            entry = json.loads(file.readline())
+            (first, count, source, source_spec), nbytes = entry["origin"], entry.get("bytes", 0)
+            origin = Origin(first + offset, count, source, specs.of("source", source_spec))
+            if origin.first < start:
+                file.seek(nbytes, os.SEEK_CUR)
+                yield None
+            elif "record" in entry:
+                yield Record(origin, entry["record"])
+            elif "digests" in entry:
+                yield Digests.of(origin, specs.of("made", entry["spec"]), entry["digests"])
+            else:
+                memory = memory if memory.size >= nbytes else np.empty(nbytes, np.uint8)
+                if file.readinto(memory[:nbytes].data) != nbytes:  # type: ignore[attr-defined]
+                    raise ValueError
+                yield Frames(origin, specs.of("made", entry["spec"]), memory[:nbytes].reshape(count, -1))
+
+
+class _Specs:
+    """Most entries have the specs of the one before."""
+
+    def __init__(self) -> None:
+        self._latest: dict[str, tuple[object, FrameSpec]] = {}
+
+    def of(self, role: str, stored: list[object]) -> FrameSpec:
+        if role not in self._latest or self._latest[role][0] != stored:
+            spec = spec_from_json(stored)
+            assert spec is not None
+            self._latest[role] = stored, spec
+        return self._latest[role][1]
+
+
+@contextmanager
+def _reading(path: str) -> Iterator[tuple[BinaryIO, int]]:
+    """With where its entries end."""
+    with open(path, "rb") as file:
+        try:
+            last = os.pread(file.fileno(), _OFFSET.size, max(os.fstat(file.fileno()).st_size - _OFFSET.size, 0))
+            yield file, _OFFSET.unpack(last)[0]
+        except (ValueError, LookupError, TypeError, OverflowError, struct.error):
+            raise RunnerError(f"{shown(path)} is damaged, or from another run; --resume makes it again") from None

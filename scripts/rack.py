@@ -1,0 +1,68 @@
+"""A real Dask scheduler and workers on loopback, each worker on a core of its own, for tests and benchmarks."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+_LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+_PATIENCE_SECONDS = 120
+
+
+class Rack:
+    def __init__(self, folder: Path, workers: int, **environment: str) -> None:
+        self.workers: list[subprocess.Popen[bytes]] = []
+        self._folder, self._environment = folder, os.environ | environment
+        self._processes: list[subprocess.Popen[bytes]] = []
+        self.file = folder / "scheduler.json"
+        try:
+            self.scheduler = self._start(["scheduler", "--port", "0", "--scheduler-file", str(self.file)])
+            self._await(0, "Scheduler at")
+            self.address = json.loads(self.file.read_text())["address"]
+            self.add_workers(*([core] for core in sorted(os.sched_getaffinity(0))[:workers]))
+        except BaseException:
+            self.close()
+            raise
+
+    def __enter__(self) -> "Rack":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def add_workers(self, *cores_of_each: list[int], folder: Path | None = None, **environment: str) -> None:
+        first = len(self._processes)
+        for cores in cores_of_each:
+            command = ["worker", self.address, "--no-nanny", "--local-directory", str(self._folder)]
+            self.workers.append(self._start(command, cores, folder, **environment))
+        for number in range(first, len(self._processes)):
+            self._await(number, "Registered to")
+
+    def close(self) -> None:
+        for process in reversed(self._processes):
+            process.kill()
+            process.wait()
+
+    def _start(
+        self, arguments: list[str], cores: list[int] | None = None, folder: Path | None = None, **environment: str
+    ) -> subprocess.Popen[bytes]:
+        pinned = ["taskset", "-c", ",".join(map(str, cores))] if cores else []
+        with self._log(len(self._processes)).open("wb") as log:
+            command = [*pinned, sys.executable, "-m", "dask", *arguments, *_LOOPBACK]
+            process = subprocess.Popen(
+                command, cwd=folder or self._folder, env=self._environment | environment, stdout=log, stderr=log
+            )
+        self._processes.append(process)
+        return process
+
+    def _await(self, number: int, words: str) -> None:
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while words not in (said := self._log(number).read_text()):
+            if self._processes[number].poll() is not None or time.monotonic() > deadline:
+                raise RuntimeError(f"Dask did not start:\n{said}")
+            time.sleep(0.05)
+
+    def _log(self, number: int) -> Path:
+        return self._folder / f"{number}.log"
