@@ -50,7 +50,7 @@ class Rack:
     ) -> subprocess.Popen[bytes]:
         pinned = ["taskset", "-c", ",".join(map(str, cores))] if cores else []
         with self._log(len(self._processes)).open("wb") as log:
-            command = [*pinned, sys.executable, "-m", "dask", *arguments, *_LOOPBACK]
+            command = ["setpriv", "--pdeathsig", "KILL", *pinned, sys.executable, "-m", "dask", *arguments, *_LOOPBACK]
             process = subprocess.Popen(
                 command, cwd=folder or self._folder, env=self._environment | environment, stdout=log, stderr=log
             )

@@ -2,7 +2,7 @@
 
 import typer
 
-from runner.cli import compile, devices, diff, init, plan, report, run, stages, sweep
+from runner.cli import compile, devices, diff, init, plan, report, run, serve, stages, sweep
 
 app = typer.Typer(
     help="Runs batch jobs on frames, with OpenCL.",
@@ -22,5 +22,6 @@ for command in (
     init.init,
     diff.diff,
     compile.compile,
+    serve.serve,
 ):
     app.command()(command)

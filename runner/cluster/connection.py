@@ -167,16 +167,23 @@ def _connect(address: str) -> Any:
     is_file = address.endswith(".json")
     if not address.strip() or (is_file and not os.path.isfile(address)):
         raise JobError(f"expected a scheduler's address, as in tcp://host:8786, or its file, not '{address}'", _PLACE)
-    where = {"scheduler_file" if is_file else "address": address}
-    try:
-        with warnings.catch_warnings(action="ignore"):  # About the versions of packages that runner does not send.
-            return Client(**where, timeout=_CONNECT_SECONDS, set_as_default=False, direct_to_workers=False)
-    except Exception as error:
-        cause: BaseException = error
-        while cause.__cause__:
-            cause = cause.__cause__
-        reason = getattr(cause, "strerror", None) or str(cause) or "it does not answer"
-        raise JobError(f"cannot reach a Dask scheduler at {address}: {reason}", _PLACE) from None
+    where, outcome = {"scheduler_file" if is_file else "address": address}, list[Any]()
+    warnings.filterwarnings("ignore", "Mismatched versions")  # Of packages whose objects runner does not send.
+
+    def attempt() -> None:
+        try:
+            outcome.append(Client(**where, timeout=_CONNECT_SECONDS, set_as_default=False, direct_to_workers=False))
+        except Exception as error:
+            outcome.append(error)
+
+    in_background(attempt).join(1.5 * _CONNECT_SECONDS)  # Its own time-out does not cover a peer that says nothing.
+    found = outcome[0] if outcome else TimeoutError()
+    if not isinstance(found, BaseException):
+        return found
+    while found.__cause__:
+        found = found.__cause__
+    reason = getattr(found, "strerror", None) or str(found) or "it does not answer"
+    raise JobError(f"cannot reach a Dask scheduler at {address}: {reason}", _PLACE)
 
 
 def _quietly(function: Callable[..., object], *args: object) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from runner.errors import RunnerError
+from runner.execution.host_stage import through_host_stage
 from runner.execution.link import Link
 from runner.execution.pulse import Pulse
 from runner.execution.task import Task
@@ -84,16 +85,18 @@ def serve_arrays(link: Link, task: Task) -> None:
     from runner.execution.pump import Pump
 
     confine(task.allotment.cores, task.allotment.kernel_threads)
-    channel = Channel(socket.socket(fileno=link.descriptors[0]))
+    channel, pulse = Channel(socket.socket(fileno=link.descriptors[0])), Pulse()
+
+    def send_back(product: Product) -> None:
+        if isinstance(product, Frames):
+            for row in product.data:
+                channel.send(product.spec, row)
+        else:
+            channel.send(product.fields)
+
     try:
         with explained(task):
-            on_host = task.executor.stages.start_on_host()
-
-            def send_back(frames: Frames) -> None:
-                for index in range(frames.origin.count):
-                    product: Product = on_host(frames.part(index)) if on_host else frames.part(index)
-                    channel.send(*((product.spec, product.data) if isinstance(product, Frames) else (product.fields,)))
-
-            Pump.for_task(task, ChannelSource(channel), Pulse()).run(send_back)
+            receive = through_host_stage(task.executor.stages, pulse, send_back)
+            Pump.for_task(task, ChannelSource(channel), pulse).run(receive)
     except RunnerError as error:
         channel.send(error)

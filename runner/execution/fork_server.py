@@ -21,7 +21,7 @@ import platformdirs
 
 SPAWN = 0  # Any other request is the id of a child to end.
 MESSAGE = struct.Struct("i")
-_MOST_DESCRIPTORS = 3
+_MOST_DESCRIPTORS = 4
 _PR_SET_PDEATHSIG = 1
 
 
@@ -39,7 +39,8 @@ def serve(descriptor: int) -> None:
                 answer = _spawn(channel, folder, descriptors)
                 children[answer] = folder
             else:
-                answer = _end(pid, children.pop(pid, ""))
+                # One of an earlier server has died with that.
+                answer = _end(pid, children.pop(pid)) if pid in children else -signal.SIGKILL
             channel.sendall(MESSAGE.pack(answer))
     for pid, folder in children.items():
         _end(pid, folder)

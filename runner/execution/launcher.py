@@ -5,6 +5,7 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -28,6 +29,7 @@ class Launcher:
     _channel: socket.socket
 
     def __init__(self) -> None:
+        self._one_at_a_time = threading.Lock()
         self._start_server()
 
     def __enter__(self) -> Self:
@@ -44,9 +46,10 @@ class Launcher:
         self._server.wait()
 
     def spawn(self, function: Callable[..., None], *args: Any, descriptors: Sequence[int] = ()) -> "Child":
-        if self._server.poll() is not None:
-            self._channel.close()
-            self._start_server()
+        with self._one_at_a_time:
+            if self._server.poll() is not None:
+                self._channel.close()
+                self._start_server()
         ours, theirs = socket.socketpair()
         log, log_writer = os.pipe()
         with theirs, open(log_writer, "wb"):
@@ -75,8 +78,9 @@ class Launcher:
 
     def _ask(self, request: int, descriptors: list[int]) -> int | None:
         try:
-            socket.send_fds(self._channel, [MESSAGE.pack(request)], descriptors)
-            answer = self._channel.recv(MESSAGE.size, socket.MSG_WAITALL)
+            with self._one_at_a_time:
+                socket.send_fds(self._channel, [MESSAGE.pack(request)], descriptors)
+                answer = self._channel.recv(MESSAGE.size, socket.MSG_WAITALL)
         except OSError:
             return None
         return int(MESSAGE.unpack(answer)[0]) if answer else None

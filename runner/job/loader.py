@@ -26,9 +26,11 @@ PIPELINE_FILE_KEYS = ["vars", "pipeline"]
 _PARTS = ["input", "pipeline", "output", "golden"]
 
 
-def load_jobs(sources: Iterable[JobSource], settings: Mapping[str, Node], only: Collection[str] = ()) -> list[Job]:
+def load_jobs(
+    sources: Iterable[JobSource], settings: Mapping[str, Node], only: Collection[str] = (), needs_input: bool = True
+) -> list[Job]:
     variables = Names()
-    jobs = [load_job(document, file, settings, variables) for document, file in documents(sources)]
+    jobs = [load_job(document, file, settings, variables, needs_input) for document, file in documents(sources)]
     require_known(settings, variables.declared | variables.used)
     names = [executor.name for job in jobs for executor in job.executors]
     for name in only:
@@ -72,7 +74,9 @@ def documents(sources: Iterable[JobSource]) -> Iterable[tuple[Node, str | None]]
             yield read_yaml(path), shown(path)
 
 
-def load_job(document: Node, file: str | None, settings: Mapping[str, Node], names: Names) -> Job:
+def load_job(
+    document: Node, file: str | None, settings: Mapping[str, Node], names: Names, needs_input: bool = True
+) -> Job:
     if isinstance(document.value, dict) and "pipeline" in document.value and "executors" not in document.value:
         raise document.value["pipeline"].error("belongs to an executor; a job lists those under 'executors:'")
     entries = document.mapping(JOB_KEYS)
@@ -89,7 +93,10 @@ def load_job(document: Node, file: str | None, settings: Mapping[str, Node], nam
         raise listed.error(f"expected a list of executors, each starting with '- ', not {described(listed.plain())}")
     executors: dict[str, Executor] = {}
     for number, item in enumerate(listed.value):
-        executor = _load_executor(item, defaults | item.mapping(executor_keys), f"executor-{number}", variables)
+        given = defaults | item.mapping(executor_keys)
+        if not needs_input:
+            given["input"] = _sent_input(given.get("input", item.holding(None)))
+        executor = _load_executor(item, given, f"executor-{number}", variables)
         if executor.name in executors:
             raise executor.keys.error(f"another executor is named '{executor.name}'; names are unique in a job", "name")
         executors[executor.name] = executor
@@ -111,6 +118,12 @@ def _load_executor(item: Node, entries: dict[str, Node], default_name: str, vari
         _with_path(OutputKeys, parts["output"]) if "output" in parts else None,
         _with_path(GoldenKeys, parts["golden"]) if "golden" in parts else None,
     )
+
+
+def _sent_input(node: Node) -> Node:
+    """Where clients send the frames, all that is left to say is the format to read them as."""
+    kept = {"format": node.value["format"]} if isinstance(node.value, dict) and "format" in node.value else {}
+    return node.holding({"path": node.holding("-"), **kept})
 
 
 def _with_path(model: type[_SomeKeys], node: Node) -> _SomeKeys:

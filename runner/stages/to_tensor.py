@@ -37,7 +37,7 @@ class ToTensor(PixelStage):
         return image
 
     def pixels(self, upstream: Pixels) -> Pixels:
-        source, channels = upstream.raster, self._channels(upstream.raster)
+        source, channels = upstream.raster, self.channels_for(upstream.raster)
         sides = (source.height, source.width)
         shape = (len(channels), *sides) if self.layout == "chw" else (*sides, len(channels))
         fmt = tensor_format(self.dtype, len(channels), planar=self.layout == "chw")
@@ -45,9 +45,9 @@ class ToTensor(PixelStage):
         return affine.Affine(upstream, TensorSpec(self.dtype, shape, source.playback), raster, channels)
 
     def compute(self, source: ImageSpec, target: ImageSpec, components: list[Array]) -> list[Array]:
-        return affine.apply(self._channels(source), components, target.format)
+        return affine.apply(self.channels_for(source), components, target.format)
 
-    def _channels(self, source: ImageSpec) -> list[affine.Channel]:
+    def channels_for(self, source: ImageSpec) -> list[affine.Channel]:
         order = [0] if source.format.model == "gray" else ["rgb".index(name) for name in self.channels]
         if self.given("mean", "std"):
             mean, std = (affine.per_channel(self, name, len(order)) for name in ("mean", "std"))

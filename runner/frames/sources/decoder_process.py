@@ -70,7 +70,7 @@ def serve(descriptor: str, memory: str, format_name: str, may_lose: str) -> None
         while message := channel.recv(_MESSAGE_BYTES):
             (ticket, path), shape = marshal.loads(message), None
             with suppress(BadClip, OSError, MemoryError), open(path, "rb") as file:
-                clip = open_photo(file, format_name, may_lose == "True")
+                clip = open_photo(file, format_name, may_lose == "True", most_pixels=SLOT_BYTES)
                 if isinstance(spec := clip.spec, ImageSpec) and spec.nbytes <= SLOT_BYTES:
                     clip.read(slots[None, ticket % SLOTS, : spec.nbytes])
                     shape = spec.format.name, spec.width, spec.height

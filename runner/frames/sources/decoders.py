@@ -19,11 +19,12 @@ _MOST_PROCESSES = 32
 
 
 class Decoders:
-    def __init__(self, keys: InputKeys, photos_as: str | None, photos: int) -> None:
+    def __init__(self, keys: InputKeys, photos_as: str | None, opener: Callable[[str], Clip] | None = None) -> None:
         self._keys, self._photos_as = keys, photos_as
+        self._open = opener or partial(open_clip, keys=keys, photos_as=photos_as)
         self._cores = len(os.sched_getaffinity(0))
         self._threads = ThreadPoolExecutor(self._cores, "decode")
-        self._wants_processes = photos >= _LEAST_PHOTOS and self._cores >= _LEAST_CORES
+        self._photos, self._may_use_processes = 0, self._cores >= _LEAST_CORES
         self._processes: list[DecoderProcess] = []
         self._turns = itertools.count()
         self._are_small = False
@@ -34,10 +35,13 @@ class Decoders:
         """How many may wait their turn, beside the one that is being read."""
         return len(self._processes) * SLOTS - 2 if self._are_small else self._cores + 2
 
+    def expect(self, photos: int) -> None:
+        self._photos = photos
+
     def begin(self, path: str) -> Callable[[], Clip]:
         """The clips are to be asked for in the same order. That raises what `open_clip` does."""
         if not self._are_small:
-            decoding = self._threads.submit(open_clip, path, self._keys, self._photos_as)
+            decoding = self._threads.submit(self._open, path)
             return lambda: self._seen(decoding.result())
         process = self._processes[next(self._turns) % len(self._processes)]
         return partial(self._collect, path, process, process.ask(path))
@@ -52,8 +56,8 @@ class Decoders:
             if (answer := process.answer(ticket)) and (spec := self._spec_of(answer[0])):
                 return self._seen(ArrayClip(spec, answer[1][None, : spec.nbytes].view(spec.dtype)))
         except OSError:
-            self._wants_processes = False
-        return self._seen(open_clip(path, self._keys, self._photos_as))
+            self._may_use_processes = False
+        return self._seen(self._open(path))
 
     def _tagged(self, shape: Shape) -> FrameSpec | None:
         with suppress(ValueError):
@@ -62,10 +66,10 @@ class Decoders:
 
     def _seen(self, clip: Clip) -> Clip:
         """The photos to come are taken to be like the last."""
-        self._are_small = self._wants_processes and clip.spec.nbytes <= SLOT_BYTES
+        self._are_small = self._may_use_processes and self._photos >= _LEAST_PHOTOS and clip.spec.nbytes <= SLOT_BYTES
         try:
             while self._are_small and len(self._processes) < min(self._cores, _MOST_PROCESSES):
                 self._processes.append(DecoderProcess(*photo_format(self._keys, self._photos_as)))
         except OSError:
-            self._wants_processes = self._are_small = False
+            self._may_use_processes = self._are_small = False
         return clip

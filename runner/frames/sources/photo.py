@@ -19,11 +19,13 @@ Image.MAX_IMAGE_PIXELS = None  # The limit here is checked instead, and has a be
 warnings.filterwarnings("ignore", module=r"PIL\.")  # About metadata, which does not change a pixel.
 
 
-def open_photo(file: BufferedReader, format_name: str, may_lose: bool = True) -> Clip:
+def open_photo(
+    file: BufferedReader, format_name: str, may_lose: bool = True, most_pixels: int = limits.PHOTO_PIXELS
+) -> Clip:
     """Unless it `may_lose` colour, alpha or depth, a file that has more than `format_name` keeps its own format."""
     try:
         with file, Image.open(file, formats=_DECODERS) as image:
-            _refuse_before_decoding(image, format_name)
+            _refuse_before_decoding(image, format_name, most_pixels)
             if not may_lose and (own := _own_format(image)) not in _NARROWER[format_name]:
                 format_name = own
             image.load()
@@ -38,11 +40,11 @@ def open_photo(file: BufferedReader, format_name: str, may_lose: bool = True) ->
     return ArrayClip(image_spec(format_name, pixels.shape[1], pixels.shape[0]), pixels[None])
 
 
-def _refuse_before_decoding(image: Image.Image, format_name: str) -> None:
+def _refuse_before_decoding(image: Image.Image, format_name: str, most_pixels: int) -> None:
     if problem := too_large(image_spec(format_name, *image.size)):
         raise BadClip(f"is too large: {problem}")
-    if image.width * image.height > limits.PHOTO_PIXELS:
-        raise BadClip(f"is too large: {image.width}x{image.height} is more than {limits.PHOTO_PIXELS} pixels")
+    if image.width * image.height > most_pixels:
+        raise BadClip(f"is too large: {image.width}x{image.height} is more than {most_pixels} pixels")
     # A camera's JPEG may carry previews after the picture, but further pages or frames are content.
     if image.format != "MPO" and getattr(image, "is_animated", False):
         raise BadClip("has several pages or frames, and an image file is read as one; split it first")

@@ -1,0 +1,59 @@
+import os
+import threading
+from functools import partial
+from typing import Annotated
+
+import typer
+
+from runner.cli.options import Devices, Settings, variables
+from runner.cli.signals import Signals
+from runner.errors import JobError, Place
+
+
+def serve(
+    context: typer.Context,
+    job: Annotated[str, typer.Argument(metavar="JOB", help="A job file.")],
+    settings: Settings = None,
+    devices: Devices = None,
+    host: Annotated[
+        str, typer.Option(metavar="ADDRESS", help="Where to listen. Whoever reaches it can use it.")
+    ] = "127.0.0.1",
+    port: Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="0 takes any that is free.")] = 28282,
+    packet_size: Annotated[int, typer.Option(metavar="BYTES", help="That of the clients: 320, 192 or 128.")] = 320,
+    shadow: Annotated[str | None, typer.Option(metavar="DIR", help="Lets clients name files in this folder.")] = None,
+) -> None:
+    """Serves the executors that end in top_k or yolo_boxes to MIVisionX inference clients."""
+    from runner.execution.allotment import lock_names
+    from runner.execution.inventory import take_inventory
+    from runner.execution.locks import opened_locks
+    from runner.execution.preflight import device_limit
+    from runner.job.loader import load_jobs
+    from runner.report import terminal
+    from runner.report.text import device_list
+    from runner.server.listener import accept_clients, listening, name_of
+    from runner.server.model import models_of
+    from runner.server.visit import Service
+    from runner.server.wire import MESSAGE_BYTES
+
+    if packet_size not in MESSAGE_BYTES:
+        raise JobError(f"expected 320, 192 or 128, not {packet_size}", Place("--packet-size"))
+    if shadow is not None and not os.path.isdir(shadow := os.path.expanduser(shadow)):
+        raise JobError(f"{shadow} is not a folder", Place("--shadow"))
+    loaded, *others = load_jobs([job], variables(settings), needs_input=False)
+    if others:
+        raise JobError(f"{job} holds several jobs; name the one to serve")
+    limit, inventory = device_limit(devices), take_inventory(context.obj)
+    models = {model.name: model for model in models_of(loaded, inventory, limit, packet_size)}
+    opened_locks().close()
+    say, is_stopping = partial(terminal.say, terminal.console()), threading.Event()
+    folder = shadow and os.path.realpath(shadow)
+    with listening(host, port) as listener:
+        signals = Signals(lambda _: is_stopping.set())
+        for model in models.values():
+            sizes = "{}x{}x{} to {}x{}x{}".format(*model.sizes)
+            say(f"model {model.name}: {sizes}, on {device_list(model.task.allotment.labels)}")
+        say(f"listening on {name_of(listener.getsockname())}, for packets of {packet_size} bytes")
+        accept_clients(
+            listener, Service(models, packet_size, folder, context.obj, lock_names(inventory), say, is_stopping)
+        )
+    raise typer.Exit(signals.exit_code(True))

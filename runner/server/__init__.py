@@ -1,0 +1,1 @@
+"""`runner serve`: pipelines as models, over the INFCOM protocol of AMD MIVisionX."""

@@ -1,0 +1,100 @@
+"""Inbox: the Source of a client's images."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+from runner.frames.frames import Origin
+from runner.frames.sources.clip import BadClip, Clip
+from runner.frames.sources.decoders import Decoders
+from runner.frames.sources.keys import InputKeys
+from runner.frames.sources.photo import open_photo
+from runner.frames.sources.source import Source
+from runner.frames.spec import Array, FrameSpec
+
+MOST_PIXELS = 1 << 26  # A few kilobytes of PNG can stand for gigabytes.
+_MOST_IMAGES, _MOST_BYTES = 512, 64 << 20
+_MORE_FOR_EACH = 8  # A client that has sent some images is taken to have that many times as many.
+
+
+class Inbox(Source):
+    """An image's tag is the `source` of its frame."""
+
+    is_stream = may_vary = True
+
+    def __init__(self, format_name: str, changed: threading.Condition, on_undecodable: Callable[[int], None]) -> None:
+        """`changed` guards what is shared with the thread that calls `put`, and tells of any change in that."""
+        self._changed, self._on_undecodable = changed, on_undecodable
+        self._encoded = deque[tuple[int, bytes | bytearray]]()
+        self._nbytes, self._has_ended = 0, False  # The bytes of all that are not yet decoded.
+        self._decoders = Decoders(InputKeys.model_construct(format=format_name), None, partial(_open, format_name))
+        self._decoding = deque[tuple[int, int, Callable[[], Clip]]]()  # With its tag, and its file in memory.
+        self._clip: Clip | None = None
+        self._tag = self._number = 0
+
+    @property
+    def name(self) -> str:
+        return f"image {self._tag}"
+
+    @property
+    def has_room(self) -> bool:
+        return len(self._encoded) < _MOST_IMAGES and self._nbytes < _MOST_BYTES
+
+    def put(self, tag: int, content: bytes | bytearray) -> None:
+        with self._changed:
+            self._encoded.append((tag, content))
+            self._nbytes += len(content)
+            self._changed.notify_all()
+
+    def end(self) -> None:
+        with self._changed:
+            self._has_ended = True
+            self._changed.notify_all()
+
+    def peek(self) -> FrameSpec | None:
+        while not self.is_ready():
+            with self._changed:
+                if not self._changed.wait_for(lambda: self._encoded or self._has_ended) or not self._encoded:
+                    return None
+        assert self._clip is not None
+        return self._clip.spec
+
+    def is_ready(self) -> bool:
+        """It decodes to find out, as the images that have come may all be bad."""
+        while self._clip is None:
+            while self._encoded and len(self._decoding) <= self._decoders.ahead:
+                self._begin(*self._encoded.popleft())
+            if not self._decoding:
+                return False
+            self._collect(*self._decoding.popleft())
+        return True
+
+    def read(self, rows: Array) -> Origin:
+        assert self._clip is not None
+        clip, self._clip = self._clip, None
+        clip.read(rows[:1])
+        self._number += 1
+        self._decoders.expect(self._number * _MORE_FOR_EACH)
+        return Origin(self._number - 1, 1, str(self._tag), clip.spec)
+
+    def _begin(self, tag: int, content: bytes | bytearray) -> None:
+        with open(descriptor := os.memfd_create("image"), "wb", closefd=False) as file:
+            file.write(content)
+        self._decoding.append((tag, descriptor, self._decoders.begin(f"/proc/{os.getpid()}/fd/{descriptor}")))
+
+    def _collect(self, tag: int, descriptor: int, decoded: Callable[[], Clip]) -> None:
+        with suppress(BadClip):
+            self._tag, self._clip = tag, decoded()
+        if self._clip is None:
+            self._on_undecodable(tag)
+        with self._changed:
+            self._nbytes -= os.fstat(descriptor).st_size
+            self._changed.notify_all()
+        os.close(descriptor)
+
+
+def _open(format_name: str, path: str) -> Clip:
+    return open_photo(open(path, "rb"), format_name, most_pixels=MOST_PIXELS)
