@@ -6,9 +6,10 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.defaults import Defaults
+from benchmarks.serving import Serving
 
 TABLES = {
-    "cpu": ("cpu", "cpu_stages", "cpu_overheads", "cpu_networks", "cpu_checkpoints"),
+    "cpu": ("cpu", "cpu_stages", "cpu_overheads", "cpu_networks", "cpu_checkpoints", "cluster"),
     "gpu": ("gpu", "gpu_networks"),
 }
 
@@ -21,7 +22,10 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--folder", default="/dev/shm", help="a RAM-backed folder with 5 GB free")
     args = parser.parse_args()
-    tables = [importlib.import_module(f"benchmarks.{name}") for name in TABLES[args.device]] + [Defaults(args.device)]
+    tables = [importlib.import_module(f"benchmarks.{name}") for name in TABLES[args.device]] + [
+        Defaults(args.device),
+        Serving(args.device),
+    ]
     known = [name for table in tables for name in table.WORK]
     if set(args.work or ()) - set(known):
         parser.error(f"the {args.device}'s work is {', '.join(known)}")

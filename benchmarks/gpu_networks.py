@@ -10,18 +10,16 @@ from statistics import median
 
 import numpy as np
 import onnx
-from PIL import Image
 
 from benchmarks.architectures import NETWORKS, SIDE, seeded
+from benchmarks.photos import MEAN, PHOTOS, STD, classifier, write_photos
 from benchmarks.timing import calls_a_second, require_close, resident, steady_rate
-from benchmarks.work import PHOTO
 from runner.frames.spec import TensorSpec
 
 HEADINGS = ("work", "runner", "PyTorch", "ratio")
 WORK = ("resnet50", "resnet50-fp16", "googlenet", "googlenet-fp16", "jpegs")
 Row = tuple[str, ...]
-_BATCH, _PHOTOS = 64, 2048
-_MEAN, _STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
+_BATCH = 64
 
 
 def rows(name: str, folder: Path, seconds: float, repeats: int) -> Iterator[Row]:
@@ -60,31 +58,18 @@ def _jpegs(stage: dict, folder: Path, seconds: float, repeats: int) -> Iterator[
     from torchvision import datasets
     from torchvision.transforms import v2
 
-    (photos := folder / "photos" / "all").mkdir(parents=True)
-    photo, rng = np.asarray(Image.open(PHOTO).resize((500, 375), Image.Resampling.BICUBIC)), np.random.default_rng(0)
-    grainy = (photo + rng.normal(0, 12, photo.shape)).clip(0, 255).astype(np.uint8)
-    for number in range(_PHOTOS):
-        Image.fromarray(np.roll(grainy, number, axis=1)).save(photos / f"{number:04}.jpg", quality=95)
-
-    resize = {"resize": {"size": "256x256", "fit": "cover", "antialias": True}}
-    pipeline = [
-        resize,
-        {"crop": {"size": f"{SIDE}x{SIDE}"}},
-        {"to_tensor": {"mean": _MEAN, "std": _STD}},
-        stage,
-        "top_k",
-    ]
+    photos, pipeline = write_photos(folder), classifier(stage)
     executor = {"devices": "gpu:0", "pipeline": pipeline, "output": str(folder / "top.jsonl")}
-    rate = steady_rate(executor, str(photos), _PHOTOS)
+    rate = steady_rate(executor, str(photos), PHOTOS)
 
     # The workers hand over bytes, and the GPU normalises them.
     prepare = v2.Compose([v2.Resize(256), v2.CenterCrop(SIDE), v2.PILToTensor()])
     dataset, workers = datasets.ImageFolder(folder / "photos", prepare), len(os.sched_getaffinity(0))
-    laps = torch.utils.data.ConcatDataset([dataset] * max(4, round(rate * seconds / _PHOTOS)))
+    laps = torch.utils.data.ConcatDataset([dataset] * max(4, round(rate * seconds / PHOTOS)))
     loader = torch.utils.data.DataLoader(laps, _BATCH, num_workers=workers, pin_memory=True, persistent_workers=True)
     net, (mean, std) = (
         _torch_network("resnet50", "fp16"),
-        torch.tensor([_MEAN, _STD], device="cuda")[..., None, None] * 255,
+        torch.tensor([MEAN, STD], device="cuda")[..., None, None] * 255,
     )
 
     gc.freeze()  # A forked worker that collected another row's GPU objects would crash.
@@ -99,7 +84,7 @@ def _jpegs(stage: dict, folder: Path, seconds: float, repeats: int) -> Iterator[
     scores = [
         [each["score"] for each in json.loads(line)["top"]] for line in (folder / "top.jsonl").read_text().splitlines()
     ]
-    require_close("jpegs", np.array(scores), np.array(theirs()[1][:_PHOTOS]), 2e-2)
+    require_close("jpegs", np.array(scores), np.array(theirs()[1][:PHOTOS]), 2e-2)
     turns = [[steady_rate(executor, str(photos), len(laps)), theirs()[0]] for _ in range(repeats)]
     yield _row("JPEGs to top-5, against a DataLoader", turns)
 

@@ -69,7 +69,7 @@ class Client:
 
     def results(self, images: Iterable[bytes], last: int = -1, is_greedy: bool = False) -> Iterator[tuple[int, Any]]:
         """Tags count from 0. Once it has no images it answers `last`. If greedy, it sends all at the first request."""
-        tagged = enumerate(images)
+        tagged, idle = enumerate(images), 0
         while True:
             try:
                 command, data, _ = self.receive(SEND_IMAGES, LABELS, TOP_K, BOXES)
@@ -81,6 +81,7 @@ class Client:
                 assert 1 <= data[0] <= 6
                 some = list(islice(tagged, None if is_greedy else data[0]))
                 self.send(SEND_IMAGES, len(some) or last)
+                assert (idle := 0 if some else idle + 1) < 5000, "results are held back"
                 for tag, content in some:
                     self.send_image(tag, content)
             else:

@@ -90,8 +90,8 @@ def test_a_client_that_vanishes(server):
 
 
 def test_a_crashed_executor(server):
-    with server.begun() as client, pytest.raises(Ended, match="crashed with SIGSEGV"):
-        os.kill(executor_of(server), signal.SIGSEGV)
+    with server.begun() as client, pytest.raises(Ended, match="was killed"):
+        os.kill(executor_of(server), signal.SIGKILL)
         list(client.results([], last=0))
     assert_still_serving(server)
 
