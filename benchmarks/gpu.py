@@ -7,7 +7,7 @@ from statistics import median
 import numpy as np
 
 from benchmarks.contenders import last_result, runner_command, seconds_of
-from benchmarks.links import link_rates
+from benchmarks.links import CONTENDED, link_rates
 from benchmarks.timing import calls_a_second, resident
 from benchmarks.work import FRAMES, HEIGHT, SIGMA, WIDTH, WORK, Work, write_clip
 from runner.frames.spec import image_spec
@@ -36,7 +36,7 @@ def rows(name: str, folder: Path, seconds: float, repeats: int) -> Iterator[Row]
         turns.append(links | {"runner": last_result(clip)["fps"]})
         count = max(FRAMES, int(turns[-1]["runner"] * seconds))
     rates = {name: median(turn[name] for turn in turns[1:]) for name in turns[0]}
-    ours, slowest = rates.pop("runner"), min(rates, key=rates.get)
+    ours, slowest = rates.pop("runner"), min(rates.keys() - {CONTENDED}, key=rates.get)
     others = ", ".join(f"{link} {rate:.0f}" for link, rate in rates.items() if link != slowest)
     yield (
         f"{name}, from a file",

@@ -11,6 +11,7 @@ from runner.compute.opencl import cl, open_device
 from runner.compute.probe import take_inventory
 
 _BATCH = 48
+CONTENDED = "read beside PCIe"  # Not a link of its own: it shows how much the two hinder each other.
 
 
 def link_rates(clip: Path, output_bytes: int, seconds: float) -> dict[str, float]:
@@ -40,4 +41,9 @@ def link_rates(clip: Path, output_bytes: int, seconds: float) -> dict[str, float
             return FRAMES * calls_a_second(lambda: sum(pool.map(read, range(FRAMES))), seconds / 2)
 
     read = max(map(reading, {max(cores // 2, 1), cores}))
-    return {"read": read, "PCIe": _BATCH * calls_a_second(transfer, seconds / 2)}
+    rates = {"read": read, "PCIe": _BATCH * calls_a_second(transfer, seconds / 2)}
+    with ThreadPoolExecutor(1) as other:
+        beside = other.submit(reading, cores - cores // 4)
+        while not beside.done():
+            transfer()
+    return rates | {CONTENDED: beside.result()}
