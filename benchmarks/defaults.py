@@ -9,7 +9,7 @@ from pathlib import Path
 from benchmarks.contenders import seconds_of
 from benchmarks.work import HEIGHT, WIDTH, WORK, write_clip
 
-_MATRICES = {"cpu": {"batch": [1, 2, 8, 32], "depth": [2, 4]}, "gpu": {"batch": [4, 16, 64], "depth": [3, 6]}}
+_MATRICES = {"cpu": {"batch": [1, 2, 8, 32], "depth": [2, 4]}, "gpu": {"batch": [8, 64], "depth": [4, 8]}}
 
 
 @dataclass

@@ -43,7 +43,7 @@ def link_rates(clip: Path, output_bytes: int, seconds: float) -> dict[str, float
     read = max(map(reading, {max(cores // 2, 1), cores}))
     rates = {"read": read, "PCIe": _BATCH * calls_a_second(transfer, seconds / 2)}
     with ThreadPoolExecutor(1) as other:
-        beside = other.submit(reading, cores - cores // 4)
+        beside = other.submit(reading, cores - cores // 8)
         while not beside.done():
             transfer()
     return rates | {CONTENDED: beside.result()}

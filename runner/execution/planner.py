@@ -14,7 +14,7 @@ from runner.stages.pipeline import Stages
 # Bytes of input and output in a default batch: enough to hide the cost of a launch, and on a GPU to fill it.
 _CPU_BATCH_BYTES, _GPU_BATCH_BYTES = 36 << 20, 288 << 20
 _MOST_FRAMES, _MOST_FRAMES_LAUNCHED_SINGLY = 1024, 32
-_CPU_DEPTH, _GPU_DEPTH = 3, 4  # One batch being computed, one written, and one or two read.
+_CPU_DEPTH, _GPU_DEPTH = 3, 6  # A batch for each step. On a GPU two are being read, and two are on the bus.
 _LEAST_BATCHES = 4
 _TYPICAL_PHOTO_BYTES = 1 << 20
 _PLANS_KEPT = 16

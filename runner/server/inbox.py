@@ -1,6 +1,6 @@
 """Inbox: the Source of a client's images."""
 
-import os
+import io
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -28,10 +28,11 @@ class Inbox(Source):
     def __init__(self, format_name: str, changed: threading.Condition, on_undecodable: Callable[[int], None]) -> None:
         """`changed` guards what is shared with the thread that calls `put`, and tells of any change in that."""
         self._changed, self._on_undecodable = changed, on_undecodable
-        self._encoded = deque[tuple[int, bytes | bytearray]]()
-        self._nbytes, self._has_ended = 0, False  # The bytes of all that are not yet decoded.
+        self._encoded = deque[tuple[int, bytearray]]()
+        self._images = self._nbytes = 0  # Of all that are not yet decoded.
+        self._has_ended = False
         self._decoders = Decoders(InputKeys.model_construct(format=format_name), None, partial(_open, format_name))
-        self._decoding = deque[tuple[int, int, Callable[[], Clip]]]()  # With its tag, and its file in memory.
+        self._decoding = deque[tuple[int, int, Callable[[], Clip]]]()  # With the tag and the size of each.
         self._clip: Clip | None = None
         self._tag = self._number = 0
 
@@ -41,12 +42,12 @@ class Inbox(Source):
 
     @property
     def has_room(self) -> bool:
-        return len(self._encoded) < _MOST_IMAGES and self._nbytes < _MOST_BYTES
+        return self._images < _MOST_IMAGES and self._nbytes < _MOST_BYTES
 
-    def put(self, tag: int, content: bytes | bytearray) -> None:
+    def put(self, tag: int, content: bytearray) -> None:
         with self._changed:
             self._encoded.append((tag, content))
-            self._nbytes += len(content)
+            self._images, self._nbytes = self._images + 1, self._nbytes + len(content)
             self._changed.notify_all()
 
     def end(self) -> None:
@@ -66,7 +67,8 @@ class Inbox(Source):
         """It decodes to find out, as the images that have come may all be bad."""
         while self._clip is None:
             while self._encoded and len(self._decoding) <= self._decoders.ahead:
-                self._begin(*self._encoded.popleft())
+                tag, content = self._encoded.popleft()
+                self._decoding.append((tag, len(content), self._decoders.begin(content)))
             if not self._decoding:
                 return False
             self._collect(*self._decoding.popleft())
@@ -80,21 +82,18 @@ class Inbox(Source):
         self._decoders.expect(self._number * _MORE_FOR_EACH)
         return Origin(self._number - 1, 1, str(self._tag), clip.spec)
 
-    def _begin(self, tag: int, content: bytes | bytearray) -> None:
-        with open(descriptor := os.memfd_create("image"), "wb", closefd=False) as file:
-            file.write(content)
-        self._decoding.append((tag, descriptor, self._decoders.begin(f"/proc/{os.getpid()}/fd/{descriptor}")))
+    def close(self) -> None:
+        self._decoders.close()
 
-    def _collect(self, tag: int, descriptor: int, decoded: Callable[[], Clip]) -> None:
+    def _collect(self, tag: int, nbytes: int, decoded: Callable[[], Clip]) -> None:
         with suppress(BadClip):
             self._tag, self._clip = tag, decoded()
         if self._clip is None:
             self._on_undecodable(tag)
         with self._changed:
-            self._nbytes -= os.fstat(descriptor).st_size
+            self._images, self._nbytes = self._images - 1, self._nbytes - nbytes
             self._changed.notify_all()
-        os.close(descriptor)
 
 
-def _open(format_name: str, path: str) -> Clip:
-    return open_photo(open(path, "rb"), format_name, most_pixels=MOST_PIXELS)
+def _open(format_name: str, content: bytearray) -> Clip:
+    return open_photo(io.BytesIO(content), format_name, most_pixels=MOST_PIXELS)

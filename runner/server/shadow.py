@@ -8,7 +8,7 @@ from runner.server.wire import IMAGE_BYTES, Refusal
 _LONGEST_NAME = 4096
 
 
-def read_shadowed(folder: str, sent: bytes | bytearray) -> bytes:
+def read_shadowed(folder: str, sent: bytearray) -> bytearray:
     """`folder` is a real path. A file that is missing or unreadable has no bytes, and so does not decode."""
     name = os.fsdecode(bytes(sent[: _LONGEST_NAME + 1]).rstrip(b"\0"))
     if "\0" in name or len(sent) > _LONGEST_NAME:
@@ -18,14 +18,14 @@ def read_shadowed(folder: str, sent: bytes | bytearray) -> bytes:
         # Without opening it, as a device would notice that. A link may have been put in the way since the first look.
         handle = os.open(path, os.O_PATH)
     except OSError:
-        return b""
+        return bytearray()
     try:
         _require_inside(folder, found := f"/proc/self/fd/{handle}", name)
         if os.path.getsize(found) > IMAGE_BYTES:
             raise Refusal(f"an image's size is at most {IMAGE_BYTES} bytes, unlike that of {name}")
-        return Path(found).read_bytes() if os.path.isfile(found) else b""
+        return bytearray(Path(found).read_bytes() if os.path.isfile(found) else b"")
     except OSError:
-        return b""
+        return bytearray()
     finally:
         os.close(handle)
 

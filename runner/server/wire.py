@@ -50,15 +50,23 @@ class Wire:
 
     def __init__(self, connection: socket.socket, packet_bytes: int, patience: float = PATIENCE_SECONDS) -> None:
         self.socket, self.packet_bytes, self._patience = connection, packet_bytes, patience
+        # Python's own time-outs take three system calls for each one, and at thousands of images a second that shows.
+        connection.setblocking(True)
+        for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
+            connection.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", *divmod(round(patience * 1e6), 10**6)))
 
     def exchange(self, packet: Packet) -> Packet:
         """Returns the answer. Raises Farewell."""
         self._send(packet)
         deadline = time.monotonic() + self._patience
-        magic, command, *data = _HEAD.unpack(self._receive(_HEAD.size, deadline))
-        if magic != MAGIC:
-            raise Refusal(f"wrong magic {magic & 0xFFFFFFFF:#010x}; packets here have {self.packet_bytes} bytes")
-        text = self._receive(self.packet_bytes - _HEAD.size, deadline)[: MESSAGE_BYTES[self.packet_bytes]]
+        received = self._receive(self.packet_bytes, deadline, at_least=_MARKER.size)
+        if (magic := _MARKER.unpack_from(received)[0]) != MAGIC:
+            raise Refusal(f"wrong magic {magic:#010x}; packets here have {self.packet_bytes} bytes")
+        received += self._receive(self.packet_bytes - len(received), deadline)
+        (_, command, *data), text = (
+            _HEAD.unpack_from(received),
+            received[_HEAD.size :][: MESSAGE_BYTES[self.packet_bytes]],
+        )
         if command == Command.DONE:
             raise Farewell
         if command != packet.command:
@@ -96,25 +104,28 @@ class Wire:
         text = packet.message.encode(errors="backslashreplace")[:room].decode(errors="ignore").encode()
         head = struct.pack(f"<{len(words)}I", *(word & 0xFFFFFFFF for word in words))
         try:
-            self.socket.settimeout(self._patience)
             self.socket.sendall((head + text).ljust(self.packet_bytes, b"\0"))
         except OSError as error:
             raise self._trouble(error) from None
 
-    def _receive(self, nbytes: int, deadline: float) -> bytearray:
-        """By the deadline, so that a trickle of bytes cannot hold devices for ever."""
-        left = memoryview(content := bytearray(nbytes))
+    def _receive(self, nbytes: int, deadline: float, at_least: int | None = None) -> bytearray:
+        """Not long past the deadline, so that a trickle of bytes cannot hold devices for ever."""
+        content, done = bytearray(nbytes), 0
         try:
-            while left:
-                self.socket.settimeout(min(max(deadline - time.monotonic(), 1e-3), self._patience))
-                if not (received := self.socket.recv_into(left)):
+            while done < (at_least or nbytes):
+                if done and time.monotonic() > deadline:
+                    raise TimeoutError
+                if not (
+                    more := self.socket.recv_into(memoryview(content)[done:], 0, 0 if at_least else socket.MSG_WAITALL)
+                ):
                     raise ConnectionError
-                left = left[received:]
+                done += more
         except OSError as error:
             raise self._trouble(error) from None
+        del content[done:]
         return content
 
     def _trouble(self, error: OSError) -> Refusal:
-        if isinstance(error, TimeoutError):
+        if isinstance(error, TimeoutError | BlockingIOError):
             return Refusal(f"the client stalled for {self._patience:g} s; packets here have {self.packet_bytes} bytes")
         return Refusal("the client went away")

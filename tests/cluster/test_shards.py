@@ -99,16 +99,19 @@ def test_without_a_cluster_shards_run_in_turn(project):
 def test_a_resumed_run_redoes_only_the_shards_that_need_it(project, rack):
     np.save("in.npy", frames := np.arange(40, dtype=np.uint8).reshape(-1, 1, 1))
     stage = """
-    import os
+    import os, time
     def f(frame):
-        assert frame[0, 0] != 39 or os.path.exists("mended")
+        if frame[0, 0] == 39 and not os.path.exists("mended"):
+            while len(open("seen").readlines()) < 39:
+                time.sleep(0.01)
+            raise ValueError
         with open("seen", "a") as seen:
             print(frame[0, 0], file=seen)
         return frame
     """
     project.write("stage.py", stage)
     pipeline = [{"python": {"file": "stage.py", "function": "f"}}]
-    job = project.job({"input": "in.npy", "pipeline": pipeline, "output": "out.npy", "shards": 4})
+    job = project.job({"input": "in.npy", "pipeline": pipeline, "output": "out.npy", "shards": 4, "devices": "cpu"})
     failed = runner.run(job, cluster=rack.address).jobs[0].executors[0]
     assert (failed.status, "frame 39" in failed.message, (project / "out.npy").exists()) == ("error", True, False)
 

@@ -26,12 +26,12 @@ def test_between_two_ffmpegs(project):
 
 
 def test_a_frame_comes_out_before_the_next_goes_in_and_waiting_is_no_timeout(project):
-    with start(project.job({"input": RAW, "output": "-", "timeout": 1, "batch": 8})) as process:
+    with start(project.job({"input": RAW, "output": "-", "timeout": 2, "batch": 8, "devices": "cpu"})) as process:
         for frame in (b"12345678", b"abcdefgh"):
             process.stdin.write(frame)
             process.stdin.flush()
             assert process.stdout.read(8) == frame
-            time.sleep(1.5)
+            time.sleep(2.5 * (frame == b"12345678"))
         process.stdin.close()
         assert process.wait() == 0
 

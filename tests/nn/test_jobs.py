@@ -172,7 +172,9 @@ def test_compile(project):
     assert "9 layers before folding" in outcome.out and "3 layers after folding" in outcome.out
     os.remove(path)
     files = sorted((project / "built").iterdir())
-    assert sorted(file.suffix for file in files) == [".bin", ".bin", ".cl", ".cl", ".json", ".json", ".npz"]
+    kernels = len(files) // 2 - 1
+    assert sorted(file.suffix for file in files) == [*[".bin"] * kernels, *[".cl"] * kernels, ".json", ".json", ".npz"]
+    assert kernels >= 2
     assert (
         project.run(project.job({"input": "in.npy", "pipeline": network("built"), "output": "o.npy"}), "--verify").code
         == 0

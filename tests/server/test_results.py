@@ -1,14 +1,19 @@
+import io
 import json
 import signal
 import socket
 import struct
+import threading
+from contextlib import closing
 from itertools import islice
 
 import numpy as np
 import pytest
+from PIL import Image
 from scipy.special import softmax
 
 import runner
+from runner.server.inbox import Inbox
 from scripts.infcom_client import DONE, Ended
 from tests.conftest import needs_two_cores
 from tests.server.conftest import EXECUTORS, PHOTOS, SIZES, WEIGHTS, encoded, serving
@@ -70,6 +75,22 @@ def test_a_short_batch_is_not_held_back_even_by_a_bad_image(server):
         images = [PHOTOS[0], PHOTOS[1][:100], bomb, (server.folder / "frames.npy").read_bytes()]
         found = dict(islice(client.results(images, last=0), 4))
     assert found[0] >= 0 and [found[tag] for tag in (1, 2, 3)] == [-1] * 3
+
+
+def test_decoder_processes_take_the_bytes_that_were_sent(monkeypatch):
+    monkeypatch.setattr("runner.frames.sources.decoders._LEAST_PHOTOS", 1)
+    monkeypatch.setattr("runner.frames.sources.decoders._LEAST_CORES", 1)
+    sent, bad, found = [*PHOTOS, b"junk", PHOTOS[2] + bytes(5 << 20), *PHOTOS], [], {}
+    inbox = Inbox("rgb24", threading.Condition(), bad.append)
+    for tag, content in enumerate(sent):
+        inbox.put(tag, bytearray(content))
+    inbox.end()
+    with closing(inbox):
+        while spec := inbox.peek():
+            rows = np.empty((1, spec.nbytes), np.uint8)
+            found[int(inbox.read(rows).source)] = rows.reshape(spec.shape)
+    assert (bad, len(found)) == ([len(PHOTOS)], len(sent) - 1)
+    assert all(np.array_equal(pixels, Image.open(io.BytesIO(sent[tag]))) for tag, pixels in found.items())
 
 
 def test_names_are_read_from_the_shadow_folder(server, by_runner_run):

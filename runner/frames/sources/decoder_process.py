@@ -1,5 +1,6 @@
 """A process that decodes small photos into memory that it shares with its parent."""
 
+import io
 import marshal
 import mmap
 import os
@@ -7,6 +8,7 @@ import socket
 import subprocess
 import sys
 from contextlib import suppress
+from typing import BinaryIO
 
 import numpy as np
 
@@ -14,6 +16,7 @@ from runner.frames.sources.clip import BadClip
 from runner.frames.spec import Array, ImageSpec
 
 SLOTS, SLOT_BYTES = 4, 4 << 20
+Photo = str | bytearray  # A file's path, or its content.
 Shape = tuple[str, int, int]  # A format's name, a width and a height.
 _BOOT = f"import sys; sys.path[:] = sys.argv[5:]; from {__name__} import serve; serve(*sys.argv[1:5])"
 _MESSAGE_BYTES = 1 << 16
@@ -40,11 +43,13 @@ class DecoderProcess:
             settings = os.environ | _SETTINGS | {"OPENBLAS_NUM_THREADS": "1"}
             self._process = subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=shared, env=settings)
 
-    def ask(self, path: str) -> int:
+    def ask(self, photo: Photo) -> int:
         """Returns a ticket. The pixels of the one SLOTS before it are given up."""
         self._asked += 1
+        if not isinstance(photo, str) and len(photo) <= SLOT_BYTES:
+            self._slots[self._asked % SLOTS, : len(photo)] = np.frombuffer(photo, np.uint8)
         with suppress(OSError):
-            self._channel.send(marshal.dumps((self._asked, path)))
+            self._channel.send(marshal.dumps((self._asked, photo if isinstance(photo, str) else len(photo))))
         return self._asked
 
     def answer(self, ticket: int) -> tuple[Shape, Array] | None:
@@ -68,13 +73,20 @@ def serve(descriptor: str, memory: str, format_name: str, may_lose: str) -> None
     channel, slots = socket.socket(fileno=int(descriptor)), _slots_in(int(memory))
     with suppress(OSError, KeyboardInterrupt):
         while message := channel.recv(_MESSAGE_BYTES):
-            (ticket, path), shape = marshal.loads(message), None
-            with suppress(BadClip, OSError, MemoryError), open(path, "rb") as file:
+            (ticket, asked), shape = marshal.loads(message), None
+            with suppress(BadClip, OSError, MemoryError), _opened(asked, slots[ticket % SLOTS]) as file:
                 clip = open_photo(file, format_name, may_lose == "True", most_pixels=SLOT_BYTES)
                 if isinstance(spec := clip.spec, ImageSpec) and spec.nbytes <= SLOT_BYTES:
                     clip.read(slots[None, ticket % SLOTS, : spec.nbytes])
                     shape = spec.format.name, spec.width, spec.height
             channel.send(marshal.dumps((ticket, shape)))
+
+
+def _opened(asked: str | int, slot: Array) -> BinaryIO:
+    """A path, or the length of a file that is in the slot, if it fits there."""
+    if isinstance(asked, str):
+        return open(asked, "rb")
+    return io.BytesIO(slot[: asked if asked <= SLOT_BYTES else 0].data)
 
 
 def _slots_in(descriptor: int) -> Array:

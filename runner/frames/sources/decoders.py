@@ -6,9 +6,10 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import lru_cache, partial
+from typing import Any
 
 from runner.frames.sources.clip import ArrayClip, Clip
-from runner.frames.sources.decoder_process import SLOT_BYTES, SLOTS, DecoderProcess, Shape
+from runner.frames.sources.decoder_process import SLOT_BYTES, SLOTS, DecoderProcess, Photo, Shape
 from runner.frames.sources.keys import InputKeys
 from runner.frames.sources.opening import open_clip, photo_format
 from runner.frames.spec import FrameSpec, image_spec
@@ -19,9 +20,9 @@ _MOST_PROCESSES = 32
 
 
 class Decoders:
-    def __init__(self, keys: InputKeys, photos_as: str | None, opener: Callable[[str], Clip] | None = None) -> None:
+    def __init__(self, keys: InputKeys, photos_as: str | None, opener: Callable[[Any], Clip] | None = None) -> None:
         self._keys, self._photos_as = keys, photos_as
-        self._open = opener or partial(open_clip, keys=keys, photos_as=photos_as)
+        self._open: Callable[[Any], Clip] = opener or partial(open_clip, keys=keys, photos_as=photos_as)
         self._cores = len(os.sched_getaffinity(0))
         self._threads = ThreadPoolExecutor(self._cores, "decode")
         self._photos, self._may_use_processes = 0, self._cores >= _LEAST_CORES
@@ -38,26 +39,26 @@ class Decoders:
     def expect(self, photos: int) -> None:
         self._photos = photos
 
-    def begin(self, path: str) -> Callable[[], Clip]:
+    def begin(self, photo: Photo) -> Callable[[], Clip]:
         """The clips are to be asked for in the same order. That raises what `open_clip` does."""
         if not self._are_small:
-            decoding = self._threads.submit(self._open, path)
+            decoding = self._threads.submit(self._open, photo)
             return lambda: self._seen(decoding.result())
         process = self._processes[next(self._turns) % len(self._processes)]
-        return partial(self._collect, path, process, process.ask(path))
+        return partial(self._collect, photo, process, process.ask(photo))
 
     def close(self) -> None:
         self._threads.shutdown(cancel_futures=True)
         for process in self._processes:
             process.close()
 
-    def _collect(self, path: str, process: DecoderProcess, ticket: int) -> Clip:
+    def _collect(self, photo: Photo, process: DecoderProcess, ticket: int) -> Clip:
         try:
             if (answer := process.answer(ticket)) and (spec := self._spec_of(answer[0])):
                 return self._seen(ArrayClip(spec, answer[1][None, : spec.nbytes].view(spec.dtype)))
         except OSError:
             self._may_use_processes = False
-        return self._seen(self._open(path))
+        return self._seen(self._open(photo))
 
     def _tagged(self, shape: Shape) -> FrameSpec | None:
         with suppress(ValueError):

@@ -23,7 +23,7 @@ def _pool() -> ThreadPoolExecutor:
 def _threads() -> int:
     """Some cores are left to the threads that feed the device and wait for it."""
     cores = len(os.sched_getaffinity(0))
-    return min(cores - cores // 4, _MOST_THREADS)
+    return min(cores - cores // 8, _MOST_THREADS)
 
 
 def begin_reading(

@@ -1,7 +1,7 @@
 """Decodes image files, a frame each."""
 
 import warnings
-from io import BufferedReader
+from typing import BinaryIO
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
@@ -19,9 +19,7 @@ Image.MAX_IMAGE_PIXELS = None  # The limit here is checked instead, and has a be
 warnings.filterwarnings("ignore", module=r"PIL\.")  # About metadata, which does not change a pixel.
 
 
-def open_photo(
-    file: BufferedReader, format_name: str, may_lose: bool = True, most_pixels: int = limits.PHOTO_PIXELS
-) -> Clip:
+def open_photo(file: BinaryIO, format_name: str, may_lose: bool = True, most_pixels: int = limits.PHOTO_PIXELS) -> Clip:
     """Unless it `may_lose` colour, alpha or depth, a file that has more than `format_name` keeps its own format."""
     try:
         with file, Image.open(file, formats=_DECODERS) as image:
