@@ -1,6 +1,7 @@
 """Inbox: the Source of a client's images."""
 
 import io
+import math
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -17,7 +18,7 @@ from runner.frames.spec import Array, FrameSpec
 
 MOST_PIXELS = 1 << 26  # A few kilobytes of PNG can stand for gigabytes.
 _MOST_IMAGES, _MOST_BYTES = 512, 64 << 20
-_MORE_FOR_EACH = 8  # A client that has sent some images is taken to have that many times as many.
+_GAP_SECONDS = 0.003  # Between two requests. Launching a batch for each would starve the wire of Python.
 
 
 class Inbox(Source):
@@ -31,7 +32,11 @@ class Inbox(Source):
         self._encoded = deque[tuple[int, bytearray]]()
         self._images = self._nbytes = 0  # Of all that are not yet decoded.
         self._has_ended = False
-        self._decoders = Decoders(InputKeys.model_construct(format=format_name), None, partial(_open, format_name))
+        self.is_flowing = False  # Whether the client sends all that it is asked for.
+        self._decoders = Decoders(
+            InputKeys.model_construct(format=format_name), None, math.inf, partial(_open, format_name)
+        )
+        self._decoders.start_processes()  # While the model loads, so that no image waits for them.
         self._decoding = deque[tuple[int, int, Callable[[], Clip]]]()  # With the tag and the size of each.
         self._clip: Clip | None = None
         self._tag = self._number = 0
@@ -69,9 +74,12 @@ class Inbox(Source):
             while self._encoded and len(self._decoding) <= self._decoders.ahead:
                 tag, content = self._encoded.popleft()
                 self._decoding.append((tag, len(content), self._decoders.begin(content)))
-            if not self._decoding:
-                return False
-            self._collect(*self._decoding.popleft())
+            if self._decoding:
+                self._collect(*self._decoding.popleft())
+                continue
+            with self._changed:
+                if not (self.is_flowing and self._changed.wait_for(lambda: self._encoded, _GAP_SECONDS)):
+                    return False
         return True
 
     def read(self, rows: Array) -> Origin:
@@ -79,7 +87,6 @@ class Inbox(Source):
         clip, self._clip = self._clip, None
         clip.read(rows[:1])
         self._number += 1
-        self._decoders.expect(self._number * _MORE_FOR_EACH)
         return Origin(self._number - 1, 1, str(self._tag), clip.spec)
 
     def close(self) -> None:

@@ -1,8 +1,6 @@
 """The life of the executor that serves one client. The client's socket is its source and its sink."""
 
-import os
 import socket
-import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -23,13 +21,11 @@ from runner.server.shadow import read_shadowed
 from runner.server.wire import PATIENCE_SECONDS, Command, Farewell, Packet, Refusal, Wire
 
 _IMAGES_ASKED = 6
-_SWITCH_SECONDS = 0.0002  # Each step on the wire waits this long for Python, while results are being made.
 _IDLE_SECONDS = 0.005  # Between requests to a client that has no image ready.
 
 
 def infer(link: Link, task: Task, request: Request) -> None:
     pulse, result = settle_in(link, task), ExecutorResult(task.executor.name, "pass")
-    sys.setswitchinterval(float(os.environ.get("SW", _SWITCH_SECONDS)))
     patience = min(task.executor.keys.timeout, PATIENCE_SECONDS)
     wire = Wire(socket.socket(fileno=link.descriptors[0]), request.packet_bytes, patience)
     try:
@@ -72,6 +68,7 @@ class _Inference:
         count = self._wire.exchange(Packet(Command.SEND_IMAGES, (_IMAGES_ASKED,))).data[0]
         if count < -1:
             raise Refusal(f"the number of images that follow cannot be {count}")
+        self._inbox.is_flowing = count >= _IMAGES_ASKED
         if count == -1:
             self._inbox.end()
         elif count == 0:

@@ -187,7 +187,7 @@ def test_compile(project):
             for step in harness.parse(network("built")).plan(TensorSpec("float32", (4, 9, 8)), device, 2).steps
         }
 
-    own = harness.schedules()[models.real_schedules()[-1]]
+    own = harness.schedules().get("card0") or harness.schedules()["cpu"]
     assert (binaries(own), binaries(replace(own, driver="another"))) == ({True}, {False})
     for file in files:
         if file.suffix == ".bin":

@@ -20,12 +20,14 @@ _MOST_PROCESSES = 32
 
 
 class Decoders:
-    def __init__(self, keys: InputKeys, photos_as: str | None, opener: Callable[[Any], Clip] | None = None) -> None:
+    def __init__(
+        self, keys: InputKeys, photos_as: str | None, photos: float, opener: Callable[[Any], Clip] | None = None
+    ) -> None:
         self._keys, self._photos_as = keys, photos_as
         self._open: Callable[[Any], Clip] = opener or partial(open_clip, keys=keys, photos_as=photos_as)
         self._cores = len(os.sched_getaffinity(0))
         self._threads = ThreadPoolExecutor(self._cores, "decode")
-        self._photos, self._may_use_processes = 0, self._cores >= _LEAST_CORES
+        self._may_use_processes = photos >= _LEAST_PHOTOS and self._cores >= _LEAST_CORES
         self._processes: list[DecoderProcess] = []
         self._turns = itertools.count()
         self._are_small = False
@@ -36,8 +38,13 @@ class Decoders:
         """How many may wait their turn, beside the one that is being read."""
         return len(self._processes) * SLOTS - 2 if self._are_small else self._cores + 2
 
-    def expect(self, photos: int) -> None:
-        self._photos = photos
+    def start_processes(self) -> None:
+        """Otherwise they start once a small photo is seen."""
+        try:
+            while self._may_use_processes and len(self._processes) < min(self._cores, _MOST_PROCESSES):
+                self._processes.append(DecoderProcess(*photo_format(self._keys, self._photos_as)))
+        except OSError:
+            self._may_use_processes = False
 
     def begin(self, photo: Photo) -> Callable[[], Clip]:
         """The clips are to be asked for in the same order. That raises what `open_clip` does."""
@@ -67,10 +74,7 @@ class Decoders:
 
     def _seen(self, clip: Clip) -> Clip:
         """The photos to come are taken to be like the last."""
-        self._are_small = self._may_use_processes and self._photos >= _LEAST_PHOTOS and clip.spec.nbytes <= SLOT_BYTES
-        try:
-            while self._are_small and len(self._processes) < min(self._cores, _MOST_PROCESSES):
-                self._processes.append(DecoderProcess(*photo_format(self._keys, self._photos_as)))
-        except OSError:
-            self._may_use_processes = self._are_small = False
+        if is_small := clip.spec.nbytes <= SLOT_BYTES:
+            self.start_processes()
+        self._are_small = is_small and self._may_use_processes
         return clip

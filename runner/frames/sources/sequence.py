@@ -211,8 +211,8 @@ class FileSequence(Source):
     def _clips_in_order(self) -> Generator[Clip, None, None]:
         """Each clip that has frames from `start` on, at the first of those."""
         start = self._start
-        with closing(Decoders(self._keys, self._photos_as)) as decoders:
-            decoders.expect(1 if self._only_peeks else (self._keys.loop and self.total) or len(self.entries))
+        photos = 1 if self._only_peeks else (self._keys.loop and self.total) or len(self.entries)
+        with closing(Decoders(self._keys, self._photos_as, photos)) as decoders:
             while True:
                 lap_start = self.number
                 for entry, decoding in self._decoding_ahead(decoders):
