@@ -17,7 +17,7 @@ from scripts.rack import Rack
 
 HEADINGS = ("work", "two workers", "one worker", "ratio")
 WORK = ("cluster",)
-_FRAMES_A_SECOND, _TINY_TASKS, _ROUNDS = 200, 100, 3
+_FRAMES_A_SECOND, _TINY_TASKS, _ROUNDS = 200, 40, 3
 
 
 def rows(_name: str, folder: Path, seconds: float, repeats: int) -> Iterator[tuple[str, ...]]:

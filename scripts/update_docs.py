@@ -6,9 +6,8 @@ from pathlib import Path
 from runner.frames.sinks.keys import OutputKeys
 from runner.frames.sources.keys import InputKeys
 from runner.golden.keys import GoldenKeys
-from runner.job.model import ExecutorKeys
+from runner.job.model import ExecutorKeys, SweepKeys
 from runner.stages.registry import STAGES
-from runner.sweep.matrix import SweepKeys
 
 DOCS = Path(__file__).parent.parent / "docs"
 MODELS = {

@@ -18,8 +18,8 @@ def report(
     json: Json = None,
 ) -> None:
     """Shows stored sweeps."""
-    from runner.report.sweep_terminal import show_stored
     from runner.sweep.baseline import has_passed
+    from runner.sweep.views.terminal import show_stored
 
     views = Views(os.path.expanduser(db), html, csv, json, [])
     with closing(views.open_database(create=False)) as database:

@@ -31,13 +31,13 @@ def sweep(
     from runner.execution.locks import opened_locks
     from runner.execution.preflight import device_limit
     from runner.execution.task import Options
-    from runner.report.sweep_progress import SweepProgress
     from runner.sweep.baseline import has_passed
     from runner.sweep.bench import Bench
     from runner.sweep.lab import Lab
     from runner.sweep.matrix import load_combinations
     from runner.sweep.preparation import best_setup, setups_on, this_machine
     from runner.sweep.sweeper import Sweeper
+    from runner.sweep.views.progress import SweepProgress
 
     combinations, limit = load_combinations(jobs, variables(settings)), device_limit(devices)
     views = Views(os.path.expanduser(db), html, csv, json, loaded := [each.job for each in combinations])

@@ -57,13 +57,13 @@ class Views:
 
     def show(self, database: "Database", sweep: "Sweep", baseline: "Baseline | None") -> None:
         from runner.report.files import write_all
-        from runner.report.sweep_data import as_csv, as_json
-        from runner.report.sweep_terminal import show_sweep
+        from runner.sweep.views.data import as_csv, as_json
+        from runner.sweep.views.terminal import show_sweep
 
         def render(flag: str) -> str:
             if flag != "--html":
                 return (as_csv if flag == "--csv" else as_json)(sweep, baseline)
-            from runner.report import sweep_html
+            from runner.sweep.views import html as sweep_html
 
             return sweep_html.render(sweep, baseline, database.history(sweep, _LABELS_IN_HISTORY))
 

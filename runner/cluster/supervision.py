@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from runner.cluster.worker import Duty
 from runner.execution.preflight import CheckedJob
-from runner.execution.spans import Span
 from runner.execution.supervisor import Supervisor
 from runner.report.progress import Observer
+from runner.report.spans import Span
 from runner.result import ExecutorResult
 
 

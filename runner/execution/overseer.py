@@ -12,10 +12,10 @@ from runner.execution.checkpoints import refuse_discarding
 from runner.execution.disk_space import refuse_what_cannot_fit
 from runner.execution.locks import Locks, opened_locks
 from runner.execution.preflight import CheckedJob
-from runner.execution.spans import Span
 from runner.execution.task import Task
 from runner.job.model import Executor
 from runner.report.progress import Observer
+from runner.report.spans import Span
 from runner.result import ExecutorResult, JobResult, Result
 
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 
 from runner import limits
 from runner.execution.link import Link, Progress
-from runner.execution.spans import Span
+from runner.report.spans import Span
 from runner.result import STEPS
 
 _BEAT_SECONDS = 0.1

@@ -14,11 +14,11 @@ from runner.execution.lane import Lane
 from runner.execution.planner import Planner
 from runner.execution.producer import Drained
 from runner.execution.pulse import Pulse
-from runner.execution.spans import Span
 from runner.execution.task import Task
 from runner.frames.frames import Frames
 from runner.frames.sources.source import Source
 from runner.frames.spec import FrameSpec
+from runner.report.spans import Span
 
 
 class Pump:

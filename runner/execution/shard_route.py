@@ -52,7 +52,10 @@ class ShardRoute:
     def finish(self, source: FileSequence) -> ExecutorResult:
         for output in self._outputs.values():
             output.finish()
-        left_out, stamps = map(list, source.left_out), map(list, stamps_of(self._task.executor.stages.imported_files()))
+        left_out, stamps = (
+            map(list, source.skips.log),
+            map(list, stamps_of(self._task.executor.stages.imported_files())),
+        )
         facts = source.number, self._pulse.frames, list(left_out), list(stamps), self._task.allotment.models
         write_summary(self._opened().file, Summary(self._split_id, *facts))
         self._stamp, self._spool = self._opened().seal(), None

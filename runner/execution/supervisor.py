@@ -13,10 +13,10 @@ from runner.execution.link import Ended
 from runner.execution.locks import Locks
 from runner.execution.overseer import Overseer
 from runner.execution.preflight import CheckedJob
-from runner.execution.spans import Span
 from runner.execution.task import Task
 from runner.execution.watched import Watched, run_executor, wait_for_news
 from runner.report.progress import Observer
+from runner.report.spans import Span
 from runner.result import ExecutorResult
 
 

@@ -40,6 +40,13 @@ class ExecutorKeys(Keys):
     shards: Annotated[int, whole(1, limits.SHARDS)] = key("Ranges of the input that a cluster may run apart.", 1)
 
 
+class SweepKeys(Keys):
+    """A sweep's keys, other than `matrix`."""
+
+    repeats: Annotated[int, whole(1, 1000)] = key("Timed runs of each point.", 5)
+    min_seconds: Annotated[float, number(0.001, 3600)] = key("The least that each lasts, looping over its input.", 2)
+
+
 class End(NamedTuple):
     """Where one of a pipeline's outputs goes."""
 

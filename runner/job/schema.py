@@ -5,11 +5,10 @@ from typing import Any
 from runner.frames.sinks.keys import OutputKeys
 from runner.frames.sources.keys import InputKeys
 from runner.golden.keys import GoldenKeys
-from runner.job.model import ExecutorKeys
+from runner.job.model import ExecutorKeys, SweepKeys
 from runner.keys.kinds import or_variable
 from runner.keys.model import Keys
 from runner.stages.registry import STAGES
-from runner.sweep.matrix import SweepKeys
 
 Schema = dict[str, Any]
 

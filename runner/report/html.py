@@ -3,6 +3,7 @@
 import base64
 import math
 from contextlib import nullcontext
+from pathlib import Path
 
 from markupsafe import Markup
 
@@ -21,7 +22,7 @@ def render(result: Result) -> str:
         if any(each.golden and each.golden.exhibit for job in result.jobs for each in job.executors)
         else nullcontext()
     ):
-        return render_page("report.html", filters, result=result)
+        return render_page(Path(__file__).with_name("report.html"), filters, result=result)
 
 
 def _data_url(png: bytes) -> str:

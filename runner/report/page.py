@@ -18,13 +18,13 @@ _STYLE: dict[Any, Any] = {
 }
 
 
-def render_page(template: str, filters: Mapping[str, Callable[..., Any]], **values: Any) -> str:
-    loader = FileSystemLoader(Path(__file__).parent)
+def render_page(template: Path, filters: Mapping[str, Callable[..., Any]], **values: Any) -> str:
+    loader = FileSystemLoader([template.parent, Path(__file__).parent])
     environment = Environment(
         loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters |= filters
-    return printable(environment.get_template(template).render(values))
+    return printable(environment.get_template(template.name).render(values))
 
 
 @contextmanager

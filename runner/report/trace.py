@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from runner.execution.spans import TRACKS, Span
+from runner.report.spans import TRACKS, Span
 
 
 def render(spans_by_executor: Mapping[str, Sequence[Span]]) -> str:

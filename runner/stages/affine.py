@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from runner.compute.source import float_literal
 from runner.frames.formats import PixelFormat
 from runner.frames.samples import quantize
 from runner.frames.spec import Array, FrameSpec, ImageSpec
@@ -13,7 +14,6 @@ from runner.keys.model import Keys
 from runner.stages.fusion.code import Code
 from runner.stages.fusion.index import Index
 from runner.stages.fusion.pixels import Pixels
-from runner.stages.source import float_literal
 
 LAYOUT = choice(("chw", "hwc"), {"nchw": "chw", "nhwc": "hwc"})
 

@@ -6,6 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from runner.compute.source import C_TYPES
 from runner.frames.frames import Frames, Product
 from runner.frames.samples import pack, unpack
 from runner.frames.spec import Array, FrameSpec, ImageSpec, TensorSpec, as_raster
@@ -13,7 +14,6 @@ from runner.keys.kinds import UserPath
 from runner.keys.model import Keys
 from runner.stages.builder import Builder
 from runner.stages.fusion.pixels import Pixels
-from runner.stages.source import C_TYPES
 
 
 class Stage(Keys, ABC):

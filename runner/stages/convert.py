@@ -5,6 +5,7 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
+from runner.compute.source import float_literal
 from runner.frames.colour import colour_map
 from runner.frames.formats import FORMATS, Grid, PixelFormat
 from runner.frames.kinds import FORMAT, MATRIX, RANGE
@@ -16,7 +17,6 @@ from runner.stages.base import PixelStage
 from runner.stages.fusion.code import Code
 from runner.stages.fusion.index import Index
 from runner.stages.fusion.pixels import Pixels
-from runner.stages.source import float_literal
 
 _ALPHA = 3
 

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from runner.compute import source
 from runner.compute.device import DeviceInfo
 from runner.compute.plan import Argument, Buffer, Constant, Launch, Program
+from runner.compute.source import C_TYPES, ints, parts_of
 from runner.frames.formats import PixelFormat, tensor_format
-from runner.stages import source
-from runner.stages.source import C_TYPES, ints, parts_of
 
 _LABEL = "recursive_gaussian"
 _FLOATS = tensor_format("float32", 1)
@@ -71,8 +71,8 @@ def _program(
     return source.program(
         device,
         source.numbers(lanes),
-        source.text("deriche.cl"),
-        source.text(f"deriche_{schedule}.cl"),
+        source.text("deriche.cl", __file__),
+        source.text(f"deriche_{schedule}.cl", __file__),
         # Over black areas the state decays into denormals, which CPUs are slow at.
         options=("-cl-denorms-are-zero",) if device.is_cpu else (),
         IN_T=C_TYPES[old.dtype],

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from runner.compute.plan import Argument, Buffer, Constant, Copy, Fill, Untyped, UserLaunch
+from runner.compute.source import parts_of
 from runner.errors import choose_from, os_problem
 from runner.frames.spec import FrameSpec, ImageSpec, TensorSpec, as_raster, image_spec
 from runner.keys.kinds import PATH, TEXT, Flag, UserPath
@@ -14,7 +15,6 @@ from runner.stages import kernel_keys as kinds
 from runner.stages.base import DeviceStage
 from runner.stages.builder import Builder
 from runner.stages.kernel_source import headers_of, user_program
-from runner.stages.source import parts_of
 
 _WorkSize = Annotated[tuple[int | str, ...] | None, kinds.WORK_SIZE]
 

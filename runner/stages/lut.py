@@ -5,6 +5,7 @@ from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
+from runner.compute import source
 from runner.compute.device import DeviceInfo
 from runner.compute.plan import Buffer, Constant, Launch
 from runner.errors import choose_from, os_problem
@@ -13,7 +14,6 @@ from runner.frames.samples import quantize
 from runner.frames.spec import Array, FrameSpec, ImageSpec, TensorSpec, as_raster
 from runner.keys.kinds import NUMBER, PATH, Kind, UserPath, choice, number, several, whole
 from runner.keys.model import key
-from runner.stages import source
 from runner.stages.base import PixelStage
 from runner.stages.builder import Builder
 from runner.stages.fusion.code import Code, kind_of
@@ -240,7 +240,7 @@ def _flat_launch(
     kept = tensor_format(table.dtype.name, 1)
     program = source.program(
         device,
-        source.text("lut.cl"),
+        source.text("lut.cl", __file__),
         IN_T=source.C_TYPES[spec.dtype],
         OUT_T=source.C_TYPES[kept.dtype],
         LOWEST=int(np.iinfo(spec.dtype).min),

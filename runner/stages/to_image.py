@@ -1,6 +1,7 @@
 from dataclasses import replace
 from typing import Annotated
 
+from runner.compute.source import C_TYPES
 from runner.frames.formats import FORMATS, MAX_CHANNELS, tensor_format
 from runner.frames.kinds import FORMAT
 from runner.frames.spec import Array, FrameSpec, ImageSpec, image_spec
@@ -9,7 +10,6 @@ from runner.keys.model import key
 from runner.stages import affine
 from runner.stages.base import PixelStage
 from runner.stages.fusion.pixels import Pixels
-from runner.stages.source import C_TYPES
 
 _BY_CHANNELS = {1: "gray", 3: "rgb24", 4: "rgba"}
 

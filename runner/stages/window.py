@@ -6,6 +6,7 @@ from typing import Annotated
 
 import numpy as np
 
+from runner.compute.source import float_literal
 from runner.frames.colour import colour_map
 from runner.frames.formats import FORMATS, PixelFormat
 from runner.frames.samples import quantize
@@ -15,7 +16,6 @@ from runner.stages.base import PixelStage, shaped_like
 from runner.stages.fusion.code import Code, kind_of
 from runner.stages.fusion.index import Index
 from runner.stages.fusion.pixels import Pixels
-from runner.stages.source import float_literal
 
 Fill = Annotated[tuple[float, ...], replace(several(NUMBER, most=4), text="level or [r, g, b]")]
 Corner = tuple[int, int]

@@ -7,25 +7,16 @@ import os
 import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Any
 
 from runner import limits
 from runner.errors import choose_from
 from runner.job.loader import JOB_KEYS, JobSource, documents, load_job, require_known
-from runner.job.model import Job
+from runner.job.model import Job, SweepKeys
 from runner.job.variables import Names, Variables, declared, parse_setting
-from runner.keys.kinds import number, whole
-from runner.keys.model import Keys, key
 from runner.keys.tree import Node, described
 
 _Matrix = dict[str, list[Node]]
-
-
-class SweepKeys(Keys):
-    """A sweep's keys, other than `matrix`."""
-
-    repeats: Annotated[int, whole(1, 1000)] = key("Timed runs of each point.", 5)
-    min_seconds: Annotated[float, number(0.001, 3600)] = key("The least that each lasts, looping over its input.", 2)
 
 
 @dataclass(frozen=True, eq=False)

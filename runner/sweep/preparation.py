@@ -17,10 +17,11 @@ from runner.execution.preflight import Checked, check_jobs
 from runner.execution.task import Options, Task
 from runner.frames import containers
 from runner.job.device_names import DeviceName
+from runner.job.model import SweepKeys
 from runner.report.text import device_list, values_text
 from runner.resume import stamps
 from runner.sweep.baseline import Baseline
-from runner.sweep.matrix import Combination, SweepKeys
+from runner.sweep.matrix import Combination
 from runner.sweep.records import Machine, Point, Sweep
 from runner.version import __version__
 

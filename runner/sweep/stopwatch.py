@@ -14,11 +14,11 @@ from runner.execution.host_stage import through_host_stage
 from runner.execution.link import Ended, Link
 from runner.execution.pulse import Pulse
 from runner.execution.pump import Pump
-from runner.execution.spans import TRACKS, Span
 from runner.execution.task import Task
 from runner.frames.frames import Frames, Product
 from runner.frames.sources.endless import Looped, Premade
 from runner.frames.sources.sequence import FileSequence
+from runner.report.spans import TRACKS, Span
 from runner.result import ExecutorResult
 from runner.sweep.bench import Warm
 from runner.sweep.records import Sample

@@ -5,12 +5,12 @@ from contextlib import suppress
 from dataclasses import replace
 
 from runner.compute.device import Inventory
-from runner.report.sweep_progress import SweepProgress
 from runner.sweep.baseline import LEAST_SAMPLES, Baseline
 from runner.sweep.database import Database
 from runner.sweep.lab import Lab, Outcome, Run, Stopped
 from runner.sweep.preparation import Setup, Trial, now
 from runner.sweep.records import Point, Sample, Sweep
+from runner.sweep.views.progress import SweepProgress
 
 _MOST_REPEATS = 4  # Times those asked for, where a baseline needs more to decide.
 

@@ -17,6 +17,7 @@ from runner.frames.sources.keys import InputKeys
 from runner.frames.sources.listing import InputFile, Listing, list_files, names_many
 from runner.frames.sources.opening import open_clip
 from runner.frames.sources.pattern import Bars, Noise
+from runner.frames.sources.skips import Skips
 from runner.frames.sources.source import Source
 from runner.frames.spec import Array, FrameSpec, ImageSpec
 from runner.frames.spill import SpillList
@@ -58,7 +59,6 @@ class FileSequence(Source):
 
         Once `resumed`, it has the files that it had at its snapshot, and begins after the frames of the trail.
         """
-        self.skipped: list[str] = []
         self.notes: list[str] = []
         self._keys, self._photos_as, self._on_progress = keys, photos_as, on_progress
         self._only_peeks, self._part = only_peeks, part
@@ -69,7 +69,9 @@ class FileSequence(Source):
             listing.ignored.resume(resumed[0]["ignored"])
         elif listing is None:
             listing = Listing(Log([InputFile("", keys.pattern)])) if keys.pattern else list_files(keys)
-        self.listing, self.files, self.left_out = listing, listing.files, Log[tuple[str, str, str]]()
+        self.listing, self.files = listing, listing.files
+        self.skips = Skips(keys.place("path"), None if part else self.notes)
+        self.skipped = self.skips.sources
         if (ignored := listing.ignored) and not part:
             names = ", ".join(map(os.path.basename, ignored[:3])) + (", ..." if ignored[3:] else "")
             self.notes.append(f"left out {counted(len(ignored), 'file')} of no known kind: {names}")
@@ -79,10 +81,9 @@ class FileSequence(Source):
         self.may_vary = part.may_vary if part else keys.declared is None and len(self.files) > 1
         self._end = keys.start + keys.frames if keys.frames else math.inf
         self._stop = part.stop if part and part.stop else self._end
-        self._bad: set[str] = set()
         for path, source, problem in resumed[0]["left_out"] if resumed else ():
             self.leave_out(InputFile(path, source), InputError(problem))
-        self.left_out.news()
+        self.skips.log.news()
         self.number, self._start, self._first_entry = (part.number, part.start, 0) if part else (0, keys.start, 0)
         self.entries = self._survey()
         self._file = self.files[0]
@@ -148,7 +149,7 @@ class FileSequence(Source):
         self.number, self._clip, self._clips = 0, None, self._clips_in_order()
 
     def snapshot(self) -> State:
-        return {"files": self.files.news(), "ignored": self.listing.ignored.news(), "left_out": self.left_out.news()}
+        return {"files": self.files.news(), "ignored": self.listing.ignored.news(), "left_out": self.skips.log.news()}
 
     def require_unshrunk(self) -> None:
         """A file that is cut short mid-run can seem to end in the ordinary way, or to hold zeros."""
@@ -259,25 +260,11 @@ class FileSequence(Source):
     def leave_out(self, file: InputFile, error: InputError) -> None:
         if not self._skip_bad:
             raise error
-        if file.path not in self._bad:
-            self._bad.add(file.path)
-            self.left_out.append((*file, error.message))
-            if self._part:
-                return
-            self.skipped.append(file.source)
-            self.notes.append(f"skipped: {error.message}")
-            self._last_problem = error.message
-        if len(self._bad) > len(self.files) / 2 and not self._part:
-            raise self._mostly_bad(len(self.files))
-
-    def _mostly_bad(self, files: int) -> InputError:
-        message = f"most of the input is unreadable: {len(self._bad)} of {counted(files, 'file')} so far"
-        return InputError(f"{message}, such as {self._last_problem}", self._keys.place("path"))
+        self.skips.add(file, error.message, len(self.files))
 
     def check_ending(self, number: int, delivered: int) -> None:
         """Once the input has run out at that frame number."""
-        if self._bad and (not delivered or len(self._bad) > len(self.entries) / 2):
-            raise self._mostly_bad(len(self.entries))
+        self.skips.require_few(len(self.entries), has_frames=delivered > 0)
         self._check_length(number)
 
     def _check_length(self, found: int) -> None:

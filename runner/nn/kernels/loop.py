@@ -8,12 +8,12 @@ import numpy as np
 
 from runner.compute.device import DeviceInfo
 from runner.compute.plan import Constant, Launch
+from runner.compute.source import ints, parts_of
 from runner.frames.spec import Array
 from runner.nn.graph import Shape
 from runner.nn.kernels import source
 from runner.nn.ops import Map
 from runner.nn.views import View
-from runner.stages.source import ints, parts_of
 
 _CPU_WORK = 16384  # The reads of one work item: enough to hide its start, and few enough to share a layer out.
 _GPU_GROUP, _GPU_LANES = 256, 8

@@ -1,9 +1,9 @@
 """The launch of conv_cpu.cl."""
 
 from runner.compute.plan import Launch, TiledLaunch
+from runner.compute.source import ints, parts_of
 from runner.nn.kernels import source
 from runner.nn.kernels.convolution import Convolution
-from runner.stages.source import ints, parts_of
 
 _BLOCK_ROWS, _BLOCK_COLUMNS = 96, 256
 _DEPTH = 128  # The weights of a tile over this depth stay in the first-level cache.

@@ -3,9 +3,9 @@
 import numpy as np
 
 from runner.compute.plan import Constant, Launch
+from runner.compute.source import ints, parts_of
 from runner.nn.kernels import source
 from runner.nn.kernels.convolution import Convolution
-from runner.stages.source import ints, parts_of
 
 _MOST_TAPS = 49
 _BAND_ITEMS = 1 << 16

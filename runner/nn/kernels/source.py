@@ -1,13 +1,12 @@
 """Assembles the source of a network's kernels. Nothing that a model names goes into it, nor any of its numbers."""
 
 from collections.abc import Iterable
-from pathlib import Path
 
+from runner.compute import source
 from runner.compute.device import DeviceInfo
 from runner.compute.plan import Program
 from runner.nn.functions import FUNCTIONS
 from runner.nn.ops import Map, Step
-from runner.stages import source
 
 COPY = Map((Step("copy", (0,)),))
 C_TYPES = {
@@ -26,7 +25,7 @@ def program(
 ) -> Program:
     """`files` can call `then` as the function `mapped`, on values of so many `lanes`."""
     defines |= {name: 1 for name, is_so in (("AVX512F", lanes == 16), ("INTEGRAL", is_integral)) if is_so}
-    own = [source.text(name, Path(__file__).parent) for name in ("values.cl", *files)]
+    own = [source.text(name, __file__) for name in ("values.cl", *files)]
     parts = source.numbers(lanes) if device.is_cpu else f"#define LANES {lanes}", own[0], _function(then), *own[1:]
     # Where the activations of a network die away, denormals would slow a CPU many times over.
     return source.program(device, *parts, options=("-cl-denorms-are-zero",) if device.is_cpu else (), **defines)

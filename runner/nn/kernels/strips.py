@@ -3,11 +3,11 @@
 from collections.abc import Callable
 
 from runner.compute.plan import Launch, TiledLaunch
+from runner.compute.source import ints, parts_of
 from runner.frames.spec import Array
 from runner.nn.graph import REAL
 from runner.nn.kernels import source
 from runner.nn.kernels.convolution import Convolution
-from runner.stages.source import ints, parts_of
 
 _BLOCK_ROWS = 96
 _CACHED_WEIGHTS = 1 << 16

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from runner.compute.plan import Constant, Launch, TiledLaunch
+from runner.compute.source import ints, parts_of
 from runner.nn.graph import REAL
 from runner.nn.kernels import source
 from runner.nn.kernels.convolution import Convolution
 from runner.nn.views import View, channels_last
-from runner.stages.source import ints, parts_of
 
 _CHUNK, _RUN = 16, 8
 _ALIGNING_GROUP = 256

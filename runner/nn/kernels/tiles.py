@@ -1,9 +1,9 @@
 """The launch of conv_gpu.cl, which any GPU can run."""
 
 from runner.compute.plan import Constant, Launch, TiledLaunch
+from runner.compute.source import ints, parts_of
 from runner.nn.kernels import source
 from runner.nn.kernels.convolution import Convolution
-from runner.stages.source import ints, parts_of
 
 _GROUP, _BLOCK_ROWS, _DEPTH = 256, 128, 16
 _TILES = {128: (16, 8), 64: (16, 4), 32: (8, 4)}  # By columns: the work items across, and the columns of each.

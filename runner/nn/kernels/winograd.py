@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from runner.compute.plan import Launch
+from runner.compute.source import parts_of
 from runner.frames.spec import Array
 from runner.nn.graph import REAL
 from runner.nn.kernels import source, strips
 from runner.nn.kernels.convolution import Convolution
 from runner.nn.views import View, channels_last
-from runner.stages.source import parts_of
 
 _SIDE, _POINTS = 4, 36
 _LEAST_CHANNELS = 32  # With fewer, the transforms cost more than they save.

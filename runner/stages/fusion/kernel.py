@@ -4,17 +4,16 @@ from collections import defaultdict
 
 import numpy as np
 
-from runner.compute import ragged
+from runner.compute import ragged, source
 from runner.compute.device import DeviceInfo
 from runner.compute.plan import Argument, Buffer, Constant, Launch
+from runner.compute.source import C_TYPES, parts_of
 from runner.frames.formats import Grid
 from runner.frames.spec import Array
-from runner.stages import source
 from runner.stages.fusion.code import Code
 from runner.stages.fusion.index import Index, Run, consecutive, uniform
 from runner.stages.fusion.pixels import Pixels, layout_parameters
 from runner.stages.fusion.stores import Tile, store_row
-from runner.stages.source import C_TYPES, parts_of
 
 _LANES = 16
 _CPU_BAND, _CPU_TRANSPOSED_BAND, _GPU_BAND = 16, 256, 2
@@ -26,9 +25,9 @@ def fused_launch(
 ) -> Launch:
     first, raster = pixels.chain()[0].raster, pixels.raster
     transposed = sum(node.transposes for node in pixels.chain()) % 2
-    parts = [source.numbers(1), source.text("fusion/frame.cl")]
+    parts = [source.numbers(1), source.text("frame.cl", __file__)]
     if device.is_cpu:
-        parts += [source.numbers(_LANES), source.text("fusion/vectors.cl")]
+        parts += [source.numbers(_LANES), source.text("vectors.cl", __file__)]
         band = _CPU_TRANSPOSED_BAND if transposed else _CPU_BAND
         global_size: tuple[int, ...] = (parts_of(raster.height, band),)
         local_size: tuple[int, ...] = (1,)
@@ -42,7 +41,7 @@ def fused_launch(
         device,
         *parts,
         _generated(pixels, device.is_cpu, bool(transposed)),
-        source.text("fusion/cpu.cl" if device.is_cpu else "fusion/gpu.cl"),
+        source.text("cpu.cl" if device.is_cpu else "gpu.cl", __file__),
         IN_T=C_TYPES[first.dtype],
         OUT_T=C_TYPES[raster.dtype],
         BAND=band,

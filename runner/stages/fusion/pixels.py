@@ -4,10 +4,10 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Sequence
 
+from runner.compute.source import C_TYPES
 from runner.frames.spec import Array, FrameSpec, ImageSpec
 from runner.stages.fusion.code import Code, Origin, kind_of, shuffle
 from runner.stages.fusion.index import Index, Run, load_vector
-from runner.stages.source import C_TYPES
 
 
 class Pixels(ABC):

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from runner.compute.source import C_TYPES
 from runner.frames.formats import PixelFormat
 from runner.stages.fusion.code import Code, shuffle
-from runner.stages.source import C_TYPES
 
 _SHUFFLE_BYTES = 16  # Processors shuffle fastest within parts of a register that are this long.
 

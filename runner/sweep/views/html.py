@@ -1,12 +1,13 @@
 """A sweep as one HTML page."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
-from runner.report import sweep_text
 from runner.report.page import render_page
-from runner.report.sweep_plots import plots_of
 from runner.sweep.baseline import Baseline, has_passed
 from runner.sweep.records import Sweep
+from runner.sweep.views import text as sweep_text
+from runner.sweep.views.plots import plots_of
 
 
 def render(sweep: Sweep, baseline: Baseline | None, history: Sequence[Sweep]) -> str:
@@ -23,5 +24,11 @@ def render(sweep: Sweep, baseline: Baseline | None, history: Sequence[Sweep]) ->
     ]
     status, summary = "pass" if has_passed(sweep, baseline) else "fail", sweep_text.summary_of(sweep, baseline)
     return render_page(
-        "sweep.html", {}, sweep=sweep, status=status, summary=summary, sections=sections, numeric=sweep_text.NUMERIC
+        Path(__file__).with_name("sweep.html"),
+        {},
+        sweep=sweep,
+        status=status,
+        summary=summary,
+        sections=sections,
+        numeric=sweep_text.NUMERIC,
     )

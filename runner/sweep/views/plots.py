@@ -8,9 +8,9 @@ import numpy as np
 from markupsafe import Markup
 
 from runner.report.page import plotting, svg_of
-from runner.report.sweep_text import axes_of
 from runner.report.text import rate, value_text, values_text
 from runner.sweep.records import Point, Sweep
+from runner.sweep.views.text import axes_of
 
 _MOST_LINES, _MOST_BARS, _MOST_CELLS_LABELLED = 8, 40, 150
 _LONGEST_LABEL = 40

@@ -6,10 +6,10 @@ import json
 from typing import Any
 
 from runner.frames.sinks.records import cell
-from runner.report.sweep_text import axes_of
 from runner.result import plain
 from runner.sweep.baseline import Baseline
 from runner.sweep.records import Point, Sweep
+from runner.sweep.views.text import axes_of
 
 VERSION = 1
 _OF_A_RUN = ("batch", "depth", "device_memory", "limit", "steps", "launches")

@@ -1,4 +1,4 @@
-"""Assembles the OpenCL source of built-in stages."""
+"""Assembles the OpenCL source of built-in stages and of networks."""
 
 from functools import cache
 from pathlib import Path
@@ -18,8 +18,9 @@ C_TYPES = {
 
 
 @cache
-def text(name: str, folder: Path = Path(__file__).parent) -> str:
-    return f'#line 1 "{name}"\n{(folder / name).read_text("utf-8")}'
+def text(name: str, beside: str = __file__) -> str:
+    """Of a file that lies `beside` a module."""
+    return f'#line 1 "{name}"\n{Path(beside).with_name(name).read_text("utf-8")}'
 
 
 def numbers(lanes: int) -> str:

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from rich.console import Console
 from rich.text import Text
 
-from runner.report.sweep_text import NUMERIC, remarks_on, summary_of, table_of
 from runner.report.terminal import say, table
 from runner.report.text import printable
 from runner.sweep.baseline import Baseline, has_passed
 from runner.sweep.records import Sweep
+from runner.sweep.views.text import NUMERIC, remarks_on, summary_of, table_of
 
 _SWEEPS_LISTED = 15
 _DROPPED_TO_FIT = ("p50 ms", "memory", "p99 ms")

@@ -1,0 +1,31 @@
+"""Skips: the unreadable files that `on_bad_input: skip` has left out."""
+
+from runner.errors import InputError, Place, counted
+from runner.frames.sources.listing import InputFile
+from runner.frames.state import Log
+
+
+class Skips:
+    def __init__(self, place: Place, notes: list[str] | None) -> None:
+        """Without `notes` it is of a part of an input, and whoever has the whole will judge and tell."""
+        self.log = Log[tuple[str, str, str]]()  # The path, the source and the problem of each.
+        self.sources: list[str] = []
+        self._place, self._notes = place, notes
+        self._paths: set[str] = set()
+        self._last_problem = ""
+
+    def add(self, file: InputFile, problem: str, files: int) -> None:
+        """Raises InputError once they are most of that many."""
+        if file.path not in self._paths:
+            self._paths.add(file.path)
+            self.log.append((*file, problem))
+            self._last_problem = problem
+            if self._notes is not None:
+                self.sources.append(file.source)
+                self._notes.append(f"skipped: {problem}")
+        self.require_few(files)
+
+    def require_few(self, files: int, has_frames: bool = True) -> None:
+        if self.sources and (not has_frames or len(self.sources) > files / 2):
+            message = f"most of the input is unreadable: {len(self.sources)} of {counted(files, 'file')} so far"
+            raise InputError(f"{message}, such as {self._last_problem}", self._place)

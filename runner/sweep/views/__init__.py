@@ -1,0 +1,1 @@
+"""How a sweep is shown: as it goes, and afterwards."""
