@@ -10,13 +10,15 @@ from statistics import median
 
 import numpy as np
 
+from benchmarks.ceilings import memory_rate, write_rate
 from benchmarks.contenders import contenders, last_result, runner_command, seconds_of
 from benchmarks.work import FRAMES, SIDE, WORK, Work, write_clip
 
-HEADINGS = ("work", "runner", "FFmpeg", "OpenCV", "ratio")
+HEADINGS = ("work", "runner", "FFmpeg", "OpenCV", "ratio", "of the ceiling")
 Row = tuple[str, ...]
 Timed = Callable[[int], list[str]]
 
+_FRAMES_CHECKED = 3
 _PEAK_OF_CHILDREN = (
     "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, capture_output=True); "
     "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
@@ -27,14 +29,17 @@ def rows(name: str, folder: Path, seconds: float, repeats: int) -> Iterator[Row]
     work, clip, output = WORK[name], folder / "clip.raw", folder / "output.raw"
     write_clip(work, clip)
     _check_outputs(work, clip, output)
-    commands = contenders()
+    commands, made = contenders(), output.stat().st_size // _FRAMES_CHECKED
+    frames = np.asarray(np.memmap(clip, np.uint8, "r")).reshape(FRAMES, -1)
     discarding = {who: partial(command, work, clip, output=None) for who, command in commands.items()}
-    yield _row(f"{name}, discarded", _rates(discarding, seconds, repeats))
+    ceiling = partial(memory_rate, frames, made, seconds / 10)
+    yield _row(f"{name}, discarded", _rates(discarding, seconds, repeats), ceiling)
     writing = {who: partial(command, work, clip, output=output) for who, command in commands.items()}
-    yield _row(f"{name}, one pass written", _rates(writing, None, repeats, before_each=partial(output.unlink, True)))
+    rates = _rates(writing, None, 3 * repeats, before_each=partial(output.unlink, True))
+    yield _row(f"{name}, one pass written", rates, partial(write_rate, output, FRAMES, made))
     output.unlink(missing_ok=True)
     if name == "blur":
-        yield from _blur_extras(work, clip, seconds, repeats)
+        yield from ((*row, "") for row in _blur_extras(work, clip, seconds, repeats))
 
 
 def _blur_extras(work: Work, clip: Path, seconds: float, repeats: int) -> Iterator[Row]:
@@ -62,7 +67,7 @@ def _blur_extras(work: Work, clip: Path, seconds: float, repeats: int) -> Iterat
 def _check_outputs(work: Work, clip: Path, output: Path) -> None:
     made = {}
     for who, command in contenders().items():
-        seconds_of(command(work, clip, 3, output))
+        seconds_of(command(work, clip, _FRAMES_CHECKED, output))
         made[who] = np.fromfile(output, work.output_dtype).astype(float)
         if who == "FFmpeg" and work.ffmpeg_format.startswith("gbrp"):
             made[who] = made[who].reshape(-1, 3, SIDE * SIDE)[:, [2, 0, 1]].reshape(-1)
@@ -92,10 +97,11 @@ def _rates(
     return {who: median(rates) for who, rates in samples.items()}
 
 
-def _row(name: str, rates: dict[str, float]) -> Row:
+def _row(name: str, rates: dict[str, float], ceiling: Callable[[], float]) -> Row:
     best_peer = max(rate for who, rate in rates.items() if who != "runner")
-    cells = (f"{rates[who]:.0f}" if who in rates else "absent" for who in HEADINGS[1:-1])
-    return name, *cells, f"{rates['runner'] / best_peer:.2f}x"
+    cells = (f"{rates[who]:.0f}" if who in rates else "absent" for who in HEADINGS[1:-2])
+    most = median(ceiling() for _ in range(5))
+    return name, *cells, f"{rates['runner'] / best_peer:.2f}x", f"{rates['runner'] / most:.0%} of {most:.0f}"
 
 
 def _peak_megabytes(command: list[str]) -> float:

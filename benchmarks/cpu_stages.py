@@ -8,11 +8,12 @@ from typing import Any
 import cv2
 import numpy as np
 
+from benchmarks.ceilings import memory_rate
 from benchmarks.timing import calls_a_second, resident
 from benchmarks.work import HEIGHT, PHOTO, SIGMA, WIDTH
 from runner.frames.spec import image_spec
 
-HEADINGS = ("stage", "runner", "OpenCV", "ratio")
+HEADINGS = ("stage", "runner", "OpenCV", "ratio", "of the ceiling")
 Peer = Callable[[np.ndarray, np.ndarray], object]
 _FRAMES = 12
 _METHODS = {
@@ -90,9 +91,15 @@ def _compared(source: str, stage: Any, peer: Peer, seconds: float, repeats: int)
 
     theirs()
     assert np.abs(made[-1].astype(int) - out[-1]).mean() < 3, f"{stage}: OpenCV is not doing the same work"
-    turns = [[_FRAMES * calls_a_second(call, seconds) for call in (ours, theirs)] for _ in range(repeats)]
-    runners, opencvs = map(median, zip(*turns, strict=True))
-    return f"{runners:.0f}", f"{opencvs:.0f}", f"{runners / opencvs:.2f}x"
+    turns = [
+        [
+            *(_FRAMES * calls_a_second(call, seconds) for call in (ours, theirs)),
+            memory_rate(frames, made[0].nbytes, seconds),
+        ]
+        for _ in range(repeats)
+    ]
+    runners, opencvs, most = map(median, zip(*turns, strict=True))
+    return f"{runners:.0f}", f"{opencvs:.0f}", f"{runners / opencvs:.2f}x", f"{runners / most:.0%}"
 
 
 def _frame(name: str, shift: int) -> np.ndarray:
