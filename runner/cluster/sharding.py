@@ -75,14 +75,13 @@ class Sharding:
         failed = next((each for each in shards if each.status not in ("pass", "interrupted", "skipped")), None)
         result = replace(joined or failed or ExecutorResult(self.task.executor.name, "interrupted"))
         if result.status in ("interrupted", "skipped"):
-            result.status, result.message = "interrupted", f"stopped by {stop_reason}; --resume goes on from there"
+            cause = f"stopped by {stop_reason}; --resume goes on from there" if stop_reason else ""
+            result.status, result.message = "interrupted", cause or max(each.message for each in everything)
         if joined and joined.status in ("pass", "fail"):
             self.task.split_store.discard()
         ran = [each for each in shards if each.pid] or [result]
-        result.frames, result.attempts = (
-            sum(each.frames for each in shards),
-            max(each.attempts for each in everything or ran),
-        )
+        result.frames = sum(each.frames for each in shards)
+        result.attempts = max(each.attempts for each in everything)
         result.resumed_from = next((each.resumed_from for each in shards if each.resumed_from), 0)
         result.notes = [note for each in everything for note in each.notes]
         result.host = ", ".join(dict.fromkeys(each.host for each in everything if each.host)) or None

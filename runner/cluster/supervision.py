@@ -11,6 +11,9 @@ from runner.report.progress import Observer
 from runner.report.spans import Span
 from runner.result import ExecutorResult
 
+# When a node is shut down, an executor may die just before its worker. That is a loss, and not the executor's error.
+_LAST_BREATH_SECONDS = 1
+
 
 class Supervised(NamedTuple):
     results: list[ExecutorResult]
@@ -43,6 +46,8 @@ class _Relay(Observer):
 
     def finished(self, job: str, result: ExecutorResult) -> None:
         """The scheduler keeps news for a while, so pictures come only with the errand's answer."""
+        if result.status == "error" and result.pid:
+            time.sleep(_LAST_BREATH_SECONDS)
         golden = result.golden and replace(result.golden, exhibit=None)
         self._news.append(("finished", result.name, replace(result, golden=golden)))
 

@@ -58,11 +58,12 @@ def perform(key: bytes, call: bytes) -> bytes:
 
     function, args = pickle.loads(call)
     with _launcher() as launcher:
-        duty, is_done = Duty(launcher), threading.Event()
-        keeper = threading.Thread(target=_keep_in_touch, args=(get_worker(), key.decode(), duty, is_done), daemon=True)
+        worker, duty, is_done = get_worker(), Duty(launcher), threading.Event()
+        keeper = threading.Thread(target=_keep_in_touch, args=(worker, key.decode(), duty, is_done), daemon=True)
         keeper.start()
         try:
-            return pickle.dumps(function(duty, *args))
+            answer = function(duty, *args)
+            return pickle.dumps(answer if _is_wanted(worker, key.decode()) else None)
         finally:
             is_done.set()
             keeper.join()
@@ -72,27 +73,31 @@ def _keep_in_touch(worker: Any, key: str, duty: Duty, is_done: threading.Event) 
     has_obeyed = is_last = False
     while not is_last:
         is_last = is_done.wait(_BEAT_SECONDS)
-        if news := [duty.news.popleft() for _ in range(len(duty.news))]:
+        is_wanted = _is_wanted(worker, key)
+        if (news := [duty.news.popleft() for _ in range(len(duty.news))]) and is_wanted:
             worker.log_event(TOPIC, [key, pickle.dumps(news)])
         if duty.interrupt is None:
             continue
-        if _is_disowned(worker, key, duty):
-            duty.interrupt("its submitter")
-            duty.interrupt("its submitter")
+        if not is_wanted or not _has_leases(duty):
+            for _ in ("drain", "kill"):
+                duty.interrupt("another run, which has taken over")
         elif not has_obeyed and (reason := dict(_stop_reasons.copy()).get(key)):
             has_obeyed = True
             duty.interrupt(reason)
 
 
-def _is_disowned(worker: Any, key: str, duty: Duty) -> bool:
+def _is_wanted(worker: Any, key: str) -> bool:
     """Dask cannot stop a task that is running. It only marks it, as it does when the submitter has died."""
-    if getattr(worker.state.tasks.get(key), "state", "cancelled") == "cancelled":
-        return True
+    is_cancelled = getattr(worker.state.tasks.get(key), "state", "cancelled") == "cancelled"
+    return not is_cancelled and worker.status.name not in ("closing", "closed")
+
+
+def _has_leases(duty: Duty) -> bool:
     with suppress(OSError):
         for lease in duty.leases:
             os.utime(lease)  # A change goes to a file server, where a look might stop at this machine's cache.
-        return False
-    return True
+        return True
+    return False
 
 
 @contextmanager

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -57,11 +58,16 @@ def start(*args):
     return subprocess.Popen([*RUNNER, *map(str, args)], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
 
 
-@pytest.mark.parametrize(("shards", "frame"), [(1, 150), (2, 90)])
-def test_the_work_of_a_killed_worker_resumes_on_another(project, own_rack, shards, frame):
+@pytest.mark.parametrize(("shards", "frame", "is_shut_down"), [(1, 150, False), (2, 90, True)])
+def test_the_work_of_a_killed_worker_resumes_on_another(project, own_rack, shards, frame, is_shut_down):
     with ThreadPoolExecutor() as pool:
         running = pool.submit(runner.run, slow_job(project, shards=shards), cluster=own_rack.address)
-        worker_of(own_rack, maker_of(project, frame)).kill()
+        worker = worker_of(own_rack, maker_of(project, frame))
+        if is_shut_down:  # As SLURM does it, to every process.
+            for pid in reversed(descendants(worker.pid)):
+                os.kill(pid, signal.SIGTERM)
+            time.sleep(0.3)
+        worker.send_signal(signal.SIGTERM if is_shut_down else signal.SIGKILL)
         result = running.result().jobs[0].executors[0]
     assert (result.status, result.frames, result.attempts, result.golden.checked) == ("pass", 200, 2, 200)
     assert "was lost" in result.notes[0] and result.resumed_from > 0

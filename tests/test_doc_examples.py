@@ -1,0 +1,65 @@
+"""The manual's jobs, pipelines and scripts run as they are printed."""
+
+import re
+import shutil
+
+import numpy as np
+import pytest
+import yaml
+
+import runner
+from tests.conftest import ROOT, needs_two_cores
+from tests.nn.models import Onnx, normal
+
+BLOCKS = {
+    f"{page.stem} {number}": block
+    for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))
+    for number, block in enumerate(re.findall(r"(?ms)^```(\w+)\n(.*?)^```", page.read_text()), 1)
+}
+
+
+def blocks(language, pattern="", page=""):
+    found = (each for each in BLOCKS.items() if each[1][0] == language and each[0].startswith(page))
+    return {name: text for name, (_, text) in found if re.search(pattern, text, re.MULTILINE)}
+
+
+JOBS, PIPELINES = blocks("yaml", "^executors:"), blocks("yaml", "^pipeline:|^- ")
+
+
+@pytest.fixture
+def checkout(project):
+    for folder in ("jobs", "configs", "data"):
+        shutil.copytree(ROOT / folder, folder)
+    return project
+
+
+@needs_two_cores
+@pytest.mark.parametrize("name", JOBS)
+def test_jobs(checkout, name):
+    checkout.write("jobs/clip.nv12", bytes(1920 * 1080 * 3 // 2))
+    result = runner.run(checkout.write("jobs/printed.yaml", JOBS[name]), update_golden="--update-golden" in JOBS[name])
+    assert result, result
+
+
+@pytest.mark.parametrize("name", PIPELINES)
+def test_pipelines(checkout, name):
+    g = Onnx(x=(1, 3, 224, 224))
+    g.save(checkout / "resnet18.onnx", g.MatMul(g.Flatten(g.GlobalAveragePool("x")), normal(0, 3, 8)))
+    checkout.write("imagenet.txt", "\n".join("abcdefgh"))
+    checkout.write("invert.cl", *blocks("c").values())
+    pipeline = "printed.yaml" if "pipeline:" in PIPELINES[name] else yaml.safe_load(PIPELINES[name])
+    checkout.write("printed.yaml", PIPELINES[name])
+    result = runner.run(checkout.job({"input": "data/photos", "pipeline": pipeline}), verify=True)
+    assert result, result
+
+
+@needs_two_cores
+def test_python(checkout, capsys):
+    for script in blocks("python", page="python").values():
+        exec(script, {})
+    printed = capsys.readouterr().out
+    assert "blur pass" in printed and printed.count("(3, 224, 224)") == 2
+
+    checkout.write("stage.py", *blocks("python", page="stages").values())
+    with runner.Pipeline([{"python": {"file": "stage.py", "function": "exposure"}}], format="gray") as pipeline:
+        assert list(pipeline.map([np.array([[0, 100]], np.uint8)])) == [{"mean": 50, "dark": 0.5}]
