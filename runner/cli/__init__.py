@@ -15,6 +15,11 @@ _NEED_DEVICES = ("run", "plan", "devices", "compile", "sweep", "serve")
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 
+def _needs_devices(arguments: list[str]) -> bool:
+    is_for_cluster = any(argument.partition("=")[0] == "--cluster" for argument in arguments)
+    return bool(set(arguments).intersection(_NEED_DEVICES)) and not is_for_cluster
+
+
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -22,7 +27,7 @@ def main() -> None:
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
         # Started before anything else is imported, so that its imports and ours overlap.
-        with Launcher() if set(sys.argv[1:]).intersection(_NEED_DEVICES) else nullcontext() as launcher:
+        with Launcher() if _needs_devices(sys.argv[1:]) else nullcontext() as launcher:
             # This process does no linear algebra, and BLAS's idle threads would spin on the executors' cores.
             os.environ["OPENBLAS_NUM_THREADS"] = "1"
             from runner.cli.app import app

@@ -39,16 +39,28 @@ class Presence(NamedTuple):
     tasks: tuple[Any, ...]  # The keys of those that it has, whoever's they are.
 
 
+@dataclass
+class _Survey:
+    found: Node | Unfit | None = None
+
+
 class Census:
     def __init__(self, client: Any, storage: Storage, tell: Callable[[Mapping[str, Presence]], None]) -> None:
         self._client, self._storage, self._tell = client, storage, tell
-        self._found: dict[str, list[Node | Unfit | None]] = {}  # A survey fills the cell that it was begun for.
+        self._surveys: dict[str, _Survey] = {}  # A worker that comes back gets a new one.
+        self._surveyors: list[threading.Thread] = []
         self._heard: dict[str, tuple[float, float]] = {}  # Each one's last heartbeat, and when that was news.
-        self._is_due = threading.Event()
+        self._is_due, self._is_closed = threading.Event(), False
         in_background(self._take_all)
 
+    def close(self) -> None:
+        """Returns once the files that surveys look for are gone."""
+        self._is_closed = True
+        for thread in self._surveyors:
+            thread.join(2 * _INTERVAL_SECONDS)
+
     def _take_all(self) -> None:
-        while self._client.status != "closed":
+        while not self._is_closed:
             with suppress(Exception):  # That no census comes is how a lost scheduler shows.
                 self._take()
             self._is_due.wait(_INTERVAL_SECONDS)
@@ -57,15 +69,15 @@ class Census:
     def _take(self) -> None:
         workers = self._client.sync(self._client.scheduler.identity, n_workers=-1)["workers"]
         tasks, now = self._client.processing(), time.monotonic()
-        alive = {address: each for address, each in workers.items() if self._is_alive(address, each, now)}
-        new = {address: [None] for address in alive if address not in self._found}
-        self._found = {address: self._found.get(address) or new[address] for address in alive}  # type: ignore[misc]
-        if new:
-            in_background(self._survey_all, new)
+        alive = [address for address, each in workers.items() if self._is_alive(address, each, now)]
+        new = {address: _Survey() for address in alive if address not in self._surveys}
+        self._surveys = {address: new.get(address) or self._surveys[address] for address in alive}
+        if new and not self._is_closed:
+            self._surveyors.append(in_background(self._survey_all, new))
         self._tell(
             {
-                address: Presence(self._found[address][0], each["nthreads"], tuple(tasks.get(address, ())))
-                for address, each in alive.items()
+                address: Presence(survey.found, workers[address]["nthreads"], tuple(tasks.get(address, ())))
+                for address, survey in self._surveys.items()
             }
         )
 
@@ -74,14 +86,15 @@ class Census:
         self._heard[address] = described["last_seen"], since if beat == described["last_seen"] else now
         return described["status"] in ("running", "paused") and now - self._heard[address][1] < SILENT_SECONDS
 
-    def _survey_all(self, cells: Mapping[str, list[Node | Unfit | None]]) -> None:
+    def _survey_all(self, surveys: Mapping[str, _Survey]) -> None:
         def fill(address: str, sights: list[Sight]) -> None:
-            cells[address][0] = self._survey(address, sights)
+            surveys[address].found = self._survey(address, sights)
             self._is_due.set()
 
         with self._storage.sights() as sights:
-            for thread in [in_background(fill, address, sights) for address in cells]:
-                thread.join(SILENT_SECONDS)
+            for address, thread in [(address, in_background(fill, address, sights)) for address in surveys]:
+                while thread.is_alive() and not self._is_closed and self._surveys.get(address) is surveys[address]:
+                    thread.join(_INTERVAL_SECONDS)
 
     def _survey(self, address: str, sights: list[Sight]) -> Node | Unfit:
         def ask(function: Callable[..., Any], *args: object) -> Any:

@@ -50,9 +50,9 @@ class Cluster:
         self._present: Mapping[str, Presence] | None = None
         self._started, self._unheard, self._refused = 0, 0.0, set[Unfit]()
         self._client = _connect(address)
+        self._census = Census(self._client, storage, partial(self._post, self._count))
         try:
             self._client.subscribe_topic(worker.TOPIC, lambda event: self._post(self._hear, *event[1]))
-            Census(self._client, storage, partial(self._post, self._count))
             self._await_nodes()
         except BaseException:
             self.close()
@@ -66,6 +66,7 @@ class Cluster:
 
     def close(self) -> None:
         """That cancels all errands."""
+        self._census.close()
         in_background(_quietly, self._client.close, _CLOSE_SECONDS).join(_CLOSE_SECONDS)
 
     def listen(self) -> None:

@@ -63,10 +63,8 @@ class Wire:
         if (magic := _MARKER.unpack_from(received)[0]) != MAGIC:
             raise Refusal(f"wrong magic {magic:#010x}; packets here have {self.packet_bytes} bytes")
         received += self._receive(self.packet_bytes - len(received), deadline)
-        (_, command, *data), text = (
-            _HEAD.unpack_from(received),
-            received[_HEAD.size :][: MESSAGE_BYTES[self.packet_bytes]],
-        )
+        _, command, *data = _HEAD.unpack_from(received)
+        text = received[_HEAD.size :][: MESSAGE_BYTES[self.packet_bytes]]
         if command == Command.DONE:
             raise Farewell
         if command != packet.command:
@@ -111,13 +109,12 @@ class Wire:
     def _receive(self, nbytes: int, deadline: float, at_least: int | None = None) -> bytearray:
         """Not long past the deadline, so that a trickle of bytes cannot hold devices for ever."""
         content, done = bytearray(nbytes), 0
+        flags = 0 if at_least else socket.MSG_WAITALL
         try:
             while done < (at_least or nbytes):
                 if done and time.monotonic() > deadline:
                     raise TimeoutError
-                if not (
-                    more := self.socket.recv_into(memoryview(content)[done:], 0, 0 if at_least else socket.MSG_WAITALL)
-                ):
+                if not (more := self.socket.recv_into(memoryview(content)[done:], 0, flags)):
                     raise ConnectionError
                 done += more
         except OSError as error:
