@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from runner.execution.checkpoints import KEPT_VERDICT, Checkpoints, require_same_job
 from runner.execution.delivery import Delivery
+from runner.execution.ends import likely_output
 from runner.execution.pulse import Pulse
 from runner.execution.task import Task
 from runner.frames.sources.sequence import FileSequence
@@ -116,7 +117,7 @@ class Sharding:
         """None if the input is too short to cut."""
         executor, store = self.task.executor, self.task.split_store
         with closing(FileSequence(executor.input, executor.keys.on_bad_input == "skip", only_peeks=True)) as files:
-            split = cut(executor, files, store.spare_folder)
+            split = cut(executor, files, store.spare_folder, likely_output(executor, files))
         store.discard()
         if len(split.ranges) < 2:
             return None

@@ -28,7 +28,7 @@ class Attempt:
         self.is_saved = False
         self._link, self._task, self._pulse = link, task, pulse
         self._checkpoints: Checkpoints | None = None
-        self._producer = (Join if task.split and task.shard is None else Computation)(task, pulse)
+        self._producer = (Join if task.is_join else Computation)(task, pulse)
         self._stop_at: float | None = None
 
     def drain(self) -> None:
@@ -45,6 +45,8 @@ class Attempt:
         else:
             self._open_input(saved, trail)
             self._work(delivery or self._new_delivery(), is_resumed=saved is not None)
+        if saved and not self._task.split and self.result.status != "error":  # It may have gone on from a join.
+            self._task.split_store.discard()
 
     def conclude(self, status: Status, message: str) -> None:
         result, progress = self.result, self._pulse.progress()
@@ -61,8 +63,7 @@ class Attempt:
         try:
             if self._checkpoints and (saved := self._checkpoints.load()):
                 delivery = self._new_delivery()
-                lease = self._task.lease
-                with self._pulse.spending("write", bool(lease and lease.has_predecessor)):  # Copying may take long.
+                with self._pulse.spending("write", self._task.has_predecessor):  # Copying may take long.
                     trail = delivery.resume(saved["delivery"], saved["phase"])
                 self._checkpoints.resume(saved)
                 return saved, delivery, trail
@@ -129,7 +130,7 @@ class Attempt:
             checkpoints.wait()
         delivery.finish(files, self.result)
         self.conclude(self.result.status, self.result.message)
-        if checkpoints and checkpoints.exists and self.result.status != "error":
+        if checkpoints and checkpoints.guards_work and self.result.status != "error":
             checkpoints.save("naming", self._verdict(delivery))
         delivery.publish()
         self.conclude(self.result.status, self.result.message)

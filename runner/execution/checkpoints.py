@@ -58,6 +58,11 @@ class Checkpoints:
         self._has_complained = False
         self.exists = False
 
+    @property
+    def guards_work(self) -> bool:
+        """A run too short for a checkpoint of its own is quicker to repeat than to sync. A join ends that of others."""
+        return self.exists or self._task.is_join
+
     def load(self) -> State | None:
         """The checkpoint to go on from, if there is one and that is wanted. Raises Stale."""
         task = self._task
@@ -123,8 +128,7 @@ class Checkpoints:
     def _save(self, record: State) -> None:
         settled = self._store.settled(record)
         try:
-            # A run too short for a checkpoint of its own is quicker to repeat than to sync.
-            self._store.save(settled, is_durable=self.exists)
+            self._store.save(settled, is_durable=self.guards_work)
         except OSError as error:
             if not self._has_complained:
                 self._notify(f"a checkpoint could not be saved: {os_problem(error)}")

@@ -27,11 +27,12 @@ def refuse_what_cannot_fit(jobs: Sequence[Sequence[Checked]], is_starting: bool 
             task = checked.task
             if task.options.resume and not is_starting and task.store.summary().get("phase") == "finished":
                 continue
+            taken_already = task.split_store.canvas_bytes()
             for template, nbytes, place in _outputs(checked):
                 folder = existing_folder(template.render())
                 disk, free = os.stat(folder).st_dev, shutil.disk_usage(folder).free
                 if template.is_single:
-                    nbytes -= _size(partial_path(template.render()))
+                    nbytes, taken_already = nbytes - _size(partial_path(template.render())) - taken_already, 0
                     freed[disk] += _size(template.render())
                 elif taken[disk] + nbytes > free:
                     partials = Template(UserPath(template.path.folder, partial_path(template.path.text)))

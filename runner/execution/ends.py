@@ -1,6 +1,11 @@
 """Checks that the last stage, the outputs and the goldens can take what a pipeline makes."""
 
+from collections.abc import Sequence
+from contextlib import suppress
+
+from runner.errors import RunnerError
 from runner.frames import containers
+from runner.frames.hashes import WRITTEN_WITH
 from runner.frames.sinks.output import WRITERS
 from runner.frames.sinks.writer import Unwritable
 from runner.frames.sources.source import Source
@@ -14,6 +19,23 @@ def made_by_end(executor: Executor, spec: FrameSpec) -> list[tuple[End, FrameSpe
     whole = executor.stages.checked_output(spec)
     parts = {each.name: each.spec for each in whole.parts} if isinstance(whole, NamedSpec) else {}
     return [(end, whole if end.name is None else parts.get(end.name, whole)) for end in executor.ends]
+
+
+def likely_output(executor: Executor, source: Source) -> FrameSpec | None:
+    """The frames of a lone output, if later input is like the first and a stage on the host keeps them so."""
+    end, *others = executor.ends
+    with suppress(RunnerError, Unwritable):  # The run itself finds those, and has the words for them.
+        if end.output and not others and (spec := source.peek()):
+            made = executor.stages.checked_output(spec)
+            WRITERS[end.output.kind].check(made, end.output.path.extension)
+            return None if isinstance(made, NamedSpec) else made
+    return None
+
+
+def needs_pixels(ends: Sequence[End], is_written: bool) -> bool:
+    """Whether a checksum of each frame is too little for the goldens, and for outputs that are yet to be written."""
+    kinds = [keys.kind for end in ends for keys in (end.golden, None if is_written else end.output) if keys]
+    return any(kind not in WRITTEN_WITH or ends[1:] for kind in kinds)
 
 
 def check_ends(executor: Executor, spec: FrameSpec, source: Source | None, updates_golden: bool) -> None:

@@ -1,14 +1,28 @@
 """Join: products that shards have made. They are delivered in order, as one run would have, to the same result."""
 
 import itertools
+from collections.abc import Iterator
 
-from runner.errors import InputError
+from runner.errors import InputError, RunnerError
+from runner.execution.ends import needs_pixels
 from runner.execution.producer import Drained, Producer, Stamps
+from runner.execution.task import Task
+from runner.frames.frames import Frames, Product
 from runner.frames.sources.listing import InputFile
-from runner.frames.state import State
+from runner.frames.state import Stale, State
 from runner.frames.trail import Trail
+from runner.shards.canvas import Canvas
 from runner.shards.split_store import listing_in
-from runner.shards.spool import read_entries, read_summary
+from runner.shards.spool import Placed, read_entries, summaries_of
+
+
+def finished_canvas(task: Task) -> str | None:
+    """Its path, if this join makes the output of it. It copies from one that has gaps, or that a lost node has open."""
+    if not (task.split and task.split.layout and task.is_join) or task.has_predecessor:
+        return None
+    summaries = summaries_of(task.split)
+    has_gaps = task.split.ranges[0].start + sum(each.frames for each in summaries) != summaries[-1].end
+    return task.split.canvas if all(each.all_fit for each in summaries) and not has_gaps else None
 
 
 class Join(Producer):
@@ -17,8 +31,8 @@ class Join(Producer):
     def open(self, resumed: tuple[State, Trail] | None) -> None:
         split, self._saved = self._task.split, self._saved_split()
         assert split is not None
-        self._spools = [split.spool(shard) for shard in range(len(split.ranges))]
-        self._summaries = summaries = [read_summary(path, split.id) for path in self._spools]
+        self._split, self._canvas = split, split.layout and Canvas(split)
+        self._summaries = summaries = summaries_of(split)
         self._start = resumed[1].last.end if resumed else 0
         self._offsets = [0, *itertools.accumulate(each.end * split.is_renumbered for each in summaries)]
         self.files = files = self._sequence(resumed, listing_in(self._saved), None)
@@ -35,13 +49,37 @@ class Join(Producer):
 
     def run(self) -> None:
         self._pulse.start()
-        for path, offset in zip(self._spools, self._offsets, strict=False):
-            for product in read_entries(path, offset, self._start):
+        canvas = self._canvas
+        try:
+            for summary in self._summaries:
+                if canvas and summary.placed:
+                    canvas.require(summary.placed)
+            if canvas and finished_canvas(self._task):
+                self._complete(canvas)
+            else:
+                for product in self._products(self._start):
+                    self._deliver(canvas.read(product.origin) if canvas and isinstance(product, Placed) else product)
+        except Stale as reason:
+            raise RunnerError(f"{reason}; --resume makes it again") from None
+
+    def drain(self) -> None:
+        self._is_draining = True
+
+    def _complete(self, canvas: Canvas) -> None:
+        """What an earlier attempt wrote may not have been synced, so all of it is written again."""
+        reads_back = needs_pixels(self._task.executor.ends, is_written=True)
+        for product in self._products(0):
+            if isinstance(product, Frames) and not isinstance(product, Placed):
+                canvas.write(product)
+            if product.origin.first >= self._start:
+                self._deliver(canvas.read(product.origin) if reads_back and isinstance(product, Placed) else product)
+        canvas.complete(sum(each.frames for each in self._summaries))
+
+    def _products(self, start: int) -> Iterator[Product]:
+        for shard, offset in enumerate(self._offsets[:-1]):
+            for product in read_entries(self._split.spool(shard), offset, start):
                 if self._is_draining:
                     raise Drained
                 self._pulse.tick()
                 if product:
-                    self._deliver(product)
-
-    def drain(self) -> None:
-        self._is_draining = True
+                    yield product

@@ -1,12 +1,18 @@
 """Route: the way of one output, to its golden and its files."""
 
+import os
+from contextlib import suppress
+
 from runner.errors import counted, shown
+from runner.execution.join import finished_canvas
 from runner.execution.pulse import Pulse
 from runner.execution.task import Task
 from runner.frames.frames import Product
+from runner.frames.sinks.fence import fenced
 from runner.frames.sinks.output import Output
+from runner.frames.sinks.output_file import through_link
 from runner.frames.sources.sequence import FileSequence
-from runner.frames.state import State
+from runner.frames.state import Stale, State
 from runner.frames.template import Template, failed_path, partial_path
 from runner.frames.trail import Trail
 from runner.golden.golden import Golden
@@ -25,6 +31,7 @@ class Route:
         self._golden = Golden(end.golden, task.updates_golden) if end.golden else None
         self._output = output_of(end, standard_output)
         self._is_written = bool(task.split and task.split.shards_write_files)
+        self._keys, self._canvas = end.output, finished_canvas(task)
 
     def deliver(self, product: Product) -> None:
         product = product.named(self._name)
@@ -33,13 +40,15 @@ class Route:
                 self._golden.write(product)
         if self._output and self._is_written:
             self._output.adopt(product.origin)
-        elif self._output:
+        elif self._output and not self._canvas:
             with self._pulse.spending("write", self._output.is_stream):
                 self._output.write(product)
 
     def finish(self, source: FileSequence) -> ExecutorResult:
         result, golden, output = ExecutorResult(self._name or "", "pass"), self._golden, self._output
-        if output:
+        if output and self._canvas:
+            output.adopt_whole(self._canvas)
+        elif output:
             with self._pulse.spending("write", output.is_stream):
                 output.finish()
         if golden:
@@ -56,6 +65,7 @@ class Route:
         if self._golden:
             self._golden.publish(again)
         if self._output:
+            self._take_canvas()
             self._output.publish(self._is_bad, again=again)
 
     def abandon(self, for_good: bool) -> None:
@@ -65,18 +75,31 @@ class Route:
             self._golden.abandon(keep=not for_good)
 
     def snapshot(self) -> State:
-        return {"output": self._output and self._output.snapshot(), "golden": self._golden and self._golden.snapshot()}
+        output, golden = self._output and self._output.snapshot(), self._golden and self._golden.snapshot()
+        return {"output": output, "golden": golden, "canvas": self._canvas}
 
     def resume(self, state: State, trail: Trail, phase: str) -> None:
         def places(path: str, source: str | None) -> list[str]:
             partial, named = partial_path(path), failed_path(path) if self._is_bad(source) else path
             return {"running": [partial], "naming": [partial, named], "finished": [named]}[phase]
 
+        if phase != "running":
+            self._canvas = state.get("canvas") if phase == "naming" else None
+            self._take_canvas()
+        elif self._canvas != state.get("canvas"):
+            raise Stale("its shards are to be joined in another way")
         if self._golden:
             self._golden.resume(state["golden"], trail, phase == "running", self._pulse.tick)
-        if self._output:
+        if self._output and not self._canvas:
             self._output.resume(state["output"], trail)
             self._output.require_sealed_files(places)
+
+    def _take_canvas(self) -> None:
+        """Only once the verdict is saved, since the shards' checkpoints are worth nothing without it."""
+        if self._keys and self._canvas:
+            with suppress(FileNotFoundError):
+                os.replace(fenced(self._canvas), partial_path(through_link(Template(self._keys.path).render())))
+        self._canvas = None
 
     def _is_bad(self, source: str | None) -> bool:
         return self._golden is not None and self._golden.is_bad(source)

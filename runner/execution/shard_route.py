@@ -1,10 +1,11 @@
-"""ShardRoute: the way of a shard's products, to the files that are its alone and to its spool."""
+"""ShardRoute: the way of a shard's products, to the files that are its alone, to the canvas and to its spool."""
 
 import os
 from contextlib import suppress
 from functools import lru_cache
 
 from runner.errors import shown
+from runner.execution.ends import needs_pixels
 from runner.execution.pulse import Pulse
 from runner.execution.route import output_of
 from runner.execution.task import Task
@@ -19,7 +20,8 @@ from runner.golden.checksum_check import hash_in
 from runner.golden.golden import Golden
 from runner.result import ExecutorResult
 from runner.resume.stamps import stamps_of
-from runner.shards.spool import Summary, write_entry, write_summary
+from runner.shards.canvas import Patch
+from runner.shards.spool import Placed, Summary, write_entry, write_summary
 
 
 class ShardRoute:
@@ -32,8 +34,8 @@ class ShardRoute:
             Golden(golden, task.updates_golden)  # One that is missing or broken must not wait for the join.
         writes_files = task.split.shards_write_files
         self._outputs = {end.name: output for end in ends if writes_files and (output := output_of(end))}
-        kinds = [keys.kind for end in ends for keys in (end.golden, None if writes_files else end.output) if keys]
-        self._keeps_pixels = any(kind not in WRITTEN_WITH or ends[1:] for kind in kinds)
+        self._keeps_pixels = needs_pixels(ends, is_written=writes_files)
+        self._patch = task.split.layout and Patch(task.split, task.shard, may_write=not task.has_predecessor)
         self._written_hashes = {
             WRITTEN_WITH[kind] for *_, kind in ends[0].written(task.updates_golden) if kind in WRITTEN_WITH
         }
@@ -45,19 +47,19 @@ class ShardRoute:
         with self._pulse.spending("write"):
             for name, output in self._outputs.items():
                 output.write(product.named(name))
-            if isinstance(product, Frames) and not self._keeps_pixels:
-                product = self._digests(product)
+            if self._patch and self._patch.place(product) and isinstance(product, Frames):
+                product = Placed.of(product.origin, product.spec, self._digests(product))
+            elif isinstance(product, Frames) and not self._keeps_pixels:
+                product = Digests.of(product.origin, product.spec, self._digests(product))
             write_entry(self._opened().file, product)
 
     def finish(self, source: FileSequence) -> ExecutorResult:
         for output in self._outputs.values():
             output.finish()
-        left_out, stamps = (
-            map(list, source.skips.log),
-            map(list, stamps_of(self._task.executor.stages.imported_files())),
-        )
-        facts = source.number, self._pulse.frames, list(left_out), list(stamps), self._task.allotment.models
-        write_summary(self._opened().file, Summary(self._split_id, *facts))
+        stamps = list(stamps_of(self._task.executor.stages.imported_files()))
+        facts = source.number, self._pulse.frames, list(source.skips.log), stamps, self._task.allotment.models
+        mark, all_fit = self._patch and self._patch.mark(), bool(self._patch and self._patch.all_fit)
+        write_summary(self._opened().file, Summary(self._split_id, *facts, all_fit, mark() if mark else None))
         self._stamp, self._spool = self._opened().seal(), None
         return ExecutorResult("", "pass")
 
@@ -68,18 +70,21 @@ class ShardRoute:
         sync_folder(os.path.dirname(self._path))
 
     def abandon(self, for_good: bool) -> None:
-        for each in (*self._outputs.values(), self._spool):
+        for each in (*self._outputs.values(), self._patch, self._spool):
             if each:
                 each.abandon()
 
     def snapshot(self) -> State:
         outputs = {str(at): output.snapshot() for at, output in enumerate(self._outputs.values())}
-        return {"outputs": outputs, "mark": self._spool and self._spool.mark(0), "stamp": self._stamp}
+        patch = self._patch and {"mark": self._patch.mark(), "all_fit": self._patch.all_fit}
+        return {"outputs": outputs, "patch": patch, "mark": self._spool and self._spool.mark(0), "stamp": self._stamp}
 
     def resume(self, state: State, trail: Trail, phase: str) -> None:
         for output, saved in zip(self._outputs.values(), state["outputs"].values(), strict=True):
             output.resume(saved, trail)
             output.require_sealed_files(lambda path, _: [partial_path(path)])
+        if self._patch:
+            self._patch.resume(**state["patch"])
         if mark := state["mark"]:
             self._spool = OutputFile(self._path, mark=mark)
             self._spool.file.truncate(self._spool.file.seek(mark["end"]))
@@ -94,11 +99,11 @@ class ShardRoute:
         self._spool = self._spool or OutputFile(self._path)
         return self._spool
 
-    def _digests(self, frames: Frames) -> Digests:
+    def _digests(self, frames: Frames) -> dict[str, list[str]]:
         names = set(self._written_hashes)
-        if golden := self._task.executor.ends[0].golden:
+        if (golden := self._task.executor.ends[0].golden) and golden.kind in WRITTEN_WITH:
             names |= self._golden_hash(frames.origin.stem if golden.is_by_stem else "")
-        return Digests.of(frames.origin, frames.spec, {name: list(frames.digests(name)) for name in names})
+        return {name: list(frames.digests(name)) for name in names}
 
     def _hash_of_golden(self, stem: str) -> set[str]:
         golden = self._task.executor.ends[0].golden

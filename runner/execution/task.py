@@ -48,7 +48,15 @@ class Task:
     moves: int = 0  # The attempts that were lost with a node, which `retries` does not count.
     lease: Lease | None = None
     split: Split | None = None
-    shard: int | None = None  # With a split and no shard, it is the join.
+    shard: int | None = None
+
+    @property
+    def is_join(self) -> bool:
+        return self.split is not None and self.shard is None
+
+    @property
+    def has_predecessor(self) -> bool:
+        return self.lease is not None and self.lease.has_predecessor
 
     @property
     def split_store(self) -> SplitStore:

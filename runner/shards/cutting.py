@@ -6,17 +6,22 @@ from contextlib import suppress
 
 import numpy as np
 
+from runner.frames.sinks.output_file import through_link
 from runner.frames.sources.sequence import FileSequence
-from runner.frames.spec import Array
+from runner.frames.spec import Array, FrameSpec
 from runner.frames.template import Template
 from runner.job.model import Executor
-from runner.shards.split import Range, Split
+from runner.shards.split import Layout, Range, Split
 
-_WITHOUT_FRAME_NUMBERS = ("raw", "y4m", "npy", "image")
+_UNCOMPRESSED = ("raw", "y4m", "npy")
+_WITHOUT_FRAME_NUMBERS = (*_UNCOMPRESSED, "image")
 
 
-def cut(executor: Executor, files: FileSequence, spare_folder: str) -> Split:
-    """Spools go to `spare_folder`, unless they are as large as an output and belong on its disk."""
+def cut(executor: Executor, files: FileSequence, spare_folder: str, made: FrameSpec | None) -> Split:
+    """Spools go to `spare_folder`, unless they are as large as an output and belong on its disk.
+
+    `made` is what the frames of the only output are likely to be.
+    """
     keys, output, shards = executor.input, executor.ends[0].output, executor.keys.shards
     template = output and Template(output.path)
     lengths = [entry.length for entry in files.entries]
@@ -31,15 +36,19 @@ def cut(executor: Executor, files: FileSequence, spare_folder: str) -> Split:
         firsts, edges = np.cumsum([0, *lengths]), _edges(keys.start, files.total or 0, shards)
         keeps_files_whole = bool(template and template.by_stem and not template.by_number and len(lengths) >= shards)
         ranges = _of_frames(firsts, _moved_to(firsts, edges) if keeps_files_whole else edges)
-    writes_files, folder = False, spare_folder
+    writes_files, folder, layout = False, spare_folder, None
     if output and template:
         if template.by_number:
             writes_files = not is_renumbered
         elif template.by_stem:
             writes_files = keeps_files_whole or (is_renumbered and output.kind in _WITHOUT_FRAME_NUMBERS)
+        elif made and output.kind in _UNCOMPRESSED and not is_renumbered:
+            layout = Layout(output.kind, made)
         if not writes_files:
-            folder = os.path.join(template.fixed_folder, f".runner-{os.path.basename(spare_folder)}")
-    return Split(os.urandom(8).hex(), tuple(ranges), files.total, files.may_vary, is_renumbered, writes_files, folder)
+            beside = os.path.dirname(through_link(template.render())) if template.is_single else template.fixed_folder
+            folder = os.path.join(beside, f".runner-{os.path.basename(spare_folder)}")
+    facts = files.total, files.may_vary, is_renumbered, writes_files, folder, layout
+    return Split(os.urandom(8).hex(), tuple(ranges), *facts)
 
 
 def _edges(start: int, frames: int, shards: int) -> list[int]:

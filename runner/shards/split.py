@@ -4,6 +4,8 @@ import os
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from runner.frames.spec import FrameSpec
+
 
 class Range(NamedTuple):
     first_file: int
@@ -11,6 +13,13 @@ class Range(NamedTuple):
     number: int  # Of the first frame of its first file.
     start: int
     stop: int | None  # None is the end of its files.
+
+
+class Layout(NamedTuple):
+    """What a single file of frames is expected to hold."""
+
+    kind: str
+    spec: FrameSpec
 
 
 @dataclass(frozen=True)
@@ -21,7 +30,12 @@ class Split:
     may_vary: bool
     is_renumbered: bool  # Each shard then counts frames from 0, as those before it are unknown until decoded.
     shards_write_files: bool  # Otherwise the join writes the output.
-    folder: str  # Of the spools.
+    folder: str  # Of the spools and the canvas.
+    layout: Layout | None = None  # Of the canvas, if there is one.
+
+    @property
+    def canvas(self) -> str:
+        return os.path.join(self.folder, "canvas")
 
     def spool(self, shard: int) -> str:
         return os.path.join(self.folder, f"{shard}.spool")

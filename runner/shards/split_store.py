@@ -1,14 +1,16 @@
 """A Split on disk, with the files that it was made for. Shards read it, and so does a run that resumes them."""
 
+import os
 import shutil
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from runner.frames.sources.listing import InputFile, Listing
+from runner.frames.spec import spec_as_json, spec_from_json
 from runner.frames.state import Log, Stale, State
 from runner.resume.store import Store
-from runner.shards.split import Range, Split
+from runner.shards.split import Layout, Range, Split
 from runner.version import __version__
 
 
@@ -23,20 +25,30 @@ class SplitStore:
 
     def save(self, split: Split, job: str, listing: Listing, stamps: Iterable[tuple[str, str]]) -> None:
         lists = {"files": listing.files.news(), "ignored": listing.ignored.news(), "stamps": Log(stamps).news()}
-        record = {"runner": __version__, "job": job, "split": asdict(split), **lists}
+        layout = split.layout and [split.layout.kind, spec_as_json(split.layout.spec)]
+        fields = asdict(replace(split, layout=None)) | {"layout": layout}
+        record = {"runner": __version__, "job": job, "split": fields, **lists}
         self._store.save(self._store.settled(record), is_durable=True)
 
     def load(self) -> State | None:
         """Raises Stale."""
         if saved := self._store.load():
             ranges = tuple(Range(*each) for each in saved["split"]["ranges"])
-            saved["split"] = Split(**saved["split"] | {"ranges": ranges})
+            kind, stored = saved["split"].get("layout") or ("", None)
+            layout = Layout(kind, spec) if (spec := spec_from_json(stored)) else None
+            saved["split"] = Split(**saved["split"] | {"ranges": ranges, "layout": layout})
         return saved
 
     def seconds(self) -> float:
         """The work that its shards have done."""
         split = self._split()
         return sum(self.of_shard(at).summary().get("seconds", 0) for at in range(len(split.ranges) if split else 0))
+
+    def canvas_bytes(self) -> int:
+        """Of the output, that are on its disk already."""
+        with suppress(OSError):
+            return os.stat(split.canvas).st_blocks * 512 if (split := self._split()) else 0
+        return 0
 
     def discard(self) -> None:
         if split := self._split():

@@ -6,7 +6,7 @@ An entry is a line of JSON, and then its pixels if it has any. The last line is 
 import json
 import os
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import BinaryIO, NamedTuple
 
@@ -15,6 +15,8 @@ import numpy as np
 from runner.errors import RunnerError, shown
 from runner.frames.frames import Digests, Frames, Origin, Product, Record
 from runner.frames.spec import FrameSpec, spec_as_json, spec_from_json
+from runner.frames.state import State
+from runner.shards.split import Split
 
 VERSION = 1
 _OFFSET = struct.Struct("<Q")
@@ -24,10 +26,16 @@ class Summary(NamedTuple):
     split: str  # Its id.
     end: int  # The frame number that the shard's input had reached.
     frames: int
-    left_out: list[list[str]]  # The path, the source and the problem of each unreadable file.
-    stamps: list[list[str]]  # Of files that the shard read, and the split could not know of.
+    left_out: Sequence[Sequence[str]]  # The path, the source and the problem of each unreadable file.
+    stamps: Sequence[Sequence[str]]  # Of files that the shard read, and the split could not know of.
     devices: list[str]
+    all_fit: bool = False  # Whether the canvas has a place for each of its frames.
+    placed: State | None = None  # The mark of those that it put there.
     version: int = VERSION
+
+
+class Placed(Digests):
+    """Frames whose pixels are on the canvas."""
 
 
 def write_entry(file: BinaryIO, product: Product) -> None:
@@ -38,6 +46,7 @@ def write_entry(file: BinaryIO, product: Product) -> None:
     else:
         entry |= {"spec": spec_as_json(product.spec), "bytes": product.data.nbytes}
         entry |= {"digests": product.by_hash} if isinstance(product, Digests) else {}
+        entry |= {"placed": True} if isinstance(product, Placed) else {}
     file.write(f"{json.dumps(entry)}\n".encode())
     if entry.get("bytes"):
         assert isinstance(product, Frames)
@@ -48,13 +57,17 @@ def write_summary(file: BinaryIO, summary: Summary) -> None:
     file.write(f"{json.dumps(summary._asdict())}\n".encode() + _OFFSET.pack(file.tell()))
 
 
-def read_summary(path: str, split: str) -> Summary:
+def _read_summary(path: str, split: str) -> Summary:
     with _reading(path) as (file, end):
         file.seek(end)
         summary = Summary(**json.loads(file.readline()))
         if (summary.split, summary.version) != (split, VERSION):
             raise ValueError
     return summary
+
+
+def summaries_of(split: Split) -> list[Summary]:
+    return [_read_summary(split.spool(shard), split.id) for shard in range(len(split.ranges))]
 
 
 def read_entries(path: str, offset: int, start: int) -> Iterator[Product | None]:
@@ -71,7 +84,8 @@ def read_entries(path: str, offset: int, start: int) -> Iterator[Product | None]
             elif "record" in entry:
                 yield Record(origin, entry["record"])
             elif "digests" in entry:
-                yield Digests.of(origin, specs.of("made", entry["spec"]), entry["digests"])
+                kind = Placed if "placed" in entry else Digests
+                yield kind.of(origin, specs.of("made", entry["spec"]), entry["digests"])
             else:
                 memory = memory if memory.size >= nbytes else np.empty(nbytes, np.uint8)
                 if file.readinto(memory[:nbytes].data) != nbytes:  # type: ignore[attr-defined]

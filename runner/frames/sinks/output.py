@@ -19,7 +19,7 @@ from runner.frames.sinks.writer import Unwritable, Writer
 from runner.frames.spill import SpillList, SpillSet
 from runner.frames.state import Stale, State
 from runner.frames.template import Template, partial_path
-from runner.frames.trail import Trail
+from runner.frames.trail import Run, Trail
 
 WRITERS: dict[str, type[Writer]] = {
     "raw": video.RawWriter,
@@ -89,6 +89,10 @@ class Output:
                 path = through_link(name)
                 self._stamp += stamp_of(partial_path(path) if self._hold else path)
         self._trail.add(origin)
+
+    def adopt_whole(self, path: str) -> None:
+        """In place of every `write`, for a single file that is sealed at `path`, and partial by `publish`."""
+        self._trail, self._stamp = Trail([Run("", 0, 1)]), stamp_of(path)
 
     def finish(self) -> None:
         """Returns once every file is whole and synced."""

@@ -45,7 +45,7 @@ class OutputFile:
         def synced() -> State:
             with open(descriptor, "rb") as file:
                 os.fsync(descriptor)
-                return {"start": start, "end": end, "time": time, "sample": _sample(file, start, end)}
+                return {"start": start, "end": end, "time": time, "sample": sample_of(file, start, end)}
 
         return synced
 
@@ -73,7 +73,11 @@ class OutputFile:
         with suppress(OSError), open(found, "rb") as file:
             stat = os.fstat(file.fileno())
             is_ours = found == partial or stat.st_mtime_ns >= mark["time"]
-            if is_ours and stat.st_size >= mark["end"] and _sample(file, mark["start"], mark["end"]) == mark["sample"]:
+            if (
+                is_ours
+                and stat.st_size >= mark["end"]
+                and sample_of(file, mark["start"], mark["end"]) == mark["sample"]
+            ):
                 os.replace(fenced(found), partial)
                 return
         if mark["end"]:
@@ -92,7 +96,7 @@ def _open_alone(path: str, flags: int) -> int:
     return descriptor
 
 
-def _sample(file: BinaryIO, start: int, end: int) -> str:
+def sample_of(file: BinaryIO, start: int, end: int) -> str:
     """Reading all of a night's output again would take much of a night."""
     digest = xxhash.xxh3_128()
     for part in range(_SAMPLES + 1):

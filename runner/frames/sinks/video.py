@@ -15,12 +15,25 @@ _MOST_FRAMES = 10**19
 
 
 class RawWriter(FrameWriter):
+    marker = b""  # Before each frame.
+
+    @classmethod
+    def header(cls, spec: FrameSpec, count: int) -> bytes:
+        """Of one length whatever the count, so that it can be written again in place."""
+        return b""
+
+    def begin(self, spec: FrameSpec) -> None:
+        self.file.write(self.header(spec, 0))
+
     def write_frames(self, frames: Frames) -> None:
-        self.file.write(frames.data.data)
+        for part in frames.data if self.marker else [frames.data]:
+            self.file.write(self.marker)
+            self.file.write(part.data)
 
 
-class Y4mWriter(FrameWriter):
+class Y4mWriter(RawWriter):
     one_size = True
+    marker = y4m.FRAME
 
     @classmethod
     def check(cls, spec: FrameSpec | None, extension: str) -> None:
@@ -32,17 +45,13 @@ class Y4mWriter(FrameWriter):
                 f"holds planar YUV or gray, not {spec.format.name}; end with 'convert: {{format: yuv420p}}'"
             )
 
-    def begin(self, spec: FrameSpec) -> None:
+    @classmethod
+    def header(cls, spec: FrameSpec, count: int) -> bytes:
         assert isinstance(spec, ImageSpec)
-        self.file.write(y4m.header(spec))
-
-    def write_frames(self, frames: Frames) -> None:
-        for row in frames.data:
-            self.file.write(y4m.FRAME)
-            self.file.write(row.data)
+        return y4m.header(spec)
 
 
-class NpyWriter(FrameWriter):
+class NpyWriter(RawWriter):
     one_size = True
     rewritten_bytes = 512
     _count = 0
@@ -50,16 +59,16 @@ class NpyWriter(FrameWriter):
     def begin(self, spec: FrameSpec) -> None:
         if not self.file.seekable():
             raise Unwritable("needs its frame count written last, which a pipe does not allow")
-        self.file.write(self._header(spec))
+        super().begin(spec)
 
     def write_frames(self, frames: Frames) -> None:
-        self.file.write(frames.data.data)
+        super().write_frames(frames)
         self._count += frames.origin.count
 
     def finish(self) -> None:
         assert self._first is not None
         self.file.seek(0)
-        self.file.write(self._header(self._first))
+        self.file.write(self.header(self._first, self._count))
 
     def state(self) -> State:
         return super().state() | {"count": self._count}
@@ -68,24 +77,24 @@ class NpyWriter(FrameWriter):
         super().resume(state, length)
         self._count = state["count"]
 
-    def _header(self, spec: FrameSpec) -> bytes:
-        """Of one length whatever the count, so that it can be written again in place."""
-
+    @classmethod
+    def header(cls, spec: FrameSpec, count: int) -> bytes:
         def text(count: int) -> str:
             return repr({"descr": np.dtype(spec.dtype).str, "fortran_order": False, "shape": (count, *spec.shape)})
 
         magic = np.lib.format.magic(1, 0)
         length = (len(text(_MOST_FRAMES)) // _NPY_ALIGNMENT + 2) * _NPY_ALIGNMENT - len(magic) - 2
-        return bytes(magic) + struct.pack("<H", length) + f"{text(self._count):<{length - 1}}\n".encode()
+        return bytes(magic) + struct.pack("<H", length) + f"{text(count):<{length - 1}}\n".encode()
 
 
 class DatWriter(NpyWriter):
     """A golden named .dat: tensors as an NNEF tensor, and images raw."""
 
-    def _header(self, spec: FrameSpec) -> bytes:
+    @classmethod
+    def header(cls, spec: FrameSpec, count: int) -> bytes:
         if isinstance(spec, ImageSpec):
             return b""
         try:
-            return nnef_tensor.header(np.dtype(spec.dtype), (self._count, *spec.shape))
+            return nnef_tensor.header(np.dtype(spec.dtype), (count, *spec.shape))
         except ValueError as problem:
             raise Unwritable(f"{problem}; name it .npy") from None
