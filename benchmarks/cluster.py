@@ -4,10 +4,13 @@ import json
 import os
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from statistics import median
+from tempfile import TemporaryDirectory
 
+import numpy as np
 import psutil
 
 from benchmarks.contenders import seconds_of
@@ -18,54 +21,69 @@ from scripts.rack import Rack
 HEADINGS = ("work", "two workers", "one worker", "ratio")
 WORK = ("cluster", "tasks")
 Row = tuple[str, ...]
-Timed = Callable[..., float]
 _FRAMES_A_SECOND, _TINY_TASKS, _ROUNDS = 200, 40, 3
+_TINY = {"input": {"pattern": "noise", "format": "gray", "size": "8x8", "frames": _TINY_TASKS}, "pipeline": ["flip"]}
 
 
 def rows(name: str, folder: Path, seconds: float, repeats: int) -> Iterator[Row]:
-    def run(rack: Rack | None, executors: list[dict], *flags: str) -> float:
-        """A whole command, with a job for each executor."""
-        jobs = [folder / f"{number}.yaml" for number in range(len(executors))]
-        for job, executor in zip(jobs, executors, strict=True):
-            job.write_text(json.dumps({"executors": [executor]}))
-        cluster = ["--cluster", rack.address] if rack else []
-        return seconds_of([sys.executable, "-m", "runner", "run", *jobs, "--quiet", *cluster, *flags])
-
-    (folder / "one").mkdir()
-    (folder / "two").mkdir()
-    with Rack(folder / "two", 2, PYTHONPATH=os.getcwd()) as two, Rack(folder / "one", 1, PYTHONPATH=os.getcwd()) as one:
-        yield from (
-            _blurs(run, two, one, folder, seconds, repeats) if name == "cluster" else _tasks(run, two, one, repeats)
-        )
+    return _blurs(folder, seconds, repeats) if name == "cluster" else _tasks(folder, repeats)
 
 
-def _blurs(run: Timed, two: Rack, one: Rack, folder: Path, seconds: float, repeats: int) -> Iterator[Row]:
+def _run(folder: Path, rack: Rack | None, executors: list[dict], *flags: str) -> float:
+    """A whole command, with a job for each executor."""
+    jobs = [folder / f"{number}.yaml" for number in range(len(executors))]
+    for job, executor in zip(jobs, executors, strict=True):
+        job.write_text(json.dumps({"executors": [executor]}))
+    cluster = ["--cluster", rack.address] if rack else []
+    return seconds_of([sys.executable, "-m", "runner", "run", *jobs, "--quiet", *cluster, *flags])
+
+
+@contextmanager
+def _warm_rack(folder: Path, workers: int) -> Iterator[Rack]:
+    """One at a time, since an idle scheduler or worker takes several percent of a core."""
+    with TemporaryDirectory(dir=folder) as own, Rack(Path(own), workers, PYTHONPATH=os.getcwd()) as rack:
+        _run(folder, rack, [_TINY] * workers)
+        yield rack
+
+
+def _blurs(folder: Path, seconds: float, repeats: int) -> Iterator[Row]:
     write_clip(blur := FRAME_WORK["blur"], clip := folder / "clip.raw")
     frames = max(round(seconds * _FRAMES_A_SECOND), FRAMES) // 2 * 2
     source = {"path": str(clip), "format": blur.format, "size": f"{WIDTH}x{HEIGHT}", "loop": True, "frames": frames}
     whole = {"input": source, "pipeline": blur.pipeline}
-    halves, checked = [whole | {"input": source | {"frames": frames // 2}}] * 2, whole | {"golden": "golden.framehash"}
-    smaller = whole | {"pipeline": [*blur.pipeline, {"resize": {"size": "480x270"}}], "output": "out.raw"}
-    run(None, [checked], "--update-golden")
-    for name, spread, alone in (
-        ("two jobs", halves, halves),
-        ("two shards, checked by a .framehash", [checked | {"shards": 2}], [checked]),
-        ("two shards, written to one file at 480x270", [smaller | {"shards": 2}], [smaller]),
-    ):
-        turns = [(frames / run(two, spread), frames / run(one, alone)) for _ in range(repeats)]
-        ours, single = map(median, zip(*turns, strict=True))
+    smaller = whole | {"pipeline": [*blur.pipeline, {"resize": {"size": "480x270"}}]}
+    sharded = {
+        "checked by a .framehash": whole | {"golden": "golden.framehash"},
+        "written to one file at 480x270": smaller | {"output": "out.raw"},
+        "checked by a raw golden at 480x270": smaller | {"golden": "golden.raw"},
+    }
+    _run(folder, None, [each for each in sharded.values() if "golden" in each], "--update-golden")
+    halves = [whole | {"input": source | {"frames": frames // 2}}] * 2
+    work = {2: [halves, *([each | {"shards": 2}] for each in sharded.values())]}
+    work[1] = [halves, *([each] for each in sharded.values())]
+
+    def rates(workers: int) -> list[float]:
+        with _warm_rack(folder, workers) as rack:
+            return [frames / _run(folder, rack, executors) for executors in work[workers]]
+
+    two, one = np.median([(rates(2), rates(1)) for _ in range(repeats)], axis=0)
+    for name, ours, single in zip(["two jobs", *(f"two shards, {name}" for name in sharded)], two, one, strict=True):
         yield f"blur, {name}", f"{ours:.0f}", f"{single:.0f}", f"{ours / single:.2f}x"
 
 
-def _tasks(run: Timed, two: Rack, one: Rack, repeats: int) -> Iterator[Row]:
-    tiny = {"input": {"pattern": "noise", "format": "gray", "size": "8x8", "frames": _TINY_TASKS}, "pipeline": ["flip"]}
-    firsts = [median(run(rack, [tiny]) for _ in range(repeats + 2)) for rack in (two, one)]
+def _tasks(folder: Path, repeats: int) -> Iterator[Row]:
+    firsts, costs = [], {"job": [], "shard": []}
+    for workers in (2, 1):
+        with _warm_rack(folder, workers) as rack:
+            run = partial(_run, folder, rack)
+            firsts.append(median(run([_TINY]) for _ in range(repeats + 2)))
+            for name, executors in (("job", [_TINY] * _TINY_TASKS), ("shard", [_TINY | {"shards": _TINY_TASKS}])):
+                costs[name].append(1000 * (median(run(executors) for _ in range(repeats)) - firsts[-1]) / _TINY_TASKS)
+            if workers == 1:
+                few, many = (_serial_seconds(rack, partial(run, [_TINY | {"shards": n}])) for n in (2, _TINY_TASKS))
     yield "a command with one tiny job, seconds", *(f"{each:.2f}" for each in firsts), ""
-    for name, executors in (("job", [tiny] * _TINY_TASKS), ("shard", [tiny | {"shards": _TINY_TASKS}])):
-        totals = [median(run(rack, executors) for _ in range(repeats)) for rack in (two, one)]
-        costs = (1000 * (total - first) / _TINY_TASKS for total, first in zip(totals, firsts, strict=True))
-        yield f"each further tiny {name}, ms", *(f"{cost:.0f}" for cost in costs), ""
-    few, many = (_serial_seconds(one, partial(run, one, [tiny | {"shards": count}])) for count in (2, _TINY_TASKS))
+    for name, each in costs.items():
+        yield f"each further tiny {name}, ms", *(f"{cost:.0f}" for cost in each), ""
     for name, less, more in zip(("submitter", "scheduler"), few, many, strict=True):
         yield f"of that, the {name}'s processor time, ms", "", f"{1000 * (more - less) / (_TINY_TASKS - 2):.1f}", ""
 
