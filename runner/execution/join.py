@@ -72,7 +72,8 @@ class Join(Producer):
             if isinstance(product, Frames) and not isinstance(product, Placed):
                 canvas.write(product)
             if product.origin.first >= self._start:
-                self._deliver(canvas.read(product.origin) if reads_back and isinstance(product, Placed) else product)
+                lacks_pixels = reads_back and isinstance(product, Placed) and not product.findings
+                self._deliver(canvas.read(product.origin) if lacks_pixels else product)
         canvas.complete(sum(each.frames for each in self._summaries))
 
     def _products(self, start: int) -> Iterator[Product]:

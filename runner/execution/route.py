@@ -28,7 +28,7 @@ def output_of(end: End, standard_output: int = 1) -> Output | None:
 class Route:
     def __init__(self, end: End, task: Task, pulse: Pulse, standard_output: int) -> None:
         self._name, self._pulse, self._exhibits = end.name, pulse, task.options.exhibits
-        self._golden = Golden(end.golden, task.updates_golden) if end.golden else None
+        self._golden = Golden(end.golden, task.updates_golden, pulse.tick) if end.golden else None
         self._output = output_of(end, standard_output)
         self._is_written = bool(task.split and task.split.shards_write_files)
         self._keys, self._canvas = end.output, finished_canvas(task)
@@ -89,7 +89,7 @@ class Route:
         elif self._canvas != state.get("canvas"):
             raise Stale("its shards are to be joined in another way")
         if self._golden:
-            self._golden.resume(state["golden"], trail, phase == "running", self._pulse.tick)
+            self._golden.resume(state["golden"], trail, phase == "running")
         if self._output and not self._canvas:
             self._output.resume(state["output"], trail)
             self._output.require_sealed_files(places)

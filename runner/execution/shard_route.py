@@ -17,6 +17,7 @@ from runner.frames.state import Stale, State
 from runner.frames.template import partial_path
 from runner.frames.trail import Trail
 from runner.golden.checksum_check import hash_in
+from runner.golden.forecheck import Forecheck
 from runner.golden.golden import Golden
 from runner.result import ExecutorResult
 from runner.resume.stamps import stamps_of
@@ -24,8 +25,17 @@ from runner.shards.canvas import Patch
 from runner.shards.spool import Placed, Summary, write_entry, write_summary
 
 
+def _forecheck_of(task: Task, pulse: Pulse) -> Forecheck | None:
+    assert task.split and task.shard is not None
+    golden, own = task.executor.ends[0].golden, task.split.ranges[task.shard]
+    if golden is None or task.updates_golden or not task.split.shards_compare:
+        return None
+    golden_start = max(task.executor.input.start, own.number if golden.is_by_stem else 0)
+    return Forecheck(golden, own.start, golden_start, pulse.tick)
+
+
 class ShardRoute:
-    """The spool gets no more than the join needs: records, checksums, or pixels only where nothing less will do."""
+    """The spool gets what the join needs: records, checksums, findings, or pixels where nothing less will do."""
 
     def __init__(self, task: Task, pulse: Pulse) -> None:
         assert task.split and task.shard is not None
@@ -36,6 +46,7 @@ class ShardRoute:
         self._outputs = {end.name: output for end in ends if writes_files and (output := output_of(end))}
         self._keeps_pixels = needs_pixels(ends, is_written=writes_files)
         self._patch = task.split.layout and Patch(task.split, task.shard, may_write=not task.has_predecessor)
+        self._forecheck = _forecheck_of(task, pulse)
         self._written_hashes = {
             WRITTEN_WITH[kind] for *_, kind in ends[0].written(task.updates_golden) if kind in WRITTEN_WITH
         }
@@ -47,15 +58,18 @@ class ShardRoute:
         with self._pulse.spending("write"):
             for name, output in self._outputs.items():
                 output.write(product.named(name))
+            findings = self._forecheck.findings(product) if self._forecheck else None
             if self._patch and self._patch.place(product) and isinstance(product, Frames):
-                product = Placed.of(product.origin, product.spec, self._digests(product))
-            elif isinstance(product, Frames) and not self._keeps_pixels:
-                product = Digests.of(product.origin, product.spec, self._digests(product))
+                product = Placed.of(product.origin, product.spec, self._digests(product), findings)
+            elif isinstance(product, Frames) and not self._patch and (findings or not self._keeps_pixels):
+                product = Digests.of(product.origin, product.spec, self._digests(product), findings)
             write_entry(self._opened().file, product)
 
     def finish(self, source: FileSequence) -> ExecutorResult:
         for output in self._outputs.values():
             output.finish()
+        if self._forecheck:
+            self._forecheck.close()
         stamps = list(stamps_of(self._task.executor.stages.imported_files()))
         facts = source.number, self._pulse.frames, list(source.skips.log), stamps, self._task.allotment.models
         mark, all_fit = self._patch and self._patch.mark(), bool(self._patch and self._patch.all_fit)
@@ -77,7 +91,8 @@ class ShardRoute:
     def snapshot(self) -> State:
         outputs = {str(at): output.snapshot() for at, output in enumerate(self._outputs.values())}
         patch = self._patch and {"mark": self._patch.mark(), "all_fit": self._patch.all_fit}
-        return {"outputs": outputs, "patch": patch, "mark": self._spool and self._spool.mark(0), "stamp": self._stamp}
+        forecheck, mark = self._forecheck and self._forecheck.state(), self._spool and self._spool.mark(0)
+        return {"outputs": outputs, "patch": patch, "forecheck": forecheck, "mark": mark, "stamp": self._stamp}
 
     def resume(self, state: State, trail: Trail, phase: str) -> None:
         for output, saved in zip(self._outputs.values(), state["outputs"].values(), strict=True):
@@ -85,6 +100,8 @@ class ShardRoute:
             output.require_sealed_files(lambda path, _: [partial_path(path)])
         if self._patch:
             self._patch.resume(**state["patch"])
+        if self._forecheck:
+            self._forecheck.resume(state["forecheck"])
         if mark := state["mark"]:
             self._spool = OutputFile(self._path, mark=mark)
             self._spool.file.truncate(self._spool.file.seek(mark["end"]))

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -65,15 +65,25 @@ class Frames:
         return self
 
 
+class Findings(NamedTuple):
+    """How consecutive frames compared with a golden's."""
+
+    at: int  # How many of the golden's frames come before those.
+    of_frames: list[dict[str, Any] | None]  # None for one that is its golden's very bytes.
+
+
 @dataclass(frozen=True)
 class Digests(Frames):
-    """Frames of which only checksums are left. The rows of `data` are empty."""
+    """Frames of which only checksums, and perhaps findings, are left. The rows of `data` are empty."""
 
     by_hash: dict[str, list[str]]
+    findings: Findings | None
 
     @classmethod
-    def of(cls, origin: Origin, spec: FrameSpec, by_hash: dict[str, list[str]]) -> "Digests":
-        return cls(origin, spec, np.empty((origin.count, 0), np.uint8), by_hash)
+    def of(
+        cls, origin: Origin, spec: FrameSpec, by_hash: dict[str, list[str]], findings: Findings | None = None
+    ) -> "Digests":
+        return cls(origin, spec, np.empty((origin.count, 0), np.uint8), by_hash, findings)
 
     def digests(self, hash_name: str) -> Iterable[str]:
         if hash_name not in self.by_hash:

@@ -3,13 +3,14 @@
 import os
 from abc import abstractmethod
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from runner.errors import InputError, counted
+from runner.errors import InputError, RunnerError, counted
 from runner.frames import containers
-from runner.frames.frames import Frames, Product
+from runner.frames.frames import Digests, Frames, Product
 from runner.frames.sources.listing import list_files
 from runner.frames.sources.sequence import FileSequence
 from runner.frames.spec import Array, FrameSpec, ImageSpec, NamedSpec, as_image, spec_as_json, spec_from_json
@@ -23,12 +24,15 @@ from runner.keys.kinds import Size
 from runner.result import Miss
 
 
-class _SampleCheck(Check):
+class SampleCheck(Check):
     _scratch = np.empty(0, np.uint8)
 
     def compare(self, product: Product) -> None:
         if not isinstance(product, Frames):
             raise self.broken("holds frames, and the pipeline makes records; name it .jsonl or .csv")
+        if isinstance(product, Digests):
+            self._take_findings(product)
+            return
         done = 0
         while done < product.origin.count and (golden := self._read(product.spec, product.origin.count - done)):
             spec, rows = golden
@@ -41,6 +45,9 @@ class _SampleCheck(Check):
             done += len(rows)
 
     @abstractmethod
+    def pass_over(self, like: FrameSpec, frames: int) -> None: ...
+
+    @abstractmethod
     def _read(self, like: FrameSpec, at_most: int) -> tuple[FrameSpec, Array] | None:
         """The golden's next frames, or None after its last."""
 
@@ -48,6 +55,23 @@ class _SampleCheck(Check):
         if self._scratch.size < count * spec.nbytes:
             self._scratch = np.empty(count * spec.nbytes, np.uint8)
         return self._scratch[: count * spec.nbytes].reshape(count, -1)
+
+    def _take_findings(self, frames: Digests) -> None:
+        origin, findings = frames.origin, frames.findings
+        if findings is None or findings.at != self.made - origin.count:
+            raise RunnerError(
+                f"frame {origin.first} was not compared with its own in {self.name}; run it without shards"
+            )
+        self.pass_over(frames.spec, origin.count)
+        if not any(findings.of_frames):
+            self.tally.add_equal(origin)
+            return
+        for index, found in enumerate(findings.of_frames):
+            if found is None:
+                self.tally.add_equal(origin.part(index))
+            else:
+                miss = replace(Miss(**found["miss"]), frame=origin.first + index) if found["miss"] else None
+                self.tally.add(origin.part(index), replace(Comparison(**found), miss=miss))
 
     def _compare_frame(self, made: Frames, spec: FrameSpec, golden: Array) -> None:
         origin, frame = made.origin, made.array(0)
@@ -59,7 +83,7 @@ class _SampleCheck(Check):
             self.tally.show(partial(pictures_of, made.spec, frame.copy(), expected.copy()))
 
 
-class RawCheck(_SampleCheck):
+class RawCheck(SampleCheck):
     """One raw file, whose every frame has the format that the output's has."""
 
     def __init__(self, keys: GoldenKeys, tally: Tally) -> None:
@@ -67,6 +91,10 @@ class RawCheck(_SampleCheck):
         self._file = open(keys.path[0], "rb")  # noqa: SIM115 (closed by close)
         self._done = self._spare = 0
         self._frame_bytes = 1
+
+    def pass_over(self, like: FrameSpec, frames: int) -> None:
+        self._file.seek(frames * like.nbytes, os.SEEK_CUR)
+        self._done, self._frame_bytes = self._done + frames, like.nbytes
 
     def _read(self, like: FrameSpec, at_most: int) -> tuple[FrameSpec, Array] | None:
         rows, self._frame_bytes = self._rows(like, at_most), like.nbytes
@@ -103,22 +131,25 @@ class RawCheck(_SampleCheck):
         self._file.close()
 
 
-class InputCheck(_SampleCheck):
+class InputCheck(SampleCheck):
     """Anything that could be an input. It is opened at the first frame, whose format raw files take."""
 
     _source: FileSequence | None = None
     _like: FrameSpec | None = None
     _done = 0
 
+    def pass_over(self, like: FrameSpec, frames: int) -> None:
+        self._done += frames
+        self._opened(like).go_to(self.keys.start + self._done)
+
     def _read(self, like: FrameSpec, at_most: int) -> tuple[FrameSpec, Array] | None:
-        if self._source is None:
-            self._source, self._like = self._open(like), like
-        if (spec := self._source.peek()) is None:
+        source = self._opened(like)
+        if (spec := source.peek()) is None:
             return None
         if isinstance(spec, NamedSpec):
             raise self.broken("holds several arrays; save each as a file of its own, and put %name in the path")
         rows = self._rows(spec, min(at_most, max(1, at_most * like.nbytes // spec.nbytes)))
-        count = self._source.read(rows).count
+        count = source.read(rows).count
         self._done += count
         return spec, rows[:count]
 
@@ -127,10 +158,13 @@ class InputCheck(_SampleCheck):
 
     def resume(self, state: State, sources: Iterable[str]) -> None:
         super().resume(state, sources)
-        self._like, self._done = spec_from_json(state["like"]), state["done"]
-        if self._like:
-            self._source = self._open(self._like)
-            self._source.go_to(self.keys.start + self._done)
+        if like := spec_from_json(state["like"]):
+            self.pass_over(like, state["done"])
+
+    def _opened(self, like: FrameSpec) -> FileSequence:
+        if self._source is None:
+            self._source, self._like = self._open(like), like
+        return self._source
 
     def _open(self, like: FrameSpec) -> FileSequence:
         image = as_image(like)
@@ -162,7 +196,7 @@ class InputCheck(_SampleCheck):
             self._source.close()
 
 
-def frames_check(keys: GoldenKeys, tally: Tally) -> Check:
+def frames_check(keys: GoldenKeys, tally: Tally) -> SampleCheck:
     is_bare = keys.is_plain_path and not keys.given("format", "size", "dtype", "shape", "start", "frames")
     return RawCheck(keys, tally) if is_bare and _is_raw(keys) else InputCheck(keys, tally)
 

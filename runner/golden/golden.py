@@ -31,9 +31,9 @@ def open_check(keys: GoldenKeys, tally: Tally) -> Check:
 
 
 class Golden:
-    def __init__(self, keys: GoldenKeys, update: bool) -> None:
+    def __init__(self, keys: GoldenKeys, update: bool, on_progress: Callable[[], None] = lambda: None) -> None:
         """Raises InputError at once if a single golden is missing or broken, unless it is to be updated."""
-        self._keys, self._tally = keys, Tally(keys)
+        self._keys, self._tally, self._on_progress = keys, Tally(keys), on_progress
         self._by_stem = keys.template if keys.is_by_stem else None
         self._fresh = (
             Output(keys.template, keys.written_kind, keys.place("path"), hold=True)
@@ -118,7 +118,7 @@ class Golden:
             "broken": self._broken and str(self._broken),
         }
 
-    def resume(self, state: State, trail: Trail, is_running: bool, on_progress: Callable[[], None]) -> None:
+    def resume(self, state: State, trail: Trail, is_running: bool) -> None:
         """Raises Stale."""
         sources = trail.sources()
         if self._by_stem:
@@ -127,7 +127,6 @@ class Golden:
                 self._open(self._keys.for_stem(stem_of(self._source)))
                 sources = itertools.repeat(self._source, state["check"]["made"])
         if self._check and state["check"]:
-            self._check.on_progress = on_progress
             self._check.resume(state["check"], sources)
         elif self._check:
             self._check.close()
@@ -174,6 +173,7 @@ class Golden:
         self._counts_before = self._tally.result.mismatched, self._tally.problem_count
         with self._surviving_a_broken_golden():
             self._check = open_check(keys, self._tally)
+            self._check.on_progress = self._on_progress
 
     def _close(self) -> None:
         if self._check:

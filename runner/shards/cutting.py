@@ -6,15 +6,19 @@ from contextlib import suppress
 
 import numpy as np
 
+from runner.frames import containers
+from runner.frames.hashes import WRITTEN_WITH
 from runner.frames.sinks.output_file import through_link
 from runner.frames.sources.sequence import FileSequence
 from runner.frames.spec import Array, FrameSpec
+from runner.frames.spill import SpillSet
 from runner.frames.template import Template
 from runner.job.model import Executor
 from runner.shards.split import Layout, Range, Split
 
 _UNCOMPRESSED = ("raw", "y4m", "npy")
 _WITHOUT_FRAME_NUMBERS = (*_UNCOMPRESSED, "image")
+_SELF_DESCRIBING = ("y4m", "npy", "npz", "video")
 
 
 def cut(executor: Executor, files: FileSequence, spare_folder: str, made: FrameSpec | None) -> Split:
@@ -47,8 +51,27 @@ def cut(executor: Executor, files: FileSequence, spare_folder: str, made: FrameS
         if not writes_files:
             beside = os.path.dirname(through_link(template.render())) if template.is_single else template.fixed_folder
             folder = os.path.join(beside, f".runner-{os.path.basename(spare_folder)}")
-    facts = files.total, files.may_vary, is_renumbered, writes_files, folder, layout
+    is_output_made = output is None or writes_files or layout is not None or output.kind in WRITTEN_WITH
+    compares = is_output_made and _can_find_goldens(executor, files, lengths, is_renumbered)
+    facts = files.total, files.may_vary, is_renumbered, writes_files, folder, layout, compares
     return Split(os.urandom(8).hex(), tuple(ranges), *facts)
+
+
+def _can_find_goldens(executor: Executor, files: FileSequence, lengths: list[int | None], is_renumbered: bool) -> bool:
+    """Whether a shard can tell where a frame lies in a golden of frames, knowing nothing of the shards before it."""
+    golden, is_one_file = executor.ends[0].golden, len(files.files) == 1
+    if golden is None or golden.kind in (*containers.CHECKSUMS, *containers.RECORDS) or executor.ends[1:]:
+        return False
+    # Other goldens are read as frames like the output's, so those must be known to be alike.
+    is_self_describing = golden.kind in _SELF_DESCRIBING and len(golden.path) == 1
+    are_files_even = None not in lengths and not executor.stages.on_host
+    if not golden.is_by_stem:
+        has_no_gaps = is_one_file or (not is_renumbered and executor.keys.on_bad_input != "skip")
+        return has_no_gaps and (is_self_describing or (are_files_even and not files.may_vary))
+    has_repeats = sum(1 for _ in SpillSet(file.source for file in files.files)) < len(files.files)
+    knows_first_frames = is_one_file or is_renumbered or not (None in lengths or executor.input.loop)
+    are_photos = set(lengths) == {1} and not executor.input.loop
+    return knows_first_frames and not has_repeats and (is_self_describing or are_files_even or are_photos)
 
 
 def _edges(start: int, frames: int, shards: int) -> list[int]:

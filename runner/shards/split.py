@@ -32,6 +32,7 @@ class Split:
     shards_write_files: bool  # Otherwise the join writes the output.
     folder: str  # Of the spools and the canvas.
     layout: Layout | None = None  # Of the canvas, if there is one.
+    shards_compare: bool = False  # With a golden of frames. Otherwise the join does, and needs their pixels.
 
     @property
     def canvas(self) -> str:

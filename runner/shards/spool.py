@@ -13,7 +13,7 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 
 from runner.errors import RunnerError, shown
-from runner.frames.frames import Digests, Frames, Origin, Product, Record
+from runner.frames.frames import Digests, Findings, Frames, Origin, Product, Record
 from runner.frames.spec import FrameSpec, spec_as_json, spec_from_json
 from runner.frames.state import State
 from runner.shards.split import Split
@@ -45,7 +45,7 @@ def write_entry(file: BinaryIO, product: Product) -> None:
         entry["record"] = product.fields
     else:
         entry |= {"spec": spec_as_json(product.spec), "bytes": product.data.nbytes}
-        entry |= {"digests": product.by_hash} if isinstance(product, Digests) else {}
+        entry |= {"digests": product.by_hash, "findings": product.findings} if isinstance(product, Digests) else {}
         entry |= {"placed": True} if isinstance(product, Placed) else {}
     file.write(f"{json.dumps(entry)}\n".encode())
     if entry.get("bytes"):
@@ -85,7 +85,8 @@ def read_entries(path: str, offset: int, start: int) -> Iterator[Product | None]
                 yield Record(origin, entry["record"])
             elif "digests" in entry:
                 kind = Placed if "placed" in entry else Digests
-                yield kind.of(origin, specs.of("made", entry["spec"]), entry["digests"])
+                findings = Findings(*entry["findings"]) if entry.get("findings") else None
+                yield kind.of(origin, specs.of("made", entry["spec"]), entry["digests"], findings)
             else:
                 memory = memory if memory.size >= nbytes else np.empty(nbytes, np.uint8)
                 if file.readinto(memory[:nbytes].data) != nbytes:  # type: ignore[attr-defined]

@@ -138,8 +138,11 @@ class FileSequence(Source):
         self._clips.close()
 
     def go_to(self, number: int, landmark: Run | None = None) -> None:
-        """Before the first read. A `landmark` is where one of the files begins, which spares decoding those before."""
+        """Only forwards. Before the first read, a `landmark`, where a file begins, spares decoding those before it."""
         self._start, self._delivered = number, number - self._keys.start
+        if self._clip:
+            with self._blaming(self._file):
+                self._skip_to(number, self._clip)
         places = [at for at, entry in enumerate(self.entries) if landmark and entry.file.source == landmark.source]
         if landmark and len(places) == 1:
             self.number, self._first_entry = landmark.first, places[0]
@@ -211,7 +214,6 @@ class FileSequence(Source):
 
     def _clips_in_order(self) -> Generator[Clip, None, None]:
         """Each clip that has frames from `start` on, at the first of those."""
-        start = self._start
         photos = 1 if self._only_peeks else (self._keys.loop and self.total) or len(self.entries)
         with closing(Decoders(self._keys, self._photos_as, photos)) as decoders:
             while True:
@@ -221,7 +223,7 @@ class FileSequence(Source):
                     self._on_progress()
                     if self.number >= self._stop:
                         return
-                    if entry.is_bad or self.number + (entry.length or math.inf) <= start:
+                    if entry.is_bad or self.number + (entry.length or math.inf) <= self._start:
                         self.number += entry.length or 0
                         continue
                     try:
@@ -232,7 +234,7 @@ class FileSequence(Source):
                         self.number += entry.length or 1
                         continue
                     with self._blaming(entry.file):
-                        self._skip_to(start, clip)
+                        self._skip_to(self._start, clip)
                     yield clip
                 if not self._keys.loop or self.number == lap_start:
                     return
