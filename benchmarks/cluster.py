@@ -3,7 +3,9 @@
 import json
 import os
 import sys
+import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -22,6 +24,7 @@ HEADINGS = ("work", "two workers", "one worker", "ratio")
 WORK = ("cluster", "tasks")
 Row = tuple[str, ...]
 _FRAMES_A_SECOND, _TINY_TASKS, _ROUNDS = 200, 40, 3
+_RUN = [sys.executable, "-m", "runner", "run", "--quiet"]
 _TINY = {"input": {"pattern": "noise", "format": "gray", "size": "8x8", "frames": _TINY_TASKS}, "pipeline": ["flip"]}
 
 
@@ -29,19 +32,34 @@ def rows(name: str, folder: Path, seconds: float, repeats: int) -> Iterator[Row]
     return _blurs(folder, seconds, repeats) if name == "cluster" else _tasks(folder, repeats)
 
 
-def _run(folder: Path, rack: Rack | None, executors: list[dict], *flags: str) -> float:
-    """A whole command, with a job for each executor."""
+def _jobs(folder: Path, executors: list[dict]) -> list[Path]:
     jobs = [folder / f"{number}.yaml" for number in range(len(executors))]
     for job, executor in zip(jobs, executors, strict=True):
         job.write_text(json.dumps({"executors": [executor]}))
+    return jobs
+
+
+def _run(folder: Path, rack: Rack | None, executors: list[dict], *flags: str) -> float:
+    """A whole command, with a job for each executor."""
     cluster = ["--cluster", rack.address] if rack else []
-    return seconds_of([sys.executable, "-m", "runner", "run", *jobs, "--quiet", *cluster, *flags])
+    return seconds_of([*_RUN, *_jobs(folder, executors), *cluster, *flags])
+
+
+def _run_by_hand(folder: Path, cores: int, executors: list[dict]) -> float:
+    """What the machine itself allows: a command on each core, with its share of the jobs."""
+    jobs, pins = _jobs(folder, executors), sorted(os.sched_getaffinity(0))[:cores]
+    commands = [["taskset", "-c", str(core), *_RUN, *jobs[at::cores]] for at, core in enumerate(pins)]
+    began = time.perf_counter()
+    with ThreadPoolExecutor(cores) as threads:
+        list(threads.map(seconds_of, commands))
+    return time.perf_counter() - began
 
 
 @contextmanager
 def _warm_rack(folder: Path, workers: int) -> Iterator[Rack]:
     """One at a time, since an idle scheduler or worker takes several percent of a core."""
-    with TemporaryDirectory(dir=folder) as own, Rack(Path(own), workers, PYTHONPATH=os.getcwd()) as rack:
+    path = os.pathsep.join(filter(None, [os.getcwd(), os.environ.get("PYTHONPATH")]))
+    with TemporaryDirectory(dir=folder) as own, Rack(Path(own), workers, PYTHONPATH=path) as rack:
         _run(folder, rack, [_TINY] * workers)
         yield rack
 
@@ -63,11 +81,13 @@ def _blurs(folder: Path, seconds: float, repeats: int) -> Iterator[Row]:
     work[1] = [halves, *([each] for each in sharded.values())]
 
     def rates(workers: int) -> list[float]:
+        by_hand = frames / _run_by_hand(folder, workers, halves)
         with _warm_rack(folder, workers) as rack:
-            return [frames / _run(folder, rack, executors) for executors in work[workers]]
+            return [by_hand, *(frames / _run(folder, rack, executors) for executors in work[workers])]
 
     two, one = np.median([(rates(2), rates(1)) for _ in range(repeats)], axis=0)
-    for name, ours, single in zip(["two jobs", *(f"two shards, {name}" for name in sharded)], two, one, strict=True):
+    names = ["two jobs, by hand without Dask", "two jobs", *(f"two shards, {name}" for name in sharded)]
+    for name, ours, single in zip(names, two, one, strict=True):
         yield f"blur, {name}", f"{ours:.0f}", f"{single:.0f}", f"{ours / single:.2f}x"
 
 
