@@ -25,7 +25,8 @@ WORK = ("cluster", "tasks")
 Row = tuple[str, ...]
 _FRAMES_A_SECOND, _TINY_TASKS, _ROUNDS = 200, 40, 3
 _RUN = [sys.executable, "-m", "runner", "run", "--quiet"]
-_TINY = {"input": {"pattern": "noise", "format": "gray", "size": "8x8", "frames": _TINY_TASKS}, "pipeline": ["flip"]}
+_NOISE = {"pattern": "noise", "format": "gray", "size": "8x8", "frames": _TINY_TASKS}
+_TINY = {"devices": "cpu", "input": _NOISE, "pipeline": ["flip"]}
 
 
 def rows(name: str, folder: Path, seconds: float, repeats: int) -> Iterator[Row]:
@@ -68,7 +69,7 @@ def _blurs(folder: Path, seconds: float, repeats: int) -> Iterator[Row]:
     write_clip(blur := FRAME_WORK["blur"], clip := folder / "clip.raw")
     frames = max(round(seconds * _FRAMES_A_SECOND), FRAMES) // 2 * 2
     source = {"path": str(clip), "format": blur.format, "size": f"{WIDTH}x{HEIGHT}", "loop": True, "frames": frames}
-    whole = {"input": source, "pipeline": blur.pipeline}
+    whole = {"devices": "cpu", "input": source, "pipeline": blur.pipeline}
     smaller = whole | {"pipeline": [*blur.pipeline, {"resize": {"size": "480x270"}}]}
     sharded = {
         "checked by a .framehash": whole | {"golden": "golden.framehash"},

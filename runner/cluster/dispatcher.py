@@ -1,20 +1,17 @@
 """Dispatcher: stands in for the Supervisor, and gives the work to those of a cluster's nodes."""
 
 import time
-from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 
-from runner.cluster.census import Node
 from runner.cluster.connection import MOST_LOSSES, REPLACEMENT_SECONDS, Cluster, Errand
 from runner.cluster.custody import Custody
 from runner.cluster.ordering import groups, has_shards, predecessors
 from runner.cluster.piece import Piece, labelled
-from runner.cluster.placement import Placement, nodes_with_room
+from runner.cluster.placement import Occupancy, Placement, nodes_with_room
 from runner.cluster.sharding import Sharding
 from runner.cluster.supervision import Supervised
 from runner.errors import RunnerError, os_problem
-from runner.execution.allotment import Unit
 from runner.execution.locks import Locks
 from runner.execution.overseer import Overseer
 from runner.execution.preflight import CheckedJob
@@ -71,18 +68,18 @@ class Dispatcher(Overseer):
         return [Piece(piece.job, [each], sharding if sharding.split else None) for each in tasks]
 
     def _place(self) -> None:
-        busy = defaultdict[Node, set[Unit]](set)
+        busy = Occupancy()
         for errand, piece in self._running.items():
-            busy[errand.node].update(unit for task in piece.tasks for unit in task.allotment.units)
+            busy.add(errand.node, (unit for task in piece.tasks for unit in task.allotment.units))
         free, passed_over = nodes_with_room(self._cluster), set()
         for piece in self._ready.copy():
             if piece.sharding in passed_over or piece not in self._ready or self._stop_reason:
                 continue
             places = piece.placements(free, busy)
-            if place := next((each for each in places if each.units.isdisjoint(busy[each.node])), None):
+            if place := next((each for each in places if each.units.isdisjoint(busy.of(each.node))), None):
                 self._ready.remove(piece)
                 self._start(piece, place)
-                busy[place.node] |= place.units
+                busy.add(place.node, place.units)
                 free = nodes_with_room(self._cluster)
             else:
                 passed_over.add(piece.sharding or piece)
@@ -97,7 +94,7 @@ class Dispatcher(Overseer):
             self._running[piece.start(self._cluster, place)] = piece
 
     def _wait_for_a_node(self, piece: Piece) -> None:
-        if any(piece.placements(self._cluster.nodes, {})):
+        if any(piece.placements(self._cluster.nodes, Occupancy())):
             piece.stranded_since = None
             self._say_waiting(piece, "" if self._running else "a node that is not busy with another's work")
             return

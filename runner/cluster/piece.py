@@ -1,15 +1,14 @@
 """Piece: tasks that go to one node together, and what is heard of them there."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from runner.cluster.census import Node
 from runner.cluster.connection import Cluster, Errand
-from runner.cluster.placement import Placement, possible
+from runner.cluster.placement import Occupancy, Placement, possible
 from runner.cluster.sharding import Sharding
 from runner.cluster.supervision import supervise
-from runner.execution.allotment import Unit
 from runner.execution.preflight import Checked, CheckedJob
 from runner.execution.task import Task
 from runner.job.device_names import DeviceName
@@ -33,7 +32,7 @@ class Piece:
     def executors(self) -> list[Executor]:
         return [task.executor for task in self.tasks]
 
-    def placements(self, nodes: Sequence[Node], busy: Mapping[Node, Collection[Unit]]) -> Iterator[Placement]:
+    def placements(self, nodes: Sequence[Node], busy: Occupancy) -> Iterator[Placement]:
         models = self.sharding and self.tasks[0].shard is not None and self.sharding.models
         found = possible(self.executors, nodes, self.job.limit, busy)
         return (each for each in found if not models or models == each.shares[0].models)

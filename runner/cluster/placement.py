@@ -1,14 +1,15 @@
 """Which nodes have the devices for some work, and which of them has room for it now."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from typing import NamedTuple
 
 from runner.cluster.census import Node
 from runner.cluster.connection import Cluster
 from runner.compute.device import Inventory
 from runner.errors import JobError
-from runner.execution.allotment import Allotment, Unit, allot, wishes_of
+from runner.execution.allotment import Allotment, Unit, allot, lock_names, wishes_of
 from runner.job.device_names import DeviceName
 from runner.job.model import Executor, Job
 
@@ -20,6 +21,25 @@ class Placement(NamedTuple):
     @property
     def units(self) -> set[Unit]:
         return {unit for share in self.shares for unit in share.units}
+
+
+class Occupancy:
+    """The devices that work has been given. Workers of one machine have their own cores, but may see the same cards."""
+
+    def __init__(self) -> None:
+        self._held: set[object] = set()
+
+    def add(self, node: Node, units: Iterable[Unit]) -> None:
+        self._held.update(map(_device_keys(node).get, units))
+
+    def of(self, node: Node) -> set[Unit]:
+        return {unit for unit, key in _device_keys(node).items() if key in self._held}
+
+
+@lru_cache(1024)
+def _device_keys(node: Node) -> dict[Unit, tuple[str, str]]:
+    names = lock_names(node.machine.inventory)
+    return {unit: (node.address if unit.kind == "cpu" else node.machine.host, name) for unit, name in names.items()}
 
 
 def inventory_for(job: Job, nodes: Sequence[Node], limit: Sequence[DeviceName]) -> Inventory:
@@ -35,14 +55,11 @@ def inventory_for(job: Job, nodes: Sequence[Node], limit: Sequence[DeviceName]) 
 
 
 def possible(
-    executors: Sequence[Executor],
-    nodes: Sequence[Node],
-    limit: Sequence[DeviceName],
-    busy: Mapping[Node, Collection[Unit]],
+    executors: Sequence[Executor], nodes: Sequence[Node], limit: Sequence[DeviceName], busy: Occupancy
 ) -> Iterator[Placement]:
     for node in nodes:
         with suppress(JobError):
-            yield Placement(node, allot(wishes_of(executors), node.machine.inventory, limit, busy.get(node, ())))
+            yield Placement(node, allot(wishes_of(executors), node.machine.inventory, limit, busy.of(node)))
 
 
 def nodes_with_room(cluster: Cluster) -> list[Node]:

@@ -8,11 +8,12 @@ from tests.conftest import ROOT
 pytest.importorskip("distributed")
 
 
-def started_rack(folder, workers=2):
+def started_rack(folder, workers=2, with_gpus=False):
     if len(os.sched_getaffinity(0)) < workers:
         pytest.skip("needs a core for each worker")
     path = os.pathsep.join([str(ROOT), *filter(None, [os.environ.get("PYTHONPATH")])])
-    return Rack(folder, workers, PYTHONPATH=path, RUNNER_LOCK_FILE=str(folder / "lock"))
+    hidden = {} if with_gpus else {"CUDA_VISIBLE_DEVICES": ""}  # Or the workers would take turns on one.
+    return Rack(folder, workers, PYTHONPATH=path, RUNNER_LOCK_FILE=str(folder / "lock"), **hidden)
 
 
 @pytest.fixture(scope="package")

@@ -38,7 +38,7 @@ def test_jobs_run_side_by_side_and_are_reported_as_local_ones(project, rack):
     ]
     reports = ["--html", "r.html", "--junit", "r.xml", "--trace", "t.json"]
     there = project.run(*jobs, "--cluster", rack.file, *reports)
-    here = project.run(*jobs)
+    here = project.run(*jobs, "--devices", "cpu")
     assert (there.code, there.statuses) == (1, {"in": "pass", "wrong": "fail"})
     for name, result in there.executors.items():
         assert result.keys() == here.executors[name].keys()

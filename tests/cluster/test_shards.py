@@ -76,7 +76,7 @@ def test_each_output_of_a_network_is_joined(project, rack):
     g.save(project / "model.onnx", g.Relu("x"), g.Sigmoid("x"))
     np.save("in.npy", normal(0, 11, 3, 4, 4))
     executor = {"input": "../in.npy", "pipeline": [{"network": {"model": "../model.onnx"}}], "output": "out/%name.npy"}
-    assert assert_as_one_run(project, rack, executor)["status"] == "pass"
+    assert assert_as_one_run(project, rack, executor | {"devices": "cpu"})["status"] == "pass"
 
 
 @pytest.mark.parametrize(("bad", "on_bad_input"), [(range(4), "skip"), (range(7), "skip"), ([8], "fail")])
