@@ -176,6 +176,10 @@ class SpillSet(SpillMap):
         self[key] = ""
 
 
+def count_distinct(texts: Iterable[str]) -> int:
+    return sum(1 for _ in SpillSet(texts))
+
+
 def _encoded(text: str) -> bytes:
     """These sort as the texts do, and keep the surrogates that stand for a file name's stray bytes."""
     return text.encode(errors="surrogatepass")

@@ -47,7 +47,8 @@ class Forecheck:
         if self._keys.is_by_stem and origin.source != self._source:
             self.close()
             self._source, self._is_opened = origin.source, False
-            self._golden_start = self._golden_start if origin.first == self._start else origin.first
+            if origin.first != self._start:  # The stretch may begin in the middle of its first file.
+                self._golden_start = origin.first
         at = origin.first - self._golden_start
         recorder.begin()
         with suppress(InputError, OSError):

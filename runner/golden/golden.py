@@ -11,7 +11,7 @@ from runner.frames import containers
 from runner.frames.frames import Frames, Product, stem_of
 from runner.frames.sinks.fence import fenced
 from runner.frames.sinks.output import Output
-from runner.frames.spill import SpillList, SpillSet
+from runner.frames.spill import SpillList, SpillSet, count_distinct
 from runner.frames.state import Log, State
 from runner.frames.template import partial_path
 from runner.frames.trail import Trail
@@ -88,7 +88,7 @@ class Golden:
             tally.problem(problem)
         result = tally.finish(with_exhibit)
         if self._broken:
-            others = sum(1 for _ in SpillSet(source or "" for source in self._unusable)) - 1
+            others = count_distinct(source or "" for source in self._unusable) - 1
             return ("error", f"{self._broken}" + (f" (and {counted(others, 'more file')})" if others else ""), result)
         return ("pass", "", result) if tally.passed else ("fail", tally.explanation(), result)
 

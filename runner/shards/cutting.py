@@ -11,7 +11,7 @@ from runner.frames.hashes import WRITTEN_WITH
 from runner.frames.sinks.output_file import through_link
 from runner.frames.sources.sequence import FileSequence
 from runner.frames.spec import Array, FrameSpec
-from runner.frames.spill import SpillSet
+from runner.frames.spill import count_distinct
 from runner.frames.template import Template
 from runner.job.model import Executor
 from runner.shards.split import Layout, Range, Split
@@ -68,7 +68,7 @@ def _can_find_goldens(executor: Executor, files: FileSequence, lengths: list[int
     if not golden.is_by_stem:
         has_no_gaps = is_one_file or (not is_renumbered and executor.keys.on_bad_input != "skip")
         return has_no_gaps and (is_self_describing or (are_files_even and not files.may_vary))
-    has_repeats = sum(1 for _ in SpillSet(file.source for file in files.files)) < len(files.files)
+    has_repeats = count_distinct(file.source for file in files.files) < len(files.files)
     knows_first_frames = is_one_file or is_renumbered or not (None in lengths or executor.input.loop)
     are_photos = set(lengths) == {1} and not executor.input.loop
     return knows_first_frames and not has_repeats and (is_self_describing or are_files_even or are_photos)
