@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 _LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
@@ -19,7 +20,7 @@ class Rack:
         self.file = folder / "scheduler.json"
         try:
             self.scheduler = self._start(["scheduler", "--port", "0", "--scheduler-file", str(self.file)])
-            self._await(0, "Scheduler at")
+            self._await(0, lambda _: self._has_whole_file())  # Dask logs its address before it writes the file.
             self.address = json.loads(self.file.read_text())["address"]
             self.add_workers(*([core] for core in sorted(os.sched_getaffinity(0))[:workers]))
         except BaseException:
@@ -38,7 +39,7 @@ class Rack:
             command = ["worker", self.address, "--no-nanny", "--local-directory", str(self._folder)]
             self.workers.append(self._start(command, cores, folder, **environment))
         for number in range(first, len(self._processes)):
-            self._await(number, "Registered to")
+            self._await(number, lambda said: "Registered to" in said)
 
     def close(self) -> None:
         for process in reversed(self._processes):
@@ -57,12 +58,18 @@ class Rack:
         self._processes.append(process)
         return process
 
-    def _await(self, number: int, words: str) -> None:
+    def _await(self, number: int, is_ready: Callable[[str], bool]) -> None:
         deadline = time.monotonic() + _PATIENCE_SECONDS
-        while words not in (said := self._log(number).read_text()):
+        while not is_ready(said := self._log(number).read_text()):
             if self._processes[number].poll() is not None or time.monotonic() > deadline:
                 raise RuntimeError(f"Dask did not start:\n{said}")
             time.sleep(0.05)
+
+    def _has_whole_file(self) -> bool:
+        try:
+            return bool(json.loads(self.file.read_text()))
+        except (FileNotFoundError, json.JSONDecodeError):
+            return False
 
     def _log(self, number: int) -> Path:
         return self._folder / f"{number}.log"
