@@ -1,8 +1,13 @@
+import gc
 import json
 import os
 import shutil
 import tracemalloc
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
+
+import pytest
 
 from runner.frames import spill
 from runner.frames.state import News
@@ -21,6 +26,7 @@ def peak_of_broken_runs(folder, count):
     keys |= {"pipeline": ["flip"], "output": "out/%stem-%d.raw", "golden": "golden/%stem.raw"}
     Path("job.yaml").write_text(json.dumps({"executors": [keys]}))
     attempt(["--update-golden"])
+    gc.collect()  # The peak includes uncollected cycles, so each count must find the collector in the same state.
     tracemalloc.start()
     try:
         attempt(save_at=count - 5, break_at=count - 3)
@@ -31,14 +37,20 @@ def peak_of_broken_runs(folder, count):
         tracemalloc.stop()
 
 
-def test_memory_does_not_grow_with_the_files(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(spill, "PAGE", 8)
-    monkeypatch.setattr(store, "_ITEMS_A_LINE", 8)
-    monkeypatch.setattr("runner.resume.stamps._BYTES_HASHED", 0)
-    monkeypatch.setattr("runner.golden.tally._MOST_POINTS", 8)
-    _, few, many = (peak_of_broken_runs(tmp_path / str(count), count) for count in (10, 40, 190))
-    assert (many - few) / 150 < len(LONG) / 2
+def growth_for_each_file(folder):
+    patch = pytest.MonkeyPatch()
+    patch.setattr(spill, "PAGE", 8)
+    patch.setattr(store, "_ITEMS_A_LINE", 8)
+    patch.setattr("runner.resume.stamps._BYTES_HASHED", 0)
+    patch.setattr("runner.golden.tally._MOST_POINTS", 8)
+    _, few, many = (peak_of_broken_runs(folder / str(count), count) for count in (10, 40, 190))
+    return (many - few) / 150
+
+
+def test_memory_does_not_grow_with_the_files(tmp_path):
+    """In a new process, since tracemalloc also counts the threads that other tests leave."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        assert pool.submit(growth_for_each_file, tmp_path).result() < len(LONG) / 2
 
 
 def test_a_checkpoint_of_the_first_release_loads_and_grows(tmp_path):
