@@ -1,12 +1,11 @@
 """A Plan's kernels, built and holding every argument that does not change between batches."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from runner.compute.advice import cpu_driver_advice
-from runner.compute.memory import DeviceMemory, constant_buffer
+from runner.compute.memory import BatchMemory, constant_buffer
 from runner.compute.opencl import cl
 from runner.compute.plan import Buffer, Constant, Copy, Fill, Launch, Plan, TiledLaunch, UserLaunch
 from runner.compute.programs import BuildError, Programs
@@ -22,12 +21,7 @@ class BoundPlan:
         self._kernels: list[Any] = [isinstance(step, Launch) and self._bind(step, programs) for step in plan.steps]
 
     def enqueue(
-        self,
-        queue: Any,
-        memory: Mapping[Buffer, DeviceMemory],
-        count: int,
-        after: list[Any],
-        built_in_only: bool = False,
+        self, queue: Any, memory: BatchMemory, count: int, after: list[Any], built_in_only: bool = False
     ) -> list[Any]:
         """Enqueues the steps for `count` frames, and returns their events in order."""
         events: list[Any] = []
@@ -37,7 +31,7 @@ class BoundPlan:
                 events.append(self._copy(queue, step, memory, count, wait))
             elif isinstance(step, Fill):
                 margin = 0 if step.with_margins else step.target.margin
-                target, nbytes = memory[step.target].buffer, step.target.pitch * count - 2 * margin
+                target, nbytes = memory.whole(step.target), step.target.pitch * count - 2 * margin
                 events.append(cl.enqueue_fill_buffer(queue, target, np.uint8(step.value), margin, nbytes, wait))
             elif isinstance(step, TiledLaunch):
                 kernel.set_arg(len(step.args), np.int32(count))
@@ -52,8 +46,8 @@ class BoundPlan:
                 events += self._launch_for_user(queue, step, kernel, memory, count, wait)
         return events
 
-    def _copy(self, queue: Any, step: Copy, memory: Mapping[Buffer, DeviceMemory], count: int, wait: Any) -> Any:
-        source, target = memory[step.source].buffer, memory[step.target].buffer
+    def _copy(self, queue: Any, step: Copy, memory: BatchMemory, count: int, wait: Any) -> Any:
+        source, target = memory.whole(step.source), memory.whole(step.target)
         if step.source.pitch == step.target.pitch:
             return cl.enqueue_copy(queue, target, source, byte_count=step.source.pitch * count, wait_for=wait)
         return cl.enqueue_copy(
@@ -73,7 +67,7 @@ class BoundPlan:
         queue: Any,
         step: Launch,
         kernel: Any,
-        memory: Mapping[Buffer, DeviceMemory],
+        memory: BatchMemory,
         frame: int,
         global_size: tuple[int, ...],
         local_size: tuple[int, ...] | None,
@@ -81,11 +75,11 @@ class BoundPlan:
     ) -> Any:
         for index, arg in enumerate(step.args):
             if isinstance(arg, Buffer):
-                kernel.set_arg(index, memory[arg].part(frame * arg.pitch + arg.margin, arg.pitch - 2 * arg.margin))
+                kernel.set_arg(index, memory.from_frame(arg, frame))
         return cl.enqueue_nd_range_kernel(queue, kernel, global_size, local_size, None, wait)
 
     def _launch_for_user(
-        self, queue: Any, step: UserLaunch, kernel: Any, memory: Mapping[Buffer, DeviceMemory], count: int, wait: Any
+        self, queue: Any, step: UserLaunch, kernel: Any, memory: BatchMemory, count: int, wait: Any
     ) -> list[Any]:
         sizes = step.global_size, step.local_size
         try:

@@ -1,6 +1,7 @@
 """ExecutionObject: runs Plans on one device, over a ring of slots."""
 
 import time
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -12,9 +13,9 @@ from runner.compute.binary_cache import BinaryCache
 from runner.compute.bound_plan import BoundPlan
 from runner.compute.clock import DeviceClock, DeviceTimes, TimedStep
 from runner.compute.device import DeviceInfo
-from runner.compute.memory import DeviceMemory, SharedMemory, StagedMemory
+from runner.compute.memory import BatchMemory, BorrowedMemory, DeviceMemory, SharedMemory, StagedMemory
 from runner.compute.opencl import cl, open_device
-from runner.compute.plan import Buffer, Launch, Plan, Program, UserLaunch
+from runner.compute.plan import Launch, Plan, Program, UserLaunch
 from runner.compute.programs import Programs
 from runner.compute.slot import Slot
 from runner.errors import RunnerError
@@ -30,7 +31,19 @@ class _Stream(NamedTuple):
     scratch: list[DeviceMemory]
 
 
+class _Batch(NamedTuple):
+    """All that the commands of one batch use: its kernels and constants, and its memory."""
+
+    plan: BoundPlan
+    memory: BatchMemory
+
+
 class ExecutionObject:
+    """Kernels are enqueued only by `_enqueue`, which holds all that they use until they are known to be done.
+
+    So a slot, a stream or a cache may let go of anything at any time. One thread may submit while another waits.
+    """
+
     def __init__(
         self, device: DeviceInfo, depth: int, on_build: Callable[[], None] = lambda: None, is_cached: bool = False
     ) -> None:
@@ -41,8 +54,11 @@ class ExecutionObject:
             self._upload, self._compute, self._download, second = (
                 cl.CommandQueue(self._context, properties=profiled) for _ in range(4)
             )
-        memory = SharedMemory if device.is_cpu else StagedMemory
-        self.slots = [Slot(memory(self._upload), memory(self._upload)) for _ in range(depth)]
+        self.slots = [Slot(self._slot_memory(), self._slot_memory()) for _ in range(depth)]
+        self._in_flight: dict[Slot, _Batch] = {}
+        self._queues = self._upload, self._compute, second, self._download
+        # After an error, this object can be dropped while the device is still at work.
+        weakref.finalize(self, _finish_quietly, self._queues, self._in_flight)
         self._streams = deque([_Stream(self._compute, []), _Stream(second, [])])
         self._half_way: list[Any] = []  # An event of the latest batch.
         self._programs = Programs(self._context, on_build, BinaryCache(device) if is_cached else None)
@@ -56,17 +72,17 @@ class ExecutionObject:
         """
         with self._driver_errors(), _out_of_memory():
             for slot in self.slots:
-                slot.input.reserve(plan.input.pitch * plan.batch)
-                slot.output.reserve(plan.output.pitch * plan.batch)
-                for side in (slot.input, slot.output):  # A driver may put an allocation off until it is used.
-                    cl.enqueue_fill_buffer(self._compute, side.buffer, b"\0", 0, 1)
+                self._reserve(slot, plan)
+                # A driver may put an allocation off until it is used.
+                cl.enqueue_fill_buffer(self._compute, slot.output.buffer, b"\0", 0, 1).wait()
+                blank = plan.input.pitch if slot is self.slots[0] else 1
+                cl.enqueue_fill_buffer(self._compute, slot.input.buffer, b"\0", 0, blank).wait()
             # PoCL generates code at a kernel's first launch. A user's kernel is spared input it never asked for.
-            slot = self.slots[0]
-            blank = cl.enqueue_fill_buffer(self._compute, slot.input.buffer, b"\0", 0, plan.input.pitch)
             for stream in islice(self._streams, min(plan.streams, len(self.slots))):
-                memory = self._memory(slot, plan, stream)
-                self._bound(plan).enqueue(stream.queue, memory, 1, [blank], built_in_only=True)
-                self._finish()
+                self._enqueue(
+                    self.slots[0], self._batch(self.slots[0], plan, stream), stream, 1, [], built_in_only=True
+                )
+                _finish(self._queues, self._in_flight)
             self._programs.keep(step for step in plan.steps if not isinstance(step, UserLaunch))
 
     def binaries(self, plan: Plan) -> dict[tuple[str, Program], bytes]:
@@ -77,38 +93,32 @@ class ExecutionObject:
 
     def release(self) -> None:
         """Frees its buffers and constants."""
-        with suppress(cl.Error):
-            self._finish()
+        _finish_quietly(self._queues, self._in_flight)
         self._bound.cache_clear()
         for stream in self._streams:
             stream.scratch.clear()
         for slot in self.slots:
-            slot.input, slot.output = (type(side)(self._upload) for side in (slot.input, slot.output))
+            slot.input, slot.output = self._slot_memory(), self._slot_memory()
 
     def reserve(self, slot: Slot, plan: Plan, input_bytes: int = 0) -> None:
         """Makes a free slot large enough for a batch of `plan`."""
         with self._driver_errors():
-            slot.input.reserve(max(input_bytes, plan.input.pitch * plan.batch))
-            slot.output.reserve(plan.output.pitch * plan.batch)
+            self._reserve(slot, plan, input_bytes)
 
     def submit(self, slot: Slot, plan: Plan, count: int, nbytes: int, in_place: Array | None = None) -> None:
         """Starts on `count` frames: the first `nbytes` of the slot's input, or on a CPU those `in_place`."""
         with self._driver_errors():
             self._streams.rotate(plan.streams > 1 and len(self.slots) > 1)
-            stream, bound = self._streams[0], self._bound(plan)
-            memory, slot.steps, slot.count = self._memory(slot, plan, stream), plan.steps, count
-            if in_place is not None:
-                flags = cl.mem_flags.READ_ONLY | cl.mem_flags.USE_HOST_PTR
-                memory[plan.input] = slot.borrowed = DeviceMemory(self._compute)
-                slot.borrowed.buffer = cl.Buffer(self._context, flags, hostbuf=in_place)
+            stream = self._streams[0]
+            batch, slot.steps, slot.count = self._batch(slot, plan, stream, in_place), plan.steps, count
             if self.device.is_cpu:
                 # Otherwise two streams would end their batches together, and a short timing would be one out.
-                slot.launches = bound.enqueue(stream.queue, memory, count, self._half_way)
+                slot.launches = self._enqueue(slot, batch, stream, count, self._half_way)
                 self._half_way = [slot.launches[len(slot.launches) // 2]] if plan.streams > 1 else []
             else:
                 filled, result = slot.input.host[:nbytes], slot.output.host[: count * plan.output.pitch]
                 slot.uploads = [cl.enqueue_copy(self._upload, slot.input.buffer, filled, is_blocking=False)]
-                slot.launches = bound.enqueue(stream.queue, memory, count, slot.uploads)
+                slot.launches = self._enqueue(slot, batch, stream, count, slot.uploads)
                 last = slot.launches[-1:]
                 slot.downloads = [
                     cl.enqueue_copy(self._download, result, slot.output.buffer, is_blocking=False, wait_for=last)
@@ -121,11 +131,12 @@ class ExecutionObject:
         """Blocks until the slot's output is on the host. Adds its transfers and steps to a `timeline`."""
         with self._driver_errors():
             (slot.downloads or slot.launches)[-1].wait()
+            self._in_flight.pop(slot, None)
             self._programs.keep(slot.steps)
             if timeline is not None:
                 timeline += self._clock.steps(slot, self.slots)
             times = self._clock.times(slot)
-        slot.uploads, slot.launches, slot.downloads, slot.borrowed = [], [], [], None
+        slot.uploads, slot.launches, slot.downloads = [], [], []
         return times
 
     def run_one(self, plan: Plan, frame: Array) -> Array:
@@ -141,11 +152,19 @@ class ExecutionObject:
         """Runs a whole batch on what the slot holds on the device already, with no transfer. For timing kernels."""
         with self._driver_errors():
             stream = self._streams[0]
-            self._bound(plan).enqueue(stream.queue, self._memory(slot, plan, stream), plan.batch, [])[-1].wait()
+            self._enqueue(slot, self._batch(slot, plan, stream), stream, plan.batch, [])[-1].wait()
+            del self._in_flight[slot]
 
-    def _finish(self) -> None:
-        for stream in self._streams:
-            stream.queue.finish()
+    def _enqueue(
+        self, slot: Slot, batch: _Batch, stream: _Stream, count: int, after: list[Any], built_in_only: bool = False
+    ) -> list[Any]:
+        assert slot not in self._in_flight
+        self._in_flight[slot] = batch
+        try:
+            return batch.plan.enqueue(stream.queue, batch.memory, count, after, built_in_only)
+        except BaseException:  # Nobody will wait for this batch, and its first steps may be running.
+            _finish_quietly(self._queues, self._in_flight)
+            raise
 
     def _bind(self, plan: Plan) -> BoundPlan:
         scratch = (memory for stream in self._streams for memory in stream.scratch)
@@ -153,13 +172,34 @@ class ExecutionObject:
             memory.forget_parts()
         return BoundPlan(plan, self._programs, self._compute)
 
-    def _memory(self, slot: Slot, plan: Plan, stream: _Stream) -> dict[Buffer, DeviceMemory]:
-        kind = SharedMemory if self.device.is_cpu else DeviceMemory
-        stream.scratch.extend([kind(stream.queue) for _ in plan.scratch_bytes[len(stream.scratch) :]])
-        for memory, nbytes in zip(stream.scratch, plan.scratch_bytes, strict=False):
-            memory.reserve(nbytes)
+    def _batch(self, slot: Slot, plan: Plan, stream: _Stream, in_place: Array | None = None) -> _Batch:
+        bound = self._bound(plan)
+        self._reserve_scratch(stream, plan.scratch_bytes)
+        given = slot.input if in_place is None else BorrowedMemory(stream.queue, in_place)
         scratch = {buffer: stream.scratch[place] for buffer, place in plan.scratch.items()}
-        return scratch | {plan.input: slot.input, plan.output: slot.output}
+        return _Batch(bound, BatchMemory(scratch | {plan.input: given, plan.output: slot.output}))
+
+    def _slot_memory(self, nbytes: int = 0) -> SharedMemory | StagedMemory:
+        return (SharedMemory if self.device.is_cpu else StagedMemory)(self._upload, nbytes)
+
+    def _reserve(self, slot: Slot, plan: Plan, input_bytes: int = 0) -> None:
+        """The old memory is freed first, since the device may not have room for both."""
+        if (nbytes := max(input_bytes, plan.input.pitch * plan.batch)) > slot.input.nbytes:
+            slot.input = self._slot_memory()
+            slot.input = self._slot_memory(nbytes)
+        if (nbytes := plan.output.pitch * plan.batch) > slot.output.nbytes:
+            slot.output = self._slot_memory()
+            slot.output = self._slot_memory(nbytes)
+
+    def _reserve_scratch(self, stream: _Stream, sizes: list[int]) -> None:
+        kind, scratch = SharedMemory if self.device.is_cpu else DeviceMemory, stream.scratch
+        scratch.extend([kind(stream.queue) for _ in sizes[len(scratch) :]])
+        for place, nbytes in enumerate(sizes):
+            if nbytes > scratch[place].nbytes:
+                # Each batch in flight would otherwise keep a set of its own, and the planner allows for only one.
+                _finish(self._queues, self._in_flight)
+                scratch[place] = kind(stream.queue)
+                scratch[place] = kind(stream.queue, nbytes)
 
     @contextmanager
     def _driver_errors(self) -> Iterator[None]:
@@ -172,6 +212,18 @@ class ExecutionObject:
 
 class DeviceError(RunnerError):
     """The driver reported a failure, which on a GPU is how a kernel's stray access shows."""
+
+
+def _finish(queues: tuple[Any, ...], in_flight: dict[Slot, _Batch]) -> None:
+    """Waits for every batch in flight, and then lets go of what those used."""
+    for queue in queues:
+        queue.finish()
+    in_flight.clear()
+
+
+def _finish_quietly(queues: tuple[Any, ...], in_flight: dict[Slot, _Batch]) -> None:
+    with suppress(cl.Error):  # A device that has failed runs nothing more.
+        _finish(queues, in_flight)
 
 
 @contextmanager

@@ -1,4 +1,8 @@
-"""Device and host memory that is allocated once, and again only when frames outgrow it."""
+"""Allocations of device and host memory.
+
+An allocation never changes size. It is freed when the last reference to it goes, so whoever enqueues a command that
+uses one has to hold it until that command is done. A driver does not do that for memory of the host's.
+"""
 
 import mmap
 from contextlib import suppress
@@ -7,25 +11,22 @@ from typing import Any
 import numpy as np
 
 from runner.compute.opencl import cl
+from runner.compute.plan import Buffer
 from runner.frames.spec import Array
 
 _HUGE_PAGE = 2 << 20
 
 
 class DeviceMemory:
-    def __init__(self, queue: Any) -> None:
-        self._queue = queue
-        self._parts: dict[tuple[int, int], Any] = {}
-        self.capacity = 0
-        self.buffer: Any = None
+    """Memory that only kernels and copies reach. One of no bytes is a placeholder, and has no buffer."""
 
-    def reserve(self, nbytes: int) -> None:
-        if nbytes > self.capacity:
-            self._parts.clear()
-            self.capacity = nbytes
-            self._allocate(nbytes)
+    def __init__(self, queue: Any, nbytes: int = 0) -> None:
+        self.nbytes = nbytes
+        self.buffer: Any = self._allocate(queue) if nbytes else None
+        self._parts: dict[tuple[int, int], Any] = {}
 
     def part(self, offset: int, nbytes: int) -> Any:
+        """Returns a buffer that begins at `offset`. Making one is slow, so it is cached until `forget_parts`."""
         if offset == 0:
             return self.buffer
         if (offset, nbytes) not in self._parts:
@@ -35,8 +36,8 @@ class DeviceMemory:
     def forget_parts(self) -> None:
         self._parts.clear()
 
-    def _allocate(self, nbytes: int) -> None:
-        self.buffer = cl.Buffer(self._queue.context, cl.mem_flags.READ_WRITE, nbytes)
+    def _allocate(self, queue: Any) -> Any:
+        return cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, self.nbytes)
 
 
 class SharedMemory(DeviceMemory):
@@ -44,34 +45,61 @@ class SharedMemory(DeviceMemory):
 
     host: Array
 
-    def _allocate(self, nbytes: int) -> None:
+    def _allocate(self, queue: Any) -> Any:
         try:
-            pages = mmap.mmap(-1, nbytes, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+            pages = mmap.mmap(-1, self.nbytes, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
         except OSError:
             raise MemoryError from None
         with suppress(OSError):  # Huge pages spare most page faults and address translations, where there are any.
             pages.madvise(mmap.MADV_HUGEPAGE)
         self.host = np.frombuffer(pages, np.uint8)
-        flags = cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR
-        self.buffer = cl.Buffer(self._queue.context, flags, hostbuf=self.host)
+        return cl.Buffer(queue.context, cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR, hostbuf=self.host)
+
+
+class BorrowedMemory(DeviceMemory):
+    """An existing array, such as an input file's mapped pages, that a CPU device's kernels read in place."""
+
+    def __init__(self, queue: Any, array: Array) -> None:
+        self._array = array
+        super().__init__(queue, array.nbytes)
+
+    def _allocate(self, queue: Any) -> Any:
+        return cl.Buffer(queue.context, cl.mem_flags.READ_ONLY | cl.mem_flags.USE_HOST_PTR, hostbuf=self._array)
 
 
 class StagedMemory(DeviceMemory):
-    """Device memory with a pinned twin on the host, which transfers reach at the speed of the bus."""
+    """Device memory with a pinned copy on the host, which transfers reach at the speed of the bus."""
 
     host: Array
 
-    def _allocate(self, nbytes: int) -> None:
-        super()._allocate(nbytes)
-        pinned = cl.Buffer(self._queue.context, cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR, nbytes)
+    def _allocate(self, queue: Any) -> Any:
+        pinned = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR, self.nbytes)
         access = cl.map_flags.READ | cl.map_flags.WRITE
-        self.host, _ = cl.enqueue_map_buffer(self._queue, pinned, access, 0, (nbytes,), np.uint8)
+        # The array owns the mapping, and pyopencl unmaps that when the array's last view goes.
+        self.host, _ = cl.enqueue_map_buffer(queue, pinned, access, 0, (self.nbytes,), np.uint8)
+        return super()._allocate(queue)
+
+
+class BatchMemory:
+    """The allocation behind each of a plan's buffers, for one batch. It holds every part that it has handed out."""
+
+    def __init__(self, allocations: dict[Buffer, DeviceMemory]) -> None:
+        self._allocations = allocations
+        self._parts: list[Any] = []
+
+    def whole(self, buffer: Buffer) -> Any:
+        return self._allocations[buffer].buffer
+
+    def from_frame(self, buffer: Buffer, frame: int) -> Any:
+        """Returns a buffer that begins with that frame of the batch, after its margin."""
+        offset = frame * buffer.pitch + buffer.margin
+        self._parts.append(self._allocations[buffer].part(offset, buffer.pitch - 2 * buffer.margin))
+        return self._parts[-1]
 
 
 def constant_buffer(queue: Any, data: Array) -> Any:
     if data.nbytes < _HUGE_PAGE or not queue.device.type & cl.device_type.CPU:
         return cl.Buffer(queue.context, cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR, hostbuf=data)
-    memory = SharedMemory(queue)
-    memory.reserve(data.nbytes)
+    memory = SharedMemory(queue, data.nbytes)
     memory.host[:] = data.reshape(-1).view(np.uint8)
     return memory.buffer

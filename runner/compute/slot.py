@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from runner.compute.memory import DeviceMemory, SharedMemory, StagedMemory
+from runner.compute.memory import SharedMemory, StagedMemory
 from runner.compute.opencl import cl
 from runner.compute.plan import Step
 
@@ -18,7 +18,6 @@ class Slot:
     uploads: list[Any] = field(default_factory=list)
     launches: list[Any] = field(default_factory=list)
     downloads: list[Any] = field(default_factory=list)
-    borrowed: DeviceMemory | None = None
     steps: tuple[Step, ...] = ()
     count: int = 0
     submitted_at: float = 0.0
