@@ -53,6 +53,11 @@ def shown(path: str | os.PathLike[str]) -> str:
     return os.fspath(path).removeprefix(os.getcwd().rstrip("/") + "/")
 
 
+def escaped(text: str) -> str:
+    """Returns text that UTF-8 can hold. A byte of a file name that is not UTF-8, such as 0xE9, becomes `\\udce9`."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 def os_problem(error: OSError) -> str:
     """An OSError without its number."""
     reason = error.strerror or str(error)

@@ -2,7 +2,8 @@
 
 import math
 from dataclasses import InitVar, dataclass, field, fields, is_dataclass
-from typing import Any, Literal, TypeVar
+from functools import cache
+from typing import Any, Literal, TypeVar, cast
 
 Status = Literal["pass", "fail", "error", "timeout", "interrupted", "skipped"]
 
@@ -127,9 +128,15 @@ class Result:
 
 def restored(kind: type[_Kind], stored: dict[str, Any]) -> _Kind:
     """From what `dataclasses.asdict` gave."""
+    value: _Kind = _adapter(cast(Any, kind)).validate_python(stored)
+    return value
+
+
+@cache
+def _adapter(kind: Any) -> Any:
     from pydantic import TypeAdapter
 
-    return TypeAdapter(kind).validate_python(stored)
+    return TypeAdapter(kind)
 
 
 def plain(value: Any) -> Any:

@@ -1,15 +1,19 @@
 """Sweeps in SQLite. Every change is committed as it is made."""
 
 import json
+import math
 import os
 import sqlite3
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import fields
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from runner.errors import JobError, Place, RunnerError, choose_from, os_problem, shown
+from pydantic import ValidationError
+
+from runner.errors import JobError, Place, RunnerError, choose_from, escaped, os_problem, shown
+from runner.result import restored
 from runner.sweep.records import Point, Sample, Sweep
 
 VERSION = 1
@@ -40,7 +44,10 @@ COMMIT;
 """
 _JSON_COLUMNS = ("versions", "vars", "steps", "launches")
 _NOT_COLUMNS = ("id", "points", "samples")
+_TABLES = {Sweep: "sweeps", Point: "points", Sample: "samples"}
+_LAUNCH_TYPES: dict[str, Any] = {"label": str, "kernel": str, "seconds": int | float, "flops": int | float}
 _PLACE = Place("--db")
+_Record = TypeVar("_Record", Sweep, Point, Sample)
 
 
 class Database:
@@ -48,6 +55,8 @@ class Database:
         self._name = shown(path)
         if not create and not os.path.exists(path):
             raise JobError(f"{self._name} does not exist; 'runner sweep' makes it", _PLACE)
+        if os.path.exists(path) and not os.path.isfile(path):
+            raise JobError(f"{self._name} is {'a folder' if os.path.isdir(path) else 'not a file'}", _PLACE)
         try:
             Path(path).parent.mkdir(parents=True, exist_ok=True)
             self._connection = sqlite3.connect(os.path.abspath(path), timeout=60)
@@ -55,6 +64,8 @@ class Database:
             if create and not self._one("SELECT count(*) FROM sqlite_master"):
                 self._connection.executescript(_SCHEMA)
             application, version = self._one("PRAGMA application_id"), self._one("PRAGMA user_version")
+        except UnicodeDecodeError:  # SQLite's message quotes the damaged bytes.
+            raise self._damaged("its schema is malformed") from None
         except (sqlite3.Error, OSError) as error:
             reason = os_problem(error) if isinstance(error, OSError) else f"{self._name}: {error}"
             raise JobError(f"cannot open {reason}", _PLACE) from None
@@ -62,15 +73,16 @@ class Database:
             raise JobError(f"{self._name} is not a database of sweeps", _PLACE)
         if version > VERSION:
             raise JobError(f"{self._name} is of version {version}, and this runner reads up to {VERSION}", _PLACE)
+        self._require_undamaged()
 
     def close(self) -> None:
         self._connection.close()
 
     def add(self, sweep: Sweep) -> None:
         with self._transaction():
-            sweep.id = self._insert("sweeps", sweep, {})
+            sweep.id = self._insert(sweep, {})
             for point in sweep.points:
-                point.id = self._insert("points", point, {"sweep": sweep.id})
+                point.id = self._insert(point, {"sweep": sweep.id})
 
     def record(self, points: list[Point], samples: Mapping[Point, Sample]) -> None:
         """The state of one combination's points, and the run that they have just had together."""
@@ -79,7 +91,7 @@ class Database:
                 state = point.failure, _storable(point.message), point.golden, point.id
                 self._connection.execute("UPDATE points SET failure = ?, message = ?, golden = ? WHERE id = ?", state)
             for point, sample in samples.items():
-                self._insert("samples", sample, {"point": point.id})
+                self._insert(sample, {"point": point.id})
 
     def finish(self, sweep: Sweep) -> None:
         with self._transaction():
@@ -88,17 +100,18 @@ class Database:
     def sweeps(self) -> list[Sweep]:
         """Oldest first, and without their points."""
         with self._transaction():
-            return [
-                Sweep(**_fields(row), points=[]) for row in self._connection.execute("SELECT * FROM sweeps ORDER BY id")
-            ]
+            rows = self._connection.execute("SELECT * FROM sweeps ORDER BY id")
+            return [self._record(Sweep, row, points=[]) for row in rows]
 
     def with_points(self, sweep: Sweep) -> Sweep:
         with self._transaction():
             rows = self._connection.execute("SELECT * FROM points WHERE sweep = ? ORDER BY id", (sweep.id,))
-            points = {row["id"]: Point(**_fields(row, "sweep")) for row in rows}
+            points = {row["id"]: self._record(Point, row) for row in rows}
             query = "SELECT samples.* FROM samples JOIN points ON point = points.id WHERE sweep = ? ORDER BY samples.id"
             for row in self._connection.execute(query, (sweep.id,)):
-                points[row["point"]].samples.append(Sample(**_fields(row, "id", "point")))
+                points[row["point"]].samples.append(self._record(Sample, row))
+        if not points:
+            raise self._damaged(f"sweep {sweep.id} has no points")
         sweep.points = list(points.values())
         return sweep
 
@@ -126,17 +139,48 @@ class Database:
         }
         return [*map(self.with_points, sorted(latest.values(), key=lambda each: each.id)[-most:]), sweep]
 
+    def _require_undamaged(self) -> None:
+        """Checks the pages and the columns, so that damage is found before anything is measured or written."""
+        with self._transaction():
+            if (finding := self._one("PRAGMA integrity_check(1)")) != "ok":
+                raise self._damaged(finding.splitlines()[-1])
+            for kind, table in _TABLES.items():
+                stored = {row["name"] for row in self._connection.execute(f"PRAGMA table_info({table})")}
+                if missing := {"id", *(each.name for each in fields(kind) if each.name not in _NOT_COLUMNS)} - stored:
+                    raise self._damaged(f"table '{table}' has no column '{min(missing)}'")
+
+    def _record(self, kind: type[_Record], row: sqlite3.Row, **others: Any) -> _Record:
+        def invalid(column: object) -> JobError:
+            return self._damaged(f"row {row['id']} of table '{_TABLES[kind]}' has an invalid '{column}'")
+
+        values = dict(row) | others
+        for column in values.keys() & _JSON_COLUMNS:
+            try:
+                values[column] = json.loads(values[column])
+            except (ValueError, TypeError, RecursionError):
+                raise invalid(column) from None
+        try:
+            record = restored(kind, values)
+        except ValidationError as error:
+            raise invalid(error.errors()[0]["loc"][0]) from None
+        if isinstance(record, Sample) and (impossible := next(_impossible_columns(record), None)):
+            raise invalid(impossible)
+        return record
+
+    def _damaged(self, problem: str) -> JobError:
+        return JobError(f"{self._name} is damaged: {problem}; restore or repair it, or name a new file", _PLACE)
+
     def _one(self, query: str) -> Any:
         return self._connection.execute(query).fetchone()[0]
 
-    def _insert(self, table: str, record: Sweep | Point | Sample, links: dict[str, int]) -> int:
+    def _insert(self, record: Sweep | Point | Sample, links: dict[str, int]) -> int:
         row = {
             each.name: getattr(record, each.name) for each in fields(record) if each.name not in _NOT_COLUMNS
         } | links
         values = [json.dumps(value) if name in _JSON_COLUMNS else _storable(value) for name, value in row.items()]
         columns = ", ".join(f'"{name}"' for name in row)
         cursor = self._connection.execute(
-            f"INSERT INTO {table} ({columns}) VALUES ({', '.join('?' * len(row))})", values
+            f"INSERT INTO {_TABLES[type(record)]} ({columns}) VALUES ({', '.join('?' * len(row))})", values
         )
         return cursor.lastrowid or 0
 
@@ -145,18 +189,27 @@ class Database:
         try:
             with self._connection:
                 yield
+        except UnicodeDecodeError:
+            raise self._damaged("it has text that is not UTF-8") from None
         except sqlite3.Error as error:
+            if getattr(error, "sqlite_errorname", "").startswith("SQLITE_CORRUPT"):
+                raise self._damaged(str(error)) from None
             raise RunnerError(f"{self._name}: {error}", _PLACE) from None
 
 
 def _storable(value: Any) -> Any:
     """A file's name need not be UTF-8."""
-    return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value
+    return escaped(value) if isinstance(value, str) else value
 
 
-def _fields(row: sqlite3.Row, *without: str) -> dict[str, Any]:
-    return {
-        name: json.loads(value) if name in _JSON_COLUMNS else value
-        for name, value in dict(row).items()
-        if name not in without
-    }
+def _impossible_columns(sample: Sample) -> Iterator[str]:
+    """Yields those whose values have the right type, and still cannot have been measured."""
+    if not 0 < sample.fps < math.inf:
+        yield "fps"
+    for name in ("seconds", "latency_p50", "latency_p99"):
+        if not 0 <= getattr(sample, name) < math.inf:
+            yield name
+    if not all(map(math.isfinite, sample.steps.values())):
+        yield "steps"
+    if not all(isinstance(each.get(name), kind) for each in sample.launches for name, kind in _LAUNCH_TYPES.items()):
+        yield "launches"
