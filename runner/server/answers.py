@@ -10,28 +10,34 @@ MOST_K = 5
 NO_LABEL = 0xFFFF
 _LABELS_A_PACKET, _BOXES_A_PACKET, _MOST_BOXES = 6, 3, 0x7FFF
 _MOST_BYTES, _BYTES_AN_ENTRY = 32 << 20, 48
+_PYTHON_CLIENT_PACKET_BYTES = 128
 
 
 class Answers:
     """One thread may add while another takes."""
 
-    def __init__(self, k: int, has_boxes: bool) -> None:
+    def __init__(self, k: int, has_boxes: bool, packet_bytes: int) -> None:
         self._k, self._has_boxes = k, has_boxes
-        self._waiting = deque[bytes]()  # An image's label or top k, or a packet's boxes.
+        # AMD's Python client looks up every top-k label in its list of names, and NO_LABEL is past the end of that.
+        # It takes k from each packet, and accepts a plain label of -1 at any time, so it needs no padding.
+        self._pads_top_k = packet_bytes != _PYTHON_CLIENT_PACKET_BYTES
+        self._waiting = deque[tuple[int, bytes]]()  # An image's label or top k, or a packet's boxes, after its k.
 
     def __bool__(self) -> bool:
         return bool(self._waiting)
 
     def add(self, tag: int, record: dict[str, Any] | None) -> None:
         """None stands for an image that would not decode."""
+        k = 0
         if self._has_boxes:
             entries = _of_boxes(tag, record["boxes"][:_MOST_BOXES] if record else [])
-        elif self._k:
+        elif self._k and (record or self._pads_top_k):
             words = [each["index"] | _scaled(each["score"], 0x7FFF) << 16 for each in (record["top"] if record else [])]
-            entries = [[tag, *words, *[NO_LABEL] * (self._k - len(words))]]
+            k = self._k if self._pads_top_k else len(words)
+            entries = [[tag, *words, *[NO_LABEL] * (k - len(words))]]
         else:
             entries = [[tag, record["top"][0]["index"] if record else -1]]
-        self._waiting += [struct.pack(f"<{len(entry)}i", *entry) for entry in entries]
+        self._waiting += [(k, struct.pack(f"<{len(entry)}i", *entry)) for entry in entries]
 
     def require_room(self) -> None:
         """A client may send all its images before it reads a result, and those then wait here."""
@@ -40,10 +46,13 @@ class Answers:
 
     def next_packet(self) -> Packet:
         if self._has_boxes:
-            return Packet(Command.BB_INFERENCE_RESULT, _words(self._waiting.popleft()))
-        count = min(len(self._waiting), (WORDS - 2) // (self._k + 1) if self._k else _LABELS_A_PACKET)
-        words = _words(b"".join(self._waiting.popleft() for _ in range(count)))
-        return Packet(Command.TOPK_INFERENCE_RESULT if self._k else Command.INFERENCE_RESULT, (count, self._k, *words))
+            return Packet(Command.BB_INFERENCE_RESULT, _words(self._waiting.popleft()[1]))
+        k, entries = self._waiting[0][0], list[bytes]()
+        room = (WORDS - 2) // (k + 1) if k else _LABELS_A_PACKET
+        while self._waiting and self._waiting[0][0] == k and len(entries) < room:
+            entries.append(self._waiting.popleft()[1])
+        command = Command.TOPK_INFERENCE_RESULT if k else Command.INFERENCE_RESULT
+        return Packet(command, (len(entries), k, *_words(b"".join(entries))))
 
 
 def _of_boxes(tag: int, boxes: list[dict[str, Any]]) -> list[list[int]]:

@@ -43,7 +43,7 @@ class _Inference:
     def __init__(self, wire: Wire, task: Task, request: Request, pulse: Pulse) -> None:
         self._wire, self._task, self._request, self._pulse = wire, task, request, pulse
         self._changed = threading.Condition()
-        self._answers = Answers(request.k, request.has_boxes)
+        self._answers = Answers(request.k, request.has_boxes, request.packet_bytes)
         self._inbox = Inbox(request.sample.format.name, self._changed, self._answer)
         self._has_finished = False
         self._failure: BaseException | None = None

@@ -117,7 +117,7 @@ def test_a_flood_takes_bounded_memory(server):
 
 
 def test_results_that_are_never_read_do_not_pile_up():
-    answers = Answers(k=5, has_boxes=False)
+    answers = Answers(k=5, has_boxes=False, packet_bytes=320)
     with pytest.raises(Refusal, match="unread"):
         for tag in range(1_000_000):
             answers.add(tag, None)

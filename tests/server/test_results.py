@@ -16,7 +16,7 @@ import runner
 from runner.server.inbox import Inbox
 from scripts.infcom_client import DONE, Ended
 from tests.conftest import needs_two_cores
-from tests.server.conftest import EXECUTORS, PHOTOS, SIZES, WEIGHTS, encoded, serving
+from tests.server.conftest import CLASSES, EXECUTORS, PHOTOS, SIZES, WEIGHTS, encoded, serving
 
 
 @pytest.fixture(scope="module")
@@ -140,3 +140,10 @@ def test_what_cannot_be_served_is_refused_at_the_start(project):
         ):
             outcome = project.cli("serve", *arguments)
             assert (outcome.code, words in outcome.err) == (2, True)
+
+
+def test_amds_python_client_gets_no_label_beyond_its_list_of_names(tmp_path):
+    with serving(tmp_path, packet_size=128) as server, server.begun(k=2) as client:
+        found = dict(client.results([PHOTOS[0], b"not an image", PHOTOS[1], b"nor this"]))
+    assert (found.pop(1), found.pop(3), [len(top) for top in found.values()]) == (-1, -1, [2, 2])
+    assert all(label < CLASSES for top in found.values() for label, _ in top)
