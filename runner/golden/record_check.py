@@ -7,9 +7,9 @@ from collections import defaultdict, deque
 from collections.abc import Generator, Iterable, Iterator
 from typing import Any, TextIO
 
-from runner.errors import counted
+from runner.errors import counted, escaped
 from runner.frames.frames import Origin, Product, Record
-from runner.frames.sinks.records import listed_field
+from runner.frames.sinks.records import listed_field, rows_of_any_length
 from runner.frames.spec import TensorSpec
 from runner.frames.state import State
 from runner.golden.check import Check, NoGolden
@@ -42,7 +42,10 @@ class RecordCheck(Check):
             miss = Miss(origin.first, origin.source, f"{self.name} has no record for it")
             self.tally.add(origin, Comparison(miss, is_tolerable=False))
             return
-        expected = _from_rows(stored, made) if self.keys.kind == "csv" else stored
+        expected = stored
+        if self.keys.kind == "csv":
+            made = _with_escapes(made)
+            expected = _with_escapes(_from_rows(stored, made))
         # A golden from another program may well lack the size, and frame numbers shift when files are added.
         ignored = {"frame", "source"} | (set(_ORIGIN) - expected.keys())
         made, expected = ({k: v for k, v in fields.items() if k not in ignored} for fields in (made, expected))
@@ -80,6 +83,7 @@ class RecordCheck(Check):
         self._unread.close()
 
     def _next_for(self, source: str) -> Any:
+        source = escaped(source)  # CSV has no other way to hold a name that is not UTF-8.
         if self._passed_over.get(source):
             return self._passed_over[source].popleft()
         for other, stored in self._unread:
@@ -107,14 +111,13 @@ class RecordCheck(Check):
                 raise self.broken(f"is not one JSON object on line {number}: {getattr(error, 'msg', error)}") from None
             if not isinstance(record, dict) or not isinstance(record.get("source"), str):
                 raise self.broken(f"has no record with a 'source' on line {number}")
-            yield record["source"], record
+            yield escaped(record["source"]), record
 
     def _read_csv(self, file: TextIO) -> Iterator[tuple[str, Any]]:
-        csv.field_size_limit(2**31 - 1)
         is_spaced = ", " in file.readline()
         file.seek(0)
         reader = csv.reader(file, strict=True, skipinitialspace=is_spaced)
-        rows = (row for row in reader if "".join(row).strip())
+        rows = (row for row in rows_of_any_length(reader) if "".join(row).strip())
         columns = [_text(name.strip()) for name in next(rows, [])]
         if "source" not in columns:
             raise self.broken(
@@ -130,6 +133,15 @@ class RecordCheck(Check):
             map(named, rows), lambda row: (row.get("source", ""), row.get("frame"))
         ):
             yield _text(source), list(group)
+
+
+def _with_escapes(value: Any) -> Any:
+    """Returns a record with all its text as a CSV file holds it."""
+    if isinstance(value, dict):
+        return {escaped(name): _with_escapes(each) for name, each in value.items()}
+    if isinstance(value, list):
+        return list(map(_with_escapes, value))
+    return escaped(value) if isinstance(value, str) else value
 
 
 def _from_rows(rows: list[dict[str, str]], like: dict[str, Any]) -> dict[str, Any]:

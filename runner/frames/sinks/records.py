@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any, BinaryIO
 
-from runner.errors import shown
+from runner.errors import escaped, shown
 from runner.frames.frames import Frames, Product
 from runner.frames.sinks.writer import Unwritable, Writer
 from runner.frames.spec import FrameSpec
@@ -34,7 +34,7 @@ class RecordWriter(Writer):
         return product.with_origin()
 
     def _write_text(self, text: str) -> None:
-        self.file.write(text.encode(errors="backslashreplace"))
+        self.file.write(escaped(text).encode())
 
 
 class JsonlWriter(RecordWriter):
@@ -71,9 +71,8 @@ class CsvWriter(RecordWriter):
         super().resume(state, self.file.tell())
 
     def _stored_rows(self) -> Iterator[list[str]]:
-        csv.field_size_limit(2**31 - 1)
         self.file.seek(0)
-        return csv.reader(line.decode() for line in iter(self.file.readline, b""))
+        return rows_of_any_length(csv.reader(line.decode() for line in iter(self.file.readline, b"")))
 
     def _widen(self, new: list[str]) -> None:
         """Records need not all have the same fields, so a new one means writing the earlier rows again."""
@@ -99,6 +98,19 @@ class CsvWriter(RecordWriter):
         self._write_text(text.getvalue())
 
 
+def rows_of_any_length(reader: Iterator[list[str]]) -> Iterator[list[str]]:
+    """Lifts the csv module's limit on a cell's length for each row, since the limit belongs to the whole process."""
+    while True:
+        limit = csv.field_size_limit(2**31 - 1)
+        try:
+            row = next(reader, None)
+        finally:
+            csv.field_size_limit(limit)
+        if row is None:
+            return
+        yield row
+
+
 def listed_field(fields: dict[str, Any]) -> str | None:
     """The field whose items, such as labels or boxes, get a row each."""
     lists = {name: value for name, value in fields.items() if isinstance(value, list)}
@@ -116,5 +128,5 @@ def rows_of(fields: dict[str, Any]) -> list[dict[str, Any]]:
 
 def cell(value: Any) -> str:
     if isinstance(value, str):
-        return f"'{value}" if value.startswith(_FORMULA_STARTS) else value
+        return escaped(f"'{value}" if value.startswith(_FORMULA_STARTS) else value)
     return "" if value is None else json.dumps(value, ensure_ascii=False)
