@@ -5,6 +5,7 @@ import io
 import os
 import signal
 import sys
+import warnings
 from contextlib import nullcontext
 
 from runner.errors import JobError, RunnerError
@@ -15,9 +16,20 @@ _NEED_DEVICES = ("run", "plan", "devices", "compile", "sweep", "serve")
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 
+def _is_for_cluster(arguments: list[str]) -> bool:
+    return any(argument.partition("=")[0] == "--cluster" for argument in arguments)
+
+
 def _needs_devices(arguments: list[str]) -> bool:
-    is_for_cluster = any(argument.partition("=")[0] == "--cluster" for argument in arguments)
-    return bool(set(arguments).intersection(_NEED_DEVICES)) and not is_for_cluster
+    return bool(set(arguments).intersection(_NEED_DEVICES)) and not _is_for_cluster(arguments)
+
+
+def _silence_dask() -> None:
+    """Only the command does this, since logging and warnings belong to the program that calls `runner.run`."""
+    import logging
+
+    logging.disable()  # Dask logs a traceback for each failure that runner handles and reports.
+    warnings.filterwarnings("ignore", "Mismatched versions")  # Of packages whose objects runner does not send.
 
 
 def main() -> None:
@@ -25,6 +37,8 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    if _is_for_cluster(sys.argv[1:]):
+        _silence_dask()
     try:
         # Started before anything else is imported, so that its imports and ours overlap.
         with Launcher() if _needs_devices(sys.argv[1:]) else nullcontext() as launcher:

@@ -1,11 +1,9 @@
 """Cluster: a Dask scheduler's nodes, and the errands that this process has given them."""
 
-import logging
 import os
 import pickle
 import queue
 import time
-import warnings
 from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -162,14 +160,10 @@ def _connect(address: str) -> Any:
         from distributed import Client
     except ImportError:
         raise JobError("needs the 'cluster' extra; run: pip install distributed", _PLACE) from None
-    # It logs a traceback for each failure that is handled here.
-    logging.getLogger("distributed").setLevel(logging.CRITICAL + 1)
-    logging.getLogger("distributed.client").setLevel(logging.CRITICAL + 1)
     is_file = address.endswith(".json")
     if not address.strip() or (is_file and not os.path.isfile(address)):
         raise JobError(f"expected a scheduler's address, as in tcp://host:8786, or its file, not '{address}'", _PLACE)
     where, outcome = {"scheduler_file" if is_file else "address": address}, list[Any]()
-    warnings.filterwarnings("ignore", "Mismatched versions")  # Of packages whose objects runner does not send.
 
     def attempt() -> None:
         try:
