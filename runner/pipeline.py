@@ -88,7 +88,7 @@ class Pipeline:
         process, self._process = self._process or _Process(self._executor), None
         try:
             for each in arrays:
-                spec, frame = _named_frame(each) if isinstance(each, Mapping) else self._frame(np.asarray(each))
+                spec, frame = _named_frame(each) if isinstance(each, Mapping) else self._frame(_as_array(each))
                 process.send(self._checked_spec(spec), frame)
                 while process.has_result():
                     yield process.result()
@@ -121,16 +121,23 @@ class Pipeline:
         return spec
 
 
+def _as_array(value: Any) -> Array:
+    """Booleans become bytes, as they do when they are read from a file."""
+    array = np.asarray(value)
+    return array.view(np.uint8) if array.dtype == bool else array
+
+
 def _tensor_spec(array: Array) -> TensorSpec:
-    if array.dtype.name not in DTYPES or not array.size or not array.ndim:
+    """A scalar has the shape [1], as it has when it is read from a file."""
+    if array.dtype.name not in DTYPES or not array.size:
         raise JobError(f"a frame is an array of numbers, not {array.dtype.name} {list(array.shape)}", _PLACE)
-    return TensorSpec(array.dtype.name, array.shape)
+    return TensorSpec(array.dtype.name, array.shape or (1,))
 
 
 def _named_frame(arrays: Mapping[str, Any]) -> tuple[FrameSpec, Array]:
     if not arrays:
         raise JobError("a frame is an array or a dict of them, not an empty dict", _PLACE)
-    spec = NamedSpec.of({name: _tensor_spec(np.asarray(array)) for name, array in arrays.items()})
+    spec = NamedSpec.of({name: _tensor_spec(_as_array(array)) for name, array in arrays.items()})
     frame = np.zeros(spec.shape, spec.dtype)
     for name, part in spec.arrays(frame).items():
         part[...] = arrays[name]

@@ -8,6 +8,7 @@ import pytest
 import runner
 from runner.frames.spec import image_spec
 from tests import harness
+from tests.nn.models import Onnx
 
 BARS = {"pattern": "bars", "format": "gray", "size": "8x8", "frames": "$n"}
 USE = """
@@ -67,3 +68,31 @@ def test_a_crash_is_an_exception_and_the_pipeline_goes_on(project):
         with pytest.raises(runner.RunnerError, match="SIGSEGV"):
             list(pipeline.map([np.ones(1, np.uint8)]))
         assert [made.item() for made in pipeline.map([np.zeros(1, np.uint8)])] == [7]
+
+
+def test_map_takes_scalars_alone_and_among_named_inputs(project):
+    g = Onnx(x=(1, 3), gain=())
+    g.save("scaled.onnx", g.Mul("x", "gain"))
+    g = Onnx(x=())
+    g.save("negated.onnx", g.Neg("x"))
+    scalars, x = [np.float32(2), np.array(3, np.float32), 0.5], np.arange(3, dtype=np.float32)
+    with runner.Pipeline([{"network": {"model": "scaled.onnx"}}], "cpu") as pipeline:
+        made = list(pipeline.map({"x": x, "gain": gain} for gain in scalars))
+    np.testing.assert_array_equal(made, [x * gain for gain in scalars])
+    with runner.Pipeline([{"network": {"model": "negated.onnx"}}], "cpu") as pipeline:
+        assert [each.tolist() for each in pipeline.map(scalars)] == [[-2], [-3], [-0.5]]
+
+
+def test_records_may_have_numpy_keys(project):
+    project.write(
+        "stage.py",
+        """
+        import numpy as np
+        def f(frame):
+            counts = dict(zip(*np.unique(frame, return_counts=True)))
+            return counts | {"nested": [{np.float32(0.5): counts, np.True_: {np.str_("a"): np.longdouble(1)}}]}
+        """,
+    )
+    with runner.Pipeline([{"python": {"file": "stage.py", "function": "f"}}], "cpu") as pipeline:
+        (record,) = pipeline.map([np.array([7, 7, 9], np.uint8)])
+    assert record == {"7": 2, "9": 1, "nested": [{"0.5": {"7": 2, "9": 1}, "true": {"a": 1}}]}

@@ -98,18 +98,36 @@ class Python(HostStage):
 
 
 def _fields(record: Mapping[Any, Any]) -> dict[str, Any]:
-    def plain(value: Any) -> Any:
-        if isinstance(value, np.ndarray | np.generic):
-            return value.tolist()
-        raise TypeError(f"{type(value).__name__} is not a number, text, a list or a dict")
-
     try:
-        fields: dict[str, Any] = json.loads(json.dumps(dict(record), default=plain))
+        fields: dict[str, Any] = json.loads(json.dumps(_plain(record)))
     except TypeError as error:
         raise ValueError(f"a record in which {error}") from None
+    except RecursionError:
+        raise ValueError("a record that contains itself") from None
     if taken := fields.keys() & {"frame", "source", "width", "height"}:
         raise ValueError(f"a record with '{min(taken)}', which every record has already; use another name")
     return fields
+
+
+def _plain(value: Any) -> Any:
+    """Returns the value with Python's own types for NumPy's, in keys too. Raises TypeError if JSON cannot hold it."""
+    if isinstance(value, np.ndarray | np.generic):
+        if value.dtype.kind in "biuf":
+            return (value.astype(float) if value.dtype == np.longdouble else value).tolist()
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {_plain_key(name): _plain(each) for name, each in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    if value is None or isinstance(value, str | int | float):
+        return value
+    raise TypeError(f"{type(value).__name__} is not a number, text, a list or a dict")
+
+
+def _plain_key(name: object) -> Any:
+    if isinstance(name, tuple):
+        raise TypeError("a key is a tuple, and not a number or text")
+    return _plain(name)
 
 
 def _frame(given: Frames, array: np.ndarray[Any, Any]) -> Frames:
