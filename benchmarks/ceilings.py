@@ -1,6 +1,5 @@
 """The rates that no CPU job could pass: those of moving its bytes, with no arithmetic."""
 
-import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -8,13 +7,14 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.timing import calls_a_second
+from runner.cores import usable_cores
 
 _BUFFERS = 12  # More than a cache holds, as a job's ring is.
 
 
 def memory_rate(frames: np.ndarray, output_bytes: int, seconds: float) -> float:
     """Frames a second of reading each once and storing that many bytes, on all cores."""
-    rows, cores = frames.reshape(len(frames), -1).view(np.uint64), len(os.sched_getaffinity(0))
+    rows, cores = frames.reshape(len(frames), -1).view(np.uint64), usable_cores()
     made = np.ones((_BUFFERS, output_bytes // 8), np.uint64)
     both = min(rows.shape[1], made.shape[1])
 

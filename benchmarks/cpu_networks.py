@@ -1,6 +1,5 @@
 """The CPU's network rows: steady-state images a second, against onnxruntime at its best batch size."""
 
-import os
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
@@ -11,6 +10,7 @@ import onnxruntime
 
 from benchmarks.architectures import NETWORKS, SIDE
 from benchmarks.timing import calls_a_second, require_close, steady_rate
+from runner.cores import usable_cores
 
 HEADINGS = ("work", "runner", "onnxruntime", "ratio")
 WORK = tuple(NETWORKS)
@@ -23,7 +23,7 @@ def rows(name: str, folder: Path, seconds: float, repeats: int) -> Iterator[tupl
     onnx.save(NETWORKS[name](), model)
     np.save(source, images := np.random.default_rng(0).standard_normal((_IMAGES, 3, SIDE, SIDE), np.float32))
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = len(os.sched_getaffinity(0))
+    options.intra_op_num_threads = usable_cores()
     session = onnxruntime.InferenceSession(model, options)
 
     def theirs(batch: int, seconds: float) -> float:

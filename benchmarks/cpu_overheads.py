@@ -1,7 +1,6 @@
 """What runner adds to its kernels: scaling over executors, Python's cost for small frames, and start-up."""
 
 import json
-import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,6 +13,7 @@ from benchmarks.contenders import seconds_of
 from benchmarks.timing import steady_rate
 from benchmarks.work import HEIGHT, WIDTH, write_clip
 from benchmarks.work import WORK as FRAME_WORK
+from runner.cores import usable_cores
 
 HEADINGS = ("work", "runner", "against", "ratio")
 WORK = ("scaling", "small", "start-up")
@@ -41,7 +41,7 @@ def _scaling(folder: Path, seconds: float, repeats: int) -> Iterator[Row]:
         return executors * source["frames"] / max(each.seconds for each in result.jobs[0].executors)
 
     source["frames"] = round(rate(1) * seconds)
-    counts = [1 << power for power in range(len(os.sched_getaffinity(0)).bit_length())]
+    counts = [1 << power for power in range(usable_cores().bit_length())]
     alone, *together = map(median, zip(*([*map(rate, counts)] for _ in range(repeats)), strict=True))
     for count, total in zip(counts[1:], together, strict=True):
         yield f"blur, {count} executors on a core each", f"{total:.0f}", f"one, {alone:.0f}", f"{total / alone:.2f}x"

@@ -2,7 +2,6 @@
 
 import gc
 import json
-import os
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -14,6 +13,7 @@ import onnx
 from benchmarks.architectures import NETWORKS, SIDE, seeded
 from benchmarks.photos import MEAN, PHOTOS, STD, classifier, write_photos
 from benchmarks.timing import calls_a_second, require_close, resident, steady_rate
+from runner.cores import usable_cores
 from runner.frames.spec import TensorSpec
 
 HEADINGS = ("work", "runner", "PyTorch", "ratio")
@@ -64,7 +64,7 @@ def _jpegs(stage: dict, folder: Path, seconds: float, repeats: int) -> Iterator[
 
     # The workers hand over bytes, and the GPU normalises them.
     prepare = v2.Compose([v2.Resize(256), v2.CenterCrop(SIDE), v2.PILToTensor()])
-    dataset, workers = datasets.ImageFolder(folder / "photos", prepare), len(os.sched_getaffinity(0))
+    dataset, workers = datasets.ImageFolder(folder / "photos", prepare), usable_cores()
     laps = torch.utils.data.ConcatDataset([dataset] * max(4, round(rate * seconds / PHOTOS)))
     loader = torch.utils.data.DataLoader(laps, _BATCH, num_workers=workers, pin_memory=True, persistent_workers=True)
     net, (mean, std) = (

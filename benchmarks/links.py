@@ -9,6 +9,7 @@ from benchmarks.work import FRAMES
 from runner.compute.memory import StagedMemory
 from runner.compute.opencl import cl, open_device
 from runner.compute.probe import take_inventory
+from runner.cores import usable_cores
 
 _BATCH = 48
 CONTENDED = "read beside PCIe"  # Not a link of its own: it shows how much the two hinder each other.
@@ -16,7 +17,7 @@ CONTENDED = "read beside PCIe"  # Not a link of its own: it shows how much the t
 
 def link_rates(clip: Path, output_bytes: int, seconds: float) -> dict[str, float]:
     """Reading into pinned memory with the best number of threads, and the bus both ways at once."""
-    frame_bytes, cores = clip.stat().st_size // FRAMES, len(os.sched_getaffinity(0))
+    frame_bytes, cores = clip.stat().st_size // FRAMES, usable_cores()
     context = cl.Context([open_device(take_inventory().of_kind("gpu")[0].address)])
     up, down = cl.CommandQueue(context), cl.CommandQueue(context)
     given, made = StagedMemory(up), StagedMemory(down)

@@ -21,6 +21,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from runner.cores import usable_cores
+
 FRAMES = 240
 STAGES = """import time
 def frame(pixels):
@@ -165,7 +167,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m scripts.chaos", description=__doc__)
     parser.add_argument("--kills", type=int, default=200)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--at-once", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--at-once", type=int, default=usable_cores())
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as root:
         tally = chaos(Path(root), list(KINDS), -(-args.kills // len(KINDS)), args.seed, args.at_once)
