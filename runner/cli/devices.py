@@ -4,32 +4,36 @@ from typing import Annotated, Any
 
 import typer
 
-from runner.compute.advice import cpu_driver_advice
 from runner.compute.device import DeviceInfo, Inventory
-from runner.errors import in_units
-from runner.execution.inventory import problem_with, take_inventory
+from runner.errors import counted, in_units
+from runner.execution.inventory import take_inventory
 
 
 def devices(
     context: typer.Context, as_json: Annotated[bool, typer.Option("--json", help="Prints JSON.")] = False
 ) -> None:
-    """Lists the devices, tries a kernel on each, and says how to mend one that fails."""
-    inventory = take_inventory(context.obj)
+    """Lists the devices, tries built-in kernels on each, and says how to mend one that fails."""
+    inventory = take_inventory(context.obj, try_all=True)
     problems, listed = list(inventory.problems), []
-    cards = [(f"{kind}:{n}", card) for kind in ("gpu", "accel") for n, card in enumerate(inventory.of_kind(kind))]
-    for label, device in [*cards, *([("cpu", inventory.cpu)] if inventory.cpu else [])]:
-        if problem := problem_with(context.obj, device):
-            advice = cpu_driver_advice() if device.is_cpu else "Reinstall or update its driver."
-            problems.append(f"{label} ({device.driver}) cannot run a kernel: {problem}\n{advice}")
-        entry = _entry(device, works=not problem)
-        cores = [{"id": f"cpu:{n}", **entry, "units": 1, "core": core} for n, core in enumerate(inventory.cores)]
-        listed += cores if device.is_cpu else [{"id": label, **entry}]
+    # Those that fail come last, so that the others have the numbers by which jobs name them.
+    found = list(filter(None, (*inventory.cards, inventory.cpu, *inventory.unusable)))
+    for kind in ("gpu", "accel", "cpu"):
+        for number, device in enumerate(each for each in found if each.kind == kind):
+            entry = _entry(device, works=device not in inventory.unusable)
+            cores = [{"id": f"cpu:{n}", **entry, "units": 1, "core": core} for n, core in enumerate(inventory.cores)]
+            listed += cores if device.is_cpu else [{"id": f"{kind}:{number}", **entry}]
     _add_holders(listed, inventory)
     if as_json:
         print(json.dumps({"version": 1, "devices": listed, "problems": problems}, indent=2))
     else:
-        _show(listed, problems)
+        _show(listed, [*problems, *_quota_note(inventory)])
     raise typer.Exit(int(not any(entry["works"] for entry in listed)))
+
+
+def _quota_note(inventory: Inventory) -> list[str]:
+    if not inventory.quota or inventory.quota >= len(inventory.cores):
+        return []
+    return [f"A CPU quota limits this process to the time of {counted(inventory.quota, 'core')}."]
 
 
 def _add_holders(listed: list[dict[str, Any]], inventory: Inventory) -> None:
@@ -55,13 +59,8 @@ def _show(listed: list[dict[str, Any]], problems: list[str]) -> None:
     out, rows = terminal.console(), terminal.table("device", "name", "hardware", "memory", "driver", "state")
     for entry in listed:
         hardware = f"core {entry['core']}" if "core" in entry else f"{entry['units']} units"
-        state = (
-            f"in use by {printable(entry['in_use_by'])}"
-            if entry["in_use_by"]
-            else "works"
-            if entry["works"]
-            else "fails"
-        )
+        holder = entry["in_use_by"] and f"in use by {printable(entry['in_use_by'])}"
+        state = (holder or "works") if entry["works"] else "fails"
         rows.add_row(entry["id"], entry["name"], hardware, in_units(entry["memory"]), entry["driver"], state)
     if listed:
         out.print(rows)

@@ -20,3 +20,9 @@ def install_command() -> str:
 
 def cpu_driver_advice() -> str:
     return f"To get a working CPU device, run: {install_command()}"
+
+
+def card_driver_advice(driver: str) -> str:
+    if driver.startswith("Clover"):
+        return "Install the vendor's OpenCL driver, or use Mesa's rusticl in place of Clover."
+    return "Reinstall or update its driver."

@@ -1,31 +1,35 @@
 """A Plan's kernels, built and holding every argument that does not change between batches."""
 
+import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from runner.compute.advice import cpu_driver_advice
+from runner.compute.device import DeviceInfo
 from runner.compute.memory import BatchMemory, constant_buffer
 from runner.compute.opencl import cl
-from runner.compute.plan import Buffer, Constant, Copy, Fill, Launch, Plan, TiledLaunch, UserLaunch
+from runner.compute.plan import Buffer, Constant, Copy, Fill, Launch, Plan, Step, TiledLaunch, UserLaunch
 from runner.compute.programs import BuildError, Programs
 from runner.compute.user_arguments import typed_arguments
-from runner.errors import RunnerError, choose_from
+from runner.errors import RunnerError, choose_from, in_units
 
 
 class BoundPlan:
-    def __init__(self, plan: Plan, programs: Programs, queue: Any) -> None:
-        self._plan = plan
-        self._queue = queue
+    def __init__(self, plan: Plan, programs: Programs, queue: Any, device: DeviceInfo) -> None:
+        self._queue, self._device = queue, device
         self._constants: dict[Constant, Any] = {}
-        self._kernels: list[Any] = [isinstance(step, Launch) and self._bind(step, programs) for step in plan.steps]
+        bound = [self._bind(step, programs) if isinstance(step, Launch) else (step, None) for step in plan.steps]
+        self.steps: tuple[Step, ...] = tuple(step for step, _ in bound)  # With the work groups that the kernels allow.
+        self._kernels: list[Any] = [kernel for _, kernel in bound]
 
     def enqueue(
         self, queue: Any, memory: BatchMemory, count: int, after: list[Any], built_in_only: bool = False
     ) -> list[Any]:
         """Enqueues the steps for `count` frames, and returns their events in order."""
         events: list[Any] = []
-        for step, kernel in zip(self._plan.steps, self._kernels, strict=True):
+        for step, kernel in zip(self.steps, self._kernels, strict=True):
             wait = None if events else after
             if isinstance(step, Copy):
                 events.append(self._copy(queue, step, memory, count, wait))
@@ -86,26 +90,52 @@ class BoundPlan:
             return [self._launch(queue, step, kernel, memory, frame, *sizes, wait) for frame in range(count)]
         except cl.Error as error:
             sizing = f"global_size {list(step.global_size)} and local_size {list(step.local_size or ())}"
-            raise RunnerError(f"the device refused '{step.kernel}' with {sizing}: {error}", step.place) from None
+            limits = f"{group_limit(kernel, queue.device)} work items, and {list(self._device.max_items)} side by side"
+            advice = f"; its groups may have at most {limits}" if step.local_size else ""
+            message = f"the device refused '{step.kernel}' with {sizing}: {error}{advice}"
+            raise RunnerError(message, step.place) from None
 
-    def _bind(self, step: Launch, programs: Programs) -> Any:
-        program = self._build(step, programs)
-        args: Any = step.args
+    def _bind(self, step: Launch, programs: Programs) -> tuple[Launch, Any]:
+        args: Any
         if isinstance(step, UserLaunch):
-            names = [name for name in program.get_info(cl.program_info.KERNEL_NAMES).split(";") if name]
-            if step.kernel not in names:
-                raise RunnerError(
-                    f"the source has no kernel '{step.kernel}'; {choose_from(step.kernel, names)}", step.place
-                )
-        kernel = cl.Kernel(program, step.kernel)
-        if isinstance(step, UserLaunch):
+            kernel = self._users_kernel(step, programs)
             args = typed_arguments(step, kernel, programs, self._queue)
+        else:
+            step, kernel = self._built_in_kernel(step, programs)
+            args = step.args
         for index, arg in enumerate(args):
             if isinstance(arg, Constant):
                 kernel.set_arg(index, self._upload(arg))
             elif not isinstance(arg, Buffer):
                 kernel.set_arg(index, arg.tobytes())
+        return step, kernel
+
+    def _users_kernel(self, step: UserLaunch, programs: Programs) -> Any:
+        program = self._build(step, programs)
+        names = [name for name in program.get_info(cl.program_info.KERNEL_NAMES).split(";") if name]
+        if step.kernel not in names:
+            raise RunnerError(
+                f"the source has no kernel '{step.kernel}'; {choose_from(step.kernel, names)}", step.place
+            )
+        kernel, room = cl.Kernel(program, step.kernel), self._device.local_memory
+        # PoCL would abort the process at the launch.
+        if (needed := kernel.get_work_group_info(cl.kernel_work_group_info.LOCAL_MEM_SIZE, self._queue.device)) > room:
+            message = f"'{step.kernel}' needs {in_units(needed)} of local memory, and the device has {in_units(room)}"
+            raise RunnerError(message, step.place)
         return kernel
+
+    def _built_in_kernel(self, step: Launch, programs: Programs) -> tuple[Launch, Any]:
+        """Returns the kernel and its launch, with smaller work groups if the driver allows it less than was planned."""
+        while True:
+            kernel = cl.Kernel(self._build(step, programs), step.kernel)
+            if (group := _group_of(step)) <= (limit := group_limit(kernel, self._queue.device)):
+                return step, kernel
+            smaller = step.regrouped(limit) if step.regrouped else step
+            if _group_of(smaller) >= group:
+                raise RunnerError(
+                    f"{step.label} needs work groups of {group} items, and {self._device.name} allows it {limit}"
+                )
+            step = replace(smaller, flops=step.flops, regrouped=step.regrouped)
 
     def _build(self, step: Launch, programs: Programs) -> Any:
         try:
@@ -113,10 +143,19 @@ class BoundPlan:
         except BuildError as error:
             if isinstance(step, UserLaunch) and "unknown target CPU" not in error.message:
                 raise RunnerError(f"the kernel did not build:\n{error.message}", step.place) from None
-            advice = f"\n{cpu_driver_advice()}" if self._queue.device.type & cl.device_type.CPU else ""
+            advice = f"\n{cpu_driver_advice()}" if self._device.is_cpu else ""
             raise RunnerError(f"the driver could not build {step.label}:\n{error.message}{advice}") from None
 
     def _upload(self, constant: Constant) -> Any:
         if constant not in self._constants:
-            self._constants[constant] = constant_buffer(self._queue, constant.data())
+            self._constants[constant] = constant_buffer(self._queue, constant.data(), self._device.uses_cpu_schedules)
         return self._constants[constant]
+
+
+def group_limit(kernel: Any, device: Any) -> int:
+    """Returns the most work items that a group of this kernel may have, which depends on the registers it uses."""
+    return kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
+
+
+def _group_of(launch: Launch) -> int:
+    return math.prod(launch.local_size or ())

@@ -83,7 +83,7 @@ class ExecutionObject:
                     self.slots[0], self._batch(self.slots[0], plan, stream), stream, 1, [], built_in_only=True
                 )
                 _finish(self._queues, self._in_flight)
-            self._programs.keep(step for step in plan.steps if not isinstance(step, UserLaunch))
+            self._programs.keep(step for step in self._bound(plan).steps if not isinstance(step, UserLaunch))
 
     def binaries(self, plan: Plan) -> dict[tuple[str, Program], bytes]:
         """After `prepare`, by each kernel's name and program."""
@@ -110,8 +110,9 @@ class ExecutionObject:
         with self._driver_errors():
             self._streams.rotate(plan.streams > 1 and len(self.slots) > 1)
             stream = self._streams[0]
-            batch, slot.steps, slot.count = self._batch(slot, plan, stream, in_place), plan.steps, count
-            if self.device.is_cpu:
+            batch = self._batch(slot, plan, stream, in_place)
+            slot.steps, slot.count = batch.plan.steps, count
+            if self.device.uses_cpu_schedules:
                 # Otherwise two streams would end their batches together, and a short timing would be one out.
                 slot.launches = self._enqueue(slot, batch, stream, count, self._half_way)
                 self._half_way = [slot.launches[len(slot.launches) // 2]] if plan.streams > 1 else []
@@ -170,7 +171,7 @@ class ExecutionObject:
         scratch = (memory for stream in self._streams for memory in stream.scratch)
         for memory in (*scratch, *(side for slot in self.slots for side in (slot.input, slot.output))):
             memory.forget_parts()
-        return BoundPlan(plan, self._programs, self._compute)
+        return BoundPlan(plan, self._programs, self._compute, self.device)
 
     def _batch(self, slot: Slot, plan: Plan, stream: _Stream, in_place: Array | None = None) -> _Batch:
         bound = self._bound(plan)
@@ -180,7 +181,7 @@ class ExecutionObject:
         return _Batch(bound, BatchMemory(scratch | {plan.input: given, plan.output: slot.output}))
 
     def _slot_memory(self, nbytes: int = 0) -> SharedMemory | StagedMemory:
-        return (SharedMemory if self.device.is_cpu else StagedMemory)(self._upload, nbytes)
+        return (SharedMemory if self.device.uses_cpu_schedules else StagedMemory)(self._upload, nbytes)
 
     def _reserve(self, slot: Slot, plan: Plan, input_bytes: int = 0) -> None:
         """The old memory is freed first, since the device may not have room for both."""
@@ -192,7 +193,7 @@ class ExecutionObject:
             slot.output = self._slot_memory(nbytes)
 
     def _reserve_scratch(self, stream: _Stream, sizes: list[int]) -> None:
-        kind, scratch = SharedMemory if self.device.is_cpu else DeviceMemory, stream.scratch
+        kind, scratch = SharedMemory if self.device.uses_cpu_schedules else DeviceMemory, stream.scratch
         scratch.extend([kind(stream.queue) for _ in sizes[len(scratch) :]])
         for place, nbytes in enumerate(sizes):
             if nbytes > scratch[place].nbytes:

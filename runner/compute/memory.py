@@ -97,8 +97,8 @@ class BatchMemory:
         return self._parts[-1]
 
 
-def constant_buffer(queue: Any, data: Array) -> Any:
-    if data.nbytes < _HUGE_PAGE or not queue.device.type & cl.device_type.CPU:
+def constant_buffer(queue: Any, data: Array, may_share: bool) -> Any:
+    if data.nbytes < _HUGE_PAGE or not may_share:
         return cl.Buffer(queue.context, cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR, hostbuf=data)
     memory = SharedMemory(queue, data.nbytes)
     memory.host[:] = data.reshape(-1).view(np.uint8)

@@ -18,7 +18,8 @@ warnings.filterwarnings("ignore", category=cl.CompilerWarning)
 def confine(cores: tuple[int, ...], kernel_threads: int) -> None:
     """Keeps this process, and the CPU driver that it is yet to load, on `cores`."""
     os.sched_setaffinity(0, cores)
-    for name in ("POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT"):
+    # For older and newer PoCL, Intel's runtime, and Mesa's llvmpipe.
+    for name in ("POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT", "DPCPP_CPU_NUM_CUS", "LP_NUM_THREADS"):
         os.environ[name] = str(kernel_threads)
     # With this set, PoCL would pin its threads to the machine's first cores, whichever are ours.
     os.environ.pop("POCL_AFFINITY", None)

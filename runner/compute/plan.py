@@ -1,7 +1,7 @@
 """Plan: what a device does to one batch, as plain data."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TypeAlias
 
@@ -61,6 +61,16 @@ class Launch:
     global_size: tuple[int, ...]
     local_size: tuple[int, ...] | None
     flops: int = field(default=0, kw_only=True)  # Of a frame, where arithmetic is what bounds it.
+    # Makes the same launch, on the same Buffers, with at most so many work items in a group.
+    regrouped: Callable[[int], "Launch"] | None = field(default=None, kw_only=True, compare=False, repr=False)
+
+
+def regroupable(launch_within: Callable[[int], Launch], most: int) -> Launch:
+    """Returns the launch for groups of at most `most` work items, which can be made again for smaller ones.
+
+    A driver may give a kernel less than the device's maximum, and says so only once the kernel is built.
+    """
+    return replace(launch_within(most), regrouped=launch_within)
 
 
 @dataclass(frozen=True)

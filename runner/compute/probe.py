@@ -4,34 +4,48 @@ import ctypes
 import os
 import re
 import shutil
+import struct
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from runner.compute.advice import cpu_driver_advice
 from runner.compute.device import DeviceInfo, DeviceKind, Inventory
 from runner.compute.opencl import cl, open_device
+from runner.cores import cpu_quota, usable_cores
 from runner.errors import RunnerError
 
-_POCL = "Portable Computing Language"
-_UUID, _PCI_BUS_INFO = 0x106A, 0x410F
+_POCL, _NVIDIA, _INTEL_CPU = "Portable Computing Language", "NVIDIA CUDA", "Intel(R) OpenCL"
+_MESA = ("rusticl", "Clover")
+_UUID, _PCI_BUS_INFO, _TOPOLOGY_AMD = 0x106A, 0x410F, 0x4037
+_TOPOLOGY_IS_PCIE = 1
 _AVX512F = {"avx512f", "avx512bw", "avx512vl", "avx512dq"}
 
 
+class _Listing(NamedTuple):
+    """One driver's view of a chip."""
+
+    info: DeviceInfo
+    shortcoming: str | None
+    preference: int
+
+
 def take_inventory() -> Inventory:
-    cpus, cards, problems = [], list[DeviceInfo](), []
+    chips, problems = list[list[_Listing]](), []
     for platform_index, platform in enumerate(_listed(cl.get_platforms)):
         devices = _listed(platform.get_devices)
         if not devices:
             problems.append(f"The OpenCL platform '{platform.name}' has no device: is its kernel driver loaded?")
         for index, device in enumerate(devices):
             info = _describe(device, (platform_index, index), [d.name for d in devices[:index]])
-            if info.is_cpu:
-                cpus.append((_preference(platform), info))
-            elif not any(same_chip(info, card) for card in cards):
-                cards.append(info)
-    cpu = max(cpus, key=lambda ranked: ranked[0])[1] if cpus else None
+            chip = next((each for each in chips if all(same_chip(info, other.info) for other in each)), None)
+            if chip is None:
+                chips.append(chip := [])
+            chip.append(_Listing(info, _shortcoming(device), _preference(platform, info)))
+    chosen = [max(chip, key=lambda each: (not each.shortcoming, each.preference)) for chip in chips]
+    cpu = next((each.info for each in chosen if each.info.is_cpu), None)
+    cards = tuple(each.info for each in chosen if not each.info.is_cpu)
     if cpu is None:
         problems.append(f"No OpenCL driver offers a CPU device. {cpu_driver_advice()}")
     elif cpu.driver.startswith("PoCL 3.0") and not shutil.which("ld"):
@@ -42,14 +56,27 @@ def take_inventory() -> Inventory:
             "An NVIDIA card is present, but no OpenCL driver lists it. "
             "To register one, put the line libnvidia-opencl.so.1 in /etc/OpenCL/vendors/nvidia.icd"
         )
-    return Inventory(tuple(sorted(os.sched_getaffinity(0))), cpu, tuple(cards), tuple(problems))
+    inventory = Inventory(tuple(sorted(os.sched_getaffinity(0))), cpu, cards, tuple(problems), quota=cpu_quota())
+    for each in chosen:
+        if each.shortcoming:
+            inventory = inventory.with_unusable(each.info, each.shortcoming)
+    return inventory
 
 
 def same_chip(a: DeviceInfo, b: DeviceInfo) -> bool:
-    return a.address[0] != b.address[0] and bool(a.identity & b.identity)
+    """Whether two listings are of one chip. All CPU devices are, since they share the machine's cores."""
+    if a.is_cpu or b.is_cpu:
+        return a.is_cpu and b.is_cpu
+    if a.address[0] == b.address[0]:
+        return False
+    for label in ("pci:", "bus:"):  # Where both give an address, two cards of the same name are told apart by it.
+        ours, theirs = ({entry for entry in each.identity if entry.startswith(label)} for each in (a, b))
+        if ours and theirs:
+            return ours == theirs
+    return bool(a.identity & b.identity)
 
 
-def try_device(info: DeviceInfo) -> None:
+def try_compiler(info: DeviceInfo) -> None:
     """Builds and runs a kernel, which a driver can fail at even though it lists the device."""
     try:
         context = cl.Context([open_device(info.address)])
@@ -74,11 +101,26 @@ def _listed(ask: Any) -> list[Any]:
         return []
 
 
-def _preference(platform: Any) -> tuple[int, ...]:
-    """Ranks CPU drivers. The schedules are tuned on PoCL, and the bundled 3.0 is the last resort among those."""
-    if platform.name != _POCL:
-        return (0,)
-    return (1 if "PoCL 3.0-rc" in platform.version else 2,)
+def _shortcoming(device: Any) -> str | None:
+    """Returns what the built-in kernels need and the device says it lacks. Finding that out builds nothing."""
+    # OpenCL 1.0 has no query for the version of the language.
+    language = "1.0" if device.version.startswith("OpenCL 1.0") else device.opencl_c_version
+    if (version := re.search(r"(\d+)\.(\d+)", language)) and tuple(map(int, version.groups())) < (1, 2):
+        return f"they need OpenCL C 1.2, and it has {version[0]}"
+    if not device.available:
+        return "its driver reports it as unavailable"
+    if not device.compiler_available:
+        return "its driver has no compiler"
+    if device.profile == "EMBEDDED_PROFILE" and "cles_khr_int64" not in device.extensions:
+        return "it has no 64-bit integers"
+    return None if device.endian_little else "it is big-endian"
+
+
+def _preference(platform: Any, info: DeviceInfo) -> int:
+    """Ranks the drivers of one chip. The CPU schedules are tuned on PoCL, whose bundled 3.0 is the older one."""
+    if platform.name == _POCL and info.is_cpu:
+        return 3 if "PoCL 3.0-rc" in platform.version else 4
+    return 2 if info.is_known_driver else 0 if platform.name in _MESA else 1
 
 
 def _describe(device: Any, address: tuple[int, int], earlier_names: list[str]) -> DeviceInfo:
@@ -94,7 +136,7 @@ def _describe(device: Any, address: tuple[int, int], earlier_names: list[str]) -
         name=re.sub(r"^(pthread|cpu)-([a-z0-9-]+-)?", "", device.name.strip()),
         driver=f"{'PoCL' if is_pocl else device.platform.name} {device.driver_version}",
         address=address,
-        units=device.max_compute_units,
+        units=min(device.max_compute_units, usable_cores()) if kind == "cpu" else device.max_compute_units,
         memory=device.global_mem_size,
         max_buffer=device.max_mem_alloc_size,
         alignment=device.mem_base_addr_align // 8,
@@ -103,24 +145,40 @@ def _describe(device: Any, address: tuple[int, int], earlier_names: list[str]) -
         avx512=flags >= {*_AVX512F, "avx512vbmi"},
         avx512f=flags >= _AVX512F,
         capability=_capability(device),
+        max_items=tuple(device.max_work_item_sizes),
+        local_memory=device.local_mem_size,
+        # Asking the compiler would not do: rusticl's is Clang too, and crashes on what those extensions become.
+        is_known_driver=device.platform.name in ((_POCL, _INTEL_CPU) if kind == "cpu" else (_NVIDIA,)),
     )
 
 
 def _capability(device: Any) -> tuple[int, int]:
-    if device.platform.name != "NVIDIA CUDA":
+    if device.platform.name != _NVIDIA:
         return 0, 0
     return device.compute_capability_major_nv, device.compute_capability_minor_nv
 
 
 def _identity(device: Any, namesakes: int) -> frozenset[str]:
     """Drivers agree on a chip's UUID or bus address where they report one, and otherwise on its name."""
-    # pyopencl does not wrap these two queries, but its extension module links the library that answers them.
-    query = ctypes.CDLL(cl._cl.__file__).clGetDeviceInfo
-    found = {f"name:{device.name}#{namesakes}"}
-    for label, extension, key in (("uuid", "cl_khr_device_uuid", _UUID), ("pci", "cl_khr_pci_bus_info", _PCI_BUS_INFO)):
-        answer = ctypes.create_string_buffer(16)
-        if extension in device.extensions:
-            status = query(ctypes.c_void_p(device.int_ptr), key, ctypes.c_size_t(16), answer, None)
-            if status == 0 and any(answer.raw):
-                found.add(f"{label}:{answer.raw.hex()}")
+    found, slot = {f"name:{device.name}#{namesakes}"}, None
+    if uuid := _query(device, "cl_khr_device_uuid", _UUID, 16):
+        found.add(f"uuid:{uuid.hex()}")
+    if pci := _query(device, "cl_khr_pci_bus_info", _PCI_BUS_INFO, 16):
+        found.add(f"pci:{pci.hex()}")
+        _domain, *slot = struct.unpack("4I", pci)
+    elif topology := _query(device, "cl_amd_device_attribute_query", _TOPOLOGY_AMD, 24):
+        kind, *numbers = struct.unpack("I17x3B", topology)
+        slot = numbers if kind == _TOPOLOGY_IS_PCIE else None
+    if slot:  # The bus, the device and the function. AMD's own drivers leave out the PCI domain.
+        found.add("bus:{:04x}:{:02x}:{:02x}.{:x}".format(device.vendor_id, *slot))
     return frozenset(found)
+
+
+def _query(device: Any, extension: str, key: int, nbytes: int) -> bytes | None:
+    """Returns the answer to an extension's query, unless the driver has none or leaves it blank."""
+    if extension not in device.extensions:
+        return None
+    # pyopencl does not wrap all of these queries, but its extension module links the library that answers them.
+    ask, answer = ctypes.CDLL(cl._cl.__file__).clGetDeviceInfo, ctypes.create_string_buffer(nbytes)
+    status = ask(ctypes.c_void_p(device.int_ptr), key, ctypes.c_size_t(nbytes), answer, None)
+    return answer.raw if status == 0 and any(answer.raw) else None

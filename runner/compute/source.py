@@ -29,7 +29,7 @@ def numbers(lanes: int) -> str:
 
 def program(device: DeviceInfo, *parts: str, options: tuple[str, ...] = (), **defines: int | str) -> Program:
     """Sizes belong in arguments, not in `defines`: then frames of a new size need no new build."""
-    if device.is_cpu:
+    if device.uses_cpu_schedules:
         defines |= {"CPU": 1, "AVX512": 1} if device.avx512 else {"CPU": 1}
     lines = [f"#define {name} {value}" for name, value in defines.items()]
     return Program("\n".join([*lines, text("prelude.cl"), *parts]), ("-w", *options))
@@ -52,3 +52,7 @@ def ints(*values: int) -> tuple[np.int32, ...]:
 
 def parts_of(total: int, part: int) -> int:
     return -(-total // part)
+
+
+def rounded_up(total: int, part: int) -> int:
+    return parts_of(total, part) * part

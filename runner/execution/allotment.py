@@ -62,7 +62,8 @@ def allot(
     allowed = _units(limit, inventory, Place("--devices")) or [*_all("gpu", inventory), *_all("cpu", inventory)]
     automatic = [at for at, units in enumerate(shares) if not units]
     if automatic and not allowed:
-        raise JobError(" ".join(["no OpenCL device was found.", *inventory.problems]), wishes[automatic[0]][2])
+        lack = f"no {'working ' if inventory.unusable else ''}OpenCL device was found."
+        raise JobError(" ".join([lack, *inventory.problems]), wishes[automatic[0]][2])
     if automatic:
         parts = _shared_out(_freest([unit for unit in allowed if unit not in owners] or allowed, busy), len(automatic))
         for turn, at in enumerate(automatic):
@@ -70,13 +71,14 @@ def allot(
     cores = [Unit("cpu", number) for number in range(len(inventory.cores))]
     idle = [core for core in cores if not any(core in units for units in shares)]
     spare = _freest(idle or [core for core in cores if core not in owners] or cores, busy)
-    return [_allotment(units, spare, inventory) for units in shares]
+    in_use = len({unit for units in shares for unit in units if unit.kind == "cpu"})
+    return [_allotment(units, spare, inventory, _kernel_threads(units, in_use, inventory.quota)) for units in shares]
 
 
 def moved(share: Allotment, source: Inventory, target: Inventory) -> Allotment:
     """The same on a machine of the same hardware."""
     spare = [Unit("cpu", source.cores.index(core)) for core in share.cores]
-    return _allotment(list(share.units), spare, target)
+    return _allotment(list(share.units), spare, target, min(share.kernel_threads, target.quota or share.kernel_threads))
 
 
 def wishes_of(executors: Sequence[Executor]) -> list[tuple[str, Sequence[DeviceName], Place]]:
@@ -112,10 +114,13 @@ def _units(names: Sequence[DeviceName], inventory: Inventory, place: Place) -> l
             wanted = f"{name.kind}:{name.numbers[-1]}" if name.numbers else name.kind
             noun = "core" if name.kind == "cpu" else name.kind
             found = f"this process has {counted(len(present), noun)}, numbered from 0"
+            is_unusable = any(device.kind == name.kind for device in inventory.unusable)
             reason = (
-                f"{found}; see 'runner devices'"
+                f"{found}{', and more that do not work' if is_unusable else ''}; see 'runner devices'"
                 if present
-                else " ".join(["no such OpenCL device was found.", *inventory.problems])
+                else " ".join(
+                    [f"no such{' working' if is_unusable else ''} OpenCL device was found.", *inventory.problems]
+                )
             )
             raise JobError(f"there is no {wanted}: {reason}", place)
         units += [present[number] for number in name.numbers] if name.numbers else present
@@ -133,9 +138,15 @@ def _split(units: list[Unit], takers: int) -> list[list[Unit]]:
     return [units[start:end] for start, end in itertools.pairwise(edges)]
 
 
-def _allotment(units: list[Unit], spare: list[Unit], inventory: Inventory) -> Allotment:
+def _kernel_threads(units: list[Unit], in_use: int, quota: int | None) -> int:
+    """One for each of an executor's cores, unless the cores `in_use` by its job have a smaller quota to share."""
+    own = sum(unit.kind == "cpu" for unit in units)
+    return -(-own * quota // in_use) if quota and quota < in_use else own
+
+
+def _allotment(units: list[Unit], spare: list[Unit], inventory: Inventory, kernel_threads: int) -> Allotment:
     own = [unit for unit in units if unit.kind == "cpu"]
     devices = [inventory.of_kind(unit.kind)[unit.number] for unit in units if unit.kind != "cpu"]
     if own and inventory.cpu:
-        devices.append(replace(inventory.cpu, units=len(own)))
+        devices.append(replace(inventory.cpu, units=kernel_threads))
     return Allotment(tuple(units), tuple(devices), tuple(inventory.cores[unit.number] for unit in own or spare))

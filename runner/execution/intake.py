@@ -66,7 +66,7 @@ class Intake:
         lane, plan, origins = batch.lane, batch.plan, batch.origins
         lane.device.reserve(batch.slot, plan)
         count = lane.frames_to_take(plan)
-        if lane.device.device.is_cpu and plan.reads_in_place:
+        if lane.device.device.uses_cpu_schedules and plan.reads_in_place:
             with self._pulse.spending("read"):
                 if mapped := self._source.map(count):
                     batch.origins, batch.in_place = [mapped[0]], mapped[1]

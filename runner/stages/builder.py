@@ -83,7 +83,7 @@ class Builder:
         ends = self._input, self._buffer
         plan = Plan(self._input_spec, self.spec, self.batch, *ends, tuple(self._steps), self._geometry_of)
         # A CPU's threads fall asleep at the end of each kernel, unless another batch has work for them.
-        has_many_gaps = self.device.is_cpu and self.device.units > 1 and len(plan.steps) >= _MANY_STEPS
+        has_many_gaps = self.device.uses_cpu_schedules and self.device.units > 1 and len(plan.steps) >= _MANY_STEPS
         return replace(plan, streams=2) if has_many_gaps and not plan.user_launches else plan
 
     def _fused_launch(self, pixels: Pixels, target: Buffer) -> Launch:

@@ -1,14 +1,15 @@
 """The launches of recursive_gaussian for one plane, on either kind of device."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from runner.compute import source
-from runner.compute.device import DeviceInfo
-from runner.compute.plan import Argument, Buffer, Constant, Launch, Program
-from runner.compute.source import C_TYPES, ints, parts_of
+from runner.compute.device import DeviceInfo, power_of_two_within
+from runner.compute.plan import Argument, Buffer, Constant, Launch, Program, regroupable
+from runner.compute.source import C_TYPES, ints, parts_of, rounded_up
 from runner.frames.formats import PixelFormat, tensor_format
 
 _LABEL = "recursive_gaussian"
@@ -49,7 +50,10 @@ def cpu_launches(plane: PlaneBlur, device: DeviceInfo, batch: int) -> Iterator[L
 
 
 def gpu_launches(plane: PlaneBlur, device: DeviceInfo, batch: int) -> Iterator[Launch]:
-    pixels = min(_GPU_PIXELS * (2 if plane.channels == 1 else 1), device.max_group // plane.channels)
+    local_bytes_an_item = 4 * (_GPU_TILE + 1)
+    limit = min(device.max_group, device.max_items[0], device.local_memory // local_bytes_an_item)
+    # With a power of two, the columns that smaller groups cover never outnumber those that `states` is sized for.
+    pixels = power_of_two_within(min(_GPU_PIXELS * (2 if plane.channels == 1 else 1), limit // plane.channels))
     count = plane.width * plane.height * plane.channels
     turned = Buffer(4 * count)
     frame, alone = (plane.frame_count, plane.offset), (count, 0)
@@ -57,12 +61,24 @@ def gpu_launches(plane: PlaneBlur, device: DeviceInfo, batch: int) -> Iterator[L
         (1, (plane.source, turned), (plane.source_format, _FLOATS), (*frame, *alone), (plane.width, plane.height)),
         (0, (turned, plane.target), (_FLOATS, plane.target_format), (*alone, *frame), (plane.height, plane.width)),
     ):
-        program = _program(device, "gpu", 1, *formats, CHANNELS=plane.channels, PIXELS=pixels, TILE=_GPU_TILE)
-        group = pixels * plane.channels
-        columns = parts_of(width, pixels) * group
-        states = Buffer(8 * columns * parts_of(height, _GPU_TILE))
+        states = Buffer(8 * rounded_up(width, pixels) * plane.channels * parts_of(height, _GPU_TILE))
         args: tuple[Argument, ...] = (*buffers, states, plane.filters, *ints(axis, *places, width, height))
-        yield Launch(_LABEL, program, "filter_columns", args, (columns,), (group,))
+        launch_within = partial(_filter_columns, device, formats, args, width, plane.channels)
+        yield regroupable(launch_within, pixels * plane.channels)
+
+
+def _filter_columns(
+    device: DeviceInfo,
+    formats: tuple[PixelFormat, PixelFormat],
+    args: tuple[Argument, ...],
+    width: int,
+    channels: int,
+    most: int,
+) -> Launch:
+    pixels = power_of_two_within(most // channels)
+    program = _program(device, "gpu", 1, *formats, CHANNELS=channels, PIXELS=pixels, TILE=_GPU_TILE)
+    items = rounded_up(width, pixels) * channels
+    return Launch(_LABEL, program, "filter_columns", args, (items,), (pixels * channels,))
 
 
 def _program(

@@ -7,7 +7,7 @@ import numpy as np
 
 from runner.compute import source
 from runner.compute.device import DeviceInfo
-from runner.compute.plan import Buffer, Constant, Launch
+from runner.compute.plan import Buffer, Constant, Launch, regroupable
 from runner.errors import choose_from, os_problem
 from runner.frames.formats import FORMATS, PixelFormat, tensor_format
 from runner.frames.samples import quantize
@@ -236,7 +236,7 @@ def _pattern(spec: FrameSpec, mapping: _Mapping) -> tuple[bool, ...]:
 def _flat_launch(
     device: DeviceInfo, spec: FrameSpec, table: Array, pattern: tuple[bool, ...], stored: Buffer, target: Buffer
 ) -> Launch:
-    run, group = (_CPU_RUN, 1) if device.is_cpu else (_GPU_RUN, min(_GPU_GROUP, device.max_group))
+    run, largest_group = (_CPU_RUN, 1) if device.uses_cpu_schedules else (_GPU_RUN, _GPU_GROUP)
     kept = tensor_format(table.dtype.name, 1)
     program = source.program(
         device,
@@ -251,7 +251,12 @@ def _flat_launch(
         **source.output_limits(kept),
     )
     args = (stored, target, Constant.of(table), np.int32(spec.count))
-    return Launch("lut", program, "lut", args, (source.parts_of(spec.count, run * group) * group,), (group,))
+
+    def launch_within(most: int) -> Launch:
+        group = device.group_size(most)
+        return Launch("lut", program, "lut", args, (source.parts_of(spec.count, run * group) * group,), (group,))
+
+    return regroupable(launch_within, largest_group)
 
 
 class _Mapped(Pixels):

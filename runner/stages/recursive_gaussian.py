@@ -52,7 +52,7 @@ class RecursiveGaussian(DeviceStage):
         stored = builder.stored()
         target = builder.produce(spec if is_derivative or plain == source else plain)
         target_format = tensor_format("float32", 1) if is_derivative else plain.format
-        launches = cpu_launches if builder.device.is_cpu else gpu_launches
+        launches = cpu_launches if builder.device.uses_cpu_schedules else gpu_launches
         for (cell, grid), extent in zip(plain.format.planes, plain.extents, strict=True):
             filters = Constant.of(np.array(self._filters(grid), np.float32))
             layout = (plain.count, extent.offset, *grid.size(plain.width, plain.height), len(cell))

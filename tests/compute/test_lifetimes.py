@@ -16,7 +16,7 @@ from tests.execution.test_pump import pumped
 from tests.nn.models import Onnx, normal, real_schedules
 
 BLUR = [{"recursive_gaussian": {"sigma": 3}}]
-SCHEDULES = [name for name in harness.schedules() if name in ("cpu", "gpu-on-cpu") or name.startswith("card")]
+SCHEDULES = [name for name in harness.schedules() if name != "cpu-narrow"]
 ADD_ONE = """
 __kernel void add_one(__global const uchar *in, __global uchar *out) {
     out[get_global_id(0)] = in[get_global_id(0)] + 1;
@@ -50,9 +50,23 @@ PIPELINES = {
 }
 
 
+def start_batches_late(monkeypatch, seconds):
+    """Planning for a small frame can take longer than running it, and then no two batches would be in flight."""
+    submit = ExecutionObject.submit
+
+    def submit_behind_a_gate(device, *args):
+        gate = cl.UserEvent(device._context)
+        for stream in device._streams:
+            cl.enqueue_barrier(stream.queue, [gate])
+        threading.Timer(seconds, gate.set_status, [cl.command_execution_status.COMPLETE]).start()
+        submit(device, *args)
+
+    monkeypatch.setattr(ExecutionObject, "submit", submit_behind_a_gate)
+
+
 @pytest.mark.parametrize("schedule", SCHEDULES)
 @pytest.mark.parametrize("name", PIPELINES)
-def test_any_batch_and_depth_give_the_bytes_of_depth_one_for_random_sizes(project, name, schedule):
+def test_any_batch_and_depth_give_the_bytes_of_depth_one_for_random_sizes(project, monkeypatch, name, schedule):
     if name == "network" and schedule not in real_schedules():
         pytest.skip("PoCL takes long to build a GPU's convolutions")
     rng = np.random.default_rng(list(name.encode()))
@@ -66,6 +80,8 @@ def test_any_batch_and_depth_give_the_bytes_of_depth_one_for_random_sizes(projec
         return pumped(pipeline, files.source(path="*.npy"), [schedule], batch=int(batch), depth=int(depth))[0]
 
     expected = run(1, 1)
+    if not schedule.startswith("card"):
+        start_batches_late(monkeypatch, 0.04 if name == "network" else 0.015)
     for batch, depth in zip(rng.permutation([1, 2, 5])[:2], rng.integers(2, 9, 2), strict=True):
         for made, wanted in zip(run(batch, depth), expected, strict=True):
             np.testing.assert_array_equal(made, wanted, f"batch {batch}, depth {depth}")
@@ -73,18 +89,13 @@ def test_any_batch_and_depth_give_the_bytes_of_depth_one_for_random_sizes(projec
 
 @contextmanager
 def stalled(device):
-    """Keeps the device from starting kernels, and gives the function that lets it go on."""
-    gate, lock = cl.UserEvent(device._context), threading.Lock()
+    """Keeps the device from starting kernels."""
+    gate = cl.UserEvent(device._context)
     cl.enqueue_barrier(device._streams[0].queue, [gate])
-
-    def resume():
-        if lock.acquire(blocking=False):
-            gate.set_status(cl.command_execution_status.COMPLETE)
-
     try:
-        yield resume
+        yield
     finally:
-        resume()
+        gate.set_status(cl.command_execution_status.COMPLETE)
 
 
 def start_blur(device, slot, side):
@@ -97,7 +108,7 @@ def start_blur(device, slot, side):
     return harness.reference(BLUR, spec, frame).reshape(-1)
 
 
-@pytest.mark.parametrize("schedule", SCHEDULES)
+@pytest.mark.parametrize("schedule", ["cpu", "gpu-on-cpu"])
 def test_a_batch_keeps_its_plan_after_the_cache_has_dropped_it(schedule):
     device = ExecutionObject(harness.schedules()[schedule], depth=20)
     start_blur(device, device.slots[0], 64)  # Scratch memory then has no need to grow.

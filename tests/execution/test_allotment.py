@@ -13,8 +13,8 @@ CPU = DeviceInfo("cpu", "a CPU", "PoCL", (0, 0), 4, 1 << 33, 1 << 31, 128, 4096)
 GPU = replace(CPU, kind="gpu", name="a card", identity=frozenset({"uuid:1"}))
 
 
-def shares(wishes, gpus, limit="auto"):
-    machine = Inventory((2, 3, 6, 7), CPU, (GPU,) * gpus)
+def shares(wishes, gpus, limit="auto", quota=None):
+    machine = Inventory((2, 3, 6, 7), CPU, (GPU,) * gpus, quota=quota)
     named = [(f"e{at}", read_devices(wish), Place("job")) for at, wish in enumerate(wishes)]
     return allot(named, machine, read_devices(limit))
 
@@ -33,6 +33,22 @@ def shares(wishes, gpus, limit="auto"):
 )
 def test_shares(wishes, gpus, limit, expected):
     assert [device_list(share.labels) for share in shares(wishes, gpus, limit)] == expected
+
+
+@pytest.mark.parametrize(
+    ("wishes", "quota", "threads"),
+    [
+        (["auto"], None, [4]),
+        (["auto"], 2, [2]),
+        (["auto"], 9, [4]),
+        (["auto"] * 2, 2, [1, 1]),
+        (["cpu:0-1"], 2, [2]),
+        (["cpu:0-2", "cpu:3"], 1, [1, 1]),
+    ],
+)
+def test_a_jobs_executors_share_a_cpu_quota(wishes, quota, threads):
+    found = shares(wishes, 0, quota=quota)
+    assert [share.kernel_threads for share in found] == [share.devices[0].units for share in found] == threads
 
 
 def test_cores_are_those_the_process_may_use_and_a_card_reads_on_the_spare_ones():

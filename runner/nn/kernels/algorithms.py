@@ -31,7 +31,7 @@ ALGORITHMS = (
     Algorithm(lambda conv: conv.groups > 1 and conv.filters.shape[1] == 1, depthwise.launches),
     Algorithm(winograd.applies, winograd.launches),
     Algorithm(strips.applies, strips.launches),
-    Algorithm(lambda conv: conv.device.is_cpu, panels.launches),
+    Algorithm(lambda conv: conv.device.uses_cpu_schedules, panels.launches),
     Algorithm(tensor_cores.applies, tensor_cores.launches, takes_any_layout=True),
     Algorithm(lambda conv: True, tiles.launches),
 )

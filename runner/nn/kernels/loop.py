@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from runner.compute.device import DeviceInfo
-from runner.compute.plan import Constant, Launch
-from runner.compute.source import ints, parts_of
+from runner.compute.plan import Constant, Launch, regroupable
+from runner.compute.source import ints, parts_of, rounded_up
 from runner.frames.spec import Array
 from runner.nn.graph import Shape
 from runner.nn.kernels import source
@@ -41,13 +41,12 @@ class Loop:
         is_integral = not any(view.dtype.startswith("float") for view in views)
         axes, rows = _merged_axes(views), 1
         columns = lanes = 1 if is_integral else _gpu_lanes(axes[0], len(self.tables))
-        if device.is_cpu:
+        if device.uses_cpu_schedules:
             lanes = source.lanes_of(device, is_integral)
             axes = _with_vector_axis_first(axes, len(self.tables), lanes) if lanes > 1 else axes
             columns = min(axes[0][0], parts_of(_CPU_WORK, self.reads * lanes) * lanes)
             rows = parts_of(_CPU_WORK, self.reads * max(columns, lanes))
         items = parts_of(axes[0][0], columns) * parts_of(axes[1][0], rows) * math.prod(axis[0] for axis in axes[2:])
-        group = 1 if device.is_cpu else min(_GPU_GROUP, device.max_group)
         geometry = [[len(axes), *(view.pitch for view in views)], [columns, *(view.offset for view in views)], *axes]
         program = source.program(
             device,
@@ -64,7 +63,12 @@ class Loop:
         )
         memories = (view.memory for view in views)
         args = (Constant.of(np.array(geometry, np.int32)), *ints(rows), *memories, *ints(*self.numbers.values()))
-        return Launch(label, program, self.body, args, (parts_of(items, group) * group,), (group,))
+
+        def launch_within(most: int) -> Launch:
+            group = device.group_size(most)
+            return Launch(label, program, self.body, args, (rounded_up(items, group),), (group,))
+
+        return regroupable(launch_within, 1 if device.uses_cpu_schedules else _GPU_GROUP)
 
 
 def table(rows: Array, axis: int, shape: Shape) -> View:

@@ -14,7 +14,10 @@ _BAND_ITEMS = 1 << 16
 def applies(conv: Convolution) -> bool:
     is_depthwise = conv.filters.shape[:2] == (conv.groups, 1)
     return (
-        conv.device.is_cpu and is_depthwise and conv.groups >= source.lanes_of(conv.device) and conv.depth <= _MOST_TAPS
+        conv.device.uses_cpu_schedules
+        and is_depthwise
+        and conv.groups >= source.lanes_of(conv.device)
+        and conv.depth <= _MOST_TAPS
     )
 
 

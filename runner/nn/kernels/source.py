@@ -17,7 +17,7 @@ C_TYPES = {
 
 
 def lanes_of(device: DeviceInfo, is_integral: bool = False) -> int:
-    return 1 if is_integral or not device.is_cpu else 16 if device.avx512f else 8
+    return 1 if is_integral or not device.uses_cpu_schedules else 16 if device.avx512f else 8
 
 
 def program(
@@ -26,7 +26,8 @@ def program(
     """`files` can call `then` as the function `mapped`, on values of so many `lanes`."""
     defines |= {name: 1 for name, is_so in (("AVX512F", lanes == 16), ("INTEGRAL", is_integral)) if is_so}
     own = [source.text(name, __file__) for name in ("values.cl", *files)]
-    parts = source.numbers(lanes) if device.is_cpu else f"#define LANES {lanes}", own[0], _function(then), *own[1:]
+    numbers = source.numbers(lanes) if device.uses_cpu_schedules else f"#define LANES {lanes}"
+    parts = numbers, own[0], _function(then), *own[1:]
     # Where the activations of a network die away, denormals would slow a CPU many times over.
     return source.program(device, *parts, options=("-cl-denorms-are-zero",) if device.is_cpu else (), **defines)
 

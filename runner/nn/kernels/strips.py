@@ -15,7 +15,12 @@ _WIDE_TILES, _NARROW_TILES = {4: 6, 3: 8, 2: 8, 1: 8}, {2: 6, 1: 8}  # By vector
 
 
 def applies(conv: Convolution) -> bool:
-    return conv.device.is_cpu and conv.x.dtype == REAL and conv.filters.shape[2:] == (1, 1) and not conv.is_padded
+    return (
+        conv.device.uses_cpu_schedules
+        and conv.x.dtype == REAL
+        and conv.filters.shape[2:] == (1, 1)
+        and not conv.is_padded
+    )
 
 
 def launches(conv: Convolution, filters: Callable[[], Array] | None = None) -> list[Launch]:

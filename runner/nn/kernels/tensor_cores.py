@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from runner.compute.plan import Constant, Launch, TiledLaunch
-from runner.compute.source import ints, parts_of
+from runner.compute.plan import Constant, Launch, TiledLaunch, regroupable
+from runner.compute.source import ints, parts_of, rounded_up
 from runner.nn.graph import REAL
 from runner.nn.kernels import source
 from runner.nn.kernels.convolution import Convolution
@@ -81,9 +81,14 @@ def _aligned(conv: Convolution, dtype: str, multiple: int) -> tuple[list[Launch]
     types = {"IN": source.C_TYPES[x.dtype], "OUT": source.C_TYPES[dtype]}
     program = source.program(conv.device, ["conv_align.cl"], multiple, source.COPY, False, **types)
     sizes = ints(x.pitch, x.offset, *x.strides, x.shape[0], *x.shape[2:], conv.groups, channels)
-    items = parts_of(copied.pitch // multiple, _ALIGNING_GROUP) * _ALIGNING_GROUP
     args = (x.memory, copied.memory, *sizes)
-    launch = Launch(conv.label, program, "align_input", args, (items,), (_ALIGNING_GROUP,))
+
+    def launch_within(most: int) -> Launch:
+        group = conv.device.group_size(most)
+        items = rounded_up(copied.pitch // multiple, group)
+        return Launch(conv.label, program, "align_input", args, (items,), (group,))
+
+    launch = regroupable(launch_within, _ALIGNING_GROUP)
     return [launch], replace(conv, x=copied, filters=np.pad(conv.filters, ((0, 0), spare, (0, 0), (0, 0))))
 
 

@@ -21,7 +21,7 @@ _ADDED_TO_ALL = 7  # The point (1, 1), which every pixel of a patch takes once. 
 def applies(conv: Convolution) -> bool:
     is_plain = conv.filters.shape[2:] == (3, 3) and conv.stride == conv.dilation == (1, 1) and conv.groups == 1
     is_large = min(conv.filters.shape[:2]) >= _LEAST_CHANNELS and min(conv.out.shape[2:]) >= _SIDE
-    return conv.device.is_cpu and is_plain and is_large
+    return conv.device.uses_cpu_schedules and is_plain and is_large
 
 
 def launches(conv: Convolution) -> list[Launch]:

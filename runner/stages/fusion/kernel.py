@@ -6,8 +6,8 @@ import numpy as np
 
 from runner.compute import ragged, source
 from runner.compute.device import DeviceInfo
-from runner.compute.plan import Argument, Buffer, Constant, Launch
-from runner.compute.source import C_TYPES, parts_of
+from runner.compute.plan import Argument, Buffer, Constant, Launch, regroupable
+from runner.compute.source import C_TYPES, parts_of, rounded_up
 from runner.frames.formats import Grid
 from runner.frames.spec import Array
 from runner.stages.fusion.code import Code
@@ -17,7 +17,7 @@ from runner.stages.fusion.stores import Tile, store_row
 
 _LANES = 16
 _CPU_BAND, _CPU_TRANSPOSED_BAND, _GPU_BAND = 16, 256, 2
-_GPU_GROUP = (32, 8)
+_GPU_GROUP, _GPU_GROUP_WIDTH = 256, 32
 
 
 def fused_launch(
@@ -26,22 +26,15 @@ def fused_launch(
     first, raster = pixels.chain()[0].raster, pixels.raster
     transposed = sum(node.transposes for node in pixels.chain()) % 2
     parts = [source.numbers(1), source.text("frame.cl", __file__)]
-    if device.is_cpu:
+    is_cpu, band = device.uses_cpu_schedules, _GPU_BAND
+    if is_cpu:
         parts += [source.numbers(_LANES), source.text("vectors.cl", __file__)]
         band = _CPU_TRANSPOSED_BAND if transposed else _CPU_BAND
-        global_size: tuple[int, ...] = (parts_of(raster.height, band),)
-        local_size: tuple[int, ...] = (1,)
-    else:
-        band = _GPU_BAND
-        across = min(_GPU_GROUP[0], device.max_group)
-        local_size = (across, min(_GPU_GROUP[1], device.max_group // across))
-        needed = (raster.width, parts_of(raster.height, band))
-        global_size = tuple(parts_of(n, group) * group for n, group in zip(needed, local_size, strict=True))
     program = source.program(
         device,
         *parts,
-        _generated(pixels, device.is_cpu, bool(transposed)),
-        source.text("cpu.cl" if device.is_cpu else "gpu.cl", __file__),
+        _generated(pixels, is_cpu, bool(transposed)),
+        source.text("cpu.cl" if is_cpu else "gpu.cl", __file__),
         IN_T=C_TYPES[first.dtype],
         OUT_T=C_TYPES[raster.dtype],
         BAND=band,
@@ -54,7 +47,15 @@ def fused_launch(
         Constant.of(geometry(pixels)),
         *source.ints(first.count, raster.count, any_size),
     )
-    return Launch(label, program, "fused", args, global_size, local_size)
+    bands = parts_of(raster.height, band)
+
+    def launch_within(most: int) -> Launch:
+        across = device.group_size(min(most, _GPU_GROUP_WIDTH))
+        down = device.group_size(min(most, device.max_group) // across, axis=1)
+        items = rounded_up(raster.width, across), rounded_up(bands, down)
+        return Launch(label, program, "fused", args, items, (across, down))
+
+    return Launch(label, program, "fused", args, (bands,), (1,)) if is_cpu else regroupable(launch_within, _GPU_GROUP)
 
 
 def geometry(pixels: Pixels) -> Array:
