@@ -34,5 +34,5 @@ device: .venv/base
 	@touch $@
 
 .venv/dev: .venv/base
-	$(INSTALL) --editable '.[dev,video,cluster]'
+	$(INSTALL) --editable '.[dev,all]'
 	@touch $@

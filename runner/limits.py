@@ -3,6 +3,7 @@
 FRAME_SIDE = 32_768
 FRAME_BYTES = 2**31 - 2**20  # Kernels address a frame with 32-bit offsets.
 PHOTO_PIXELS = 2**28
+IMAGE_FILE_FRAMES = 2**20  # The pages of a stack, or the frames of an animation.
 JOB_FILE_BYTES = 1_000_000
 JOB_VALUES = 1_000_000  # After anchors and variables have expanded.
 JOB_NESTING = 40

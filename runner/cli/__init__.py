@@ -45,7 +45,9 @@ def main() -> None:
             # This process does no linear algebra, and BLAS's idle threads would spin on the executors' cores.
             os.environ["OPENBLAS_NUM_THREADS"] = "1"
             from runner.cli.app import app
+            from runner.frames.quiet import silence_decoders
 
+            silence_decoders()
             app(prog_name="runner", obj=launcher)
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)

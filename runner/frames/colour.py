@@ -7,6 +7,7 @@ from runner.frames.spec import Array, ImageSpec
 # The shares of red and blue in luma.
 MATRICES = {"bt601": (0.299, 0.114), "bt709": (0.2126, 0.0722), "bt2020": (0.2627, 0.0593)}
 RANGES = ("limited", "full")
+HDR_TRANSFERS = {16: "PQ", 18: "HLG"}  # By their numbers in ITU-T H.273, which video, AVIF and HEIC share.
 
 
 def _levels(spec: ImageSpec) -> tuple[Array, Array]:

@@ -96,6 +96,35 @@ class PixelFormat:
 
 _420, _422 = Grid(1, 1), Grid(1, 0)
 _YUV = ("y", "u", "v")
+_GRIDS = {420: _420, 422: _422, 444: Grid()}
+
+# Stored goldens depend on the formats that runner chooses by itself, for a lut's output and for a video's frames.
+# So those choices pass over the formats that came after the first release.
+_ADDED = (
+    PixelFormat("gray14le", "gray", ("y",), "uint16", 14),
+    PixelFormat("argb", "rgb", ("argb",)),
+    PixelFormat("abgr", "rgb", ("abgr",)),
+    PixelFormat("bgr48le", "rgb", ("bgr",), "uint16", 16),
+    PixelFormat("rgba64le", "rgb", ("rgba",), "uint16", 16),
+    PixelFormat("bgra64le", "rgb", ("bgra",), "uint16", 16),
+    PixelFormat("rgbf32le", "rgb", ("rgb",), "float32", 32),
+    PixelFormat("rgbaf32le", "rgb", ("rgba",), "float32", 32),
+    PixelFormat("gbrap", "rgb", ("g", "b", "r", "a")),
+    *(PixelFormat(f"gbrp{depth}le", "rgb", ("g", "b", "r"), "uint16", depth) for depth in (10, 12, 16)),
+    PixelFormat("gbrpf32le", "rgb", ("g", "b", "r"), "float32", 32),
+    PixelFormat("yv12", "yuv", ("y", "v", "u"), chroma=_420),
+    PixelFormat("nv16", "yuv", ("y", "uv"), chroma=_422),
+    PixelFormat("nv24", "yuv", ("y", "uv")),
+    PixelFormat("yvyu422", "yuv", ("yvyu",), chroma=_422),
+    *(
+        PixelFormat(f"yuv{chroma}p{depth}le", "yuv", _YUV, "uint16", depth, grid)
+        for depth in (12, 14, 16)
+        for chroma, grid in _GRIDS.items()
+    ),
+    PixelFormat("p012le", "yuv", ("y", "uv"), "uint16", 12, _420, shift=4),
+    PixelFormat("p016le", "yuv", ("y", "uv"), "uint16", 16, _420),
+    PixelFormat("p210le", "yuv", ("y", "uv"), "uint16", 10, _422, shift=6),
+)
 
 FORMATS = {
     row.name: row
@@ -124,8 +153,10 @@ FORMATS = {
         PixelFormat("yuv422p10le", "yuv", _YUV, "uint16", 10, _422),
         PixelFormat("yuv444p10le", "yuv", _YUV, "uint16", 10),
         PixelFormat("p010le", "yuv", ("y", "uv"), "uint16", 10, _420, shift=6),
+        *_ADDED,
     )
 }
+FIRST_FORMATS = {name: row for name, row in FORMATS.items() if row not in _ADDED}
 
 ALIASES = {name.removesuffix("le"): name for name in FORMATS if name.endswith("le")} | {
     "gray8": "gray",
@@ -145,6 +176,16 @@ ALIASES = {name.removesuffix("le"): name for name in FORMATS if name.endswith("l
 }
 
 MAX_CHANNELS = 4
+
+
+def packed_format(dtype: str, channels: int) -> str | None:
+    """Return the gray, RGB or RGBA format that an array of height x width x `channels` holds, if there is one."""
+    names = {
+        "uint8": {1: "gray", 3: "rgb24", 4: "rgba"},
+        "uint16": {1: "gray16le", 3: "rgb48le", 4: "rgba64le"},
+        "float32": {1: "grayf32le", 3: "rgbf32le", 4: "rgbaf32le"},
+    }
+    return names.get(dtype, {}).get(channels)
 
 
 @cache

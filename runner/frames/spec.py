@@ -25,12 +25,15 @@ _PART_ALIGNMENT = 16
 
 
 class Playback(NamedTuple):
-    """How a clip is to be shown. No stage's arithmetic depends on it."""
+    """What a file says about its frames beside their pixels. No stage's arithmetic depends on it."""
 
     rate: tuple[int, int] = (25, 1)
     aspect: tuple[int, int] = (0, 0)  # Of one pixel; 0:0 is unknown.
     interlacing: str = "p"
     siting: str = "jpeg"
+    transfer: str = ""  # The name of the HDR transfer function, if there is one.
+    has_variable_rate: bool = False  # Whether frames have strayed from the times that `rate` gives them.
+    whole_format: str = ""  # Where the file has more depth or alpha than its frames: the format that keeps it.
 
 
 class PlaneExtent(NamedTuple):

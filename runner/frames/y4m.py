@@ -12,7 +12,7 @@ FRAME = b"FRAME\n"
 COLOUR_SPACES = {
     **{"mono": "gray", "mono10": "gray10le", "mono12": "gray12le", "mono16": "gray16le"},
     **{"420": "yuv420p", "422": "yuv422p", "444": "yuv444p"},
-    **{"420p10": "yuv420p10le", "422p10": "yuv422p10le", "444p10": "yuv444p10le"},
+    **{f"{chroma}p{depth}": f"yuv{chroma}p{depth}le" for depth in (10, 12, 14, 16) for chroma in (420, 422, 444)},
 }
 _TAGS = {name: tag for tag, name in COLOUR_SPACES.items()}
 
@@ -47,7 +47,7 @@ def holds(spec: ImageSpec) -> bool:
 
 
 def header(spec: ImageSpec) -> bytes:
-    rate, aspect, interlacing, siting = spec.playback
+    rate, aspect, interlacing, siting, *_ = spec.playback
     space = _TAGS[spec.format.name] + (siting if spec.format.name == "yuv420p" else "")
     tags = f"W{spec.width} H{spec.height} F{rate[0]}:{rate[1]} I{interlacing} A{aspect[0]}:{aspect[1]} C{space}"
     return MAGIC + f" {tags} XCOLORRANGE={spec.range.upper()}\n".encode()

@@ -9,11 +9,21 @@ from functools import partial
 import numpy as np
 
 from runner.errors import InputError, RunnerError, counted
-from runner.frames import containers
+from runner.frames import containers, signatures
+from runner.frames.formats import packed_format
 from runner.frames.frames import Digests, Frames, Product
 from runner.frames.sources.listing import list_files
 from runner.frames.sources.sequence import FileSequence
-from runner.frames.spec import Array, FrameSpec, ImageSpec, NamedSpec, as_image, spec_as_json, spec_from_json
+from runner.frames.spec import (
+    Array,
+    FrameSpec,
+    ImageSpec,
+    NamedSpec,
+    as_raster,
+    image_spec,
+    spec_as_json,
+    spec_from_json,
+)
 from runner.frames.state import State
 from runner.golden.check import Check
 from runner.golden.compare import Comparison, comparable, compare
@@ -167,11 +177,8 @@ class InputCheck(SampleCheck):
         return self._source
 
     def _open(self, like: FrameSpec) -> FileSequence:
-        image = as_image(like)
-        name = image.format.name if image else "rgb24"
-        if image and image.format.model == "rgb":
-            name = "rgba" if len(image.format.components) == 4 else "rgb24"
-        photos_as = name if name in ("gray", "gray16le", "rgba") else "rgb24"
+        fmt = (as_raster(like) or image_spec("gray", 1, 1)).format
+        photos_as = packed_format("uint8" if fmt.depth == 8 else fmt.dtype, len(fmt.components)) or "gray"
         keys = self._raw_keys(like) if _is_raw(self.keys) else self.keys
         return FileSequence(keys, photos_as=photos_as, on_progress=self.on_progress)
 
@@ -214,7 +221,7 @@ def _is_raw(keys: GoldenKeys) -> bool:
     if not os.path.isfile(first):
         return True
     with open(first, "rb") as file:
-        kind, _ = containers.by_signature(file.read(containers.SIGNATURE_BYTES))
+        kind, _ = signatures.by_signature(file.read(signatures.SIGNATURE_BYTES))
     return kind is None and containers.by_extension(first) is None
 
 

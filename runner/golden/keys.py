@@ -80,6 +80,8 @@ class GoldenKeys(InputKeys):
             return ".npz cannot be written a frame at a time"
         if self.kind == "video" or containers.IMAGES.get(self.path[0].extension) == "JPEG":
             return f"{self.path[0].extension} does not hold frames exactly"
+        if not containers.is_writable(self.path[0].extension):
+            return f"runner does not write {self.path[0].extension}"
         if containers.is_stream(os.fspath(self.path[0])):
             return "it is a pipe or a device"
         if picks := self.given("start", "frames", "loop", "stride", "scanlines", "offset"):

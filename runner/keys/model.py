@@ -1,5 +1,6 @@
 """The base of every frozen model whose fields are a mapping's keys and their help."""
 
+from collections.abc import Generator
 from dataclasses import replace
 from typing import Any, Self
 
@@ -10,9 +11,13 @@ from runner.keys.kinds import Kind
 from runner.keys.tree import Node
 
 
-def key(help: str, default: Any = ...) -> Any:
-    """Declares a field. One without a default is required."""
-    return Field(default, description=help)
+def key(help: str, default: Any = ..., is_added: bool = False) -> Any:
+    """Declares a field. One without a default is required.
+
+    Checkpoints and sweeps store a digest of the keys. A key that `is_added` to a released model counts towards that
+    only where it is written, so that the stored digests stay valid.
+    """
+    return Field(default, description=help, repr=not is_added)
 
 
 class Keys(BaseModel):
@@ -50,6 +55,11 @@ class Keys(BaseModel):
             shown = "required" if field.is_required() else "" if default in (None, ()) else str(default).lower()
             rows.append((name, cls.kinds()[name].text, shown, field.description or ""))
         return rows
+
+    def __iter__(self) -> Generator[tuple[str, Any], None, None]:
+        """Yield each key with its value, apart from the added keys that are not written."""
+        fields = type(self).model_fields
+        return (item for item in super().__iter__() if fields[item[0]].repr or self.given(item[0]))
 
     def check(self) -> None:
         """Refuses keys that are each right but do not go together."""

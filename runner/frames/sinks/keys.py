@@ -28,6 +28,12 @@ class OutputKeys(Keys):
                 "or pipe {path: '-', container: y4m} into an encoder",
                 "path",
             )
+        if self.container is None and not containers.is_writable(self.path.extension):
+            raise self.error(
+                f"{self.path.extension} cannot be written; write .png, .tiff or .npy for frames, and .jsonl or .csv "
+                "for records, or set 'container: raw' to get raw bytes under this name",
+                "path",
+            )
 
     @property
     def kind(self) -> str:

@@ -16,6 +16,10 @@ class BadClip(Exception):
     """What is wrong with a file, as a phrase that follows its name."""
 
 
+class MissingDecoder(Exception):
+    """The library that reads a file is not installed. The message is a phrase that follows the file's name."""
+
+
 class Clip(ABC):
     spec: FrameSpec  # Of the next frame.
     count: int | None = None  # Of whole frames, where that is known without reading them.

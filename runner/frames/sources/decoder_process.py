@@ -1,6 +1,7 @@
 """A process that decodes small photos into memory that it shares with its parent."""
 
 import io
+import json
 import marshal
 import mmap
 import os
@@ -8,17 +9,19 @@ import socket
 import subprocess
 import sys
 from contextlib import suppress
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 
-from runner.frames.sources.clip import BadClip
+from runner.frames.quiet import silence_decoders
+from runner.frames.sources.clip import BadClip, MissingDecoder
+from runner.frames.sources.keys import PhotoFormat
 from runner.frames.spec import Array, ImageSpec
 
 SLOTS, SLOT_BYTES = 4, 4 << 20
 Photo = str | bytearray  # A file's path, or its content.
-Shape = tuple[str, int, int]  # A format's name, a width and a height.
-_BOOT = f"import sys; sys.path[:] = sys.argv[5:]; from {__name__} import serve; serve(*sys.argv[1:5])"
+Shape = tuple[str, int, int, tuple[Any, ...]]  # A format's name, a width, a height and the fields of a Playback.
+_BOOT = f"import sys; sys.path[:] = sys.argv[4:]; from {__name__} import serve; serve(*sys.argv[1:4])"
 _MESSAGE_BYTES = 1 << 16
 # Otherwise the allocator gives each photo's pages back to the system, and takes a fault for each of the next one's.
 _SETTINGS = {"MALLOC_MMAP_THRESHOLD_": str(8 * SLOT_BYTES), "MALLOC_TRIM_THRESHOLD_": str(16 * SLOT_BYTES)}
@@ -27,7 +30,7 @@ _SETTINGS = {"MALLOC_MMAP_THRESHOLD_": str(8 * SLOT_BYTES), "MALLOC_TRIM_THRESHO
 class DecoderProcess:
     """It only saves time. Whatever it does not deliver, its parent decodes, and so finds out what is wrong."""
 
-    def __init__(self, format_name: str, may_lose: bool) -> None:
+    def __init__(self, wanted: PhotoFormat) -> None:
         self._channel, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._asked = 0
         with theirs, open(os.memfd_create("photos"), "r+b") as memory:
@@ -37,7 +40,8 @@ class DecoderProcess:
                 sys.executable,
                 "-c",
                 _BOOT,
-                *map(str, (*shared, format_name, may_lose)),
+                *map(str, shared),
+                json.dumps(wanted),
                 *map(os.path.abspath, sys.path),
             ]
             settings = os.environ | _SETTINGS | {"OPENBLAS_NUM_THREADS": "1"}
@@ -66,19 +70,21 @@ class DecoderProcess:
         self._process.wait()
 
 
-def serve(descriptor: str, memory: str, format_name: str, may_lose: str) -> None:
-    from runner.frames.sources.photo import open_photo
+def serve(descriptor: str, memory: str, wanted: str) -> None:
+    from runner.frames.sources.photo import PhotoClip
 
+    silence_decoders()
     os.nice(5)  # The parent takes every photo, so it must not wait for a core.
     channel, slots = socket.socket(fileno=int(descriptor)), _slots_in(int(memory))
     with suppress(OSError, KeyboardInterrupt):
         while message := channel.recv(_MESSAGE_BYTES):
             (ticket, asked), shape = marshal.loads(message), None
-            with suppress(BadClip, OSError, MemoryError), _opened(asked, slots[ticket % SLOTS]) as file:
-                clip = open_photo(file, format_name, may_lose == "True", most_pixels=SLOT_BYTES)
-                if isinstance(spec := clip.spec, ImageSpec) and spec.nbytes <= SLOT_BYTES:
+            with suppress(BadClip, MissingDecoder, OSError, MemoryError), _opened(asked, slots[ticket % SLOTS]) as file:
+                clip = PhotoClip(file, PhotoFormat(*json.loads(wanted)), most_pixels=SLOT_BYTES)
+                is_one_frame = clip.count == 1 and not clip.defect
+                if is_one_frame and isinstance(spec := clip.spec, ImageSpec) and spec.nbytes <= SLOT_BYTES:
                     clip.read(slots[None, ticket % SLOTS, : spec.nbytes])
-                    shape = spec.format.name, spec.width, spec.height
+                    shape = spec.format.name, spec.width, spec.height, tuple(spec.playback)
             channel.send(marshal.dumps((ticket, shape)))
 
 

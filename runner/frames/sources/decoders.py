@@ -1,18 +1,19 @@
 """Decodes photos ahead of their turn: on threads, or in processes where threads would queue for Python."""
 
 import itertools
-import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
 
+from runner.cores import usable_cores
 from runner.frames.sources.clip import ArrayClip, Clip
 from runner.frames.sources.decoder_process import SLOT_BYTES, SLOTS, DecoderProcess, Photo, Shape
 from runner.frames.sources.keys import InputKeys
-from runner.frames.sources.opening import open_clip, photo_format
-from runner.frames.spec import FrameSpec, image_spec
+from runner.frames.sources.opening import open_clip
+from runner.frames.spec import FrameSpec, Playback, image_spec
 
 # With fewer, processes cost more to start than they save.
 _LEAST_PHOTOS, _LEAST_CORES = 512, 4
@@ -25,7 +26,7 @@ class Decoders:
     ) -> None:
         self._keys, self._photos_as = keys, photos_as
         self._open: Callable[[Any], Clip] = opener or partial(open_clip, keys=keys, photos_as=photos_as)
-        self._cores = len(os.sched_getaffinity(0))
+        self._cores = usable_cores()
         self._threads = ThreadPoolExecutor(self._cores, "decode")
         self._may_use_processes = photos >= _LEAST_PHOTOS and self._cores >= _LEAST_CORES
         self._processes: list[DecoderProcess] = []
@@ -42,7 +43,7 @@ class Decoders:
         """Otherwise they start once a small photo is seen."""
         try:
             while self._may_use_processes and len(self._processes) < min(self._cores, _MOST_PROCESSES):
-                self._processes.append(DecoderProcess(*photo_format(self._keys, self._photos_as)))
+                self._processes.append(DecoderProcess(self._keys.photo_format(self._photos_as)))
         except OSError:
             self._may_use_processes = False
 
@@ -69,7 +70,7 @@ class Decoders:
 
     def _tagged(self, shape: Shape) -> FrameSpec | None:
         with suppress(ValueError):
-            return self._keys.tagged(image_spec(*shape))
+            return self._keys.tagged(replace(image_spec(*shape[:3]), playback=Playback(*shape[3])))
         return None
 
     def _seen(self, clip: Clip) -> Clip:

@@ -1,14 +1,28 @@
 """The keys of an input."""
 
 from dataclasses import replace
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
+from runner.errors import choose_from
 from runner.frames.kinds import DTYPE, FORMAT, MATRIX, RANGE, SHAPE
 from runner.frames.spec import FrameSpec, ImageSpec, TensorSpec, image_spec, too_large
 from runner.keys.kinds import PATH, SIZE, Flag, Size, UserPath, choice, several, whole
 from runner.keys.model import Keys, key
 
 _MOST = 2**62
+PHOTO_FORMATS = (
+    *("rgb24", "rgba", "gray", "gray10le", "gray12le", "gray14le", "gray16le", "rgb48le", "rgba64le"),
+    *("grayf32le", "rgbf32le", "rgbaf32le"),
+)
+
+
+class PhotoFormat(NamedTuple):
+    """The pixel format that image files are decoded to."""
+
+    name: str
+    is_given: bool = True  # Whether the user asked for it.
+    may_lose: bool = True  # If not, a file with more colour, alpha or depth keeps its own format.
+    as_indices: bool = False  # Whether a palette image gives its indices, and not their colours.
 
 
 class InputKeys(Keys):
@@ -26,6 +40,9 @@ class InputKeys(Keys):
     offset: Annotated[int, whole(0, _MOST)] = key("The bytes to skip at the start of each raw file.", 0)
     matrix: Annotated[str | None, MATRIX] = key("The matrix of YUV input. By default its tag, or bt601.", None)
     range: Annotated[str | None, RANGE] = key("By default the tag, or limited for YUV and full for gray.", None)
+    palette: Annotated[str, choice(("rgb", "index"))] = key(
+        "`index` reads a palette image's indices, such as a mask's classes, as `gray`.", "rgb", is_added=True
+    )
     dtype: Annotated[str | None, DTYPE] = key("The type of raw tensors.", None)
     shape: Annotated[tuple[int, ...] | None, SHAPE] = key("The shape of one raw tensor.", None)
     start: Annotated[int, whole(0, _MOST)] = key("The number of the first frame to take.", 0)
@@ -41,6 +58,8 @@ class InputKeys(Keys):
             raise self.error("would never end; add 'frames'", "pattern" if self.pattern else "loop")
         if any(path.is_standard_stream for path in self.path) and (self.loop or len(self.path) > 1):
             raise self.error("standard input can be read only once, and on its own", "loop" if self.loop else "path")
+        if self.palette == "index" and (self.pattern or self.format not in (None, "gray")):
+            raise self.error("reads image files as gray, so it needs 'path' and no other 'format'", "palette")
         spec = self.declared
         if spec and (problem := too_large(spec)):
             raise self.error(problem, "size" if self.size else "shape")
@@ -58,6 +77,16 @@ class InputKeys(Keys):
         if self.format and self.size:
             return image_spec(self.format, *self.size, self.matrix, self.range)
         return TensorSpec(self.dtype, self.shape) if self.dtype and self.shape else None
+
+    def photo_format(self, exactly_as: str | None = None) -> PhotoFormat:
+        """Return how to decode image files. With `exactly_as`, the default is that format where it loses nothing."""
+        if self.palette == "index":
+            return PhotoFormat("gray", as_indices=True)
+        if self.format is None:
+            return PhotoFormat(exactly_as or "rgb24", is_given=False, may_lose=exactly_as is None)
+        if self.format not in PHOTO_FORMATS:
+            raise self.error(f"for image files, {choose_from('', PHOTO_FORMATS)}; convert makes the others", "format")
+        return PhotoFormat(self.format)
 
     def tagged(self, spec: FrameSpec) -> FrameSpec:
         """A file's own description, with the colour that the keys set. Raises ValueError if they contradict it."""

@@ -2,12 +2,14 @@
 
 import fcntl
 import os
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from io import BufferedReader
 
-from runner.errors import choose_from, shown
-from runner.frames import containers
-from runner.frames.sources.clip import BadClip, Clip
+from runner.errors import shown
+from runner.frames import containers, signatures
+from runner.frames.sources.clip import BadClip, Clip, MissingDecoder
+from runner.frames.sources.keys import PHOTO_FORMATS as PHOTO_FORMATS
 from runner.frames.sources.keys import InputKeys
 from runner.frames.sources.npz import NpzClip
 from runner.frames.sources.raw import RawFile, RawStream, Storage
@@ -15,8 +17,8 @@ from runner.frames.sources.tensors import open_nnef, open_npy
 from runner.frames.sources.y4m import Y4mClip
 from runner.frames.spec import ImageSpec, too_large
 
-PHOTO_FORMATS = ("rgb24", "gray", "gray16le", "rgba")
 _PIPE_BYTES = 1 << 20
+_SINGLE_PICTURES = ("JPEG", "BMP", "PPM")
 
 
 def open_clip(path: str, keys: InputKeys, photos_as: str | None = None) -> Clip:
@@ -25,7 +27,7 @@ def open_clip(path: str, keys: InputKeys, photos_as: str | None = None) -> Clip:
     With `photos_as`, image files are decoded to that format only where nothing is lost by it.
     """
     is_stream = containers.is_stream(path)
-    with ExitStack() as on_failure:
+    with ExitStack() as on_failure, _needing_decoders(path, keys):
         file = on_failure.enter_context(open(0 if path == "-" else path, "rb", closefd=path != "-"))
         if is_stream:
             _prepare_stream(file)
@@ -36,11 +38,23 @@ def open_clip(path: str, keys: InputKeys, photos_as: str | None = None) -> Clip:
     return clip
 
 
-def photo_format(keys: InputKeys, photos_as: str | None) -> tuple[str, bool]:
-    """With whether a photo may lose anything by it."""
-    if keys.format not in (None, *PHOTO_FORMATS):
-        raise keys.error(f"for image files, {choose_from('', PHOTO_FORMATS)}; convert makes the others", "format")
-    return keys.format or photos_as or "rgb24", bool(keys.format or not photos_as)
+def count_pictures(path: str, keys: InputKeys) -> int:
+    """Return the number of frames in an image file, without decoding it. Raises as `open_clip` does."""
+    if containers.IMAGES[os.path.splitext(path)[1].lower()] in _SINGLE_PICTURES or containers.is_stream(path):
+        return 1
+    from runner.frames.sources.photo import frames_in
+
+    with _needing_decoders(path, keys):
+        return frames_in(path)
+
+
+@contextmanager
+def _needing_decoders(path: str, keys: InputKeys) -> Iterator[None]:
+    """A missing library is no fault of the file, so `on_bad_input: skip` must not pass over it."""
+    try:
+        yield
+    except MissingDecoder as problem:
+        raise keys.error(f"{shown(path)} {problem}", "path") from None
 
 
 def _prepare_stream(file: BufferedReader) -> None:
@@ -55,7 +69,9 @@ def _kind(path: str, file: BufferedReader, keys: InputKeys, is_stream: bool) -> 
     named = containers.by_extension(path)
     if named in ("y4m", "npy", "npz", "image", "video"):
         return named
-    signed, description = containers.by_signature(file.peek(containers.SIGNATURE_BYTES))
+    signed, description = signatures.by_signature(file.peek(signatures.SIGNATURE_BYTES))
+    if signed == "unsupported" and not keys.offset:
+        raise BadClip(f"is {description}, which runner does not read; convert it to TIFF or .npy")
     if keys.declared is None:
         if is_stream:
             return "y4m"
@@ -77,18 +93,20 @@ def _open_as(
         return _open_raw(file, keys, is_stream)
     if is_stream and kind != "y4m":
         raise BadClip("is a pipe, which can carry only y4m or raw frames")
+    if kind == "image":
+        from runner.frames.sources.photo import PhotoClip
+
+        return PhotoClip(file, keys.photo_format(photos_as), keys)
+    if keys.palette == "index":
+        raise BadClip("is not an image file, so 'palette: index' does not apply to it")
     clip: Clip
     if kind == "y4m":
         clip = Y4mClip(file, is_stream)
-    elif kind == "image":
-        from runner.frames.sources.photo import open_photo
-
-        clip = open_photo(file, *photo_format(keys, photos_as))
     elif kind == "video":
         try:
             from runner.frames.sources.video import VideoClip
         except ImportError:
-            raise keys.error(f"{shown(path)} needs the 'video' extra; run: pip install av", "path") from None
+            raise MissingDecoder("needs the 'video' extra; run: pip install av") from None
         file.close()
         clip = VideoClip(path, keys)
     else:

@@ -6,6 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import cache, partial
 from typing import TypeVar
 
+from runner.cores import usable_cores
 from runner.frames.sources.clip import BadClip, Wait
 from runner.frames.spec import Array
 
@@ -22,7 +23,7 @@ def _pool() -> ThreadPoolExecutor:
 
 def _threads() -> int:
     """Some cores are left to the threads that feed the device and wait for it."""
-    cores = len(os.sched_getaffinity(0))
+    cores = usable_cores()
     return min(cores - cores // 8, _MOST_THREADS)
 
 

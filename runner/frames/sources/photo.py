@@ -1,72 +1,147 @@
-"""Decodes image files, a frame each."""
+"""Reads an image file as frames: one for a photo, and one for each page of a stack or an animation."""
 
-import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import BinaryIO
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
 
 from runner import limits
-from runner.frames.containers import IMAGES
-from runner.frames.sources.clip import ArrayClip, BadClip, Clip
-from runner.frames.spec import Array, image_spec, too_large
+from runner.frames import signatures
+from runner.frames.formats import FORMATS, PixelFormat
+from runner.frames.sources.clip import BadClip, Clip, MissingDecoder
+from runner.frames.sources.images import conversion, pillow_files
+from runner.frames.sources.images.image_file import ImageFile, Page
+from runner.frames.sources.keys import InputKeys, PhotoFormat
+from runner.frames.spec import Array, FrameSpec, ImageSpec, Playback, as_raster, image_spec, too_large
 
-MODES = {"rgb24": "RGB", "gray": "L", "gray16le": "I;16", "rgba": "RGBA"}
-_DECODERS = sorted(set(IMAGES.values()))
-_NARROWER = {"gray": (), "gray16le": (), "rgb24": ("gray",), "rgba": ("gray", "rgb24")}
+_FILES = {
+    "PNG": pillow_files.PngFile,
+    "JPEG": pillow_files.JpegFile,
+    "BMP": pillow_files.BmpFile,
+    "PPM": pillow_files.PnmFile,
+    "WEBP": pillow_files.WebpFile,
+    "AVIF": pillow_files.AvifFile,
+}
 
-Image.MAX_IMAGE_PIXELS = None  # The limit here is checked instead, and has a better message.
-warnings.filterwarnings("ignore", module=r"PIL\.")  # About metadata, which does not change a pixel.
+
+class PhotoClip(Clip):
+    """The frames of one image file. The first is decoded at once, so that threads can open photos ahead of time."""
+
+    count: int
+
+    def __init__(
+        self, file: BinaryIO, wanted: PhotoFormat, keys: InputKeys | None = None, most_pixels: int = limits.PHOTO_PIXELS
+    ) -> None:
+        self._file, self._wanted, self._keys, self._most_pixels = file, wanted, keys, most_pixels
+        self._pixels: Array | None = None
+        self._next = 0
+        self._image_file: ImageFile | None = _opened(file)
+        self.count, self.defect = self._image_file.count, self._image_file.defect
+        self.has_next()
+        if self.count == 1:
+            self.close()
+
+    def has_next(self) -> bool:
+        if self._next == self.count and self.defect:
+            raise BadClip(self.defect)
+        if self._pixels is None and self._next < self.count:
+            assert self._image_file is not None
+            with _decoding(f" at frame {self._next}" if self.count > 1 else ""):
+                spec, self._pixels = self._decode(self._image_file.page(self._next))
+            try:
+                self.spec = self._keys.tagged(spec) if self._keys else spec
+            except ValueError as problem:
+                raise BadClip(str(problem)) from None
+        return self._pixels is not None
+
+    def read(self, rows: Array) -> int:
+        assert self._pixels is not None
+        rows[0].view(self.spec.dtype).reshape(self._pixels.shape)[:] = self._pixels
+        return self.skip(1)
+
+    def skip(self, frames: int) -> int:
+        if skipped := min(frames, self.count - self._next):
+            self._next, self._pixels = self._next + skipped, None
+        return skipped
+
+    def close(self) -> None:
+        self._image_file = None
+        self._file.close()
+
+    def _decode(self, page: Page) -> tuple[FrameSpec, Array]:
+        own, wanted, raster = page.own, self._wanted, as_raster(page.own)
+        self._refuse_if_too_large(own)
+        if raster is None or (not isinstance(own, ImageSpec) and not wanted.is_given):
+            if wanted.is_given:
+                raise BadClip(f"holds a {own}, which is not an image; leave 'format' out")
+            return own, np.asarray(page.decode(True))
+        fmt = FORMATS[wanted.name]
+        if not wanted.is_given and not wanted.may_lose and not _holds(fmt, raster.format):
+            fmt = raster.format
+        self._refuse_if_too_large(replace(raster, format=fmt))
+        decoded = page.decode(fmt.depth > 8)
+        decoded = conversion.palette_indices(decoded) if wanted.as_indices else conversion.converted(decoded, fmt)
+        pixels = conversion.upright(decoded, page.orientation())
+        has_lost_depth = raster.format.depth > fmt.depth and not wanted.is_given
+        playback = Playback(transfer=page.transfer, whole_format=raster.format.name if has_lost_depth else "")
+        return replace(image_spec(fmt.name, pixels.shape[1], pixels.shape[0]), playback=playback), pixels
+
+    def _refuse_if_too_large(self, spec: FrameSpec) -> None:
+        raster = as_raster(spec)
+        if raster and raster.width * raster.height > self._most_pixels:
+            raise BadClip(f"is too large: {raster.width}x{raster.height} is more than {self._most_pixels} pixels")
+        if problem := too_large(spec):
+            raise BadClip(f"is too large: {problem}")
 
 
-def open_photo(file: BinaryIO, format_name: str, may_lose: bool = True, most_pixels: int = limits.PHOTO_PIXELS) -> Clip:
-    """Unless it `may_lose` colour, alpha or depth, a file that has more than `format_name` keeps its own format."""
+def open_photo(file: BinaryIO, format_name: str, most_pixels: int) -> Clip:
+    return PhotoClip(file, PhotoFormat(format_name), most_pixels=most_pixels)
+
+
+def frames_in(path: str) -> int:
+    """Return the number of frames in an image file, from its headers alone."""
+    with open(path, "rb") as file:
+        head = file.peek(signatures.SIGNATURE_BYTES)
+        if not signatures.may_have_several_pictures(head):
+            return 1
+        return _opened(file).count
+
+
+def _opened(file: BinaryIO) -> ImageFile:
+    codec = signatures.image_codec(file.read(signatures.SIGNATURE_BYTES))
+    file.seek(0)
+    opened: ImageFile
+    with _decoding():
+        if codec == "TIFF":
+            from runner.frames.sources.images.tiff import TiffFile
+
+            opened = TiffFile(file)
+        elif codec == "HEIF":
+            try:
+                from runner.frames.sources.images.heif import HeifFile
+            except ImportError:
+                raise MissingDecoder("needs the 'images' extra; run: pip install pi-heif") from None
+            opened = HeifFile(file)
+        elif codec in _FILES:
+            opened = _FILES[codec](file)
+        else:
+            raise BadClip("is not a PNG, JPEG, BMP, TIFF, PNM, WebP, AVIF or HEIC image, or is damaged")
+    if not 0 < opened.count <= limits.IMAGE_FILE_FRAMES:
+        raise BadClip(f"has {opened.count} frames, and an image file may have 1 to {limits.IMAGE_FILE_FRAMES}")
+    return opened
+
+
+def _holds(fmt: PixelFormat, own: PixelFormat) -> bool:
+    return fmt.depth == own.depth and len(fmt.components) >= len(own.components)
+
+
+@contextmanager
+def _decoding(where: str = "") -> Iterator[None]:
     try:
-        with file, Image.open(file, formats=_DECODERS) as image:
-            _refuse_before_decoding(image, format_name, most_pixels)
-            if not may_lose and (own := _own_format(image)) not in _NARROWER[format_name]:
-                format_name = own
-            image.load()
-            ImageOps.exif_transpose(image, in_place=True)
-            pixels = _pixels(image, format_name)
-    except UnidentifiedImageError:
-        raise BadClip("is not a PNG, JPEG, BMP, TIFF, PNM or WebP image, or is damaged") from None
-    except (BadClip, MemoryError):
+        yield
+    except (BadClip, MissingDecoder, MemoryError):
         raise
     except Exception as error:  # Decoders raise whatever the damage leads them to.
-        raise BadClip(f"cannot be decoded: {error}") from None
-    return ArrayClip(image_spec(format_name, pixels.shape[1], pixels.shape[0]), pixels[None])
-
-
-def _refuse_before_decoding(image: Image.Image, format_name: str, most_pixels: int) -> None:
-    if problem := too_large(image_spec(format_name, *image.size)):
-        raise BadClip(f"is too large: {problem}")
-    if image.width * image.height > most_pixels:
-        raise BadClip(f"is too large: {image.width}x{image.height} is more than {most_pixels} pixels")
-    # A camera's JPEG may carry previews after the picture, but further pages or frames are content.
-    if image.format != "MPO" and getattr(image, "is_animated", False):
-        raise BadClip("has several pages or frames, and an image file is read as one; split it first")
-
-
-def _is_deep(image: Image.Image) -> bool:
-    return image.mode[0] in "IF"
-
-
-def _own_format(image: Image.Image) -> str:
-    if image.has_transparency_data:
-        return "rgba"
-    return "gray16le" if _is_deep(image) else "gray" if image.mode in ("1", "L") else "rgb24"
-
-
-def _pixels(image: Image.Image, format_name: str) -> Array:
-    if _is_deep(image):
-        # Pillow would clip these to 255, not scale them.
-        deep = np.asarray(image) * (65535.0 if image.mode == "F" else 1)
-        if not 0 <= deep.min() <= deep.max() <= 65535:
-            raise BadClip("has samples beyond 16 bits, or floats beyond 0 to 1; save it as .npy")
-        if format_name == "gray16le":
-            return np.rint(deep).astype(np.uint16)
-        image = Image.fromarray(np.rint(deep / 257).astype(np.uint8))
-    mode = "L" if format_name == "gray16le" else MODES[format_name]
-    pixels = np.asarray(image if image.mode == mode else image.convert(mode))
-    return pixels * np.uint16(257) if format_name == "gray16le" else pixels
+        raise BadClip(f"cannot be decoded{where}: {str(error).strip() or type(error).__name__}") from None

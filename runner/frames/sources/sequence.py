@@ -15,7 +15,7 @@ from runner.frames.sources.clip import BadClip, Clip, Wait
 from runner.frames.sources.decoders import Decoders
 from runner.frames.sources.keys import InputKeys
 from runner.frames.sources.listing import InputFile, Listing, list_files, names_many
-from runner.frames.sources.opening import open_clip
+from runner.frames.sources.opening import count_pictures, open_clip
 from runner.frames.sources.pattern import Bars, Noise
 from runner.frames.sources.skips import Skips
 from runner.frames.sources.source import Source
@@ -201,8 +201,11 @@ class FileSequence(Source):
         try:
             with self._blaming(file):
                 size = os.path.getsize(file.path) if file.path not in ("", "-") else 0
-                if kind in ("image", "video") or containers.is_stream(file.path):
-                    return _Entry(file, 1, is_photo=True) if kind == "image" else _Entry(file, None, size=size)
+                if kind == "image":
+                    pictures = count_pictures(file.path, self._keys)
+                    return _Entry(file, pictures, is_photo=pictures == 1, size=size if pictures > 1 else 0)
+                if kind == "video" or containers.is_stream(file.path):
+                    return _Entry(file, None, size=size)
                 with closing(self._open(file)) as clip:
                     count = clip.count or 0
                     if clip.count is not None and not count >= wanted and (clip.defect or not count):
@@ -229,6 +232,11 @@ class FileSequence(Source):
                     try:
                         with self._blaming(entry.file):
                             clip = decoding() if decoding else self._open(entry.file)
+                            if entry.is_photo and clip.count != 1:
+                                clip.close()
+                                raise BadClip(
+                                    f"is named as one picture, and has {clip.count}; give it its own extension"
+                                )
                     except InputError as error:
                         self.leave_out(entry.file, error)
                         self.number += entry.length or 1

@@ -1,0 +1,1 @@
+"""The decoders of image files, a module for each library that they use."""
