@@ -61,7 +61,9 @@ def test_deep_colour_as_eight_bits_is_its_high_byte_and_is_marked(project, name)
 @needs_ffmpeg
 def test_sixteen_bit_gray_with_alpha(project):
     pixels = deep(4)[..., 2:]
-    ffmpeg("-f", "rawvideo", "-pix_fmt", "ya16be", "-s", "13x7", "-i", "-", "a.png", stdin=pixels.astype(">u2").tobytes())
+    ffmpeg(
+        "-f", "rawvideo", "-pix_fmt", "ya16be", "-s", "13x7", "-i", "-", "a.png", stdin=pixels.astype(">u2").tobytes()
+    )
     np.testing.assert_array_equal(files.arrays(path="a.png", format="rgba64le")[0], pixels[..., [0, 0, 0, 1]])
 
 

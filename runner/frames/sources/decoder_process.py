@@ -78,7 +78,8 @@ def serve(descriptor: str, memory: str, wanted: str) -> None:
     channel, slots = socket.socket(fileno=int(descriptor)), _slots_in(int(memory))
     with suppress(OSError, KeyboardInterrupt):
         while message := channel.recv(_MESSAGE_BYTES):
-            (ticket, asked), shape = marshal.loads(message), None
+            ticket, asked = marshal.loads(message)
+            shape: Shape | None = None
             with suppress(BadClip, MissingDecoder, OSError, MemoryError), _opened(asked, slots[ticket % SLOTS]) as file:
                 clip = PhotoClip(file, PhotoFormat(*json.loads(wanted)), most_pixels=SLOT_BYTES)
                 is_one_frame = clip.count == 1 and not clip.defect

@@ -234,9 +234,7 @@ class FileSequence(Source):
                             clip = decoding() if decoding else self._open(entry.file)
                             if entry.is_photo and clip.count != 1:
                                 clip.close()
-                                raise BadClip(
-                                    f"is named as one picture, and has {clip.count}; give it its own extension"
-                                )
+                                raise BadClip(f"is named as one picture, and has {clip.count}; correct its extension")
                     except InputError as error:
                         self.leave_out(entry.file, error)
                         self.number += entry.length or 1
