@@ -7,7 +7,9 @@ import pytest
 from PIL import Image
 
 from runner.errors import InputError, RunnerError
+from runner.frames.sinks.keys import OutputKeys
 from runner.frames.spec import image_spec
+from runner.golden.keys import GoldenKeys
 from tests import files
 from tests.conftest import ROOT
 from tests.harness import noise
@@ -97,3 +99,28 @@ def test_yuv_is_not_written_as_a_picture(project):
     spec = image_spec("nv12", 4, 4)
     with pytest.raises(RunnerError, match=r"convert: \{format: rgb24\}"):
         files.write("a.png", files.frames(spec, [noise(spec)]))
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.bmp", "a.tif"])
+def test_a_masks_classes_are_its_palette_indices(project, name):
+    classes = np.arange(24, dtype=np.uint8).reshape(4, 6) % 3
+    mask = Image.fromarray(classes)
+    mask.putpalette([0, 0, 0, 128, 0, 0, 0, 128, 0])
+    mask.save(name)
+    np.testing.assert_array_equal(files.arrays(path=name, palette="index")[0], classes, strict=True)
+    assert files.arrays(path=name)[0][0, 1].tolist() == [128, 0, 0]
+    assert files.checked(files.frames(image_spec("gray", 6, 4), [classes]), path=name, palette="index").status == "pass"
+
+
+def test_a_colour_photo_has_no_indices(project):
+    CAT.save("a.png")
+    with pytest.raises(InputError, match="has no palette"):
+        files.read(path="a.png", palette="index")
+
+
+@pytest.mark.parametrize("name", ["x.json", "x.parquet", "x.exr", "x.AVIF", "x.heic", "x.h5", "x.yuv.gz", "x.vob"])
+def test_a_well_known_extension_gets_raw_bytes_only_if_asked(project, name):
+    with pytest.raises(RunnerError, match="cannot be written"):
+        files.parse(OutputKeys, path=name)
+    assert files.parse(OutputKeys, path=name, container="raw").kind == "raw"
+    assert files.parse(GoldenKeys, path=name).why_not_writable()

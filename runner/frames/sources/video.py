@@ -1,40 +1,50 @@
-"""Decodes video files through PyAV."""
+"""Reads a video file as frames, through PyAV."""
 
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from fractions import Fraction
 from typing import Any
 
 import av
-import numpy as np
 
+from runner.frames.colour import HDR_TRANSFERS
 from runner.frames.formats import FORMATS
-from runner.frames.samples import pack, planes_of, unpack
-from runner.frames.sources.clip import BadClip, Clip
+from runner.frames.sources.clip import BadClip, Clip, MissingDecoder
 from runner.frames.sources.keys import InputKeys
+from runner.frames.sources.videos.decoding import PYAV_VERSION, Decoder, has_separate_alpha, open_container
+from runner.frames.sources.videos.pixels import Orientation, copy_pixels, default_format, interlacing_of, reformatted
 from runner.frames.spec import Array, ImageSpec, Playback, image_spec, too_large
 
+_LEAST_PYAV = 18  # Earlier ones cannot convert from BT.2020.
 # FFmpeg's numbers for them.
 _MATRICES = {1: "bt709", 9: "bt2020", 10: "bt2020"}
 _RANGES = {1: "limited", 2: "full"}
-# How far short of its stated duration a whole file may end.
-_SLACK_SECONDS = 0.25
 
 
 class VideoClip(Clip):
     spec: ImageSpec
 
     def __init__(self, path: str, keys: InputKeys) -> None:
+        if PYAV_VERSION < _LEAST_PYAV:
+            raise MissingDecoder(f"needs PyAV {_LEAST_PYAV} or later, not {av.__version__}; run: pip install -U av")
         self._keys = keys
         self._frame: Any = None
+        self._rotation: int | None = None
+        self._interlacing = ""  # That of the first frame, which FFmpeg also takes for the whole stream.
         try:
-            self._container = _opened(path)
+            self._container = open_container(path)
         except av.FFmpegError as error:
             raise BadClip(f"cannot be opened as video: {error.strerror}") from None
         if not self._container.streams.video:
             raise BadClip("has no video stream")
         self._stream: Any = self._container.streams.best("video")
-        self._frames = self._decoded()
+        if self._stream.codec_context is None:
+            raise BadClip("is in a codec that PyAV cannot decode")
+        self._rate = _fraction(self._stream.guessed_rate)
+        self._clock = _Clock(self._rate, self._stream.time_base)
+        wants_alpha = keys.format is not None and len(FORMATS[keys.format].components) == 4
+        self._drops_alpha = keys.format is None and has_separate_alpha(self._stream)
+        self._frames = iter(Decoder(path, self._container, self._stream, wants_alpha))
         if not self.has_next():
             raise BadClip("has no frames")
 
@@ -45,102 +55,80 @@ class VideoClip(Clip):
 
     def read(self, rows: Array) -> int:
         frame, self._frame = self._frame, None
-        stored = self.spec.resized(frame.width, frame.height)
-        row = np.empty(stored.nbytes, np.uint8) if self._turns else rows[0]
-        for target, plane in zip(planes_of(stored, row), frame.planes, strict=True):
-            lines = np.frombuffer(plane, np.uint8).reshape(len(target), -1)
-            target.view(np.uint8)[:] = lines[:, : target[0].nbytes]
-        if self._turns:
-            turned = [np.rot90(samples, self._turns) for samples in unpack(stored, row)]
-            rows[0] = pack(self.spec, turned).reshape(-1).view(np.uint8)
+        copy_pixels(frame, self._orientation, self.spec, rows[0])
         return 1
 
     def close(self) -> None:
         self._container.close()
 
-    def _decoded(self) -> Iterator[Any]:
-        if self._stream.codec_context is None:
-            raise BadClip("is in a codec that PyAV cannot decode")
-        self._stream.thread_type = "AUTO"
-        # A decoder would otherwise paper over damage, and the frames would look like a result.
-        self._stream.codec_context.options = {"err_detect": "crccheck+explode"}
-        reached = 0.0
-        try:
-            for packet in self._container.demux():
-                if packet.pts is not None:
-                    reached = max(reached, float((packet.pts + (packet.duration or 0)) * packet.time_base))
-                if packet.stream.index != self._stream.index:
-                    continue
-                frames = packet.decode()
-                if packet.is_corrupt or any(frame.is_corrupt for frame in frames):
-                    raise BadClip(f"is damaged at about {reached:.1f} s")
-                yield from frames
-        except av.FFmpegError as error:
-            raise BadClip(f"cannot be decoded at about {reached:.1f} s: {error.strerror}") from None
-        stated = (self._container.duration or 0) / av.time_base
-        if self._container.format.name.startswith(("matroska", "mov")) and reached < stated - _SLACK_SECONDS:
-            raise BadClip(f"is cut short: it ends at {reached:.1f} s of {stated:.1f} s")
-
     def _accept(self, frame: Any) -> None:
-        self._turns = round(frame.rotation / 90) % 4
-        own = frame.format.name.replace("yuvj", "yuv")
-        name = self._keys.format or (own if own in FORMATS else _nearest_format(frame.format))
-        if self._turns % 2 and FORMATS[name].chroma.x != FORMATS[name].chroma.y and not self._keys.format:
-            name = "yuv444p10le" if FORMATS[name].depth > 8 else "yuv444p"
-        matrix = self._keys.matrix or _MATRICES.get(frame.colorspace, "bt601")
-        colour_range = self._keys.range or _RANGES.get(
-            frame.color_range, "full" if "yuvj" in frame.format.name else None
-        )
-        if name != own:
-            frame, colour_range = _reformatted(frame, name, matrix, colour_range)
-        rate, aspect = self._stream.guessed_rate, self._stream.sample_aspect_ratio
-        playback = Playback(siting="mpeg2")
-        playback = playback._replace(rate=rate.as_integer_ratio()) if rate else playback
-        playback = playback._replace(aspect=aspect.as_integer_ratio()) if aspect else playback
-        size = (frame.height, frame.width) if self._turns % 2 else (frame.width, frame.height)
+        # Looking at a frame's side data keeps the frame until the next garbage collection, so that is done rarely.
+        if frame.rotation != self._rotation:
+            self._rotation, self._orientation = frame.rotation, Orientation.of(frame)
+        keys, stored, transposes = self._keys, frame.format.name, self._orientation.transposes
+        name = keys.format or default_format(frame.format, self._orientation)
+        if transposes and FORMATS[name].chroma.x != FORMATS[name].chroma.y:
+            raise BadClip(f"is turned on its side, which {name} cannot hold; leave 'format' out")
+        matrix = keys.matrix or _MATRICES.get(frame.colorspace, "bt601")
+        colour_range = keys.range or _RANGES.get(frame.color_range, "full" if "yuvj" in stored else None)
+        playback = self._playback(frame)
+        if name != stored.replace("yuvj", "yuv"):
+            frame = reformatted(frame, name, matrix, colour_range)
+            colour_range = colour_range if FORMATS[name].model == "yuv" else None
+        size = (frame.height, frame.width) if transposes else (frame.width, frame.height)
         self.spec = replace(image_spec(name, *size, matrix, colour_range), playback=playback)
         if problem := too_large(self.spec):
             raise BadClip(f"is too large: {problem}")
         self._frame = frame
 
+    def _playback(self, frame: Any) -> Playback:
+        usual = Playback()
+        self._interlacing = self._interlacing or interlacing_of(frame)
+        aspect = _fraction(self._stream.sample_aspect_ratio)
+        if aspect and self._orientation.transposes:
+            aspect = 1 / aspect
+        return Playback(
+            rate=self._rate.as_integer_ratio() if self._rate else usual.rate,
+            aspect=aspect.as_integer_ratio() if aspect else usual.aspect,
+            interlacing=self._interlacing,
+            siting="mpeg2",
+            transfer=HDR_TRANSFERS.get(frame.color_trc, ""),
+            has_variable_rate=self._clock.has_strayed(frame.pts),
+            whole_format="rgba" if self._drops_alpha else "",
+        )
+
+
+class _Clock:
+    """Compares frames' timestamps with the times that a constant rate would give them."""
+
+    def __init__(self, rate: Fraction | None, time_base: Any) -> None:
+        self._frames_a_tick = float(rate or 0) * float(time_base or 0)
+        self._due: float | None = None  # The next frame's time, counted in frames.
+        self._has_strayed = False
+
+    def has_strayed(self, timestamp: int | None) -> bool:
+        """Take the next frame, and return whether any so far was more than half a frame from its time."""
+        if timestamp is not None and self._frames_a_tick:
+            time = timestamp * self._frames_a_tick
+            if self._due is None or time < self._due - 2:  # Time starts again where recordings are joined.
+                self._due = time
+            self._has_strayed |= abs(time - self._due) > 0.5
+        if self._due is not None:
+            self._due += 1
+        return self._has_strayed
+
 
 def stated_frames(path: str) -> int:
-    """As its header has it, which may be wrong. 0 if it does not say."""
-    with suppress(av.FFmpegError), _opened(path) as container:
+    """Return the number of frames as the header has it, which may be wrong, or 0 if it does not say."""
+    with suppress(av.FFmpegError), open_container(path) as container:
         if stream := container.streams.best("video"):
-            return stream.frames or round((container.duration or 0) / av.time_base * (stream.guessed_rate or 0))
+            rate = _fraction(stream.guessed_rate) or 0
+            return stream.frames or round((container.duration or 0) / av.time_base * rate)
     return 0
 
 
-def _opened(path: str) -> Any:
-    """Some containers refer to other files or to URLs; only local files are followed."""
-    return av.open(f"file:{path}", options={"protocol_whitelist": "file"})
-
-
-def _nearest_format(fmt: Any) -> str:
-    """The format that loses the least of one that the table lacks."""
-    is_deep = fmt.components[0].bits > 8
-    if fmt.has_palette or any(component.is_alpha for component in fmt.components):
-        return "rgba"
-    if fmt.is_rgb:
-        return "rgb48le" if is_deep else "rgb24"
-    if len(fmt.components) == 1:
-        return "gray16le" if is_deep else "gray"
-    return "yuv444p10le" if is_deep else "yuv444p"
-
-
-def _reformatted(frame: Any, name: str, matrix: str, colour_range: str | None) -> tuple[Any, str | None]:
-    source_range = "JPEG" if colour_range == "full" else "MPEG"
-    stays_yuv = FORMATS[name].model == "yuv"
-    space = {"bt601": "ITU601", "bt709": "ITU709", "bt2020": "BT2020"}[matrix]
-    try:
-        converted = frame.reformat(
-            format=name,
-            src_colorspace=space,
-            dst_colorspace=space,
-            src_color_range=source_range,
-            dst_color_range=source_range if stays_yuv else "JPEG",
-        )
-    except (ValueError, KeyError, av.FFmpegError):
-        raise BadClip(f"cannot be decoded to {name}; leave 'format' out, and use the convert stage") from None
-    return converted, colour_range if stays_yuv else None
+def _fraction(ratio: Any) -> Fraction | None:
+    """PyAV gives a Fraction, or from version 19 a class of its own. A ratio that is not known is None or has a 0."""
+    if ratio is None or ratio.numerator <= 0 or ratio.denominator <= 0:
+        return None
+    return Fraction(ratio.numerator, ratio.denominator)

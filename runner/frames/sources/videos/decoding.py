@@ -1,0 +1,114 @@
+"""Decodes a video file's packets, and tells damage and lost frames from cuts and joins."""
+
+import itertools
+from collections import deque
+from collections.abc import Iterator
+from typing import Any
+
+import av
+
+from runner.frames.sources.clip import BadClip
+from runner.frames.sources.videos.structure import has_lost_frames
+
+PYAV_VERSION = int(av.__version__.partition(".")[0])
+# Their headers state a duration. That of any other kind is worked out from whatever the file still has.
+_STATE_DURATIONS = ("matroska", "mov", "flv", "mxf", "ivf")
+_SLACK_SECONDS = 0.25  # How far short of its stated duration a whole file may end.
+# FFmpeg's own decoders for these leave out the alpha that WebM stores beside each frame.
+_ALPHA_DECODERS = {"vp8": "libvpx", "vp9": "libvpx-vp9"}
+_PARSER_DELAY = 2  # Where transport streams are joined, the mark of damage lands this many packets early.
+_LEAST_JUMP_SECONDS = 1
+
+
+def open_container(path: str) -> Any:
+    """Some containers refer to other files or to URLs; only local files are followed."""
+    # Before version 19, PyAV raises on a title that is not UTF-8. From then on it does not take this argument.
+    lenient: dict[str, Any] = {"metadata_errors": "replace"} if PYAV_VERSION < 19 else {}
+    return av.open(f"file:{path}", options={"protocol_whitelist": "file"}, **lenient)
+
+
+def has_separate_alpha(stream: Any) -> bool:
+    tags = {name.lower(): value for name, value in stream.metadata.items()}
+    return tags.get("alpha_mode") == "1" and stream.codec_context.name in _ALPHA_DECODERS
+
+
+class Decoder:
+    """Iterates once over the frames of a stream. Raises BadClip where the file turns out to be at fault."""
+
+    def __init__(self, path: str, container: Any, stream: Any, wants_alpha: bool) -> None:
+        self._path, self._container, self._stream = path, container, stream
+        self._codec = stream.codec_context
+        if wants_alpha and has_separate_alpha(stream):
+            self._codec = av.CodecContext.create(_ALPHA_DECODERS[self._codec.name], "r")
+        self._codec.thread_type = "AUTO"
+        # A decoder would otherwise hide damage. H.264's marks the frames that it has patched, and with `explode` it
+        # also stops at the harmless references to earlier frames that a cut leaves.
+        self._codec.options = {"err_detect": "crccheck" if self._codec.name == "h264" else "crccheck+explode"}
+        self._reached = 0.0  # The end of the latest packet of any stream, in seconds.
+
+    def __iter__(self) -> Iterator[Any]:
+        try:
+            yield from self._frames()
+        except av.FFmpegError as error:
+            self._require_whole(has_ended=False)
+            raise BadClip(f"cannot be decoded at about {self._reached:.1f} s: {error.strerror}") from None
+        self._require_whole(has_ended=True)
+
+    def _frames(self) -> Iterator[Any]:
+        is_leading = None  # Whether a recording that begins between key frames has yet to give a frame.
+        for packet, is_damaged in self._packets():
+            is_leading = not packet.is_keyframe if is_leading is None else is_leading
+            try:
+                frames = [] if is_damaged else self._codec.decode(packet)
+            except av.InvalidDataError:
+                if is_leading:
+                    continue
+                raise
+            if is_damaged or any(frame.is_corrupt for frame in frames):
+                self._require_whole(has_ended=False)
+                raise BadClip(f"is damaged at about {self._reached:.1f} s")
+            is_leading &= not frames
+            yield from frames
+
+    def _packets(self) -> Iterator[tuple[Any, bool]]:
+        """Yield each packet of the stream, with whether it is damaged."""
+        packets = self._demuxed()
+        if self._container.format.name != "mpegts":
+            yield from ((packet, packet.is_corrupt) for packet in packets)
+            return
+        window = deque(itertools.islice(packets, _PARSER_DELAY + 1))
+        while window:
+            yield window[0], window[0].is_corrupt and not _has_join(list(window))
+            window.popleft()
+            window.extend(itertools.islice(packets, 1))
+
+    def _demuxed(self) -> Iterator[Any]:
+        for packet in self._container.demux():
+            time = packet.dts if packet.pts is None else packet.pts
+            if time is not None and packet.stream.type != "data":  # A timecode is one packet as long as the clip.
+                self._reached = max(self._reached, (time + (packet.duration or 0)) * float(packet.time_base))
+            if packet.stream.index == self._stream.index:
+                yield packet
+
+    def _require_whole(self, has_ended: bool) -> None:
+        demuxer, stated = self._container.format.name, (self._container.duration or 0) / av.time_base
+        is_short = has_lost_frames(self._path, demuxer)
+        if is_short is None and has_ended and demuxer.startswith(_STATE_DURATIONS):
+            is_short = self._reached < stated - _SLACK_SECONDS
+        if is_short:
+            of_whole = f" of {stated:.1f} s" if stated > self._reached + 0.05 else ""
+            raise BadClip(f"is cut short or has lost frames: it ends at {self._reached:.1f} s{of_whole}")
+
+
+def _has_join(packets: list[Any]) -> bool:
+    """Return whether the first packet is marked only because another recording begins among these.
+
+    The packet counter jumps there, as it does where packets are lost. A join also begins with a key frame.
+    """
+    if len(packets) > _PARSER_DELAY and packets[_PARSER_DELAY].is_keyframe:
+        return True
+    return any(
+        not 0 < (after.dts - before.dts) * float(after.time_base) < _LEAST_JUMP_SECONDS
+        for before, after in itertools.pairwise(packets)
+        if after.is_keyframe and before.dts is not None and after.dts is not None
+    )
