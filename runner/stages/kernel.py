@@ -41,7 +41,7 @@ class Kernel(DeviceStage):
 
     def files(self) -> list[UserPath]:
         headers = (
-            headers_of(os.fspath(self.source))
+            headers_of(os.fspath(self.source), self.defines or {}, self.options)
             if os.access(self.source, os.R_OK) and os.path.isfile(self.source)
             else ()
         )

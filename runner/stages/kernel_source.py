@@ -1,9 +1,10 @@
 """Turns a user's OpenCL C file into a Program."""
 
 import hashlib
+import itertools
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from runner.compute.plan import Program
@@ -11,11 +12,20 @@ from runner.errors import shown
 
 _INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">\n]+)[">]', re.MULTILINE)
 _ANY_INCLUDE = re.compile(r"#\s*include")  # One that names a macro too.
+_COMMENT = re.compile(r'("[^"\n]*"|<[^<>\s]*>)|/\*.*?\*/|//[^\n]*', re.DOTALL)  # Its group is a name, which stays.
+_DIRECTIVE = re.compile(r"^\s*#\s*(include|import|define|if|elif)(.*)", re.MULTILINE)
+_NAME = re.compile(r'["<]([^"<>\n]+)[">]')
+_WORD = re.compile(r"[\w./+-]+")
+# The options that name a folder of headers, and those that name a header. The value may follow as the next word.
+_PATH_OPTION = re.compile(
+    r"(?:^| )--?(?:(?P<folder>I|(?:cxx-)?isystem(?:-after)?|iquote|idirafter|include-directory(?:-after)?)"
+    r"|include|imacros)[= ]?(?P<path>\S+)"
+)
 
 
 def user_program(path: str, defines: Mapping[str, str], options: tuple[str, ...]) -> Program:
     folder = os.path.dirname(path)
-    text, headers = _read(path), headers_of(path)
+    text, headers = _read(path), headers_of(path, defines, options)
     name = re.sub(r'["\\?\x00-\x1f]', "_", os.fsencode(shown(path)).decode(errors="replace"))
     lines = [
         # Some drivers key their cache on this text alone, and would miss an edited header.
@@ -26,7 +36,7 @@ def user_program(path: str, defines: Mapping[str, str], options: tuple[str, ...]
         text,
     ]
     texts = "\n".join([text, *headers.values()])
-    has_other_folders = any(option.startswith(("-I", "-i")) for option in options)
+    has_other_folders = any(option.startswith(("-I", "-i", "--i")) for option in options)
     is_whole = not has_other_folders and len(_ANY_INCLUDE.findall(texts)) == len(_INCLUDE.findall(texts))
     return Program("\n".join(lines), ("-cl-kernel-arg-info", *options), folder, is_whole)
 
@@ -35,14 +45,45 @@ def _read(path: str) -> str:
     return Path(path).read_text("utf-8-sig", errors="replace")
 
 
-def headers_of(path: str) -> dict[str, str]:
-    """The text of each file that the source includes from its own folder, directly or not."""
-    headers, unread = dict[str, str](), [(path, _read(path))]
-    while unread:
-        includer, text = unread.pop()
-        for name in _INCLUDE.findall(text):
-            for header in (os.path.realpath(os.path.join(os.path.dirname(base), name)) for base in (includer, path)):
-                if header not in headers and os.path.isfile(header):
+def headers_of(path: str, defines: Mapping[str, str], options: tuple[str, ...]) -> dict[str, str]:
+    """Returns the text of each file that the source may include, directly or not, by its real path.
+
+    Conditions are not evaluated and every folder is searched, so there may be more than the compiler reads.
+    """
+    words = " ".join(" ".join(options).split())  # Drivers split options at spaces, quoted or not.
+    given = [(found["folder"], found["path"].strip("\"'")) for found in _PATH_OPTION.finditer(words)]
+    folders = [os.path.dirname(path), *(name for is_folder, name in given if is_folder)]
+    forced = "".join(f'#include "{name}"\n' for is_folder, name in given if not is_folder)
+    # A macro from anywhere can be the name in any `#include MACRO`.
+    macro_names = dict.fromkeys(_possible_names(" ".join([*defines.values(), words])))
+    computing_folders: dict[str, None] = {}  # Those of the files that have such a line.
+    headers, seen, unread = dict[str, str](), set[tuple[str, str]](), [("", forced), (folders[0], _read(path))]
+
+    def find(names: Iterable[str], own_folders: Iterable[str]) -> None:
+        for folder, name in itertools.product([*own_folders, *folders], names):
+            if os.path.isfile(found := os.path.join(folder, name)):
+                header, beside = os.path.realpath(found), os.path.realpath(os.path.dirname(found))
+                if (header, beside) not in seen:
+                    seen.add((header, beside))
                     headers[header] = _read(header)
-                    unread.append((header, headers[header]))
+                    unread.append((beside, headers[header]))
+
+    while unread:
+        folder, text = unread.pop()
+        for directive, rest in _DIRECTIVE.findall(
+            _COMMENT.sub(lambda found: found[1] or " ", text.replace("\\\n", ""))
+        ):
+            if directive == "define":
+                macro_names |= dict.fromkeys(_possible_names(rest))
+            elif names := _NAME.findall(rest):  # In an #if, that is the argument of __has_include.
+                find(names, [folder])
+            elif directive in ("include", "import"):
+                macro_names |= dict.fromkeys(_possible_names(rest))
+                computing_folders[folder] = None
+        if computing_folders and not unread:
+            find(macro_names, computing_folders)
     return headers
+
+
+def _possible_names(text: str) -> list[str]:
+    return [*_NAME.findall(text), *_WORD.findall(text)]
