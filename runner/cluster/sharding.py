@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
 
+from runner.errors import counted
 from runner.execution.checkpoints import KEPT_VERDICT, Checkpoints, require_same_job
 from runner.execution.delivery import Delivery
 from runner.execution.ends import likely_output
@@ -14,6 +15,7 @@ from runner.frames.sources.sequence import FileSequence
 from runner.frames.state import Stale
 from runner.result import STEPS, ExecutorResult
 from runner.resume import stamps
+from runner.resume.new_inputs import new_inputs
 from runner.shards.cutting import cut
 from runner.shards.split import Split
 
@@ -99,8 +101,12 @@ class Sharding:
     def _goes_on_whole(self) -> bool:
         """It has its verdict, or was begun without shards. Raises Stale."""
         has_split = self.task.split_store.load() is not None
-        saved = Checkpoints(self.task, self._note).load()
+        saved = (checkpoints := Checkpoints(self.task, self._note)).load()
         if saved and saved["phase"] != "running":
+            # One node does the new files alone, unless that would take longer than all the files do in shards.
+            new, shards = checkpoints.new_inputs, self.task.executor.keys.shards
+            if new and len(new.files) > len(new.listing.files) / shards:
+                raise Stale(f"it has {counted(len(new.files), 'new input file')}")
             Delivery(self.task, Pulse()).resume(saved["delivery"], saved["phase"])
             self.task.split_store.discard()
             return True
@@ -110,7 +116,10 @@ class Sharding:
         if (saved := self.task.split_store.load()) is None:
             return None
         require_same_job(saved, stamps.digest_of(self.task.executor, self.task.updates_golden))
-        stamps.require_unchanged(saved["stamps"], stamps.stage_and_golden_files(self.task.executor))
+        known = stamps.require_unchanged(saved["stamps"])
+        stamps.require_known(stamps.stage_and_golden_files(self.task.executor), known)
+        if new := new_inputs(self.task.executor, known):
+            self._note(new.waiting_note)
         return saved["split"]
 
     def _new_split(self) -> Split | None:
@@ -122,6 +131,7 @@ class Sharding:
         if len(split.ranges) < 2:
             return None
         self.task.store.discard()
+        self.task.backup_store.discard()
         taken = stamps.stamps_for(executor, files.files)
         store.save(split, stamps.digest_of(executor, self.task.updates_golden), files.listing, taken)
         return split

@@ -4,6 +4,7 @@ import os
 import time
 from dataclasses import asdict, replace
 
+from runner.errors import counted
 from runner.execution.checkpoints import KEPT_VERDICT, Checkpoints
 from runner.execution.computation import Computation
 from runner.execution.delivery import Delivery
@@ -17,6 +18,7 @@ from runner.frames.sources.sequence import FileSequence
 from runner.frames.state import Stale, State
 from runner.frames.trail import Trail
 from runner.result import ExecutorResult, Status, restored
+from runner.stages import file_watch
 
 # Past this, what is still in flight is dropped. The supervisor waits only so long for the checkpoint.
 _DRAIN_SECONDS = 2
@@ -37,16 +39,10 @@ class Attempt:
         self._producer.drain()
 
     def run(self) -> None:
-        if self._task.keeps_checkpoints:
-            self._checkpoints = Checkpoints(self._task, self._link.notify)
-        saved, delivery, trail = self._resumed() or (None, None, None)
-        if saved and delivery and saved["phase"] != "running":
-            self._keep_verdict(saved, delivery)
-        else:
-            self._open_input(saved, trail)
-            self._work(delivery or self._new_delivery(), is_resumed=saved is not None)
-        if saved and not self._task.split and self.result.status != "error":  # It may have gone on from a join.
-            self._task.split_store.discard()
+        try:
+            self._run()
+        finally:
+            file_watch.listen(None)
 
     def conclude(self, status: Status, message: str) -> None:
         result, progress = self.result, self._pulse.progress()
@@ -55,29 +51,53 @@ class Attempt:
         spent, seconds = self._pulse.busy, progress.seconds
         result.busy = {step: min(spent[step] / seconds, 1.0) if seconds else 0.0 for step in spent}
 
-    def _new_delivery(self) -> Delivery:
-        return Delivery(self._task, self._pulse, self._link.standard_output)
+    def _run(self) -> None:
+        saved, delivery, trail = self._resumed()
+        if saved and delivery and saved["phase"] == "naming":
+            self._finish_naming(saved, delivery)
+            saved, delivery, trail = self._resumed()
+        if saved and saved["phase"] != "running":
+            self._keep_verdict(saved)
+        else:
+            self._open_input(saved, trail)
+            self._work(delivery or self._new_delivery(), is_resumed=saved is not None)
+        if saved and not self._task.split and self.result.status != "error":  # It may have gone on from a join.
+            self._task.split_store.discard()
 
-    def _resumed(self) -> tuple[State, Delivery, Trail] | None:
+    def _new_delivery(self) -> Delivery:
+        opened_files = self._checkpoints.opened_files if self._checkpoints else ()
+        return Delivery(self._task, self._pulse, self._link.standard_output, opened_files)
+
+    def _resumed(self) -> tuple[State, Delivery, Trail] | tuple[None, None, None]:
+        if not self._task.keeps_checkpoints:
+            return None, None, None
+        self._checkpoints = checkpoints = Checkpoints(self._task, self._link.notify)
+        file_watch.listen(checkpoints.opened_files.add)
         delivery = None
         try:
-            if self._checkpoints and (saved := self._checkpoints.load()):
+            if saved := checkpoints.load():
                 delivery = self._new_delivery()
                 with self._pulse.spending("write", self._task.has_predecessor):  # Copying may take long.
                     trail = delivery.resume(saved["delivery"], saved["phase"])
-                self._checkpoints.resume(saved)
+                if saved["phase"] == "finished" and checkpoints.new_inputs:
+                    checkpoints.reopen(saved)
+                    return self._resumed()
+                checkpoints.resume(saved)
                 return saved, delivery, trail
         except Stale as reason:
             self._link.notify(f"started over, as {reason}")
             if delivery:
                 delivery.abandon(for_good=False)
-        return None
+        return None, None, None
 
-    def _keep_verdict(self, saved: State, delivery: Delivery) -> None:
+    def _finish_naming(self, saved: State, delivery: Delivery) -> None:
+        unused, self.result = self.result, restored(ExecutorResult, saved["result"])
+        delivery.publish(again=True)
+        self._save_finished(delivery)
+        self.result = unused
+
+    def _keep_verdict(self, saved: State) -> None:
         self.result = restored(ExecutorResult, saved["result"])
-        if saved["phase"] == "naming":
-            delivery.publish(again=True)
-            self._save_finished(delivery)
         self.result.resumed_from = saved["delivery"]["last_run"][0][-1]
         self._link.notify(KEPT_VERDICT)
 
@@ -89,7 +109,13 @@ class Attempt:
         self.result.skipped_inputs, self.result.notes, pulse.total = files.skipped, files.notes, files.total
         if saved and trail:
             pulse.resume(sum(run.end - run.first for run in trail), trail.last.end)
-            self._link.notify(f"resumed from frame {trail.last.end}{self._on_other_devices(saved)}")
+            if trail.kept:
+                self._link.notify(f"kept the results of {counted(trail.kept, 'input file')} from an earlier run")
+            if trail.has_new_runs:
+                self._link.notify(f"resumed from frame {trail.last.end}{self._on_other_devices(saved)}")
+            if self._checkpoints and (new := self._checkpoints.new_inputs):
+                files.waiting = new.files
+                self._link.notify(new.waiting_note)
         elif self._checkpoints:
             self._checkpoints.keep(producer.stamps())
         producer.check()
@@ -108,11 +134,10 @@ class Attempt:
                 checkpoints.offer(snapshot)
 
         try:
-            stamps = producer.prepare(deliver)
+            producer.prepare(deliver)
             if self._stop_at:
                 raise Drained
             if checkpoints and not is_resumed:
-                checkpoints.keep(stamps)
                 checkpoints.start_over()
             producer.run()
             files.require_unshrunk()

@@ -1,16 +1,20 @@
 """Checkpoints: when an executor saves, and when it may go on from what it saved."""
 
 import itertools
-import os
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from typing import Literal
 
 from runner.errors import JobError, os_problem
 from runner.execution.task import Task
+from runner.frames.spill import SpillSet
 from runner.frames.state import Log, Stale, State
 from runner.resume import stamps
+from runner.resume.new_inputs import NewInputs, new_inputs, reopened, require_reopenable
+from runner.resume.opened_files import OpenedFiles
+from runner.resume.store import Store
 from runner.version import __version__
 
 # Once its verdict is in, an executor gives its files their names, and then it has finished.
@@ -57,6 +61,8 @@ class Checkpoints:
         self._seconds_before = 0.0
         self._has_complained = False
         self.exists = False
+        self.opened_files = OpenedFiles()
+        self.new_inputs: NewInputs | None = None  # Those that the loaded checkpoint does not know.
 
     @property
     def guards_work(self) -> bool:
@@ -69,17 +75,27 @@ class Checkpoints:
         may_have_begun = task.attempt > 1 or task.lease  # Dask may run a task again by itself.
         if not task.options.resume and not (may_have_begun and self._store.summary().get("run") == task.options.run):
             return None
-        if (saved := self._store.load()) is None:
-            return None
-        require_same_job(saved, self._job)
-        if saved["phase"] != "running" and (task.options.dump or task.options.verify > saved["is_verified"]):
-            raise Stale("it has yet to be verified or dumped")
-        if not (saved["phase"] == "naming" and task.updates_golden):  # Then its goldens are half replaced.
-            stamps.require_unchanged(saved["stamps"], stamps.stage_and_golden_files(task.executor))
-        return saved
+        try:
+            return self._load_from(self._store) or self._load_backup()
+        except Stale:
+            if saved := self._load_backup():
+                return saved
+            raise
+
+    def reopen(self, saved: State) -> None:
+        """Replaces a finished checkpoint with one from which only the new inputs are left to do. Raises Stale."""
+        assert self.new_inputs is not None
+        record = reopened(saved, self.new_inputs) | self._facts()
+        try:
+            self._store.copy_to(self._task.backup_store)
+            self._store.discard()
+            self._store.save(self._store.settled(record), is_durable=True)
+        except OSError as error:
+            raise Stale(f"a checkpoint could not be saved: {os_problem(error)}") from None
 
     def resume(self, saved: State) -> None:
         self._stamps.resume(saved["stamps"])
+        self.opened_files.resume(saved.get("opened_files", ()))
         self._seconds_before, self.exists = saved["seconds"], True
         self._last = self._began = time.monotonic()
 
@@ -88,13 +104,16 @@ class Checkpoints:
 
     def restamp_goldens(self) -> None:
         """After an update, which may also have removed some."""
-        gone = (path for path, _ in self._stamps if not os.path.exists(path))
-        self.keep(stamps.stamps_of(itertools.chain(stamps.stage_and_golden_files(self._task.executor), gone)))
+        executor = self._task.executor
+        templates = [end.golden.template for end in executor.ends if end.golden and end.golden.template]
+        earlier = (path for path, _ in self._stamps if any(template.match(path) for template in templates))
+        self.keep(stamps.stamps_of(SpillSet(itertools.chain(stamps.golden_files(executor), earlier))))
 
     def start_over(self) -> None:
         """As late as can be, so that a run which fails to start costs no earlier work."""
         refuse_discarding(self._task)
         self._store.discard()
+        self._discard_backup()
         if not self._task.split:
             self._task.split_store.discard()
         self._last = self._began = time.monotonic()
@@ -110,6 +129,8 @@ class Checkpoints:
         self.wait()
         self.exists |= phase == "running"
         self._save(self._record(phase, state))
+        if phase == "finished":
+            self._discard_backup()
 
     def wait(self) -> None:
         """Raises if an output could not be synced, since the system tells of that only once."""
@@ -120,10 +141,45 @@ class Checkpoints:
     def discard(self) -> None:
         self._store.discard()
 
+    def _load_from(self, store: Store) -> State | None:
+        task, self.new_inputs = self._task, None
+        if (saved := store.load()) is None:
+            return None
+        require_same_job(saved, self._job)
+        if saved["phase"] != "running" and (task.options.dump or task.options.verify > saved["is_verified"]):
+            raise Stale("it has yet to be verified or dumped")
+        if saved["phase"] == "naming" and task.updates_golden:  # It is checked once all its goldens are replaced.
+            return saved
+        known = stamps.require_unchanged(saved["stamps"])
+        stamps.require_unchanged(saved.get("opened_files", ()))
+        new = None if task.split else new_inputs(task.executor, known)
+        stamps.require_known(stamps.stage_and_golden_files(task.executor), known, new.goldens if new else ())
+        if new and saved["phase"] == "finished":
+            require_reopenable(saved, new, task.executor, task.updates_golden)
+        self.new_inputs = new
+        return saved
+
+    def _load_backup(self) -> State | None:
+        """A new input that turned out to be bad, and was mended or removed, must not cost the earlier files' work."""
+        with suppress(Stale, OSError):
+            if not self._task.split and self._load_from(backup := self._task.backup_store):
+                backup.copy_to(self._store)
+                return self._store.load()
+        self.new_inputs = None
+        return None
+
+    def _discard_backup(self) -> None:
+        if self._task.shard is None:
+            self._task.backup_store.discard()
+
+    def _facts(self) -> State:
+        options = self._task.options
+        return {"runner": __version__, "run": options.run, "job": self._job, "is_verified": options.verify}
+
     def _record(self, phase: Phase, state: State) -> State:
-        seconds, options = self._seconds_before + time.monotonic() - self._began, self._task.options
-        facts = {"runner": __version__, "run": options.run, "job": self._job, "is_verified": options.verify}
-        return {"phase": phase, "seconds": seconds, **facts, "stamps": self._stamps.news(), **state}
+        seconds = self._seconds_before + time.monotonic() - self._began
+        files = {"stamps": self._stamps.news(), "opened_files": self.opened_files.news()}
+        return {"phase": phase, "seconds": seconds, **self._facts(), **files, **state}
 
     def _save(self, record: State) -> None:
         settled = self._store.settled(record)

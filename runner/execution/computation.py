@@ -14,7 +14,7 @@ from runner.frames.sources.sequence import Part
 from runner.frames.sources.source import Source
 from runner.frames.state import State
 from runner.frames.trail import Trail
-from runner.resume.stamps import stamps_for, stamps_of
+from runner.resume.stamps import stamps_for
 from runner.shards.split_store import listing_in
 
 
@@ -44,14 +44,13 @@ class Computation(Producer):
             if task.options.verify or task.options.dump:
                 self._source = Inspection(task, files, self._pulse).run(files.notes)
 
-    def prepare(self, deliver: Callable[[Product], None]) -> Stamps:
+    def prepare(self, deliver: Callable[[Product], None]) -> None:
         stages = self._task.executor.stages
         super().prepare(deliver)
         self._receive = through_host_stage(stages, self._pulse, deliver)
         self._pump = Pump.for_task(self._task, self._source, self._pulse)
         if self._spec:
             self._pump.prepare(self._spec)
-        return stamps_of(stages.imported_files())
 
     def run(self) -> None:
         assert self._pump is not None

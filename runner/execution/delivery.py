@@ -3,6 +3,7 @@
 import itertools
 from dataclasses import replace
 
+from runner.execution.producer import Stamps
 from runner.execution.pulse import Pulse
 from runner.execution.route import Route
 from runner.execution.shard_route import ShardRoute
@@ -15,12 +16,12 @@ from runner.result import ExecutorResult, GoldenResult
 
 
 class Delivery:
-    def __init__(self, task: Task, pulse: Pulse, standard_output: int = 1) -> None:
+    def __init__(self, task: Task, pulse: Pulse, standard_output: int = 1, opened_files: Stamps = ()) -> None:
         self._pulse, self._keeps_trail, self._trail = pulse, task.keeps_checkpoints, Trail()
         self._routes: list[Route | ShardRoute] = (
             [Route(end, task, pulse, standard_output) for end in task.executor.ends]
             if task.shard is None
-            else [ShardRoute(task, pulse)]
+            else [ShardRoute(task, pulse, opened_files)]
         )
 
     def deliver(self, product: Product) -> None:
@@ -50,11 +51,13 @@ class Delivery:
 
     def snapshot(self) -> State:
         routes = {str(at): route.snapshot() for at, route in enumerate(self._routes)}
-        return {"runs": self._trail.passed.news(), "last_run": [self._trail.last], "routes": routes}
+        trail = self._trail
+        return {"runs": trail.passed.news(), "last_run": [trail.last], "kept": trail.kept, "routes": routes}
 
     def resume(self, state: State, phase: str) -> Trail:
         """Returns the frames that it has had. Raises Stale."""
-        self._trail = trail = Trail(Run(*run) for run in itertools.chain(state["runs"], state["last_run"]))
+        runs = (Run(*run) for run in itertools.chain(state["runs"], state["last_run"]))
+        self._trail = trail = Trail(runs, state.get("kept", 0))
         trail.passed.resume()
         for route, saved in zip(self._routes, state["routes"].values(), strict=True):
             route.resume(saved, trail, phase)

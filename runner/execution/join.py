@@ -11,6 +11,7 @@ from runner.frames.frames import Frames, Product
 from runner.frames.sources.listing import InputFile
 from runner.frames.state import Stale, State
 from runner.frames.trail import Trail
+from runner.resume.stamps import change_to
 from runner.shards.canvas import Canvas
 from runner.shards.split_store import listing_in
 from runner.shards.spool import Placed, read_entries, summaries_of
@@ -44,8 +45,10 @@ class Join(Producer):
             files.notes.append(f"its shards ran on {' and '.join(models)}, which may round differently")
 
     def stamps(self) -> Stamps:
-        found = itertools.chain(self._saved["stamps"], *(each.stamps for each in self._summaries))
-        return ((path, stamp) for path, stamp in found)
+        opened = [(path, stamp) for summary in self._summaries for path, stamp in summary.stamps]
+        # Shards may have read different versions of a file, and it is the last stamp that counts.
+        outdated = [each for each in dict.fromkeys(opened) if change_to(*each)]
+        return itertools.chain(dict(opened).items(), map(tuple, self._saved["stamps"]), outdated)
 
     def run(self) -> None:
         self._pulse.start()

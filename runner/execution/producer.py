@@ -37,10 +37,8 @@ class Producer(ABC):
     def check(self) -> None:  # noqa: B027 (shards have checked for the join)
         """Finds what it can before any output is opened."""
 
-    def prepare(self, deliver: Callable[[Product], None]) -> Stamps:
-        """Returns those of the files that have come to light by it."""
+    def prepare(self, deliver: Callable[[Product], None]) -> None:
         self._deliver = deliver
-        return ()
 
     @abstractmethod
     def run(self) -> None:

@@ -1,5 +1,6 @@
 """Route: the way of one output, to its golden and its files."""
 
+import itertools
 import os
 from contextlib import suppress
 
@@ -52,7 +53,7 @@ class Route:
             with self._pulse.spending("write", output.is_stream):
                 output.finish()
         if golden:
-            sources = (file.source for file in source.files)
+            sources = (file.source for file in itertools.chain(source.files, source.waiting))
             result.status, result.message, result.golden = golden.finish(sources, source.skipped, self._exhibits)
         if output:
             if failed := output.bad_paths(self._is_bad):
@@ -81,6 +82,8 @@ class Route:
     def resume(self, state: State, trail: Trail, phase: str) -> None:
         def places(path: str, source: str | None) -> list[str]:
             partial, named = partial_path(path), failed_path(path) if self._is_bad(source) else path
+            if self._output and self._output.is_kept(source):
+                return [named]
             return {"running": [partial], "naming": [partial, named], "finished": [named]}[phase]
 
         if phase != "running":

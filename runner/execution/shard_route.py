@@ -6,6 +6,7 @@ from functools import lru_cache
 
 from runner.errors import shown
 from runner.execution.ends import needs_pixels
+from runner.execution.producer import Stamps
 from runner.execution.pulse import Pulse
 from runner.execution.route import output_of
 from runner.execution.task import Task
@@ -20,7 +21,6 @@ from runner.golden.checksum_check import hash_in
 from runner.golden.forecheck import Forecheck
 from runner.golden.golden import Golden
 from runner.result import ExecutorResult
-from runner.resume.stamps import stamps_of
 from runner.shards.canvas import Patch
 from runner.shards.spool import Placed, Summary, write_entry, write_summary
 
@@ -37,8 +37,9 @@ def _forecheck_of(task: Task, pulse: Pulse) -> Forecheck | None:
 class ShardRoute:
     """The spool gets what the join needs: records, checksums, findings, or pixels where nothing less will do."""
 
-    def __init__(self, task: Task, pulse: Pulse) -> None:
+    def __init__(self, task: Task, pulse: Pulse, opened_files: Stamps) -> None:
         assert task.split and task.shard is not None
+        self._opened_files = opened_files
         self._task, self._pulse, self._split_id, ends = task, pulse, task.split.id, task.executor.ends
         for golden in (end.golden for end in ends if end.golden):
             Golden(golden, task.updates_golden)  # One that is missing or broken must not wait for the join.
@@ -70,7 +71,7 @@ class ShardRoute:
             output.finish()
         if self._forecheck:
             self._forecheck.close()
-        stamps = list(stamps_of(self._task.executor.stages.imported_files()))
+        stamps = list(self._opened_files)
         facts = source.number, self._pulse.frames, list(source.skips.log), stamps, self._task.allotment.models
         mark, all_fit = self._patch and self._patch.mark(), bool(self._patch and self._patch.all_fit)
         write_summary(self._opened().file, Summary(self._split_id, *facts, all_fit, mark() if mark else None))

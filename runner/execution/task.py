@@ -68,6 +68,11 @@ class Task:
         return Store(self.job_file, self._identity) if self.shard is None else self.split_store.of_shard(self.shard)
 
     @property
+    def backup_store(self) -> Store:
+        """Holds the checkpoint of a finished run for as long as a later one is adding new input files to that."""
+        return Store(self.job_file, [*self._identity, "backup"])
+
+    @property
     def _identity(self) -> list[str]:
         return [self.job, self.executor.name, *self.written_paths]
 

@@ -140,9 +140,14 @@ class SpillMap(_Spilling):
         if len(self._newest) == PAGE:
             self._spill()
 
-    def __contains__(self, key: str) -> bool:
-        query = "SELECT 1 FROM entries WHERE owner = ? AND key = ?"
-        return key in self._newest or bool(self._database and self._database.run(query, self._owner, _encoded(key)))
+    def get(self, key: str) -> str | None:
+        if key in self._newest or self._database is None:
+            return self._newest.get(key)
+        rows = self._database.run("SELECT value FROM entries WHERE owner = ? AND key = ?", self._owner, _encoded(key))
+        return _decoded(rows[0][0]) if rows else None
+
+    def __contains__(self, key: object) -> bool:
+        return isinstance(key, str) and self.get(key) is not None
 
     def __bool__(self) -> bool:
         return bool(self._newest or self._database)

@@ -1,5 +1,6 @@
 """Trail: which frames have gone by, and from which files."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -14,7 +15,9 @@ class Run(NamedTuple):
 
 
 class Trail:
-    def __init__(self, runs: Iterable[Run] = ()) -> None:
+    def __init__(self, runs: Iterable[Run] = (), kept: int = 0) -> None:
+        """The first `kept` runs are whole files from an earlier run that finished, with the numbers that they had."""
+        self.kept = kept
         self.passed = Log[Run]()
         self._growing: Run | None = None
         for run in runs:
@@ -24,6 +27,14 @@ class Trail:
     def last(self) -> Run:
         assert self._growing is not None
         return self._growing
+
+    @property
+    def has_new_runs(self) -> bool:
+        """Whether there is any after those that are kept."""
+        return len(self.passed) >= self.kept
+
+    def kept_runs(self) -> Iterator[Run]:
+        return itertools.islice(self, self.kept)
 
     def __iter__(self) -> Iterator[Run]:
         yield from self.passed

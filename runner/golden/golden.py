@@ -81,9 +81,9 @@ class Golden:
         self._close()
         self._settle()
         orphans = self._orphans(sources, set(skipped))
-        tally = self._tally
         if self._fresh:
             return self._update(self._fresh, orphans, with_exhibit)
+        tally = self._tally.copy()  # A later run may go on from this one with new inputs, and have other orphans.
         for problem in orphans:
             tally.problem(problem)
         result = tally.finish(with_exhibit)

@@ -65,6 +65,12 @@ class Tally:
         if len(self.problems) < 3:
             self.problems.append(text)
 
+    def copy(self) -> "Tally":
+        """Returns a tally that can be given more problems and be finished, with no effect on this one."""
+        other = copy.copy(self)
+        other.result, other.problems = replace(self.result), self.problems.copy()
+        return other
+
     def show(self, pictures: Callable[[], list[Picture]]) -> None:
         self._pictures = pictures
 

@@ -2,9 +2,8 @@
 
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
-from pathlib import Path
 from stat import S_ISDIR
 
 import xxhash
@@ -16,9 +15,11 @@ from runner.frames.state import Stale
 from runner.job.model import Executor
 from runner.keys.model import Keys
 
-# Small files go by their content, which a checkout or a copy leaves the same. The rest go by their size and time.
-_BYTES_HASHED, _LEAST_CHARGE = 16 << 20, 64 << 10
-_HASHED = "xxh3 "
+# Small files go by their content, which a checkout or a copy leaves the same. The rest go by their size, their
+# modification time and their status change time (ctime), which every write renews and no program can set back.
+_BYTES_HASHED, _LEAST_CHARGE = 16 << 20, 1 << 10
+_HASHED, _CTIME = "xxh3 ", ", ctime "
+IGNORED = "ignored"  # As a stamp, it withdraws the earlier stamps of its file.
 
 
 def digest_of(executor: Executor, updates_golden: bool) -> str:
@@ -39,6 +40,10 @@ def digest_of_keys(parts: object) -> str:
 
 def stage_and_golden_files(executor: Executor) -> Iterator[str]:
     yield from map(os.fspath, executor.stages.files())
+    yield from golden_files(executor)
+
+
+def golden_files(executor: Executor) -> Iterator[str]:
     for golden in (end.golden for end in executor.ends if end.golden):
         if golden.template and golden.template.by_stem:
             yield from golden.template.existing()
@@ -52,31 +57,53 @@ def stamps_for(executor: Executor, inputs: Iterable[InputFile]) -> Iterator[tupl
     yield from stamps_of(file.path for file in inputs if file.path)
 
 
+class Stamper:
+    """Stamps files by their content until it has read its share of bytes."""
+
+    def __init__(self, hashes: bool = True) -> None:
+        self._left = _BYTES_HASHED if hashes else 0
+
+    def stamp(self, path: str) -> str:
+        """Returns a text that changes whenever the file does. It is empty if there is no such file."""
+        try:
+            stat = os.stat(path)
+            if S_ISDIR(stat.st_mode):
+                return "folder"
+            if stat.st_size < self._left:
+                self._left -= max(stat.st_size, _LEAST_CHARGE)
+                with open(path, "rb", buffering=0) as file:
+                    return _HASHED + xxhash.xxh3_128_hexdigest(file.read())
+        except OSError:
+            return ""
+        return f"{stat.st_size} bytes at {stat.st_mtime_ns}{_CTIME}{stat.st_ctime_ns}"
+
+
 def stamps_of(paths: Iterable[str]) -> Iterator[tuple[str, str]]:
-    left = _BYTES_HASHED
-    for path in paths:
-        stamp = _stamp(path, left)
-        left -= max(os.path.getsize(path), _LEAST_CHARGE) if stamp.startswith(_HASHED) else 0
-        yield path, stamp
+    stamper = Stamper()
+    return ((path, stamper.stamp(path)) for path in paths)
 
 
-def require_unchanged(taken: Iterable[tuple[str, str]], needed: Iterable[str]) -> None:
-    """Raises Stale. Of a file's stamps, the last counts."""
+def change_to(path: str, stamp: str) -> str | None:
+    """Says how the file differs from its stamp, or returns None if it does not."""
+    now = Stamper(hashes=stamp.startswith(_HASHED)).stamp(path)
+    without_ctime = now.partition(_CTIME)[0]
+    if stamp in (now, without_ctime, IGNORED):  # The stamps of older checkpoints have no ctime.
+        return None
+    if without_ctime == stamp.partition(_CTIME)[0]:
+        return "has changed, or has been replaced, linked or given other permissions"
+    return "is gone" if not now else "has changed" if stamp else "is new"
+
+
+def require_unchanged(taken: Iterable[tuple[str, str]]) -> SpillMap:
+    """Returns the stamps by path, or raises Stale. Of a file's stamps, the last counts."""
     stamps = SpillMap(taken)
     for path, stamp in stamps.items():
-        if (now := _stamp(path, _BYTES_HASHED if stamp.startswith(_HASHED) else 0)) != stamp:
-            raise Stale(f"{shown(path)} {'has changed' if now else 'is gone'}")
-    if new := next((path for path in needed if path not in stamps), None):
+        if change := change_to(path, stamp):
+            raise Stale(f"{shown(path)} {change}")
+    return stamps
+
+
+def require_known(needed: Iterable[str], *known: Container[str]) -> None:
+    """Raises Stale if a file is in none of `known`."""
+    if new := next((path for path in needed if not any(path in each for each in known)), None):
         raise Stale(f"{shown(new)} is new")
-
-
-def _stamp(path: str, most_hashed: int) -> str:
-    try:
-        stat = os.stat(path)
-        if S_ISDIR(stat.st_mode):
-            return "folder"
-        if stat.st_size < most_hashed:
-            return _HASHED + xxhash.xxh3_128_hexdigest(Path(path).read_bytes())
-    except OSError:
-        return ""
-    return f"{stat.st_size} bytes at {stat.st_mtime_ns}"

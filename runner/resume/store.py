@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import shutil
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -66,6 +67,12 @@ class Store:
         for path in (self.path, self._journal):
             with suppress(OSError):
                 os.remove(fenced(path))
+
+    def copy_to(self, other: "Store") -> None:
+        """Replaces the other's checkpoint with this one. A kill meanwhile leaves it missing or seen to be damaged."""
+        other.discard()
+        for ours, theirs in ((self._journal, other._journal), (self.path, other.path)):
+            shutil.copyfile(ours, fenced(theirs))
 
     def settled(self, value: Any, place: str = "") -> Any:
         """A State as JSON values alone. This waits for its files to be synced."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from runner.frames import containers
 from runner.frames.hashes import WRITTEN_WITH
+from runner.frames.sinks.output import WITHOUT_FRAME_NUMBERS
 from runner.frames.sinks.output_file import through_link
 from runner.frames.sources.sequence import FileSequence
 from runner.frames.spec import Array, FrameSpec
@@ -17,7 +18,6 @@ from runner.job.model import Executor
 from runner.shards.split import Layout, Range, Split
 
 _UNCOMPRESSED = ("raw", "y4m", "npy")
-_WITHOUT_FRAME_NUMBERS = (*_UNCOMPRESSED, "image")
 _SELF_DESCRIBING = ("y4m", "npy", "npz", "video")
 
 
@@ -45,7 +45,7 @@ def cut(executor: Executor, files: FileSequence, spare_folder: str, made: FrameS
         if template.by_number:
             writes_files = not is_renumbered
         elif template.by_stem:
-            writes_files = keeps_files_whole or (is_renumbered and output.kind in _WITHOUT_FRAME_NUMBERS)
+            writes_files = keeps_files_whole or (is_renumbered and output.kind in WITHOUT_FRAME_NUMBERS)
         elif made and output.kind in _UNCOMPRESSED and not is_renumbered:
             layout = Layout(output.kind, made)
         if not writes_files:

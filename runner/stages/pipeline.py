@@ -1,10 +1,7 @@
 """A list of stages: how it is read, what it makes of a frame, and its Plan for a device."""
 
-import os
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from types import ModuleType
 
 from runner.compute.device import DeviceInfo
 from runner.compute.plan import Plan
@@ -41,18 +38,6 @@ class Stages:
 
     def files(self) -> list[UserPath]:
         return [path for stage in (*self.on_device, self.on_host) if stage for path in stage.files()]
-
-    def imported_files(self) -> list[str]:
-        """Once the host stage has started, the modules that it has imported from beside its own."""
-        if not isinstance(self.on_host, Python):
-            return []
-        files = (
-            vars(module).get("__file__") for module in list(sys.modules.values()) if isinstance(module, ModuleType)
-        )
-        folder = os.path.join(os.path.dirname(self.on_host.file), "")
-        return [
-            file for file in files if isinstance(file, str) and file.startswith(folder) and "site-packages" not in file
-        ]
 
     @property
     def is_exact_everywhere(self) -> bool:

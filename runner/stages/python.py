@@ -19,6 +19,7 @@ from runner.frames.samples import unpack
 from runner.frames.spec import DTYPES, FrameSpec, ImageSpec, NamedSpec, TensorSpec, as_image, image_of_array
 from runner.keys.kinds import PATH, TEXT, UserPath
 from runner.keys.model import key
+from runner.stages import file_watch
 from runner.stages.base import DeviceStage, HostStage
 
 _MODULE = "runner_python_stage"
@@ -86,7 +87,8 @@ class Python(HostStage):
     @contextmanager
     def _users_errors(self, where: str) -> Iterator[None]:
         try:
-            yield
+            with file_watch.watching(os.path.dirname(self.file)):
+                yield
         except (Exception, SystemExit) as error:
             lines = [
                 at.lineno for at in traceback.extract_tb(error.__traceback__) if at.filename == os.fspath(self.file)

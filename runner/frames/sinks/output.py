@@ -34,7 +34,7 @@ WRITERS: dict[str, type[Writer]] = {
     "jsonl": records.JsonlWriter,
     "csv": records.CsvWriter,
 }
-
+WITHOUT_FRAME_NUMBERS = ("raw", "y4m", "npy", "image", "md5")  # Kinds whose bytes are the same wherever the frames lie.
 
 _LEAST_BYTES_SHARED = 1 << 18
 IsBad = Callable[[str | None], bool]  # Of the frames from a source, or from anywhere.
@@ -55,6 +55,7 @@ class Output:
         self._open: _Open | None = None
         self._trail = Trail()  # It names the files, in less memory than a list of them would take.
         self._stems = SpillSet()
+        self._kept = SpillSet()  # The sources whose files an earlier run has named already.
         self._stamp = 0  # Of the files that are sealed.
         self._unsynced_folders: set[str] = set()
         self._threads = len(os.sched_getaffinity(0)) + 2  # They encode, and they wait on the disk.
@@ -99,6 +100,10 @@ class Output:
         self._end()
         self._await_sealing(leaving=0)
 
+    def is_kept(self, source: str | None) -> bool:
+        """Whether that source's file is from an earlier run that finished, and so has its name."""
+        return source in self._kept
+
     def bad_paths(self, is_bad: IsBad) -> Sequence[str]:
         return SpillList(path for path, source in self._files() if is_bad(source)) if self._hold else ()
 
@@ -111,7 +116,7 @@ class Output:
         with self._blaming(str(self._template)):
             for path, source in self._files() if self._hold else ():
                 folders.add(os.path.dirname(path))
-                if again and not os.path.exists(partial_path(path)):
+                if self.is_kept(source) or (again and not os.path.exists(partial_path(path))):
                     continue
                 if discard_good and not is_bad(source):
                     os.remove(fenced(partial_path(path)))
@@ -168,6 +173,7 @@ class Output:
         """Raises Stale."""
         self._trail = Trail(itertools.islice(trail, 1 if self._template.is_single else None))
         self._stems, self._stamp = SpillSet(self._stem(run.source) for run in self._trail), state["stamp"]
+        self._kept = SpillSet(run.source for run in trail.kept_runs())
         if state["mark"]:
             name = self._template.render(stem_of(trail.last.source))
             with self._blaming(name):

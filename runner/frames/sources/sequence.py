@@ -4,7 +4,7 @@ import itertools
 import math
 import os
 from collections import deque
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from typing import NamedTuple
 
@@ -20,7 +20,7 @@ from runner.frames.sources.pattern import Bars, Noise
 from runner.frames.sources.skips import Skips
 from runner.frames.sources.source import Source
 from runner.frames.spec import Array, FrameSpec, ImageSpec
-from runner.frames.spill import SpillList
+from runner.frames.spill import SpillList, SpillMap
 from runner.frames.state import Log, State
 from runner.frames.trail import Run, Trail
 
@@ -31,6 +31,7 @@ class _Entry(NamedTuple):
     is_photo: bool = False
     is_bad: bool = False
     size: int = 0
+    is_kept: bool = False  # Whether an earlier run has done it.
 
 
 class Part(NamedTuple):
@@ -58,8 +59,10 @@ class FileSequence(Source):
         """Looks at every header that is cheap to reach, so that most bad input is found before any work.
 
         Once `resumed`, it has the files that it had at its snapshot, and begins after the frames of the trail.
+        It passes over the files that the trail has kept from an earlier run, wherever they lie.
         """
         self.notes: list[str] = []
+        self.waiting: Sequence[InputFile] = ()  # Files that have appeared since it began, and are left for a later run.
         self._keys, self._photos_as, self._on_progress = keys, photos_as, on_progress
         self._only_peeks, self._part = only_peeks, part
         self._skip_bad = skip_bad and (len(keys.path) > 1 or any(map(names_many, keys.path)))
@@ -85,13 +88,15 @@ class FileSequence(Source):
             self.leave_out(InputFile(path, source), InputError(problem))
         self.skips.log.news()
         self.number, self._start, self._first_entry = (part.number, part.start, 0) if part else (0, keys.start, 0)
+        trail = resumed[1] if resumed else Trail()
+        self._kept = SpillMap((run.source, str(run.end - run.first)) for run in trail.kept_runs())
         self.entries = self._survey()
         self._file = self.files[0]
         self._clip: Clip | None = None
-        self._delivered = 0
+        self._delivered = sum(run.end - run.first for run in trail.kept_runs())
         self._clips = self._clips_in_order()
-        if resumed:
-            self.go_to(resumed[1].last.end, resumed[1].last if resumed[1].passed else None)
+        if resumed and trail.has_new_runs:
+            self.go_to(trail.last.end, trail.last if trail.passed else None)
 
     @property
     def name(self) -> str:
@@ -197,6 +202,8 @@ class FileSequence(Source):
         return entries
 
     def _look_at(self, file: InputFile, wanted: float) -> _Entry:
+        if kept_frames := self._kept.get(file.source):
+            return _Entry(file, int(kept_frames), is_kept=True)
         kind, count = containers.by_extension(file.path), 0
         try:
             with self._blaming(file):
@@ -226,7 +233,7 @@ class FileSequence(Source):
                     self._on_progress()
                     if self.number >= self._stop:
                         return
-                    if entry.is_bad or self.number + (entry.length or math.inf) <= self._start:
+                    if entry.is_bad or entry.is_kept or self.number + (entry.length or math.inf) <= self._start:
                         self.number += entry.length or 0
                         continue
                     try:

@@ -1,0 +1,58 @@
+"""OpenedFiles: stamps of the modules and data files that a python stage reads as it runs."""
+
+import os
+import site
+import sysconfig
+import threading
+from collections.abc import Iterable, Iterator
+from functools import cache
+
+from runner.frames.spill import SpillMap, SpillSet
+from runner.frames.state import Log, News
+from runner.resume.stamps import IGNORED, Stamper
+
+
+class OpenedFiles:
+    """A file that the stage itself writes, such as a log or a cache, does not count as one that it depends on."""
+
+    def __init__(self) -> None:
+        self._log, self._read, self._written = Log[tuple[str, str]](), SpillSet(), SpillSet()
+        self._stamper, self._lock = Stamper(), threading.Lock()
+
+    def add(self, path: str, is_written: bool) -> None:
+        """Takes note of a file that any thread is about to open. Only the first read of each is stamped."""
+        with self._lock:
+            if path in self._written:
+                return
+            if is_written:
+                self._written.add(path)
+                self._log.extend([(path, IGNORED)] if path in self._read else [])
+            elif path not in self._read:
+                self._read.add(path)
+                if stamper := self._stamper_for(path):
+                    self._log.append((path, stamper.stamp(path)))
+
+    def __iter__(self) -> Iterator[tuple[str, str]]:
+        """Yields each file that the stage depends on, with its stamp."""
+        return (each for each in SpillMap(self._log).items() if each[1] != IGNORED)
+
+    def news(self) -> News:
+        with self._lock:
+            return self._log.news()
+
+    def resume(self, saved: Iterable[tuple[str, str]]) -> None:
+        self._log.resume(saved)
+        for path, stamp in self._log:
+            (self._written if stamp == IGNORED else self._read).add(path)
+
+    def _stamper_for(self, path: str) -> Stamper | None:
+        if path.startswith(_package_folders()):
+            # Each node of a cluster may have its own copy of a package, so only content can be compared.
+            return Stamper() if path.endswith(".py") else None
+        is_the_systems = path.startswith(("/proc/", "/sys/", os.path.join(sysconfig.get_path("stdlib"), "")))
+        return None if is_the_systems or (os.path.exists(path) and not os.path.isfile(path)) else self._stamper
+
+
+@cache
+def _package_folders() -> tuple[str, ...]:
+    return tuple(os.path.join(folder, "") for folder in (*site.getsitepackages(), site.getusersitepackages()))
