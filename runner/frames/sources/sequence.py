@@ -19,10 +19,13 @@ from runner.frames.sources.opening import count_pictures, open_clip
 from runner.frames.sources.pattern import Bars, Noise
 from runner.frames.sources.skips import Skips
 from runner.frames.sources.source import Source
+from runner.frames.sources.trial import read_through
 from runner.frames.spec import Array, FrameSpec, ImageSpec
 from runner.frames.spill import SpillList, SpillMap
 from runner.frames.state import Log, State
 from runner.frames.trail import Run, Trail
+
+_LEFT_OUT_WHOLE = "; its earlier frames are left out too"
 
 
 class _Entry(NamedTuple):
@@ -90,6 +93,8 @@ class FileSequence(Source):
         self.number, self._start, self._first_entry = (part.number, part.start, 0) if part else (0, keys.start, 0)
         trail = resumed[1] if resumed else Trail()
         self._kept = SpillMap((run.source, str(run.end - run.first)) for run in trail.kept_runs())
+        self._tried = SpillMap()  # The lengths of the files that have been read through to their ends, by path.
+        self._resumed_source = trail.last.source if resumed else None
         self.entries = self._survey()
         self._file = self.files[0]
         self._clip: Clip | None = None
@@ -163,7 +168,7 @@ class FileSequence(Source):
         """A file that is cut short mid-run can seem to end in the ordinary way, or to hold zeros."""
         for entry in self.entries:
             with self._blaming(entry.file), suppress(FileNotFoundError):
-                if entry.size and os.path.getsize(entry.file.path) < entry.size:
+                if entry.size and entry.file not in self.skips and os.path.getsize(entry.file.path) < entry.size:
                     raise BadClip("became shorter while it was being read")
 
     def left(self, at_most: int) -> int:
@@ -219,14 +224,14 @@ class FileSequence(Source):
                         raise BadClip(clip.defect or "has no frames")
                     return _Entry(file, clip.count, size=size)
         except InputError as error:
-            self.leave_out(file, error)
+            self.leave_out(file, error, has_good_frames=count > 0)
             return _Entry(file, count + 1, is_bad=True)
 
     def _clips_in_order(self) -> Generator[Clip, None, None]:
         """Each clip that has frames from `start` on, at the first of those."""
         photos = 1 if self._only_peeks else (self._keys.loop and self.total) or len(self.entries)
         with closing(Decoders(self._keys, self._photos_as, photos)) as decoders:
-            while True:
+            for lap in itertools.count():
                 lap_start = self.number
                 for entry, decoding in self._decoding_ahead(decoders):
                     self._file = entry.file
@@ -236,12 +241,19 @@ class FileSequence(Source):
                     if entry.is_bad or entry.is_kept or self.number + (entry.length or math.inf) <= self._start:
                         self.number += entry.length or 0
                         continue
+                    # A later lap, which is where a shard may begin, must leave out what the first lap did.
+                    length = self._tried_length(entry, math.inf if lap else self._end - self.number)
+                    if entry.file in self.skips or self.number + (length or math.inf) <= self._start:
+                        self.number += length or entry.length or 1
+                        continue
                     try:
                         with self._blaming(entry.file):
                             clip = decoding() if decoding else self._open(entry.file)
                             if entry.is_photo and clip.count != 1:
                                 clip.close()
                                 raise BadClip(f"is named as one picture, and has {clip.count}; correct its extension")
+                            if entry.is_photo and clip.defect and self._skip_bad:
+                                raise BadClip(clip.defect + _LEFT_OUT_WHOLE)
                     except InputError as error:
                         self.leave_out(entry.file, error)
                         self.number += entry.length or 1
@@ -253,6 +265,36 @@ class FileSequence(Source):
                     return
                 self._check_length(self.number)
                 self._first_entry = 0
+
+    def _tried_length(self, entry: _Entry, wanted: float) -> int | None:
+        """Reads up to `wanted` frames of a file if bad ones are to be skipped, and leaves it out if that fails.
+
+        Its frames cannot be taken back once they are delivered, and damage may show only at a file's end, as a checksum
+        does. Returns its number of frames, if this has found that.
+        """
+        file = entry.file
+        if not self._skip_bad or entry.is_photo or containers.is_stream(file.path) or file in self.skips:
+            return None
+        if known := self._tried.get(file.path):
+            return int(known)
+        if file.source == self._resumed_source and self.number < self._start:  # It was tried before the checkpoint.
+            return None
+        if self._only_peeks:
+            wanted = max(self._start - self.number, 0) + 1
+        is_open = False
+        try:
+            with self._blaming(file), closing(self._open(file)) as clip:
+                is_open = True
+                frames = read_through(clip, wanted, self._on_progress)
+                if frames < min(wanted, entry.length or 0):
+                    raise BadClip("became shorter after the run began")
+        except InputError as error:
+            self.leave_out(file, error, has_good_frames=is_open)
+            return None
+        if frames == wanted and frames != entry.length:
+            return None
+        self._tried[file.path] = str(frames)
+        return frames
 
     def _skip_to(self, number: int, clip: Clip) -> None:
         """Decoding the hours of video before a checkpoint is progress, and must not run into the time-out."""
@@ -272,15 +314,16 @@ class FileSequence(Source):
         while waiting:
             yield waiting.popleft()
 
-    def leave_out(self, file: InputFile, error: InputError) -> None:
+    def leave_out(self, file: InputFile, error: InputError, has_good_frames: bool = False) -> None:
         if not self._skip_bad:
             raise error
-        self.skips.add(file, error.message, len(self.files))
+        self.skips.add(file, error.message + (_LEFT_OUT_WHOLE if has_good_frames else ""), len(self.files))
 
     def check_ending(self, number: int, delivered: int) -> None:
         """Once the input has run out at that frame number."""
         self.skips.require_few(len(self.entries), has_frames=delivered > 0)
         self._check_length(number)
+        self.skips.sort(self.files)
 
     def _check_length(self, found: int) -> None:
         keys = self._keys

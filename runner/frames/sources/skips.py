@@ -1,8 +1,12 @@
 """Skips: the unreadable files that `on_bad_input: skip` has left out."""
 
+from collections.abc import Iterable
+
 from runner.errors import InputError, Place, counted
 from runner.frames.sources.listing import InputFile
 from runner.frames.state import Log
+
+_NOTE = "skipped: "
 
 
 class Skips:
@@ -14,6 +18,9 @@ class Skips:
         self._paths: set[str] = set()
         self._last_problem = ""
 
+    def __contains__(self, file: InputFile) -> bool:
+        return file.path in self._paths
+
     def add(self, file: InputFile, problem: str, files: int) -> None:
         """Raises InputError once they are most of that many."""
         if file.path not in self._paths:
@@ -22,8 +29,18 @@ class Skips:
             self._last_problem = problem
             if self._notes is not None:
                 self.sources.append(file.source)
-                self._notes.append(f"skipped: {problem}")
+                self._notes.append(_NOTE + problem)
         self.require_few(files)
+
+    def sort(self, files: Iterable[InputFile]) -> None:
+        """Lists them in the order of `files`. The order in which they are found depends on shards and on resuming."""
+        if self._notes is None or len(self.sources) < 2:
+            return
+        problems = {path: problem for path, _, problem in self.log}
+        ordered = list(dict.fromkeys(file for file in files if file in self))
+        self.sources[:] = [file.source for file in ordered]
+        others = [note for note in self._notes if not note.startswith(_NOTE)]
+        self._notes[:] = others + [_NOTE + problems[file.path] for file in ordered]
 
     def require_few(self, files: int, has_frames: bool = True) -> None:
         if self.sources and (not has_frames or len(self.sources) > files / 2):

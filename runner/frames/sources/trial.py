@@ -1,0 +1,28 @@
+"""Reads a file through without using its frames, to learn whether it fails partway."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from runner.frames.sources.clip import ArrayClip, Clip
+from runner.frames.sources.raw import RawFile
+from runner.frames.sources.y4m import Y4mClip
+
+_BYTES_AT_ONCE = 4 << 20
+# These store their samples as they are, with no checksum, so passing over frames finds all that reading them would.
+_UNCODED = (RawFile, ArrayClip, Y4mClip)
+
+
+def read_through(clip: Clip, at_most: float, on_progress: Callable[[], None]) -> int:
+    """Returns how many frames the clip has, up to `at_most`. Raises BadClip if one of those cannot be read."""
+    frames, memory = 0, np.empty(0, np.uint8)
+    while frames < at_most and clip.has_next():
+        nbytes = clip.spec.nbytes
+        count = int(min(at_most - frames, max(_BYTES_AT_ONCE // nbytes, 1)))
+        if isinstance(clip, _UNCODED) and (skipped := clip.skip(count)):
+            frames += skipped
+        else:
+            memory = memory if memory.size >= count * nbytes else np.empty(count * nbytes, np.uint8)
+            frames += clip.read(memory[: count * nbytes].reshape(count, nbytes))
+        on_progress()
+    return frames
