@@ -31,6 +31,9 @@ def program(device: DeviceInfo, *parts: str, options: tuple[str, ...] = (), **de
     """Sizes belong in arguments, not in `defines`: then frames of a new size need no new build."""
     if device.uses_cpu_schedules:
         defines |= {"CPU": 1, "AVX512": 1} if device.avx512 else {"CPU": 1}
+        if device.driver.startswith("Intel"):
+            # This turns its vectorizer off, which takes minutes over kernels that are in vectors already.
+            defines["__kernel"] = "__kernel __attribute__((vec_type_hint(float16)))"
     lines = [f"#define {name} {value}" for name, value in defines.items()]
     return Program("\n".join([*lines, text("prelude.cl"), *parts]), ("-w", *options))
 

@@ -21,6 +21,10 @@ from tests.nn.models import Onnx, normal
 IMAGE_STAGES = [{"lut": {"gamma": 2.2}}, {"recursive_gaussian": {"sigma": 2.5}}, "transpose"]
 IMAGE, TENSOR = image_spec("rgb24", 75, 41), TensorSpec("float32", (6, 9, 11))
 PORTABLE = ["gpu-on-cpu", *(name for name in harness.schedules() if name.startswith("card"))]
+needs_local_sizes = pytest.mark.skipif(
+    not harness.schedules()["cpu"].driver.startswith("PoCL 3.0"),
+    reason="later versions of PoCL say that no kernel uses local memory",
+)
 
 
 def network(folder):
@@ -65,6 +69,7 @@ def test_kernels_that_are_allowed_less_than_the_device_give_the_same_bytes(tmp_p
     np.testing.assert_array_equal(made, harness.reference(IMAGE_STAGES, IMAGE, harness.noise(IMAGE)))
 
 
+@needs_local_sizes
 def test_kernels_fit_a_small_local_memory(tmp_path, monkeypatch):
     used, group_limit = [], bound_plan.group_limit
 
@@ -85,6 +90,7 @@ def test_a_limit_that_no_schedule_meets_is_named(monkeypatch):
         made_by(harness.schedules()["gpu-on-cpu"], IMAGE_STAGES[1:], IMAGE)
 
 
+@needs_local_sizes
 def test_a_users_kernel_with_too_much_local_memory_is_refused(project):
     source = """
         __kernel void big(__global const uchar *in, __global uchar *out) {
