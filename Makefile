@@ -19,8 +19,7 @@ lint: .venv/dev
 bench: .venv/dev device
 	$(BIN)/python -m benchmarks $(ARGS)
 
-lock: .venv/base
-	$(BIN)/python -m pip install --quiet uv
+lock: .venv/dev
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --all-extras --no-annotate \
 		--custom-compile-command "make lock" --output-file requirements.lock pyproject.toml
 
