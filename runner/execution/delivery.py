@@ -9,8 +9,10 @@ from runner.execution.route import Route
 from runner.execution.shard_route import ShardRoute
 from runner.execution.task import Task
 from runner.frames.frames import Product
+from runner.frames.losses import Losses
 from runner.frames.sources.sequence import FileSequence
 from runner.frames.state import State
+from runner.frames.template import Template
 from runner.frames.trail import Run, Trail
 from runner.result import ExecutorResult, GoldenResult
 
@@ -23,8 +25,11 @@ class Delivery:
             if task.shard is None
             else [ShardRoute(task, pulse, opened_files)]
         )
+        output = task.executor.output
+        self._losses = Losses(bool(output and output.kind == "y4m"), bool(output and Template(output.path).is_single))
 
     def deliver(self, product: Product) -> None:
+        self._losses.see(product)
         for route in self._routes:
             route.deliver(product)
         if self._keeps_trail:
@@ -38,7 +43,7 @@ class Delivery:
         result.status, result.golden = worst.status, worst.golden and _with_all(worst.golden, verdicts)
         prefix = "output '{}': " if verdicts[1:] else ""
         result.message = "\n".join(prefix.format(each.name) + each.message for each in verdicts if each.message)
-        result.notes += [note for verdict in verdicts for note in verdict.notes]
+        result.notes += [note for verdict in verdicts for note in verdict.notes] + self._losses.notes
 
     def publish(self, again: bool = False) -> None:
         """Gives the files their names."""
@@ -52,13 +57,16 @@ class Delivery:
     def snapshot(self) -> State:
         routes = {str(at): route.snapshot() for at, route in enumerate(self._routes)}
         trail = self._trail
-        return {"runs": trail.passed.news(), "last_run": [trail.last], "kept": trail.kept, "routes": routes}
+        runs = {"runs": trail.passed.news(), "last_run": [trail.last], "kept": trail.kept}
+        return {**runs, "routes": routes, "losses": self._losses.state()}
 
     def resume(self, state: State, phase: str) -> Trail:
         """Returns the frames that it has had. Raises Stale."""
         runs = (Run(*run) for run in itertools.chain(state["runs"], state["last_run"]))
         self._trail = trail = Trail(runs, state.get("kept", 0))
         trail.passed.resume()
+        if "losses" in state:  # The first release did not save them.
+            self._losses.resume(state["losses"])
         for route, saved in zip(self._routes, state["routes"].values(), strict=True):
             route.resume(saved, trail, phase)
         return trail

@@ -19,6 +19,8 @@ from typing import NoReturn
 
 import platformdirs
 
+from runner.frames.quiet import silence_decoders
+
 SPAWN = 0  # Any other request is the id of a child to end.
 MESSAGE = struct.Struct("i")
 _MOST_DESCRIPTORS = 4
@@ -55,6 +57,7 @@ def _import_ahead() -> None:
     import runner.compute.probe
     import runner.execution.executor  # noqa: F401
 
+    silence_decoders()
     # A collection in a child would touch, and so copy, every page of what was imported.
     gc.freeze()
     gc.enable()

@@ -27,6 +27,11 @@ class Component(NamedTuple):
     step: int
     offset: int
     grid: Grid
+    bits: int = 0  # Where components share a word: how many bits this one has, and how many lie below those.
+    low_bit: int = 0
+
+
+PADDING, PADDING_VALUE = -1, 255  # In a cell, the index of a sample that is no component, and what is written there.
 
 
 class Plane(NamedTuple):
@@ -40,11 +45,13 @@ class Plane(NamedTuple):
 class PixelFormat:
     name: str
     model: Model
-    cells: tuple[str, ...]  # The samples of one cell of each plane, a letter each.
+    cells: tuple[str, ...]  # The samples of one cell of each plane, a letter each. `x` is padding.
     dtype: str = "uint8"
     depth: int = 8
     chroma: Grid = Grid()  # noqa: RUF009 (a tuple, so not shared mutable state)
     shift: int = 0  # Bits of padding below each sample.
+    # Where a cell is one word: the bits of each component, from the top. Stages see them widened to `depth`.
+    bits: tuple[int, ...] = ()
 
     @cached_property
     def components(self) -> tuple[Component, ...]:
@@ -54,13 +61,16 @@ class PixelFormat:
             for name in cell:
                 grid = self.chroma if name in "uv" else Grid()
                 found[name] = Component(name, plane, len(cell) // cell.count(name), cell.index(name), grid)
+        for at, (name, bits) in enumerate(zip(self.cells[0], self.bits, strict=False)):
+            found[name] = Component(name, 0, 1, 0, Grid(), bits, sum(self.bits[at + 1 :]))
         return tuple(found[name] for name in "rgbayuv0123" if name in found)
 
     @cached_property
     def planes(self) -> tuple[Plane, ...]:
-        names = [component.name for component in self.components]
+        if self.bits:
+            return (Plane((0,), Grid()),)
         return tuple(
-            Plane(tuple(names.index(name) for name in cell), self.chroma if set(cell) & set("uv") else Grid())
+            Plane(tuple(map(self._index, cell)), self.chroma if set(cell) & set("uv") else Grid())
             for cell in self.cells
         )
 
@@ -69,7 +79,7 @@ class PixelFormat:
         """Component indices in the order that users number channels: as stored, but always y, u, v."""
         if self.model == "yuv":
             return (0, 1, 2)
-        return tuple(index for plane in self.planes for index in plane.cell)
+        return tuple(self._index(name) for cell in self.cells for name in cell if name != "x")
 
     @cached_property
     def itemsize(self) -> int:
@@ -84,6 +94,11 @@ class PixelFormat:
         return self.chroma != Grid()
 
     @property
+    def has_plain_samples(self) -> bool:
+        """Whether each stored sample is one component, with no padding between samples and no shared words."""
+        return not self.bits and "x" not in self.cells[0]
+
+    @property
     def peak(self) -> int:
         if self.is_float:
             return 1
@@ -92,6 +107,9 @@ class PixelFormat:
     @property
     def floor(self) -> int:
         return 0 if self.is_float else int(np.iinfo(self.dtype).min)
+
+    def _index(self, name: str) -> int:
+        return next((index for index, component in enumerate(self.components) if component.name == name), PADDING)
 
 
 _420, _422 = Grid(1, 1), Grid(1, 0)
@@ -104,6 +122,10 @@ _ADDED = (
     PixelFormat("gray14le", "gray", ("y",), "uint16", 14),
     PixelFormat("argb", "rgb", ("argb",)),
     PixelFormat("abgr", "rgb", ("abgr",)),
+    *(PixelFormat(cell.replace("x", "0"), "rgb", (cell,)) for cell in ("rgbx", "bgrx", "xrgb", "xbgr")),
+    PixelFormat("rgb565le", "rgb", ("rgb",), "uint16", bits=(5, 6, 5)),
+    PixelFormat("bgr565le", "rgb", ("bgr",), "uint16", bits=(5, 6, 5)),
+    PixelFormat("rgb555le", "rgb", ("rgb",), "uint16", bits=(5, 5, 5)),
     PixelFormat("bgr48le", "rgb", ("bgr",), "uint16", 16),
     PixelFormat("rgba64le", "rgb", ("rgba",), "uint16", 16),
     PixelFormat("bgra64le", "rgb", ("bgra",), "uint16", 16),
@@ -166,6 +188,9 @@ ALIASES = {name.removesuffix("le"): name for name in FORMATS if name.endswith("l
     "y16": "gray16le",
     "rgb": "rgb24",
     "bgr": "bgr24",
+    "rgbx": "rgb0",
+    "bgrx": "bgr0",
+    "yvyu": "yvyu422",
     "i420": "yuv420p",
     "iyuv": "yuv420p",
     "i422": "yuv422p",

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from runner.frames.formats import PixelFormat
+from runner.frames.formats import PADDING_VALUE, PixelFormat
 from runner.frames.spec import Array, ImageSpec
 
 
@@ -19,12 +19,21 @@ def unpack(spec: ImageSpec, frame: Array) -> list[Array]:
     components = []
     for index, component in enumerate(spec.format.components):
         samples = planes[component.plane][:, component.offset :: component.step][:, : spec.size_of(index)[0]]
+        if bits := component.bits:  # The top bits are repeated below, so that the largest value becomes 255.
+            field = (samples >> component.low_bit) & ((1 << bits) - 1)
+            samples = field << (8 - bits) | field >> (2 * bits - 8)
         components.append(samples >> spec.format.shift if spec.format.shift else samples)
     return components
 
 
 def pack(spec: ImageSpec, components: Sequence[Array]) -> Array:
     frame = np.empty(spec.shape, spec.dtype)
+    if spec.format.bits:
+        fields = zip(spec.format.components, components, strict=True)
+        frame[:] = sum(samples.astype(spec.dtype) >> (8 - each.bits) << each.low_bit for each, samples in fields)
+        return frame
+    if not spec.format.has_plain_samples:
+        frame[:] = PADDING_VALUE
     planes = planes_of(spec, frame)
     for component, samples in zip(spec.format.components, components, strict=True):
         target = planes[component.plane][:, component.offset :: component.step]

@@ -86,7 +86,7 @@ class ImageSpec:
             if self.width % 2 or self.height % (1 << fmt.chroma.y):
                 return (self.count,)
             return (self.height, self.width, 2) if len(fmt.planes) == 1 else (self.count // self.width, self.width)
-        channels = len(fmt.components)
+        channels = sum(len(plane.cell) for plane in fmt.planes)
         if channels == 1:
             return (self.height, self.width)
         return (self.height, self.width, channels) if len(fmt.planes) == 1 else (channels, self.height, self.width)

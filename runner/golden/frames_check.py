@@ -12,6 +12,7 @@ from runner.errors import InputError, RunnerError, counted
 from runner.frames import containers, signatures
 from runner.frames.formats import packed_format
 from runner.frames.frames import Digests, Frames, Product
+from runner.frames.samples import pack, unpack
 from runner.frames.sources.listing import list_files
 from runner.frames.sources.sequence import FileSequence
 from runner.frames.spec import (
@@ -84,13 +85,18 @@ class SampleCheck(Check):
                 self.tally.add(origin.part(index), replace(Comparison(**found), miss=miss))
 
     def _compare_frame(self, made: Frames, spec: FrameSpec, golden: Array) -> None:
-        origin, frame = made.origin, made.array(0)
-        expected = comparable(made.spec, spec, golden)
+        origin, frame, own = made.origin, made.array(0), made.spec
+        if isinstance(own, ImageSpec) and not own.format.has_plain_samples:
+            # Tolerances count in levels of a colour, and padding is not compared.
+            spec = own if not isinstance(spec, ImageSpec) and _same_layout(spec, own) else spec
+            rgb = image_spec("rgb24", own.width, own.height)
+            frame, own = pack(rgb, unpack(own, frame)), rgb
+        expected = comparable(own, spec, golden)
         if expected is None:
             miss = Miss(origin.first, origin.source, f"the output is {made.spec}, and {self.name} has {spec}")
             self.tally.add(origin, Comparison(miss, is_tolerable=False))
-        elif self.tally.add(origin, compare(origin, made.spec, frame, expected, self.keys)):
-            self.tally.show(partial(pictures_of, made.spec, frame.copy(), expected.copy()))
+        elif self.tally.add(origin, compare(origin, own, frame, expected, self.keys)):
+            self.tally.show(partial(pictures_of, own, frame.copy(), expected.copy()))
 
 
 class RawCheck(SampleCheck):

@@ -32,7 +32,7 @@ def pictures_of(spec: FrameSpec, made: Array, golden: Array | None) -> list[Pict
 def png_of(spec: ImageSpec, frame: Array) -> bytes:
     """At full size. 8-bit gray and RGB with its alpha, and 16-bit gray, are exact."""
     if spec.format.model != "yuv" and (spec.format.depth == 8 or spec.format.name == "gray16le"):
-        samples = np.stack(planes(spec, frame), axis=-1)
+        samples = np.stack(planes(spec, frame), axis=-1).astype("uint8" if spec.format.depth == 8 else "uint16")
         return _png(samples[..., 0] if spec.format.model == "gray" else samples)
     return _png(_as_rgb(spec, frame, frame))
 

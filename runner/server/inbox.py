@@ -9,10 +9,10 @@ from contextlib import suppress
 from functools import partial
 
 from runner.frames.frames import Origin
-from runner.frames.sources.clip import BadClip, Clip
+from runner.frames.sources.clip import BadClip, Clip, MissingDecoder
 from runner.frames.sources.decoders import Decoders
-from runner.frames.sources.keys import InputKeys
-from runner.frames.sources.photo import open_photo
+from runner.frames.sources.keys import InputKeys, PhotoFormat
+from runner.frames.sources.photo import PhotoClip
 from runner.frames.sources.source import Source
 from runner.frames.spec import Array, FrameSpec
 
@@ -93,7 +93,7 @@ class Inbox(Source):
         self._decoders.close()
 
     def _collect(self, tag: int, nbytes: int, decoded: Callable[[], Clip]) -> None:
-        with suppress(BadClip):
+        with suppress(BadClip, MissingDecoder):
             self._tag, self._clip = tag, decoded()
         if self._clip is None:
             self._on_undecodable(tag)
@@ -103,4 +103,4 @@ class Inbox(Source):
 
 
 def _open(format_name: str, content: bytearray) -> Clip:
-    return open_photo(io.BytesIO(content), format_name, most_pixels=MOST_PIXELS)
+    return PhotoClip(io.BytesIO(content), PhotoFormat(format_name), most_pixels=MOST_PIXELS)

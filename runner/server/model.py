@@ -11,7 +11,7 @@ from runner.errors import JobError, Place
 from runner.execution.allotment import Allotment, Unit, allot, wishes_of
 from runner.execution.planner import Planner
 from runner.execution.task import Options, Task
-from runner.frames.sources.opening import PHOTO_FORMATS
+from runner.frames.sources.keys import PHOTO_FORMATS
 from runner.frames.spec import FrameSpec, ImageSpec, image_spec
 from runner.job.device_names import DeviceName
 from runner.job.model import Executor, Job

@@ -70,7 +70,9 @@ class Builder:
     def fuse(self, stage: Fusable, alone: Alternative | None = None) -> None:
         """Adds a stage as pending code. `alone` makes a faster launch for when no neighbour joins it."""
         raster = stage.raster(self.spec)
-        fused = stage.pixels(self._pending) if self._pending and self._pending.raster == raster else None
+        # Storing is what drops the low bits of a format such as rgb565le, so that cannot be put off.
+        can_fuse = self._pending and self._pending.raster == raster and not raster.format.bits
+        fused = stage.pixels(self._pending) if self._pending and can_fuse else None
         if fused is None or not _worth_fusing(fused):
             self.stored()
             fused = stage.pixels(Pixels.stored(self.spec, raster))

@@ -120,8 +120,14 @@ def _recipes(source: ImageSpec, target: ImageSpec) -> list[_Recipe]:
         )
         recipes.append(_Recipe(float(offset), terms, term if is_same else None))
     if len(target.format.components) > _ALPHA:
-        recipes.append(_Recipe(target.format.peak, (), _ALPHA if len(source.format.components) > _ALPHA else None))
+        recipes.append(_alpha_recipe(source.format, target.format))
     return recipes
+
+
+def _alpha_recipe(source: PixelFormat, target: PixelFormat) -> _Recipe:
+    if len(source.components) <= _ALPHA:
+        return _Recipe(target.peak, ())
+    return _Recipe(0, ((_ALPHA, target.peak / source.peak),), _ALPHA if source.peak == target.peak else None)
 
 
 class _Converted(Pixels):

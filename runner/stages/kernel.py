@@ -147,7 +147,7 @@ class Kernel(DeviceStage):
 
 def _sizes(spec: FrameSpec) -> dict[str, int]:
     if isinstance(spec, ImageSpec):
-        channels = len(spec.format.cells[0]) >> spec.format.planes[0].grid.x
+        channels = len(spec.format.planes[0].cell) >> spec.format.planes[0].grid.x
         return {"WIDTH": spec.width, "HEIGHT": spec.height, "CHANNELS": channels, "COUNT": spec.count}
     if raster := as_raster(spec):
         return _sizes(raster)

@@ -9,7 +9,7 @@ from runner.compute import source
 from runner.compute.device import DeviceInfo
 from runner.compute.plan import Buffer, Constant, Launch, regroupable
 from runner.errors import choose_from, os_problem
-from runner.frames.formats import FORMATS, PixelFormat, tensor_format
+from runner.frames.formats import FIRST_FORMATS, PixelFormat, tensor_format
 from runner.frames.samples import quantize
 from runner.frames.spec import Array, FrameSpec, ImageSpec, TensorSpec, as_raster
 from runner.keys.kinds import NUMBER, PATH, Kind, UserPath, choice, number, several, whole
@@ -203,7 +203,7 @@ def _format_for(spec: FrameSpec, dtype: str, largest: float) -> PixelFormat | No
     old = spec.format
     alike = [
         fmt
-        for fmt in FORMATS.values()
+        for fmt in (*FIRST_FORMATS.values(), old)
         if (fmt.cells, fmt.chroma, fmt.dtype) == (old.cells, old.chroma, dtype)
         and (fmt.is_float or largest <= fmt.peak)
     ]
@@ -223,6 +223,7 @@ def _pattern(spec: FrameSpec, mapping: _Mapping) -> tuple[bool, ...]:
     old, new = spec.format, mapping.format
     if (
         old.shift
+        or old.bits
         or (new and new.shift)
         or (len(old.planes) > 1 and new is None)
         or len(old.cells[0]) > len(old.components)

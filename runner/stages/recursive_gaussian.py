@@ -81,8 +81,10 @@ class RecursiveGaussian(DeviceStage):
     def _plain(self, source: ImageSpec) -> tuple[ImageSpec, tuple[int, ...]]:
         """The layout that the kernels need, and the source component of each of its own."""
         fmt = source.format
-        if any(self.order) and len(fmt.planes) > 1:
+        if any(self.order) and (len(fmt.planes) > 1 or not fmt.has_plain_samples):
             return replace(source, format=tensor_format(fmt.dtype, len(fmt.components))), fmt.channel_order
-        if fmt.shift or len(fmt.cells[0]) > len(fmt.components):
+        if not fmt.has_plain_samples:
+            source = replace(source, format=replace(fmt, cells=("rgb",), bits=()))
+        elif fmt.shift or len(fmt.cells[0]) > len(fmt.components):
             source = replace(source, format=replace(fmt, cells=("y", "uv"), shift=0))
         return source, tuple(range(len(fmt.components)))

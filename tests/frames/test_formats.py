@@ -1,5 +1,6 @@
 """Every pixel format, against FFmpeg in both directions."""
 
+import cv2
 import numpy as np
 import pytest
 
@@ -11,12 +12,24 @@ from tests import files
 from tests.conftest import ffmpeg, needs_ffmpeg
 from tests.harness import noise
 
+# FFmpeg 5 cannot convert these, so they are held to their layouts: for a 2x2 frame, where each component's samples lie.
+BY_LAYOUT = {
+    "yv12": [[0, 1, 2, 3], [5], [4]],
+    "nv16": [[0, 1, 2, 3], [4, 6], [5, 7]],
+    "p012le": [[0, 1, 2, 3], [4], [5]],
+    "rgbf32le": [[0, 3, 6, 9], [1, 4, 7, 10], [2, 5, 8, 11]],
+    "rgbaf32le": [[0, 4, 8, 12], [1, 5, 9, 13], [2, 6, 10, 14], [3, 7, 11, 15]],
+}
+WORDS = ("rgb565le", "bgr565le", "rgb555le")
+
 
 def planar_twin(fmt):
     """A format with a plane for each component, into which FFmpeg converts `fmt` without loss."""
-    twins = {"rgb48le": "gbrp16le", "rgba": "gbrap", "bgra": "gbrap", "p010le": "yuv420p10le"}
-    twins |= {"nv12": "yuv420p", "nv21": "yuv420p", "yuyv422": "yuv422p", "uyvy422": "yuv422p"}
-    return twins.get(fmt.name, "gbrp" if fmt.model == "rgb" else fmt.name)
+    if fmt.model == "gray":
+        return fmt.name
+    layout = {(0, 0): "yuv444p", (1, 0): "yuv422p", (1, 1): "yuv420p"}[fmt.chroma]
+    layout = layout if fmt.model == "yuv" else "gbrap" if len(fmt.components) == 4 else "gbrp"
+    return layout + ("" if fmt.depth == 8 else "f32le" if fmt.is_float else f"{fmt.depth}le")
 
 
 def as_twin(spec, frame):
@@ -27,10 +40,10 @@ def as_twin(spec, frame):
 
 def within_ffmpegs_reach(spec, components):
     """Its scaler rounds high alpha up, and leaves the last column of some formats zero at an odd width."""
-    if len(components) == 4:
+    if len(components) == 4 and spec.dtype == "uint8":
         components[3] >>= 1
-    if spec.width % 2 and spec.format.name in ("yuyv422", "uyvy422", "p010le"):
-        for samples in components[spec.format.name == "p010le" :]:
+    if spec.width % 2 and spec.format.name in ("yuyv422", "uyvy422", "yvyu422", "p010le", "p016le"):
+        for samples in components[spec.format.name[0] == "p" :]:
             samples[:, -1] = 0
     return components
 
@@ -42,7 +55,7 @@ def converted(data, source, target, size):
 
 @needs_ffmpeg
 @pytest.mark.parametrize(("width", "height"), [(34, 18), (33, 17)])
-@pytest.mark.parametrize("name", sorted(set(FORMATS) - {"rgbp", "bgrp"}))
+@pytest.mark.parametrize("name", sorted(set(FORMATS) - {*BY_LAYOUT, "rgbp", "bgrp", *WORDS}))
 def test_ffmpeg_reads_what_we_write_and_we_read_what_it_writes(project, name, width, height):
     spec, size = image_spec(name, width, height), f"{width}x{height}"
     clip = [pack(spec, within_ffmpegs_reach(spec, unpack(spec, noise(spec, seed)))) for seed in range(2)]
@@ -51,6 +64,31 @@ def test_ffmpeg_reads_what_we_write_and_we_read_what_it_writes(project, name, wi
     assert converted((project / "ours.raw").read_bytes(), name, twin, size) == planar
     project.write("theirs.raw", converted(planar, twin, name, size))
     assert b"".join(as_twin(spec, each) for each in files.arrays(path="theirs.raw", format=name, size=size)) == planar
+
+
+@pytest.mark.parametrize("name", BY_LAYOUT)
+def test_layouts_that_ffmpeg_cannot_convert(name):
+    spec = image_spec(name, 2, 2)
+    frame = (np.arange(spec.count) * (16 if name == "p012le" else 1)).astype(spec.dtype)
+    assert [samples.ravel().tolist() for samples in unpack(spec, frame)] == BY_LAYOUT[name]
+
+
+@needs_ffmpeg
+@pytest.mark.parametrize("name", WORDS)
+def test_every_word_of_sixteen_bit_rgb(name):
+    spec, words = image_spec(name, 256, 256), np.arange(1 << 16, dtype=np.uint16).reshape(256, 256)
+    theirs = np.frombuffer(converted(words.tobytes(), name, "rgb24", "256x256"), np.uint8).reshape(256, 256, 3)
+    np.testing.assert_array_equal(np.stack(unpack(spec, words), -1), theirs)
+    np.testing.assert_array_equal(pack(spec, np.moveaxis(theirs, 2, 0)), words & 0x7FFF if "555" in name else words)
+
+
+def test_a_golden_counts_levels_of_colour_and_not_padding(project):
+    spec, pixels = image_spec("bgr0", 2, 1), np.array([[[1, 2, 3, 0], [4, 5, 6, 0]]], np.uint8)
+    project.write("golden.raw", (pixels + np.uint8([0, 0, 0, 9])).tobytes())
+    assert files.checked(files.frames(spec, [pixels]), path="golden.raw").status == "pass"
+    red = files.frames(image_spec("rgb565le", 1, 1), np.array([[[1 << 11]]], np.uint16))
+    cv2.imwrite("golden.png", np.array([[[0, 0, 9]]], np.uint8))
+    assert [files.checked(red, path="golden.png", atol=atol).status for atol in (0, 1)] == ["fail", "pass"]
 
 
 @pytest.mark.parametrize(("name", "order"), [("rgbp", [0, 1, 2]), ("bgrp", [2, 1, 0])])

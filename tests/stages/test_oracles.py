@@ -10,7 +10,7 @@ from runner.frames.samples import unpack
 from runner.frames.spec import TensorSpec, image_spec
 from tests import oracles
 from tests.conftest import ROOT, ffmpeg, needs_ffmpeg
-from tests.harness import noise, run_one
+from tests.harness import noise, parse, run_one
 
 CAT = np.asarray(Image.open(ROOT / "data/photos/cat.png"))[:, :224]
 RGB = image_spec("rgb24", 224, 150)
@@ -210,3 +210,15 @@ def test_repacking_gives_the_bytes_of_ffmpeg(source, target):
     frame = noise(spec)
     made = run_one([{"convert": {"format": target}}], spec, frame)
     assert gap(made.ravel(), through_ffmpeg(spec, frame, "null", target)) == 0
+
+
+def test_alpha_is_scaled_with_the_depth():
+    pixels = np.arange(256, dtype=np.uint8).reshape(8, 8, 4)
+    deep = run_one([{"convert": {"format": "rgba64le"}}], image_spec("rgba", 8, 8), pixels)
+    np.testing.assert_array_equal(deep, pixels * np.uint16(257))
+
+
+@pytest.mark.parametrize(("name", "made"), [("yuv420p", "yuv420p10le 4x4"), ("gbrp", "uint16 tensor [4, 4, 3]")])
+def test_a_lut_chooses_the_formats_that_stored_goldens_have(name, made):
+    stages = parse([{"lut": {"gamma": 2, "dtype": "uint16", "channels": "all"}}])
+    assert str(stages.specs(image_spec(name, 4, 4))[-1]).startswith(made)

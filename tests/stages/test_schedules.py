@@ -5,7 +5,7 @@ import zlib
 import numpy as np
 import pytest
 
-from runner.frames.formats import FORMATS
+from runner.frames.formats import FIRST_FORMATS, FORMATS
 from runner.frames.spec import TensorSpec, image_spec
 from runner.stages.base import DeviceStage
 from runner.stages.registry import STAGES
@@ -14,7 +14,7 @@ from tests import harness
 RAMP = list(range(255, -1, -1))
 SIGNED = [(i * 257) % 65536 - 32768 for i in range(1000)]
 IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
-NAMES = list(FORMATS)
+NAMES, ADDED = list(FIRST_FORMATS), [name for name in FORMATS if name not in FIRST_FORMATS]
 
 
 def blur(**keys):
@@ -72,6 +72,18 @@ CASES = [
     ("gray", [resize("90x50"), blur(), resize(), resize("20x20", method="nearest"), convert("yuv420p")]),
     (("float16", [5, "h", "w"]), ["argmax"]),
     ("gray", [{"argmax": {"axis": -1}}]),
+    *((name, [blur()]) for name in ("bgr0", "rgb565le")),
+    ("0rgb", [blur(order=1)]),
+    ("rgb565le", [{"lut": {"gamma": 2.2}}, "transpose", resize()]),
+    ("bgr0", [{"lut": {"gamma": 2.2}}, "transpose", {"pad": {"size": "99x310", "fill": 9}}]),
+    ("yv12", [convert("bgr565le"), convert("rgba64le"), resize(), convert("argb")]),
+    ("rgba64le", [convert("rgbaf32le"), "transpose"]),
+]
+# These share their code with the formats above, so only the slow tests run them.
+SLOW_CASES = [
+    *((name, [convert(ADDED[(index + 7) % len(ADDED)])]) for index, name in enumerate(ADDED)),
+    *((name, [blur(), "flip"]) for name in ("p210le", "p016le", "yvyu422", "gbrap", "rgbaf32le", "yuv420p12le")),
+    *((name, ["transpose"]) for name in ("rgba64le", "rgbf32le", "0bgr", "rgb555le")),
 ]
 
 
@@ -93,8 +105,8 @@ def names_in(pipeline):
 def every_pair():
     """PoCL takes a second to build each, so CI gives each other schedule on the CPU a sixth of the cases."""
     for turn, schedule in enumerate(harness.schedules()):
-        for n, (source, pipeline) in enumerate(CASES):
-            is_slow = schedule in ("cpu-narrow", "gpu-on-cpu") and (n + turn) % 6
+        for n, (source, pipeline) in enumerate(CASES + SLOW_CASES):
+            is_slow = n >= len(CASES) or (schedule in ("cpu-narrow", "gpu-on-cpu") and (n + turn) % 6)
             name = f"{n}-{'+'.join(names_in(pipeline))}-{schedule}"
             yield pytest.param(source, pipeline, schedule, id=name, marks=[pytest.mark.slow] if is_slow else [])
 

@@ -8,6 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
+from runner.cores import usable_cores
 from runner.errors import Place, RunnerError, counted, os_problem, shown
 from runner.frames import containers
 from runner.frames.frames import Frames, Origin, Product, stem_of
@@ -58,7 +59,7 @@ class Output:
         self._kept = SpillSet()  # The sources whose files an earlier run has named already.
         self._stamp = 0  # Of the files that are sealed.
         self._unsynced_folders: set[str] = set()
-        self._threads = len(os.sched_getaffinity(0)) + 2  # They encode, and they wait on the disk.
+        self._threads = usable_cores() + 2  # They encode, and they wait on the disk.
         self._pool = ThreadPoolExecutor(self._threads, "seal")
         self._sealing: deque[Future[int]] = deque()
 

@@ -9,7 +9,6 @@ from io import BufferedReader
 from runner.errors import shown
 from runner.frames import containers, signatures
 from runner.frames.sources.clip import BadClip, Clip, MissingDecoder
-from runner.frames.sources.keys import PHOTO_FORMATS as PHOTO_FORMATS
 from runner.frames.sources.keys import InputKeys
 from runner.frames.sources.npz import NpzClip
 from runner.frames.sources.raw import RawFile, RawStream, Storage

@@ -96,10 +96,6 @@ class PhotoClip(Clip):
             raise BadClip(f"is too large: {problem}")
 
 
-def open_photo(file: BinaryIO, format_name: str, most_pixels: int) -> Clip:
-    return PhotoClip(file, PhotoFormat(format_name), most_pixels=most_pixels)
-
-
 def frames_in(path: str) -> int:
     """Return the number of frames in an image file, from its headers alone."""
     with open(path, "rb") as file:

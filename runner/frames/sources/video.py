@@ -15,7 +15,7 @@ from runner.frames.sources.videos.decoding import PYAV_VERSION, Decoder, has_sep
 from runner.frames.sources.videos.pixels import Orientation, copy_pixels, default_format, interlacing_of, reformatted
 from runner.frames.spec import Array, ImageSpec, Playback, image_spec, too_large
 
-_LEAST_PYAV = 18  # Earlier ones cannot convert from BT.2020.
+_LEAST_PYAV = (18, 1, 1)  # Earlier ones leave the right edge of some frames unwritten when they convert to RGBA.
 # FFmpeg's numbers for them.
 _MATRICES = {1: "bt709", 9: "bt2020", 10: "bt2020"}
 _RANGES = {1: "limited", 2: "full"}
@@ -26,7 +26,7 @@ class VideoClip(Clip):
 
     def __init__(self, path: str, keys: InputKeys) -> None:
         if PYAV_VERSION < _LEAST_PYAV:
-            raise MissingDecoder(f"needs PyAV {_LEAST_PYAV} or later, not {av.__version__}; run: pip install -U av")
+            raise MissingDecoder(f"needs PyAV 18.1.1 or later, not {av.__version__}; run: pip install -U av")
         self._keys = keys
         self._frame: Any = None
         self._rotation: int | None = None

@@ -8,7 +8,7 @@ from runner.compute import ragged, source
 from runner.compute.device import DeviceInfo
 from runner.compute.plan import Argument, Buffer, Constant, Launch, regroupable
 from runner.compute.source import C_TYPES, parts_of, rounded_up
-from runner.frames.formats import Grid
+from runner.frames.formats import PADDING, PADDING_VALUE, Grid
 from runner.frames.spec import Array
 from runner.stages.fusion.code import Code
 from runner.stages.fusion.index import Index, Run, consecutive, uniform
@@ -141,17 +141,20 @@ def _pointer(plane: int, samples: int) -> str:
 def _cells(code: Code, pixels: Pixels, planes: list[int], x: Index, y: Run) -> dict[int, list[str]]:
     """For each plane, the value of each sample of its cell."""
     fmt = pixels.raster.format
+    if fmt.bits:
+        fields = zip(fmt.components, pixels.read(code, range(len(fmt.components)), x, y), strict=True)
+        return {0: [code.let("int", " | ".join(f"{v} >> {8 - each.bits} << {each.low_bit}" for each, v in fields))]}
     # A sample is (component, which of how many in its cell): packed 4:2:2 has two of luma.
     cells = {
         plane: [(index, cell[:at].count(index), cell.count(index)) for at, index in enumerate(cell)]
         for plane, (cell, _) in enumerate(fmt.planes)
         if plane in planes
     }
-    together = defaultdict(list)
+    together = defaultdict[tuple[int, int], list[int]](list)
     for cell in cells.values():
         for index, which, many in cell:
-            together[which, many].append(index)
-    values = {}
+            together[which, many] += [index] if index != PADDING else []
+    values = {(PADDING, 0, 1): code.splat("int", str(PADDING_VALUE))}
     for (which, many), indices in together.items():
         column = x if many == 1 else x.scaled(code, many, which).clamped(code, pixels.length(indices[0], 0))
         for index, value in zip(indices, pixels.read(code, indices, column, y), strict=True):

@@ -89,6 +89,9 @@ class _Stored(Pixels):
             else:
                 loaded = self._gather(code, row, x, y, step, offsets)
             for index, value in zip(indices, loaded, strict=True):
+                if bits := fmt.components[index].bits:
+                    field = code.let("int", f"(({value}) >> {fmt.components[index].low_bit}) & {(1 << bits) - 1}")
+                    value = f"{field} << {8 - bits} | {field} >> {2 * bits - 8}"
                 values[index] = code.let(kind_of(fmt), f"({value}) >> {fmt.shift}" if fmt.shift else value)
                 if value in code.origins and not fmt.shift:
                     code.origins[values[index]] = code.origins[value]

@@ -2,6 +2,7 @@
 
 import io
 import re
+import struct
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -12,6 +13,8 @@ import numpy as np
 import simplejpeg
 from PIL import ExifTags, Image
 
+from runner import limits
+from runner.frames import signatures
 from runner.frames.colour import HDR_TRANSFERS
 from runner.frames.sources.clip import BadClip
 from runner.frames.sources.images import metadata
@@ -35,8 +38,7 @@ class PillowFile(ImageFile):
 
     def page(self, index: int) -> Page:
         image = self._image
-        with without_pillows_limit(image):
-            image.seek(self._first + index)
+        image.seek(self._first + index)
         is_deep = self._has_deep_colour()
 
         def decode(keep_depth: bool) -> Decoded:
@@ -121,12 +123,21 @@ class JpegFile(_FileWithMetadata):
 class PngFile(_FileWithMetadata):
     plugin = "Png"
     _without_metadata = staticmethod(metadata.png_without_metadata)
-    _DEPTH_AT = 24
+    _HEADER = struct.Struct(">16xIIB")
 
     def __init__(self, file: BinaryIO) -> None:
-        self._depth = file.read(self._DEPTH_AT + 1)[-1]
-        super().__init__(file)
+        head = file.read(signatures.SIGNATURE_BYTES)
+        width, height, self._depth = self._HEADER.unpack_from(head)
+        self._animated_pixels = width * height if signatures.may_have_several_pictures(head) else 0
         self._is_checked = False
+        if self._animated_pixels > limits.PHOTO_PIXELS:  # Pillow makes room for an animation as it opens it.
+            raise BadClip(f"is too large: {width}x{height} is more than {limits.PHOTO_PIXELS} pixels")
+        with without_pillows_limit(self._animated_pixels):
+            super().__init__(file)
+
+    def page(self, index: int) -> Page:
+        with without_pillows_limit(self._animated_pixels):
+            return super().page(index)
 
     def _decode(self) -> Decoded:
         if not self._is_checked and metadata.png_has_damaged_pixels(self._content()):
@@ -207,25 +218,23 @@ def spec_of(image: Image.Image, is_deep: bool) -> ImageSpec:
 
 
 def loaded(image: Image.Image) -> Decoded:
-    with without_pillows_limit(image):
-        image.load()
+    image.load()
     # Pillow's conversions would clip deep gray to 255, and not scale it.
     return np.asarray(image, np.float32 if image.mode == "F" else np.uint16) if image.mode[0] in "IF" else image
 
 
 @contextmanager
-def without_pillows_limit(image: Image.Image) -> Iterator[None]:
-    """Lift Pillow's limit on pixels for a TIFF or an animation that is over it, the only files that it checks late.
+def without_pillows_limit(pixels: int) -> Iterator[None]:
+    """Lift Pillow's limit on pixels, if it is lower, for the TIFF files and animations that it checks as it decodes.
 
     The limit belongs to the program that called runner, so it is put back.
     """
-    if image.format == "TIFF" or getattr(image, "is_animated", False):
-        with _limit_lock:
-            if (limit := Image.MAX_IMAGE_PIXELS) is not None and image.width * image.height > limit:
-                Image.MAX_IMAGE_PIXELS = None
-                try:
-                    yield
-                finally:
-                    Image.MAX_IMAGE_PIXELS = limit
-                return
+    with _limit_lock:
+        if (limit := Image.MAX_IMAGE_PIXELS) is not None and pixels > limit:
+            Image.MAX_IMAGE_PIXELS = None
+            try:
+                yield
+            finally:
+                Image.MAX_IMAGE_PIXELS = limit
+            return
     yield

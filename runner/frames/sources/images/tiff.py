@@ -13,7 +13,7 @@ from runner import limits
 from runner.frames.formats import packed_format
 from runner.frames.sources.clip import BadClip
 from runner.frames.sources.images.image_file import Decoded, ImageFile, Page, own_spec, widened
-from runner.frames.sources.images.pillow_files import loaded, open_with_pillow, spec_of
+from runner.frames.sources.images.pillow_files import loaded, open_with_pillow, spec_of, without_pillows_limit
 from runner.frames.spec import DTYPES, Array, TensorSpec
 
 _GRAY = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE)
@@ -80,7 +80,8 @@ class TiffFile(ImageFile):
         def decode(keep_depth: bool) -> Decoded:
             if is_deep and keep_depth:
                 raise BadClip(f"has {page.bitspersample}-bit {page.photometric.name}, which is decoded only to 8 bits")
-            return loaded(image)  # Pillow turns a TIFF by itself.
+            with without_pillows_limit(image.width * image.height):
+                return loaded(image)  # Pillow turns a TIFF by itself.
 
         return Page(spec_of(image, is_deep), decode)
 
@@ -91,7 +92,8 @@ class TiffFile(ImageFile):
         handle.seek(last.offset)
         (tags,) = struct.unpack(layout.tagnoformat, handle.read(layout.tagnosize))
         handle.seek(last.offset + layout.tagnosize + tags * layout.tagsize)
-        return any(handle.read(layout.offsetsize))
+        offset = int.from_bytes(handle.read(layout.offsetsize), "little" if layout.byteorder == "<" else "big")
+        return offset != 0 and all(page.offset != offset for page in self._tiff.pages)
 
     def _read_undescribed(self, first: Any, index: int) -> Array:
         self._tiff.filehandle.seek(first.dataoffsets[0] + index * first.nbytes)

@@ -1,6 +1,7 @@
 """Decodes a video file's packets, and tells damage and lost frames from cuts and joins."""
 
 import itertools
+import re
 from collections import deque
 from collections.abc import Iterator
 from typing import Any
@@ -10,7 +11,7 @@ import av
 from runner.frames.sources.clip import BadClip
 from runner.frames.sources.videos.structure import has_lost_frames
 
-PYAV_VERSION = int(av.__version__.partition(".")[0])
+PYAV_VERSION = tuple(map(int, re.findall(r"\d+", av.__version__)[:3]))
 # Their headers state a duration. That of any other kind is worked out from whatever the file still has.
 _STATE_DURATIONS = ("matroska", "mov", "flv", "mxf", "ivf")
 _SLACK_SECONDS = 0.25  # How far short of its stated duration a whole file may end.
@@ -23,7 +24,7 @@ _LEAST_JUMP_SECONDS = 1
 def open_container(path: str) -> Any:
     """Some containers refer to other files or to URLs; only local files are followed."""
     # Before version 19, PyAV raises on a title that is not UTF-8. From then on it does not take this argument.
-    lenient: dict[str, Any] = {"metadata_errors": "replace"} if PYAV_VERSION < 19 else {}
+    lenient: dict[str, Any] = {"metadata_errors": "replace"} if PYAV_VERSION < (19,) else {}
     return av.open(f"file:{path}", options={"protocol_whitelist": "file"}, **lenient)
 
 
