@@ -17,20 +17,28 @@ from runner.frames.spec import Array
 _HUGE_PAGE = 2 << 20
 
 
+class _SubBuffer:
+    """A part of a buffer, which is always released before the whole."""
+
+    def __init__(self, buffer: Any, whole: Any) -> None:
+        self.buffer, self._whole = buffer, whole
+
+    def __del__(self) -> None:
+        self.buffer.release()
+
+
 class DeviceMemory:
     """Memory that only kernels and copies reach. One of no bytes is a placeholder, and has no buffer."""
 
     def __init__(self, queue: Any, nbytes: int = 0) -> None:
         self.nbytes = nbytes
         self.buffer: Any = self._allocate(queue) if nbytes else None
-        self._parts: dict[tuple[int, int], Any] = {}
+        self._parts: dict[tuple[int, int], _SubBuffer] = {}
 
-    def part(self, offset: int, nbytes: int) -> Any:
+    def part(self, offset: int, nbytes: int) -> _SubBuffer:
         """Returns a buffer that begins at `offset`. Making one is slow, so it is cached until `forget_parts`."""
-        if offset == 0:
-            return self.buffer
         if (offset, nbytes) not in self._parts:
-            self._parts[offset, nbytes] = self.buffer.get_sub_region(offset, nbytes)
+            self._parts[offset, nbytes] = _SubBuffer(self.buffer.get_sub_region(offset, nbytes), self.buffer)
         return self._parts[offset, nbytes]
 
     def forget_parts(self) -> None:
@@ -85,16 +93,17 @@ class BatchMemory:
 
     def __init__(self, allocations: dict[Buffer, DeviceMemory]) -> None:
         self._allocations = allocations
-        self._parts: list[Any] = []
+        self._parts: list[_SubBuffer] = []
 
     def whole(self, buffer: Buffer) -> Any:
         return self._allocations[buffer].buffer
 
     def from_frame(self, buffer: Buffer, frame: int) -> Any:
         """Returns a buffer that begins with that frame of the batch, after its margin."""
-        offset = frame * buffer.pitch + buffer.margin
+        if not (offset := frame * buffer.pitch + buffer.margin):
+            return self.whole(buffer)
         self._parts.append(self._allocations[buffer].part(offset, buffer.pitch - 2 * buffer.margin))
-        return self._parts[-1]
+        return self._parts[-1].buffer
 
 
 def constant_buffer(queue: Any, data: Array, may_share: bool) -> Any:
