@@ -12,6 +12,7 @@ from runner.execution.join import Join
 from runner.execution.link import Link
 from runner.execution.producer import Drained
 from runner.execution.pulse import Pulse
+from runner.execution.rehash import Rehash
 from runner.execution.task import Task
 from runner.frames.frames import Product
 from runner.frames.sources.sequence import FileSequence
@@ -22,6 +23,8 @@ from runner.stages import file_watch
 
 # Past this, what is still in flight is dropped. The supervisor waits only so long for the checkpoint.
 _DRAIN_SECONDS = 2
+# If making frames again may take longer than this, the user is told at once, and not only in the result.
+_LONG_REHASH_SECONDS = 10
 
 
 class Attempt:
@@ -82,6 +85,8 @@ class Attempt:
                 if saved["phase"] == "finished" and checkpoints.new_inputs:
                     checkpoints.reopen(saved)
                     return self._resumed()
+                if saved["phase"] == "running":
+                    self._rehash(saved, delivery, trail)
                 checkpoints.resume(saved)
                 return saved, delivery, trail
         except Stale as reason:
@@ -89,6 +94,22 @@ class Attempt:
             if delivery:
                 delivery.abandon(for_good=False)
         return None, None, None
+
+    def _rehash(self, saved: State, delivery: Delivery, trail: Trail) -> None:
+        """Hashes the frames before the checkpoint again, if an `.md5` output or golden needs them. Raises Stale."""
+        rehash = Rehash(self._task, self._pulse, trail, delivery.pending_md5s(), lambda: self._stop_at is not None)
+        frames, is_long = rehash.frames_to_make, saved["seconds"] > _LONG_REHASH_SECONDS
+        note = f"an .md5 file needs the {counted(frames, 'frame')} before the checkpoint to be made again"
+        if frames and is_long:
+            self._link.notify(note)
+        try:
+            rehash.run(saved["input"])
+        except Drained:
+            self.is_saved = True
+            delivery.abandon(for_good=False)
+            raise
+        if frames and not is_long:
+            self.result.notes.append(note)
 
     def _finish_naming(self, saved: State, delivery: Delivery) -> None:
         unused, self.result = self.result, restored(ExecutorResult, saved["result"])
@@ -105,6 +126,7 @@ class Attempt:
         producer, pulse = self._producer, self._pulse
         producer.open((saved["input"], trail) if saved and trail else None)
         files = producer.files
+        files.notes += self.result.notes
         # Shared, so that the result has them however the run ends.
         self.result.skipped_inputs, self.result.notes, pulse.total = files.skipped, files.notes, files.total
         if saved and trail:

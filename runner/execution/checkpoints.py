@@ -42,8 +42,7 @@ def refuse_discarding(task: Task, runs_shards: bool = False) -> None:
 
 
 def require_same_job(saved: State, job: str) -> None:
-    if saved["runner"] != __version__:
-        raise Stale(f"its checkpoint is from runner {saved['runner']}, and this is {__version__}")
+    """Raises Stale if the job's digest has changed. The version of runner that saved it does not matter."""
     if saved["job"] != job:
         raise Stale("the job has changed")
 

@@ -10,6 +10,7 @@ from runner.execution.shard_route import ShardRoute
 from runner.execution.task import Task
 from runner.frames.frames import Product
 from runner.frames.losses import Losses
+from runner.frames.md5 import PendingMd5
 from runner.frames.sources.sequence import FileSequence
 from runner.frames.state import State
 from runner.frames.template import Template
@@ -70,6 +71,10 @@ class Delivery:
         for route, saved in zip(self._routes, state["routes"].values(), strict=True):
             route.resume(saved, trail, phase)
         return trail
+
+    def pending_md5s(self) -> list[PendingMd5]:
+        """After `resume`, returns the MD5s that must be given the frames before the checkpoint again."""
+        return [each for route in self._routes for each in route.pending_md5s(self._trail)]
 
 
 def _with_all(worst: GoldenResult, verdicts: list[ExecutorResult]) -> GoldenResult:

@@ -9,6 +9,7 @@ from runner.execution.join import finished_canvas
 from runner.execution.pulse import Pulse
 from runner.execution.task import Task
 from runner.frames.frames import Product
+from runner.frames.md5 import PendingMd5
 from runner.frames.sinks.fence import fenced
 from runner.frames.sinks.output import Output
 from runner.frames.sinks.output_file import through_link
@@ -96,6 +97,14 @@ class Route:
         if self._output and not self._canvas:
             self._output.resume(state["output"], trail)
             self._output.require_sealed_files(places)
+
+    def pending_md5s(self, trail: Trail) -> list[PendingMd5]:
+        """After `resume`, returns the MD5s that must be given the frames before the checkpoint again."""
+        golden, output = self._golden, self._output
+        return [
+            each._replace(output_name=self._name, raw_file=output.raw_file_from(each.first_frame) if output else None)
+            for each in (golden.pending_md5s(trail) if golden else []) + (output.pending_md5s() if output else [])
+        ]
 
     def _take_canvas(self) -> None:
         """Only once the verdict is saved, since the shards' checkpoints are worth nothing without it."""

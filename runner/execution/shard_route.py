@@ -12,6 +12,7 @@ from runner.execution.route import output_of
 from runner.execution.task import Task
 from runner.frames.frames import Digests, Frames, Product
 from runner.frames.hashes import WRITTEN_WITH
+from runner.frames.md5 import PendingMd5
 from runner.frames.sinks.output_file import OutputFile, publish, stamp_of, sync_folder
 from runner.frames.sources.sequence import FileSequence
 from runner.frames.state import Stale, State
@@ -112,6 +113,11 @@ class ShardRoute:
             if self._stamp == stamp_of(partial if phase == "naming" and os.path.exists(partial) else self._path):
                 return
         raise Stale(f"{shown(self._path)} is gone or has changed")
+
+    def pending_md5s(self, trail: Trail) -> list[PendingMd5]:
+        """After `resume`, returns the MD5s of the `.md5` files that this shard was writing."""
+        outputs = self._outputs.items()
+        return [each._replace(output_name=name) for name, output in outputs for each in output.pending_md5s()]
 
     def _opened(self) -> OutputFile:
         self._spool = self._spool or OutputFile(self._path)

@@ -1,45 +1,47 @@
-"""An MD5 whose state can go into a checkpoint, which hashlib's cannot."""
+"""The MD5 of a stream of frames, for `.md5` outputs and goldens.
 
-import _hashlib
-import ctypes
+hashlib cannot save a hash halfway, so a resumed run hashes the frames before its checkpoint again.
+"""
+
 import hashlib
+from typing import NamedTuple
 
 import numpy as np
 
 from runner.frames.spec import Array
-from runner.frames.state import Stale
-
-_CONTEXT_BYTES = 92  # Of OpenSSL's MD5_CTX.
+from runner.frames.state import Stale, State
 
 
 class Md5:
+    """An MD5 that starts empty after a resume, and can check that it has been given the same bytes again."""
+
     def __init__(self) -> None:
-        # hashlib's module links the library. A Python that has it built in hides its functions.
-        self._library = ctypes.CDLL(getattr(_hashlib, "__file__", None))
-        self._context = ctypes.create_string_buffer(_CONTEXT_BYTES)
-        self._sealed = None if hasattr(self._library, "MD5_Init") else hashlib.md5(usedforsecurity=False)
-        if not self._sealed:
-            self._library.MD5_Init(self._context)
+        self._hash = hashlib.md5(usedforsecurity=False)
+        self._at_checkpoint: str | None = None
 
     def update(self, data: Array) -> None:
-        data = np.ascontiguousarray(data)
-        if self._sealed:
-            self._sealed.update(data.data)
-        else:
-            self._library.MD5_Update(self._context, ctypes.c_void_p(data.ctypes.data), ctypes.c_size_t(data.nbytes))
+        self._hash.update(np.ascontiguousarray(data).data)
 
     def hexdigest(self) -> str:
-        if self._sealed:
-            return self._sealed.hexdigest()
-        self._library.MD5_Final(
-            digest := ctypes.create_string_buffer(16), ctypes.create_string_buffer(self._context.raw)
-        )
-        return digest.raw.hex()
+        return self._hash.hexdigest()
 
-    def state(self) -> str | None:
-        return None if self._sealed else self._context.raw.hex()
+    def state(self) -> State:
+        return {"md5_so_far": self.hexdigest()}
 
-    def resume(self, state: str | None) -> None:
-        if state is None or self._sealed:
-            raise Stale("this Python cannot save an MD5 half way; a .framemd5 or .framehash can be resumed")
-        self._context.raw = bytes.fromhex(state)
+    def resume(self, state: State) -> None:
+        # Version 0.1 saved OpenSSL's internal state under another key, and no sum to compare with.
+        self._at_checkpoint = state.get("md5_so_far")
+
+    def require_as_at_checkpoint(self) -> None:
+        """Raises Stale unless the bytes that were hashed again are those that were hashed before the checkpoint."""
+        if self._at_checkpoint not in (None, self.hexdigest()):
+            raise Stale("the frames before its checkpoint were different when they were hashed again for an .md5 file")
+
+
+class PendingMd5(NamedTuple):
+    """An MD5 that has been resumed, and still lacks the frames from `first_frame` up to the checkpoint."""
+
+    md5: Md5
+    first_frame: int
+    output_name: str | None = None  # Which of a network's several outputs it covers.
+    raw_file: str | None = None  # A file that holds exactly the bytes of those frames, if there is one.

@@ -140,24 +140,24 @@ class Md5Check(_ChecksumCheck):
         if not found:
             raise self.broken("is not one line of md5sum; a checksum for each frame is named .framemd5")
         self._expected = found[1].lower()
-        self._md5 = Md5()
+        self.md5 = Md5()
 
     def compare(self, product: Product) -> None:
-        self._md5.update(self.frames_of(product).data)
+        self.md5.update(self.frames_of(product).data)
         self.tally.add_equal(product.origin, has_size=False)
 
     def state(self) -> State:
-        return super().state() | {"md5": self._md5.state()}
+        return super().state() | self.md5.state()
 
     def resume(self, state: State, sources: Iterable[str]) -> None:
         super().resume(state, sources)
-        self._md5.resume(state["md5"])
+        self.md5.resume(state)
 
     def length(self) -> int:
         return self.made
 
     def finish(self) -> None:
-        if (found := self._md5.hexdigest()) != self._expected:
+        if (found := self.md5.hexdigest()) != self._expected:
             self.tally.problem(
                 f"the output's MD5 is {found}, and {self.name} has {self._expected}; a .framehash would say where"
             )

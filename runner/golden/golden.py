@@ -9,6 +9,7 @@ from dataclasses import replace
 from runner.errors import InputError, RunnerError, counted, os_problem, shown
 from runner.frames import containers
 from runner.frames.frames import Frames, Product, stem_of
+from runner.frames.md5 import PendingMd5
 from runner.frames.sinks.fence import fenced
 from runner.frames.sinks.output import Output
 from runner.frames.spill import SpillList, SpillSet, count_distinct
@@ -143,6 +144,13 @@ class Golden:
             self._fresh.resume(state["fresh"], trail)
             if is_running:
                 self._fresh.require_sealed_files(lambda path, _: [partial_path(path)])
+
+    def pending_md5s(self, trail: Trail) -> list[PendingMd5]:
+        """After `resume`, returns the MD5s of an `.md5` golden that is being compared or updated."""
+        pending = self._fresh.pending_md5s() if self._fresh else []
+        if isinstance(self._check, Md5Check):
+            pending.append(PendingMd5(self._check.md5, (trail.last if self._by_stem else next(iter(trail))).first))
+        return pending
 
     def _settle(self) -> None:
         missed = itertools.chain(self._unusable, self._mismatching if self._tally.too_many_mismatched else ())

@@ -41,7 +41,11 @@ class OpenedFiles:
             return self._log.news()
 
     def resume(self, saved: Iterable[tuple[str, str]]) -> None:
+        """Takes in a checkpoint's stamps. Files first opened while frames were hashed again are still to be saved."""
+        opened_already, self._log = self._log, Log[tuple[str, str]]()
         self._log.resume(saved)
+        known = SpillSet(path for path, _ in self._log)
+        self._log.extend(each for each in opened_already if each[0] not in known)
         for path, stamp in self._log:
             (self._written if stamp == IGNORED else self._read).add(path)
 

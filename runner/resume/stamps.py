@@ -60,8 +60,8 @@ def stamps_for(executor: Executor, inputs: Iterable[InputFile]) -> Iterator[tupl
 class Stamper:
     """Stamps files by their content until it has read its share of bytes."""
 
-    def __init__(self, hashes: bool = True) -> None:
-        self._left = _BYTES_HASHED if hashes else 0
+    def __init__(self, hashes: bool = True, least_charge: int = _LEAST_CHARGE) -> None:
+        self._left, self._least_charge = _BYTES_HASHED if hashes else 0, least_charge
 
     def stamp(self, path: str) -> str:
         """Returns a text that changes whenever the file does. It is empty if there is no such file."""
@@ -70,7 +70,7 @@ class Stamper:
             if S_ISDIR(stat.st_mode):
                 return "folder"
             if stat.st_size < self._left:
-                self._left -= max(stat.st_size, _LEAST_CHARGE)
+                self._left -= max(stat.st_size, self._least_charge)
                 with open(path, "rb", buffering=0) as file:
                     return _HASHED + xxhash.xxh3_128_hexdigest(file.read())
         except OSError:
@@ -81,6 +81,12 @@ class Stamper:
 def stamps_of(paths: Iterable[str]) -> Iterator[tuple[str, str]]:
     stamper = Stamper()
     return ((path, stamper.stamp(path)) for path in paths)
+
+
+def stamps_as_in_0_1(paths: Iterable[str]) -> Iterator[tuple[str, str]]:
+    """Returns the stamps that version 0.1 would give, which hashed fewer files and did not look at ctime."""
+    stamper = Stamper(least_charge=64 << 10)
+    return ((path, stamper.stamp(path).partition(_CTIME)[0]) for path in paths)
 
 
 def change_to(path: str, stamp: str) -> str | None:

@@ -4,7 +4,7 @@ import os
 import platform
 import socket
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -33,6 +33,7 @@ class Trial:
     keys: SweepKeys
     points: dict[Task, Point]
     work: str
+    work_in_0_1: str  # The same digest as version 0.1 made it.
 
 
 class Setup(NamedTuple):
@@ -41,6 +42,11 @@ class Setup(NamedTuple):
     machine: Machine
     trials: list[Trial]
     sweep: Sweep
+
+    def can_resume(self, earlier: Sweep) -> bool:
+        """Whether that sweep has the same jobs, files, devices and host, whichever version of runner began it."""
+        in_0_1 = _sweep_digest(["0.1.0", [trial.work_in_0_1 for trial in self.trials]], self.sweep.points)
+        return earlier.work in (self.sweep.work, in_0_1)
 
 
 def this_machine(inventory: Inventory) -> Machine:
@@ -72,11 +78,12 @@ def setups_on(
 
 def best_setup(setups: Sequence[Setup], resumable: Sequence[Sweep], baseline: Baseline | None) -> Setup:
     """The first, unless another has the hardware of a sweep to resume, or more of the baseline's."""
-    begun, known = (
-        {each.work for each in resumable},
-        {each.identity for each in baseline.sweep.points} if baseline else (),
-    )
-    return max(setups, key=lambda each: (each.sweep.work in begun, sum(p.identity in known for p in each.sweep.points)))
+    known = {each.identity for each in baseline.sweep.points} if baseline else ()
+
+    def fitness(setup: Setup) -> tuple[bool, int]:
+        return any(map(setup.can_resume, resumable)), sum(point.identity in known for point in setup.sweep.points)
+
+    return max(setups, key=fitness)
 
 
 def _trials(combinations: Sequence[Combination], inventory: Inventory, limit: Sequence[DeviceName]) -> list[Trial]:
@@ -92,17 +99,23 @@ def _trials(combinations: Sequence[Combination], inventory: Inventory, limit: Se
             at = f" (at {values_text(each.values)})" if each.values else ""
             raise JobError(error.message + at, error.place) from None
         points = {checked.task: _point(each, checked) for checked in job.executors}
-        trials.append(Trial(each.keys, points, stamps.digest_of_keys([dict(each.keys), *map(_work, job.executors)])))
+        work, work_in_0_1 = (
+            stamps.digest_of_keys([dict(each.keys), *(_work(checked, stamps_of) for checked in job.executors)])
+            for stamps_of in (stamps.stamps_of, stamps.stamps_as_in_0_1)
+        )
+        trials.append(Trial(each.keys, points, work, work_in_0_1))
     return trials
 
 
 def _new_sweep(machine: Machine, trials: Sequence[Trial], label: str | None, job_file: str | None) -> Sweep:
     started, host = now(), socket.gethostname()
     points = [point for trial in trials for point in trial.points.values()]
-    work = stamps.digest_of_keys(
-        [host, __version__, [trial.work for trial in trials], [(each.identity, each.driver) for each in points]]
-    )
+    work = _sweep_digest([[trial.work for trial in trials]], points)
     return Sweep(label or started[:19], started, host, _git_commit(job_file), machine.versions, work, points)
+
+
+def _sweep_digest(work: Sequence[object], points: Sequence[Point]) -> str:
+    return stamps.digest_of_keys([socket.gethostname(), *work, [(each.identity, each.driver) for each in points]])
 
 
 def now() -> str:
@@ -127,12 +140,12 @@ def _point(combination: Combination, checked: Checked) -> Point:
     )
 
 
-def _work(checked: Checked) -> object:
+def _work(checked: Checked, stamps_of: Callable[[Iterable[str]], Iterable[tuple[str, str]]]) -> object:
     executor = checked.task.executor
     paths = [*stamps.stage_and_golden_files(executor), *(file.path for file in checked.files)]
     keys = {name: value for name, value in executor.keys if name != "shards"}  # A sweep does not shard.
     how = [type(executor.keys).__name__, keys, sorted(executor.keys.model_fields_set - {"shards"})]
-    return stamps.digest_of(executor, False), stamps.digest_of_keys(how), list(stamps.stamps_of(paths))
+    return stamps.digest_of(executor, False), stamps.digest_of_keys(how), list(stamps_of(paths))
 
 
 def _git_commit(job_file: str | None) -> str | None:

@@ -23,7 +23,7 @@ class Sweeper:
         """Returns the sweep as it then stands, which with `resume` may be an earlier one."""
         machine, trials, sweep = setup
         with suppress(Stopped), self._lab.reserved([task for trial in trials for task in trial.points]):
-            if resume and (earlier := self._earlier(sweep, baseline)):
+            if resume and (earlier := self._earlier(setup, baseline)):
                 sweep, stored = earlier, iter(earlier.points)
                 trials = [replace(trial, points={task: next(stored) for task in trial.points}) for trial in trials]
             else:
@@ -33,16 +33,19 @@ class Sweeper:
             self._database.finish(sweep)
         return sweep
 
-    def _earlier(self, like: Sweep, baseline: Baseline | None) -> Sweep | None:
+    def _earlier(self, setup: Setup, baseline: Baseline | None) -> Sweep | None:
+        like = setup.sweep
         is_labelled = like.label != like.started[:19]
         alike = [
             each
             for each in self._database.sweeps()
-            if each.work == like.work and (not is_labelled or each.label == like.label)
+            if setup.can_resume(each) and (not is_labelled or each.label == like.label)
         ]
         if not alike or (baseline and baseline.sweep.id >= alike[-1].id):  # No sweep is judged against itself.
             self._progress.say("starting anew, as there is no sweep of these very jobs, files and devices to resume")
             return None
+        if (begun_by := alike[-1].versions.get("runner")) != like.versions.get("runner"):
+            self._progress.say(f"resuming a sweep that runner {begun_by} began, so its runs may be of both versions")
         return self._database.with_points(alike[-1])
 
     def _measure(self, trials: Sequence[Trial], inventory: Inventory, baseline: Baseline | None) -> None:

@@ -201,7 +201,6 @@ CHANGES = {
     "stages.py has changed": lambda _: edit("../in/stages.py"),
     "table.npy has changed": lambda _: edit("table.npy"),
     "k.h has changed": lambda _: edit("k.h"),
-    "and this is 9.9": lambda patch: patch.setattr(checkpoints, "__version__", "9.9"),
     "a.raw.partial is gone": lambda _: shutil.rmtree("out"),
     "or has changed": lambda _: edit("out/a.raw.partial", 0),
     "is damaged": lambda _: edit(checkpoint_file("journal"), 30),

@@ -59,18 +59,18 @@ class FramecrcWriter(FramehashWriter):
 
 class Md5Writer(FrameWriter):
     def begin(self, spec: FrameSpec) -> None:
-        self._md5 = Md5()
+        self.md5 = Md5()
 
     def write_frames(self, frames: Frames) -> None:
-        self._md5.update(frames.data)
+        self.md5.update(frames.data)
 
     def state(self) -> State:
-        return super().state() | {"md5": self._md5.state()}
+        return super().state() | self.md5.state()
 
     def resume(self, state: State, length: int) -> None:
         super().resume(state, length)
-        self._md5 = Md5()
-        self._md5.resume(state["md5"])
+        self.md5 = Md5()
+        self.md5.resume(state)
 
     def finish(self) -> None:
-        self.file.write(f"{self._md5.hexdigest()}  -\n".encode())
+        self.file.write(f"{self.md5.hexdigest()}  -\n".encode())

@@ -12,6 +12,7 @@ from runner.cores import usable_cores
 from runner.errors import Place, RunnerError, counted, os_problem, shown
 from runner.frames import containers
 from runner.frames.frames import Frames, Origin, Product, stem_of
+from runner.frames.md5 import PendingMd5
 from runner.frames.sinks import checksums, records, video
 from runner.frames.sinks.fence import fenced
 from runner.frames.sinks.output_file import OutputFile, publish, stamp_of, sync_folder, through_link
@@ -180,6 +181,22 @@ class Output:
             with self._blaming(name):
                 self._open = self._opened(name, self._kind, state["mark"])
                 self._open.writer.resume(state["writer"], state["mark"]["end"])
+
+    def pending_md5s(self) -> list[PendingMd5]:
+        """After `resume`, returns the MD5 of the open file if that is an `.md5` file."""
+        if self._open and isinstance(writer := self._open.writer, checksums.Md5Writer):
+            return [PendingMd5(writer.md5, self._first_frame_of_open_file())]
+        return []
+
+    def raw_file_from(self, frame: int) -> str | None:
+        """After `resume`, returns the path of the open file if it is raw and begins with that frame."""
+        if self._open and self._kind == "raw" and self._first_frame_of_open_file() == frame:
+            return partial_path(self._open.target.path)
+        return None
+
+    def _first_frame_of_open_file(self) -> int:
+        stem = self._stem(self._trail.last.source)
+        return next(run.first for run in self._trail if self._stem(run.source) == stem)
 
     def require_sealed_files(self, places: Callable[[str, str | None], list[str]]) -> None:
         """Raises Stale unless each is as it was, at the first of its `places` that exists, or under its name."""
