@@ -10,13 +10,13 @@ from types import SimpleNamespace
 
 from benchmarks.work import FRAMES, HEIGHT, WIDTH, write_clip
 from benchmarks.work import WORK as FRAME_WORK
+from runner.checkpoint import checkpoints
 from runner.compute.probe import take_inventory
-from runner.execution import checkpoints
-from runner.execution.attempt import Attempt
-from runner.execution.preflight import check_jobs
-from runner.execution.pulse import Pulse
-from runner.execution.task import Options
+from runner.executor.attempt import Attempt
 from runner.job.loader import load_jobs
+from runner.process.progress import Progress
+from runner.supervisor.preflight import check_jobs
+from runner.task.task import Options
 
 HEADINGS = ("work", "with checkpoints", "without", "ratio")
 WORK = ("checkpoints",)
@@ -39,7 +39,7 @@ def _rate(executor: dict, interval: float) -> float:
     with tempfile.TemporaryDirectory(dir=".") as folder:
         jobs = load_jobs([{"executors": [executor | {"output": f"{folder}/out.raw"}]}], {})
         task = check_jobs(jobs, take_inventory(), (), Options())[0].executors[0].task
-        attempt = Attempt(SimpleNamespace(notify=sys.exit, standard_output=1), task, Pulse())
+        attempt = Attempt(SimpleNamespace(notify=sys.exit, standard_output=1), task, Progress())
         attempt.run()
         task.store.discard()
     return attempt.result.fps

@@ -14,7 +14,7 @@ from runner.compute.probe import take_inventory
 from runner.errors import Place
 from runner.frames.spec import FrameSpec
 from runner.keys.tree import from_python
-from runner.stages.pipeline import Stages
+from runner.stages.core.pipeline import Stages
 
 
 def calls_a_second(call: Callable[[], object], seconds: float) -> float:

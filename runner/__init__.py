@@ -4,15 +4,21 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from runner.api import run
+    from runner.api.pipeline import Pipeline
+    from runner.api.run import run
     from runner.errors import JobError, RunnerError
-    from runner.pipeline import Pipeline
     from runner.result import Result
 
 __all__ = ["JobError", "Pipeline", "Result", "RunnerError", "run"]
 
 # Imported on first use, so that the command line starts without NumPy.
-_HOMES = {"JobError": "errors", "RunnerError": "errors", "Pipeline": "pipeline", "Result": "result", "run": "api"}
+_HOMES = {
+    "JobError": "errors",
+    "RunnerError": "errors",
+    "Pipeline": "api.pipeline",
+    "Result": "result",
+    "run": "api.run",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -14,7 +14,7 @@ _UNREPORTED = {"reported": False}
 
 
 @dataclass
-class Miss:
+class Mismatch:
     """How one frame differs from its golden. What a kind of golden cannot tell is None."""
 
     frame: int
@@ -40,7 +40,7 @@ class Picture:
 
 
 @dataclass
-class Exhibit:
+class MismatchDetails:
     """What a page shows of a mismatch."""
 
     pictures: list[Picture]  # Of the worst frame.
@@ -54,14 +54,14 @@ class GoldenResult:
     mismatched: int = 0
     first_mismatch: int | None = None
     max_abs_error: int | float | None = None
-    first: Miss | None = None
-    worst: Miss | None = None
+    first: Mismatch | None = None
+    worst: Mismatch | None = None
     passing_tolerance: dict[str, int | float] | None = None
     min_psnr: float | None = None
     min_ssim: float | None = None
     top1_agreement: float | None = None
     updated: list[str] = field(default_factory=list)
-    exhibit: Exhibit | None = field(default=None, repr=False, metadata=_UNREPORTED)
+    exhibit: MismatchDetails | None = field(default=None, repr=False, metadata=_UNREPORTED)
 
 
 @dataclass

@@ -49,18 +49,18 @@ def batch(count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]
 
 def scores_and_gradients(weights: dict[str, np.ndarray], x: np.ndarray, classes: np.ndarray) -> tuple[np.ndarray, dict]:
     """Of the cross-entropy. Activations are channels last."""
-    trail = []
+    frame_log = []
     for n in (1, 2, 3):
         taps = sliding_window_view(np.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0))), (3, 3), (1, 2))[:, ::2, ::2]
         x = np.maximum(np.tensordot(taps, weights[f"filter{n}"], ((3, 4, 5), (1, 2, 3))) + weights[f"bias{n}"], 0)
-        trail.append((n, taps, x))
+        frame_log.append((n, taps, x))
     features = x.mean(axis=(1, 2))
     scores = features @ weights["filter4"].T
     powers = np.exp(scores - scores.max(axis=1, keepdims=True))
     slope = powers / powers.sum(axis=1, keepdims=True) - np.eye(len(SHAPES), dtype=np.float32)[classes]
     gradients = {"filter4": slope.T @ features}
     slope = (slope @ weights["filter4"])[:, None, None] / x[0, ..., 0].size
-    for n, taps, x in reversed(trail):
+    for n, taps, x in reversed(frame_log):
         slope, side = slope * (x > 0), 2 * x.shape[1]
         gradients[f"bias{n}"] = slope.sum(axis=(0, 1, 2))[None]
         gradients[f"filter{n}"] = np.tensordot(slope, taps, ((0, 1, 2), (0, 1, 2)))

@@ -8,14 +8,14 @@ import numpy as np
 from runner.errors import Place
 from runner.frames.frames import Frames, Origin, Record
 from runner.frames.sinks.keys import OutputKeys
-from runner.frames.sinks.output import Output
+from runner.frames.sinks.output_files import OutputFiles
 from runner.frames.sources.keys import InputKeys
 from runner.frames.sources.sequence import FileSequence
 from runner.frames.spec import image_spec
-from runner.frames.template import Template
 from runner.golden.golden import Golden
 from runner.golden.keys import GoldenKeys
 from runner.keys.tree import from_python
+from runner.storage.template import Template
 
 Verdict = namedtuple("Verdict", "status message result")
 
@@ -58,7 +58,7 @@ def record(fields, frame=0, name="a.jpg"):
 
 def write(path, *products):
     keys = parse(OutputKeys, path=path)
-    output = Output(Template(keys.path), keys.kind, keys.place(), hold=False)
+    output = OutputFiles(Template(keys.path), keys.kind, keys.place(), hold=False)
     for product in products:
         output.write(product)
     output.finish()

@@ -11,7 +11,7 @@ from runner.errors import Place
 from runner.frames.samples import pack
 from runner.frames.spec import ImageSpec
 from runner.keys.tree import from_python
-from runner.stages.pipeline import Stages
+from runner.stages.core.pipeline import Stages
 
 
 @cache

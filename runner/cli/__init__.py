@@ -9,7 +9,7 @@ import warnings
 from contextlib import nullcontext
 
 from runner.errors import JobError, RunnerError
-from runner.execution.launcher import Launcher
+from runner.process.launcher import Launcher
 
 _NEED_DEVICES = ("run", "plan", "devices", "compile", "sweep", "serve")
 # Imports make many objects and little garbage, and collecting at the usual rate is a tenth of a short job.

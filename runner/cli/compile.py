@@ -25,22 +25,22 @@ def compile(
     devices: Annotated[str, typer.Option(metavar="DEVICE", help="The device to build for.")] = "auto",
 ) -> None:
     """Folds a network and writes it out, with its kernels built, for use as a 'model'."""
-    from runner.execution.allotment import allot
-    from runner.execution.compilation import compile_network
-    from runner.execution.inventory import take_inventory
     from runner.job.model import ExecutorKeys
-    from runner.keys.tree import Node, from_python
+    from runner.keys.tree import ConfigNode, from_python
     from runner.report.text import printable
     from runner.stages.network import Network
+    from runner.supervisor.compilation import compile_network
+    from runner.supervisor.inventory import take_inventory
+    from runner.task.devices import assign_devices
 
-    def keys(**values: object) -> Node:
+    def keys(**values: object) -> ConfigNode:
         places = {name: Place("MODEL" if name == "model" else f"--{name}") for name in values}
         entries = {name: from_python(value, places[name]) for name, value in values.items() if value is not None}
-        return Node(entries, Place("compile"), os.getcwd())
+        return ConfigNode(entries, Place("compile"), os.getcwd())
 
     stage = Network.parse(keys(model=model, precision=precision, outputs=outputs))
     wish = ("compile", ExecutorKeys.parse(keys(devices=devices)).devices, Place("--devices"))
-    device = allot([wish], take_inventory(context.obj), ())[0].devices[0]
+    device = assign_devices([wish], take_inventory(context.obj), ())[0].devices[0]
     shapes = dict(map(_named_shape, shape or ()))
     fitted = compile_network(context.obj, stage, shapes, device, os.path.abspath(os.path.expanduser(folder)))
     lines = [*_layers("before folding", fitted.graph), "", *_layers("after folding and fusing", fitted.fused), ""]

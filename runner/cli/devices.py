@@ -6,7 +6,7 @@ import typer
 
 from runner.compute.device import DeviceInfo, Inventory
 from runner.errors import counted, in_units
-from runner.execution.inventory import take_inventory
+from runner.supervisor.inventory import take_inventory
 
 
 def devices(
@@ -37,8 +37,8 @@ def _quota_note(inventory: Inventory) -> list[str]:
 
 
 def _add_holders(listed: list[dict[str, Any]], inventory: Inventory) -> None:
-    from runner.execution.allotment import lock_names
-    from runner.execution.locks import Locks, described
+    from runner.supervisor.locks import Locks, described
+    from runner.task.devices import lock_names
 
     holders = {}
     with suppress(OSError), closing(Locks()) as locks:

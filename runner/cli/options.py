@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 if TYPE_CHECKING:
-    from runner.keys.tree import Node
+    from runner.keys.tree import ConfigNode
 
 Jobs = Annotated[list[str], typer.Argument(metavar="JOB...", help="Job files, or folders of them.")]
 Settings = Annotated[list[str] | None, typer.Option("--set", metavar="K=V", help="Sets a variable. May be repeated.")]
@@ -14,7 +14,7 @@ Devices = Annotated[str | None, typer.Option(metavar="LIST", help="Limits what '
 Cluster = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Runs on the workers of this Dask scheduler.")]
 
 
-def variables(settings: list[str] | None) -> "dict[str, Node]":
+def variables(settings: list[str] | None) -> "dict[str, ConfigNode]":
     from runner.job.variables import parse_setting
 
     return dict(map(parse_setting, settings or ()))

@@ -8,11 +8,11 @@ def plan(
 ) -> None:
     """Checks jobs, and shows their devices, stages, launches and memory. Runs nothing."""
     from runner.cli.plan_text import describe
-    from runner.execution.inventory import take_inventory
-    from runner.execution.preflight import check_jobs, device_limit
-    from runner.execution.task import Options
     from runner.job.loader import load_jobs
     from runner.report.text import printable
+    from runner.supervisor.inventory import take_inventory
+    from runner.supervisor.preflight import check_jobs, device_limit
+    from runner.task.task import Options
 
     limit, loaded = device_limit(devices), load_jobs(jobs, variables(settings), only or ())
     checked = check_jobs(loaded, take_inventory(context.obj), limit, Options())

@@ -4,22 +4,22 @@ from collections.abc import Iterator
 
 from runner.compute.plan import Launch, Plan, TiledLaunch, UserLaunch
 from runner.errors import counted, in_units
-from runner.execution.planner import Planner
-from runner.execution.preflight import Checked, CheckedJob
 from runner.report.text import device_list
+from runner.supervisor.preflight import CheckedJob, CheckedTask
+from runner.task.planner import Planner
 
 
 def describe(job: CheckedJob) -> Iterator[str]:
     yield f"job {job.job.name} ({job.job.file})"
     for checked in job.executors:
-        units = set(checked.task.allotment.units)
-        shares = any(units & set(other.task.allotment.units) for other in job.executors if other is not checked)
-        devices = device_list(checked.task.allotment.labels) + (", taking turns" if shares else "")
+        units = set(checked.task.assignment.device_ids)
+        shares = any(units & set(other.task.assignment.device_ids) for other in job.executors if other is not checked)
+        devices = device_list(checked.task.assignment.labels) + (", taking turns" if shares else "")
         yield f"  executor {checked.task.executor.name} on {devices}"
         yield from (f"    {line}" for line in _executor(checked))
 
 
-def _executor(checked: Checked) -> Iterator[str]:
+def _executor(checked: CheckedTask) -> Iterator[str]:
     executor, spec = checked.task.executor, checked.spec
     source = ", ".join(map(str, executor.input.path)) or f"pattern {executor.input.pattern}"
     frames = f", {counted(checked.total, 'frame')}" if checked.total else ""

@@ -9,8 +9,8 @@ from runner.cli.options import Cluster, Devices, Jobs, Only, Settings, variables
 from runner.cli.signals import Signals
 
 if TYPE_CHECKING:
-    from runner.execution.overseer import Overseer
     from runner.result import Result
+    from runner.supervisor.base import BaseSupervisor
 
 
 def run(
@@ -39,13 +39,13 @@ def run(
     quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Shows no progress, only the result.")] = False,
 ) -> None:
     """Runs jobs, and reports pass or fail for each executor."""
-    from runner.execution.overlaps import refuse_overwriting
-    from runner.execution.preflight import device_limit
-    from runner.execution.task import Options
+    from runner.api.launch import prepared
     from runner.job.loader import load_jobs
-    from runner.launch import made_ready
     from runner.report import terminal
     from runner.report.files import checked_files, write_all
+    from runner.supervisor.path_conflicts import refuse_overwriting
+    from runner.supervisor.preflight import device_limit
+    from runner.task.task import Options
 
     asked = {"--report": report, "--junit": junit, "--html": html, "--trace": trace}
     reports = checked_files(asked)
@@ -58,21 +58,21 @@ def run(
     is_piping = any(output and output.path.is_standard_stream for output in outputs) or "-" in asked.values()
     out = terminal.console(stderr=is_piping)
     with (
-        made_ready(context.obj if cluster is None else cluster, loaded, limit, options) as ready,
+        prepared(context.obj if cluster is None else cluster, loaded, limit, options) as ready,
         terminal.watching(out, quiet) as observer,
     ):
-        overseer = ready.overseer(observer)
-        signals = Signals(overseer.interrupt)
-        result = overseer.run(ready.jobs)
+        supervisor = ready.supervisor(observer)
+        signals = Signals(supervisor.interrupt)
+        result = supervisor.run(ready.jobs)
     try:
-        write_all(reports, lambda flag: _render(flag, result, overseer))
+        write_all(reports, lambda flag: _render(flag, result, supervisor))
     finally:
         terminal.show_result(out, result)
     raise typer.Exit(signals.exit_code(result.passed))
 
 
-def _render(flag: str, result: "Result", overseer: "Overseer") -> str:
+def _render(flag: str, result: "Result", supervisor: "BaseSupervisor") -> str:
     if flag == "--report":
         return json.dumps(result.to_dict(), indent=2, allow_nan=False) + "\n"
     view = import_module(f"runner.report.{flag.removeprefix('--')}")
-    return view.render(overseer.spans if flag == "--trace" else result)
+    return view.render(supervisor.spans if flag == "--trace" else result)

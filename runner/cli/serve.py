@@ -23,17 +23,17 @@ def serve(
     shadow: Annotated[str | None, typer.Option(metavar="DIR", help="Lets clients name files in this folder.")] = None,
 ) -> None:
     """Serves the executors that end in top_k or yolo_boxes to MIVisionX inference clients."""
-    from runner.execution.allotment import lock_names
-    from runner.execution.inventory import take_inventory
-    from runner.execution.locks import opened_locks
-    from runner.execution.preflight import device_limit
     from runner.job.loader import load_jobs
     from runner.report import terminal
     from runner.report.text import device_list
     from runner.server.listener import accept_clients, listening, name_of
     from runner.server.model import models_of
-    from runner.server.visit import Service
+    from runner.server.session import Service
     from runner.server.wire import MESSAGE_BYTES
+    from runner.supervisor.inventory import take_inventory
+    from runner.supervisor.locks import opened_locks
+    from runner.supervisor.preflight import device_limit
+    from runner.task.devices import lock_names
 
     if packet_size not in MESSAGE_BYTES:
         raise JobError(f"expected 320, 192 or 128, not {packet_size}", Place("--packet-size"))
@@ -51,7 +51,7 @@ def serve(
         signals = Signals(lambda _: is_stopping.set())
         for model in models.values():
             sizes = "{}x{}x{} to {}x{}x{}".format(*model.sizes)
-            say(f"model {model.name}: {sizes}, on {device_list(model.task.allotment.labels)}")
+            say(f"model {model.name}: {sizes}, on {device_list(model.task.assignment.labels)}")
         say(f"listening on {name_of(listener.getsockname())}, for packets of {packet_size} bytes")
         accept_clients(
             listener, Service(models, packet_size, folder, context.obj, lock_names(inventory), say, is_stopping)

@@ -27,17 +27,17 @@ def sweep(
     json: Json = None,
 ) -> None:
     """Measures jobs over their 'sweep:' matrices, and stores the result."""
-    from runner.execution.inventory import take_inventory
-    from runner.execution.locks import opened_locks
-    from runner.execution.preflight import device_limit
-    from runner.execution.task import Options
+    from runner.supervisor.inventory import take_inventory
+    from runner.supervisor.locks import opened_locks
+    from runner.supervisor.preflight import device_limit
+    from runner.sweep.backend import Backend
     from runner.sweep.baseline import has_passed
-    from runner.sweep.bench import Bench
-    from runner.sweep.lab import Lab
+    from runner.sweep.local_backend import LocalBackend
     from runner.sweep.matrix import load_combinations
     from runner.sweep.preparation import best_setup, setups_on, this_machine
     from runner.sweep.sweeper import Sweeper
     from runner.sweep.views.progress import SweepProgress
+    from runner.task.task import Options
 
     combinations, limit = load_combinations(jobs, variables(settings)), device_limit(devices)
     views = Views(os.path.expanduser(db), html, csv, json, loaded := [each.job for each in combinations])
@@ -46,8 +46,8 @@ def sweep(
         if cluster is None:
             machines = [this_machine(take_inventory(context.obj))]
         else:
-            from runner.cluster.lab import ClusterLab, machines_by_kind
             from runner.cluster.submission import connect
+            from runner.cluster.sweep_backend import ClusterBackend, machines_by_kind
 
             nodes = stack.enter_context(connect(cluster, loaded, Options(is_sweep=True), progress.say))
             machines = machines_by_kind(nodes.nodes)
@@ -55,13 +55,15 @@ def sweep(
         database = stack.enter_context(closing(views.open_database(create=baseline is None)))
         against = views.baseline(database, baseline, max_slowdown)
         setup = best_setup(setups, database.sweeps() if resume else [], against)
-        lab: Lab = (
-            Bench(context.obj, stack.enter_context(closing(opened_locks())), setup.machine.inventory, progress.say)
+        backend: Backend = (
+            LocalBackend(
+                context.obj, stack.enter_context(closing(opened_locks())), setup.machine.inventory, progress.say
+            )
             if cluster is None
-            else ClusterLab(nodes, setup.machine, progress.say)
+            else ClusterBackend(nodes, setup.machine, progress.say)
         )
-        signals = Signals(lambda _: lab.interrupt())
+        signals = Signals(lambda _: backend.interrupt())
         with progress:
-            measured = Sweeper(lab, database, progress).run(setup, against, resume)
+            measured = Sweeper(backend, database, progress).run(setup, against, resume)
         views.show(database, measured, against)
     raise typer.Exit(signals.exit_code(has_passed(measured, against)))

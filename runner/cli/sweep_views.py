@@ -32,9 +32,9 @@ Json = Annotated[str | None, typer.Option(metavar="F", help="Writes the points a
 
 class Views:
     def __init__(self, db: str, html: str | None, csv: str | None, json: str | None, jobs: "Sequence[Job]") -> None:
-        from runner.execution.overlaps import refuse_overwriting
         from runner.report import terminal
         from runner.report.files import checked_files
+        from runner.supervisor.path_conflicts import refuse_overwriting
 
         self._db, self._files = db, checked_files({"--html": html, "--csv": csv, "--json": json})
         refuse_overwriting([("--db", db), *((file.flag, file.path) for file in self._files)], jobs)

@@ -12,10 +12,10 @@ from functools import partial
 from typing import Any, Self
 
 from runner.cluster import worker
-from runner.cluster.census import SILENT_SECONDS, Census, Node, Presence, Unfit, in_background
-from runner.cluster.visibility import Storage
+from runner.cluster.nodes import SILENT_SECONDS, Node, Nodes, Presence, Unfit, in_background
+from runner.cluster.visibility import SharedPaths
 from runner.errors import JobError, Place, RunnerError
-from runner.execution.watched import POLL_SECONDS
+from runner.supervisor.watcher import POLL_SECONDS
 
 REPLACEMENT_SECONDS = 30  # How long work waits, once the last node that could take it has gone.
 MOST_LOSSES = 3  # In a row, with nothing gained. Then the work itself is taken to be the cause.
@@ -26,7 +26,7 @@ _PLACE = Place("--cluster")
 
 
 @dataclass(eq=False)
-class Errand:
+class RemoteCall:
     node: Node
     key: str
     future: Any = None
@@ -38,17 +38,17 @@ class Errand:
 class Cluster:
     """All but its connecting happens in `listen`, so nothing changes under the caller's hands."""
 
-    def __init__(self, address: str, storage: Storage, say: Callable[[str], None]) -> None:
+    def __init__(self, address: str, storage: SharedPaths, say: Callable[[str], None]) -> None:
         """Raises JobError unless it has nodes, and all are fit."""
         self.nodes: list[Node] = []
         self.failure: str | None = None  # Once the scheduler is lost.
         self._address, self._say, self._name = address, say, f"runner-{os.urandom(8).hex()}-"
         self._inbox: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
-        self._errands: dict[str, Errand] = {}
+        self._calls: dict[str, RemoteCall] = {}
         self._present: Mapping[str, Presence] | None = None
         self._started, self._unheard, self._refused = 0, 0.0, set[Unfit]()
         self._client = _connect(address)
-        self._census = Census(self._client, storage, partial(self._post, self._count))
+        self._node_list = Nodes(self._client, storage, partial(self._post, self._count))
         try:
             self._client.subscribe_topic(worker.TOPIC, lambda event: self._post(self._hear, *event[1]))
             self._await_nodes()
@@ -64,7 +64,7 @@ class Cluster:
 
     def close(self) -> None:
         """That cancels all errands."""
-        self._census.close()
+        self._node_list.close()
         in_background(_quietly, self._client.close, _CLOSE_SECONDS).join(_CLOSE_SECONDS)
 
     def listen(self) -> None:
@@ -88,30 +88,30 @@ class Cluster:
         assert self._present is not None
         _, threads, keys = self._present[node.address]
         others = sum(not str(key).startswith(self._name) for key in keys)
-        return others + sum(errand.node is node for errand in self._errands.values()), threads
+        return others + sum(call.node is node for call in self._calls.values()), threads
 
-    def start(self, node: Node, function: Callable[..., Any], *args: Any) -> Errand:
+    def start(self, node: Node, function: Callable[..., Any], *args: Any) -> RemoteCall:
         """There `function` gets a Duty before `args`."""
         self._started += 1
-        key, call = f"{self._name}{self._started}", pickle.dumps((function, args))
-        errand = self._errands[key] = Errand(node, key)
+        key, pickled = f"{self._name}{self._started}", pickle.dumps((function, args))
+        call = self._calls[key] = RemoteCall(node, key)
         try:
             # An argument that equals a task's key would be taken for that task's result.
-            errand.future = self._client.submit(worker.perform, key.encode(), call, key=key, workers=[node.address])
-            errand.future.add_done_callback(partial(in_background, self._fetch, errand))
+            call.future = self._client.submit(worker.perform, key.encode(), pickled, key=key, workers=[node.address])
+            call.future.add_done_callback(partial(in_background, self._fetch, call))
         except Exception:  # The connection has just broken.
-            self.forget(errand)
-        return errand
+            self.forget(call)
+        return call
 
-    def ask_to_stop(self, errand: Errand, reason: str) -> None:
-        run = partial(self._client.run, worker.stop, errand.key, reason, workers=[errand.node.address])
+    def ask_to_stop(self, call: RemoteCall, reason: str) -> None:
+        run = partial(self._client.run, worker.stop, call.key, reason, workers=[call.node.address])
         in_background(_quietly, run)
 
-    def forget(self, errand: Errand) -> None:
+    def forget(self, call: RemoteCall) -> None:
         """Its node kills whatever is left of it."""
-        errand.is_over = True
-        if self._errands.pop(errand.key, None) and errand.future:
-            _quietly(errand.future.release)
+        call.is_over = True
+        if self._calls.pop(call.key, None) and call.future:
+            _quietly(call.future.release)
 
     def _await_nodes(self) -> None:
         began = time.monotonic()
@@ -132,27 +132,27 @@ class Cluster:
     def _count(self, present: Mapping[str, Presence]) -> None:
         self._present, self._unheard = {} if self.failure else present, 0
         self.nodes = [each.found for each in self._present.values() if isinstance(each.found, Node)]
-        for errand in [each for each in self._errands.values() if each.node not in self.nodes]:
-            self.forget(errand)
+        for call in [each for each in self._calls.values() if each.node not in self.nodes]:
+            self.forget(call)
 
     def _hear(self, key: str, news: bytes) -> None:
-        if errand := self._errands.get(key):
-            errand.news += pickle.loads(news)
+        if call := self._calls.get(key):
+            call.news += pickle.loads(news)
 
-    def _fetch(self, errand: Errand, future: Any) -> None:
+    def _fetch(self, call: RemoteCall, future: Any) -> None:
         try:
-            self._post(self._end, errand, pickle.loads(future.result()))
+            self._post(self._end, call, pickle.loads(future.result()))
         except Exception as error:
             if future.status != "error" or type(error).__name__ == "KilledWorker":
-                self._post(self.forget, errand)
+                self._post(self.forget, call)
             else:
-                problem = RunnerError(f"on {errand.node}: {type(error).__name__}: {error}")
-                self._post(self._end, errand, error if isinstance(error, RunnerError) else problem)
+                problem = RunnerError(f"on {call.node}: {type(error).__name__}: {error}")
+                self._post(self._end, call, error if isinstance(error, RunnerError) else problem)
 
-    def _end(self, errand: Errand, answer: Any) -> None:
-        if not errand.is_over:
-            errand.answer = answer
-            self.forget(errand)
+    def _end(self, call: RemoteCall, answer: Any) -> None:
+        if not call.is_over:
+            call.answer = answer
+            self.forget(call)
 
 
 def _connect(address: str) -> Any:

@@ -4,30 +4,30 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from runner.execution.overlaps import Writers, reads
-from runner.execution.preflight import CheckedJob
-from runner.execution.task import Task
-from runner.job.model import Executor
+from runner.job.model import ExecutorConfig
+from runner.supervisor.path_conflicts import Writers, reads
+from runner.supervisor.preflight import CheckedJob
+from runner.task.task import Task
 
 
-def predecessors(jobs: Sequence[CheckedJob]) -> Mapping[Executor, set[Executor]]:
+def predecessors(jobs: Sequence[CheckedJob]) -> Mapping[ExecutorConfig, set[ExecutorConfig]]:
     """Of earlier jobs, those that write what each reads or writes, and those that read what it writes."""
-    found, earlier, later = defaultdict[Executor, set[Executor]](set), Writers(), Writers()
-    by_store: dict[Path, Executor] = {}  # A job may be given twice.
+    found, earlier, later = defaultdict[ExecutorConfig, set[ExecutorConfig]](set), Writers(), Writers()
+    by_store: dict[Path, ExecutorConfig] = {}  # A job may be given twice.
     for job in jobs:
         for task in (each.task for each in job.executors):
             found[task.executor].update(task.needs, filter(None, [by_store.get(store := task.store.path)]))
             by_store[store] = task.executor
-            for output in (end.output for end in task.executor.ends if end.output):
+            for output in (config.output for config in task.executor.output_configs if config.output):
                 found[task.executor].update(earlier.of(output.path))
-        for footprint in job.footprints:
-            earlier.add(footprint)
+        for used in job.executor_files:
+            earlier.add(used)
     for job in reversed(jobs):
         for reader in job.job.executors:
             for writer in (writer for _, path in reads(reader) for writer in later.of(path)):
                 found[writer].add(reader)
-        for footprint in job.footprints:
-            later.add(footprint)
+        for used in job.executor_files:
+            later.add(used)
     return found
 
 

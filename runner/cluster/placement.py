@@ -5,22 +5,22 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
-from runner.cluster.census import Node
 from runner.cluster.connection import Cluster
+from runner.cluster.nodes import Node
 from runner.compute.device import Inventory
 from runner.errors import JobError
-from runner.execution.allotment import Allotment, Unit, allot, lock_names, wishes_of
 from runner.job.device_names import DeviceName
-from runner.job.model import Executor, Job
+from runner.job.model import ExecutorConfig, Job
+from runner.task.devices import DeviceAssignment, DeviceId, assign_devices, device_requests, lock_names
 
 
 class Placement(NamedTuple):
     node: Node
-    shares: list[Allotment]  # One for each executor.
+    shares: list[DeviceAssignment]  # One for each executor.
 
     @property
-    def units(self) -> set[Unit]:
-        return {unit for share in self.shares for unit in share.units}
+    def device_ids(self) -> set[DeviceId]:
+        return {unit for share in self.shares for unit in share.device_ids}
 
 
 class Occupancy:
@@ -29,15 +29,15 @@ class Occupancy:
     def __init__(self) -> None:
         self._held: set[object] = set()
 
-    def add(self, node: Node, units: Iterable[Unit]) -> None:
+    def add(self, node: Node, units: Iterable[DeviceId]) -> None:
         self._held.update(map(_device_keys(node).get, units))
 
-    def of(self, node: Node) -> set[Unit]:
+    def of(self, node: Node) -> set[DeviceId]:
         return {unit for unit, key in _device_keys(node).items() if key in self._held}
 
 
 @lru_cache(1024)
-def _device_keys(node: Node) -> dict[Unit, tuple[str, str]]:
+def _device_keys(node: Node) -> dict[DeviceId, tuple[str, str]]:
     names = lock_names(node.machine.inventory)
     return {unit: (node.address if unit.kind == "cpu" else node.machine.host, name) for unit, name in names.items()}
 
@@ -47,7 +47,7 @@ def inventory_for(job: Job, nodes: Sequence[Node], limit: Sequence[DeviceName]) 
     problems = []
     for node in sorted(nodes, key=_weakness):
         try:
-            allot(wishes_of(job.executors), node.machine.inventory, limit)
+            assign_devices(device_requests(job.executors), node.machine.inventory, limit)
             return node.machine.inventory
         except JobError as problem:
             problems.append(JobError(f"no node can run this; on {node}, {problem.message}", problem.place))
@@ -55,11 +55,13 @@ def inventory_for(job: Job, nodes: Sequence[Node], limit: Sequence[DeviceName]) 
 
 
 def possible(
-    executors: Sequence[Executor], nodes: Sequence[Node], limit: Sequence[DeviceName], busy: Occupancy
+    executors: Sequence[ExecutorConfig], nodes: Sequence[Node], limit: Sequence[DeviceName], busy: Occupancy
 ) -> Iterator[Placement]:
     for node in nodes:
         with suppress(JobError):
-            yield Placement(node, allot(wishes_of(executors), node.machine.inventory, limit, busy.of(node)))
+            yield Placement(
+                node, assign_devices(device_requests(executors), node.machine.inventory, limit, busy.of(node))
+            )
 
 
 def nodes_with_room(cluster: Cluster) -> list[Node]:

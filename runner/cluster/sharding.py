@@ -5,19 +5,19 @@ from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
 
+from runner.checkpoint import fingerprints
+from runner.checkpoint.checkpoints import KEPT_VERDICT, Checkpoints, require_same_job
+from runner.checkpoint.new_inputs import new_inputs
 from runner.errors import counted
-from runner.execution.checkpoints import KEPT_VERDICT, Checkpoints, require_same_job
-from runner.execution.delivery import Delivery
-from runner.execution.ends import likely_output
-from runner.execution.pulse import Pulse
-from runner.execution.task import Task
 from runner.frames.sources.sequence import FileSequence
-from runner.frames.state import Stale
+from runner.outputs.sink_group import SinkGroup
+from runner.process.progress import Progress
 from runner.result import STEPS, ExecutorResult
-from runner.resume import stamps
-from runner.resume.new_inputs import new_inputs
 from runner.shards.cutting import cut
 from runner.shards.split import Split
+from runner.storage.state import StaleCheckpoint
+from runner.task.output_checks import likely_output
+from runner.task.task import Task
 
 
 class Sharding:
@@ -38,7 +38,7 @@ class Sharding:
                     return [task]
                 if split := self._stored_split():
                     self.split, options = split, task.options
-            except Stale as reason:
+            except StaleCheckpoint as reason:
                 self._note(f"started over, as {reason}")
         self.task = task = replace(task, options=options)
         self.split = self.split or self._new_split()
@@ -106,8 +106,8 @@ class Sharding:
             # One node does the new files alone, unless that would take longer than all the files do in shards.
             new, shards = checkpoints.new_inputs, self.task.executor.keys.shards
             if new and len(new.files) > len(new.listing.files) / shards:
-                raise Stale(f"it has {counted(len(new.files), 'new input file')}")
-            Delivery(self.task, Pulse()).resume(saved["delivery"], saved["phase"])
+                raise StaleCheckpoint(f"it has {counted(len(new.files), 'new input file')}")
+            SinkGroup(self.task, Progress()).resume(saved["delivery"], saved["phase"])
             self.task.split_store.discard()
             return True
         return saved is not None and not has_split
@@ -115,9 +115,9 @@ class Sharding:
     def _stored_split(self) -> Split | None:
         if (saved := self.task.split_store.load()) is None:
             return None
-        require_same_job(saved, stamps.digest_of(self.task.executor, self.task.updates_golden))
-        known = stamps.require_unchanged(saved["stamps"])
-        stamps.require_known(stamps.stage_and_golden_files(self.task.executor), known)
+        require_same_job(saved, fingerprints.digest_of(self.task.executor, self.task.updates_golden))
+        known = fingerprints.require_unchanged(saved["stamps"])
+        fingerprints.require_known(fingerprints.stage_and_golden_files(self.task.executor), known)
         if new := new_inputs(self.task.executor, known):
             self._note(new.waiting_note)
         return saved["split"]
@@ -132,6 +132,6 @@ class Sharding:
             return None
         self.task.store.discard()
         self.task.backup_store.discard()
-        taken = stamps.stamps_for(executor, files.files)
-        store.save(split, stamps.digest_of(executor, self.task.updates_golden), files.listing, taken)
+        taken = fingerprints.fingerprints_for(executor, files.files)
+        store.save(split, fingerprints.digest_of(executor, self.task.updates_golden), files.listing, taken)
         return split

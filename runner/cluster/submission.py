@@ -5,17 +5,17 @@ from functools import partial
 
 from runner.cluster.connection import Cluster
 from runner.cluster.placement import inventory_for
-from runner.cluster.visibility import Storage
-from runner.execution.preflight import CheckedJob, check_jobs
-from runner.execution.task import Options
+from runner.cluster.visibility import SharedPaths
 from runner.job.device_names import DeviceName
 from runner.job.model import Job
+from runner.supervisor.preflight import CheckedJob, check_jobs
+from runner.task.task import Options
 
 
 def connect(address: str, jobs: Sequence[Job], options: Options, say: Callable[[str], None]) -> Cluster:
     for executor in (executor for job in jobs for executor in job.executors if executor.is_piped):
         raise executor.keys.error("a pipe does not reach a cluster's nodes; name a file, or leave out --cluster")
-    return Cluster(address, Storage(jobs, options), say)
+    return Cluster(address, SharedPaths(jobs, options), say)
 
 
 def check_for(cluster: Cluster, jobs: Sequence[Job], limit: Sequence[DeviceName], options: Options) -> list[CheckedJob]:

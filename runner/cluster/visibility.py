@@ -6,14 +6,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import NamedTuple
 
+from runner.checkpoint.store import CheckpointStore
 from runner.errors import InputError
-from runner.execution.overlaps import reads
-from runner.execution.task import Options
 from runner.frames import containers
 from runner.frames.sources.listing import list_files
-from runner.frames.template import Template, existing_folder
-from runner.job.model import Executor, Job
-from runner.resume.store import Store
+from runner.job.model import ExecutorConfig, Job
+from runner.storage.template import Template, existing_folder
+from runner.supervisor.path_conflicts import reads
+from runner.task.task import Options
 
 
 class Sight(NamedTuple):
@@ -22,7 +22,7 @@ class Sight(NamedTuple):
     name: str  # For the user.
 
 
-class Storage:
+class SharedPaths:
     """The places that a command's jobs use."""
 
     def __init__(self, jobs: Iterable[Job], options: Options) -> None:
@@ -30,12 +30,14 @@ class Storage:
         written = {os.path.join(options.dump, "file")} if options.dump else set()
         for job in jobs:
             if not options.is_sweep:
-                written.add(str(Store(job.file and os.path.abspath(job.file), []).path))
+                written.add(str(CheckpointStore(job.file and os.path.abspath(job.file), []).path))
             for executor in job.executors:
                 self._read.update(_read_by(executor))
-                for end in executor.ends:
-                    updates = options.update_golden and bool(end.golden and end.golden.path and end.golden.update)
-                    written.update(Template(path).render() for _, path, _ in end.written(updates))
+                for config in executor.output_configs:
+                    updates = options.update_golden and bool(
+                        config.golden and config.golden.path and config.golden.update
+                    )
+                    written.update(Template(path).render() for _, path, _ in config.written(updates))
         self._written = {existing_folder(path) for path in written if not containers.is_stream(path)}
 
     @contextmanager
@@ -63,7 +65,7 @@ def first_unseen(sights: Iterable[Sight]) -> str | None:
     return None
 
 
-def _read_by(executor: Executor) -> Iterator[str]:
+def _read_by(executor: ExecutorConfig) -> Iterator[str]:
     yield from (os.fspath(path) for _, path in reads(executor))
     with suppress(InputError):
         files = list_files(executor.input).files

@@ -11,8 +11,8 @@ from typing import Any
 
 from runner.cluster.visibility import Sight, first_unseen
 from runner.errors import RunnerError
-from runner.execution.inventory import take_inventory
-from runner.execution.launcher import Launcher
+from runner.process.launcher import Launcher
+from runner.supervisor.inventory import take_inventory
 from runner.sweep.preparation import this_machine
 
 TOPIC = "runner"
@@ -23,7 +23,7 @@ _starting_a_launcher = threading.Lock()
 _stop_reasons: deque[tuple[str, str]] = deque(maxlen=1000)  # By key. One may come before its task does.
 
 
-class Duty:
+class CallContext:
     """A task's tie to whoever submitted it."""
 
     def __init__(self, launcher: Launcher) -> None:
@@ -58,32 +58,32 @@ def perform(key: bytes, call: bytes) -> bytes:
 
     function, args = pickle.loads(call)
     with _launcher() as launcher:
-        worker, duty, is_done = get_worker(), Duty(launcher), threading.Event()
-        keeper = threading.Thread(target=_keep_in_touch, args=(worker, key.decode(), duty, is_done), daemon=True)
+        worker, context, is_done = get_worker(), CallContext(launcher), threading.Event()
+        keeper = threading.Thread(target=_keep_in_touch, args=(worker, key.decode(), context, is_done), daemon=True)
         keeper.start()
         try:
-            answer = function(duty, *args)
+            answer = function(context, *args)
             return pickle.dumps(answer if _is_wanted(worker, key.decode()) else None)
         finally:
             is_done.set()
             keeper.join()
 
 
-def _keep_in_touch(worker: Any, key: str, duty: Duty, is_done: threading.Event) -> None:
+def _keep_in_touch(worker: Any, key: str, context: CallContext, is_done: threading.Event) -> None:
     has_obeyed = is_last = False
     while not is_last:
         is_last = is_done.wait(_BEAT_SECONDS)
         is_wanted = _is_wanted(worker, key)
-        if (news := [duty.news.popleft() for _ in range(len(duty.news))]) and is_wanted:
+        if (news := [context.news.popleft() for _ in range(len(context.news))]) and is_wanted:
             worker.log_event(TOPIC, [key, pickle.dumps(news)])
-        if duty.interrupt is None:
+        if context.interrupt is None:
             continue
-        if not is_wanted or not _has_leases(duty):
+        if not is_wanted or not _has_leases(context):
             for _ in ("drain", "kill"):
-                duty.interrupt("another run, which has taken over")
+                context.interrupt("another run, which has taken over")
         elif not has_obeyed and (reason := dict(_stop_reasons.copy()).get(key)):
             has_obeyed = True
-            duty.interrupt(reason)
+            context.interrupt(reason)
 
 
 def _is_wanted(worker: Any, key: str) -> bool:
@@ -92,9 +92,9 @@ def _is_wanted(worker: Any, key: str) -> bool:
     return not is_cancelled and worker.status.name not in ("closing", "closed")
 
 
-def _has_leases(duty: Duty) -> bool:
+def _has_leases(context: CallContext) -> bool:
     with suppress(OSError):
-        for lease in duty.leases:
+        for lease in context.leases:
             os.utime(lease)  # A change goes to a file server, where a look might stop at this machine's cache.
         return True
     return False

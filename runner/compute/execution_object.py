@@ -24,14 +24,14 @@ from runner.frames.spec import Array
 _PLANS_KEPT = 16
 
 
-class _Stream(NamedTuple):
+class _KernelQueue(NamedTuple):
     """A queue runs one batch at a time, so all of its batches share the intermediate buffers."""
 
     queue: Any
     scratch: list[DeviceMemory]
 
 
-class _Batch(NamedTuple):
+class _BatchResources(NamedTuple):
     """All that the commands of one batch use: its kernels and constants, and its memory."""
 
     plan: BoundPlan
@@ -55,11 +55,11 @@ class ExecutionObject:
                 cl.CommandQueue(self._context, properties=profiled) for _ in range(4)
             )
         self.slots = [Slot(self._slot_memory(), self._slot_memory()) for _ in range(depth)]
-        self._in_flight: dict[Slot, _Batch] = {}
+        self._in_flight: dict[Slot, _BatchResources] = {}
         self._queues = self._upload, self._compute, second, self._download
         # After an error, this object can be dropped while the device is still at work.
         weakref.finalize(self, _finish_quietly, self._queues, self._in_flight)
-        self._streams = deque([_Stream(self._compute, []), _Stream(second, [])])
+        self._streams = deque([_KernelQueue(self._compute, []), _KernelQueue(second, [])])
         self._half_way: list[Any] = []  # An event of the latest batch.
         self._programs = Programs(self._context, on_build, BinaryCache(device) if is_cached else None)
         self._clock = DeviceClock()
@@ -157,7 +157,13 @@ class ExecutionObject:
             del self._in_flight[slot]
 
     def _enqueue(
-        self, slot: Slot, batch: _Batch, stream: _Stream, count: int, after: list[Any], built_in_only: bool = False
+        self,
+        slot: Slot,
+        batch: _BatchResources,
+        stream: _KernelQueue,
+        count: int,
+        after: list[Any],
+        built_in_only: bool = False,
     ) -> list[Any]:
         assert slot not in self._in_flight
         self._in_flight[slot] = batch
@@ -173,12 +179,12 @@ class ExecutionObject:
             memory.forget_parts()
         return BoundPlan(plan, self._programs, self._compute, self.device)
 
-    def _batch(self, slot: Slot, plan: Plan, stream: _Stream, in_place: Array | None = None) -> _Batch:
+    def _batch(self, slot: Slot, plan: Plan, stream: _KernelQueue, in_place: Array | None = None) -> _BatchResources:
         bound = self._bound(plan)
         self._reserve_scratch(stream, plan.scratch_bytes)
         given = slot.input if in_place is None else BorrowedMemory(stream.queue, in_place)
         scratch = {buffer: stream.scratch[place] for buffer, place in plan.scratch.items()}
-        return _Batch(bound, BatchMemory(scratch | {plan.input: given, plan.output: slot.output}))
+        return _BatchResources(bound, BatchMemory(scratch | {plan.input: given, plan.output: slot.output}))
 
     def _slot_memory(self, nbytes: int = 0) -> SharedMemory | StagedMemory:
         return (SharedMemory if self.device.uses_cpu_schedules else StagedMemory)(self._upload, nbytes)
@@ -192,7 +198,7 @@ class ExecutionObject:
             slot.output = self._slot_memory()
             slot.output = self._slot_memory(nbytes)
 
-    def _reserve_scratch(self, stream: _Stream, sizes: list[int]) -> None:
+    def _reserve_scratch(self, stream: _KernelQueue, sizes: list[int]) -> None:
         kind, scratch = SharedMemory if self.device.uses_cpu_schedules else DeviceMemory, stream.scratch
         scratch.extend([kind(stream.queue) for _ in sizes[len(scratch) :]])
         for place, nbytes in enumerate(sizes):
@@ -215,14 +221,14 @@ class DeviceError(RunnerError):
     """The driver reported a failure, which on a GPU is how a kernel's stray access shows."""
 
 
-def _finish(queues: tuple[Any, ...], in_flight: dict[Slot, _Batch]) -> None:
+def _finish(queues: tuple[Any, ...], in_flight: dict[Slot, _BatchResources]) -> None:
     """Waits for every batch in flight, and then lets go of what those used."""
     for queue in queues:
         queue.finish()
     in_flight.clear()
 
 
-def _finish_quietly(queues: tuple[Any, ...], in_flight: dict[Slot, _Batch]) -> None:
+def _finish_quietly(queues: tuple[Any, ...], in_flight: dict[Slot, _BatchResources]) -> None:
     with suppress(cl.Error):  # A device that has failed runs nothing more.
         _finish(queues, in_flight)
 

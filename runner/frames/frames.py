@@ -108,4 +108,4 @@ class Record:
         )
 
 
-Product: TypeAlias = Frames | Record
+FramesOrRecord: TypeAlias = Frames | Record

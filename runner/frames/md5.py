@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from runner.frames.spec import Array
-from runner.frames.state import Stale, State
+from runner.storage.state import StaleCheckpoint, State
 
 
 class Md5:
@@ -35,7 +35,9 @@ class Md5:
     def require_as_at_checkpoint(self) -> None:
         """Raises Stale unless the bytes that were hashed again are those that were hashed before the checkpoint."""
         if self._at_checkpoint not in (None, self.hexdigest()):
-            raise Stale("the frames before its checkpoint were different when they were hashed again for an .md5 file")
+            raise StaleCheckpoint(
+                "the frames before its checkpoint were different when they were hashed again for an .md5 file"
+            )
 
 
 class PendingMd5(NamedTuple):

@@ -116,7 +116,7 @@ class TensorSpec:
         return self.count * np.dtype(self.dtype).itemsize
 
 
-class Part(NamedTuple):
+class NamedTensor(NamedTuple):
     name: str
     spec: TensorSpec
     offset: int  # In bytes.
@@ -126,13 +126,13 @@ class Part(NamedTuple):
 class NamedSpec(TensorSpec):
     """Several named tensors, which travel as one tensor of bytes."""
 
-    parts: tuple[Part, ...] = ()
+    parts: tuple[NamedTensor, ...] = ()
 
     @classmethod
     def of(cls, specs: Mapping[str, TensorSpec]) -> "NamedSpec":
         parts, end = [], 0
         for name, spec in specs.items():
-            parts.append(Part(name, spec, end))
+            parts.append(NamedTensor(name, spec, end))
             end += -(-spec.nbytes // _PART_ALIGNMENT) * _PART_ALIGNMENT
         return cls("uint8", (end,), parts=tuple(parts))
 

@@ -5,10 +5,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 
 from runner.errors import InputError, counted, shown
-from runner.frames.frames import Product
-from runner.frames.state import State
+from runner.frames.frames import FramesOrRecord
 from runner.golden.keys import GoldenKeys
 from runner.golden.tally import Tally
+from runner.storage.state import State
 
 
 class NoGolden(InputError):
@@ -30,9 +30,9 @@ class Check(ABC):
             if os.path.isfile(path) and not os.path.getsize(path):
                 raise self.broken("is empty", NoGolden)
 
-    def write(self, product: Product) -> None:
-        self.made += product.origin.count
-        self.compare(product)
+    def write(self, item: FramesOrRecord) -> None:
+        self.made += item.origin.count
+        self.compare(item)
 
     def finish(self) -> None:
         if (expected := self.length()) != self.made:
@@ -49,7 +49,7 @@ class Check(ABC):
         return kind(f"{self.name} {problem}", self.keys.place("path"))
 
     @abstractmethod
-    def compare(self, product: Product) -> None:
+    def compare(self, item: FramesOrRecord) -> None:
         """Frames beyond the golden's last are passed over: `finish` reports them."""
 
     @abstractmethod

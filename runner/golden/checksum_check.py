@@ -10,18 +10,18 @@ from pathlib import Path
 from typing import NamedTuple
 
 from runner.errors import InputError, choose_from
-from runner.frames.frames import Frames, Product
+from runner.frames.frames import Frames, FramesOrRecord
 from runner.frames.hashes import FRAMECRC, HASHES, WRITTEN_WITH
 from runner.frames.md5 import Md5
 from runner.frames.sinks.checksums import layout_of
 from runner.frames.spec import FrameSpec, ImageSpec
-from runner.frames.state import State
 from runner.golden.check import Check, NoGolden
 from runner.golden.compare import Comparison
 from runner.golden.keys import GoldenKeys
 from runner.golden.pictures import pictures_of
 from runner.golden.tally import Tally
-from runner.result import Miss
+from runner.result import Mismatch
+from runner.storage.state import State
 
 _HEADER = re.compile(r"#\s*([a-z_]+)(?: (\d+))?:\s*(.*)")
 _ROW = re.compile(r"(\d+),\s*-?\d+,\s*-?\d+,\s*-?\d+,\s*(\d+),\s*((?:0x)?[0-9a-f]+)\s*(,.*)?", re.IGNORECASE | re.ASCII)
@@ -35,10 +35,10 @@ class _Entry(NamedTuple):
 
 
 class _ChecksumCheck(Check):
-    def frames_of(self, product: Product) -> Frames:
-        if not isinstance(product, Frames):
+    def frames_of(self, item: FramesOrRecord) -> Frames:
+        if not isinstance(item, Frames):
             raise self.broken("holds checksums of frames, and the pipeline makes records; name it .jsonl or .csv")
-        return product
+        return item
 
 
 class FrameChecksumCheck(_ChecksumCheck):
@@ -51,8 +51,8 @@ class FrameChecksumCheck(_ChecksumCheck):
             raise self.broken("has no checksums", NoGolden)
         self._entries = self._read()
 
-    def compare(self, product: Product) -> None:
-        frames = self.frames_of(product)
+    def compare(self, item: FramesOrRecord) -> None:
+        frames = self.frames_of(item)
         assert self.hash_name is not None
         layouts, equal_from, done = _layouts(frames.spec), 0, 0
         for done, (found, entry) in enumerate(zip(frames.digests(self.hash_name), self._entries, strict=False), 1):
@@ -80,7 +80,7 @@ class FrameChecksumCheck(_ChecksumCheck):
             reason = (
                 f"the output is {layout_of(frame.spec)} in {frame.spec.nbytes} bytes, and {self.name} has {expected}"
             )
-        miss = Miss(frame.origin.first, frame.origin.source, reason, output=digest, golden=entry.digest)
+        miss = Mismatch(frame.origin.first, frame.origin.source, reason, output=digest, golden=entry.digest)
         if self.tally.add(frame.origin, Comparison(miss, is_tolerable=digest is not None)) and frame.data.size:
             self.tally.show(partial(pictures_of, frame.spec, frame.array(0).copy(), None))
 
@@ -142,9 +142,9 @@ class Md5Check(_ChecksumCheck):
         self._expected = found[1].lower()
         self.md5 = Md5()
 
-    def compare(self, product: Product) -> None:
-        self.md5.update(self.frames_of(product).data)
-        self.tally.add_equal(product.origin, has_size=False)
+    def compare(self, item: FramesOrRecord) -> None:
+        self.md5.update(self.frames_of(item).data)
+        self.tally.add_equal(item.origin, has_size=False)
 
     def state(self) -> State:
         return super().state() | self.md5.state()

@@ -11,14 +11,14 @@ from runner.frames.samples import pack, unpack
 from runner.frames.spec import Array, FrameSpec, ImageSpec, as_raster
 from runner.golden import metrics
 from runner.golden.keys import GoldenKeys
-from runner.result import Miss
+from runner.result import Mismatch
 
 
 @dataclass
 class Comparison:
     """What was found in one frame. It passes unless it has a `miss`."""
 
-    miss: Miss | None = None
+    miss: Mismatch | None = None
     error: float | None = None  # The largest difference, where differences have a size.
     needed_atol: float | None = None  # The least that would pass it, with the other keys as they are.
     psnr: float | None = None
@@ -96,7 +96,7 @@ def compare(origin: Origin, spec: FrameSpec, made: Array, golden: Array, keys: G
 
     if reasons:
         worst = int(at[np.argmax(excess)])
-        miss = found.miss = Miss(origin.first, origin.source, "; ".join(reasons), **locate(spec, worst))
+        miss = found.miss = Mismatch(origin.first, origin.source, "; ".join(reasons), **locate(spec, worst))
         miss.output, miss.golden = (_tidy(each[worst] / unit) if unit > 1 else each[worst].item() for each in (a, b))
         miss.missed, miss.samples, miss.max_abs_error = missed, a.size, found.error
     return found

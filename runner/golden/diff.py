@@ -9,14 +9,14 @@ import numpy as np
 
 from runner.errors import InputError, JobError, Place, counted, os_problem
 from runner.frames import containers
-from runner.frames.frames import Frames, Product
+from runner.frames.frames import Frames, FramesOrRecord
 from runner.frames.sources.keys import InputKeys
 from runner.frames.sources.sequence import FileSequence
 from runner.golden.golden import open_check
 from runner.golden.keys import GoldenKeys
 from runner.golden.record_check import RecordCheck
 from runner.golden.tally import Tally
-from runner.keys.tree import Node
+from runner.keys.tree import ConfigNode
 
 _RAW_KEYS = ("size", "dtype", "shape", "stride", "scanlines", "offset")
 _BYTES_AT_A_TIME = 1 << 22
@@ -31,7 +31,7 @@ def diff_files(a: str, b: str, options: Mapping[str, str]) -> tuple[bool, str]:
         a, b = b, a
     golden = GoldenKeys.parse(_node(b, "B", options))
     tally = Tally(golden)
-    products: Iterator[Product]
+    products: Iterator[FramesOrRecord]
     try:
         with closing(open_check(golden, tally)) as check:
             if kinds[0] in containers.RECORDS:
@@ -41,8 +41,8 @@ def diff_files(a: str, b: str, options: Mapping[str, str]) -> tuple[bool, str]:
             else:
                 described = {name: value for name, value in options.items() if name in InputKeys.model_fields}
                 products = _frames(InputKeys.parse(_node(a, "A", described)))
-            for product in products:
-                check.write(product)
+            for item in products:
+                check.write(item)
             check.finish()
     except OSError as error:
         raise InputError(os_problem(error)) from None
@@ -54,7 +54,7 @@ def diff_files(a: str, b: str, options: Mapping[str, str]) -> tuple[bool, str]:
     return tally.passed, f"PASS: {summary}" if tally.passed else f"FAIL: {summary}\n{tally.explanation(b)}"
 
 
-def _node(path: str, label: str, options: Mapping[str, str]) -> Node:
+def _node(path: str, label: str, options: Mapping[str, str]) -> ConfigNode:
     """A file that describes itself gets none of the options that are there for the other's sake."""
     kind, folder = containers.by_extension(path), os.getcwd()
     unwanted: tuple[str, ...] = ()
@@ -62,14 +62,14 @@ def _node(path: str, label: str, options: Mapping[str, str]) -> Node:
         unwanted = (*_RAW_KEYS, "format")
     elif kind is not None:
         unwanted = _RAW_KEYS if kind == "npy" or "size" not in options else (*_RAW_KEYS, "format")
-    entries = {"path": Node(path, Place(label), folder)}
+    entries = {"path": ConfigNode(path, Place(label), folder)}
     for name, value in options.items():
-        node = Node(value, Place(f"--{name.replace('_', '-')}"), folder)
+        node = ConfigNode(value, Place(f"--{name.replace('_', '-')}"), folder)
         if name in ("shape", "stride"):
             node = node.holding([node.holding(part) for part in re.findall(r"[^\s,x\[\]()]+", value)])
         if name not in unwanted:
             entries[name] = node
-    return Node(entries, Place(label), folder)
+    return ConfigNode(entries, Place(label), folder)
 
 
 def _frames(keys: InputKeys) -> Iterator[Frames]:

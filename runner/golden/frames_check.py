@@ -11,7 +11,7 @@ import numpy as np
 from runner.errors import InputError, RunnerError, counted
 from runner.frames import containers, signatures
 from runner.frames.formats import packed_format
-from runner.frames.frames import Digests, Frames, Product
+from runner.frames.frames import Digests, Frames, FramesOrRecord
 from runner.frames.samples import pack, unpack
 from runner.frames.sources.listing import list_files
 from runner.frames.sources.sequence import FileSequence
@@ -25,29 +25,29 @@ from runner.frames.spec import (
     spec_as_json,
     spec_from_json,
 )
-from runner.frames.state import State
 from runner.golden.check import Check
 from runner.golden.compare import Comparison, comparable, compare
 from runner.golden.keys import GoldenKeys
 from runner.golden.pictures import pictures_of
 from runner.golden.tally import Tally
 from runner.keys.kinds import Size
-from runner.result import Miss
+from runner.result import Mismatch
+from runner.storage.state import State
 
 
 class SampleCheck(Check):
     _scratch = np.empty(0, np.uint8)
 
-    def compare(self, product: Product) -> None:
-        if not isinstance(product, Frames):
+    def compare(self, item: FramesOrRecord) -> None:
+        if not isinstance(item, Frames):
             raise self.broken("holds frames, and the pipeline makes records; name it .jsonl or .csv")
-        if isinstance(product, Digests):
-            self._take_findings(product)
+        if isinstance(item, Digests):
+            self._take_findings(item)
             return
         done = 0
-        while done < product.origin.count and (golden := self._read(product.spec, product.origin.count - done)):
+        while done < item.origin.count and (golden := self._read(item.spec, item.origin.count - done)):
             spec, rows = golden
-            made = product.part(done, len(rows))
+            made = item.part(done, len(rows))
             if _same_layout(spec, made.spec) and _same_bytes(made.data, rows):
                 self.tally.add_equal(made.origin)
             else:
@@ -81,7 +81,7 @@ class SampleCheck(Check):
             if found is None:
                 self.tally.add_equal(origin.part(index))
             else:
-                miss = replace(Miss(**found["miss"]), frame=origin.first + index) if found["miss"] else None
+                miss = replace(Mismatch(**found["miss"]), frame=origin.first + index) if found["miss"] else None
                 self.tally.add(origin.part(index), replace(Comparison(**found), miss=miss))
 
     def _compare_frame(self, made: Frames, spec: FrameSpec, golden: Array) -> None:
@@ -93,7 +93,7 @@ class SampleCheck(Check):
             frame, own = pack(rgb, unpack(own, frame)), rgb
         expected = comparable(own, spec, golden)
         if expected is None:
-            miss = Miss(origin.first, origin.source, f"the output is {made.spec}, and {self.name} has {spec}")
+            miss = Mismatch(origin.first, origin.source, f"the output is {made.spec}, and {self.name} has {spec}")
             self.tally.add(origin, Comparison(miss, is_tolerable=False))
         elif self.tally.add(origin, compare(origin, own, frame, expected, self.keys)):
             self.tally.show(partial(pictures_of, own, frame.copy(), expected.copy()))

@@ -8,14 +8,10 @@ from dataclasses import replace
 
 from runner.errors import InputError, RunnerError, counted, os_problem, shown
 from runner.frames import containers
-from runner.frames.frames import Frames, Product, stem_of
+from runner.frames.frame_log import FrameLog
+from runner.frames.frames import Frames, FramesOrRecord, stem_of
 from runner.frames.md5 import PendingMd5
-from runner.frames.sinks.fence import fenced
-from runner.frames.sinks.output import Output
-from runner.frames.spill import SpillList, SpillSet, count_distinct
-from runner.frames.state import Log, State
-from runner.frames.template import partial_path
-from runner.frames.trail import Trail
+from runner.frames.sinks.output_files import OutputFiles
 from runner.golden.check import Check, NoGolden
 from runner.golden.checksum_check import FrameChecksumCheck, Md5Check
 from runner.golden.frames_check import frames_check
@@ -23,6 +19,10 @@ from runner.golden.keys import GoldenKeys
 from runner.golden.record_check import RecordCheck
 from runner.golden.tally import Tally
 from runner.result import GoldenResult, Status
+from runner.storage.lease import through_lease
+from runner.storage.spill import SpillList, SpillSet, count_distinct
+from runner.storage.state import AppendLog, State
+from runner.storage.template import partial_path
 
 
 def open_check(keys: GoldenKeys, tally: Tally) -> Check:
@@ -37,7 +37,7 @@ class Golden:
         self._keys, self._tally, self._on_progress = keys, Tally(keys), on_progress
         self._by_stem = keys.template if keys.is_by_stem else None
         self._fresh = (
-            Output(keys.template, keys.written_kind, keys.place("path"), hold=True)
+            OutputFiles(keys.template, keys.written_kind, keys.place("path"), hold=True)
             if update and keys.template
             else None
         )
@@ -45,8 +45,8 @@ class Golden:
         self._source: str | None = None  # Whose golden is open, where each has its own.
         self._counts_before = (0, 0)
         self._stems = SpillSet()  # Those whose goldens have an input.
-        self._mismatching = Log[str | None]()
-        self._unusable = Log[str | None]()  # Their golden is missing, broken or of another shape or length.
+        self._mismatching = AppendLog[str | None]()
+        self._unusable = AppendLog[str | None]()  # Their golden is missing, broken or of another shape or length.
         self._missed = SpillSet()
         self._broken: RunnerError | None = None
         if not self._by_stem:
@@ -54,26 +54,26 @@ class Golden:
             if self._broken and not update:
                 raise self._broken
 
-    def write(self, product: Product) -> None:
-        if self._by_stem and product.origin.source != self._source:
+    def write(self, item: FramesOrRecord) -> None:
+        if self._by_stem and item.origin.source != self._source:
             self._close()
-            self._source = product.origin.source
-            self._stems.add(product.origin.stem)
-            self._open(self._keys.for_stem(product.origin.stem))
+            self._source = item.origin.source
+            self._stems.add(item.origin.stem)
+            self._open(self._keys.for_stem(item.origin.stem))
         if self._check:
             with self._surviving_a_broken_golden():
-                self._check.write(product)
+                self._check.write(item)
         if self._fresh:
             declared = self._keys.declared
             if (
                 declared
-                and isinstance(product, Frames)
-                and (declared.dtype, declared.shape) != (product.spec.dtype, product.spec.shape)
+                and isinstance(item, Frames)
+                and (declared.dtype, declared.shape) != (item.spec.dtype, item.spec.shape)
             ):
                 raise self._keys.error(
-                    f"cannot be updated: it is declared as {declared}, and the output is {product.spec}"
+                    f"cannot be updated: it is declared as {declared}, and the output is {item.spec}"
                 )
-            self._fresh.write(product)
+            self._fresh.write(item)
 
     def finish(
         self, sources: Iterable[str], skipped: Iterable[str], with_exhibit: bool
@@ -102,7 +102,7 @@ class Golden:
         if self._fresh:
             self._fresh.publish(self._has_missed, discard_good=True, again=again)
             for path in self._fresh.leftovers() if self._missed and not self._by_stem else ():
-                os.remove(fenced(path))  # The tail of the sequence that was just replaced.
+                os.remove(through_lease(path))  # The tail of the sequence that was just replaced.
 
     def abandon(self, keep: bool = False) -> None:
         if self._fresh:
@@ -114,16 +114,16 @@ class Golden:
             "check": self._check and self._check.state(),
             "fresh": self._fresh and self._fresh.snapshot(),
             "counts_before": self._counts_before,
-            "mismatching": self._mismatching.news(),
-            "unusable": self._unusable.news(),
+            "mismatching": self._mismatching.new_items(),
+            "unusable": self._unusable.new_items(),
             "broken": self._broken and str(self._broken),
         }
 
-    def resume(self, state: State, trail: Trail, is_running: bool) -> None:
+    def resume(self, state: State, frame_log: FrameLog, is_running: bool) -> None:
         """Raises Stale."""
-        sources = trail.sources()
+        sources = frame_log.sources()
         if self._by_stem:
-            self._source, self._stems = trail.last.source, SpillSet(stem_of(run.source) for run in trail)
+            self._source, self._stems = frame_log.last.source, SpillSet(stem_of(run.source) for run in frame_log)
             if state["check"]:
                 self._open(self._keys.for_stem(stem_of(self._source)))
                 sources = itertools.repeat(self._source, state["check"]["made"])
@@ -141,15 +141,17 @@ class Golden:
         self._unusable.resume(state["unusable"])
         self._settle()
         if self._fresh:
-            self._fresh.resume(state["fresh"], trail)
+            self._fresh.resume(state["fresh"], frame_log)
             if is_running:
                 self._fresh.require_sealed_files(lambda path, _: [partial_path(path)])
 
-    def pending_md5s(self, trail: Trail) -> list[PendingMd5]:
+    def pending_md5s(self, frame_log: FrameLog) -> list[PendingMd5]:
         """After `resume`, returns the MD5s of an `.md5` golden that is being compared or updated."""
         pending = self._fresh.pending_md5s() if self._fresh else []
         if isinstance(self._check, Md5Check):
-            pending.append(PendingMd5(self._check.md5, (trail.last if self._by_stem else next(iter(trail))).first))
+            pending.append(
+                PendingMd5(self._check.md5, (frame_log.last if self._by_stem else next(iter(frame_log))).first)
+            )
         return pending
 
     def _settle(self) -> None:
@@ -159,7 +161,9 @@ class Golden:
     def _has_missed(self, source: str | None) -> bool:
         return source in self._missed if self._by_stem and source is not None else bool(self._missed)
 
-    def _update(self, fresh: Output, orphans: Sequence[str], with_exhibit: bool) -> tuple[Status, str, GoldenResult]:
+    def _update(
+        self, fresh: OutputFiles, orphans: Sequence[str], with_exhibit: bool
+    ) -> tuple[Status, str, GoldenResult]:
         fresh.finish()
         updated = list(map(shown, fresh.bad_paths(self._has_missed)))
         result = replace(self._tally.finish(with_exhibit), passing_tolerance=None, updated=updated)

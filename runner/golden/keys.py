@@ -6,9 +6,9 @@ from typing import Annotated
 from runner.frames import containers
 from runner.frames.sources.keys import InputKeys
 from runner.frames.sources.listing import names_many
-from runner.frames.template import Template
 from runner.keys.kinds import Flag, number
 from runner.keys.model import key
+from runner.storage.template import Template
 
 _SAMPLE_KEYS = ("atol", "rtol", "max_mismatch")
 _FRAME_KEYS = ("min_psnr", "min_ssim")

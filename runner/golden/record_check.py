@@ -8,16 +8,16 @@ from collections.abc import Generator, Iterable, Iterator
 from typing import Any, TextIO
 
 from runner.errors import counted, escaped
-from runner.frames.frames import Origin, Product, Record
+from runner.frames.frames import FramesOrRecord, Origin, Record
 from runner.frames.sinks.records import listed_field, rows_of_any_length
 from runner.frames.spec import TensorSpec
-from runner.frames.state import State
 from runner.golden.check import Check, NoGolden
 from runner.golden.compare import Comparison
 from runner.golden.keys import GoldenKeys
 from runner.golden.record_compare import compare_records
 from runner.golden.tally import Tally
-from runner.result import Miss
+from runner.result import Mismatch
+from runner.storage.state import State
 
 _ORIGIN = ("frame", "source", "width", "height")
 
@@ -33,13 +33,13 @@ class RecordCheck(Check):
         self._unread = self._read()
         self._passed_over: dict[str, deque[Any]] = defaultdict(deque)
 
-    def compare(self, product: Product) -> None:
-        if not isinstance(product, Record):
-            raise self.broken(f"holds records, and the pipeline makes frames of {product.spec}")
-        origin, made = product.origin, product.with_origin()
+    def compare(self, item: FramesOrRecord) -> None:
+        if not isinstance(item, Record):
+            raise self.broken(f"holds records, and the pipeline makes frames of {item.spec}")
+        origin, made = item.origin, item.with_origin()
         stored = self._next_for(origin.source)
         if stored is None:
-            miss = Miss(origin.first, origin.source, f"{self.name} has no record for it")
+            miss = Mismatch(origin.first, origin.source, f"{self.name} has no record for it")
             self.tally.add(origin, Comparison(miss, is_tolerable=False))
             return
         expected = stored

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from runner.frames.frames import Origin
 from runner.golden.compare import Comparison
 from runner.golden.keys import GoldenKeys
-from runner.result import Miss
+from runner.result import Mismatch
 
 _COORDINATES = ("cx", "cy", "w", "h")
 _EXACT = ("index", "label", "width", "height")
@@ -30,7 +30,7 @@ def compare_records(origin: Origin, made: dict[str, Any], expected: dict[str, An
     if missed := [gap for gap in gaps if gap.excess > keys.atol]:
         worst = max(missed, key=lambda gap: gap.excess)
         reason = f"{worst.path} is {_brief(worst.made)}, expected {_brief(worst.expected)}"
-        found.miss = Miss(
+        found.miss = Mismatch(
             origin.first, origin.source, reason, output=worst.made, golden=worst.expected, missed=len(missed)
         )
         found.miss.max_abs_error, found.needed_atol = found.error, worst.excess

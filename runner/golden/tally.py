@@ -9,10 +9,10 @@ from typing import Any
 
 from runner.errors import counted
 from runner.frames.frames import Origin
-from runner.frames.state import State
 from runner.golden.compare import Comparison
 from runner.golden.keys import GoldenKeys
-from runner.result import Exhibit, GoldenResult, Miss, Picture, restored
+from runner.result import GoldenResult, Mismatch, MismatchDetails, Picture, restored
+from runner.storage.state import State
 
 _MOST_POINTS = 1024
 _KEPT = ("problems", "problem_count", "top1", "_needed_atol", "_severity", "_errors", "_stretch")
@@ -90,7 +90,7 @@ class Tally:
             result.passing_tolerance = self._passing_tolerance()
         if with_exhibit and result.mismatched:
             measure = "frame differs" if result.max_abs_error is None else "largest difference"
-            result.exhibit = Exhibit(self._pictures(), measure, self._errors)
+            result.exhibit = MismatchDetails(self._pictures(), measure, self._errors)
         return result
 
     def state(self) -> State:
@@ -169,7 +169,7 @@ def _rounded(value: float, rounding: str, digits: int) -> float:
     return float(Context(prec=digits, rounding=rounding).create_decimal(value))
 
 
-def _frame(miss: Miss) -> str:
+def _frame(miss: Mismatch) -> str:
     return f"frame {miss.frame} ({miss.source})"
 
 
@@ -179,7 +179,7 @@ def position(
     return f"plane {plane} ({channel}), x {x}, y {y}" if index is None else f"index {index}"
 
 
-def detail(miss: Miss) -> str:
+def detail(miss: Mismatch) -> str:
     if miss.x is None:
         return f"{_frame(miss)}: {miss.reason}"
     where = position(miss.plane, miss.x, miss.y, miss.channel, miss.index)

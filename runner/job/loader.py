@@ -10,13 +10,13 @@ from runner.frames.sinks.keys import OutputKeys
 from runner.frames.sources.keys import InputKeys
 from runner.frames.sources.listing import natural_order
 from runner.golden.keys import GoldenKeys
-from runner.job.model import Executor, ExecutorKeys, Job
+from runner.job.model import ExecutorConfig, ExecutorKeys, Job
 from runner.job.variables import Names, Variables, declared
 from runner.job.yaml_file import read_yaml
 from runner.keys.kinds import PATH, TEXT, Kind
 from runner.keys.model import Keys
-from runner.keys.tree import Node, described, from_python
-from runner.stages.pipeline import Stages
+from runner.keys.tree import ConfigNode, described, from_python
+from runner.stages.core.pipeline import Stages
 
 JobSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
 _SomeKeys = TypeVar("_SomeKeys", bound=Keys)
@@ -27,7 +27,10 @@ _PARTS = ["input", "pipeline", "output", "golden"]
 
 
 def load_jobs(
-    sources: Iterable[JobSource], settings: Mapping[str, Node], only: Collection[str] = (), needs_input: bool = True
+    sources: Iterable[JobSource],
+    settings: Mapping[str, ConfigNode],
+    only: Collection[str] = (),
+    needs_input: bool = True,
 ) -> list[Job]:
     variables = Names()
     jobs = [load_job(document, file, settings, variables, needs_input) for document, file in documents(sources)]
@@ -41,14 +44,14 @@ def load_jobs(
     return [job for job in jobs if job.executors]
 
 
-def require_known(settings: Mapping[str, Node], known: set[str]) -> None:
+def require_known(settings: Mapping[str, ConfigNode], known: set[str]) -> None:
     for name, value in settings.items():
         if name not in known:
             advice = choose_from(name, sorted(known))
             raise JobError(f"no job has the variable '{name}'; {advice}", replace(value.place, key=""))
 
 
-def load_pipeline(node: Node, variables: Variables) -> Stages:
+def load_pipeline(node: ConfigNode, variables: Variables) -> Stages:
     """From a list of stages or the path of a file, with the variables of the job that names it filled in."""
     if not isinstance(node.value, str):
         return Stages.parse(node)
@@ -59,7 +62,7 @@ def load_pipeline(node: Node, variables: Variables) -> Stages:
     return Stages.parse(variables.with_defaults(declared(entries.get("vars"))).substitute(entries["pipeline"]))
 
 
-def documents(sources: Iterable[JobSource]) -> Iterable[tuple[Node, str | None]]:
+def documents(sources: Iterable[JobSource]) -> Iterable[tuple[ConfigNode, str | None]]:
     for source in sources:
         if isinstance(source, Mapping):
             yield from_python(source, Place("job")), None
@@ -75,7 +78,7 @@ def documents(sources: Iterable[JobSource]) -> Iterable[tuple[Node, str | None]]
 
 
 def load_job(
-    document: Node, file: str | None, settings: Mapping[str, Node], names: Names, needs_input: bool = True
+    document: ConfigNode, file: str | None, settings: Mapping[str, ConfigNode], names: Names, needs_input: bool = True
 ) -> Job:
     if isinstance(document.value, dict) and "pipeline" in document.value and "executors" not in document.value:
         raise document.value["pipeline"].error("belongs to an executor; a job lists those under 'executors:'")
@@ -91,7 +94,7 @@ def load_job(
     listed = variables.substitute(entries["executors"])
     if not isinstance(listed.value, list) or not listed.value:
         raise listed.error(f"expected a list of executors, each starting with '- ', not {described(listed.plain())}")
-    executors: dict[str, Executor] = {}
+    executors: dict[str, ExecutorConfig] = {}
     for number, item in enumerate(listed.value):
         given = defaults | item.mapping(executor_keys)
         if not needs_input:
@@ -103,14 +106,16 @@ def load_job(
     return Job(name, file, tuple(executors.values()))
 
 
-def _load_executor(item: Node, entries: dict[str, Node], default_name: str, variables: Variables) -> Executor:
+def _load_executor(
+    item: ConfigNode, entries: dict[str, ConfigNode], default_name: str, variables: Variables
+) -> ExecutorConfig:
     keys = ExecutorKeys.parse(item.holding({key: node for key, node in entries.items() if key not in _PARTS}))
     # An empty value turns a default off.
     parts = {key: node for key, node in entries.items() if key in _PARTS and node.value is not None}
     for required, example in (("input", "a path"), ("pipeline", "a list of stages, or [] to copy")):
         if required not in parts:
             raise entries.get(required, item).error(f"an executor needs '{required}': {example}")
-    return Executor(
+    return ExecutorConfig(
         keys.name or default_name,
         keys,
         _with_path(InputKeys, parts["input"]),
@@ -120,19 +125,19 @@ def _load_executor(item: Node, entries: dict[str, Node], default_name: str, vari
     )
 
 
-def _sent_input(node: Node) -> Node:
+def _sent_input(node: ConfigNode) -> ConfigNode:
     """Where clients send the frames, all that is left to say is the format to read them as."""
     kept = {"format": node.value["format"]} if isinstance(node.value, dict) and "format" in node.value else {}
     return node.holding({"path": node.holding("-"), **kept})
 
 
-def _with_path(model: type[_SomeKeys], node: Node) -> _SomeKeys:
-    if node.value == [Node(None, node.place, node.folder)]:
+def _with_path(model: type[_SomeKeys], node: ConfigNode) -> _SomeKeys:
+    if node.value == [ConfigNode(None, node.place, node.folder)]:
         raise node.error("quote this: write '-' for standard input or output")
     return model.parse(node if isinstance(node.value, dict) else node.holding({"path": node}))
 
 
-def _read(kind: Kind, node: Node) -> Any:
+def _read(kind: Kind, node: ConfigNode) -> Any:
     try:
         return kind.read(node.plain())
     except ValueError as problem:

@@ -10,12 +10,12 @@ from runner import limits
 from runner.frames import containers
 from runner.frames.sinks.keys import OutputKeys
 from runner.frames.sources.keys import InputKeys
-from runner.frames.template import file_name, has_name, with_name
 from runner.golden.keys import GoldenKeys
 from runner.job.device_names import DEVICES, DeviceName
 from runner.keys.kinds import TEXT, UserPath, choice, number, whole
 from runner.keys.model import Keys, key
-from runner.stages.pipeline import Stages
+from runner.stages.core.pipeline import Stages
+from runner.storage.template import file_name, has_name, with_name
 
 
 class ExecutorKeys(Keys):
@@ -47,7 +47,7 @@ class SweepKeys(Keys):
     min_seconds: Annotated[float, number(0.001, 3600)] = key("The least that each lasts, looping over its input.", 2)
 
 
-class End(NamedTuple):
+class OutputConfig(NamedTuple):
     """Where one of a pipeline's outputs goes."""
 
     name: str | None
@@ -63,7 +63,7 @@ class End(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Executor:
+class ExecutorConfig:
     name: str
     keys: ExecutorKeys
     input: InputKeys
@@ -72,7 +72,7 @@ class Executor:
     golden: GoldenKeys | None
 
     @cached_property
-    def ends(self) -> list[End]:
+    def output_configs(self) -> list[OutputConfig]:
         """One for each output of a network that ends the pipeline, with `%name` filled in; otherwise one in all."""
         paths: list[tuple[Keys, UserPath]] = [(self.output, self.output.path)] if self.output else []
         paths += [(self.golden, path) for path in self.golden.path or (UserPath("", ""),)] if self.golden else []
@@ -89,7 +89,9 @@ class Executor:
         for name in names:
             if (other := by_file.setdefault(file_name(name), name)) != name:
                 raise paths[0][0].error(f"the outputs '{other}' and '{name}' would share one file's name", "path")
-        return [self._end(name, file) for file, name in by_file.items()] or [End(None, self.output, self.golden)]
+        return [self._end(name, file) for file, name in by_file.items()] or [
+            OutputConfig(None, self.output, self.golden)
+        ]
 
     @property
     def is_resumable(self) -> bool:
@@ -108,14 +110,14 @@ class Executor:
         )
         return ("-" if path.is_standard_stream else os.fspath(path) for path in paths)
 
-    def _end(self, name: str, file: str) -> End:
+    def _end(self, name: str, file: str) -> OutputConfig:
         output = self.output and self.output.model_copy(update={"path": with_name(self.output.path, file)})
         paths = tuple(with_name(path, file) for path in self.golden.path) if self.golden else ()
-        return End(name, output, self.golden and self.golden.model_copy(update={"path": paths}))
+        return OutputConfig(name, output, self.golden and self.golden.model_copy(update={"path": paths}))
 
 
 @dataclass(frozen=True, eq=False)
 class Job:
     name: str
     file: str | None
-    executors: tuple[Executor, ...]
+    executors: tuple[ExecutorConfig, ...]

@@ -8,13 +8,13 @@ from dataclasses import dataclass, field, replace
 from runner import limits
 from runner.errors import JobError, Place, choose_from
 from runner.job.yaml_file import parse_yaml
-from runner.keys.tree import Node, described
+from runner.keys.tree import ConfigNode, described
 
 _NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 _REFERENCE = re.compile(rf"\$(?:(\$)|({_NAME})|\{{({_NAME})\}}|(\{{))")
 
 
-def parse_setting(text: str) -> tuple[str, Node]:
+def parse_setting(text: str) -> tuple[str, ConfigNode]:
     """One `--set NAME=VALUE`. The value is YAML if it is a number, a flag, a list, a mapping or quoted."""
     name, equals, value = text.partition("=")
     place = Place(f"--set {text}")
@@ -22,10 +22,10 @@ def parse_setting(text: str) -> tuple[str, Node]:
         raise JobError("expected NAME=VALUE", place)
     if re.fullmatch(r"""\[.*\]|\{.*\}|".*"|'.*'|[-+.]?[\w.][\w.+-]*""", value.strip(), re.DOTALL | re.ASCII):
         return name.strip(), parse_yaml(value, place, os.getcwd(), with_lines=False)
-    return name.strip(), Node(value, place, os.getcwd())
+    return name.strip(), ConfigNode(value, place, os.getcwd())
 
 
-def declared(node: Node | None) -> dict[str, Node]:
+def declared(node: ConfigNode | None) -> dict[str, ConfigNode]:
     """The entries of a `vars:` mapping."""
     entries = node.mapping() if node else {}
     for name, value in entries.items():
@@ -43,17 +43,17 @@ class Names:
 
 
 class Variables:
-    def __init__(self, values: Mapping[str, Node], names: Names) -> None:
+    def __init__(self, values: Mapping[str, ConfigNode], names: Names) -> None:
         self._values, self._names = values, names
-        self._resolved: dict[str, tuple[Node, int]] = {}
+        self._resolved: dict[str, tuple[ConfigNode, int]] = {}
         self._resolving: list[str] = []
         self._size = 0
 
-    def with_defaults(self, defaults: Mapping[str, Node]) -> "Variables":
+    def with_defaults(self, defaults: Mapping[str, ConfigNode]) -> "Variables":
         self._names.declared.update(defaults)
         return Variables({**defaults, **self._values}, self._names)
 
-    def substitute(self, node: Node, depth: int = 0) -> Node:
+    def substitute(self, node: ConfigNode, depth: int = 0) -> ConfigNode:
         self._grow(1, node)
         if depth > limits.JOB_NESTING:
             raise node.error(f"nested more than {limits.JOB_NESTING} deep")
@@ -78,9 +78,9 @@ class Variables:
                 raise node.error(f"variables make this longer than {limits.TEXT_LENGTH} characters")
             return text
 
-        return Node(_REFERENCE.sub(text_for, node.value), node.place, first.folder)
+        return ConfigNode(_REFERENCE.sub(text_for, node.value), node.place, first.folder)
 
-    def _text(self, reference: re.Match[str], node: Node, depth: int) -> str:
+    def _text(self, reference: re.Match[str], node: ConfigNode, depth: int) -> str:
         if reference[1]:
             return "$"
         if reference[4]:
@@ -91,7 +91,7 @@ class Variables:
             raise node.error(f"${name} is {described(value)}, which cannot be part of a text")
         return str(value).lower() if isinstance(value, bool) else str(value)
 
-    def _resolve(self, name: str, used_at: Node, depth: int) -> Node:
+    def _resolve(self, name: str, used_at: ConfigNode, depth: int) -> ConfigNode:
         self._names.used.add(name)
         if name not in self._values:
             shorter = [known for known in self._values if name.startswith(known)]
@@ -111,11 +111,11 @@ class Variables:
             self._resolving.pop()
         return self._resolved[name][0]
 
-    def _grow(self, values: int, node: Node) -> None:
+    def _grow(self, values: int, node: ConfigNode) -> None:
         self._size += values
         if self._size > limits.JOB_VALUES:
             raise node.error(f"variables expand to more than {limits.JOB_VALUES} values")
 
 
-def _origin(node: Node) -> str:
+def _origin(node: ConfigNode) -> str:
     return str(replace(node.place, key=""))

@@ -9,7 +9,7 @@ import yaml
 
 from runner import limits
 from runner.errors import JobError, Place, os_problem, shown
-from runner.keys.tree import Node, Value
+from runner.keys.tree import ConfigNode, Value
 
 _TAG = "tag:yaml.org,2002:"
 _SCALARS = (
@@ -27,7 +27,7 @@ class _Loader(yaml.SafeLoader):
     }
 
 
-def read_yaml(path: str, named_at: Place | None = None) -> Node:
+def read_yaml(path: str, named_at: Place | None = None) -> ConfigNode:
     try:
         with open(path, "rb") as file:
             content = file.read(limits.JOB_FILE_BYTES + 1)
@@ -40,7 +40,7 @@ def read_yaml(path: str, named_at: Place | None = None) -> Node:
     return parse_yaml(content, place, os.path.realpath(os.path.dirname(path)))
 
 
-def parse_yaml(content: bytes | str, place: Place, folder: str, with_lines: bool = True) -> Node:
+def parse_yaml(content: bytes | str, place: Place, folder: str, with_lines: bool = True) -> ConfigNode:
     try:
         document = yaml.compose(content, _Loader)
     except yaml.MarkedYAMLError as error:
@@ -51,7 +51,7 @@ def parse_yaml(content: bytes | str, place: Place, folder: str, with_lines: bool
         ) from None
     except RecursionError:
         raise JobError(f"is nested more than {limits.JOB_NESTING} deep", place) from None
-    return _Converter(folder, with_lines).convert(document, place, 0) if document else Node(None, place, folder)
+    return _Converter(folder, with_lines).convert(document, place, 0) if document else ConfigNode(None, place, folder)
 
 
 def _syntax_error(error: yaml.MarkedYAMLError, place: Place, with_lines: bool) -> JobError:
@@ -87,7 +87,7 @@ class _Converter:
         self._converted: dict[int, tuple[Value, int]] = {}  # Each anchor is converted once, and its size kept.
         self._values = 0
 
-    def convert(self, node: yaml.Node, place: Place, depth: int) -> Node:
+    def convert(self, node: yaml.Node, place: Place, depth: int) -> ConfigNode:
         if depth > limits.JOB_NESTING:
             raise JobError(f"nested more than {limits.JOB_NESTING} deep; does an anchor refer to itself?", place)
         if id(node) in self._converted:
@@ -100,7 +100,7 @@ class _Converter:
             self._converted[id(node)] = value, self._values - before
         if self._values > limits.JOB_VALUES:
             raise JobError(f"anchors expand to more than {limits.JOB_VALUES} values", place)
-        return Node(value, place, self._folder)
+        return ConfigNode(value, place, self._folder)
 
     def _value(self, node: yaml.Node, place: Place, depth: int) -> Value:
         if isinstance(node, yaml.MappingNode):
@@ -118,9 +118,9 @@ class _Converter:
             return float(text.lower().replace(".inf", "inf").replace(".nan", "nan"))
         return None if kind == "null" else text.lower() == "true"
 
-    def _mapping(self, node: yaml.MappingNode, place: Place, depth: int) -> dict[str, Node]:
-        own: dict[str, Node] = {}
-        merged: dict[str, Node] = {}
+    def _mapping(self, node: yaml.MappingNode, place: Place, depth: int) -> dict[str, ConfigNode]:
+        own: dict[str, ConfigNode] = {}
+        merged: dict[str, ConfigNode] = {}
         for key, value in node.value:
             if not isinstance(key, yaml.ScalarNode):
                 raise JobError("a key must be a word; write a variable as $name, not {{name}}", self._at(key, place))

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, ValidationError
 
 from runner.errors import JobError, Place
 from runner.keys.kinds import Kind
-from runner.keys.tree import Node
+from runner.keys.tree import ConfigNode
 
 
 def key(help: str, default: Any = ..., is_added: bool = False) -> Any:
@@ -27,7 +27,7 @@ class Keys(BaseModel):
     _places: dict[str, Place] = PrivateAttr({})
 
     @classmethod
-    def parse(cls, node: Node) -> Self:
+    def parse(cls, node: ConfigNode) -> Self:
         entries = node.mapping(list(cls.model_fields))
         try:
             model = cls.model_validate({key: child.plain() for key, child in entries.items()})

@@ -10,7 +10,7 @@ import numpy as np
 from runner import limits
 from runner.errors import JobError, Place, choose_from
 
-Value: TypeAlias = "bool | int | float | str | list[Node] | dict[str, Node] | None"
+Value: TypeAlias = "bool | int | float | str | list[ConfigNode] | dict[str, ConfigNode] | None"
 
 
 class Text(str):
@@ -20,7 +20,7 @@ class Text(str):
 
 
 @dataclass(frozen=True)
-class Node:
+class ConfigNode:
     value: Value
     place: Place
     folder: str
@@ -28,10 +28,10 @@ class Node:
     def error(self, message: str) -> JobError:
         return JobError(message, self.place)
 
-    def holding(self, value: Value) -> "Node":
+    def holding(self, value: Value) -> "ConfigNode":
         return replace(self, value=value)
 
-    def mapping(self, known: list[str] | None = None) -> "dict[str, Node]":
+    def mapping(self, known: list[str] | None = None) -> "dict[str, ConfigNode]":
         """The entries of a mapping, which an empty value has none of."""
         if self.value is None:
             return {}
@@ -54,7 +54,7 @@ class Node:
         return self.value
 
 
-def _key_advice(key: str, child: Node, known: list[str]) -> str:
+def _key_advice(key: str, child: ConfigNode, known: list[str]) -> str:
     if child.value is None and ":" in key:
         return "put a space after the colon"
     if child.value is None and key[:1].isdigit():
@@ -74,7 +74,7 @@ def described(value: object) -> str:
     return f"'{value[:60]}'" if isinstance(value, str) else str(value)
 
 
-def from_python(value: object, place: Place, depth: int = 0) -> Node:
+def from_python(value: object, place: Place, depth: int = 0) -> ConfigNode:
     """The tree of a job or pipeline given to the Python API. Its paths count from the working folder."""
     if depth > limits.JOB_NESTING:
         raise JobError(f"nested more than {limits.JOB_NESTING} deep", place)
@@ -91,4 +91,4 @@ def from_python(value: object, place: Place, depth: int = 0) -> Node:
         held = value
     else:
         raise JobError(f"a job holds text, numbers, lists and mappings, not {type(value).__name__}", place)
-    return Node(held, place, os.getcwd())
+    return ConfigNode(held, place, os.getcwd())

@@ -16,10 +16,10 @@ import xxhash
 
 from runner.compute.device import DeviceInfo
 from runner.compute.plan import Program
-from runner.frames.sinks.output_file import write_whole
 from runner.nn import stored_graph
 from runner.nn.graph import Graph, ModelError, Tensor
 from runner.nn.importers.model import Model, Port, require_known
+from runner.storage.output_file import write_whole
 
 MANIFEST = "runner-model.json"
 VERSION = 1

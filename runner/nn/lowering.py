@@ -7,7 +7,7 @@ import numpy as np
 
 from runner.compute.device import DeviceInfo
 from runner.compute.plan import Buffer, Launch
-from runner.frames.spec import FrameSpec, NamedSpec, Part, TensorSpec
+from runner.frames.spec import FrameSpec, NamedSpec, NamedTensor, TensorSpec
 from runner.nn.graph import HALF, REAL, Graph, Layer, Shape, Tensor
 from runner.nn.kernels import loops
 from runner.nn.kernels.algorithms import algorithm_for, launches_for
@@ -47,7 +47,7 @@ def lower(
 
 
 def _views(tensors: Mapping[str, Tensor], memory: Buffer, spec: FrameSpec) -> dict[Tensor, View]:
-    whole = Part("", TensorSpec(spec.dtype, spec.shape), 0)
+    whole = NamedTensor("", TensorSpec(spec.dtype, spec.shape), 0)
     parts = {part.name: part for part in spec.parts} if isinstance(spec, NamedSpec) else dict.fromkeys(tensors, whole)
     views = {}
     for name, tensor in tensors.items():

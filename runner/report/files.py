@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from runner.errors import JobError, Place, RunnerError, os_problem
 from runner.frames import containers
-from runner.frames.sinks.output_file import write_whole
+from runner.storage.output_file import write_whole
 
 
 @dataclass(frozen=True)

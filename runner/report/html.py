@@ -9,7 +9,7 @@ from markupsafe import Markup
 
 from runner.report import text
 from runner.report.page import plotting, render_page, svg_of
-from runner.result import Exhibit, Result
+from runner.result import MismatchDetails, Result
 
 _COLOUR = "#c62f3e"
 
@@ -29,7 +29,7 @@ def _data_url(png: bytes) -> str:
     return f"data:image/png;base64,{base64.b64encode(png).decode()}"
 
 
-def _plot(exhibit: Exhibit) -> Markup:
+def _plot(exhibit: MismatchDetails) -> Markup:
     from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator
 

@@ -5,9 +5,9 @@ import threading
 import time
 
 from runner.errors import JobError, Place
-from runner.execution.watched import POLL_SECONDS
-from runner.server.visit import Service, Visit
+from runner.server.session import Service, Session
 from runner.server.wire import Wire
+from runner.supervisor.watcher import POLL_SECONDS
 
 MOST_CLIENTS = 256
 _STOP_SECONDS = 1
@@ -43,7 +43,7 @@ def accept_clients(listener: socket.socket, service: Service) -> None:
             with connection:
                 Wire(connection, service.packet_bytes).say_done("busy: too many clients", linger=0)
             continue
-        visits.append(threading.Thread(target=Visit(service, connection, name_of(address)).run, daemon=True))
+        visits.append(threading.Thread(target=Session(service, connection, name_of(address)).run, daemon=True))
         visits[-1].start()
     deadline = time.monotonic() + _STOP_SECONDS
     for visit in visits:

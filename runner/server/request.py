@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from runner.errors import choose_from
 from runner.frames.spec import ImageSpec
 from runner.server.answers import MOST_K, NO_LABEL
-from runner.server.model import Model
+from runner.server.model import ServedModel
 from runner.server.wire import Packet, Refusal
 
 
@@ -21,8 +21,8 @@ class Request:
 
 
 def read_request(
-    reply: Packet, models: Mapping[str, Model], shadow: str | None, packet_bytes: int
-) -> tuple[Model, Request]:
+    reply: Packet, models: Mapping[str, ServedModel], shadow: str | None, packet_bytes: int
+) -> tuple[ServedModel, Request]:
     """Raises Refusal."""
     name, (_, devices, *sizes, sends_names, k, has_boxes) = (reply.message.split() or [""])[0], reply.data[:11]
     if name not in models:

@@ -8,25 +8,25 @@ import numpy as np
 
 from runner.frames import containers
 from runner.frames.hashes import WRITTEN_WITH
-from runner.frames.sinks.output import WITHOUT_FRAME_NUMBERS
-from runner.frames.sinks.output_file import through_link
+from runner.frames.sinks.output_files import WITHOUT_FRAME_NUMBERS
 from runner.frames.sources.sequence import FileSequence
 from runner.frames.spec import Array, FrameSpec
-from runner.frames.spill import count_distinct
-from runner.frames.template import Template
-from runner.job.model import Executor
+from runner.job.model import ExecutorConfig
 from runner.shards.split import Layout, Range, Split
+from runner.storage.output_file import through_link
+from runner.storage.spill import count_distinct
+from runner.storage.template import Template
 
 _UNCOMPRESSED = ("raw", "y4m", "npy")
 _SELF_DESCRIBING = ("y4m", "npy", "npz", "video")
 
 
-def cut(executor: Executor, files: FileSequence, spare_folder: str, made: FrameSpec | None) -> Split:
+def cut(executor: ExecutorConfig, files: FileSequence, spare_folder: str, made: FrameSpec | None) -> Split:
     """Spools go to `spare_folder`, unless they are as large as an output and belong on its disk.
 
     `made` is what the frames of the only output are likely to be.
     """
-    keys, output, shards = executor.input, executor.ends[0].output, executor.keys.shards
+    keys, output, shards = executor.input, executor.output_configs[0].output, executor.keys.shards
     template = output and Template(output.path)
     lengths = [entry.length for entry in files.entries]
     is_renumbered = None in lengths and len(lengths) > 1 and not (keys.start or keys.frames)
@@ -57,10 +57,12 @@ def cut(executor: Executor, files: FileSequence, spare_folder: str, made: FrameS
     return Split(os.urandom(8).hex(), tuple(ranges), *facts)
 
 
-def _can_find_goldens(executor: Executor, files: FileSequence, lengths: list[int | None], is_renumbered: bool) -> bool:
+def _can_find_goldens(
+    executor: ExecutorConfig, files: FileSequence, lengths: list[int | None], is_renumbered: bool
+) -> bool:
     """Whether a shard can tell where a frame lies in a golden of frames, knowing nothing of the shards before it."""
-    golden, is_one_file = executor.ends[0].golden, len(files.files) == 1
-    if golden is None or golden.kind in (*containers.CHECKSUMS, *containers.RECORDS) or executor.ends[1:]:
+    golden, is_one_file = executor.output_configs[0].golden, len(files.files) == 1
+    if golden is None or golden.kind in (*containers.CHECKSUMS, *containers.RECORDS) or executor.output_configs[1:]:
         return False
     # Other goldens are read as frames like the output's, so those must be known to be alike.
     is_self_describing = golden.kind in _SELF_DESCRIBING and len(golden.path) == 1

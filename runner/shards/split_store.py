@@ -6,25 +6,29 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
 
+from runner.checkpoint.store import CheckpointStore
 from runner.frames.sources.listing import InputFile, Listing
 from runner.frames.spec import spec_as_json, spec_from_json
-from runner.frames.state import Log, Stale, State
-from runner.resume.store import Store
 from runner.shards.split import Layout, Range, Split
+from runner.storage.state import AppendLog, StaleCheckpoint, State
 from runner.version import __version__
 
 
 class SplitStore:
     def __init__(self, job_file: str | None, identity: Sequence[str]) -> None:
         self._job_file, self._identity = job_file, identity
-        self._store = Store(job_file, [*identity, "split"])
+        self._store = CheckpointStore(job_file, [*identity, "split"])
         self.spare_folder = str(self._store.path.with_suffix(".shards"))
 
-    def of_shard(self, shard: int) -> Store:
-        return Store(self._job_file, [*self._identity, f"shard {shard}"])
+    def of_shard(self, shard: int) -> CheckpointStore:
+        return CheckpointStore(self._job_file, [*self._identity, f"shard {shard}"])
 
-    def save(self, split: Split, job: str, listing: Listing, stamps: Iterable[tuple[str, str]]) -> None:
-        lists = {"files": listing.files.news(), "ignored": listing.ignored.news(), "stamps": Log(stamps).news()}
+    def save(self, split: Split, job: str, listing: Listing, fingerprints: Iterable[tuple[str, str]]) -> None:
+        lists = {
+            "files": listing.files.new_items(),
+            "ignored": listing.ignored.new_items(),
+            "stamps": AppendLog(fingerprints).new_items(),
+        }
         layout = split.layout and [split.layout.kind, spec_as_json(split.layout.spec)]
         fields = asdict(replace(split, layout=None)) | {"layout": layout}
         record = {"runner": __version__, "job": job, "split": fields, **lists}
@@ -58,10 +62,10 @@ class SplitStore:
             self._store.discard()
 
     def _split(self) -> Split | None:
-        with suppress(Stale):
+        with suppress(StaleCheckpoint):
             return (self.load() or {}).get("split")
         return None
 
 
 def listing_in(saved: State, files: slice = slice(None)) -> Listing:
-    return Listing(Log(InputFile(*each) for each in saved["files"][files]), Log(saved["ignored"]))
+    return Listing(AppendLog(InputFile(*each) for each in saved["files"][files]), AppendLog(saved["ignored"]))

@@ -13,10 +13,10 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 
 from runner.errors import RunnerError, shown
-from runner.frames.frames import Digests, Findings, Frames, Origin, Product, Record
+from runner.frames.frames import Digests, Findings, Frames, FramesOrRecord, Origin, Record
 from runner.frames.spec import FrameSpec, spec_as_json, spec_from_json
-from runner.frames.state import State
 from runner.shards.split import Split
+from runner.storage.state import State
 
 VERSION = 1
 _OFFSET = struct.Struct("<Q")
@@ -27,7 +27,7 @@ class Summary(NamedTuple):
     end: int  # The frame number that the shard's input had reached.
     frames: int
     left_out: Sequence[Sequence[str]]  # The path, the source and the problem of each unreadable file.
-    stamps: Sequence[Sequence[str]]  # Of files that the shard read, and the split could not know of.
+    stamps: Sequence[Sequence[str]]  # Fingerprints of files that the shard read, and the split could not know of.
     devices: list[str]
     all_fit: bool = False  # Whether the canvas has a place for each of its frames.
     placed: State | None = None  # The mark of those that it put there.
@@ -38,19 +38,19 @@ class Placed(Digests):
     """Frames whose pixels are on the canvas."""
 
 
-def write_entry(file: BinaryIO, product: Product) -> None:
-    origin = product.origin
+def write_entry(file: BinaryIO, item: FramesOrRecord) -> None:
+    origin = item.origin
     entry: dict[str, object] = {"origin": [origin.first, origin.count, origin.source, spec_as_json(origin.spec)]}
-    if isinstance(product, Record):
-        entry["record"] = product.fields
+    if isinstance(item, Record):
+        entry["record"] = item.fields
     else:
-        entry |= {"spec": spec_as_json(product.spec), "bytes": product.data.nbytes}
-        entry |= {"digests": product.by_hash, "findings": product.findings} if isinstance(product, Digests) else {}
-        entry |= {"placed": True} if isinstance(product, Placed) else {}
+        entry |= {"spec": spec_as_json(item.spec), "bytes": item.data.nbytes}
+        entry |= {"digests": item.by_hash, "findings": item.findings} if isinstance(item, Digests) else {}
+        entry |= {"placed": True} if isinstance(item, Placed) else {}
     file.write(f"{json.dumps(entry)}\n".encode())
     if entry.get("bytes"):
-        assert isinstance(product, Frames)
-        file.write(product.data.data)
+        assert isinstance(item, Frames)
+        file.write(item.data.data)
 
 
 def write_summary(file: BinaryIO, summary: Summary) -> None:
@@ -70,7 +70,7 @@ def summaries_of(split: Split) -> list[Summary]:
     return [_read_summary(split.spool(shard), split.id) for shard in range(len(split.ranges))]
 
 
-def read_entries(path: str, offset: int, start: int) -> Iterator[Product | None]:
+def read_entries(path: str, offset: int, start: int) -> Iterator[FramesOrRecord | None]:
     """With `offset` added to frame numbers. An entry before the frame `start` is None."""
     memory, specs = np.empty(0, np.uint8), _Specs()
     with _reading(path) as (file, end):

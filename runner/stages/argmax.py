@@ -5,8 +5,8 @@ import numpy as np
 from runner.frames.spec import Array, FrameSpec, TensorSpec
 from runner.keys.kinds import whole
 from runner.keys.model import key
-from runner.stages.base import DeviceStage
-from runner.stages.builder import Builder
+from runner.stages.core.base import DeviceStage
+from runner.stages.core.builder import Builder
 
 _MOST_CLASSES = 2**24  # Its kernel counts in float32.
 
@@ -15,6 +15,8 @@ class Argmax(DeviceStage):
     """Makes a class map: the index of the largest value along an axis. Ties go to the lower, and a NaN wins."""
 
     label = "argmax"
+    runs_user_code = False
+    is_exact_everywhere = True
 
     axis: Annotated[int, whole(-8, 7)] = key("An axis of the frame, which has none for the batch.", 0)
 

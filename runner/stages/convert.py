@@ -13,7 +13,7 @@ from runner.frames.samples import quantize
 from runner.frames.spec import Array, FrameSpec, ImageSpec, as_image, image_spec
 from runner.keys.kinds import choice
 from runner.keys.model import key
-from runner.stages.base import PixelStage
+from runner.stages.core.base import PixelStage
 from runner.stages.fusion.code import Code
 from runner.stages.fusion.index import Index
 from runner.stages.fusion.pixels import Pixels
@@ -25,6 +25,8 @@ class Convert(PixelStage):
     """Changes the pixel format, the colour matrix or the range."""
 
     label = "convert"
+    runs_user_code = False
+    is_exact_everywhere = True
 
     format: Annotated[str | None, FORMAT] = key("The format of the output. The input's by default.", None)
     matrix: Annotated[str | None, MATRIX] = key("The matrix of the output. The input's by default, or bt601.", None)

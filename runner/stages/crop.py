@@ -3,15 +3,17 @@ from typing import Annotated
 from runner.frames.spec import Array, FrameSpec, ImageSpec
 from runner.keys.kinds import SIZE, Size, whole
 from runner.keys.model import key
-from runner.stages.base import PixelStage
+from runner.stages.core.base import PixelStage
+from runner.stages.core.window import Corner, Window, checked_corner, window_placement
 from runner.stages.fusion.pixels import Pixels
-from runner.stages.window import Corner, Window, checked_corner, window_placement
 
 
 class Crop(PixelStage):
     """Keeps a rectangle of the frame."""
 
     label = "crop"
+    runs_user_code = False
+    is_exact_everywhere = True
 
     size: Annotated[Size, SIZE] = key("The size of the rectangle.")
     x: Annotated[int | None, whole()] = key("Its left edge. Centred by default.", None)

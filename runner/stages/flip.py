@@ -6,7 +6,7 @@ import numpy as np
 from runner.frames.spec import Array, FrameSpec, ImageSpec
 from runner.keys.kinds import choice
 from runner.keys.model import key
-from runner.stages.base import PixelStage
+from runner.stages.core.base import PixelStage
 from runner.stages.fusion.code import Code
 from runner.stages.fusion.index import Index
 from runner.stages.fusion.pixels import Pixels
@@ -18,6 +18,8 @@ class Flip(PixelStage):
     """Mirrors the frame."""
 
     label = "flip"
+    runs_user_code = False
+    is_exact_everywhere = True
 
     axis: Annotated[str, choice(_AXES)] = key("`horizontal` swaps left and right.", "horizontal")
 

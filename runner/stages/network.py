@@ -12,8 +12,8 @@ from runner.keys.kinds import PATH, Kind, UserPath, choice, several
 from runner.keys.model import key
 from runner.keys.tree import described
 from runner.nn.graph import ModelError
-from runner.stages.base import DeviceStage
-from runner.stages.builder import Builder
+from runner.stages.core.base import DeviceStage
+from runner.stages.core.builder import Builder
 
 if TYPE_CHECKING:  # Jobs without a network do not pay for importing the compiler.
     from runner.nn.fitting import Fitted
@@ -35,6 +35,7 @@ class Network(DeviceStage):
     """Runs a neural network. A frame is one item of its input, without the batch axis."""
 
     label = "network"
+    runs_user_code = False
     takes_named_tensors = True
 
     model: Annotated[UserPath, PATH] = key(

@@ -3,15 +3,17 @@ from typing import Annotated
 from runner.frames.spec import Array, FrameSpec, ImageSpec
 from runner.keys.kinds import SIZE, Size, whole
 from runner.keys.model import key
-from runner.stages.base import PixelStage
+from runner.stages.core.base import PixelStage
+from runner.stages.core.window import Corner, Fill, Padded, checked_corner, fill_samples, placed, window_placement
 from runner.stages.fusion.pixels import Pixels
-from runner.stages.window import Corner, Fill, Padded, checked_corner, fill_samples, placed, window_placement
 
 
 class Pad(PixelStage):
     """Places the frame on a larger canvas."""
 
     label = "pad"
+    runs_user_code = False
+    is_exact_everywhere = True
 
     size: Annotated[Size, SIZE] = key("The size of the canvas.")
     x: Annotated[int | None, whole()] = key("Where the frame's left edge goes. Centred by default.", None)

@@ -14,13 +14,13 @@ from typing import Annotated, Any
 import numpy as np
 
 from runner.errors import RunnerError, choose_from, os_problem, shown
-from runner.frames.frames import Frames, Product, Record
+from runner.frames.frames import Frames, FramesOrRecord, Record
 from runner.frames.samples import unpack
 from runner.frames.spec import DTYPES, FrameSpec, ImageSpec, NamedSpec, TensorSpec, as_image, image_of_array
 from runner.keys.kinds import PATH, TEXT, UserPath
 from runner.keys.model import key
-from runner.stages import file_watch
-from runner.stages.base import DeviceStage, HostStage
+from runner.stages.core import file_watch
+from runner.stages.core.base import DeviceStage, HostStage
 
 _MODULE = "runner_python_stage"
 
@@ -29,6 +29,7 @@ class Python(HostStage):
     """Calls your function on each frame, as the last stage. It returns an array, or a dict as a record."""
 
     label = "python"
+    runs_user_code = True
     takes_named_tensors = True
 
     file: Annotated[UserPath, PATH] = key("The .py file.")
@@ -53,7 +54,7 @@ class Python(HostStage):
                 f"{self.file} has no '{self.function}'; {choose_from(self.function, functions)}", "function"
             )
 
-    def start(self, upstream: Sequence[DeviceStage]) -> Callable[[Frames], Product]:
+    def start(self, upstream: Sequence[DeviceStage]) -> Callable[[Frames], FramesOrRecord]:
         loader = SourceFileLoader(_MODULE, os.fspath(self.file))
         spec = spec_from_loader(_MODULE, loader)
         assert spec is not None
@@ -65,7 +66,7 @@ class Python(HostStage):
             function = getattr(module, self.function)
         return partial(self._call, function)
 
-    def _call(self, function: Callable[[Any], Any], frame: Frames) -> Product:
+    def _call(self, function: Callable[[Any], Any], frame: Frames) -> FramesOrRecord:
         # A copy, since the function may change or keep what it is given.
         given: Any = frame.array(0).copy()
         if isinstance(frame.spec, NamedSpec):

@@ -1,17 +1,17 @@
 """Every stage. The help, the schema, the docs' table and the test harness all start here."""
 
 from runner.stages.argmax import Argmax
-from runner.stages.base import Stage
 from runner.stages.convert import Convert
+from runner.stages.core.base import Stage
 from runner.stages.crop import Crop
 from runner.stages.flip import Flip
-from runner.stages.kernel import Kernel
-from runner.stages.lut import Lut
+from runner.stages.kernel.stage import Kernel
+from runner.stages.lut.stage import Lut
 from runner.stages.network import Network
 from runner.stages.pad import Pad
 from runner.stages.python import Python
-from runner.stages.recursive_gaussian import RecursiveGaussian
-from runner.stages.resize import Resize
+from runner.stages.recursive_gaussian.stage import RecursiveGaussian
+from runner.stages.resize.stage import Resize
 from runner.stages.to_image import ToImage
 from runner.stages.to_tensor import ToTensor
 from runner.stages.top_k import TopK

@@ -7,8 +7,8 @@ from runner.frames.kinds import FORMAT
 from runner.frames.spec import Array, FrameSpec, ImageSpec, image_spec
 from runner.keys.kinds import Numbers
 from runner.keys.model import key
-from runner.stages import affine
-from runner.stages.base import PixelStage
+from runner.stages.core import affine
+from runner.stages.core.base import PixelStage
 from runner.stages.fusion.pixels import Pixels
 
 _BY_CHANNELS = {1: "gray", 3: "rgb24", 4: "rgba"}
@@ -18,6 +18,8 @@ class ToImage(PixelStage):
     """Makes an image of a tensor: `pixel = value * scale + bias`."""
 
     label = "to_image"
+    runs_user_code = False
+    is_exact_everywhere = True
 
     format: Annotated[str | None, FORMAT] = key(
         "Channels fill it in the order it stores them. By default gray, rgb24 or rgba.", None
@@ -60,7 +62,7 @@ class ToImage(PixelStage):
     def compute(self, source: ImageSpec, target: ImageSpec, components: list[Array]) -> list[Array]:
         return affine.apply(self._channels(target), components, target.format)
 
-    def _channels(self, target: ImageSpec) -> list[affine.Channel]:
+    def _channels(self, target: ImageSpec) -> list[affine.ChannelScale]:
         order = target.format.channel_order
         scale, bias = (affine.per_channel(self, name, len(order)) for name in ("scale", "bias"))
-        return [affine.Channel(at, scale[at], bias[at]) for at in map(order.index, range(len(order)))]
+        return [affine.ChannelScale(at, scale[at], bias[at]) for at in map(order.index, range(len(order)))]

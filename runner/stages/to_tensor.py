@@ -4,8 +4,8 @@ from runner.frames.formats import tensor_format
 from runner.frames.spec import Array, FrameSpec, ImageSpec, TensorSpec, as_image
 from runner.keys.kinds import Numbers, choice
 from runner.keys.model import key
-from runner.stages import affine
-from runner.stages.base import PixelStage
+from runner.stages.core import affine
+from runner.stages.core.base import PixelStage
 from runner.stages.fusion.pixels import Pixels
 
 
@@ -13,6 +13,8 @@ class ToTensor(PixelStage):
     """Makes a network's input of a gray or RGB image: `pixel * scale + bias`, or `(pixel / 255 - mean) / std`."""
 
     label = "to_tensor"
+    runs_user_code = False
+    is_exact_everywhere = True
 
     channels: Annotated[str, choice(("rgb", "bgr"))] = key("Alpha is dropped, and gray stays one channel.", "rgb")
     layout: Annotated[str, affine.LAYOUT] = key("The order of the axes.", "chw")
@@ -47,11 +49,11 @@ class ToTensor(PixelStage):
     def compute(self, source: ImageSpec, target: ImageSpec, components: list[Array]) -> list[Array]:
         return affine.apply(self.channels_for(source), components, target.format)
 
-    def channels_for(self, source: ImageSpec) -> list[affine.Channel]:
+    def channels_for(self, source: ImageSpec) -> list[affine.ChannelScale]:
         order = [0] if source.format.model == "gray" else ["rgb".index(name) for name in self.channels]
         if self.given("mean", "std"):
             mean, std = (affine.per_channel(self, name, len(order)) for name in ("mean", "std"))
             scale, bias = 1 / (255 * std), -mean / std
         else:
             scale, bias = (affine.per_channel(self, name, len(order)) for name in ("scale", "bias"))
-        return [affine.Channel(*each) for each in zip(order, scale, bias, strict=True)]
+        return [affine.ChannelScale(*each) for each in zip(order, scale, bias, strict=True)]

@@ -9,14 +9,15 @@ from runner.frames.frames import Frames, Record
 from runner.frames.spec import Array, FrameSpec
 from runner.keys.kinds import Flag, whole
 from runner.keys.model import key
-from runner.stages.base import DeviceStage
-from runner.stages.labels import LabellingStage
+from runner.stages.core.base import DeviceStage
+from runner.stages.core.labels import LabellingStage
 
 
 class TopK(LabellingStage):
     """Makes a record of the best classes: `{"top": [{"index", "label", "score"}]}`. Ties go to the lower index."""
 
     label = "top_k"
+    runs_user_code = False
 
     k: Annotated[int, whole(1)] = key("How many, or all if there are fewer.", 5)
     softmax: Flag = key("Turns the scores into probabilities first.", False)

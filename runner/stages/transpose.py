@@ -4,7 +4,7 @@ from dataclasses import replace
 import numpy as np
 
 from runner.frames.spec import Array, FrameSpec, ImageSpec
-from runner.stages.base import PixelStage, shaped_like
+from runner.stages.core.base import PixelStage, shaped_like
 from runner.stages.fusion.code import Code
 from runner.stages.fusion.index import Index
 from runner.stages.fusion.pixels import Pixels
@@ -14,6 +14,8 @@ class Transpose(PixelStage):
     """Swaps rows and columns."""
 
     label = "transpose"
+    runs_user_code = False
+    is_exact_everywhere = True
 
     def pixels(self, upstream: Pixels) -> Pixels:
         fmt = upstream.raster.format

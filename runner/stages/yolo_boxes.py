@@ -9,8 +9,8 @@ from runner.frames.frames import Frames, Record
 from runner.frames.spec import Array, FrameSpec, ImageSpec
 from runner.keys.kinds import SIZE, Kind, Size, choice, number
 from runner.keys.model import key
-from runner.stages.base import DeviceStage
-from runner.stages.labels import LabellingStage
+from runner.stages.core.base import DeviceStage
+from runner.stages.core.labels import LabellingStage
 from runner.stages.network import Network
 from runner.stages.top_k import softmax
 
@@ -39,6 +39,7 @@ class YoloBoxes(LabellingStage):
     """Makes a record of boxes, best first: `{"boxes": [{"index", "label", "score", "cx", "cy", "w", "h"}]}`."""
 
     label = "yolo_boxes"
+    runs_user_code = False
 
     layout: Annotated[str, choice(_SHAPES)] = key("The version of YOLO whose tensor this is.")
     anchors: Annotated[tuple[float, ...] | None, _ANCHORS] = key(

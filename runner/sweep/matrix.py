@@ -14,9 +14,9 @@ from runner.errors import choose_from
 from runner.job.loader import JOB_KEYS, JobSource, documents, load_job, require_known
 from runner.job.model import Job, SweepKeys
 from runner.job.variables import Names, Variables, declared, parse_setting
-from runner.keys.tree import Node, described
+from runner.keys.tree import ConfigNode, described
 
-_Matrix = dict[str, list[Node]]
+_Matrix = dict[str, list[ConfigNode]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +27,7 @@ class Combination:
     flags: str  # Those that make `runner run` do the same.
 
 
-def load_combinations(sources: Iterable[JobSource], settings: Mapping[str, Node]) -> list[Combination]:
+def load_combinations(sources: Iterable[JobSource], settings: Mapping[str, ConfigNode]) -> list[Combination]:
     known: set[str] = set()
     combinations: dict[tuple[str, str], Combination] = {}
     for document, file in documents(sources):
@@ -44,7 +44,9 @@ def values_key(values: Mapping[str, Any]) -> str:
     return json.dumps(values, sort_keys=True)
 
 
-def _of_job(document: Node, file: str | None, settings: Mapping[str, Node], known: set[str]) -> Iterator[Combination]:
+def _of_job(
+    document: ConfigNode, file: str | None, settings: Mapping[str, ConfigNode], known: set[str]
+) -> Iterator[Combination]:
     entries, names = document.mapping(JOB_KEYS) if "pipeline" not in document.mapping() else {}, Names()
     variables = Variables(settings, names).with_defaults(declared(entries.get("vars")))
     sweep = entries.get("sweep", document.holding(None))
@@ -68,7 +70,7 @@ def _of_job(document: Node, file: str | None, settings: Mapping[str, Node], know
     known |= names.used | names.declared
 
 
-def _matrices(node: Node, variables: Variables) -> list[_Matrix]:
+def _matrices(node: ConfigNode, variables: Variables) -> list[_Matrix]:
     matrices = []
     for each in node.value if isinstance(node.value, list) and node.value else [node]:
         matrices.append(matrix := _Matrix())
@@ -80,7 +82,7 @@ def _matrices(node: Node, variables: Variables) -> list[_Matrix]:
     return matrices
 
 
-def _pinned(matrices: list[_Matrix], settings: Mapping[str, Node]) -> list[_Matrix]:
+def _pinned(matrices: list[_Matrix], settings: Mapping[str, ConfigNode]) -> list[_Matrix]:
     """Where values vary together, pinning one to a value that some of the matrices list leaves only those."""
     for name, value in settings.items():
         listing = [matrix for matrix in matrices if any(_is_same(value, each) for each in matrix.get(name, ()))]
@@ -90,16 +92,16 @@ def _pinned(matrices: list[_Matrix], settings: Mapping[str, Node]) -> list[_Matr
     return matrices
 
 
-def _is_same(setting: Node, written: Node) -> bool:
+def _is_same(setting: ConfigNode, written: ConfigNode) -> bool:
     return bool(setting.plain() == _from_here(written))
 
 
-def _plain(values: Mapping[str, Node]) -> dict[str, Any]:
+def _plain(values: Mapping[str, ConfigNode]) -> dict[str, Any]:
     plain: dict[str, Any] = json.loads(json.dumps({name: value.plain() for name, value in values.items()}))
     return plain
 
 
-def _from_here(node: Node) -> Any:
+def _from_here(node: ConfigNode) -> Any:
     """A path in a job counts from its file, and one in a flag from the working folder."""
     if isinstance(node.value, dict):
         return {name: _from_here(each) for name, each in node.value.items()}
@@ -112,7 +114,7 @@ def _from_here(node: Node) -> Any:
     return node.value
 
 
-def _flag(name: str, node: Node) -> str:
+def _flag(name: str, node: ConfigNode) -> str:
     value = _from_here(node)
     is_bare = isinstance(value, str) and value[:1] not in "[{'\"" and parse_setting(f"{name}={value}")[1].value == value
     return f"--set {shlex.quote(f'{name}={value if is_bare else json.dumps(value)}')}"

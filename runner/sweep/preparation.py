@@ -11,18 +11,18 @@ from datetime import datetime
 from importlib import metadata
 from typing import NamedTuple
 
+from runner.checkpoint import fingerprints
 from runner.compute.device import Inventory
 from runner.errors import JobError
-from runner.execution.preflight import Checked, check_jobs
-from runner.execution.task import Options, Task
 from runner.frames import containers
 from runner.job.device_names import DeviceName
 from runner.job.model import SweepKeys
 from runner.report.text import device_list, values_text
-from runner.resume import stamps
+from runner.supervisor.preflight import CheckedTask, check_jobs
 from runner.sweep.baseline import Baseline
 from runner.sweep.matrix import Combination
 from runner.sweep.records import Machine, Point, Sweep
+from runner.task.task import Options, Task
 from runner.version import __version__
 
 
@@ -100,8 +100,10 @@ def _trials(combinations: Sequence[Combination], inventory: Inventory, limit: Se
             raise JobError(error.message + at, error.place) from None
         points = {checked.task: _point(each, checked) for checked in job.executors}
         work, work_in_0_1 = (
-            stamps.digest_of_keys([dict(each.keys), *(_work(checked, stamps_of) for checked in job.executors)])
-            for stamps_of in (stamps.stamps_of, stamps.stamps_as_in_0_1)
+            fingerprints.digest_of_keys(
+                [dict(each.keys), *(_work(checked, fingerprints_of) for checked in job.executors)]
+            )
+            for fingerprints_of in (fingerprints.fingerprints_of, fingerprints.fingerprints_as_in_0_1)
         )
         trials.append(Trial(each.keys, points, work, work_in_0_1))
     return trials
@@ -115,22 +117,22 @@ def _new_sweep(machine: Machine, trials: Sequence[Trial], label: str | None, job
 
 
 def _sweep_digest(work: Sequence[object], points: Sequence[Point]) -> str:
-    return stamps.digest_of_keys([socket.gethostname(), *work, [(each.identity, each.driver) for each in points]])
+    return fingerprints.digest_of_keys([socket.gethostname(), *work, [(each.identity, each.driver) for each in points]])
 
 
 def now() -> str:
     return datetime.now().astimezone().isoformat(timespec="seconds")
 
 
-def _point(combination: Combination, checked: Checked) -> Point:
-    task, devices = checked.task, checked.task.allotment.devices
+def _point(combination: Combination, checked: CheckedTask) -> Point:
+    task, devices = checked.task, checked.task.assignment.devices
     return Point(
         job=task.job,
         executor=task.executor.name,
         vars=combination.values,
         flags=combination.flags,
-        input=stamps.digest_of_keys(task.executor.input),
-        devices=device_list(task.allotment.labels),
+        input=fingerprints.digest_of_keys(task.executor.input),
+        devices=device_list(task.assignment.labels),
         device_model=" + ".join(f"{each.units} x {each.name}" if each.is_cpu else each.name for each in devices),
         driver=", ".join(dict.fromkeys(each.driver for each in devices)),
         repeats=combination.keys.repeats,
@@ -140,12 +142,12 @@ def _point(combination: Combination, checked: Checked) -> Point:
     )
 
 
-def _work(checked: Checked, stamps_of: Callable[[Iterable[str]], Iterable[tuple[str, str]]]) -> object:
+def _work(checked: CheckedTask, fingerprints_of: Callable[[Iterable[str]], Iterable[tuple[str, str]]]) -> object:
     executor = checked.task.executor
-    paths = [*stamps.stage_and_golden_files(executor), *(file.path for file in checked.files)]
+    paths = [*fingerprints.stage_and_golden_files(executor), *(file.path for file in checked.files)]
     keys = {name: value for name, value in executor.keys if name != "shards"}  # A sweep does not shard.
     how = [type(executor.keys).__name__, keys, sorted(executor.keys.model_fields_set - {"shards"})]
-    return stamps.digest_of(executor, False), stamps.digest_of_keys(how), list(stamps_of(paths))
+    return fingerprints.digest_of(executor, False), fingerprints.digest_of_keys(how), list(fingerprints_of(paths))
 
 
 def _git_commit(job_file: str | None) -> str | None:

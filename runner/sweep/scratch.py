@@ -9,12 +9,12 @@ from dataclasses import replace
 import xxhash
 
 from runner.frames import containers
-from runner.frames.frames import Origin, Product
+from runner.frames.frames import FramesOrRecord, Origin
 from runner.frames.sinks.keys import OutputKeys
-from runner.frames.sinks.output import Output
-from runner.frames.template import Template, existing_folder
-from runner.job.model import Executor
+from runner.frames.sinks.output_files import OutputFiles
+from runner.job.model import ExecutorConfig
 from runner.keys.kinds import UserPath
+from runner.storage.template import Template, existing_folder
 
 # As often as a run syncs for its checkpoints.
 _SECONDS_A_PART = 1
@@ -26,9 +26,9 @@ def scratch_folder(keys: OutputKeys, node: str) -> str:
     return os.path.join(existing_folder(path), f".runner-scratch-{xxhash.xxh3_64_hexdigest(os.fsencode(path + node))}")
 
 
-def stored_outputs(executor: Executor) -> dict[str | None, OutputKeys]:
+def stored_outputs(executor: ExecutorConfig) -> dict[str | None, OutputKeys]:
     """By name. What goes to a pipe or a device is discarded, as its speed is not the job's."""
-    outputs = {end.name: end.output for end in executor.ends if end.output}
+    outputs = {config.name: config.output for config in executor.output_configs if config.output}
     return {name: keys for name, keys in outputs.items() if not containers.is_stream(Template(keys.path).render())}
 
 
@@ -45,26 +45,26 @@ class Scratch:
         self._removing: Future[None] | None = None
         self._begin_part()
 
-    def write(self, product: Product) -> None:
+    def write(self, item: FramesOrRecord) -> None:
         if time.monotonic() > self._part_ends:
             if self._removing:
                 self._removing.result()
             self._removing = self._remover.submit(_remove, self._output, os.path.join(self._folder, str(self._parts)))
             self._begin_part()
         # The input loops, and no file may be written twice.
-        origin, before = product.origin, self._previous
+        origin, before = item.origin, self._previous
         self._files += not before or (before.source, before.first + before.count) != (origin.source, origin.first)
         source = str(self._files) if "%stem" in self._name else origin.source
-        self._output.write(replace(product, origin=replace(origin, first=self._frames, source=source)))
+        self._output.write(replace(item, origin=replace(origin, first=self._frames, source=source)))
         self._previous, self._frames = origin, self._frames + origin.count
 
     def _begin_part(self) -> None:
         self._parts, self._part_ends = self._parts + 1, time.monotonic() + _SECONDS_A_PART
         template = Template(UserPath(os.path.join(self._folder, str(self._parts)), self._name))
-        self._output = Output(template, self._keys.kind, self._keys.place("path"), hold=False)
+        self._output = OutputFiles(template, self._keys.kind, self._keys.place("path"), hold=False)
 
 
-def _remove(output: Output, folder: str) -> None:
+def _remove(output: OutputFiles, folder: str) -> None:
     output.finish()
     output.abandon()
     shutil.rmtree(folder, ignore_errors=True)

@@ -5,9 +5,9 @@ from contextlib import suppress
 from dataclasses import replace
 
 from runner.compute.device import Inventory
+from runner.sweep.backend import Backend, Outcome, Stopped, SweepRun
 from runner.sweep.baseline import LEAST_SAMPLES, Baseline
 from runner.sweep.database import Database
-from runner.sweep.lab import Lab, Outcome, Run, Stopped
 from runner.sweep.preparation import Setup, Trial, now
 from runner.sweep.records import Point, Sample, Sweep
 from runner.sweep.views.progress import SweepProgress
@@ -16,13 +16,13 @@ _MOST_REPEATS = 4  # Times those asked for, where a baseline needs more to decid
 
 
 class Sweeper:
-    def __init__(self, lab: Lab, database: Database, progress: SweepProgress) -> None:
-        self._lab, self._database, self._progress = lab, database, progress
+    def __init__(self, backend: Backend, database: Database, progress: SweepProgress) -> None:
+        self._backend, self._database, self._progress = backend, database, progress
 
     def run(self, setup: Setup, baseline: Baseline | None, resume: bool) -> Sweep:
         """Returns the sweep as it then stands, which with `resume` may be an earlier one."""
         machine, trials, sweep = setup
-        with suppress(Stopped), self._lab.reserved([task for trial in trials for task in trial.points]):
+        with suppress(Stopped), self._backend.reserved([task for trial in trials for task in trial.points]):
             if resume and (earlier := self._earlier(setup, baseline)):
                 sweep, stored = earlier, iter(earlier.points)
                 trials = [replace(trial, points={task: next(stored) for task in trial.points}) for trial in trials]
@@ -50,19 +50,19 @@ class Sweeper:
 
     def _measure(self, trials: Sequence[Trial], inventory: Inventory, baseline: Baseline | None) -> None:
         def take(chosen: Iterable[Trial], is_check: bool) -> None:
-            begun: dict[Run, tuple[Trial, str]] = {}
+            begun: dict[SweepRun, tuple[Trial, str]] = {}
 
-            def runs() -> Iterator[Run]:
+            def runs() -> Iterator[SweepRun]:
                 for trial in chosen:
                     is_extra = not is_check and not _runs_missing(trial)
                     self._progress.expect(sum(_runs_missing(each) + _needs_check(each) for each in trials) + is_extra)
                     tasks = [task for task, point in trial.points.items() if not is_check or _is_unchecked(point)]
-                    run = Run(tasks, inventory, None if is_check else trial.keys.min_seconds)
+                    run = SweepRun(tasks, inventory, None if is_check else trial.keys.min_seconds)
                     what = "checking" if is_check else f"run {_runs_done(trial) + 1}"
                     begun[run] = trial, self._progress.begin(next(iter(trial.points.values())), what)
                     yield run
 
-            for run, outcome in self._lab.outcomes(runs()):
+            for run, outcome in self._backend.outcomes(runs()):
                 trial, title = begun.pop(run)
                 self._take_outcome(trial, outcome, is_check)
                 self._progress.end(title, trial.points.values())

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 import runner
-from runner.cluster.census import Node
+from runner.cluster.nodes import Node
 from runner.cluster.placement import Occupancy
 from runner.compute.device import DeviceInfo, Inventory
-from runner.execution.allotment import Unit
 from runner.sweep.records import Machine
-from tests.cluster.conftest import started_rack
+from runner.task.devices import DeviceId
+from tests.racks import started_rack
 
 
 def node(address, host, *uuids):
@@ -19,7 +19,7 @@ def node(address, host, *uuids):
 
 def test_a_card_is_busy_for_every_worker_that_sees_it():
     nodes = [node("1", "a", "x"), node("2", "a", "y", "x"), node("3", "a", "y"), node("4", "b", "x")]
-    (busy := Occupancy()).add(nodes[0], [Unit("gpu", 0), Unit("cpu", 0)])
+    (busy := Occupancy()).add(nodes[0], [DeviceId("gpu", 0), DeviceId("cpu", 0)])
     assert [sorted(map(str, busy.of(each))) for each in nodes] == [["cpu:0", "gpu:0"], ["gpu:1"], [], []]
 
 

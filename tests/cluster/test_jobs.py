@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import runner
-from tests.cluster.conftest import started_rack
 from tests.conftest import ROOT
+from tests.racks import started_rack
 
 FRAMES = np.arange(120, dtype=np.uint8).reshape(10, 3, 4)
 MEETING = """

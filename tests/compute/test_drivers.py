@@ -13,14 +13,14 @@ from runner.compute import probe
 from runner.compute.device import Inventory
 from runner.compute.opencl import cl
 from runner.errors import JobError, Place, RunnerError
-from runner.execution import inventory
-from runner.execution.allotment import allot, lock_names
-from runner.execution.device_trial import try_device
+from runner.executor.device_trial import try_device
 from runner.frames.spec import TensorSpec
 from runner.job.device_names import read_devices
-from runner.stages.lut import Lut
+from runner.stages.lut.stage import Lut
+from runner.supervisor import inventory
+from runner.task.devices import assign_devices, lock_names
 from tests import files, harness
-from tests.execution.test_pump import pumped
+from tests.engine.test_stream import pumped
 from tests.nn.models import Onnx, normal
 
 POCL, ROCM, RUSTICL = "Portable Computing Language", "AMD Accelerated Parallel Processing", "rusticl"
@@ -63,7 +63,7 @@ def machine(monkeypatch):
 
 
 def taken(wish, found):
-    return [each.driver for each in allot([("e", read_devices(wish), Place("job"))], found, ())[0].devices]
+    return [each.driver for each in assign_devices([("e", read_devices(wish), Place("job"))], found, ())[0].devices]
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from runner.compute.execution_object import ExecutionObject
 from runner.compute.opencl import cl
 from runner.frames.spec import TensorSpec
 from tests import files, harness
-from tests.execution.test_pump import pumped
+from tests.engine.test_stream import pumped
 from tests.nn.models import Onnx, normal, real_schedules
 
 BLUR = [{"recursive_gaussian": {"sigma": 3}}]

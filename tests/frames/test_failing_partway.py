@@ -9,8 +9,8 @@ import pytest
 from PIL import Image
 
 from tests import files
+from tests.checkpoint.test_breaks import attempt, check_breaks, edit
 from tests.conftest import ffmpeg, needs_ffmpeg
-from tests.resume.test_breaks import attempt, check_breaks, edit
 
 LENGTH, SIDE = 30, 64
 KINDS = [pytest.param("mp4", marks=needs_ffmpeg), "y4m", "raw", "npz"]

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from tests import files
-from tests.resume.test_breaks import attempt
+from tests.checkpoint.test_breaks import attempt
 
 NAME = os.fsdecode(b"caf\xe9.npy")
 

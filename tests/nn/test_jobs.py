@@ -12,12 +12,12 @@ from PIL import Image
 
 import runner
 from runner.compute.probe import take_inventory
-from runner.execution.preflight import check_jobs
-from runner.execution.task import Options
 from runner.frames.spec import NamedSpec, TensorSpec
 from runner.job.loader import load_jobs
 from runner.nn import layer_check, lowering
 from runner.nn.compiled import CompiledModel, write_compiled
+from runner.supervisor.preflight import check_jobs
+from runner.task.task import Options
 from tests import harness
 from tests.nn import models
 from tests.nn.models import Onnx, normal

@@ -1,6 +1,6 @@
 """Sharded runs that a release began on a cluster."""
 
-from tests.cluster.conftest import started_rack
+from tests.racks import started_rack
 from tests.release.comparisons import assert_ends_as_unbroken
 
 

@@ -13,7 +13,7 @@ from PIL import Image
 from scipy.special import softmax
 
 import runner
-from runner.server.inbox import Inbox
+from runner.executor.serving.client_images import ClientImages
 from scripts.infcom_client import DONE, Ended
 from tests.conftest import needs_two_cores
 from tests.server.conftest import CLASSES, EXECUTORS, PHOTOS, SIZES, WEIGHTS, encoded, serving
@@ -81,7 +81,7 @@ def test_decoder_processes_take_the_bytes_that_were_sent(monkeypatch):
     monkeypatch.setattr("runner.frames.sources.decoders._LEAST_PHOTOS", 1)
     monkeypatch.setattr("runner.frames.sources.decoders._LEAST_CORES", 1)
     sent, bad, found = [*PHOTOS, b"junk", PHOTOS[2] + bytes(5 << 20), *PHOTOS], [], {}
-    inbox = Inbox("rgb24", threading.Condition(), bad.append)
+    inbox = ClientImages("rgb24", threading.Condition(), bad.append)
     for tag, content in enumerate(sent):
         inbox.put(tag, bytearray(content))
     inbox.end()

@@ -7,7 +7,7 @@ import pytest
 
 from runner.frames.formats import FIRST_FORMATS, FORMATS
 from runner.frames.spec import TensorSpec, image_spec
-from runner.stages.base import DeviceStage
+from runner.stages.core.base import DeviceStage
 from runner.stages.registry import STAGES
 from tests import harness
 

@@ -2,10 +2,10 @@ import shlex
 
 import pytest
 
+from runner.checkpoint.fingerprints import digest_of
 from runner.errors import JobError
 from runner.job.loader import load_jobs
 from runner.job.variables import parse_setting
-from runner.resume.stamps import digest_of
 from runner.sweep.matrix import load_combinations
 
 JOB = """

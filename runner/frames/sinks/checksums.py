@@ -7,7 +7,7 @@ from runner.frames.hashes import FRAMECRC, WRITTEN_WITH
 from runner.frames.md5 import Md5
 from runner.frames.sinks.writer import FrameWriter
 from runner.frames.spec import FrameSpec, ImageSpec, spec_as_json, spec_from_json
-from runner.frames.state import State
+from runner.storage.state import State
 
 
 def layout_of(spec: FrameSpec) -> str:

@@ -11,11 +11,11 @@ from contextlib import suppress
 from typing import Any, BinaryIO
 
 from runner.errors import escaped, shown
-from runner.frames.frames import Frames, Product
+from runner.frames.frames import Frames, FramesOrRecord
 from runner.frames.sinks.writer import Unwritable, Writer
 from runner.frames.spec import FrameSpec
-from runner.frames.state import Stale, State
-from runner.frames.template import partial_path
+from runner.storage.state import StaleCheckpoint, State
+from runner.storage.template import partial_path
 
 # A spreadsheet runs a cell that begins with one of these, unless an apostrophe comes first.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
@@ -27,19 +27,19 @@ class RecordWriter(Writer):
         if spec is not None:
             raise Unwritable(f"holds records, not {spec}; write .npy, or end with a python stage that returns a dict")
 
-    def _fields(self, product: Product) -> dict[str, Any]:
-        if isinstance(product, Frames):
-            self.check(product.spec, self.extension)
-        assert not isinstance(product, Frames)
-        return product.with_origin()
+    def _fields(self, item: FramesOrRecord) -> dict[str, Any]:
+        if isinstance(item, Frames):
+            self.check(item.spec, self.extension)
+        assert not isinstance(item, Frames)
+        return item.with_origin()
 
     def _write_text(self, text: str) -> None:
         self.file.write(escaped(text).encode())
 
 
 class JsonlWriter(RecordWriter):
-    def write(self, product: Product) -> None:
-        self._write_text(json.dumps(self._fields(product), ensure_ascii=False) + "\n")
+    def write(self, item: FramesOrRecord) -> None:
+        self._write_text(json.dumps(self._fields(item), ensure_ascii=False) + "\n")
 
 
 class CsvWriter(RecordWriter):
@@ -50,8 +50,8 @@ class CsvWriter(RecordWriter):
         self._columns: list[str] = []
         self._rows = 0
 
-    def write(self, product: Product) -> None:
-        rows = [{cell(name): cell(value) for name, value in row.items()} for row in rows_of(self._fields(product))]
+    def write(self, item: FramesOrRecord) -> None:
+        rows = [{cell(name): cell(value) for name, value in row.items()} for row in rows_of(self._fields(item))]
         if new := [name for name in dict.fromkeys(name for row in rows for name in row) if name not in self._columns]:
             self._widen(new)
         self._write_rows([row.get(name, "") for name in self._columns] for row in rows)
@@ -67,7 +67,7 @@ class CsvWriter(RecordWriter):
             self._columns = next(rows, [])
             self._rows = sum(1 for _ in itertools.islice(rows, state["rows"]))
         if self._rows != state["rows"]:
-            raise Stale(f"{shown(os.path.normpath(self.file.name))} has changed")
+            raise StaleCheckpoint(f"{shown(os.path.normpath(self.file.name))} has changed")
         super().resume(state, self.file.tell())
 
     def _stored_rows(self) -> Iterator[list[str]]:

@@ -8,7 +8,7 @@ from runner.frames import nnef_tensor, y4m
 from runner.frames.frames import Frames
 from runner.frames.sinks.writer import FrameWriter, Unwritable
 from runner.frames.spec import FrameSpec, ImageSpec
-from runner.frames.state import State
+from runner.storage.state import State
 
 _NPY_ALIGNMENT = 64
 _MOST_FRAMES = 10**19

@@ -3,9 +3,9 @@
 from abc import ABC, abstractmethod
 from typing import BinaryIO
 
-from runner.frames.frames import Frames, Product, Record
+from runner.frames.frames import Frames, FramesOrRecord, Record
 from runner.frames.spec import FrameSpec, spec_as_json, spec_from_json
-from runner.frames.state import State
+from runner.storage.state import State
 
 
 class Unwritable(Exception):
@@ -24,7 +24,7 @@ class Writer(ABC):
         """Raises Unwritable unless such frames, or records if `spec` is None, can be written."""
 
     @abstractmethod
-    def write(self, product: Product) -> None: ...
+    def write(self, item: FramesOrRecord) -> None: ...
 
     def finish(self) -> None:  # noqa: B027 (most kinds need no ending)
         """May run on another thread, so it uses nothing that was only borrowed."""
@@ -47,19 +47,19 @@ class FrameWriter(Writer):
         if spec is None:
             raise Unwritable("holds frames, and the pipeline makes records; write .jsonl or .csv")
 
-    def write(self, product: Product) -> None:
-        if isinstance(product, Record) or product.spec != self._first:
-            self.check(None if isinstance(product, Record) else product.spec, self.extension)
-        assert isinstance(product, Frames)
+    def write(self, item: FramesOrRecord) -> None:
+        if isinstance(item, Record) or item.spec != self._first:
+            self.check(None if isinstance(item, Record) else item.spec, self.extension)
+        assert isinstance(item, Frames)
         if self._first is None:
-            self._first = product.spec
-            self.begin(product.spec)
-        elif self.one_size and product.spec != self._first:
+            self._first = item.spec
+            self.begin(item.spec)
+        elif self.one_size and item.spec != self._first:
             raise Unwritable(
-                f"holds frames of {self._first}, and {product.origin.source} gives {product.spec}; "
+                f"holds frames of {self._first}, and {item.origin.source} gives {item.spec}; "
                 "put resize in the pipeline, or %stem in the path"
             )
-        self.write_frames(product)
+        self.write_frames(item)
 
     def state(self) -> State:
         return {"first": spec_as_json(self._first)}

@@ -14,8 +14,8 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from runner.frames.quiet import silence_decoders
-from runner.frames.sources.clip import BadClip, MissingDecoder
 from runner.frames.sources.keys import PhotoFormat
+from runner.frames.sources.reader import BadFile, MissingDecoder
 from runner.frames.spec import Array, ImageSpec
 
 SLOTS, SLOT_BYTES = 4, 4 << 20
@@ -71,7 +71,7 @@ class DecoderProcess:
 
 
 def serve(descriptor: str, memory: str, wanted: str) -> None:
-    from runner.frames.sources.photo import PhotoClip
+    from runner.frames.sources.photo import PhotoReader
 
     silence_decoders()
     os.nice(5)  # The parent takes every photo, so it must not wait for a core.
@@ -80,8 +80,8 @@ def serve(descriptor: str, memory: str, wanted: str) -> None:
         while message := channel.recv(_MESSAGE_BYTES):
             ticket, asked = marshal.loads(message)
             shape: Shape | None = None
-            with suppress(BadClip, MissingDecoder, OSError, MemoryError), _opened(asked, slots[ticket % SLOTS]) as file:
-                clip = PhotoClip(file, PhotoFormat(*json.loads(wanted)), most_pixels=SLOT_BYTES)
+            with suppress(BadFile, MissingDecoder, OSError, MemoryError), _opened(asked, slots[ticket % SLOTS]) as file:
+                clip = PhotoReader(file, PhotoFormat(*json.loads(wanted)), most_pixels=SLOT_BYTES)
                 is_one_frame = clip.count == 1 and not clip.defect
                 if is_one_frame and isinstance(spec := clip.spec, ImageSpec) and spec.nbytes <= SLOT_BYTES:
                     clip.read(slots[None, ticket % SLOTS, : spec.nbytes])

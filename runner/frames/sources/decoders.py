@@ -9,10 +9,10 @@ from functools import lru_cache, partial
 from typing import Any
 
 from runner.cores import usable_cores
-from runner.frames.sources.clip import ArrayClip, Clip
 from runner.frames.sources.decoder_process import SLOT_BYTES, SLOTS, DecoderProcess, Photo, Shape
 from runner.frames.sources.keys import InputKeys
-from runner.frames.sources.opening import open_clip
+from runner.frames.sources.opening import open_reader
+from runner.frames.sources.reader import ArrayReader, Reader
 from runner.frames.spec import FrameSpec, Playback, image_spec
 
 # With fewer, processes cost more to start than they save.
@@ -22,10 +22,10 @@ _MOST_PROCESSES = 32
 
 class Decoders:
     def __init__(
-        self, keys: InputKeys, photos_as: str | None, photos: float, opener: Callable[[Any], Clip] | None = None
+        self, keys: InputKeys, photos_as: str | None, photos: float, opener: Callable[[Any], Reader] | None = None
     ) -> None:
         self._keys, self._photos_as = keys, photos_as
-        self._open: Callable[[Any], Clip] = opener or partial(open_clip, keys=keys, photos_as=photos_as)
+        self._open: Callable[[Any], Reader] = opener or partial(open_reader, keys=keys, photos_as=photos_as)
         self._cores = usable_cores()
         self._threads = ThreadPoolExecutor(self._cores, "decode")
         self._may_use_processes = photos >= _LEAST_PHOTOS and self._cores >= _LEAST_CORES
@@ -47,7 +47,7 @@ class Decoders:
         except OSError:
             self._may_use_processes = False
 
-    def begin(self, photo: Photo) -> Callable[[], Clip]:
+    def begin(self, photo: Photo) -> Callable[[], Reader]:
         """The clips are to be asked for in the same order. That raises what `open_clip` does."""
         if not self._are_small:
             decoding = self._threads.submit(self._open, photo)
@@ -60,10 +60,10 @@ class Decoders:
         for process in self._processes:
             process.close()
 
-    def _collect(self, photo: Photo, process: DecoderProcess, ticket: int) -> Clip:
+    def _collect(self, photo: Photo, process: DecoderProcess, ticket: int) -> Reader:
         try:
             if (answer := process.answer(ticket)) and (spec := self._spec_of(answer[0])):
-                return self._seen(ArrayClip(spec, answer[1][None, : spec.nbytes].view(spec.dtype)))
+                return self._seen(ArrayReader(spec, answer[1][None, : spec.nbytes].view(spec.dtype)))
         except OSError:
             self._may_use_processes = False
         return self._seen(self._open(photo))
@@ -73,7 +73,7 @@ class Decoders:
             return self._keys.tagged(replace(image_spec(*shape[:3]), playback=Playback(*shape[3])))
         return None
 
-    def _seen(self, clip: Clip) -> Clip:
+    def _seen(self, clip: Reader) -> Reader:
         """The photos to come are taken to be like the last."""
         if is_small := clip.spec.nbytes <= SLOT_BYTES:
             self.start_processes()

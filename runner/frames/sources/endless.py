@@ -3,7 +3,7 @@
 import numpy as np
 
 from runner.frames.frames import Origin
-from runner.frames.sources.clip import Wait
+from runner.frames.sources.reader import Wait
 from runner.frames.sources.sequence import FileSequence
 from runner.frames.sources.source import Source
 from runner.frames.spec import Array, FrameSpec

@@ -12,11 +12,11 @@ from typing import NamedTuple
 from runner.errors import InputError
 from runner.frames import containers
 from runner.frames.sources.keys import InputKeys
-from runner.frames.spill import SpillList, SpillSet
-from runner.frames.state import Log
-from runner.frames.template import Template, is_leftover
-from runner.frames.wildcards import files_matching
 from runner.keys.kinds import UserPath
+from runner.storage.spill import SpillList, SpillSet
+from runner.storage.state import AppendLog
+from runner.storage.template import Template, is_leftover
+from runner.storage.wildcards import files_matching
 
 _WILDCARD = re.compile(r"[*?]|\[.+\]")
 _CLUTTER = ("thumbs.db", "ehthumbs.db", "desktop.ini")
@@ -29,8 +29,8 @@ class InputFile(NamedTuple):
 
 @dataclass
 class Listing:
-    files: Log[InputFile] = field(default_factory=Log)
-    ignored: Log[str] = field(default_factory=Log)  # Matched, but not of a kind that holds frames.
+    files: AppendLog[InputFile] = field(default_factory=AppendLog)
+    ignored: AppendLog[str] = field(default_factory=AppendLog)  # Matched, but not of a kind that holds frames.
 
 
 def natural_order(path: str) -> str:
@@ -67,7 +67,7 @@ def list_files(keys: InputKeys) -> Listing:
     groups: list[Iterable[str]] = []
     for path in keys.path:
         if path.is_standard_stream:
-            return Listing(Log([InputFile("-", "stdin")]))
+            return Listing(AppendLog([InputFile("-", "stdin")]))
         if not names_many(path):
             groups.append([os.fspath(path)])
             prefixes.append(os.path.dirname(path))

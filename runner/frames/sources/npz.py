@@ -9,13 +9,13 @@ from typing import IO
 
 import numpy as np
 
-from runner.frames.sources.clip import BadClip, CountedClip
 from runner.frames.sources.keys import InputKeys
+from runner.frames.sources.reader import BadFile, CountedReader
 from runner.frames.sources.tensors import as_declared, frame_of, npy_header
-from runner.frames.spec import Array, NamedSpec, Part, TensorSpec
+from runner.frames.spec import Array, NamedSpec, NamedTensor, TensorSpec
 
 
-class NpzClip(CountedClip):
+class NpzReader(CountedReader):
     def __init__(self, file: io.BufferedReader, keys: InputKeys) -> None:
         self._file = file
         self._members: list[tuple[IO[bytes], int]] = []
@@ -26,13 +26,13 @@ class NpzClip(CountedClip):
                 name = member.removesuffix(".npy")
                 try:
                     specs[name], counts[name] = self._open(archive.open(member))
-                except BadClip as problem:
-                    raise BadClip(f"has an array, '{name}', that {problem}") from None
+                except BadFile as problem:
+                    raise BadFile(f"has an array, '{name}', that {problem}") from None
         if len(set(counts.values())) != 1:
             found = ", ".join(f"'{name}' has {count}" for name, count in counts.items()) or "it has no arrays"
-            raise BadClip(f"needs as many frames in each array, along its first axis, and {found}")
+            raise BadFile(f"needs as many frames in each array, along its first axis, and {found}")
         self.count, named = max(counts.values()), NamedSpec.of(specs)
-        self._parts: tuple[Part, ...] = named.parts
+        self._parts: tuple[NamedTensor, ...] = named.parts
         self.spec = named if named.parts[1:] else as_declared(named.parts[0].spec, keys)
 
     def close(self) -> None:
@@ -60,4 +60,4 @@ def _unpacking() -> Iterator[None]:
     try:
         yield
     except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError) as error:
-        raise BadClip(f"is not a whole .npz file ({error})") from None
+        raise BadFile(f"is not a whole .npz file ({error})") from None

@@ -8,19 +8,19 @@ from io import BufferedReader
 
 from runner.errors import shown
 from runner.frames import containers, signatures
-from runner.frames.sources.clip import BadClip, Clip, MissingDecoder
 from runner.frames.sources.keys import InputKeys
-from runner.frames.sources.npz import NpzClip
-from runner.frames.sources.raw import RawFile, RawStream, Storage
+from runner.frames.sources.npz import NpzReader
+from runner.frames.sources.raw import RawFileReader, RawLayout, RawStreamReader
+from runner.frames.sources.reader import BadFile, MissingDecoder, Reader
 from runner.frames.sources.tensors import open_nnef, open_npy
-from runner.frames.sources.y4m import Y4mClip
+from runner.frames.sources.y4m import Y4mReader
 from runner.frames.spec import ImageSpec, too_large
 
 _PIPE_BYTES = 1 << 20
 _SINGLE_PICTURES = ("JPEG", "BMP", "PPM")
 
 
-def open_clip(path: str, keys: InputKeys, photos_as: str | None = None) -> Clip:
+def open_reader(path: str, keys: InputKeys, photos_as: str | None = None) -> Reader:
     """Raises BadClip or OSError if the file is at fault, and JobError if the keys are.
 
     With `photos_as`, image files are decoded to that format only where nothing is lost by it.
@@ -32,7 +32,7 @@ def open_clip(path: str, keys: InputKeys, photos_as: str | None = None) -> Clip:
             _prepare_stream(file)
         clip = _open_as(_kind(path, file, keys, is_stream), path, file, keys, is_stream, photos_as)
         if problem := too_large(clip.spec):
-            raise BadClip(f"is too large: {problem}")
+            raise BadFile(f"is too large: {problem}")
         on_failure.pop_all()
     return clip
 
@@ -58,7 +58,7 @@ def _needing_decoders(path: str, keys: InputKeys) -> Iterator[None]:
 
 def _prepare_stream(file: BufferedReader) -> None:
     if file.isatty():
-        raise BadClip("is a terminal; pipe frames into runner, or name a file")
+        raise BadFile("is a terminal; pipe frames into runner, or name a file")
     os.set_blocking(file.fileno(), True)
     with suppress(OSError):  # Not every stream is a pipe.
         fcntl.fcntl(file, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
@@ -70,7 +70,7 @@ def _kind(path: str, file: BufferedReader, keys: InputKeys, is_stream: bool) -> 
         return named
     signed, description = signatures.by_signature(file.peek(signatures.SIGNATURE_BYTES))
     if signed == "unsupported" and not keys.offset:
-        raise BadClip(f"is {description}, which runner does not read; convert it to TIFF or .npy")
+        raise BadFile(f"is {description}, which runner does not read; convert it to TIFF or .npy")
     if keys.declared is None:
         if is_stream:
             return "y4m"
@@ -81,51 +81,51 @@ def _kind(path: str, file: BufferedReader, keys: InputKeys, is_stream: bool) -> 
         return signed
     if signed and not keys.offset:
         advice = "unpack it" if signed == "archive" else "leave those keys out, so that it is read as that"
-        raise BadClip(f"is declared as raw frames, but it is {description}; {advice}")
+        raise BadFile(f"is declared as raw frames, but it is {description}; {advice}")
     return "raw"
 
 
 def _open_as(
     kind: str, path: str, file: BufferedReader, keys: InputKeys, is_stream: bool, photos_as: str | None
-) -> Clip:
+) -> Reader:
     if kind == "raw":
         return _open_raw(file, keys, is_stream)
     if is_stream and kind != "y4m":
-        raise BadClip("is a pipe, which can carry only y4m or raw frames")
+        raise BadFile("is a pipe, which can carry only y4m or raw frames")
     if kind == "image":
-        from runner.frames.sources.photo import PhotoClip
+        from runner.frames.sources.photo import PhotoReader
 
-        return PhotoClip(file, keys.photo_format(photos_as), keys)
+        return PhotoReader(file, keys.photo_format(photos_as), keys)
     if keys.palette == "index":
-        raise BadClip("is not an image file, so 'palette: index' does not apply to it")
-    clip: Clip
+        raise BadFile("is not an image file, so 'palette: index' does not apply to it")
+    clip: Reader
     if kind == "y4m":
-        clip = Y4mClip(file, is_stream)
+        clip = Y4mReader(file, is_stream)
     elif kind == "video":
         try:
-            from runner.frames.sources.video import VideoClip
+            from runner.frames.sources.video import VideoReader
         except ImportError:
             raise MissingDecoder("needs the 'video' extra; run: pip install av") from None
         file.close()
-        clip = VideoClip(path, keys)
+        clip = VideoReader(path, keys)
     else:
-        clip = {"npy": open_npy, "npz": NpzClip, "nnef": open_nnef}[kind](file, keys)
+        clip = {"npy": open_npy, "npz": NpzReader, "nnef": open_nnef}[kind](file, keys)
     try:
         tagged = keys.tagged(clip.spec)
     except ValueError as problem:
-        raise BadClip(str(problem)) from None
+        raise BadFile(str(problem)) from None
     if kind != "video":  # Its frames may change as it goes, so it applies the keys itself.
         clip.spec = tagged
     return clip
 
 
-def _open_raw(file: BufferedReader, keys: InputKeys, is_stream: bool) -> Clip:
+def _open_raw(file: BufferedReader, keys: InputKeys, is_stream: bool) -> Reader:
     spec = keys.declared
     assert spec is not None
-    storage = Storage(spec, keys.storage(spec) if isinstance(spec, ImageSpec) else None)
+    storage = RawLayout(spec, keys.storage(spec) if isinstance(spec, ImageSpec) else None)
     if not is_stream:
-        return RawFile(file, storage, keys.offset)
+        return RawFileReader(file, storage, keys.offset)
     left = keys.offset
     while left and (passed := len(file.read(min(left, _PIPE_BYTES)))):
         left -= passed
-    return RawStream(file, storage)
+    return RawStreamReader(file, storage)

@@ -7,7 +7,7 @@ from functools import cache, partial
 from typing import TypeVar
 
 from runner.cores import usable_cores
-from runner.frames.sources.clip import BadClip, Wait
+from runner.frames.sources.reader import BadFile, Wait
 from runner.frames.spec import Array
 
 _Part = TypeVar("_Part")
@@ -64,4 +64,4 @@ def _finish(descriptor: int, reads: list[Future[int]], nbytes: int) -> None:
 
 def _require(found: int, nbytes: int) -> None:
     if found < nbytes:
-        raise BadClip("became shorter while it was being read")
+        raise BadFile("became shorter while it was being read")

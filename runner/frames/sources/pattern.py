@@ -4,14 +4,14 @@ import numpy as np
 
 from runner.frames.colour import colour_map
 from runner.frames.samples import pack, quantize
-from runner.frames.sources.clip import CountedClip
+from runner.frames.sources.reader import CountedReader
 from runner.frames.spec import Array, FrameSpec, ImageSpec, image_spec
 
 _BARS = ((1, 1, 1), (1, 1, 0), (0, 1, 1), (0, 1, 0), (1, 0, 1), (1, 0, 0), (0, 0, 1), (0, 0, 0))
 _PIXELS_A_FRAME = 2
 
 
-class Noise(CountedClip):
+class Noise(CountedReader):
     """Every valid sample is as likely as another. Floats are from 0 to 1."""
 
     def __init__(self, spec: FrameSpec, count: int, seed: int) -> None:
@@ -30,7 +30,7 @@ class Noise(CountedClip):
             samples &= self.spec.format.peak << self.spec.format.shift
 
 
-class Bars(CountedClip):
+class Bars(CountedReader):
     """Eight colour bars that drift to the left."""
 
     spec: ImageSpec

@@ -10,10 +10,10 @@ import numpy as np
 from runner import limits
 from runner.frames import signatures
 from runner.frames.formats import FORMATS, PixelFormat
-from runner.frames.sources.clip import BadClip, Clip, MissingDecoder
 from runner.frames.sources.images import conversion, pillow_files
 from runner.frames.sources.images.image_file import ImageFile, Page
 from runner.frames.sources.keys import InputKeys, PhotoFormat
+from runner.frames.sources.reader import BadFile, MissingDecoder, Reader
 from runner.frames.spec import Array, FrameSpec, ImageSpec, Playback, as_raster, image_spec, too_large
 
 _FILES = {
@@ -26,7 +26,7 @@ _FILES = {
 }
 
 
-class PhotoClip(Clip):
+class PhotoReader(Reader):
     """The frames of one image file. The first is decoded at once, so that threads can open photos ahead of time."""
 
     count: int
@@ -45,7 +45,7 @@ class PhotoClip(Clip):
 
     def has_next(self) -> bool:
         if self._next == self.count and self.defect:
-            raise BadClip(self.defect)
+            raise BadFile(self.defect)
         if self._pixels is None and self._next < self.count:
             assert self._image_file is not None
             with _decoding(f" at frame {self._next}" if self.count > 1 else ""):
@@ -53,7 +53,7 @@ class PhotoClip(Clip):
             try:
                 self.spec = self._keys.tagged(spec) if self._keys else spec
             except ValueError as problem:
-                raise BadClip(str(problem)) from None
+                raise BadFile(str(problem)) from None
         return self._pixels is not None
 
     def read(self, rows: Array) -> int:
@@ -75,7 +75,7 @@ class PhotoClip(Clip):
         self._refuse_if_too_large(own)
         if raster is None or (not isinstance(own, ImageSpec) and not wanted.is_given):
             if wanted.is_given:
-                raise BadClip(f"holds a {own}, which is not an image; leave 'format' out")
+                raise BadFile(f"holds a {own}, which is not an image; leave 'format' out")
             return own, np.asarray(page.decode(True))
         fmt = FORMATS[wanted.name]
         if not wanted.is_given and not wanted.may_lose and not _holds(fmt, raster.format):
@@ -91,9 +91,9 @@ class PhotoClip(Clip):
     def _refuse_if_too_large(self, spec: FrameSpec) -> None:
         raster = as_raster(spec)
         if raster and raster.width * raster.height > self._most_pixels:
-            raise BadClip(f"is too large: {raster.width}x{raster.height} is more than {self._most_pixels} pixels")
+            raise BadFile(f"is too large: {raster.width}x{raster.height} is more than {self._most_pixels} pixels")
         if problem := too_large(spec):
-            raise BadClip(f"is too large: {problem}")
+            raise BadFile(f"is too large: {problem}")
 
 
 def frames_in(path: str) -> int:
@@ -123,9 +123,9 @@ def _opened(file: BinaryIO) -> ImageFile:
         elif codec in _FILES:
             opened = _FILES[codec](file)
         else:
-            raise BadClip("is not a PNG, JPEG, BMP, TIFF, PNM, WebP, AVIF or HEIC image, or is damaged")
+            raise BadFile("is not a PNG, JPEG, BMP, TIFF, PNM, WebP, AVIF or HEIC image, or is damaged")
     if not 0 < opened.count <= limits.IMAGE_FILE_FRAMES:
-        raise BadClip(f"has {opened.count} frames, and an image file may have 1 to {limits.IMAGE_FILE_FRAMES}")
+        raise BadFile(f"has {opened.count} frames, and an image file may have 1 to {limits.IMAGE_FILE_FRAMES}")
     return opened
 
 
@@ -137,7 +137,7 @@ def _holds(fmt: PixelFormat, own: PixelFormat) -> bool:
 def _decoding(where: str = "") -> Iterator[None]:
     try:
         yield
-    except (BadClip, MissingDecoder, MemoryError):
+    except (BadFile, MissingDecoder, MemoryError):
         raise
     except Exception as error:  # Decoders raise whatever the damage leads them to.
-        raise BadClip(f"cannot be decoded{where}: {str(error).strip() or type(error).__name__}") from None
+        raise BadFile(f"cannot be decoded{where}: {str(error).strip() or type(error).__name__}") from None

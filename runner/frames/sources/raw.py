@@ -10,15 +10,15 @@ import numpy as np
 
 from runner.errors import counted
 from runner.frames.samples import planes_of
-from runner.frames.sources.clip import BadClip, Clip, CountedClip, Wait
 from runner.frames.sources.parallel import begin_reading, begin_reading_into, read_fully
+from runner.frames.sources.reader import BadFile, CountedReader, Reader, Wait
 from runner.frames.spec import Array, FrameSpec, ImageSpec
 
 # Below this, mapping and unmapping cost more than copying.
 _LEAST_MAPPED = 1 << 20
 
 
-class Storage:
+class RawLayout:
     """How one frame is stored: tightly, or with `planes` giving the rows and stride of each."""
 
     def __init__(self, spec: FrameSpec, planes: list[tuple[int, int]] | None = None) -> None:
@@ -47,8 +47,8 @@ class Storage:
         )
 
 
-class RawFile(CountedClip):
-    def __init__(self, file: BufferedReader, storage: Storage, offset: int) -> None:
+class RawFileReader(CountedReader):
+    def __init__(self, file: BufferedReader, storage: RawLayout, offset: int) -> None:
         self.spec, self._file, self._storage, self._offset = storage.spec, file, storage, offset
         self.count, spare = divmod(max(os.fstat(file.fileno()).st_size - offset, 0), storage.nbytes)
         if spare:
@@ -83,8 +83,8 @@ class RawFile(CountedClip):
         self._file.close()
 
 
-class RawStream(Clip):
-    def __init__(self, file: BufferedReader, storage: Storage) -> None:
+class RawStreamReader(Reader):
+    def __init__(self, file: BufferedReader, storage: RawLayout) -> None:
         self.spec, self._file, self._storage = storage.spec, file, storage
         self._done = 0
 
@@ -97,7 +97,7 @@ class RawStream(Clip):
     def read(self, rows: Array) -> int:
         found = self._storage.read(lambda stored: self._file.readinto(stored.data), rows[0])
         if found < self._storage.nbytes:
-            raise BadClip(self._storage.leftover(self._done, found))
+            raise BadFile(self._storage.leftover(self._done, found))
         self._done += 1
         return 1
 

@@ -5,7 +5,7 @@ from collections import deque
 import numpy as np
 
 from runner.frames.frames import Frames, Origin
-from runner.frames.sources.clip import Wait
+from runner.frames.sources.reader import Wait
 from runner.frames.sources.source import Source
 from runner.frames.spec import Array, FrameSpec
 

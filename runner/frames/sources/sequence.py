@@ -10,20 +10,20 @@ from typing import NamedTuple
 
 from runner.errors import InputError, counted, shown
 from runner.frames import containers
+from runner.frames.frame_log import FrameLog, FrameRange
 from runner.frames.frames import Origin
-from runner.frames.sources.clip import BadClip, Clip, Wait
 from runner.frames.sources.decoders import Decoders
 from runner.frames.sources.keys import InputKeys
 from runner.frames.sources.listing import InputFile, Listing, list_files, names_many
-from runner.frames.sources.opening import count_pictures, open_clip
+from runner.frames.sources.opening import count_pictures, open_reader
 from runner.frames.sources.pattern import Bars, Noise
+from runner.frames.sources.reader import BadFile, Reader, Wait
 from runner.frames.sources.skips import Skips
 from runner.frames.sources.source import Source
 from runner.frames.sources.trial import read_through
 from runner.frames.spec import Array, FrameSpec, ImageSpec
-from runner.frames.spill import SpillList, SpillMap
-from runner.frames.state import Log, State
-from runner.frames.trail import Run, Trail
+from runner.storage.spill import SpillList, SpillMap
+from runner.storage.state import AppendLog, State
 
 _LEFT_OUT_WHOLE = "; its earlier frames are left out too"
 
@@ -37,7 +37,7 @@ class _Entry(NamedTuple):
     is_kept: bool = False  # Whether an earlier run has done it.
 
 
-class Part(NamedTuple):
+class InputRange(NamedTuple):
     """A stretch of an input. Whether the input is long enough, and readable enough, is left to whoever has it all."""
 
     number: int  # Of the first frame of its first file.
@@ -54,10 +54,10 @@ class FileSequence(Source):
         skip_bad: bool = False,
         photos_as: str | None = None,
         on_progress: Callable[[], None] = lambda: None,
-        resumed: tuple[State, Trail] | None = None,
+        resumed: tuple[State, FrameLog] | None = None,
         only_peeks: bool = False,
         listing: Listing | None = None,
-        part: Part | None = None,
+        part: InputRange | None = None,
     ) -> None:
         """Looks at every header that is cheap to reach, so that most bad input is found before any work.
 
@@ -74,7 +74,7 @@ class FileSequence(Source):
             listing.files.resume(InputFile(*each) for each in resumed[0]["files"])
             listing.ignored.resume(resumed[0]["ignored"])
         elif listing is None:
-            listing = Listing(Log([InputFile("", keys.pattern)])) if keys.pattern else list_files(keys)
+            listing = Listing(AppendLog([InputFile("", keys.pattern)])) if keys.pattern else list_files(keys)
         self.listing, self.files = listing, listing.files
         self.skips = Skips(keys.place("path"), None if part else self.notes)
         self.skipped = self.skips.sources
@@ -89,19 +89,19 @@ class FileSequence(Source):
         self._stop = part.stop if part and part.stop else self._end
         for path, source, problem in resumed[0]["left_out"] if resumed else ():
             self.leave_out(InputFile(path, source), InputError(problem))
-        self.skips.log.news()
+        self.skips.log.new_items()
         self.number, self._start, self._first_entry = (part.number, part.start, 0) if part else (0, keys.start, 0)
-        trail = resumed[1] if resumed else Trail()
-        self._kept = SpillMap((run.source, str(run.end - run.first)) for run in trail.kept_runs())
+        frame_log = resumed[1] if resumed else FrameLog()
+        self._kept = SpillMap((run.source, str(run.end - run.first)) for run in frame_log.kept_runs())
         self._tried = SpillMap()  # The lengths of the files that have been read through to their ends, by path.
-        self._resumed_source = trail.last.source if resumed else None
+        self._resumed_source = frame_log.last.source if resumed else None
         self.entries = self._survey()
         self._file = self.files[0]
-        self._clip: Clip | None = None
-        self._delivered = sum(run.end - run.first for run in trail.kept_runs())
+        self._clip: Reader | None = None
+        self._delivered = sum(run.end - run.first for run in frame_log.kept_runs())
         self._clips = self._clips_in_order()
-        if resumed and trail.has_new_runs:
-            self.go_to(trail.last.end, trail.last if trail.passed else None)
+        if resumed and frame_log.has_new_runs:
+            self.go_to(frame_log.last.end, frame_log.last if frame_log.passed else None)
 
     @property
     def name(self) -> str:
@@ -147,7 +147,7 @@ class FileSequence(Source):
             self._clip.close()
         self._clips.close()
 
-    def go_to(self, number: int, landmark: Run | None = None) -> None:
+    def go_to(self, number: int, landmark: FrameRange | None = None) -> None:
         """Only forwards. Before the first read, a `landmark`, where a file begins, spares decoding those before it."""
         self._start, self._delivered = number, number - self._keys.start
         if self._clip:
@@ -162,14 +162,18 @@ class FileSequence(Source):
         self.number, self._clip, self._clips = 0, None, self._clips_in_order()
 
     def snapshot(self) -> State:
-        return {"files": self.files.news(), "ignored": self.listing.ignored.news(), "left_out": self.skips.log.news()}
+        return {
+            "files": self.files.new_items(),
+            "ignored": self.listing.ignored.new_items(),
+            "left_out": self.skips.log.new_items(),
+        }
 
     def require_unshrunk(self) -> None:
         """A file that is cut short mid-run can seem to end in the ordinary way, or to hold zeros."""
         for entry in self.entries:
             with self._blaming(entry.file), suppress(FileNotFoundError):
                 if entry.size and entry.file not in self.skips and os.path.getsize(entry.file.path) < entry.size:
-                    raise BadClip("became shorter while it was being read")
+                    raise BadFile("became shorter while it was being read")
 
     def left(self, at_most: int) -> int:
         """How many more `frames` allows."""
@@ -180,10 +184,10 @@ class FileSequence(Source):
         self._delivered += count
         return Origin(self.number - count, count, self._file.source, spec)
 
-    def _open(self, file: InputFile) -> Clip:
+    def _open(self, file: InputFile) -> Reader:
         spec = self._keys.declared
         if self._keys.pattern is None or spec is None:
-            return open_clip(file.path, self._keys, self._photos_as)
+            return open_reader(file.path, self._keys, self._photos_as)
         if self._keys.pattern == "bars" and isinstance(spec, ImageSpec):
             return Bars(spec, int(self._end), self._keys.seed)
         return Noise(spec, int(self._end), self._keys.seed)
@@ -221,13 +225,13 @@ class FileSequence(Source):
                 with closing(self._open(file)) as clip:
                     count = clip.count or 0
                     if clip.count is not None and not count >= wanted and (clip.defect or not count):
-                        raise BadClip(clip.defect or "has no frames")
+                        raise BadFile(clip.defect or "has no frames")
                     return _Entry(file, clip.count, size=size)
         except InputError as error:
             self.leave_out(file, error, has_good_frames=count > 0)
             return _Entry(file, count + 1, is_bad=True)
 
-    def _clips_in_order(self) -> Generator[Clip, None, None]:
+    def _clips_in_order(self) -> Generator[Reader, None, None]:
         """Each clip that has frames from `start` on, at the first of those."""
         photos = 1 if self._only_peeks else (self._keys.loop and self.total) or len(self.entries)
         with closing(Decoders(self._keys, self._photos_as, photos)) as decoders:
@@ -251,9 +255,9 @@ class FileSequence(Source):
                             clip = decoding() if decoding else self._open(entry.file)
                             if entry.is_photo and clip.count != 1:
                                 clip.close()
-                                raise BadClip(f"is named as one picture, and has {clip.count}; correct its extension")
+                                raise BadFile(f"is named as one picture, and has {clip.count}; correct its extension")
                             if entry.is_photo and clip.defect and self._skip_bad:
-                                raise BadClip(clip.defect + _LEFT_OUT_WHOLE)
+                                raise BadFile(clip.defect + _LEFT_OUT_WHOLE)
                     except InputError as error:
                         self.leave_out(entry.file, error)
                         self.number += entry.length or 1
@@ -287,7 +291,7 @@ class FileSequence(Source):
                 is_open = True
                 frames = read_through(clip, wanted, self._on_progress)
                 if frames < min(wanted, entry.length or 0):
-                    raise BadClip("became shorter after the run began")
+                    raise BadFile("became shorter after the run began")
         except InputError as error:
             self.leave_out(file, error, has_good_frames=is_open)
             return None
@@ -296,16 +300,16 @@ class FileSequence(Source):
         self._tried[file.path] = str(frames)
         return frames
 
-    def _skip_to(self, number: int, clip: Clip) -> None:
+    def _skip_to(self, number: int, clip: Reader) -> None:
         """Decoding the hours of video before a checkpoint is progress, and must not run into the time-out."""
         while self.number < number and (skipped := clip.skip(1 if clip.count is None else number - self.number)):
             self.number += skipped
             self._on_progress()
 
-    def _decoding_ahead(self, decoders: Decoders) -> Iterator[tuple[_Entry, Callable[[], Clip] | None]]:
+    def _decoding_ahead(self, decoders: Decoders) -> Iterator[tuple[_Entry, Callable[[], Reader] | None]]:
         entries = self.entries[self._first_entry :]
         firsts = itertools.accumulate((entry.length or math.inf for entry in entries), initial=self.number)
-        waiting: deque[tuple[_Entry, Callable[[], Clip] | None]] = deque()
+        waiting: deque[tuple[_Entry, Callable[[], Reader] | None]] = deque()
         for entry, first in zip(entries, firsts, strict=False):
             is_wanted = entry.is_photo and not entry.is_bad and first >= self._start
             waiting.append((entry, decoders.begin(entry.file.path) if is_wanted else None))
@@ -342,7 +346,7 @@ class FileSequence(Source):
     def _blaming(self, file: InputFile) -> Iterator[None]:
         try:
             yield
-        except (BadClip, OSError) as error:
+        except (BadFile, OSError) as error:
             name = "standard input" if file.path == "-" else shown(file.path)
-            problem = f"{name} {error}" if isinstance(error, BadClip) else f"{name}: {error.strerror or error}"
+            problem = f"{name} {error}" if isinstance(error, BadFile) else f"{name}: {error.strerror or error}"
             raise InputError(problem, self._keys.place("path")) from None

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from runner.errors import InputError, Place, counted
 from runner.frames.sources.listing import InputFile
-from runner.frames.state import Log
+from runner.storage.state import AppendLog
 
 _NOTE = "skipped: "
 
@@ -12,7 +12,7 @@ _NOTE = "skipped: "
 class Skips:
     def __init__(self, place: Place, notes: list[str] | None) -> None:
         """Without `notes` it is of a part of an input, and whoever has the whole will judge and tell."""
-        self.log = Log[tuple[str, str, str]]()  # The path, the source and the problem of each.
+        self.log = AppendLog[tuple[str, str, str]]()  # The path, the source and the problem of each.
         self.sources: list[str] = []
         self._place, self._notes = place, notes
         self._paths: set[str] = set()

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 
 from runner.frames.frames import Origin
-from runner.frames.sources.clip import Wait
+from runner.frames.sources.reader import Wait
 from runner.frames.spec import Array, FrameSpec
 
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from runner.frames import nnef_tensor
 from runner.frames.formats import FORMATS
-from runner.frames.sources.clip import ArrayClip, BadClip, Clip
 from runner.frames.sources.keys import InputKeys
-from runner.frames.sources.raw import RawFile, Storage
+from runner.frames.sources.raw import RawFileReader, RawLayout
+from runner.frames.sources.reader import ArrayReader, BadFile, Reader
 from runner.frames.spec import DTYPES, FrameSpec, TensorSpec, image_of_array, image_spec
 
 
@@ -28,41 +28,41 @@ def npy_header(file: IO[bytes]) -> _Header:
         read_header = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
         shape, fortran_order, dtype = read_header(file)
     except (ValueError, SyntaxError, TokenError) as error:
-        raise BadClip(f"is not a whole .npy file ({error})") from None
+        raise BadFile(f"is not a whole .npy file ({error})") from None
     return _Header(np.dtype("uint8") if dtype.kind == "b" else dtype, shape, file.tell(), fortran_order)
 
 
-def open_npy(file: BufferedReader, keys: InputKeys) -> Clip:
+def open_npy(file: BufferedReader, keys: InputKeys) -> Reader:
     return _clip(file, npy_header(file), keys)
 
 
-def open_nnef(file: BufferedReader, keys: InputKeys) -> Clip:
+def open_nnef(file: BufferedReader, keys: InputKeys) -> Reader:
     try:
         return _clip(file, _Header(*nnef_tensor.parse_header(file.read(nnef_tensor.HEADER_BYTES))), keys)
     except ValueError as problem:
-        raise BadClip(str(problem)) from None
+        raise BadFile(str(problem)) from None
 
 
-def _clip(file: BufferedReader, header: _Header, keys: InputKeys) -> Clip:
+def _clip(file: BufferedReader, header: _Header, keys: InputKeys) -> Reader:
     dtype, shape, offset, fortran_order = header
     spec = as_declared(frame_of(header), keys)
     stored, promised = os.fstat(file.fileno()).st_size - offset, shape[0] * spec.nbytes
     mismatch = f"has {max(stored, 0)} bytes of data, and its header promises {promised}"
     if dtype.isnative and not fortran_order:
-        clip = RawFile(file, Storage(spec), offset)
+        clip = RawFileReader(file, RawLayout(spec), offset)
         clip.count, clip.defect = min(clip.count, shape[0]), mismatch if stored != promised else None
         return clip
     if stored != promised:
-        raise BadClip(mismatch)
+        raise BadFile(mismatch)
     with file:
-        return ArrayClip(spec, np.memmap(file, dtype, "r", offset, shape, "F" if fortran_order else "C"))
+        return ArrayReader(spec, np.memmap(file, dtype, "r", offset, shape, "F" if fortran_order else "C"))
 
 
 def frame_of(header: _Header) -> TensorSpec:
     if header.dtype.name not in DTYPES:
-        raise BadClip(f"holds {header.dtype.name}, and frames are one of {', '.join(DTYPES)}")
+        raise BadFile(f"holds {header.dtype.name}, and frames are one of {', '.join(DTYPES)}")
     if not header.shape or min(header.shape) < 1:
-        raise BadClip(f"has no frames: its shape is {list(header.shape)}, and the first axis counts them")
+        raise BadFile(f"has no frames: its shape is {list(header.shape)}, and the first axis counts them")
     return TensorSpec(header.dtype.name, header.shape[1:] or (1,))
 
 
@@ -74,7 +74,7 @@ def as_declared(tensor: TensorSpec, keys: InputKeys) -> FrameSpec:
         image = image_spec(keys.format, *keys.size)
     if image is None or (image.dtype, image.count) != (tensor.dtype, tensor.count):
         example = [str(side) for side in image_spec(keys.format, 640, 480).shape]
-        raise BadClip(
+        raise BadFile(
             f"holds frames of {tensor}, along its first axis; "
             f"a 640x480 frame of {keys.format} would be {FORMATS[keys.format].dtype} [{', '.join(example)}]"
         )

@@ -4,16 +4,16 @@ from collections.abc import Callable
 
 import numpy as np
 
-from runner.frames.sources.clip import ArrayClip, Clip
-from runner.frames.sources.raw import RawFile
-from runner.frames.sources.y4m import Y4mClip
+from runner.frames.sources.raw import RawFileReader
+from runner.frames.sources.reader import ArrayReader, Reader
+from runner.frames.sources.y4m import Y4mReader
 
 _BYTES_AT_ONCE = 4 << 20
 # These store their samples as they are, with no checksum, so passing over frames finds all that reading them would.
-_UNCODED = (RawFile, ArrayClip, Y4mClip)
+_UNCODED = (RawFileReader, ArrayReader, Y4mReader)
 
 
-def read_through(clip: Clip, at_most: float, on_progress: Callable[[], None]) -> int:
+def read_through(clip: Reader, at_most: float, on_progress: Callable[[], None]) -> int:
     """Returns how many frames the clip has, up to `at_most`. Raises BadClip if one of those cannot be read."""
     frames, memory = 0, np.empty(0, np.uint8)
     while frames < at_most and clip.has_next():

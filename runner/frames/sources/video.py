@@ -9,8 +9,8 @@ import av
 
 from runner.frames.colour import HDR_TRANSFERS
 from runner.frames.formats import FORMATS
-from runner.frames.sources.clip import BadClip, Clip, MissingDecoder
 from runner.frames.sources.keys import InputKeys
+from runner.frames.sources.reader import BadFile, MissingDecoder, Reader
 from runner.frames.sources.videos.decoding import PYAV_VERSION, Decoder, has_separate_alpha, open_container
 from runner.frames.sources.videos.pixels import Orientation, copy_pixels, default_format, interlacing_of, reformatted
 from runner.frames.spec import Array, ImageSpec, Playback, image_spec, too_large
@@ -21,7 +21,7 @@ _MATRICES = {1: "bt709", 9: "bt2020", 10: "bt2020"}
 _RANGES = {1: "limited", 2: "full"}
 
 
-class VideoClip(Clip):
+class VideoReader(Reader):
     spec: ImageSpec
 
     def __init__(self, path: str, keys: InputKeys) -> None:
@@ -34,19 +34,19 @@ class VideoClip(Clip):
         try:
             self._container = open_container(path)
         except av.FFmpegError as error:
-            raise BadClip(f"cannot be opened as video: {error.strerror}") from None
+            raise BadFile(f"cannot be opened as video: {error.strerror}") from None
         if not self._container.streams.video:
-            raise BadClip("has no video stream")
+            raise BadFile("has no video stream")
         self._stream: Any = self._container.streams.best("video")
         if self._stream.codec_context is None:
-            raise BadClip("is in a codec that PyAV cannot decode")
+            raise BadFile("is in a codec that PyAV cannot decode")
         self._rate = _fraction(self._stream.guessed_rate)
         self._clock = _Clock(self._rate, self._stream.time_base)
         wants_alpha = keys.format is not None and len(FORMATS[keys.format].components) == 4
         self._drops_alpha = keys.format is None and has_separate_alpha(self._stream)
         self._frames = iter(Decoder(path, self._container, self._stream, wants_alpha))
         if not self.has_next():
-            raise BadClip("has no frames")
+            raise BadFile("has no frames")
 
     def has_next(self) -> bool:
         if self._frame is None and (frame := next(self._frames, None)) is not None:
@@ -68,7 +68,7 @@ class VideoClip(Clip):
         keys, stored, transposes = self._keys, frame.format.name, self._orientation.transposes
         name = keys.format or default_format(frame.format, self._orientation)
         if transposes and FORMATS[name].chroma.x != FORMATS[name].chroma.y:
-            raise BadClip(f"is turned on its side, which {name} cannot hold; leave 'format' out")
+            raise BadFile(f"is turned on its side, which {name} cannot hold; leave 'format' out")
         matrix = keys.matrix or _MATRICES.get(frame.colorspace, "bt601")
         colour_range = keys.range or _RANGES.get(frame.color_range, "full" if "yuvj" in stored else None)
         playback = self._playback(frame)
@@ -78,7 +78,7 @@ class VideoClip(Clip):
         size = (frame.height, frame.width) if transposes else (frame.width, frame.height)
         self.spec = replace(image_spec(name, *size, matrix, colour_range), playback=playback)
         if problem := too_large(self.spec):
-            raise BadClip(f"is too large: {problem}")
+            raise BadFile(f"is too large: {problem}")
         self._frame = frame
 
     def _playback(self, frame: Any) -> Playback:

@@ -4,27 +4,27 @@ import os
 from io import BufferedReader
 
 from runner.frames import y4m
-from runner.frames.sources.clip import BadClip, Wait, awaited
 from runner.frames.sources.parallel import begin_reading, read_fully
-from runner.frames.sources.raw import RawStream, Storage
+from runner.frames.sources.raw import RawLayout, RawStreamReader
+from runner.frames.sources.reader import BadFile, Wait, awaited
 from runner.frames.spec import Array
 
 _LONGEST_LINE = 1 << 20
 
 
-class Y4mClip(RawStream):
+class Y4mReader(RawStreamReader):
     def __init__(self, file: BufferedReader, is_stream: bool) -> None:
         line = file.readline(_LONGEST_LINE)
         if not line.startswith(y4m.MAGIC):
-            raise BadClip(
+            raise BadFile(
                 "does not begin with a y4m header; raw frames need 'format' and 'size'" if line else "is empty"
             )
         if not line.endswith(b"\n"):
-            raise BadClip("ends inside its y4m header")
+            raise BadFile("ends inside its y4m header")
         try:
-            super().__init__(file, Storage(y4m.parse_header(line)))
+            super().__init__(file, RawLayout(y4m.parse_header(line)))
         except ValueError as problem:
-            raise BadClip(f"cannot be read: {problem}") from None
+            raise BadFile(f"cannot be read: {problem}") from None
         if not is_stream:
             self._count_frames(len(line))
 
@@ -60,7 +60,7 @@ class Y4mClip(RawStream):
     def _pass_marker(self, frame: int) -> None:
         line = self._file.readline(_LONGEST_LINE)
         if line[:6] not in (y4m.FRAME, b"FRAME ") or not line.endswith(b"\n"):
-            raise BadClip(f"has no FRAME marker where frame {frame} should begin; it is cut short or damaged")
+            raise BadFile(f"has no FRAME marker where frame {frame} should begin; it is cut short or damaged")
 
     def _count_frames(self, start: int) -> None:
         """Visits every marker only if some carry parameters: otherwise frames are evenly spaced."""
@@ -75,9 +75,9 @@ class Y4mClip(RawStream):
             while self._file.tell() < end:
                 self._pass_marker(self.count)
                 if (left := end - self._file.tell()) < self.spec.nbytes:
-                    raise BadClip(self._storage.leftover(self.count, left))
+                    raise BadFile(self._storage.leftover(self.count, left))
                 self._file.seek(self.spec.nbytes, os.SEEK_CUR)
                 self.count += 1
-        except BadClip as problem:
+        except BadFile as problem:
             self.defect = str(problem)
         self._file.seek(start)

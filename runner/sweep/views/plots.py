@@ -62,8 +62,8 @@ def _lines(axes: Any, lines: dict[str, dict[int, Point]], ticks: list[str], name
     for label in (label for label in lines if label in fastest):
         places, points = zip(*sorted(lines[label].items()), strict=True)
         rates = np.array([point.fps for point in points])
-        ends = np.array([point.interval[:2] if point.interval else (point.fps,) * 2 for point in points])
-        drawn[label] = axes.errorbar(places, rates, abs(ends.T - rates), marker="o", markersize=4, capsize=3)
+        output_configs = np.array([point.interval[:2] if point.interval else (point.fps,) * 2 for point in points])
+        drawn[label] = axes.errorbar(places, rates, abs(output_configs.T - rates), marker="o", markersize=4, capsize=3)
     is_crowded = len(ticks) * max(map(len, ticks)) > 9 * axes.figure.get_figwidth()
     axes.set_xticks(
         range(len(ticks)), list(map(_short, ticks)), **{"rotation": 30, "ha": "right"} if is_crowded else {}
@@ -122,10 +122,13 @@ def _breakdown(points: Sequence[Point]) -> Markup:
         for point in points
         if point in fastest and point.typical
     }
-    axes, ends, drawn = _axes(12, max(0.9 + 0.24 * len(runs), 2)), np.zeros(len(runs)), {}
+    axes, output_configs, drawn = _axes(12, max(0.9 + 0.24 * len(runs), 2)), np.zeros(len(runs)), {}
     for step in dict.fromkeys(step for run in runs.values() for step in run.steps):
         times = np.array([1000 * run.steps.get(step, 0) for run in runs.values()])
-        drawn[_short(step)], ends = axes.barh(range(len(runs)), times, left=ends), ends + times
+        drawn[_short(step)], output_configs = (
+            axes.barh(range(len(runs)), times, left=output_configs),
+            output_configs + times,
+        )
     (drawn["between frames"],) = axes.plot(
         [1000 / run.fps for run in runs.values()], range(len(runs)), "k|", markersize=14
     )

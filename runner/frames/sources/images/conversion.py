@@ -5,8 +5,8 @@ from PIL import Image
 
 from runner.frames.colour import MATRICES
 from runner.frames.formats import PixelFormat, packed_format
-from runner.frames.sources.clip import BadClip
 from runner.frames.sources.images.image_file import Decoded, widened
+from runner.frames.sources.reader import BadFile
 from runner.frames.spec import Array
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
@@ -44,7 +44,7 @@ def palette_indices(decoded: Decoded) -> Array:
         return np.asarray(decoded).astype(np.uint8)
     if isinstance(decoded, np.ndarray) and decoded.dtype == np.uint8 and decoded.shape[2:] in ((), (1,)):
         return decoded
-    raise BadClip("has no palette and is not 8-bit gray, so 'palette: index' does not apply to it")
+    raise BadFile("has no palette and is not 8-bit gray, so 'palette: index' does not apply to it")
 
 
 def upright(decoded: Decoded, orientation: int) -> Array:
@@ -70,7 +70,7 @@ def _from_deep(samples: Array, fmt: PixelFormat) -> Array:
         if not 0 <= scaled.min() <= scaled.max() <= 65535:
             what = "floats beyond 0 to 1" if samples.dtype.kind == "f" else "samples beyond 0 to 65535"
             keeping = packed_format("float32", samples.shape[2]) or "rgbaf32le"
-            raise BadClip(f"has {what}, which {fmt.name} cannot hold; 'format: {keeping}' reads them as they are")
+            raise BadFile(f"has {what}, which {fmt.name} cannot hold; 'format: {keeping}' reads them as they are")
         if fmt.depth == 8:
             return np.rint(scaled / 257).astype(np.uint8)
         samples = np.rint(scaled).astype(np.uint16)

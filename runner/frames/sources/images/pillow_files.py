@@ -16,9 +16,9 @@ from PIL import ExifTags, Image
 from runner import limits
 from runner.frames import signatures
 from runner.frames.colour import HDR_TRANSFERS
-from runner.frames.sources.clip import BadClip
 from runner.frames.sources.images import metadata
 from runner.frames.sources.images.image_file import Decoded, ImageFile, Page, own_spec, widened
+from runner.frames.sources.reader import BadFile
 from runner.frames.spec import Array, ImageSpec
 
 _limit_lock = threading.Lock()
@@ -131,7 +131,7 @@ class PngFile(_FileWithMetadata):
         self._animated_pixels = width * height if signatures.may_have_several_pictures(head) else 0
         self._is_checked = False
         if self._animated_pixels > limits.PHOTO_PIXELS:  # Pillow makes room for an animation as it opens it.
-            raise BadClip(f"is too large: {width}x{height} is more than {limits.PHOTO_PIXELS} pixels")
+            raise BadFile(f"is too large: {width}x{height} is more than {limits.PHOTO_PIXELS} pixels")
         with without_pillows_limit(self._animated_pixels):
             super().__init__(file)
 
@@ -157,7 +157,7 @@ class PngFile(_FileWithMetadata):
         import imagecodecs
 
         if self.count > 1:
-            raise BadClip("is an animation with 16-bit colour, which is decoded only to 8 bits; split it into files")
+            raise BadFile("is an animation with 16-bit colour, which is decoded only to 8 bits; split it into files")
         return imagecodecs.png_decode(metadata.png_without_metadata(self._content(), False))
 
 

@@ -11,9 +11,9 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
 from runner import limits
 from runner.frames.formats import packed_format
-from runner.frames.sources.clip import BadClip
 from runner.frames.sources.images.image_file import Decoded, ImageFile, Page, own_spec, widened
 from runner.frames.sources.images.pillow_files import loaded, open_with_pillow, spec_of, without_pillows_limit
+from runner.frames.sources.reader import BadFile
 from runner.frames.spec import DTYPES, Array, TensorSpec
 
 _GRAY = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE)
@@ -33,7 +33,7 @@ class TiffFile(ImageFile):
             return
         self._indices = [at for at in range(len(pages)) if not (pages[at].is_reduced or pages[at].is_mask)]
         if not self._indices and pages.first.subifds:
-            raise BadClip("has only a thumbnail as its pages, as a camera's raw file does; export a TIFF from it")
+            raise BadFile("has only a thumbnail as its pages, as a camera's raw file does; export a TIFF from it")
         self._indices = self._indices or [0]
         self.count = len(self._indices)
         if self._points_to_more_pages():
@@ -47,14 +47,14 @@ class TiffFile(ImageFile):
         is_described = index < len(self._indices)
         page = self._tiff.pages[self._indices[index if is_described else 0]]
         if page.imagedepth > 1:
-            raise BadClip("stores a volume in one page; save it with a page for each slice")
+            raise BadFile("stores a volume in one page; save it with a page for each slice")
         ends = map(operator.add, page.dataoffsets, page.databytecounts)
         if page.compression != COMPRESSION.NONE and max(ends, default=0) > self._tiff.filehandle.size:
-            raise BadClip("is cut short")  # Some codecs would decode what there is.
+            raise BadFile("is cut short")  # Some codecs would decode what there is.
         if _is_for_pillow(page):
             return self._page_from_pillow(page)
         if page.dtype is None or page.dtype.name not in DTYPES:
-            raise BadClip(f"holds samples of {page.dtype}, and frames are one of {', '.join(DTYPES)}")
+            raise BadFile(f"holds samples of {page.dtype}, and frames are one of {', '.join(DTYPES)}")
         read = page.asarray if is_described else partial(self._read_undescribed, page, index)
         orientation, channels = page.tags.valueof("Orientation", 1), page.samplesperpixel
         is_gray = channels == 1 or (channels == 2 and page.extrasamples[:1] and page.extrasamples[0] in _ALPHA)
@@ -79,7 +79,7 @@ class TiffFile(ImageFile):
 
         def decode(keep_depth: bool) -> Decoded:
             if is_deep and keep_depth:
-                raise BadClip(f"has {page.bitspersample}-bit {page.photometric.name}, which is decoded only to 8 bits")
+                raise BadFile(f"has {page.bitspersample}-bit {page.photometric.name}, which is decoded only to 8 bits")
             with without_pillows_limit(image.width * image.height):
                 return loaded(image)  # Pillow turns a TIFF by itself.
 

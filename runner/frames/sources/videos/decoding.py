@@ -8,7 +8,7 @@ from typing import Any
 
 import av
 
-from runner.frames.sources.clip import BadClip
+from runner.frames.sources.reader import BadFile
 from runner.frames.sources.videos.structure import has_lost_frames
 
 PYAV_VERSION = tuple(map(int, re.findall(r"\d+", av.__version__)[:3]))
@@ -52,7 +52,7 @@ class Decoder:
             yield from self._frames()
         except av.FFmpegError as error:
             self._require_whole(has_ended=False)
-            raise BadClip(f"cannot be decoded at about {self._reached:.1f} s: {error.strerror}") from None
+            raise BadFile(f"cannot be decoded at about {self._reached:.1f} s: {error.strerror}") from None
         self._require_whole(has_ended=True)
 
     def _frames(self) -> Iterator[Any]:
@@ -67,7 +67,7 @@ class Decoder:
                 raise
             if is_damaged or any(frame.is_corrupt for frame in frames):
                 self._require_whole(has_ended=False)
-                raise BadClip(f"is damaged at about {self._reached:.1f} s")
+                raise BadFile(f"is damaged at about {self._reached:.1f} s")
             is_leading &= not frames
             yield from frames
 
@@ -98,7 +98,7 @@ class Decoder:
             is_short = self._reached < stated - _SLACK_SECONDS
         if is_short:
             of_whole = f" of {stated:.1f} s" if stated > self._reached + 0.05 else ""
-            raise BadClip(f"is cut short or has lost frames: it ends at {self._reached:.1f} s{of_whole}")
+            raise BadFile(f"is cut short or has lost frames: it ends at {self._reached:.1f} s{of_whole}")
 
 
 def _has_join(packets: list[Any]) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 
 from runner.frames.formats import FIRST_FORMATS, FORMATS, packed_format
 from runner.frames.samples import pack, planes_of, unpack
-from runner.frames.sources.clip import BadClip
+from runner.frames.sources.reader import BadFile
 from runner.frames.spec import Array, ImageSpec
 
 _COLOUR_SPACES = {"bt601": "ITU601", "bt709": "ITU709", "bt2020": "BT2020"}
@@ -81,7 +81,7 @@ def reformatted(frame: Any, name: str, matrix: str, colour_range: str | None) ->
             dst_color_range=source_range if FORMATS[name].model == "yuv" else "JPEG",
         )
     except (ValueError, KeyError, av.FFmpegError):
-        raise BadClip(f"cannot be decoded to {name}; leave 'format' out, and use the convert stage") from None
+        raise BadFile(f"cannot be decoded to {name}; leave 'format' out, and use the convert stage") from None
 
 
 def copy_pixels(frame: Any, orientation: Orientation, spec: ImageSpec, row: Array) -> None:

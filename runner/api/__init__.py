@@ -1,0 +1,1 @@
+"""The Python API: `runner.run` and `runner.Pipeline`."""

@@ -1,0 +1,1 @@
+"""Saves an executor's state, and decides whether a run may resume from it."""

@@ -1,0 +1,115 @@
+"""What an executor's result depends on, in a form that shows when it has changed."""
+
+import json
+import os
+from collections.abc import Container, Iterable, Iterator
+from contextlib import suppress
+from stat import S_ISDIR
+
+import xxhash
+
+from runner.errors import InputError, shown
+from runner.frames.sources.listing import InputFile, list_files
+from runner.job.model import ExecutorConfig
+from runner.keys.model import Keys
+from runner.storage.spill import SpillMap
+from runner.storage.state import StaleCheckpoint
+
+# Small files go by their content, which a checkout or a copy leaves the same. The rest go by their size, their
+# modification time and their status change time (ctime), which every write renews and no program can set back.
+_BYTES_HASHED, _LEAST_CHARGE = 16 << 20, 1 << 10
+_HASHED, _CTIME = "xxh3 ", ", ctime "
+IGNORED = "ignored"  # As a stamp, it withdraws the earlier stamps of its file.
+
+
+def digest_of(executor: ExecutorConfig, updates_golden: bool) -> str:
+    """Of the keys that decide its result. Those that only say how to run it, such as `timeout`, are not among them."""
+    stages = executor.stages.on_device, executor.stages.on_host
+    parts = executor.input, stages, executor.output, executor.golden, executor.keys.on_bad_input, updates_golden
+    return digest_of_keys(parts)
+
+
+def digest_of_keys(parts: object) -> str:
+    def plain(value: object) -> object:
+        if isinstance(value, Keys):
+            return [type(value).__name__, dict(value), sorted(value.model_fields_set)]
+        return os.fspath(value) if isinstance(value, os.PathLike) else repr(value)
+
+    return xxhash.xxh3_128_hexdigest(json.dumps(parts, default=plain).encode())
+
+
+def stage_and_golden_files(executor: ExecutorConfig) -> Iterator[str]:
+    yield from map(os.fspath, executor.stages.files())
+    yield from golden_files(executor)
+
+
+def golden_files(executor: ExecutorConfig) -> Iterator[str]:
+    for golden in (config.golden for config in executor.output_configs if config.golden):
+        if golden.template and golden.template.by_stem:
+            yield from golden.template.existing()
+        else:
+            with suppress(InputError):
+                yield from (file.path for file in list_files(golden).files)
+
+
+def fingerprints_for(executor: ExecutorConfig, inputs: Iterable[InputFile]) -> Iterator[tuple[str, str]]:
+    yield from fingerprints_of(stage_and_golden_files(executor))
+    yield from fingerprints_of(file.path for file in inputs if file.path)
+
+
+class Fingerprinter:
+    """Stamps files by their content until it has read its share of bytes."""
+
+    def __init__(self, hashes: bool = True, least_charge: int = _LEAST_CHARGE) -> None:
+        self._left, self._least_charge = _BYTES_HASHED if hashes else 0, least_charge
+
+    def fingerprint(self, path: str) -> str:
+        """Returns a text that changes whenever the file does. It is empty if there is no such file."""
+        try:
+            stat = os.stat(path)
+            if S_ISDIR(stat.st_mode):
+                return "folder"
+            if stat.st_size < self._left:
+                self._left -= max(stat.st_size, self._least_charge)
+                with open(path, "rb", buffering=0) as file:
+                    return _HASHED + xxhash.xxh3_128_hexdigest(file.read())
+        except OSError:
+            return ""
+        return f"{stat.st_size} bytes at {stat.st_mtime_ns}{_CTIME}{stat.st_ctime_ns}"
+
+
+def fingerprints_of(paths: Iterable[str]) -> Iterator[tuple[str, str]]:
+    fingerprinter = Fingerprinter()
+    return ((path, fingerprinter.fingerprint(path)) for path in paths)
+
+
+def fingerprints_as_in_0_1(paths: Iterable[str]) -> Iterator[tuple[str, str]]:
+    """Returns the stamps that version 0.1 would give, which hashed fewer files and did not look at ctime."""
+    fingerprinter = Fingerprinter(least_charge=64 << 10)
+    return ((path, fingerprinter.fingerprint(path).partition(_CTIME)[0]) for path in paths)
+
+
+def change_to(path: str, fingerprint: str) -> str | None:
+    """Says how the file differs from its stamp, or returns None if it does not."""
+    now = Fingerprinter(hashes=fingerprint.startswith(_HASHED)).fingerprint(path)
+    without_ctime = now.partition(_CTIME)[0]
+    if fingerprint in (now, without_ctime, IGNORED):  # The stamps of older checkpoints have no ctime.
+        return None
+    if without_ctime == fingerprint.partition(_CTIME)[0]:
+        return "has changed, or has been replaced, linked or given other permissions"
+    return "is gone" if not now else "has changed" if fingerprint else "is new"
+
+
+def require_unchanged(taken: Iterable[tuple[str, str]]) -> SpillMap:
+    """Returns the stamps by path, or raises Stale. Of a file's stamps, the last counts."""
+    fingerprints = SpillMap(taken)
+    for path, fingerprint in fingerprints.items():
+        if change := change_to(path, fingerprint):
+            raise StaleCheckpoint(f"{shown(path)} {change}")
+    return fingerprints
+
+
+def require_known(needed: Iterable[str], *known: Container[str]) -> None:
+    """Raises Stale if a file is in none of `known`."""
+    if new := next((path for path in needed if not any(path in each for each in known)), None):
+        raise StaleCheckpoint(f"{shown(new)} is new")

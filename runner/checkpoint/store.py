@@ -1,0 +1,152 @@
+"""An executor's checkpoint on disk: a record that is replaced, and a journal of its News that grows."""
+
+import itertools
+import json
+import os
+import shutil
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+import xxhash
+
+from runner.errors import shown
+from runner.storage.lease import through_lease
+from runner.storage.output_file import sync_folder
+from runner.storage.spill import SpillList
+from runner.storage.state import NewItems, StaleCheckpoint, State
+
+VERSION = 1
+FOLDER = ".runner"
+_NEWS = "in the journal"
+_ITEMS_A_LINE = 256
+
+
+class CheckpointStore:
+    _written: int  # Bytes of the journal.
+    _unwritten: list[tuple[str, NewItems]]  # With the place of each.
+
+    def __init__(self, job_file: str | None, identity: Sequence[str]) -> None:
+        """It lies beside the job, where any machine that has the job finds it, unless that cannot be written to."""
+        beside = Path(job_file).with_name(FOLDER) if job_file and os.path.isfile(job_file) else None
+        if beside and os.access(beside if beside.exists() else beside.parent, os.W_OK):
+            folder, name = beside, os.path.basename(job_file or "")
+        else:
+            folder, name = platformdirs.user_state_path("runner"), job_file or ""
+        key = xxhash.xxh3_64_hexdigest(json.dumps([name, *identity]).encode())
+        self.path, self._journal = folder / f"{key}.json", folder / f"{key}.journal"
+        self._begin_journal()
+
+    def summary(self) -> State:
+        """The `seconds` of work and the `phase` of whatever checkpoint there is, and the `run` that made it."""
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            record = json.loads(self.path.read_bytes())
+            return {"seconds": float(record["seconds"]), "phase": record["phase"], "run": record["run"]}
+        return {}
+
+    def load(self) -> State | None:
+        """Raises Stale."""
+        if not self.path.exists():
+            return None
+        try:
+            record = json.loads(self.path.read_bytes())
+            if record["version"] != VERSION:
+                raise StaleCheckpoint(
+                    f"its checkpoint is of version {record['version']}, and this runner reads {VERSION}"
+                )
+            checksum, lists = record.pop("checksum"), self._read_journal(record["journal_bytes"])
+            if checksum != self._checksum(record):
+                raise ValueError
+        except (OSError, ValueError, LookupError, TypeError):
+            raise StaleCheckpoint(f"its checkpoint, {shown(self.path)}, is damaged") from None
+        return _with_lists(record, lists)
+
+    def discard(self) -> None:
+        self._begin_journal()
+        for path in (self.path, self._journal):
+            with suppress(OSError):
+                os.remove(through_lease(path))
+
+    def copy_to(self, other: "CheckpointStore") -> None:
+        """Replaces the other's checkpoint with this one. A kill meanwhile leaves it missing or seen to be damaged."""
+        other.discard()
+        for ours, theirs in ((self._journal, other._journal), (self.path, other.path)):
+            shutil.copyfile(ours, through_lease(theirs))
+
+    def settled(self, value: Any, place: str = "") -> Any:
+        """A State as JSON values alone. This waits for its files to be synced."""
+        value = value() if callable(value) else value
+        if isinstance(value, NewItems):
+            self._unwritten += [(place, value)] if value.items else []
+            return {_NEWS: place}
+        if isinstance(value, dict):
+            return {name: self.settled(each, f"{place}/{name}") for name, each in value.items()}
+        return value
+
+    def make_folder(self) -> None:
+        if not self.path.parent.exists():
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            self.path.with_name(".gitignore").write_text("*\n")
+
+    def save(self, settled: State, is_durable: bool) -> None:
+        """One that `is_durable` survives a loss of power, and any other is then at worst found to be damaged."""
+        self.make_folder()
+        if self._unwritten:
+            self._extend_journal(is_durable)
+        record = {"version": VERSION, **settled, "journal_bytes": self._written}
+        record["checksum"] = self._checksum(record)
+        _write_at(newer := self.path.with_suffix(".new"), 0, [json.dumps(record).encode()], is_durable)
+        os.replace(through_lease(newer), self.path)
+        if is_durable:
+            sync_folder(str(self.path.parent))
+
+    def _begin_journal(self) -> None:
+        self._digest, self._written, self._unwritten = xxhash.xxh3_128(), 0, []
+
+    def _read_journal(self, length: int) -> Mapping[str, Sequence[Any]]:
+        self._begin_journal()
+        lists = defaultdict[str, SpillList[Any]](SpillList)
+        with self._journal.open("rb") as journal:
+            while self._written < length:
+                place, items = json.loads(line := journal.readline())
+                lists[place].extend(items)
+                self._digest.update(line)
+                self._written += len(line)
+        return lists
+
+    def _extend_journal(self, is_durable: bool) -> None:
+        """If it fails, the next checkpoint writes the same again."""
+        digest = self._digest.copy()
+
+        def lines() -> Iterator[bytes]:
+            for place, new_items in self._unwritten:
+                items = iter(new_items.items)
+                while some := list(itertools.islice(items, _ITEMS_A_LINE)):
+                    digest.update(line := f"{json.dumps([place, some])}\n".encode())
+                    yield line
+
+        self._written = _write_at(self._journal, self._written, lines(), is_durable)
+        self._digest, self._unwritten = digest, []
+
+    def _checksum(self, record: State) -> str:
+        return xxhash.xxh3_128_hexdigest(self._digest.digest() + json.dumps(record).encode())
+
+
+def _write_at(path: Path, offset: int, content: Iterable[bytes], is_durable: bool) -> int:
+    """Returns the length of the file."""
+    with open(through_lease(path), "ab") as file:
+        file.truncate(offset)
+        file.writelines(content)
+        file.flush()
+        if is_durable:
+            os.fsync(file.fileno())
+        return os.fstat(file.fileno()).st_size
+
+
+def _with_lists(value: Any, lists: Mapping[str, Sequence[Any]]) -> Any:
+    if not isinstance(value, dict):
+        return value
+    return lists[value[_NEWS]] if _NEWS in value else {name: _with_lists(each, lists) for name, each in value.items()}

@@ -1,1 +1,0 @@
-"""Runs jobs: the supervisor, and the executor processes that it starts."""

@@ -1,0 +1,1 @@
+"""The executor that serves one client of `runner serve`."""

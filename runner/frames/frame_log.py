@@ -1,0 +1,58 @@
+"""Trail: which frames have gone by, and from which files."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from runner.frames.frames import Origin
+from runner.storage.state import AppendLog
+
+
+class FrameRange(NamedTuple):
+    source: str
+    first: int
+    end: int
+
+
+class FrameLog:
+    def __init__(self, runs: Iterable[FrameRange] = (), kept: int = 0) -> None:
+        """The first `kept` runs are whole files from an earlier run that finished, with the numbers that they had."""
+        self.kept = kept
+        self.passed = AppendLog[FrameRange]()
+        self._growing: FrameRange | None = None
+        for run in runs:
+            self._begin(run)
+
+    @property
+    def last(self) -> FrameRange:
+        assert self._growing is not None
+        return self._growing
+
+    @property
+    def has_new_runs(self) -> bool:
+        """Whether there is any after those that are kept."""
+        return len(self.passed) >= self.kept
+
+    def kept_runs(self) -> Iterator[FrameRange]:
+        return itertools.islice(self, self.kept)
+
+    def __iter__(self) -> Iterator[FrameRange]:
+        yield from self.passed
+        if self._growing:
+            yield self._growing
+
+    def add(self, origin: Origin) -> None:
+        last, end = self._growing, origin.first + origin.count
+        if last and (last.source, last.end) == (origin.source, origin.first):
+            self._growing = FrameRange(last.source, last.first, end)
+        else:
+            self._begin(FrameRange(origin.source, origin.first, end))
+
+    def sources(self) -> Iterator[str]:
+        """One for each frame."""
+        return (run.source for run in self for _ in range(run.first, run.end))
+
+    def _begin(self, run: FrameRange) -> None:
+        if self._growing:
+            self.passed.append(self._growing)
+        self._growing = run

@@ -1,0 +1,297 @@
+"""Output: sends each frame to its file, and names the files once it is known that they are good."""
+
+import itertools
+import os
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from typing import NamedTuple
+
+from runner.cores import usable_cores
+from runner.errors import Place, RunnerError, counted, os_problem, shown
+from runner.frames import containers
+from runner.frames.frame_log import FrameLog, FrameRange
+from runner.frames.frames import Frames, FramesOrRecord, Origin, stem_of
+from runner.frames.md5 import PendingMd5
+from runner.frames.sinks import checksums, records, video
+from runner.frames.sinks.photo import PhotoWriter
+from runner.frames.sinks.writer import Unwritable, Writer
+from runner.storage.lease import through_lease
+from runner.storage.output_file import OutputFile, publish, size_and_time_hash, sync_folder, through_link
+from runner.storage.spill import SpillList, SpillSet
+from runner.storage.state import StaleCheckpoint, State
+from runner.storage.template import Template, partial_path
+
+WRITERS: dict[str, type[Writer]] = {
+    "raw": video.RawWriter,
+    "y4m": video.Y4mWriter,
+    "npy": video.NpyWriter,
+    "dat": video.DatWriter,
+    "image": PhotoWriter,
+    "framehash": checksums.FramehashWriter,
+    "framemd5": checksums.Framemd5Writer,
+    "framecrc": checksums.FramecrcWriter,
+    "md5": checksums.Md5Writer,
+    "jsonl": records.JsonlWriter,
+    "csv": records.CsvWriter,
+}
+WITHOUT_FRAME_NUMBERS = ("raw", "y4m", "npy", "image", "md5")  # Kinds whose bytes are the same wherever the frames lie.
+
+_LEAST_BYTES_SHARED = 1 << 18
+IsBad = Callable[[str | None], bool]  # Of the frames from a source, or from anywhere.
+
+
+class _Open(NamedTuple):
+    name: str
+    target: OutputFile
+    writer: Writer
+
+
+class OutputFiles:
+    def __init__(self, template: Template, kind: str, place: Place, hold: bool, standard_output: int = 1) -> None:
+        """With `hold`, whole files keep their partial names until `publish`. A single file always does."""
+        self._template, self._kind, self._place = template, kind, place
+        self.is_stream = template.is_single and containers.is_stream(template.render())
+        self._hold, self._standard_output = hold or template.is_single, standard_output
+        self._open: _Open | None = None
+        self._frame_log = FrameLog()  # It names the files, in less memory than a list of them would take.
+        self._stems = SpillSet()
+        self._kept = SpillSet()  # The sources whose files an earlier run has named already.
+        self._fingerprint = 0  # Of the files that are sealed.
+        self._unsynced_folders: set[str] = set()
+        self._threads = usable_cores() + 2  # They encode, and they wait on the disk.
+        self._pool = ThreadPoolExecutor(self._threads, "seal")
+        self._sealing: deque[Future[int]] = deque()
+
+    def write(self, item: FramesOrRecord) -> None:
+        if self._template.by_number and isinstance(item, Frames) and item.origin.count > 1:
+            for first in range(0, item.origin.count, self._threads):
+                self._write_apart([item.part(at) for at in range(first, min(first + self._threads, item.origin.count))])
+            return
+        if self._open is None or not self._template.is_single:
+            name = self._template.render(item.origin.stem, item.origin.first)
+            if self._open is None or name != self._open.name:
+                self._begin(name, item)
+            self._frame_log.add(item.origin)
+        assert self._open is not None
+        with self._blaming(self._open.name):
+            self._open.writer.write(item)
+            if self.is_stream:
+                self._open.target.file.flush()
+
+    def adopt(self, origin: Origin) -> None:
+        """In place of `write`, for frames whose files another process has written and sealed."""
+        template = self._template
+        if template.by_number or not self._stems or origin.source != self._frame_log.last.source:
+            for number in range(origin.first, origin.first + (origin.count if template.by_number else 1)):
+                name = template.render(origin.stem, number)
+                self._claim(name, origin)
+                path = through_link(name)
+                self._fingerprint += size_and_time_hash(partial_path(path) if self._hold else path)
+        self._frame_log.add(origin)
+
+    def adopt_whole(self, path: str) -> None:
+        """In place of every `write`, for a single file that is sealed at `path`, and partial by `publish`."""
+        self._frame_log, self._fingerprint = FrameLog([FrameRange("", 0, 1)]), size_and_time_hash(path)
+
+    def finish(self) -> None:
+        """Returns once every file is whole and synced."""
+        self._end()
+        self._await_sealing(leaving=0)
+
+    def is_kept(self, source: str | None) -> bool:
+        """Whether that source's file is from an earlier run that finished, and so has its name."""
+        return source in self._kept
+
+    def bad_paths(self, is_bad: IsBad) -> Sequence[str]:
+        return SpillList(path for path, source in self._files() if is_bad(source)) if self._hold else ()
+
+    def publish(self, is_bad: IsBad, discard_good: bool = False, again: bool = False) -> None:
+        """Names the held files. Those that are bad are set aside as failed, or with `discard_good` alone are kept.
+
+        With `again`, it completes what a killed run began.
+        """
+        folders = SpillSet(self._unsynced_folders)
+        with self._blaming(str(self._template)):
+            for path, source in self._files() if self._hold else ():
+                folders.add(os.path.dirname(path))
+                if self.is_kept(source) or (again and not os.path.exists(partial_path(path))):
+                    continue
+                if discard_good and not is_bad(source):
+                    os.remove(through_lease(partial_path(path)))
+                else:
+                    publish(path, failed=is_bad(source) and not discard_good)
+            for folder in folders:
+                sync_folder(folder)
+
+    def abandon(self, keep: bool = True) -> None:
+        """After a failure. Files that are not whole, or not checked, stay partial if they `keep` at all."""
+        self._pool.shutdown()
+        if self._open and not self.is_stream:
+            self._open.target.abandon()
+        for path, _ in () if keep else self._files():
+            with suppress(OSError):
+                os.remove(through_lease(partial_path(path)))
+
+    def leftovers(self) -> Sequence[str]:
+        """Numbered files that an earlier, longer run left among this one's."""
+        if not self._template.by_number:
+            return ()
+        ours = SpillSet(name for name, _ in self._names())
+        return SpillList(SpillSet(path for path in self._template.existing() if path not in ours))
+
+    def leftover_note(self) -> list[str]:
+        if not (paths := self.leftovers()):
+            return []
+        names = shown(paths[0]) + (f" to {os.path.basename(paths[-1])}" if paths[1:] else "")
+        return [f"{counted(len(paths), 'numbered file')} left over from another run: {names}"]
+
+    def snapshot(self) -> Callable[[], State]:
+        if self._template.by_number or self._kind == "image":  # The open file has had its one frame.
+            self._end()
+        fingerprint, sealing, current, folders = (
+            self._fingerprint,
+            list(self._sealing),
+            self._open,
+            self._unsynced_folders,
+        )
+        self._unsynced_folders = {os.path.dirname(current.target.path)} if current else set()
+        with self._blaming(str(self._template)):
+            mark = current and current.target.mark(current.writer.rewritten_bytes)
+        writer = current and current.writer.state()
+
+        def synced() -> State:
+            with self._blaming(str(self._template)):
+                state = {
+                    "mark": mark and mark(),
+                    "writer": writer,
+                    "stamp": fingerprint + sum(each.result() for each in sealing),
+                }
+                for folder in folders:
+                    sync_folder(folder)
+            return state
+
+        return synced
+
+    def resume(self, state: State, frame_log: FrameLog) -> None:
+        """Raises Stale."""
+        self._frame_log = FrameLog(itertools.islice(frame_log, 1 if self._template.is_single else None))
+        self._stems, self._fingerprint = SpillSet(self._stem(run.source) for run in self._frame_log), state["stamp"]
+        self._kept = SpillSet(run.source for run in frame_log.kept_runs())
+        if state["mark"]:
+            name = self._template.render(stem_of(frame_log.last.source))
+            with self._blaming(name):
+                self._open = self._opened(name, self._kind, state["mark"])
+                self._open.writer.resume(state["writer"], state["mark"]["end"])
+
+    def pending_md5s(self) -> list[PendingMd5]:
+        """After `resume`, returns the MD5 of the open file if that is an `.md5` file."""
+        if self._open and isinstance(writer := self._open.writer, checksums.Md5Writer):
+            return [PendingMd5(writer.md5, self._first_frame_of_open_file())]
+        return []
+
+    def raw_file_from(self, frame: int) -> str | None:
+        """After `resume`, returns the path of the open file if it is raw and begins with that frame."""
+        if self._open and self._kind == "raw" and self._first_frame_of_open_file() == frame:
+            return partial_path(self._open.target.path)
+        return None
+
+    def _first_frame_of_open_file(self) -> int:
+        stem = self._stem(self._frame_log.last.source)
+        return next(run.first for run in self._frame_log if self._stem(run.source) == stem)
+
+    def require_sealed_files(self, places: Callable[[str, str | None], list[str]]) -> None:
+        """Raises Stale unless each is as it was, at the first of its `places` that exists, or under its name."""
+        total, current = 0, self._open and self._open.target.path
+        for path, source in (each for each in self._files() if each[0] != current):
+            candidates = places(path, source) if self._hold else [path]
+            if (found := next(filter(os.path.exists, candidates), None)) is None:
+                raise StaleCheckpoint(f"{shown(candidates[-1])} is gone")
+            total += size_and_time_hash(found)
+        if total != self._fingerprint:
+            raise StaleCheckpoint(f"{self._template} has changed")
+
+    def _names(self) -> Iterator[tuple[str, str | None]]:
+        """Of each file so far, with its source, or None if it may hold frames of several."""
+        template = self._template
+        named = (
+            (template.render(stem_of(source), number), None if template.is_single else source)
+            for source, first, end in self._frame_log
+            for number in range(first, end if template.by_number else first + 1)
+        )
+        return (next(alike) for _, alike in itertools.groupby(named, lambda each: each[0]))
+
+    def _files(self) -> Iterator[tuple[str, str | None]]:
+        return ((through_link(name), source) for name, source in self._names() if not containers.is_stream(name))
+
+    def _stem(self, source: str) -> str:
+        return stem_of(source) if self._template.by_stem else ""
+
+    def _write_apart(self, frames: list[Frames]) -> None:
+        """Each to its own file, and side by side if they are large. The pixels are borrowed, so this waits."""
+
+        def written(frame: Frames) -> _Open:
+            name = self._template.render(frame.origin.stem, frame.origin.first)
+            with self._blaming(name):
+                (opened := self._opened(name, self._kind)).writer.write(frame)
+            return opened
+
+        is_shared = frames[0].spec.nbytes >= _LEAST_BYTES_SHARED
+        for frame, opened in zip(
+            frames, self._pool.map(written, frames) if is_shared else map(written, frames), strict=True
+        ):
+            self._end()
+            self._open = opened
+            self._frame_log.add(frame.origin)
+
+    def _claim(self, name: str, origin: Origin) -> None:
+        if not self._template.by_number:
+            if (stem := self._stem(origin.source)) in self._stems:
+                raise RunnerError(f"{shown(name)} would be written twice, again for {origin.source}", self._place)
+            self._stems.add(stem)
+
+    def _begin(self, name: str, item: FramesOrRecord) -> None:
+        self._end()
+        self._claim(name, item.origin)
+        # Records have no raw form, and a pipe has no extension to ask for another by.
+        kind = "jsonl" if self.is_stream and self._kind == "raw" and not isinstance(item, Frames) else self._kind
+        with self._blaming(name):
+            self._open = self._opened(name, kind)
+
+    def _opened(self, name: str, kind: str, mark: State | None = None) -> _Open:
+        target = OutputFile(name, self._standard_output, mark)
+        if not target.is_stream:
+            self._unsynced_folders.add(os.path.dirname(target.path))
+        return _Open(name, target, WRITERS[kind](target.file, self._template.path.extension))
+
+    def _end(self) -> None:
+        if self._open:
+            self._sealing.append(self._pool.submit(self._seal, self._open))
+            self._open = None
+            self._await_sealing(leaving=2 * self._threads)
+
+    def _seal(self, done: _Open) -> int:
+        with self._blaming(done.name):
+            done.writer.finish()
+            fingerprint = done.target.seal()
+            if not self._hold and not done.target.is_stream:
+                publish(done.target.path)
+        return fingerprint
+
+    def _await_sealing(self, leaving: int) -> None:
+        while len(self._sealing) > leaving:
+            self._fingerprint += self._sealing.popleft().result()
+
+    @contextmanager
+    def _blaming(self, path: str) -> Iterator[None]:
+        try:
+            yield
+        except (Unwritable, OSError) as error:
+            name = "standard output" if path == "-" else shown(path)
+            if isinstance(error, BrokenPipeError):
+                raise RunnerError(f"{name} was closed by its reader before the last frame", self._place) from None
+            problem = (
+                f"{name} {error}" if isinstance(error, Unwritable) else f"cannot write {name}: {os_problem(error)}"
+            )
+            raise RunnerError(problem, self._place) from None

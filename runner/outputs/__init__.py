@@ -1,0 +1,1 @@
+"""Sends what a pipeline makes to an executor's output files and goldens."""

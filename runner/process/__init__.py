@@ -1,0 +1,1 @@
+"""Starts child processes, and carries the messages between them and their parent."""

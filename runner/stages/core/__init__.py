@@ -1,0 +1,1 @@
+"""What stages share: their base classes, and the code that turns a list of them into a Plan."""

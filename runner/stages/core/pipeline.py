@@ -1,0 +1,111 @@
+"""A list of stages: how it is read, what it makes of a frame, and its Plan for a device."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from runner.compute.device import DeviceInfo
+from runner.compute.plan import Plan
+from runner.errors import choose_from
+from runner.frames.frames import Frames, FramesOrRecord
+from runner.frames.spec import FrameSpec, NamedSpec, too_large
+from runner.keys.kinds import UserPath
+from runner.keys.tree import ConfigNode, described
+from runner.stages.core.base import DeviceStage, HostStage, Stage
+from runner.stages.core.builder import Builder
+from runner.stages.registry import STAGES
+
+
+@dataclass(frozen=True)
+class Stages:
+    on_device: tuple[DeviceStage, ...]
+    on_host: HostStage | None
+
+    @classmethod
+    def parse(cls, node: ConfigNode) -> "Stages":
+        if not isinstance(node.value, list):
+            raise node.error(
+                f"expected a list of stages, each on a line that starts with '- ', not {described(node.plain())}"
+            )
+        stages = [_parse_stage(item) for item in node.value]
+        for stage in stages[:-1]:
+            if isinstance(stage, HostStage):
+                raise stage.error("runs on the host, so it can only be the last stage")
+        on_host = next((stage for stage in stages if isinstance(stage, HostStage)), None)
+        return cls(tuple(stage for stage in stages if isinstance(stage, DeviceStage)), on_host)
+
+    def files(self) -> list[UserPath]:
+        return [path for stage in (*self.on_device, self.on_host) if stage for path in stage.files()]
+
+    @property
+    def is_exact_everywhere(self) -> bool:
+        return all(stage.is_exact_everywhere for stage in self.on_device)
+
+    def suspects(self) -> str:
+        """A line that names the user's own code, which is the likeliest cause of a crash or a hang."""
+        own = [stage for stage in (*self.on_device, self.on_host) if stage and stage.runs_user_code]
+        named = ", ".join(
+            f"{next(iter(stage.files()), stage.label)} ({replace(stage.place(), key='')})" for stage in own
+        )
+        return f"\nthe pipeline runs your own code: {named}" if own else ""
+
+    def specs(self, spec: FrameSpec) -> list[FrameSpec]:
+        """The input, and then the output of each stage on the device."""
+        specs = [spec]
+        for stage in self.on_device:
+            _refuse_named_tensors(stage, specs[-1])
+            specs.append(stage.output_spec(specs[-1]))
+            if problem := too_large(specs[-1]):
+                raise stage.error(problem)
+        return specs
+
+    def checked_output(self, spec: FrameSpec) -> FrameSpec:
+        """What leaves the device, once it is known that the host stage can take that."""
+        specs = self.specs(spec)
+        if self.on_host:
+            _refuse_named_tensors(self.on_host, specs[-1])
+            self.on_host.check_input(self.on_device, specs)
+        return specs[-1]
+
+    def start_on_host(self) -> Callable[[Frames], FramesOrRecord] | None:
+        return self.on_host.start(self.on_device) if self.on_host else None
+
+    def output_names(self) -> list[str]:
+        """Those of a network that ends the pipeline."""
+        last = self.on_device[-1] if self.on_device and not self.on_host else None
+        return last.output_names() if last else []
+
+    def plan(self, spec: FrameSpec, device: DeviceInfo, batch: int, room: int | None = None) -> Plan:
+        builder = Builder(spec, device, batch, room)
+        for stage in self.on_device:
+            stage.lower(builder)
+        return builder.plan()
+
+
+def _refuse_named_tensors(stage: Stage, spec: FrameSpec) -> None:
+    if isinstance(spec, NamedSpec) and not stage.takes_named_tensors:
+        raise stage.error(f"takes one tensor, and gets {spec}; a network's 'outputs' can pick one")
+
+
+def _parse_stage(node: ConfigNode) -> Stage:
+    if isinstance(node.value, str):
+        name, keys = node.value, node.holding(None)
+    elif isinstance(node.value, dict) and len(node.value) == 1:
+        ((name, keys),) = node.value.items()
+    elif isinstance(node.value, dict) and node.value:
+        first, second, *_ = node.value
+        advice = (
+            "start each stage with '- '" if second.lower() in STAGES else f"indent '{second}' further, under '{first}'"
+        )
+        raise node.value[second].error(f"an item of a pipeline has one stage; {advice}")
+    else:
+        raise node.error(
+            f"expected a stage, such as '- transpose' or '- lut: {{gamma: 2.2}}', not {described(node.plain())}"
+        )
+    if name.lower() not in STAGES:
+        advice = "put a space after the colon" if ":" in name else choose_from(name, STAGES)
+        raise node.error(f"unknown stage '{name}'; {advice}")
+    stage = STAGES[name.lower()]
+    if keys.value is not None and not isinstance(keys.value, dict):
+        example = f"{{{next(iter(stage.model_fields))}: ...}}" if stage.model_fields else "nothing"
+        raise keys.error(f"expected {example} after '{name}', not {described(keys.plain())}")
+    return stage.parse(replace(keys, place=replace(keys.place, key=stage.label)))

@@ -1,0 +1,120 @@
+"""What crop, pad and resize share: a frame placed in another, and the colour around it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Annotated
+
+import numpy as np
+
+from runner.compute.source import float_literal
+from runner.frames.colour import colour_map
+from runner.frames.formats import FORMATS, PixelFormat
+from runner.frames.samples import quantize
+from runner.frames.spec import Array, ImageSpec
+from runner.keys.kinds import NUMBER, Size, several
+from runner.stages.core.base import PixelStage, shaped_like
+from runner.stages.fusion.code import Code, kind_of
+from runner.stages.fusion.index import Index
+from runner.stages.fusion.pixels import Pixels
+
+Fill = Annotated[tuple[float, ...], replace(several(NUMBER, most=4), text="level or [r, g, b]")]
+Corner = tuple[int, int]
+
+
+def centred(fmt: PixelFormat, inner: Size, outer: Size) -> Corner:
+    """Rounded down to a whole chroma sample."""
+    x, y = ((big - small) // 2 >> shift << shift for small, big, shift in zip(inner, outer, fmt.chroma, strict=True))
+    return x, y
+
+
+def window_placement(size: Size, corner: Corner, whole: Size) -> Array:
+    """Of a window whose corner is `corner` away from that of the whole."""
+    return np.array([[size.width, 0, corner[0]], [0, size.height, corner[1]], [0, 0, 1]]) / np.c_[[*whole, 1]]
+
+
+def checked_corner(
+    stage: PixelStage, fmt: PixelFormat, inner: Size, outer: Size, given: Sequence[int | None]
+) -> Corner:
+    if inner.width > outer.width or inner.height > outer.height:
+        raise stage.error(f"{inner} does not fit inside {outer}; resize changes a frame's scale", "size")
+    corner = list(centred(fmt, inner, outer))
+    for axis, (name, at) in enumerate(zip("xy", given, strict=True)):
+        if at is None:
+            continue
+        if at + inner[axis] > outer[axis]:
+            raise stage.error(
+                f"{inner} fits inside {outer} at {name} up to {outer[axis] - inner[axis]}, not {at}", name
+            )
+        if at % (1 << fmt.chroma[axis]):
+            raise stage.error(
+                f"{at} splits a chroma sample of {fmt.name}; make it even, or convert to 4:4:4 first", name
+            )
+        corner[axis] = at
+    return corner[0], corner[1]
+
+
+def fill_samples(stage: PixelStage, fill: tuple[float, ...], raster: ImageSpec) -> Array:
+    """A sample for each component. `fill` is on the scale of the frame's own depth, at full range."""
+    fmt, channels = raster.format, len(raster.format.components)
+    if not fmt.is_float and not all(fmt.floor <= level <= fmt.peak for level in fill):
+        raise stage.error(f"levels of {fmt.name} go from {fmt.floor} to {fmt.peak}", "fill")
+    if len(fill) not in ((1, channels) if fmt.model == "tensor" else (1, 3, max(channels, 3))):
+        raise stage.error(f"expected one level, or one for each channel, not {len(fill)}", "fill")
+    if fmt.model == "tensor":
+        return quantize(np.broadcast_to(np.array(fill, float), channels), fmt)
+    rgb = ImageSpec(replace(FORMATS["rgb24"], dtype=fmt.dtype, depth=fmt.depth), 1, 1)
+    matrix, offset = colour_map(rgb, raster)
+    colours = (matrix * np.array(fill[:3])).sum(axis=1) + offset
+    return quantize(np.append(colours, fill[3:] or fmt.peak)[:channels], fmt)
+
+
+def placed(components: list[Array], target: ImageSpec, corner: Corner, fill: Array) -> list[Array]:
+    framed = []
+    for index, samples in enumerate(components):
+        x, y = target.format.components[index].grid.size(*corner)
+        framed.append(np.full(target.size_of(index)[::-1], fill[index]))
+        framed[-1][y : y + samples.shape[0], x : x + samples.shape[1]] = samples
+    return framed
+
+
+class Window(Pixels):
+    """A frame of `size` whose corner is `corner` away from upstream's."""
+
+    def __init__(self, upstream: Pixels, size: Size, corner: Corner) -> None:
+        raster = upstream.raster.resized(*size)
+        super().__init__(upstream, shaped_like(upstream.spec, raster), raster)
+        self.parameters = {"x": corner[0], "y": corner[1]}
+
+    def read(self, code: Code, components: Sequence[int], x: Index, y: Index) -> list[str]:
+        return self.upstream.read(code, components, *self.upstream_position(code, components[0], x, y))
+
+    def upstream_position(self, code: Code, component: int, x: Index, y: Index) -> tuple[Index, Index]:
+        grid = self.raster.format.components[component].grid
+        return x.plus(code, f"({self.parameter('x')} >> {grid.x})"), y.plus(
+            code, f"({self.parameter('y')} >> {grid.y})"
+        )
+
+
+class Padded(Window):
+    def __init__(self, upstream: Pixels, size: Size, corner: Corner, fill: Array) -> None:
+        super().__init__(upstream, size, (-corner[0], -corner[1]))
+        self._fill = fill
+
+    def read(self, code: Code, components: Sequence[int], x: Index, y: Index) -> list[str]:
+        kind = kind_of(self.raster.format)
+        values = [code.let(kind, self._literal(index)) for index in components]
+        position = self.upstream_position(code, components[0], x, y)
+        axes = [(at, self.upstream.length(components[0], axis)) for axis, at in enumerate(position)]
+        overlaps = " && ".join(f"{at.most} >= 0 && {at.least} < {length}" for at, length in axes)
+        with code.block(f"if ({overlaps})"):
+            lanes = [(at.value(code), length) for at, length in axes if not at.is_uniform]
+            inside = " & ".join(f"({at} >= 0) & ({at} < {length})" for at, length in lanes) or "1"
+            for value, found in zip(values, self.upstream.read(code, components, *position), strict=True):
+                code.line(f"{value} = ({inside}) ? {found} : {value};")
+        return values
+
+    def _literal(self, component: int) -> str:
+        sample = self._fill[component]
+        if sample.dtype == np.float32:
+            return float_literal(sample)
+        return f"(int){int(sample.view(np.uint16) if sample.dtype == np.float16 else sample)}L"

@@ -1,0 +1,1 @@
+"""The `kernel` stage, which runs the user's own OpenCL."""

@@ -1,0 +1,162 @@
+import math
+import os
+from dataclasses import replace
+from typing import Annotated, Any
+
+import numpy as np
+
+from runner.compute.plan import Argument, Buffer, Constant, Copy, Fill, Untyped, UserLaunch
+from runner.compute.source import parts_of
+from runner.errors import choose_from, os_problem
+from runner.frames.spec import FrameSpec, ImageSpec, TensorSpec, as_raster, image_spec
+from runner.keys.kinds import PATH, TEXT, Flag, UserPath
+from runner.keys.model import key
+from runner.stages.core.base import DeviceStage
+from runner.stages.core.builder import Builder
+from runner.stages.kernel import keys as kinds
+from runner.stages.kernel.source import headers_of, user_program
+
+_WorkSize = Annotated[tuple[int | str, ...] | None, kinds.WORK_SIZE]
+
+
+class Kernel(DeviceStage):
+    """Runs your own OpenCL C on each frame."""
+
+    label = "kernel"
+    runs_user_code = True
+
+    source: Annotated[UserPath, PATH] = key("The .cl file.")
+    name: Annotated[str | None, kinds.IDENTIFIER] = key("The kernel in it. By default the file's stem.", None)
+    args: Annotated[tuple[Untyped | UserPath | kinds.Saved, ...], kinds.ARGUMENTS] = key(
+        "What follows the two buffers: numbers, .npy files and `{buffer: NAME}`.", ()
+    )
+    defines: Annotated[dict[str, str] | None, kinds.DEFINES] = key("Macros for the source.", None)
+    options: Annotated[tuple[str, ...], kinds.OPTIONS] = key("Options for the compiler.", ())
+    output: Annotated[dict[str, Any] | None, kinds.OUTPUT] = key(
+        "`format` and `size`, or `dtype` and `shape`. The input's by default.", None
+    )
+    save: Annotated[str | None, TEXT] = key("Keeps the output aside under this name, and hands the input on.", None)
+    zero: Flag = key("Clears the output first.", False)
+    global_size: _WorkSize = key("By default the output's width and height, or a tensor's element count.", None)
+    local_size: _WorkSize = key("The driver's choice by default.", None)
+
+    def files(self) -> list[UserPath]:
+        headers = (
+            headers_of(os.fspath(self.source), self.defines or {}, self.options)
+            if os.access(self.source, os.R_OK) and os.path.isfile(self.source)
+            else ()
+        )
+        arrays = (arg for arg in self.args if isinstance(arg, UserPath))
+        return [self.source, *arrays, *(UserPath(path, ".") for path in headers)]
+
+    def output_spec(self, spec: FrameSpec) -> FrameSpec:
+        written = self.written(spec)
+        return spec if self.save else written
+
+    def lower(self, builder: Builder) -> None:
+        spec, written = builder.spec, self.written(builder.spec)
+        sizes = _sizes(spec) | {f"OUT_{name}": value for name, value in _sizes(written).items()}
+        if taken := sizes.keys() & (self.defines or {}).keys():
+            raise self.error(f"{min(taken)} is defined already, from the frame", "defines")
+        try:
+            defines = {name: str(value) for name, value in sizes.items()} | (self.defines or {})
+            program = user_program(os.fspath(self.source), defines, self.options)
+        except OSError as error:
+            raise self.error(os_problem(error), "source") from None
+        name = self.name or os.path.splitext(os.path.basename(self.source))[0]
+        label = f"kernel {name}"
+
+        stored = builder.stored()
+        source = _aligned(builder, stored.pitch)
+        if source.pitch == stored.pitch:
+            source = stored
+        else:
+            builder.add(Copy(label, stored, source))
+        args = [self._argument(arg, builder) for arg in self.args]
+        target = _aligned(builder, written.nbytes)
+        if not self.save and target.pitch == written.nbytes:
+            target = builder.produce(written)
+        if self.zero:
+            builder.add(Fill(label, target))
+        work = self._work_sizes(written, sizes, builder.device.max_group)
+        builder.add(UserLaunch(label, program, name, (source, target, *args), *work, self.place()))
+        if self.save:
+            builder.saved[self.save] = target
+        elif target.pitch != written.nbytes:
+            builder.add(Copy(label, target, builder.produce(written)))
+
+    def written(self, spec: FrameSpec) -> FrameSpec:
+        """What the kernel writes, whether that is handed on or saved."""
+        asked = self.output or {}
+        if asked.keys() & {"dtype", "shape"}:
+            return TensorSpec(asked.get("dtype", spec.dtype), asked.get("shape", spec.shape), spec.playback)
+        if not asked:
+            return spec
+        raster = as_raster(spec)
+        if raster is None and "size" not in asked:
+            raise self.error(f"needs 'size' too, since {spec} has none", "output")
+        if "format" not in asked and not isinstance(spec, ImageSpec):
+            raise self.error(f"needs 'format' too, since {spec} has none", "output")
+        like = raster or image_spec("gray", 1, 1)
+        image = image_spec(asked.get("format", like.format.name), *asked.get("size", (like.width, like.height)))
+        if image.format.model == like.format.model:
+            image = replace(image, matrix=like.matrix, range=like.range)
+        return replace(image, playback=spec.playback)
+
+    def _argument(self, arg: Untyped | UserPath | kinds.Saved, builder: Builder) -> Argument:
+        if isinstance(arg, Untyped):
+            return arg
+        if isinstance(arg, kinds.Saved):
+            if arg.name not in builder.saved:
+                raise self.error(
+                    f"no earlier kernel saves '{arg.name}'; {choose_from(arg.name, builder.saved)}", "args"
+                )
+            return builder.saved[arg.name]
+        try:
+            array = np.lib.format.open_memmap(os.fspath(arg), "r")
+        except OSError as error:
+            raise self.error(os_problem(error), "args") from None
+        except (ValueError, EOFError) as error:
+            raise self.error(f"{arg} is not a whole .npy file of numbers ({error})", "args") from None
+        if not array.size:
+            raise self.error(f"{arg} is empty", "args")
+        return Constant.of(np.array(array, array.dtype.newbyteorder("="), order="C", ndmin=1))
+
+    def _work_sizes(
+        self, written: FrameSpec, names: dict[str, int], max_group: int
+    ) -> tuple[tuple[int, ...], tuple[int, ...] | None]:
+        default = (written.width, written.height) if isinstance(written, ImageSpec) else (written.count,)
+        total = self._work_size("global_size", names) or default
+        group = self._work_size("local_size", names)
+        if group and (len(group) != len(total) or any(map(int.__mod__, total, group))):
+            raise self.error(f"{list(group)} must divide the global size, {list(total)}, side by side", "local_size")
+        if group and math.prod(group) > max_group:
+            raise self.error(
+                f"{list(group)} is more than the {max_group} work items that the device takes", "local_size"
+            )
+        return total, group
+
+    def _work_size(self, name: str, names: dict[str, int]) -> tuple[int, ...] | None:
+        try:
+            sides = tuple(kinds.evaluate(side, names) for side in getattr(self, name) or ())
+        except ValueError as error:
+            raise self.error(str(error), name) from None
+        if not all(1 <= side < 2**32 for side in sides):
+            raise self.error(f"comes to {list(sides)}, and each side must be from 1 to {2**32 - 1}", name)
+        return sides or None
+
+
+def _sizes(spec: FrameSpec) -> dict[str, int]:
+    if isinstance(spec, ImageSpec):
+        channels = len(spec.format.planes[0].cell) >> spec.format.planes[0].grid.x
+        return {"WIDTH": spec.width, "HEIGHT": spec.height, "CHANNELS": channels, "COUNT": spec.count}
+    if raster := as_raster(spec):
+        return _sizes(raster)
+    *outer, height, width = (1, *spec.shape)
+    return {"WIDTH": width, "HEIGHT": height, "CHANNELS": math.prod(outer), "COUNT": spec.count}
+
+
+def _aligned(builder: Builder, nbytes: int) -> Buffer:
+    """A buffer whose every frame starts where the device lets a kernel's buffer start."""
+    alignment = builder.device.alignment if builder.batch > 1 else 1
+    return Buffer(parts_of(nbytes, alignment) * alignment)

@@ -1,0 +1,290 @@
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache, partial
+from typing import Annotated, Any, NamedTuple
+
+import numpy as np
+
+from runner.compute import source
+from runner.compute.device import DeviceInfo
+from runner.compute.plan import Buffer, Constant, Launch, regroupable
+from runner.errors import choose_from, os_problem
+from runner.frames.formats import FIRST_FORMATS, PixelFormat, tensor_format
+from runner.frames.samples import quantize
+from runner.frames.spec import Array, FrameSpec, ImageSpec, TensorSpec, as_raster
+from runner.keys.kinds import NUMBER, PATH, Kind, UserPath, choice, number, several, whole
+from runner.keys.model import key
+from runner.stages.core.base import PixelStage
+from runner.stages.core.builder import Builder
+from runner.stages.fusion.code import Code, kind_of
+from runner.stages.fusion.index import Index, Run, Scatter, look_up
+from runner.stages.fusion.pixels import Pixels
+from runner.stages.lut.table import TABLE_DTYPES, as_table, read_table
+
+_CPU_RUN, _GPU_RUN, _GPU_GROUP = 1 << 16, 16, 128
+_LONGEST_PERIOD = 64
+
+
+def _read_channels(value: Any) -> tuple[int | str, ...]:
+    names: list[int | str] = []
+    for each in value if isinstance(value, list) else [value]:
+        if isinstance(each, str):
+            names += ["all"] if each.lower() == "all" else [c for c in each.lower() if c not in ", "]
+        else:
+            names.append(whole().read(each))
+    if not names:
+        raise ValueError("expected at least one channel")
+    return tuple(names)
+
+
+_ENTRIES = several(NUMBER)
+_TABLE = Kind(
+    lambda value: _ENTRIES.read(value) if isinstance(value, list) else PATH.read(value),
+    "list or path",
+    {"type": ["array", "string"]},
+)
+_CHANNELS = Kind(_read_channels, "all, letters or indices", {"type": ["array", "string", "integer"]})
+
+
+class _Mapping(NamedTuple):
+    """A lut, worked out for one kind of input."""
+
+    table: Array  # An entry for every value of the input's dtype, lowest first: offset and clamp are folded in.
+    mapped: tuple[bool, ...]  # For each component of an image, or each place on the last axis of a tensor.
+    format: PixelFormat | None  # Of the output, where that is an image.
+
+
+class Lut(PixelStage):
+    """Maps samples through a table: `table[clamp(sample + offset, 0, len(table) - 1)]`."""
+
+    label = "lut"
+    runs_user_code = False
+    is_exact_everywhere = True
+
+    table: Annotated[tuple[float, ...] | UserPath | None, _TABLE] = key(
+        "The entries, or a .npy, text or raw file of them.", None
+    )
+    gamma: Annotated[float | None, number(0.001, 1000)] = key(
+        "Instead of `table`: `peak * (i / peak) ** (1 / gamma)`.", None
+    )
+    offset: Annotated[int | None, whole(-(2**24), 2**24)] = key(
+        "Added to each sample. By default 0, and half the table for int16 input.", None
+    )
+    dtype: Annotated[str | None, choice(TABLE_DTYPES)] = key(
+        "The type of the table and the output. By default that of a .npy table, or of the input.", None
+    )
+    channels: Annotated[tuple[int | str, ...] | None, _CHANNELS] = key(
+        "Those to map, as `rgb` or `[0, 2]`. By default all but alpha and chroma.", None
+    )
+
+    def check(self) -> None:
+        if len(self.given("table", "gamma")) != 1:
+            raise self.error("needs either 'table' or 'gamma'")
+
+    def files(self) -> list[UserPath]:
+        return [self.table] if isinstance(self.table, UserPath) else []
+
+    def output_spec(self, spec: FrameSpec) -> FrameSpec:
+        mapping = self._mapping(spec)
+        if isinstance(spec, TensorSpec):
+            return replace(spec, dtype=mapping.table.dtype.name)
+        if mapping.format:
+            return replace(spec, format=mapping.format)
+        return TensorSpec(mapping.table.dtype.name, (spec.height, spec.width, len(mapping.mapped)), spec.playback)
+
+    def pixels(self, upstream: Pixels) -> Pixels:
+        return _Mapped(upstream, self.output_spec(upstream.spec), self._mapping(upstream.spec))
+
+    def lower(self, builder: Builder) -> None:
+        spec, mapping = builder.spec, self._mapping(builder.spec)
+        pattern = _pattern(spec, mapping)
+        flat = partial(_flat_launch, builder.device, spec, mapping.table, pattern) if pattern else None
+        if flat and as_raster(spec) is None:
+            builder.add(flat(builder.stored(), builder.produce(self.output_spec(spec))))
+        else:
+            builder.fuse(self, alone=flat)
+
+    def reference(self, spec: FrameSpec, frame: Array) -> Array:
+        if isinstance(spec, ImageSpec):
+            return super().reference(spec, frame)
+        table, mapped, _ = self._mapping(spec)
+        return np.where(mapped, _looked_up(table, frame, True), _looked_up(table, frame, False))
+
+    def compute(self, source: ImageSpec, target: ImageSpec, components: list[Array]) -> list[Array]:
+        table, mapped, fmt = self._mapping(source)
+        order = range(len(components)) if fmt else source.format.channel_order
+        return [_looked_up(table, components[index], mapped[index]) for index in order]
+
+    def _mapping(self, spec: FrameSpec) -> _Mapping:
+        if spec.dtype not in TABLE_DTYPES[:3]:
+            advice = "convert" if isinstance(spec, ImageSpec) else "to_image"
+            raise self.error(f"takes uint8, int16 or uint16 samples, not {spec}; {advice} can make those")
+        mapped = self._mapped(spec)
+        if self.gamma is not None:
+            table, fmt = self._gamma_table(spec, self.gamma)
+        else:
+            table = self._given_table(spec.dtype)
+            fmt = _format_for(spec, table.dtype.name, float(table.max()))
+        if isinstance(spec, ImageSpec) and spec.format.model == "yuv" and fmt != spec.format:
+            self._check_new_yuv(spec.format, fmt, table, mapped)
+        centre = len(table) // 2 if spec.dtype == "int16" and self.gamma is None else 0
+        values = np.arange(np.iinfo(spec.dtype).min, np.iinfo(spec.dtype).max + 1)
+        return _Mapping(table.take(values + (centre if self.offset is None else self.offset), mode="clip"), mapped, fmt)
+
+    def _check_new_yuv(self, old: PixelFormat, new: PixelFormat | None, table: Array, mapped: tuple[bool, ...]) -> None:
+        if new is None and old.is_subsampled:
+            raise self.error(
+                f"no format like {old.name} holds a {table.dtype} table that reaches {table.max():g}; "
+                "put convert, to gray or a 4:4:4 format, before it"
+            )
+        if new is not None and not all(mapped):
+            raise self.error(
+                f"the output is {new.name}, where unmapped chroma would be off scale; "
+                "change the depth with convert, or set 'channels: all'"
+            )
+
+    def _gamma_table(self, spec: FrameSpec, gamma: float) -> tuple[Array, PixelFormat | None]:
+        dtype = self.dtype or spec.dtype
+        fmt = _format_for(spec, dtype, 0)
+        source = spec.format if isinstance(spec, ImageSpec) else tensor_format(spec.dtype, 1)
+        target = fmt or tensor_format(dtype, 1)
+        return quantize(target.peak * (np.arange(source.peak + 1) / source.peak) ** (1 / gamma), target), fmt
+
+    def _given_table(self, input_dtype: str) -> Array:
+        try:
+            return _table(self.table, self.dtype, input_dtype)
+        except OSError as error:
+            raise self.error(os_problem(error), "table") from None
+        except ValueError as error:
+            name = self.table if isinstance(self.table, UserPath) else "the table"
+            raise self.error(f"{name} {error}", "table") from None
+
+    def _mapped(self, spec: FrameSpec) -> tuple[bool, ...]:
+        everything = self.channels is not None and "all" in self.channels
+        if isinstance(spec, ImageSpec):
+            names, order = [c.name for c in spec.format.components], spec.format.channel_order
+            if self.channels is None or everything:
+                return tuple(everything or name in "rgby" for name in names)
+        elif self.channels is None or everything:
+            return (True,)
+        elif len(spec.shape) == 2 or spec.shape[-1] > _LONGEST_PERIOD:
+            raise self.error(
+                f"counts along a last axis of up to {_LONGEST_PERIOD} channels, which {spec} lacks", "channels"
+            )
+        else:
+            names, order = [], tuple(range(spec.shape[-1]))
+        chosen = set()
+        for channel in self.channels:
+            if channel in names:
+                chosen.add(names.index(str(channel)))
+            elif isinstance(channel, int) and channel < len(order):
+                chosen.add(order[channel])
+            else:
+                known = [*names, *map(str, range(len(order)))]
+                raise self.error(f"{spec} has no channel '{channel}'; {choose_from('', known)}", "channels")
+        return tuple(index in chosen for index in range(len(order)))
+
+
+@cache
+def _table(given: tuple[float, ...] | UserPath, dtype: str | None, input_dtype: str) -> Array:
+    """Cached, since each new frame size asks again, and a file must not change under a running job."""
+    if not isinstance(given, UserPath):
+        return as_table(np.array(given, float), dtype or input_dtype)
+    table = read_table(given, dtype or input_dtype)
+    if not table.size:
+        raise ValueError("has no entries")
+    if table.dtype.kind not in "uif" or (dtype is None and table.dtype.name not in TABLE_DTYPES):
+        raise ValueError(f"holds {table.dtype.name}; set 'dtype' to one of {', '.join(TABLE_DTYPES)}")
+    return as_table(table, dtype or table.dtype.name)
+
+
+def _format_for(spec: FrameSpec, dtype: str, largest: float) -> PixelFormat | None:
+    """The format laid out like the input's that holds such samples: its own, or else the deepest."""
+    if not isinstance(spec, ImageSpec):
+        return None
+    old = spec.format
+    alike = [
+        fmt
+        for fmt in (*FIRST_FORMATS.values(), old)
+        if (fmt.cells, fmt.chroma, fmt.dtype) == (old.cells, old.chroma, dtype)
+        and (fmt.is_float or largest <= fmt.peak)
+    ]
+    return old if old in alike else max(alike, key=lambda fmt: fmt.depth, default=None)
+
+
+def _looked_up(table: Array, samples: Array, mapped: bool) -> Array:
+    if mapped:
+        return table[samples.astype(np.int32) - np.iinfo(samples.dtype).min]
+    return quantize(samples.astype(np.float32), tensor_format(table.dtype.name, 1))
+
+
+def _pattern(spec: FrameSpec, mapping: _Mapping) -> tuple[bool, ...]:
+    """Which samples are mapped, as a pattern that repeats through the frame. Empty if there is none."""
+    if isinstance(spec, TensorSpec):
+        return mapping.mapped
+    old, new = spec.format, mapping.format
+    if (
+        old.shift
+        or old.bits
+        or (new and new.shift)
+        or (len(old.planes) > 1 and new is None)
+        or len(old.cells[0]) > len(old.components)
+    ):
+        return ()
+    if all(mapping.mapped):
+        return (True,)
+    return tuple(mapping.mapped[index] for index in old.planes[0].cell) if len(old.planes) == 1 else ()
+
+
+def _flat_launch(
+    device: DeviceInfo, spec: FrameSpec, table: Array, pattern: tuple[bool, ...], stored: Buffer, target: Buffer
+) -> Launch:
+    run, largest_group = (_CPU_RUN, 1) if device.uses_cpu_schedules else (_GPU_RUN, _GPU_GROUP)
+    kept = tensor_format(table.dtype.name, 1)
+    program = source.program(
+        device,
+        source.text("lut.cl", __file__),
+        IN_T=source.C_TYPES[spec.dtype],
+        OUT_T=source.C_TYPES[kept.dtype],
+        LOWEST=int(np.iinfo(spec.dtype).min),
+        BYTES=int(spec.dtype == kept.dtype == "uint8"),
+        RUN=run,
+        PERIOD=len(pattern),
+        MAPPED=f"{sum(is_mapped << at for at, is_mapped in enumerate(pattern))}UL",
+        **source.output_limits(kept),
+    )
+    args = (stored, target, Constant.of(table), np.int32(spec.count))
+
+    def launch_within(most: int) -> Launch:
+        group = device.group_size(most)
+        return Launch("lut", program, "lut", args, (source.parts_of(spec.count, run * group) * group,), (group,))
+
+    return regroupable(launch_within, largest_group)
+
+
+class _Mapped(Pixels):
+    def __init__(self, upstream: Pixels, spec: FrameSpec, mapping: _Mapping) -> None:
+        raster = as_raster(spec)
+        assert raster is not None
+        super().__init__(upstream, spec, raster)
+        fmt = upstream.raster.format
+        self._order = range(len(fmt.components)) if mapping.format else fmt.channel_order
+        self._mapped = np.broadcast_to(mapping.mapped, len(fmt.components))
+        self._is_bytes = fmt.dtype == raster.dtype == "uint8"
+        self.parameters = {"table": mapping.table.astype(f"{kind_of(raster.format)}32")}
+        if self._is_bytes:
+            self.parameters["bytes"] = mapping.table
+
+    def read(self, code: Code, components: Sequence[int], x: Index, y: Index) -> list[str]:
+        sources = [self._order[index] for index in components]
+        samples = self.upstream.read(code, sources, x, y)
+        return [self._map(code, sample, self._mapped[index]) for index, sample in zip(sources, samples, strict=True)]
+
+    def _map(self, code: Code, sample: str, mapped: bool) -> str:
+        old, new, table = self.upstream.raster.format, self.raster.format, self.parameter("table")
+        if not mapped:
+            return sample if old.dtype == new.dtype else code.quantize(code.to_float(sample, old), new)
+        if self._is_bytes and code.lanes > 1:
+            return code.let("int", f"look_up_bytes({table}, {self.parameter('bytes')}, {sample})")
+        index = code.let("int", f"{sample} + {-old.floor}")
+        return look_up(code, kind_of(new), table, Run(index) if code.lanes == 1 else Scatter(index, "0", "65535"))

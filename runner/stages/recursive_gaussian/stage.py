@@ -1,0 +1,92 @@
+from dataclasses import replace
+from typing import Annotated
+
+import numpy as np
+
+from runner.compute.plan import Constant
+from runner.frames.formats import Grid, tensor_format
+from runner.frames.samples import pack, quantize, unpack
+from runner.frames.spec import Array, FrameSpec, ImageSpec, TensorSpec
+from runner.keys.kinds import choice, number, several, whole
+from runner.keys.model import key
+from runner.stages.core.base import DeviceStage
+from runner.stages.core.builder import Builder
+from runner.stages.fusion.repack import Repack
+from runner.stages.recursive_gaussian import deriche
+from runner.stages.recursive_gaussian.launches import PlaneBlur, cpu_launches, gpu_launches
+
+_DTYPES = ("uint8", "int8", "uint16", "int16", "float32")
+
+
+class RecursiveGaussian(DeviceStage):
+    """Blurs every channel, or takes a smoothed derivative, at a cost that does not depend on `sigma`."""
+
+    label = "recursive_gaussian"
+    runs_user_code = False
+    is_exact_everywhere = True
+
+    sigma: Annotated[float, number(0.1, 10_000)] = key("The width of the filter, in pixels.")
+    order: Annotated[tuple[int, ...], several(whole(0, 2), most=2)] = key(
+        "The derivative, for both axes or as `[x, y]`. Any but 0 gives a float32 tensor.", (0,)
+    )
+    border: Annotated[str, choice(("replicate", "zero"))] = key("What lies beyond the edges.", "replicate")
+
+    def output_spec(self, spec: FrameSpec) -> FrameSpec:
+        raster = self.raster(spec)
+        if raster.dtype not in _DTYPES:
+            raise self.error(f"takes samples of {', '.join(_DTYPES)}, not {spec}; to_image can make those")
+        if not any(self.order):
+            return spec
+        if raster.format.is_subsampled:
+            raise self.error(
+                f"a derivative needs channels of one size, unlike {raster.format.name}'s; "
+                "put convert, to gray or a 4:4:4 format, before it",
+                "order",
+            )
+        return TensorSpec("float32", (raster.height, raster.width, len(raster.format.components)), raster.playback)
+
+    def lower(self, builder: Builder) -> None:
+        spec, source = self.output_spec(builder.spec), self.raster(builder.spec)
+        plain, order = self._plain(source)
+        if plain != source:
+            builder.fuse(Repack("repack", source, plain, order))
+        is_derivative = any(self.order)
+        stored = builder.stored()
+        target = builder.produce(spec if is_derivative or plain == source else plain)
+        target_format = tensor_format("float32", 1) if is_derivative else plain.format
+        launches = cpu_launches if builder.device.uses_cpu_schedules else gpu_launches
+        for (cell, grid), extent in zip(plain.format.planes, plain.extents, strict=True):
+            filters = Constant.of(np.array(self._filters(grid), np.float32))
+            layout = (plain.count, extent.offset, *grid.size(plain.width, plain.height), len(cell))
+            plane = PlaneBlur(stored, target, plain.format, target_format, *layout, filters)
+            for launch in launches(plane, builder.device, builder.batch):
+                builder.add(launch)
+        if builder.spec != spec:
+            builder.fuse(Repack("repack", plain, source, order))
+
+    def reference(self, spec: FrameSpec, frame: Array) -> Array:
+        source = self.raster(spec)
+        filtered = []
+        for component, samples in zip(source.format.components, unpack(source, frame), strict=True):
+            across, down = self._filters(component.grid)
+            columns = deriche.filter_columns(samples.astype(np.float32), down)
+            filtered.append(deriche.filter_columns(columns.T, across).T)
+        if any(self.order):
+            return np.stack([filtered[index] for index in source.format.channel_order], axis=-1)
+        return pack(source, [quantize(samples, source.format) for samples in filtered]).reshape(spec.shape)
+
+    def _filters(self, grid: Grid) -> list[deriche.Filter]:
+        orders = self.order[0], self.order[-1]
+        replicate = self.border == "replicate"
+        return [deriche.design(self.sigma / (1 << shift), n, replicate) for shift, n in zip(grid, orders, strict=True)]
+
+    def _plain(self, source: ImageSpec) -> tuple[ImageSpec, tuple[int, ...]]:
+        """The layout that the kernels need, and the source component of each of its own."""
+        fmt = source.format
+        if any(self.order) and (len(fmt.planes) > 1 or not fmt.has_plain_samples):
+            return replace(source, format=tensor_format(fmt.dtype, len(fmt.components))), fmt.channel_order
+        if not fmt.has_plain_samples:
+            source = replace(source, format=replace(fmt, cells=("rgb",), bits=()))
+        elif fmt.shift or len(fmt.cells[0]) > len(fmt.components):
+            source = replace(source, format=replace(fmt, cells=("y", "uv"), shift=0))
+        return source, tuple(range(len(fmt.components)))

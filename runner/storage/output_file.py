@@ -1,0 +1,139 @@
+"""One output file, which takes its name only when it is whole."""
+
+import fcntl
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from typing import BinaryIO
+
+import xxhash
+
+from runner.errors import RunnerError, shown
+from runner.frames import containers
+from runner.storage.lease import take_over, through_lease
+from runner.storage.state import StaleCheckpoint, State
+from runner.storage.template import failed_path, partial_path
+
+_SAMPLES, _SAMPLE_BYTES = 16, 4096
+
+
+class OutputFile:
+    def __init__(self, path: str, standard_output: int = 1, mark: State | None = None) -> None:
+        """With a `mark`, it opens the partial file that an earlier run left, as it is. That may raise Stale."""
+        self.is_stream = containers.is_stream(path)
+        self.file: BinaryIO
+        if self.is_stream:
+            self.path = path
+            self.file = open(standard_output if path == "-" else path, "wb")  # noqa: SIM115 (closed by seal)
+            os.set_blocking(self.file.fileno(), True)
+            return
+        self.path = through_link(path)
+        if mark:
+            self._recover(mark)
+        os.makedirs(os.path.dirname(self.path), exist_ok=True)
+        take_over(partial_path(self.path), keeps_content=bool(mark))
+        self.file = open(through_lease(partial_path(self.path)), "r+b", opener=_open_alone)  # noqa: SIM115 (closed by seal)
+        if not mark and os.fstat(self.file.fileno()).st_size:
+            self.file.truncate()
+
+    def mark(self, rewritten: float) -> Callable[[], State]:
+        """A call that syncs all that is written by now, and describes it. The first `rewritten` bytes may change."""
+        self.file.flush()
+        end, descriptor = self.file.tell(), os.dup(self.file.fileno())
+        start, time = int(min(rewritten, end)), os.fstat(descriptor).st_mtime_ns
+
+        def synced() -> State:
+            with open(descriptor, "rb") as file:
+                os.fsync(descriptor)
+                return {"start": start, "end": end, "time": time, "sample": sample_of(file, start, end)}
+
+        return synced
+
+    def seal(self) -> int:
+        """Returns its stamp."""
+        with self.file:
+            self.file.flush()
+            if self.is_stream:
+                return 0
+            os.fsync(self.file.fileno())
+        return size_and_time_hash(partial_path(self.path))
+
+    def abandon(self) -> None:
+        """Leaves what was written under its partial name, unless that is nothing."""
+        with suppress(OSError):
+            self.file.close()
+        with suppress(OSError):
+            if not self.is_stream and not os.path.getsize(partial_path(self.path)):
+                os.remove(through_lease(partial_path(self.path)))
+
+    def _recover(self, mark: State) -> None:
+        """A file that became whole just after the checkpoint has its name already, and gives that back."""
+        partial = partial_path(self.path)
+        found = partial if os.path.exists(partial) else self.path
+        with suppress(OSError), open(found, "rb") as file:
+            stat = os.fstat(file.fileno())
+            is_ours = found == partial or stat.st_mtime_ns >= mark["time"]
+            if (
+                is_ours
+                and stat.st_size >= mark["end"]
+                and sample_of(file, mark["start"], mark["end"]) == mark["sample"]
+            ):
+                os.replace(through_lease(found), partial)
+                return
+        if mark["end"]:
+            raise StaleCheckpoint(f"{shown(partial)} is gone or has changed")
+
+
+def _open_alone(path: str, flags: int) -> int:
+    descriptor = os.open(path, flags | os.O_CREAT, 0o666)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(descriptor)
+        raise RunnerError(f"{shown(os.path.normpath(path))} is being written by another process") from None
+    except OSError:  # Not every network file system has locks.
+        pass
+    return descriptor
+
+
+def sample_of(file: BinaryIO, start: int, end: int) -> str:
+    """Reading all of a night's output again would take much of a night."""
+    digest = xxhash.xxh3_128()
+    for part in range(_SAMPLES + 1):
+        at = start + max(end - start - _SAMPLE_BYTES, 0) * part // _SAMPLES
+        digest.update(os.pread(file.fileno(), min(_SAMPLE_BYTES, end - at), at))
+    return digest.hexdigest()
+
+
+def through_link(path: str) -> str:
+    """Renaming would otherwise put a file in the link's place."""
+    return os.path.realpath(path) if os.path.islink(path) else path
+
+
+def size_and_time_hash(path: str) -> int:
+    """Of its size and time, which renaming keeps. The stamps of many files add up to one."""
+    stat = os.stat(path)
+    return xxhash.xxh3_64_intdigest(f"{stat.st_size} {stat.st_mtime_ns}".encode())
+
+
+def write_whole(path: str, content: bytes, standard_output: int = 1) -> None:
+    target = OutputFile(path, standard_output)
+    target.file.write(content)
+    target.seal()
+    if not target.is_stream:
+        publish(target.path)
+
+
+def publish(path: str, failed: bool = False) -> None:
+    """Gives a sealed file its name."""
+    os.replace(through_lease(partial_path(path)), failed_path(path) if failed else path)
+
+
+def sync_folder(folder: str) -> None:
+    """Makes the names in it survive a loss of power."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        with suppress(OSError):  # Some network file systems cannot, and need not.
+            os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

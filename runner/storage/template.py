@@ -1,0 +1,128 @@
+"""Paths that stand for many files: `%stem` for each input file, `%06d` for each frame."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from runner.keys.kinds import UserPath
+from runner.storage.wildcards import files_matching
+
+_PLACEHOLDER = re.compile(r"(%stem|%\d{0,2}d|%%)")
+_LONGEST_NAME = 120
+
+
+@dataclass(frozen=True)
+class Template:
+    path: UserPath
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    @cached_property
+    def _parts(self) -> list[str]:
+        """Plain text at even places, and placeholders between."""
+        folder = self.path.folder.replace("%", "%%")
+        return _PLACEHOLDER.split(os.path.normpath(os.path.join(folder, self.path.text)))
+
+    @cached_property
+    def by_stem(self) -> bool:
+        return "%stem" in self._parts[1::2]
+
+    @cached_property
+    def by_number(self) -> bool:
+        return any(part.endswith("d") for part in self._parts[1::2])
+
+    @property
+    def is_single(self) -> bool:
+        return not self.by_stem and not self.by_number
+
+    @property
+    def fixed_folder(self) -> str:
+        """The one that all of its files are in or under."""
+        return os.path.dirname("".join(self._parts[: self._fixed_parts]).replace("%%", "%"))
+
+    @property
+    def _fixed_parts(self) -> int:
+        return next((at for at, part in enumerate(self._parts) if at % 2 and part != "%%"), len(self._parts))
+
+    def render(self, stem: str = "", number: int = 0) -> str:
+        if self.path.is_standard_stream:
+            return "-"
+        parts = self._parts.copy()
+        for at in range(1, len(parts), 2):
+            if parts[at].endswith("d"):  # As in FFmpeg, %6d pads with zeros too.
+                parts[at] = str(number).zfill(int(parts[at][1:-1] or 0))
+            else:
+                parts[at] = stem if parts[at] == "%stem" else "%"
+        return "".join(parts)
+
+    def with_stem(self, stem: str) -> UserPath:
+        """The path for one input file, whose name must not be taken for wildcards or placeholders."""
+        if self.by_number:
+            return UserPath(self.path.folder, self.path.text.replace("%stem", stem.replace("%", "%%")))
+        return UserPath(self.render(stem), ".")
+
+    def match(self, path: str) -> re.Match[str] | None:
+        """With the groups `stem` and `number`, where the template has them."""
+        return self._regex.fullmatch(path)
+
+    def existing(self, leftovers: bool = False) -> Iterator[str]:
+        """The files on disk that the template could stand for, other than `leftovers` of runs that did not pass."""
+        if self.is_single:
+            return filter(os.path.exists, [self.render()])
+        is_deep = self.by_stem or "/" in "".join(self._parts[self._fixed_parts :])
+        paths = files_matching(self.fixed_folder, "**" if is_deep else "*")
+        return (
+            path for path in paths if self.match(path) and (leftovers or not is_leftover(path)) and os.path.isfile(path)
+        )
+
+    @cached_property
+    def _regex(self) -> re.Pattern[str]:
+        pattern, named = "", set()
+        for at, part in enumerate(self._parts):
+            if at % 2 == 0 or part == "%%":
+                pattern += "%" if at % 2 else re.escape(part)
+                continue
+            name, body = ("stem", ".+") if part == "%stem" else ("number", rf"\d{{{int(part[1:-1] or 1)},}}")
+            pattern += body if name in named else f"(?P<{name}>{body})"
+            named.add(name)
+        return re.compile(pattern, re.DOTALL)
+
+
+def with_name(path: UserPath, name: str) -> UserPath:
+    """With `%name` filled in."""
+    return UserPath(path.folder, re.sub("%%|%name", lambda found: name if found[0] == "%name" else "%%", path.text))
+
+
+def has_name(path: UserPath) -> bool:
+    return with_name(path, "") != path
+
+
+def file_name(name: str) -> str:
+    """A name from a model as part of a file's name, and nothing more: no folder, wildcard or placeholder."""
+    return re.sub(r"[^\w.-]|^\.", "_", name)[:_LONGEST_NAME] or "_"
+
+
+def existing_folder(path: str) -> str:
+    """The nearest that exists above a file, which is on the disk that the file will be on."""
+    folder = os.path.dirname(os.path.realpath(path))
+    while not os.path.isdir(folder):
+        folder = os.path.dirname(folder)
+    return folder
+
+
+def partial_path(path: str) -> str:
+    return f"{path}.partial"
+
+
+def failed_path(path: str) -> str:
+    stem, extension = os.path.splitext(path)
+    return f"{stem}.failed{extension}"
+
+
+def is_leftover(path: str) -> bool:
+    """Whether a run that did not pass left this file behind."""
+    stem, extension = os.path.splitext(path)
+    return extension in (".partial", ".failed") or stem.endswith(".failed")

@@ -1,0 +1,68 @@
+"""`runner compile`."""
+
+import os
+
+from runner.compute.device import DeviceInfo
+from runner.errors import JobError, Place, RunnerError, choose_from, os_problem, shown
+from runner.frames.spec import FrameSpec, NamedSpec, TensorSpec, too_large
+from runner.nn.compiled import may_replace, write_compiled
+from runner.nn.fitting import Fitted, wanted
+from runner.process.launcher import Launcher
+from runner.process.parent import Parent
+from runner.stages.core.pipeline import Stages
+from runner.stages.network import Network
+from runner.supervisor.inventory import ask
+
+_BUILD_SECONDS = 3600
+_SHAPE = Place("--shape")
+
+
+def compile_network(
+    launcher: Launcher, stage: Network, shapes: dict[str, tuple[int, ...]], device: DeviceInfo, folder: str
+) -> Fitted:
+    """`shapes` are those of a frame, by the input's name, which a model's only input can do without."""
+    try:
+        if not may_replace(folder):
+            raise JobError(f"{shown(folder)} has other files; name a new folder, or a compiled model", Place("-o"))
+        spec = _frame(stage, shapes)
+        stage.output_spec(spec)
+        binaries = ask(launcher, _build, stage, spec, device, seconds=_BUILD_SECONDS)
+        if isinstance(binaries, str):
+            raise RunnerError(f"the kernels did not build on {device.name}: {binaries}")
+        write_compiled(folder, stage.fitted(spec).folded, device, binaries)
+    except OSError as error:
+        raise RunnerError(os_problem(error), Place("-o")) from None
+    return stage.fitted(spec)
+
+
+def _frame(stage: Network, shapes: dict[str, tuple[int, ...]]) -> FrameSpec:
+    ports, specs = {port.name: port for port in stage.opened().inputs}, {}
+    shapes = {name or (next(iter(ports)) if len(ports) == 1 else ""): shape for name, shape in shapes.items()}
+    for name in shapes.keys() - ports.keys():
+        raise JobError(f"write NAME=SHAPE, with the name of an input; {choose_from(name, ports)}", _SHAPE)
+    for name, port in ports.items():
+        own = port.shape and port.shape[len(port.shape) > 1 :]
+        if name not in shapes and (own is None or None in own):
+            raise JobError(
+                f"is needed, as '{name}' takes {wanted(port)}; give that of a frame, as in 3,224,224", _SHAPE
+            )
+        shape = shapes.get(name) or tuple(side or 1 for side in own or (1,))
+        specs[name] = TensorSpec(port.dtype.replace("bool", "uint8"), shape)
+    spec = next(iter(specs.values())) if len(specs) == 1 else NamedSpec.of(specs)
+    if problem := too_large(spec):
+        raise JobError(problem, _SHAPE)
+    return spec
+
+
+def _build(parent: Parent, stage: Network, spec: FrameSpec, info: DeviceInfo) -> None:
+    """Each kernel is launched too, since only then does PoCL generate its code."""
+    from runner.compute.execution_object import ExecutionObject
+    from runner.compute.opencl import confine
+
+    confine(tuple(os.sched_getaffinity(0)), info.units)
+    try:
+        plan, device = Stages((stage,), None).plan(spec, info, 1), ExecutionObject(info, depth=1)
+        device.prepare(plan)
+        parent.send(device.binaries(plan))
+    except (RunnerError, MemoryError) as error:
+        parent.send(str(error) or "one frame does not fit its memory")

@@ -1,0 +1,178 @@
+"""Which files executors read and write: refuses those that clash, and finds who waits for whom."""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+from runner.errors import JobError, Place, shown
+from runner.frames import containers
+from runner.frames.frames import stem_of
+from runner.frames.sinks.keys import OutputKeys
+from runner.frames.sources.listing import InputFile, could_match, may_hold_frames, names_many
+from runner.job.model import ExecutorConfig, Job
+from runner.keys.kinds import UserPath
+from runner.storage.spill import SpillMap, SpillSet
+from runner.storage.template import Template
+
+_ANY_STEM = "stem"
+
+
+@dataclass(frozen=True, eq=False)
+class ExecutorFiles:
+    executor: ExecutorConfig
+    output: OutputKeys | None  # One of its ends.
+    files: Sequence[InputFile] | None  # Those of its input, if they can be listed yet.
+
+    @cached_property
+    def template(self) -> Template | None:
+        return Template(self.output.path) if self.output else None
+
+    @cached_property
+    def written(self) -> SpillSet:
+        """The real path of each output file, or of the first of each numbered run."""
+        written = SpillSet()
+        for path, source in self._paths():
+            if path in written and self.template and not self.template.by_number:
+                earlier = next(other for same, other in self._paths() if same == path)
+                clash = f"{earlier} and {source} would both be written to {shown(path)}"
+                raise JobError(f"{clash}; rename one, or narrow the input", self.output_place)
+            written.add(path)
+        return written
+
+    def _paths(self) -> Iterator[tuple[str, str]]:
+        """With the source that each is for."""
+        if self.template and not self.template.path.is_standard_stream:
+            real = _resolver()
+            for source in (file.source for file in self.files) if self.template.by_stem and self.files else [_ANY_STEM]:
+                yield real(self.template.render(stem_of(source), self.executor.input.start)), source
+
+    @property
+    def output_place(self) -> Place:
+        assert self.output is not None
+        return self.output.place("path")
+
+    def writes_to(self, path: UserPath) -> bool:
+        """Whether its output is, or will be, among the files that `path` names."""
+        if self.template is None or not self.written:
+            return False
+        real = os.path.realpath(path)
+        if real in self.written or (self._has_unknown_names and self._real_template.match(real)):
+            return True
+        if Template(path).by_stem:
+            theirs = _real(Template(path))
+            return any(theirs.match(each) for each in self.written if not self.template.is_single)
+        return any(could_match(path, each) for _, each in self._one_of_each_folder.items())
+
+    @property
+    def _has_unknown_names(self) -> bool:
+        return self.template is not None and (self.template.by_number or (self.template.by_stem and self.files is None))
+
+    @cached_property
+    def _real_template(self) -> Template:
+        assert self.template is not None
+        return _real(self.template)
+
+    @cached_property
+    def _one_of_each_folder(self) -> SpillMap:
+        return SpillMap((os.path.dirname(path), path) for path in self.written)
+
+
+class Writers:
+    """The latest writer of each path, among the jobs so far."""
+
+    def __init__(self) -> None:
+        self._all: dict[str, ExecutorFiles] = {}
+        self._of_many_files: dict[str, ExecutorFiles] = {}
+        self._by_folder: dict[str, dict[str, ExecutorFiles]] = defaultdict(dict)
+
+    def add(self, writer: ExecutorFiles) -> None:
+        if writer.template and writer.written:
+            real = os.path.realpath(writer.template.path)
+            self._all[real] = writer
+            (self._by_folder[os.path.dirname(real)] if writer.template.is_single else self._of_many_files)[real] = (
+                writer
+            )
+
+    def of(self, path: UserPath) -> list[ExecutorConfig]:
+        """A plain path is looked up, or a command of many jobs would take time by their square."""
+        candidates: Iterable[ExecutorFiles] = self._all.values()
+        if not names_many(path) and not Template(path).by_stem:
+            real = os.path.realpath(path)
+            exact = [self._all[real]] if real in self._all else []
+            candidates = [*exact, *self._by_folder[real].values(), *self._of_many_files.values()]
+        return [writer.executor for writer in candidates if writer.writes_to(path)]
+
+
+def _resolver() -> Callable[[str], str]:
+    """A `realpath` that looks at each folder once."""
+    real_folder = lru_cache(os.path.realpath)
+
+    def real(path: str) -> str:
+        folder, name = os.path.split(path)
+        return os.path.realpath(path) if os.path.islink(path) else os.path.join(real_folder(folder), name)
+
+    return real
+
+
+def reads(executor: ExecutorConfig) -> Iterator[tuple[str, UserPath]]:
+    yield from (("an input", path) for path in executor.input.path if not path.is_standard_stream)
+    yield from (
+        ("a golden", path) for config in executor.output_configs if config.golden for path in config.golden.path
+    )
+    yield from (("read by a stage", path) for path in executor.stages.files())
+
+
+def _real(template: Template) -> Template:
+    return Template(
+        UserPath("/", os.path.realpath(os.path.join(template.path.folder.replace("%", "%%"), template.path.text)))
+    )
+
+
+def refuse_clashes(executor_files: Sequence[ExecutorFiles]) -> None:
+    """Within one job, whose executors run at the same time."""
+    for at, writer in enumerate(executor_files):
+        if writer.template is None:
+            continue
+        name = writer.template.render()
+        if name != "-" and containers.is_stream(name):
+            continue
+        if writer.template.is_single and (os.path.isdir(name) or writer.template.path.text.endswith("/")):
+            raise JobError(f"{shown(name)} is a folder; name a file in it, such as %stem.png", writer.output_place)
+        for other in executor_files[:at]:
+            if other.template and (
+                any(path in other.written for path in writer.written) or name == "-" == other.template.render()
+            ):
+                raise JobError(f"{writer.template} is also the output of '{other.executor.name}'", writer.output_place)
+        for reader in executor_files:
+            for role, path in reads(reader.executor):
+                # An output of a kind that the folder's reader passes over does no harm there.
+                is_passed_over = role == "an input" and _passes_over(reader.executor, path, name)
+                if not is_passed_over and writer.writes_to(path):
+                    clash = f"{writer.template} is also {role} of '{reader.executor.name}' ({path})"
+                    raise JobError(f"{clash}; write it elsewhere", writer.output_place)
+            inputs = map(_resolver(), (file.path for file in reader.files or ()))
+            if clashing := next((path for path in inputs if path in writer.written), None):
+                raise JobError(
+                    f"{shown(clashing)} is also an input of '{reader.executor.name}'; write it elsewhere",
+                    writer.output_place,
+                )
+
+
+def refuse_overwriting(reports: Sequence[tuple[str, str]], jobs: Sequence[Job]) -> None:
+    """Each report, as its flag and path, must be a file that nothing else in the command uses."""
+    used = {os.path.realpath(job.file): "a job" for job in jobs if job.file}
+    for executor in (executor for job in jobs for executor in job.executors):
+        used |= {os.path.realpath(path): role for role, path in reads(executor)}
+        used |= {
+            os.path.realpath(config.output.path): "an output" for config in executor.output_configs if config.output
+        }
+    for flag, path in reports:
+        if role := used.get(os.path.realpath(path)):
+            raise JobError(f"{path} is also {role}; write it elsewhere", Place(flag))
+        used[os.path.realpath(path)] = f"the file of {flag}"
+
+
+def _passes_over(reader: ExecutorConfig, path: UserPath, output: str) -> bool:
+    return names_many(path) and not may_hold_frames(output, reader.input, path)

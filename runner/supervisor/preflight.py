@@ -1,0 +1,151 @@
+"""Checks all of a command's jobs before the first starts, and turns them into Tasks."""
+
+import os
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+
+from runner.compute.device import Inventory
+from runner.errors import InputError, JobError, Place, RunnerError
+from runner.frames.sources.listing import InputFile, could_match, list_files, may_hold_frames
+from runner.frames.sources.sequence import FileSequence
+from runner.frames.spec import FrameSpec
+from runner.job.device_names import DeviceName, read_devices
+from runner.job.model import ExecutorConfig, Job
+from runner.storage.template import Template
+from runner.supervisor.path_conflicts import ExecutorFiles, Writers, reads, refuse_clashes
+from runner.task.devices import assign_devices, device_requests
+from runner.task.output_checks import check_outputs
+from runner.task.planner import DoesNotFit, Planner
+from runner.task.task import Options, Task
+
+
+@dataclass(frozen=True)
+class CheckedTask:
+    """A task, and what could be learnt of it without running anything."""
+
+    task: Task
+    spec: FrameSpec | None = None  # Of its first frame.
+    total: int | None = None
+    may_vary: bool = False
+    files: Sequence[InputFile] = ()
+    problem: RunnerError | None = None  # With its input, which the executor will find for itself.
+
+    def planners(self) -> list[Planner]:
+        executor, total = self.task.executor, None if self.task.options.is_sweep else self.total
+        return [
+            Planner(executor.stages, executor.keys, each, total, self.may_vary) for each in self.task.assignment.devices
+        ]
+
+
+@dataclass(frozen=True)
+class CheckedJob:
+    job: Job
+    executors: list[CheckedTask]
+    inventory: Inventory
+    limit: Sequence[DeviceName]  # On what `auto` may take.
+    executor_files: Sequence[ExecutorFiles] = ()
+
+
+def device_limit(devices: str | Sequence[str] | None) -> Sequence[DeviceName]:
+    try:
+        return read_devices(devices if isinstance(devices, str) else list(devices)) if devices is not None else ()
+    except ValueError as problem:
+        raise JobError(str(problem), Place("--devices")) from None
+
+
+def check_jobs(
+    jobs: Sequence[Job], machine: Inventory | Callable[[Job], Inventory], limit: Sequence[DeviceName], options: Options
+) -> list[CheckedJob]:
+    """Raises JobError for whatever is wrong with a job itself."""
+    executors = [executor for job in jobs for executor in job.executors]
+    for second in [each for each in executors if any(path.is_standard_stream for path in each.input.path)][1:]:
+        raise second.input.error("another executor reads standard input already", "path")
+    writers = Writers()
+    updaters: dict[str, ExecutorConfig] = {}
+    checked = []
+    for job in jobs:
+        executor_files, tasks = [], []
+        inventory = machine if isinstance(machine, Inventory) else machine(job)
+        for executor, assignment in zip(
+            job.executors, assign_devices(device_requests(job.executors), inventory, limit), strict=True
+        ):
+            needs = [(role, writer) for role, path in reads(executor) for writer in writers.of(path)]
+            awaited = {role for role, _ in needs}
+            task = Task(
+                job.name,
+                executor,
+                assignment,
+                options,
+                needs=tuple(writer for _, writer in needs),
+                job_file=job.file and os.path.abspath(job.file),
+            )
+            if options.update_golden and "a golden" not in awaited:
+                task = _with_update(task, executors, updaters)
+            is_pending = bool(awaited - {"a golden"})
+            tasks.append(_inspect(task, awaited="an input" in awaited, can_plan="read by a stage" not in awaited))
+            files = None if is_pending else tasks[-1].files or _files(executor)
+            executor_files += [ExecutorFiles(executor, config.output, files) for config in executor.output_configs]
+        refuse_clashes(executor_files)
+        for used in executor_files:
+            writers.add(used)
+        checked.append(CheckedJob(job, tasks, inventory, limit, executor_files))
+    return checked
+
+
+def _files(executor: ExecutorConfig) -> Sequence[InputFile] | None:
+    with suppress(InputError):
+        return list_files(executor.input).files
+    return None
+
+
+def _inspect(task: Task, awaited: bool, can_plan: bool) -> CheckedTask:
+    executor, source = task.executor, None
+    found = CheckedTask(task, executor.input.declared, executor.input.frames)
+    if not awaited:
+        try:
+            with closing(FileSequence(executor.input, executor.keys.on_bad_input == "skip", only_peeks=True)) as source:
+                spec = found.spec if source.is_stream else source.peek()
+                found = CheckedTask(
+                    task, spec, source.total, source.may_vary, () if executor.input.pattern else source.files
+                )
+        except InputError as problem:
+            found = replace(found, problem=problem)
+    if not can_plan:
+        return replace(found, spec=None)
+    if found.spec:
+        check_outputs(executor, found.spec, source, task.updates_golden)
+        try:
+            for planner in found.planners():
+                planner.plan_for(found.spec)
+        except DoesNotFit as problem:
+            if not task.options.is_sweep:
+                raise
+            return replace(found, problem=problem)
+    return found
+
+
+def _with_update(task: Task, executors: list[ExecutorConfig], updaters: dict[str, ExecutorConfig]) -> Task:
+    """A golden is updated by the first executor that names it. The others wait, and are checked against that."""
+    golden = task.executor.output_configs[0].golden
+    if golden is None or golden.pattern:
+        return task
+    path = os.path.realpath(golden.path[0])
+    if path in updaters:
+        return replace(task, needs=(*task.needs, updaters[path]))
+    sample = Template(golden.path[0]).render("stem")
+    is_protected = any(
+        any(
+            path in map(os.path.realpath, config.golden.path)
+            for config in other.output_configs
+            if config.golden and not config.golden.update
+        )
+        or any(could_match(each, sample) and may_hold_frames(sample, other.input, each) for each in other.input.path)
+        for other in executors
+    )
+    if is_protected:
+        return task
+    if reason := golden.why_not_writable():
+        raise golden.error(f"cannot be updated, as {reason}; mark it 'update: false'", "path")
+    updaters[path] = task.executor
+    return replace(task, updates_golden=True)

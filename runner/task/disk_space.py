@@ -1,0 +1,62 @@
+"""Refuses a run whose outputs are known not to fit on their disks."""
+
+import os
+import shutil
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import chain
+
+from runner.errors import JobError, Place, in_units, shown
+from runner.frames import containers
+from runner.keys.kinds import UserPath
+from runner.storage.template import Template, existing_folder, partial_path
+from runner.supervisor.preflight import CheckedTask
+from runner.task.output_checks import spec_of_each_output
+
+_UNCOMPRESSED = ("raw", "y4m", "npy", "dat")
+
+
+def refuse_what_cannot_fit(jobs: Sequence[Sequence[CheckedTask]], is_starting: bool = False) -> None:
+    """A file that is replaced frees its space only once its job is over. Without `is_starting`, none has begun."""
+    taken = Counter[int]()
+    for job in jobs:
+        freed = Counter[int]()
+        for checked in job:
+            task = checked.task
+            if task.options.resume and not is_starting and task.store.summary().get("phase") == "finished":
+                continue
+            taken_already = task.split_store.canvas_bytes()
+            for template, nbytes, place in _outputs(checked):
+                folder = existing_folder(template.render())
+                disk, free = os.stat(folder).st_dev, shutil.disk_usage(folder).free
+                if template.is_single:
+                    nbytes, taken_already = nbytes - _size(partial_path(template.render())) - taken_already, 0
+                    freed[disk] += _size(template.render())
+                elif taken[disk] + nbytes > free:
+                    partials = Template(UserPath(template.path.folder, partial_path(template.path.text)))
+                    nbytes -= sum(map(_size, chain(template.existing(), partials.existing(leftovers=True))))
+                taken[disk] += nbytes
+                # Some file systems report no size at all.
+                if taken[disk] > free and shutil.disk_usage(folder).total:
+                    others = f", {in_units(taken[disk])} with the outputs before it" if taken[disk] > nbytes else ""
+                    problem = f"{template} needs {in_units(nbytes)} of space{others}"
+                    raise JobError(f"{problem}, and the disk of {shown(folder)} has {in_units(free)} free", place)
+        taken.subtract(freed)
+
+
+def _outputs(checked: CheckedTask) -> Iterator[tuple[Template, int, Place]]:
+    executor = checked.task.executor
+    is_one_size = not checked.may_vary or any(stage.has_fixed_output_size for stage in executor.stages.on_device)
+    if checked.spec is None or not checked.total or not is_one_size or executor.stages.on_host:
+        return
+    for end, made in spec_of_each_output(executor, checked.spec):
+        for keys, path, kind in end.written(checked.task.updates_golden):
+            if kind in _UNCOMPRESSED and not containers.is_stream(Template(path).render()):
+                yield Template(path), checked.total * made.nbytes, keys.place("path")
+
+
+def _size(path: str) -> int:
+    with suppress(OSError):
+        return os.path.getsize(path)
+    return 0

@@ -1,0 +1,102 @@
+"""Chooses `batch` and `depth` for a device, and keeps a Plan for each kind of frame that arrives."""
+
+from contextlib import suppress
+from dataclasses import replace
+from functools import lru_cache
+
+from runner.compute.device import DeviceInfo
+from runner.compute.plan import Plan
+from runner.errors import JobError, in_units
+from runner.frames.spec import FrameSpec, ImageSpec, Playback, as_raster
+from runner.job.model import ExecutorKeys
+from runner.stages.core.pipeline import Stages
+
+# Bytes of input and output in a default batch: enough to hide the cost of a launch, and on a GPU to fill it.
+_CPU_BATCH_BYTES, _GPU_BATCH_BYTES = 36 << 20, 288 << 20
+_MOST_FRAMES, _MOST_FRAMES_LAUNCHED_SINGLY = 1024, 32
+_CPU_DEPTH, _GPU_DEPTH = 3, 6  # A batch for each step. On a GPU two are being read, and two are on the bus.
+_LEAST_BATCHES = 4
+_TYPICAL_PHOTO_BYTES = 1 << 20
+_PLANS_KEPT = 16
+
+
+class DoesNotFit(JobError):
+    """The buffers are too large for the device."""
+
+
+class Planner:
+    def __init__(
+        self, stages: Stages, keys: ExecutorKeys, device: DeviceInfo, total: int | None, may_vary: bool
+    ) -> None:
+        self.device, self.is_batch_given = device, keys.batch is not None
+        self.depth = keys.depth or (_CPU_DEPTH if device.is_cpu else _GPU_DEPTH)
+        self._stages, self._keys, self._total, self._may_vary = stages, keys, total, may_vary
+        self._memory = device.memory
+        self._any_size: dict[tuple[FrameSpec, Playback], Plan] = {}
+        self._sized = lru_cache(_PLANS_KEPT)(self._make)
+
+    def plan_for(self, spec: FrameSpec) -> Plan:
+        """Raises JobError if a stage cannot take such frames, or their buffers do not fit the device."""
+        kind = (_sizeless(spec) if self._may_vary else spec, spec.playback)
+        if kind in self._any_size:
+            return self._any_size[kind]
+        plan = self._sized(spec, spec.playback)
+        if plan.geometry_of:
+            self._any_size[kind] = plan
+        return plan
+
+    def shrink(self, spec: FrameSpec) -> bool:
+        """After the plan for `spec` has not fitted after all. Returns whether there is a smaller one."""
+        self._memory = sum(self.plan_for(spec).allocations(self.depth)) - 1
+        self._any_size.clear()
+        self._sized.cache_clear()
+        with suppress(JobError):
+            return bool(self.plan_for(spec))
+        return False
+
+    def _make(self, spec: FrameSpec, _playback: Playback) -> Plan:
+        specs = self._stages.specs(spec)
+        room = _TYPICAL_PHOTO_BYTES if self._may_vary else None
+        single = self._stages.plan(spec, self.device, 1, room)
+        batch = self._keys.batch or self._default_batch(single, specs[-1])
+        batch = min(batch, self._total or batch)
+        while True:
+            plan = single if batch == 1 else self._stages.plan(spec, self.device, batch, room)
+            if not (problem := self._misfit(plan)):
+                return plan
+            if batch > 1 and not self._keys.batch:
+                batch //= 2
+            elif self.depth > 1 and not self._keys.depth and max(plan.allocations(1)) <= self.device.max_buffer:
+                self.depth -= 1
+            else:
+                advice = (
+                    "lower 'batch' or 'depth'" if batch * self.depth > 1 else "use smaller frames, or another device"
+                )
+                raise DoesNotFit(f"{problem}; {advice}", self._keys.place("batch" if self._keys.batch else None))
+
+    def _default_batch(self, single: Plan, made: FrameSpec) -> int:
+        budget = _CPU_BATCH_BYTES if self.device.is_cpu else _GPU_BATCH_BYTES
+        frame_bytes = max(single.input.pitch + made.nbytes, sum(single.scratch_bytes) // 3)
+        cores = self.device.units if self.device.is_cpu else 1
+        if self.device.is_cpu:  # With less than two frames each, cores wait for one another.
+            budget = min(max(budget, 2 * cores * frame_bytes), 2 * budget)
+        most = _MOST_FRAMES_LAUNCHED_SINGLY if single.user_launches else _MOST_FRAMES
+        batch = max(1, min(budget // frame_bytes, most))
+        # A short input is still cut into a few batches, so that steps overlap and every device gets some.
+        batch = min(batch, -(-(self._total or _MOST_FRAMES * _LEAST_BATCHES) // _LEAST_BATCHES))
+        return batch - batch % cores or batch
+
+    def _misfit(self, plan: Plan) -> str | None:
+        sizes, device = plan.allocations(self.depth), self.device
+        needs = f"batch {plan.batch} of {plan.input_spec} at depth {self.depth} needs"
+        if max(sizes) > device.max_buffer:
+            return f"{needs} a buffer of {in_units(max(sizes))}, and {device.name} allows {in_units(device.max_buffer)}"
+        if sum(sizes) > self._memory:
+            return f"{needs} {in_units(sum(sizes))}, and {device.name} has {in_units(device.memory)}"
+        return None
+
+
+def _sizeless(spec: FrameSpec) -> FrameSpec:
+    if isinstance(spec, ImageSpec):
+        return spec.resized(1, 1)
+    return replace(spec, shape=(1, 1, *spec.shape[2:])) if as_raster(spec) else spec

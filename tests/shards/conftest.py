@@ -1,0 +1,1 @@
+from tests.racks import own_rack, rack  # noqa: F401
