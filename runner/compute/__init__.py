@@ -1,1 +1,1 @@
-"""Plans, and the devices that run them. Only this package imports pyopencl."""
+"""Plans, and the code that runs them on OpenCL devices. Only this package imports pyopencl."""

@@ -1,4 +1,4 @@
-"""What to tell a user whose machine lacks a working OpenCL driver."""
+"""Advice for a user whose machine lacks a working OpenCL driver."""
 
 import os
 import shutil
@@ -13,7 +13,7 @@ _INSTALLERS = {
 
 
 def install_command() -> str:
-    """The one command that installs the system's CPU driver and the linker that it calls."""
+    """Returns the shell command that installs the system's CPU driver and the linker that the driver calls."""
     command = _INSTALLERS[next(filter(shutil.which, _INSTALLERS), "apt-get")]
     return command if os.geteuid() == 0 else f"sudo {command}"
 

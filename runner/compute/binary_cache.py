@@ -1,4 +1,4 @@
-"""Keeps built programs between runs.
+"""Stores the binaries of built programs on disk, so that later runs need not build them.
 
 PoCL's own cache is not used for that: it takes a tenth of a second to find an entry, and runs a damaged one.
 """
@@ -18,16 +18,20 @@ _CHECKSUM_BYTES = 16
 
 
 class BinaryCache:
-    """An entry that is damaged is not there, and one that cannot be written is done without."""
+    """The cached binaries for one device. A damaged entry counts as missing, and a failed write is ignored."""
 
     def __init__(self, device: DeviceInfo) -> None:
         self._folder = platformdirs.user_cache_path("runner") / "kernels-1"
         self._device = device.name, device.driver
-        self._describes_parameters = device.driver.startswith("PoCL")
+        self._binaries_have_parameter_types = device.driver.startswith("PoCL")
 
-    def takes(self, program: Program) -> bool:
-        """A user's kernel is bound by the types of its parameters, which most drivers' binaries leave out."""
-        return program.is_whole and (self._describes_parameters or not program.include_folder)
+    def accepts(self, program: Program) -> bool:
+        """Returns whether the program can be cached.
+
+        A user's kernel, which is a program with an include folder, is bound by the types of its parameters. Most
+        drivers' binaries leave those out.
+        """
+        return program.is_self_contained and (self._binaries_have_parameter_types or not program.include_folder)
 
     def get(self, program: Program) -> bytes | None:
         with suppress(OSError):
@@ -39,8 +43,8 @@ class BinaryCache:
     def put(self, program: Program, binary: bytes) -> None:
         with suppress(OSError):
             self._folder.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=self._folder) as own:
-                (entry := Path(own, "entry")).write_bytes(xxhash.xxh3_128_digest(binary) + binary)
+            with tempfile.TemporaryDirectory(dir=self._folder) as temporary:
+                (entry := Path(temporary, "entry")).write_bytes(xxhash.xxh3_128_digest(binary) + binary)
                 os.replace(entry, self._path(program))
 
     def _path(self, program: Program) -> Path:

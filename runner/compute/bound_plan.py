@@ -1,4 +1,4 @@
-"""A Plan's kernels, built and holding every argument that does not change between batches."""
+"""Builds the kernels of a Plan for one device, and enqueues its steps."""
 
 import math
 from dataclasses import replace
@@ -11,23 +11,33 @@ from runner.compute.device import DeviceInfo
 from runner.compute.memory import BatchMemory, constant_buffer
 from runner.compute.opencl import cl
 from runner.compute.plan import Buffer, Constant, Copy, Fill, Launch, Plan, Step, TiledLaunch, UserLaunch
-from runner.compute.programs import BuildError, Programs
+from runner.compute.programs import BuildError, ProgramCache
 from runner.compute.user_arguments import typed_arguments
 from runner.errors import RunnerError, choose_from, in_units
 
 
 class BoundPlan:
-    def __init__(self, plan: Plan, programs: Programs, queue: Any, device: DeviceInfo) -> None:
+    """A Plan whose kernels are built, and have every argument set that does not change between batches.
+
+    An ExecutionObject makes one for each Plan, and calls `enqueue` for each batch. A BoundPlan owns its kernels and
+    uploaded constants. The buffers come with each batch, in a BatchMemory.
+    """
+
+    def __init__(self, plan: Plan, programs: ProgramCache, queue: Any, device: DeviceInfo) -> None:
         self._queue, self._device = queue, device
         self._constants: dict[Constant, Any] = {}
         bound = [self._bind(step, programs) if isinstance(step, Launch) else (step, None) for step in plan.steps]
-        self.steps: tuple[Step, ...] = tuple(step for step, _ in bound)  # With the work groups that the kernels allow.
+        # The plan's steps, with work groups that the built kernels allow.
+        self.steps: tuple[Step, ...] = tuple(step for step, _ in bound)
         self._kernels: list[Any] = [kernel for _, kernel in bound]
 
     def enqueue(
         self, queue: Any, memory: BatchMemory, count: int, after: list[Any], built_in_only: bool = False
     ) -> list[Any]:
-        """Enqueues the steps for `count` frames, and returns their events in order."""
+        """Enqueues the steps for `count` frames, and returns their events in order.
+
+        The first step waits for the events in `after`. With `built_in_only`, users' kernels are skipped.
+        """
         events: list[Any] = []
         for step, kernel in zip(self.steps, self._kernels, strict=True):
             wait = None if events else after
@@ -47,7 +57,7 @@ class BoundPlan:
                     self._launch(queue, step, kernel, memory, 0, (*step.global_size, count), local_size, wait)
                 )
             elif not built_in_only:
-                events += self._launch_for_user(queue, step, kernel, memory, count, wait)
+                events += self._launch_user_kernel(queue, step, kernel, memory, count, wait)
         return events
 
     def _copy(self, queue: Any, step: Copy, memory: BatchMemory, count: int, wait: Any) -> Any:
@@ -82,7 +92,7 @@ class BoundPlan:
                 kernel.set_arg(index, memory.from_frame(arg, frame))
         return cl.enqueue_nd_range_kernel(queue, kernel, global_size, local_size, None, wait)
 
-    def _launch_for_user(
+    def _launch_user_kernel(
         self, queue: Any, step: UserLaunch, kernel: Any, memory: BatchMemory, count: int, wait: Any
     ) -> list[Any]:
         sizes = step.global_size, step.local_size
@@ -95,10 +105,10 @@ class BoundPlan:
             message = f"the device refused '{step.kernel}' with {sizing}: {error}{advice}"
             raise RunnerError(message, step.place) from None
 
-    def _bind(self, step: Launch, programs: Programs) -> tuple[Launch, Any]:
+    def _bind(self, step: Launch, programs: ProgramCache) -> tuple[Launch, Any]:
         args: Any
         if isinstance(step, UserLaunch):
-            kernel = self._users_kernel(step, programs)
+            kernel = self._user_kernel(step, programs)
             args = typed_arguments(step, kernel, programs, self._queue)
         else:
             step, kernel = self._built_in_kernel(step, programs)
@@ -110,34 +120,37 @@ class BoundPlan:
                 kernel.set_arg(index, arg.tobytes())
         return step, kernel
 
-    def _users_kernel(self, step: UserLaunch, programs: Programs) -> Any:
+    def _user_kernel(self, step: UserLaunch, programs: ProgramCache) -> Any:
         program = self._build(step, programs)
         names = [name for name in program.get_info(cl.program_info.KERNEL_NAMES).split(";") if name]
         if step.kernel not in names:
             raise RunnerError(
                 f"the source has no kernel '{step.kernel}'; {choose_from(step.kernel, names)}", step.place
             )
-        kernel, room = cl.Kernel(program, step.kernel), self._device.local_memory
-        # PoCL would abort the process at the launch.
-        if (needed := kernel.get_work_group_info(cl.kernel_work_group_info.LOCAL_MEM_SIZE, self._queue.device)) > room:
-            message = f"'{step.kernel}' needs {in_units(needed)} of local memory, and the device has {in_units(room)}"
+        kernel, available = cl.Kernel(program, step.kernel), self._device.local_memory
+        # Without this check, PoCL would abort the process at the launch.
+        needed = kernel.get_work_group_info(cl.kernel_work_group_info.LOCAL_MEM_SIZE, self._queue.device)
+        if needed > available:
+            message = (
+                f"'{step.kernel}' needs {in_units(needed)} of local memory, and the device has {in_units(available)}"
+            )
             raise RunnerError(message, step.place)
         return kernel
 
-    def _built_in_kernel(self, step: Launch, programs: Programs) -> tuple[Launch, Any]:
-        """Returns the kernel and its launch, with smaller work groups if the driver allows it less than was planned."""
+    def _built_in_kernel(self, step: Launch, programs: ProgramCache) -> tuple[Launch, Any]:
+        """Returns the launch and its kernel, with smaller work groups if the driver refuses the planned size."""
         while True:
             kernel = cl.Kernel(self._build(step, programs), step.kernel)
-            if (group := _group_of(step)) <= (limit := group_limit(kernel, self._queue.device)):
+            if (group := _group_size(step)) <= (limit := group_limit(kernel, self._queue.device)):
                 return step, kernel
             smaller = step.regrouped(limit) if step.regrouped else step
-            if _group_of(smaller) >= group:
+            if _group_size(smaller) >= group:
                 raise RunnerError(
                     f"{step.label} needs work groups of {group} items, and {self._device.name} allows it {limit}"
                 )
             step = replace(smaller, flops=step.flops, regrouped=step.regrouped)
 
-    def _build(self, step: Launch, programs: Programs) -> Any:
+    def _build(self, step: Launch, programs: ProgramCache) -> Any:
         try:
             return programs.get(step.program)
         except BuildError as error:
@@ -157,5 +170,5 @@ def group_limit(kernel: Any, device: Any) -> int:
     return kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
 
 
-def _group_of(launch: Launch) -> int:
+def _group_size(launch: Launch) -> int:
     return math.prod(launch.local_size or ())

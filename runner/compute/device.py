@@ -10,22 +10,24 @@ DeviceKind = Literal["cpu", "gpu", "accel"]
 
 @dataclass(frozen=True)
 class DeviceInfo:
+    """The properties and limits of one OpenCL device, as `probe` found them."""
+
     kind: DeviceKind
     name: str
     driver: str
     address: tuple[int, int]  # The index of its platform, and its own index there.
-    units: int
+    units: int  # Compute units. For a CPU, at most the cores that this process may use.
     memory: int
     max_buffer: int
-    alignment: int  # In bytes, of the start of a part of a buffer.
-    max_group: int
-    identity: frozenset[str] = frozenset()  # Two listings that share an entry are one chip.
-    avx512: bool = False  # With the byte permutes of Ice Lake and Zen 4.
-    avx512f: bool = False  # With or without those.
+    alignment: int  # The offset of a sub-buffer must be a multiple of this many bytes.
+    max_group: int  # The most work items in a work group.
+    identity: frozenset[str] = frozenset()  # Its name, UUID and bus address, which `same_chip` compares.
+    avx512: bool = False  # AVX-512 with VBMI, the byte permutes of Ice Lake and Zen 4.
+    avx512f: bool = False  # AVX-512, with or without VBMI.
     capability: tuple[int, int] = (0, 0)  # NVIDIA's compute capability, where the driver takes inline PTX.
-    max_items: tuple[int, ...] = (1024, 1024, 1024)  # The work items of a group along each of its axes.
+    max_items: tuple[int, ...] = (1024, 1024, 1024)  # The most work items along each axis of a work group.
     local_memory: int = 32 << 10
-    is_known_driver: bool = True  # Whether the built-in kernels were written for it, and are tested on it.
+    is_known_driver: bool = True  # Whether the built-in kernels were written for its driver, and are tested there.
 
     @property
     def is_cpu(self) -> bool:
@@ -33,9 +35,9 @@ class DeviceInfo:
 
     @property
     def uses_cpu_schedules(self) -> bool:
-        """Whether it gets the kernels that need Clang's extensions and work on the host's memory in place.
+        """Whether the device gets the kernels that need Clang's extensions and work on host memory in place.
 
-        A CPU under any other driver is run like a GPU, with the portable schedules and with copies.
+        A CPU under an unknown driver is run like a GPU, with the portable schedules and with copies.
         """
         return self.is_cpu and self.is_known_driver
 
@@ -51,14 +53,14 @@ def power_of_two_within(limit: int) -> int:
 
 @dataclass(frozen=True)
 class Inventory:
-    """The machine's hardware, each chip once."""
+    """The machine's cores and OpenCL devices. A chip that several drivers offer is listed once."""
 
-    cores: tuple[int, ...]  # The OS numbers of those that this process may use.
+    cores: tuple[int, ...]  # The OS numbers of the cores that this process may use.
     cpu: DeviceInfo | None
-    cards: tuple[DeviceInfo, ...]
+    cards: tuple[DeviceInfo, ...]  # GPUs and other accelerators.
     problems: tuple[str, ...] = ()
-    unusable: tuple[DeviceInfo, ...] = ()  # Those that cannot run the built-in kernels, as `problems` explains.
-    quota: int | None = None  # The cores' worth of CPU time that a container allows.
+    unusable: tuple[DeviceInfo, ...] = ()  # Devices that cannot run the built-in kernels, as `problems` explains.
+    quota: int | None = None  # A container's limit on CPU time, in cores.
 
     def of_kind(self, kind: str) -> list[DeviceInfo]:
         return [card for card in self.cards if card.kind == kind]

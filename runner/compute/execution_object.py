@@ -1,4 +1,4 @@
-"""ExecutionObject: runs Plans on one device, over a ring of slots."""
+"""Runs Plans on one OpenCL device, with several batches in flight."""
 
 import time
 import weakref
@@ -16,7 +16,7 @@ from runner.compute.device import DeviceInfo
 from runner.compute.memory import BatchMemory, BorrowedMemory, DeviceMemory, SharedMemory, StagedMemory
 from runner.compute.opencl import cl, open_device
 from runner.compute.plan import Launch, Plan, Program, UserLaunch
-from runner.compute.programs import Programs
+from runner.compute.programs import ProgramCache
 from runner.compute.slot import Slot
 from runner.errors import RunnerError
 from runner.frames.spec import Array
@@ -25,23 +25,28 @@ _PLANS_KEPT = 16
 
 
 class _KernelQueue(NamedTuple):
-    """A queue runs one batch at a time, so all of its batches share the intermediate buffers."""
+    """A command queue for kernels. It runs one batch at a time, so its batches share the intermediate buffers."""
 
     queue: Any
     scratch: list[DeviceMemory]
 
 
 class _BatchResources(NamedTuple):
-    """All that the commands of one batch use: its kernels and constants, and its memory."""
+    """The kernels, constants and memory that the commands of one batch use."""
 
     plan: BoundPlan
     memory: BatchMemory
 
 
 class ExecutionObject:
-    """Kernels are enqueued only by `_enqueue`, which holds all that they use until they are known to be done.
+    """One open device: its OpenCL context, command queues, built programs and `depth` slots.
 
-    So a slot, a stream or a cache may let go of anything at any time. One thread may submit while another waits.
+    Each DeviceQueue of the engine owns one. For each batch, the Batcher calls `reserve`, fills the slot's input and
+    calls `submit`. The engine's output loop then calls `wait`, and reads the slot's output. One thread may submit while
+    another waits. Code that needs only a single frame, such as `--verify`, calls `run_one`.
+
+    Kernels are enqueued only by `_enqueue`, which holds a reference to everything that they use until they are known to
+    be done. A slot, a kernel queue or a cache may therefore drop its own references at any time.
     """
 
     def __init__(
@@ -59,9 +64,10 @@ class ExecutionObject:
         self._queues = self._upload, self._compute, second, self._download
         # After an error, this object can be dropped while the device is still at work.
         weakref.finalize(self, _finish_quietly, self._queues, self._in_flight)
+        # The two kernel queues. The first is the current one, and they alternate if the plan has two streams.
         self._streams = deque([_KernelQueue(self._compute, []), _KernelQueue(second, [])])
-        self._half_way: list[Any] = []  # An event of the latest batch.
-        self._programs = Programs(self._context, on_build, BinaryCache(device) if is_cached else None)
+        self._midpoint_event: list[Any] = []  # The middle launch of the latest batch, if two batches may overlap.
+        self._programs = ProgramCache(self._context, on_build, BinaryCache(device) if is_cached else None)
         self._clock = DeviceClock()
         self._bound = lru_cache(_PLANS_KEPT)(self._bind)
 
@@ -73,26 +79,27 @@ class ExecutionObject:
         with self._driver_errors(), _out_of_memory():
             for slot in self.slots:
                 self._reserve(slot, plan)
-                # A driver may put an allocation off until it is used.
+                # A driver may defer an allocation until its first use.
                 cl.enqueue_fill_buffer(self._compute, slot.output.buffer, b"\0", 0, 1).wait()
-                blank = plan.input.pitch if slot is self.slots[0] else 1
-                cl.enqueue_fill_buffer(self._compute, slot.input.buffer, b"\0", 0, blank).wait()
-            # PoCL generates code at a kernel's first launch. A user's kernel is spared input it never asked for.
+                zeroed_bytes = plan.input.pitch if slot is self.slots[0] else 1
+                cl.enqueue_fill_buffer(self._compute, slot.input.buffer, b"\0", 0, zeroed_bytes).wait()
+            # PoCL generates a kernel's code at its first launch, so the plan runs once here.
+            # Users' kernels are skipped, since they may not expect a dummy frame.
             for stream in islice(self._streams, min(plan.streams, len(self.slots))):
                 self._enqueue(
                     self.slots[0], self._batch(self.slots[0], plan, stream), stream, 1, [], built_in_only=True
                 )
                 _finish(self._queues, self._in_flight)
-            self._programs.keep(step for step in self._bound(plan).steps if not isinstance(step, UserLaunch))
+            self._programs.save_binaries(step for step in self._bound(plan).steps if not isinstance(step, UserLaunch))
 
     def binaries(self, plan: Plan) -> dict[tuple[str, Program], bytes]:
-        """After `prepare`, by each kernel's name and program."""
+        """Returns the binary of each of the plan's kernels, by kernel name and program. Call `prepare` first."""
         launches = (step for step in plan.steps if isinstance(step, Launch))
         with self._driver_errors():
             return {(step.kernel, step.program): self._programs.binary(step.program) for step in launches}
 
     def release(self) -> None:
-        """Frees its buffers and constants."""
+        """Waits for the batches in flight, and then frees all buffers and constants."""
         _finish_quietly(self._queues, self._in_flight)
         self._bound.cache_clear()
         for stream in self._streams:
@@ -106,16 +113,20 @@ class ExecutionObject:
             self._reserve(slot, plan, input_bytes)
 
     def submit(self, slot: Slot, plan: Plan, count: int, nbytes: int, in_place: Array | None = None) -> None:
-        """Starts on `count` frames: the first `nbytes` of the slot's input, or on a CPU those `in_place`."""
+        """Starts a batch of `count` frames, and returns without waiting for it.
+
+        The frames are the first `nbytes` of the slot's input. A CPU device can read them from `in_place` instead.
+        """
         with self._driver_errors():
             self._streams.rotate(plan.streams > 1 and len(self.slots) > 1)
             stream = self._streams[0]
             batch = self._batch(slot, plan, stream, in_place)
             slot.steps, slot.count = batch.plan.steps, count
             if self.device.uses_cpu_schedules:
-                # Otherwise two streams would end their batches together, and a short timing would be one out.
-                slot.launches = self._enqueue(slot, batch, stream, count, self._half_way)
-                self._half_way = [slot.launches[len(slot.launches) // 2]] if plan.streams > 1 else []
+                # A batch starts when the previous one is half done. Otherwise the two queues would finish their
+                # batches together, and a short timing would be off by one batch.
+                slot.launches = self._enqueue(slot, batch, stream, count, self._midpoint_event)
+                self._midpoint_event = [slot.launches[len(slot.launches) // 2]] if plan.streams > 1 else []
             else:
                 filled, result = slot.input.host[:nbytes], slot.output.host[: count * plan.output.pitch]
                 slot.uploads = [cl.enqueue_copy(self._upload, slot.input.buffer, filled, is_blocking=False)]
@@ -129,11 +140,11 @@ class ExecutionObject:
                 queue.flush()
 
     def wait(self, slot: Slot, timeline: list[TimedStep] | None = None) -> DeviceTimes:
-        """Blocks until the slot's output is on the host. Adds its transfers and steps to a `timeline`."""
+        """Blocks until the slot's output is on the host. Appends the batch's transfers and steps to `timeline`."""
         with self._driver_errors():
             (slot.downloads or slot.launches)[-1].wait()
             self._in_flight.pop(slot, None)
-            self._programs.keep(slot.steps)
+            self._programs.save_binaries(slot.steps)
             if timeline is not None:
                 timeline += self._clock.steps(slot, self.slots)
             times = self._clock.times(slot)
@@ -141,7 +152,7 @@ class ExecutionObject:
         return times
 
     def run_one(self, plan: Plan, frame: Array) -> Array:
-        """The bytes that `plan` makes of one frame, on a ring that has nothing else in flight."""
+        """Runs `plan` on one frame, and returns the bytes of the output. No other batch may be in flight."""
         slot = self.slots[0]
         self.reserve(slot, plan)
         slot.input.host[: frame.nbytes] = frame.reshape(-1).view("uint8")
@@ -150,7 +161,7 @@ class ExecutionObject:
         return slot.output.host[: plan.output.pitch].copy()
 
     def run_resident(self, slot: Slot, plan: Plan) -> None:
-        """Runs a whole batch on what the slot holds on the device already, with no transfer. For timing kernels."""
+        """Runs a whole batch on the data that the slot already has on the device, to time kernels without transfers."""
         with self._driver_errors():
             stream = self._streams[0]
             self._enqueue(slot, self._batch(slot, plan, stream), stream, plan.batch, [])[-1].wait()
@@ -176,7 +187,7 @@ class ExecutionObject:
     def _bind(self, plan: Plan) -> BoundPlan:
         scratch = (memory for stream in self._streams for memory in stream.scratch)
         for memory in (*scratch, *(side for slot in self.slots for side in (slot.input, slot.output))):
-            memory.forget_parts()
+            memory.clear_sub_buffers()
         return BoundPlan(plan, self._programs, self._compute, self.device)
 
     def _batch(self, slot: Slot, plan: Plan, stream: _KernelQueue, in_place: Array | None = None) -> _BatchResources:
@@ -190,7 +201,7 @@ class ExecutionObject:
         return (SharedMemory if self.device.uses_cpu_schedules else StagedMemory)(self._upload, nbytes)
 
     def _reserve(self, slot: Slot, plan: Plan, input_bytes: int = 0) -> None:
-        """The old memory is freed first, since the device may not have room for both."""
+        """Grows the slot's buffers. The old memory is freed first, since the device may not have room for both."""
         if (nbytes := max(input_bytes, plan.input.pitch * plan.batch)) > slot.input.nbytes:
             slot.input = self._slot_memory()
             slot.input = self._slot_memory(nbytes)
@@ -218,11 +229,11 @@ class ExecutionObject:
 
 
 class DeviceError(RunnerError):
-    """The driver reported a failure, which on a GPU is how a kernel's stray access shows."""
+    """A failure that the driver reported. On a GPU, a kernel's out-of-bounds access shows as one."""
 
 
 def _finish(queues: tuple[Any, ...], in_flight: dict[Slot, _BatchResources]) -> None:
-    """Waits for every batch in flight, and then lets go of what those used."""
+    """Waits for every batch in flight, and then drops the references to what those batches used."""
     for queue in queues:
         queue.finish()
     in_flight.clear()
@@ -235,6 +246,7 @@ def _finish_quietly(queues: tuple[Any, ...], in_flight: dict[Slot, _BatchResourc
 
 @contextmanager
 def _out_of_memory() -> Iterator[None]:
+    """Turns the driver's allocation failures into MemoryError."""
     codes = cl.status_code
     try:
         yield

@@ -1,7 +1,7 @@
 """Allocations of device and host memory.
 
-An allocation never changes size. It is freed when the last reference to it goes, so whoever enqueues a command that
-uses one has to hold it until that command is done. A driver does not do that for memory of the host's.
+An allocation never changes size. It is freed with its last reference, so code that enqueues a command must hold the
+allocations that it uses until the command is done. A driver does not keep host memory alive.
 """
 
 import mmap
@@ -18,7 +18,7 @@ _HUGE_PAGE = 2 << 20
 
 
 class _SubBuffer:
-    """A part of a buffer, which is always released before the whole."""
+    """An OpenCL sub-buffer that holds its parent buffer, so that it is always released before the parent."""
 
     def __init__(self, buffer: Any, whole: Any) -> None:
         self.buffer, self._whole = buffer, whole
@@ -28,21 +28,21 @@ class _SubBuffer:
 
 
 class DeviceMemory:
-    """Memory that only kernels and copies reach. One of no bytes is a placeholder, and has no buffer."""
+    """Memory that only kernels and copy commands can access. With a size of 0 it is a placeholder, with no buffer."""
 
     def __init__(self, queue: Any, nbytes: int = 0) -> None:
         self.nbytes = nbytes
         self.buffer: Any = self._allocate(queue) if nbytes else None
-        self._parts: dict[tuple[int, int], _SubBuffer] = {}
+        self._sub_buffers: dict[tuple[int, int], _SubBuffer] = {}
 
-    def part(self, offset: int, nbytes: int) -> _SubBuffer:
-        """Returns a buffer that begins at `offset`. Making one is slow, so it is cached until `forget_parts`."""
-        if (offset, nbytes) not in self._parts:
-            self._parts[offset, nbytes] = _SubBuffer(self.buffer.get_sub_region(offset, nbytes), self.buffer)
-        return self._parts[offset, nbytes]
+    def sub_buffer(self, offset: int, nbytes: int) -> _SubBuffer:
+        """Returns the sub-buffer at `offset`. Making one is slow, so it is cached until `clear_sub_buffers`."""
+        if (offset, nbytes) not in self._sub_buffers:
+            self._sub_buffers[offset, nbytes] = _SubBuffer(self.buffer.get_sub_region(offset, nbytes), self.buffer)
+        return self._sub_buffers[offset, nbytes]
 
-    def forget_parts(self) -> None:
-        self._parts.clear()
+    def clear_sub_buffers(self) -> None:
+        self._sub_buffers.clear()
 
     def _allocate(self, queue: Any) -> Any:
         return cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, self.nbytes)
@@ -58,7 +58,7 @@ class SharedMemory(DeviceMemory):
             pages = mmap.mmap(-1, self.nbytes, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
         except OSError:
             raise MemoryError from None
-        with suppress(OSError):  # Huge pages spare most page faults and address translations, where there are any.
+        with suppress(OSError):  # Huge pages, where available, avoid most page faults and TLB misses.
             pages.madvise(mmap.MADV_HUGEPAGE)
         self.host = np.frombuffer(pages, np.uint8)
         return cl.Buffer(queue.context, cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR, hostbuf=self.host)
@@ -76,24 +76,24 @@ class BorrowedMemory(DeviceMemory):
 
 
 class StagedMemory(DeviceMemory):
-    """Device memory with a pinned copy on the host, which transfers reach at the speed of the bus."""
+    """Device memory with a pinned staging buffer on the host, so that transfers run at the speed of the bus."""
 
     host: Array
 
     def _allocate(self, queue: Any) -> Any:
         pinned = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR, self.nbytes)
         access = cl.map_flags.READ | cl.map_flags.WRITE
-        # The array owns the mapping, and pyopencl unmaps that when the array's last view goes.
+        # The array owns the mapping, which pyopencl unmaps when the array's last view is freed.
         self.host, _ = cl.enqueue_map_buffer(queue, pinned, access, 0, (self.nbytes,), np.uint8)
         return super()._allocate(queue)
 
 
 class BatchMemory:
-    """The allocation behind each of a plan's buffers, for one batch. It holds every part that it has handed out."""
+    """The allocation behind each of a plan's buffers, for one batch. It keeps the batch's sub-buffers alive."""
 
     def __init__(self, allocations: dict[Buffer, DeviceMemory]) -> None:
         self._allocations = allocations
-        self._parts: list[_SubBuffer] = []
+        self._sub_buffers: list[_SubBuffer] = []
 
     def whole(self, buffer: Buffer) -> Any:
         return self._allocations[buffer].buffer
@@ -102,11 +102,12 @@ class BatchMemory:
         """Returns a buffer that begins with that frame of the batch, after its margin."""
         if not (offset := frame * buffer.pitch + buffer.margin):
             return self.whole(buffer)
-        self._parts.append(self._allocations[buffer].part(offset, buffer.pitch - 2 * buffer.margin))
-        return self._parts[-1].buffer
+        self._sub_buffers.append(self._allocations[buffer].sub_buffer(offset, buffer.pitch - 2 * buffer.margin))
+        return self._sub_buffers[-1].buffer
 
 
 def constant_buffer(queue: Any, data: Array, may_share: bool) -> Any:
+    """Returns a buffer with a copy of `data`. With `may_share`, a large one is put in host memory, on huge pages."""
     if data.nbytes < _HUGE_PAGE or not may_share:
         return cl.Buffer(queue.context, cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR, hostbuf=data)
     memory = SharedMemory(queue, data.nbytes)

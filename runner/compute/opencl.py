@@ -1,4 +1,4 @@
-"""Imports pyopencl as this project needs it. Importing opens no driver."""
+"""Imports pyopencl with the settings that this project needs. The import loads no driver."""
 
 import os
 import warnings
@@ -16,7 +16,7 @@ warnings.filterwarnings("ignore", category=cl.CompilerWarning)
 
 
 def confine(cores: tuple[int, ...], kernel_threads: int) -> None:
-    """Keeps this process, and the CPU driver that it is yet to load, on `cores`."""
+    """Pins this process to `cores`, and sets the CPU driver's thread count. Call it before the driver loads."""
     os.sched_setaffinity(0, cores)
     # For older and newer PoCL, Intel's runtime, and Mesa's llvmpipe.
     for name in ("POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT", "DPCPP_CPU_NUM_CUS", "LP_NUM_THREADS"):

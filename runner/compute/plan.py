@@ -1,4 +1,4 @@
-"""Plan: what a device does to one batch, as plain data."""
+"""The Plan of a batch and the steps that it consists of, as plain data that needs no driver."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
@@ -16,12 +16,15 @@ class Buffer:
     """Device memory with `pitch` bytes for each frame of a batch."""
 
     pitch: int
-    margin: int = 0  # The bytes at each end of a frame's part that a user's kernel is not shown.
+    margin: int = 0  # Guard bytes at each end of a frame's part, which a user's kernel is not given.
 
 
 @dataclass(frozen=True, eq=False)
 class Constant:
-    """Its data is made only to be uploaded, since many plans are just looked at, and weights take time to pack."""
+    """Read-only data for a kernel, such as a table or weights.
+
+    `data` is called only when the array is needed, since many plans never run, and weights take time to pack.
+    """
 
     nbytes: int
     data: Callable[[], Array]
@@ -33,10 +36,12 @@ class Constant:
 
 @dataclass(frozen=True)
 class Program:
+    """OpenCL C source and the options to build it with."""
+
     source: str
     options: tuple[str, ...] = ()
     include_folder: str | None = None
-    is_whole: bool = True  # Whether its source and options are all that a build of it depends on.
+    is_self_contained: bool = True  # Whether a build depends only on `source` and `options`.
     binary: bytes | None = field(default=None, compare=False, repr=False)  # An earlier build for the same device.
 
 
@@ -52,7 +57,7 @@ Argument: TypeAlias = Buffer | Constant | Untyped | np.generic
 
 @dataclass(frozen=True)
 class Launch:
-    """One launch for a whole batch, whose number of frames is appended to `global_size`."""
+    """One kernel launch for a whole batch. The number of frames is appended to `global_size` as a last axis."""
 
     label: str
     program: Program
@@ -60,24 +65,26 @@ class Launch:
     args: tuple[Argument, ...]
     global_size: tuple[int, ...]
     local_size: tuple[int, ...] | None
-    flops: int = field(default=0, kw_only=True)  # Of a frame, where arithmetic is what bounds it.
-    # Makes the same launch, on the same Buffers, with at most so many work items in a group.
+    flops: int = field(default=0, kw_only=True)  # For one frame. Set only where the launch is compute-bound.
+    # Makes the same launch, on the same Buffers, with at most the given number of work items in a group.
     regrouped: Callable[[int], "Launch"] | None = field(default=None, kw_only=True, compare=False, repr=False)
 
 
 def regroupable(launch_within: Callable[[int], Launch], most: int) -> Launch:
-    """Returns the launch for groups of at most `most` work items, which can be made again for smaller ones.
+    """Returns `launch_within(most)`, marked so that BoundPlan can make it again with smaller work groups.
 
-    A driver may give a kernel less than the device's maximum, and says so only once the kernel is built.
+    `most` is the limit on the work items in a group. A driver may allow a kernel less than the device's maximum, and
+    says so only once the kernel is built.
     """
     return replace(launch_within(most), regrouped=launch_within)
 
 
 @dataclass(frozen=True)
 class TiledLaunch(Launch):
-    """Takes the `rows` of all of a batch's frames together, with `global_size` work items for each `tile` of them.
+    """A one-dimensional launch over the rows of all of a batch's frames together, cut into tiles.
 
-    It has one dimension, and gets the number of frames as a last argument.
+    A frame has `rows` rows, and each `tile` rows get `global_size` work items. The kernel gets the number of frames as
+    a last argument.
     """
 
     rows: int
@@ -86,14 +93,14 @@ class TiledLaunch(Launch):
 
 @dataclass(frozen=True)
 class UserLaunch(Launch):
-    """A launch for each frame, which sees only that frame's part of every Buffer."""
+    """A user's kernel, which is launched once for each frame and sees only that frame's part of every Buffer."""
 
     place: Place
 
 
 @dataclass(frozen=True)
 class Copy:
-    """Copies each frame between buffers of any pitch."""
+    """A step that copies each frame between two buffers, whose pitches may differ."""
 
     label: str
     source: Buffer
@@ -102,6 +109,8 @@ class Copy:
 
 @dataclass(frozen=True)
 class Fill:
+    """A step that sets the bytes of a buffer to `value`."""
+
     label: str
     target: Buffer
     value: int = 0
@@ -122,19 +131,25 @@ def buffers_of(step: Step) -> Iterator[Buffer]:
 
 @dataclass(frozen=True, eq=False)
 class Plan:
+    """The steps that one device runs on a batch of up to `batch` frames, and the buffers between those steps.
+
+    A Builder makes it from a pipeline's stages, the Planner keeps one for each kind of frame, and an ExecutionObject
+    runs it. It holds no driver objects, so the supervisor can make and inspect one too.
+    """
+
     input_spec: FrameSpec
     output_spec: FrameSpec
     batch: int
     input: Buffer
     output: Buffer
     steps: tuple[Step, ...]
-    # Set where the plan takes frames of any size: the words that its first kernel needs to read such a frame.
+    # Set if the plan takes frames of any size. It returns the sizes and tables that the first kernel needs for a frame.
     geometry_of: Callable[[FrameSpec], Array] | None = None
-    streams: int = 1  # The batches whose kernels may take turns.
+    streams: int = 1  # How many batches may have their kernels interleaved, each on a queue of its own.
 
     @cached_property
     def scratch(self) -> dict[Buffer, int]:
-        """The allocation that each intermediate buffer uses. Those that are never live together share one."""
+        """The index of the allocation that each intermediate buffer uses. Buffers never live together share one."""
         last_use = {buffer: at for at, step in enumerate(self.steps) for buffer in buffers_of(step)}
         places: dict[Buffer, int] = {}
         busy_until: list[int] = []
@@ -149,6 +164,7 @@ class Plan:
 
     @cached_property
     def scratch_bytes(self) -> list[int]:
+        """The size of each allocation that `scratch` refers to."""
         sizes = [0] * len(set(self.scratch.values()))
         for buffer, place in self.scratch.items():
             sizes[place] = max(sizes[place], buffer.pitch * self.batch)
@@ -160,12 +176,12 @@ class Plan:
 
     @cached_property
     def reads_in_place(self) -> bool:
-        """Whether the input may be a read-only file at any alignment. A user's kernel expects better."""
+        """Whether the input may be a read-only file at any alignment. A user's kernel needs an ordinary buffer."""
         return self.geometry_of is None and not any(self.input in step.args for step in self.user_launches)
 
     def allocations(self, depth: int) -> list[int]:
-        """The size of every buffer that a ring of `depth` slots needs."""
+        """Returns the size of every buffer that the plan needs with `depth` batches in flight."""
         launches = (step for step in self.steps if isinstance(step, Launch))
         constants = {arg for step in launches for arg in step.args if isinstance(arg, Constant)}
-        ring = [self.input.pitch * self.batch, self.output.pitch * self.batch] * depth
-        return ring + self.scratch_bytes * min(self.streams, depth) + [constant.nbytes for constant in constants]
+        slots = [self.input.pitch * self.batch, self.output.pitch * self.batch] * depth
+        return slots + self.scratch_bytes * min(self.streams, depth) + [constant.nbytes for constant in constants]

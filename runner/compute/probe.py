@@ -1,4 +1,4 @@
-"""Lists and tries the OpenCL devices. This loads drivers, so it runs in a process of its own."""
+"""Lists and tests the OpenCL devices. This loads drivers, so it runs in a process of its own."""
 
 import ctypes
 import os
@@ -23,18 +23,19 @@ _TOPOLOGY_IS_PCIE = 1
 _AVX512F = {"avx512f", "avx512bw", "avx512vl", "avx512dq"}
 
 
-class _Listing(NamedTuple):
-    """One driver's view of a chip."""
+class _DeviceListing(NamedTuple):
+    """A chip as one driver lists it. `problem` says why it cannot run the built-in kernels, if it cannot."""
 
     info: DeviceInfo
-    shortcoming: str | None
+    problem: str | None
     preference: int
 
 
 def take_inventory() -> Inventory:
-    chips, problems = list[list[_Listing]](), []
-    for platform_index, platform in enumerate(_listed(cl.get_platforms)):
-        devices = _listed(platform.get_devices)
+    """Returns the machine's devices. Of several drivers that offer one chip, the best usable one is chosen."""
+    chips, problems = list[list[_DeviceListing]](), []
+    for platform_index, platform in enumerate(_list_or_empty(cl.get_platforms)):
+        devices = _list_or_empty(platform.get_devices)
         if not devices:
             problems.append(f"The OpenCL platform '{platform.name}' has no device: is its kernel driver loaded?")
         for index, device in enumerate(devices):
@@ -42,8 +43,8 @@ def take_inventory() -> Inventory:
             chip = next((each for each in chips if all(same_chip(info, other.info) for other in each)), None)
             if chip is None:
                 chips.append(chip := [])
-            chip.append(_Listing(info, _shortcoming(device), _preference(platform, info)))
-    chosen = [max(chip, key=lambda each: (not each.shortcoming, each.preference)) for chip in chips]
+            chip.append(_DeviceListing(info, _missing_requirement(device), _preference(platform, info)))
+    chosen = [max(chip, key=lambda each: (not each.problem, each.preference)) for chip in chips]
     cpu = next((each.info for each in chosen if each.info.is_cpu), None)
     cards = tuple(each.info for each in chosen if not each.info.is_cpu)
     if cpu is None:
@@ -58,13 +59,13 @@ def take_inventory() -> Inventory:
         )
     inventory = Inventory(tuple(sorted(os.sched_getaffinity(0))), cpu, cards, tuple(problems), quota=cpu_quota())
     for each in chosen:
-        if each.shortcoming:
-            inventory = inventory.with_unusable(each.info, each.shortcoming)
+        if each.problem:
+            inventory = inventory.with_unusable(each.info, each.problem)
     return inventory
 
 
 def same_chip(a: DeviceInfo, b: DeviceInfo) -> bool:
-    """Whether two listings are of one chip. All CPU devices are, since they share the machine's cores."""
+    """Returns whether two devices are one chip. All CPU devices are, since they share the machine's cores."""
     if a.is_cpu or b.is_cpu:
         return a.is_cpu and b.is_cpu
     if a.address[0] == b.address[0]:
@@ -77,7 +78,7 @@ def same_chip(a: DeviceInfo, b: DeviceInfo) -> bool:
 
 
 def try_compiler(info: DeviceInfo) -> None:
-    """Builds and runs a kernel, which a driver can fail at even though it lists the device."""
+    """Builds and runs a trivial kernel, or raises RunnerError. A driver can list a device and still fail at that."""
     try:
         context = cl.Context([open_device(info.address)])
         # A new name each time, or the driver's cache would hide a compiler that no longer works.
@@ -94,15 +95,15 @@ def try_compiler(info: DeviceInfo) -> None:
         raise RunnerError("a trivial kernel gave a wrong result")
 
 
-def _listed(ask: Any) -> list[Any]:
+def _list_or_empty(query: Any) -> list[Any]:
     try:
-        return list(ask())
+        return list(query())
     except cl.Error:  # OpenCL reports an empty list as an error.
         return []
 
 
-def _shortcoming(device: Any) -> str | None:
-    """Returns what the built-in kernels need and the device says it lacks. Finding that out builds nothing."""
+def _missing_requirement(device: Any) -> str | None:
+    """Returns what the built-in kernels need and the device reports that it lacks, if anything. Builds nothing."""
     # OpenCL 1.0 has no query for the version of the language.
     language = "1.0" if device.version.startswith("OpenCL 1.0") else device.opencl_c_version
     if (version := re.search(r"(\d+)\.(\d+)", language)) and tuple(map(int, version.groups())) < (1, 2):
@@ -117,7 +118,10 @@ def _shortcoming(device: Any) -> str | None:
 
 
 def _preference(platform: Any, info: DeviceInfo) -> int:
-    """Ranks the drivers of one chip. The CPU schedules are tuned on PoCL, whose bundled 3.0 is the older one."""
+    """Ranks the drivers of one chip, higher being better.
+
+    The CPU schedules are tuned on PoCL. An installed PoCL ranks above the bundled 3.0, which is older.
+    """
     if platform.name == _POCL and info.is_cpu:
         return 3 if "PoCL 3.0-rc" in platform.version else 4
     return 2 if info.is_known_driver else 0 if platform.name in _MESA else 1
@@ -147,7 +151,7 @@ def _describe(device: Any, address: tuple[int, int], earlier_names: list[str]) -
         capability=_capability(device),
         max_items=tuple(device.max_work_item_sizes),
         local_memory=device.local_mem_size,
-        # Asking the compiler would not do: rusticl's is Clang too, and crashes on what those extensions become.
+        # Testing for Clang would not do: rusticl uses Clang too, and crashes on code with its vector extensions.
         is_known_driver=device.platform.name in ((_POCL, _INTEL_CPU) if kind == "cpu" else (_NVIDIA,)),
     )
 
@@ -158,9 +162,13 @@ def _capability(device: Any) -> tuple[int, int]:
     return device.compute_capability_major_nv, device.compute_capability_minor_nv
 
 
-def _identity(device: Any, namesakes: int) -> frozenset[str]:
-    """Drivers agree on a chip's UUID or bus address where they report one, and otherwise on its name."""
-    found, slot = {f"name:{device.name}#{namesakes}"}, None
+def _identity(device: Any, same_name_count: int) -> frozenset[str]:
+    """Returns the labels by which a chip is recognised across drivers.
+
+    Drivers agree on a chip's UUID or bus address where they report one, and otherwise on its name. `same_name_count` is
+    the number of earlier devices of the platform that have the same name.
+    """
+    found, slot = {f"name:{device.name}#{same_name_count}"}, None
     if uuid := _query(device, "cl_khr_device_uuid", _UUID, 16):
         found.add(f"uuid:{uuid.hex()}")
     if pci := _query(device, "cl_khr_pci_bus_info", _PCI_BUS_INFO, 16):
@@ -178,7 +186,8 @@ def _query(device: Any, extension: str, key: int, nbytes: int) -> bytes | None:
     """Returns the answer to an extension's query, unless the driver has none or leaves it blank."""
     if extension not in device.extensions:
         return None
-    # pyopencl does not wrap all of these queries, but its extension module links the library that answers them.
-    ask, answer = ctypes.CDLL(cl._cl.__file__).clGetDeviceInfo, ctypes.create_string_buffer(nbytes)
-    status = ask(ctypes.c_void_p(device.int_ptr), key, ctypes.c_size_t(nbytes), answer, None)
+    # pyopencl does not wrap all of these queries, so they go to clGetDeviceInfo in the OpenCL library that its private
+    # extension module `_cl` links. Any release may move that module, so pyproject.toml bounds pyopencl's version.
+    query, answer = ctypes.CDLL(cl._cl.__file__).clGetDeviceInfo, ctypes.create_string_buffer(nbytes)
+    status = query(ctypes.c_void_p(device.int_ptr), key, ctypes.c_size_t(nbytes), answer, None)
     return answer.raw if status == 0 and any(answer.raw) else None

@@ -1,4 +1,4 @@
-"""Builds programs, each once."""
+"""Builds OpenCL programs, or loads their binaries, and keeps each one for reuse."""
 
 import os
 import re
@@ -11,18 +11,27 @@ from runner.compute.opencl import cl
 from runner.compute.plan import Launch, Program, Step
 from runner.errors import RunnerError, shown
 
+# This module uses pyopencl's private `_cl._Program` and its `_build`. The public Program adds its own include path and
+# options to every build, and keeps the compiler's log of a failed build only inside a longer message. Any release may
+# change those private parts, so pyproject.toml bounds pyopencl's version.
+
 
 class BuildError(RunnerError):
-    """Its message is the compiler's log."""
+    """A program did not build. The message is the compiler's log."""
 
 
-class Programs:
+class ProgramCache:
+    """The built programs of one OpenCL context.
+
+    `on_build` is called after a program is built, loaded or saved, so that the caller can report progress.
+    """
+
     def __init__(self, context: Any, on_build: Callable[[], None], cache: BinaryCache | None = None) -> None:
         self._cache = cache
         self._context = context
         self._on_build = on_build
         self._built: dict[Program, Any] = {}
-        self._unkept: dict[Program, Any] = {}
+        self._unsaved: dict[Program, Any] = {}
 
     def get(self, program: Program) -> Any:
         if program not in self._built:
@@ -30,10 +39,13 @@ class Programs:
             self._on_build()
         return self._built[program]
 
-    def keep(self, launched: Iterable[Step]) -> None:
-        """PoCL generates a kernel's code at its first launch, so only after that is a binary worth keeping."""
-        for step in launched if self._unkept else ():
-            if self._cache and isinstance(step, Launch) and self._unkept.pop(step.program, None):
+    def save_binaries(self, launched: Iterable[Step]) -> None:
+        """Writes the newly built programs of these steps to the BinaryCache.
+
+        The steps must have run, since PoCL generates a kernel's code only at its first launch.
+        """
+        for step in launched if self._unsaved else ():
+            if self._cache and isinstance(step, Launch) and self._unsaved.pop(step.program, None):
                 self._cache.put(step.program, self.binary(step.program))
                 self._on_build()
 
@@ -41,15 +53,16 @@ class Programs:
         return bytes(self._built[program].get_info(cl.program_info.BINARIES)[0])
 
     def _from_cache(self, program: Program) -> Any:
-        if self._cache is None or not self._cache.takes(program):
+        if self._cache is None or not self._cache.accepts(program):
             return self._build(program)
         if not (built := self._load(program, self._cache.get(program))):
-            built = self._unkept[program] = self._build(program)
+            built = self._unsaved[program] = self._build(program)
         return built
 
     def _load(self, program: Program, binary: bytes | None) -> Any:
+        """Returns the program loaded from `binary`, or None if there is none or the driver rejects it."""
         if binary:
-            with suppress(cl.Error):  # The source still serves where the driver turns its own binary down.
+            with suppress(cl.Error):  # If the driver rejects its own binary, the caller builds from source.
                 loaded = cl._cl._Program(self._context, self._context.devices, [binary])
                 loaded._build(options=" ".join(program.options).encode())
                 return loaded
@@ -59,12 +72,11 @@ class Programs:
         options, alias = list(program.options), None
         with ExitStack() as stack:
             if program.include_folder:
-                # Drivers split options at spaces, quoted or not, so the folder goes by a name that has none.
+                # Drivers split options at spaces, quoted or not, so the folder gets an alias without spaces.
                 folder = os.open(program.include_folder, os.O_RDONLY | os.O_DIRECTORY)
                 stack.callback(os.close, folder)
                 alias = f"/proc/{os.getpid()}/fd/{folder}"
                 options += ["-I", alias]
-            # pyopencl's public Program adds its own include path, and drops the log of a failed build.
             built = cl._cl._Program(self._context, program.source)
             try:
                 built._build(options=" ".join(options).encode())
@@ -73,12 +85,15 @@ class Programs:
                 log = re.sub(r"(?m)^Device .* failed to build the program$", "", log).strip(" \n\0")
                 if alias and program.include_folder:
                     log = log.replace(alias, shown(program.include_folder))
-                raise BuildError(_with_own_lines(log, program.source) or str(error)) from None
+                raise BuildError(_with_original_line_numbers(log, program.source) or str(error)) from None
         return built
 
 
-def _with_own_lines(log: str, source: str) -> str:
-    """NVIDIA's compiler counts the lines of the whole source, whatever its #line directives say."""
+def _with_original_line_numbers(log: str, source: str) -> str:
+    """Returns the log with the file names and line numbers that the source's #line directives give.
+
+    NVIDIA's compiler ignores those directives, and counts the lines of the whole source.
+    """
 
     def place(match: re.Match[str]) -> str:
         for distance, line in enumerate(reversed(source.split("\n")[: int(match[1]) - 1])):

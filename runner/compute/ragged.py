@@ -1,7 +1,8 @@
-"""A batch of frames of mixed sizes in one input buffer.
+"""The layout of a ragged batch, which has frames of mixed sizes in one input buffer.
 
-The buffer opens with two 32-bit words a frame, which locate its geometry and its pixels in units of UNIT
-bytes. Those follow, frame after frame.
+The buffer starts with a header of two 32-bit words for each frame: the offsets of its geometry and of its pixels, in
+units of UNIT bytes. The geometry and the pixels of each frame follow in turn. A frame's geometry is the sizes and
+tables that `Plan.geometry_of` returns for it.
 """
 
 import numpy as np
@@ -16,11 +17,13 @@ def _rounded(nbytes: int) -> int:
 
 
 def room_for(geometry: Array, frame_bytes: int, batch: int = 1) -> int:
-    """The bytes that hold the header of a batch and one such frame."""
+    """Returns the bytes needed for the header of a batch and for one frame with this geometry."""
     return _rounded(8 * batch) + _rounded(geometry.nbytes) + _rounded(frame_bytes)
 
 
 class RaggedBatch:
+    """Packs up to `batch` frames into `memory`. The Batcher makes one over a slot's input for each ragged batch."""
+
     def __init__(self, memory: Array, batch: int) -> None:
         self._memory = memory
         self._header = memory[: 8 * batch].view(np.int32).reshape(batch, 2)

@@ -1,4 +1,4 @@
-"""Slot: one place in a device's ring."""
+"""The buffers and events of one batch in flight."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,7 +10,11 @@ from runner.compute.plan import Step
 
 @dataclass(eq=False)
 class Slot:
-    """The memory of one batch in flight. Sources fill `input.host`, and sinks empty `output.host`."""
+    """The input and output memory of one batch in flight, and the OpenCL events of that batch.
+
+    An ExecutionObject owns `depth` slots and reuses them. The Batcher reads frames into `input.host` and submits the
+    slot. After `ExecutionObject.wait`, the engine passes `output.host` on to the sinks, and the slot is free again.
+    """
 
     input: SharedMemory | StagedMemory
     output: SharedMemory | StagedMemory
@@ -23,6 +27,7 @@ class Slot:
     submitted_at: float = 0.0
 
     def launches_done(self) -> int:
+        """Returns how many of the batch's launches have completed, without waiting."""
         complete = cl.command_execution_status.COMPLETE
         try:
             return sum(event.command_execution_status == complete for event in self.launches)

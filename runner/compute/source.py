@@ -10,7 +10,7 @@ from runner.compute.device import DeviceInfo
 from runner.compute.plan import Program
 from runner.frames.formats import PixelFormat
 
-# How kernels hold a sample. Those that they only move may go by another type of the same size.
+# The C type of a sample in a kernel. uint32 and float16 are held as their bits, in another type of the same size.
 C_TYPES = {
     **{"uint8": "uchar", "int8": "char", "uint16": "ushort", "int16": "short"},
     **{"uint32": "int", "int32": "int", "float16": "ushort", "float32": "float"},
@@ -19,43 +19,51 @@ C_TYPES = {
 
 @cache
 def text(name: str, beside: str = __file__) -> str:
-    """Of a file that lies `beside` a module."""
+    """Returns the text of the .cl file `name`, which is in the same folder as the module `beside`."""
     return f'#line 1 "{name}"\n{Path(beside).with_name(name).read_text("utf-8")}'
 
 
 def numbers(lanes: int) -> str:
+    """Returns the source of numbers.cl for vectors of `lanes` elements."""
     return f"#undef LANES\n#define LANES {lanes}\n{text('numbers.cl')}"
 
 
 def program(device: DeviceInfo, *parts: str, options: tuple[str, ...] = (), **defines: int | str) -> Program:
-    """Sizes belong in arguments, not in `defines`: then frames of a new size need no new build."""
+    """Returns the program that consists of the defines, prelude.cl and `parts`.
+
+    Sizes belong in kernel arguments, not in `defines`, so that frames of a new size need no new build. Binaries are
+    looked up by the whole source, comments included: after any edit to a .cl file, caches and compiled models no longer
+    supply the programs that contain it.
+    """
     if device.uses_cpu_schedules:
         defines |= {"CPU": 1, "AVX512": 1} if device.avx512 else {"CPU": 1}
         if device.driver.startswith("Intel"):
-            # This turns its vectorizer off, which takes minutes over kernels that are in vectors already.
+            # This turns off Intel's vectorizer, which takes minutes on kernels that are already vectorized.
             defines["__kernel"] = "__kernel __attribute__((vec_type_hint(float16)))"
     lines = [f"#define {name} {value}" for name, value in defines.items()]
     return Program("\n".join([*lines, text("prelude.cl"), *parts]), ("-w", *options))
 
 
 def output_limits(fmt: PixelFormat) -> dict[str, Any]:
-    """The defines by which a kernel saturates its output. Floats have none."""
+    """Returns the defines with which a kernel saturates its output. A float format has none."""
     return {} if fmt.is_float else {"OUT_FLOOR": fmt.floor, "OUT_PEAK": fmt.peak}
 
 
 def float_literal(value: float) -> str:
-    """Exactly the nearest float32."""
+    """Returns a C literal for exactly the float32 that is nearest to `value`."""
     return f"({float(np.float32(value)).hex()}f)"
 
 
 def ints(*values: int) -> tuple[np.int32, ...]:
-    """As kernel arguments."""
+    """Returns the values as `int` arguments for a kernel."""
     return tuple(map(np.int32, values))
 
 
 def parts_of(total: int, part: int) -> int:
+    """Returns `total / part`, rounded up."""
     return -(-total // part)
 
 
 def rounded_up(total: int, part: int) -> int:
+    """Returns `total`, rounded up to a multiple of `part`."""
     return parts_of(total, part) * part

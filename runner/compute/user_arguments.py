@@ -8,7 +8,7 @@ import numpy as np
 
 from runner.compute.opencl import cl
 from runner.compute.plan import Argument, Constant, Untyped, UserLaunch
-from runner.compute.programs import BuildError, Programs
+from runner.compute.programs import BuildError, ProgramCache
 from runner.errors import RunnerError, counted
 from runner.frames.spec import Array
 
@@ -26,7 +26,8 @@ __kernel void runner_describe_type(__global int *out) {{
 """
 
 
-def typed_arguments(launch: UserLaunch, kernel: Any, programs: Programs, queue: Any) -> list[Argument | Array]:
+def typed_arguments(launch: UserLaunch, kernel: Any, programs: ProgramCache, queue: Any) -> list[Argument | Array]:
+    """Returns the launch's arguments with each number converted. Raises RunnerError if one does not fit."""
     if kernel.num_args != len(launch.args):
         raise RunnerError(
             f"'{launch.kernel}' has {counted(kernel.num_args, 'parameter')}, but gets {len(launch.args)}: "
@@ -48,6 +49,8 @@ def typed_arguments(launch: UserLaunch, kernel: Any, programs: Programs, queue: 
 
 
 class _Parameter:
+    """One declared parameter of a user's kernel. Its methods raise ValueError for an argument that does not fit."""
+
     def __init__(self, kernel: Any, index: int) -> None:
         self.name = kernel.get_arg_info(index, cl.kernel_arg_info.NAME)
         self.type = kernel.get_arg_info(index, cl.kernel_arg_info.TYPE_NAME).replace("unsigned ", "u").strip()
@@ -64,42 +67,42 @@ class _Parameter:
         if isinstance(arg, Constant) and element and _SCALARS[element[1]] != (given := arg.data().dtype.name):
             raise ValueError(f"gets an array of {given}; save it as {_SCALARS[element[1]]}")
 
-    def value(self, arg: Untyped, launch: UserLaunch, programs: Programs, queue: Any) -> Array:
+    def value(self, arg: Untyped, launch: UserLaunch, programs: ProgramCache, queue: Any) -> Array:
         if self.space == cl.kernel_arg_address_qualifier.LOCAL:
             raise ValueError("cannot be given; declare the __local array inside the kernel")
         if self.type.endswith("*"):
             raise ValueError(f"needs a .npy file or {{buffer: NAME}}, not {arg.value}")
         known = _TYPE.fullmatch(self.type)
-        dtype = np.dtype(_SCALARS[known[1]]) if known else self._behind_typedef(launch, programs, queue)
+        dtype = np.dtype(_SCALARS[known[1]]) if known else self._resolve_typedef(launch, programs, queue)
         lanes = int(known[2] or 1) if known else 1
         numbers = list(arg.value) if isinstance(arg.value, tuple) else [arg.value]
         if len(numbers) != lanes:
             raise ValueError(f"needs {counted(lanes, 'number')}, not {len(numbers)}")
         for number in numbers:
-            if not _holds(dtype, number):
+            if not _fits_without_loss(dtype, number):
                 raise ValueError(f"cannot hold {number} without loss")
         return np.array(numbers + [0] * (lanes == 3), dtype)
 
-    def _behind_typedef(self, launch: UserLaunch, programs: Programs, queue: Any) -> np.dtype[Any]:
-        """Drivers report a typedef by its own name, so the compiler is asked what it stands for."""
+    def _resolve_typedef(self, launch: UserLaunch, programs: ProgramCache, queue: Any) -> np.dtype[Any]:
+        """Returns the dtype of a typedef. Drivers report only its name, so a small kernel is run to find out."""
         source = launch.program.source + _DESCRIBE_TYPE.format(self.type)
         try:
             kernel = cl.Kernel(programs.get(replace(launch.program, source=source)), "runner_describe_type")
         except BuildError:
             raise ValueError("is not a number or one of OpenCL's vector types") from None
-        facts = np.empty(3, np.int32)
-        buffer = cl.Buffer(queue.context, cl.mem_flags.WRITE_ONLY, facts.nbytes)
+        description = np.empty(3, np.int32)
+        buffer = cl.Buffer(queue.context, cl.mem_flags.WRITE_ONLY, description.nbytes)
         kernel(queue, (1,), None, buffer)
-        cl.enqueue_copy(queue, facts, buffer)
-        size, is_float, is_signed = facts
+        cl.enqueue_copy(queue, description, buffer)
+        size, is_float, is_signed = description
         return np.dtype(f"{'f' if is_float else 'i' if is_signed else 'u'}{size}")
 
 
-def _holds(dtype: np.dtype[Any], number: int | float) -> bool:
+def _fits_without_loss(dtype: np.dtype[Any], number: int | float) -> bool:
     if dtype.kind != "f":
         return number == int(number) and np.iinfo(dtype).min <= int(number) <= np.iinfo(dtype).max
     if abs(number) > float(np.finfo(dtype).max):
         return False
-    # A decimal fraction is rounded by any float type. A whole number must survive, and nothing may vanish.
+    # A decimal fraction is rounded by any float type. An integer must be exact, and no number may become 0.
     nearest = float(dtype.type(number))
     return nearest == number if isinstance(number, int) else bool(nearest) == bool(number)

@@ -37,11 +37,13 @@ def launches(pipeline, spec, device):
     return [step for step in harness.parse(pipeline).plan(spec, device, 1).steps if isinstance(step, Launch)]
 
 
-def made_by(device, pipeline, spec):
+def run_on_noise(device, pipeline, spec):
     """Returns the output for a frame of noise, and the largest work group that made it."""
-    plan, runs = harness.parse(pipeline).plan(spec, device, 1), ExecutionObject(device, depth=1)
-    made = runs.run_one(plan, harness.noise(spec)).view(plan.output_spec.dtype).reshape(plan.output_spec.shape)
-    return made, max(math.prod(step.local_size) for step in runs.slots[0].steps)
+    plan, execution_object = harness.parse(pipeline).plan(spec, device, 1), ExecutionObject(device, depth=1)
+    made = (
+        execution_object.run_one(plan, harness.noise(spec)).view(plan.output_spec.dtype).reshape(plan.output_spec.shape)
+    )
+    return made, max(math.prod(step.local_size) for step in execution_object.slots[0].steps)
 
 
 @pytest.mark.parametrize("max_group", [8, 64, 100, 128, 192, 1024])
@@ -58,13 +60,13 @@ def test_no_launch_is_planned_past_the_devices_limits(tmp_path, max_group, max_i
 @pytest.mark.parametrize("limit", [50, *(pytest.param(limit, marks=pytest.mark.slow) for limit in (8, 16, 64, 128))])
 def test_kernels_that_are_allowed_less_than_the_device_give_the_same_bytes(tmp_path, monkeypatch, schedule, limit):
     device, pipeline = replace(harness.schedules()[schedule], capability=(0, 0)), network(tmp_path)
-    usual, usual_group = made_by(device, pipeline, TENSOR)
+    usual, usual_group = run_on_noise(device, pipeline, TENSOR)
     monkeypatch.setattr(bound_plan, "group_limit", lambda *_: limit)
-    made, group = made_by(device, pipeline, TENSOR)
+    made, group = run_on_noise(device, pipeline, TENSOR)
     (expected,) = models.by_onnxruntime(pipeline[0]["network"]["model"], {"x": harness.noise(TENSOR)[None]}).values()
     assert group <= limit < usual_group and models.error(made, expected) < 1e-5
     np.testing.assert_array_equal(made, usual)
-    made, group = made_by(device, IMAGE_STAGES, IMAGE)
+    made, group = run_on_noise(device, IMAGE_STAGES, IMAGE)
     assert group <= limit
     np.testing.assert_array_equal(made, harness.reference(IMAGE_STAGES, IMAGE, harness.noise(IMAGE)))
 
@@ -73,21 +75,21 @@ def test_kernels_that_are_allowed_less_than_the_device_give_the_same_bytes(tmp_p
 def test_kernels_fit_a_small_local_memory(tmp_path, monkeypatch):
     used, group_limit = [], bound_plan.group_limit
 
-    def noting_local_memory(kernel, device):
+    def recording_local_memory(kernel, device):
         used.append(kernel.get_work_group_info(bound_plan.cl.kernel_work_group_info.LOCAL_MEM_SIZE, device))
         return group_limit(kernel, device)
 
-    monkeypatch.setattr(bound_plan, "group_limit", noting_local_memory)
+    monkeypatch.setattr(bound_plan, "group_limit", recording_local_memory)
     device = replace(harness.schedules()["gpu-on-cpu"], local_memory=4096)
-    made_by(device, network(tmp_path), TENSOR)
-    made_by(device, IMAGE_STAGES, IMAGE)
+    run_on_noise(device, network(tmp_path), TENSOR)
+    run_on_noise(device, IMAGE_STAGES, IMAGE)
     assert 2048 < max(used) <= 4096
 
 
 def test_a_limit_that_no_schedule_meets_is_named(monkeypatch):
     monkeypatch.setattr(bound_plan, "group_limit", lambda *_: 2)
     with pytest.raises(RunnerError, match=r"recursive_gaussian needs work groups of 3 items, and .* allows it 2"):
-        made_by(harness.schedules()["gpu-on-cpu"], IMAGE_STAGES[1:], IMAGE)
+        run_on_noise(harness.schedules()["gpu-on-cpu"], IMAGE_STAGES[1:], IMAGE)
 
 
 @needs_local_sizes
@@ -101,7 +103,7 @@ def test_a_users_kernel_with_too_much_local_memory_is_refused(project):
     """
     device = replace(harness.schedules()["cpu"], local_memory=16 << 10)
     with pytest.raises(RunnerError, match=r"'big' needs 19.5\d* KiB of local memory, and the device has 16 KiB"):
-        made_by(device, [{"kernel": {"source": str(project.write("big.cl", source))}}], IMAGE)
+        run_on_noise(device, [{"kernel": {"source": str(project.write("big.cl", source))}}], IMAGE)
 
 
 @pytest.mark.parametrize("limit", [128, pytest.param(64, marks=pytest.mark.slow)])
@@ -110,7 +112,7 @@ def test_a_driver_that_enforces_a_small_limit(project, limit):
         import pathlib, numpy as np
         from tests.compute.test_work_groups import *
         device = harness.schedules()["gpu-on-cpu"]
-        made = [made_by(device, *work)[0] for work in ((IMAGE_STAGES, IMAGE), (network(pathlib.Path()), TENSOR))]
+        made = [run_on_noise(device, *work)[0] for work in ((IMAGE_STAGES, IMAGE), (network(pathlib.Path()), TENSOR))]
         np.savez("made.npz", *made, device.max_group)
     """
     environment = os.environ | {"POCL_MAX_WORK_GROUP_SIZE": str(limit)}
@@ -118,4 +120,4 @@ def test_a_driver_that_enforces_a_small_limit(project, limit):
     image, tensor, max_group = np.load("made.npz").values()
     assert max_group == limit
     np.testing.assert_array_equal(image, harness.reference(IMAGE_STAGES, IMAGE, harness.noise(IMAGE)))
-    np.testing.assert_array_equal(tensor, made_by(harness.schedules()["gpu-on-cpu"], network(project), TENSOR)[0])
+    np.testing.assert_array_equal(tensor, run_on_noise(harness.schedules()["gpu-on-cpu"], network(project), TENSOR)[0])

@@ -11,8 +11,9 @@ from runner.compute.plan import Program
 from runner.errors import shown
 
 _INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">\n]+)[">]', re.MULTILINE)
-_ANY_INCLUDE = re.compile(r"#\s*include")  # One that names a macro too.
-_COMMENT = re.compile(r'("[^"\n]*"|<[^<>\s]*>)|/\*.*?\*/|//[^\n]*', re.DOTALL)  # Its group is a name, which stays.
+_ANY_INCLUDE = re.compile(r"#\s*include")  # Also matches `#include MACRO`.
+# Group 1 matches a quoted or bracketed name, so that a `//` inside one is not taken for a comment.
+_COMMENT = re.compile(r'("[^"\n]*"|<[^<>\s]*>)|/\*.*?\*/|//[^\n]*', re.DOTALL)
 _DIRECTIVE = re.compile(r"^\s*#\s*(include|import|define|if|elif)(.*)", re.MULTILINE)
 _NAME = re.compile(r'["<]([^"<>\n]+)[">]')
 _WORD = re.compile(r"[\w./+-]+")
@@ -37,8 +38,8 @@ def user_program(path: str, defines: Mapping[str, str], options: tuple[str, ...]
     ]
     texts = "\n".join([text, *headers.values()])
     has_other_folders = any(option.startswith(("-I", "-i", "--i")) for option in options)
-    is_whole = not has_other_folders and len(_ANY_INCLUDE.findall(texts)) == len(_INCLUDE.findall(texts))
-    return Program("\n".join(lines), ("-cl-kernel-arg-info", *options), folder, is_whole)
+    is_self_contained = not has_other_folders and len(_ANY_INCLUDE.findall(texts)) == len(_INCLUDE.findall(texts))
+    return Program("\n".join(lines), ("-cl-kernel-arg-info", *options), folder, is_self_contained)
 
 
 def _read(path: str) -> str:
@@ -56,17 +57,17 @@ def headers_of(path: str, defines: Mapping[str, str], options: tuple[str, ...]) 
     forced = "".join(f'#include "{name}"\n' for is_folder, name in given if not is_folder)
     # A macro from anywhere can be the name in any `#include MACRO`.
     macro_names = dict.fromkeys(_possible_names(" ".join([*defines.values(), words])))
-    computing_folders: dict[str, None] = {}  # Those of the files that have such a line.
+    macro_include_folders: dict[str, None] = {}  # The folders of the files that have such a line.
     headers, seen, unread = dict[str, str](), set[tuple[str, str]](), [("", forced), (folders[0], _read(path))]
 
     def find(names: Iterable[str], own_folders: Iterable[str]) -> None:
         for folder, name in itertools.product([*own_folders, *folders], names):
             if os.path.isfile(found := os.path.join(folder, name)):
-                header, beside = os.path.realpath(found), os.path.realpath(os.path.dirname(found))
-                if (header, beside) not in seen:
-                    seen.add((header, beside))
+                header, its_folder = os.path.realpath(found), os.path.realpath(os.path.dirname(found))
+                if (header, its_folder) not in seen:
+                    seen.add((header, its_folder))
                     headers[header] = _read(header)
-                    unread.append((beside, headers[header]))
+                    unread.append((its_folder, headers[header]))
 
     while unread:
         folder, text = unread.pop()
@@ -79,9 +80,9 @@ def headers_of(path: str, defines: Mapping[str, str], options: tuple[str, ...]) 
                 find(names, [folder])
             elif directive in ("include", "import"):
                 macro_names |= dict.fromkeys(_possible_names(rest))
-                computing_folders[folder] = None
-        if computing_folders and not unread:
-            find(macro_names, computing_folders)
+                macro_include_folders[folder] = None
+        if macro_include_folders and not unread:
+            find(macro_names, macro_include_folders)
     return headers
 
 
