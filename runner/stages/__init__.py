@@ -1,1 +1,1 @@
-"""The stages of a pipeline, a module each, and their lowering to a Plan."""
+"""The stages of a pipeline, each in a module or package, and the code that turns them into a Plan."""

@@ -14,7 +14,7 @@ from runner.frames.spec import Array, FrameSpec, ImageSpec, as_image, image_spec
 from runner.keys.kinds import choice
 from runner.keys.model import key
 from runner.stages.core.base import PixelStage
-from runner.stages.fusion.code import Code
+from runner.stages.fusion.code import CodeEmitter
 from runner.stages.fusion.index import Index
 from runner.stages.fusion.pixels import Pixels
 
@@ -51,24 +51,24 @@ class Convert(PixelStage):
 
     def compute(self, source: ImageSpec, target: ImageSpec, components: list[Array]) -> list[Array]:
         converted = []
-        for index, recipe in enumerate(_recipes(source.resized(1, 1), target.resized(1, 1))):
-            if recipe.copies is not None:
-                converted.append(components[recipe.copies])
+        for index, formula in enumerate(_formulas(source.resized(1, 1), target.resized(1, 1))):
+            if formula.copies is not None:
+                converted.append(components[formula.copies])
                 continue
-            total = np.full(target.size_of(index)[::-1], recipe.offset, np.float32)
-            for term, factor in recipe.terms:
+            total = np.full(target.size_of(index)[::-1], formula.offset, np.float32)
+            for term, factor in formula.terms:
                 grids = source.format.components[term].grid, target.format.components[index].grid
                 samples = components[term].astype(np.float32)
                 with np.errstate(all="ignore"):
                     for axis in (0, 1):
                         change = grids[1][axis] - grids[0][axis]
-                        samples = self._regridded(samples.T, change, target.size_of(index)[axis])
+                        samples = self._on_grid(samples.T, change, target.size_of(index)[axis])
                     total += np.float32(factor) * samples
             converted.append(quantize(total, target.format))
         return converted
 
-    def _regridded(self, samples: Array, change: int, length: int) -> Array:
-        """Along the first axis."""
+    def _on_grid(self, samples: Array, change: int, length: int) -> Array:
+        """Returns the samples with their first axis halved (`change` is 1), doubled (-1) or unchanged (0)."""
         at = np.arange(length)
         if change > 0:
             return (samples[2 * at] + samples.take(2 * at + 1, axis=0, mode="clip")) * np.float32(0.5)
@@ -101,17 +101,17 @@ class Convert(PixelStage):
                 )
 
 
-class _Recipe(NamedTuple):
-    """One output component is `offset`, plus each term's factor times that input component."""
+class _Formula(NamedTuple):
+    """One output component, as `offset` plus a sum of `terms`. A term is an input component and its factor."""
 
     offset: float
     terms: tuple[tuple[int, float], ...]
-    copies: int | None = None  # The input component that it is, unchanged.
+    copies: int | None = None  # Set if the output is just this input component, unchanged.
 
 
 @lru_cache(64)
-def _recipes(source: ImageSpec, target: ImageSpec) -> list[_Recipe]:
-    recipes = []
+def _formulas(source: ImageSpec, target: ImageSpec) -> list[_Formula]:
+    formulas = []
     for index, (factors, offset) in enumerate(zip(*colour_map(source, target), strict=True)):
         terms = tuple((term, float(factor)) for term, factor in enumerate(factors) if factor)
         term, factor = terms[0] if terms else (0, 0)
@@ -120,32 +120,34 @@ def _recipes(source: ImageSpec, target: ImageSpec) -> list[_Recipe]:
             and source.format.peak == target.format.peak
             and source.format.components[term].grid == target.format.components[index].grid
         )
-        recipes.append(_Recipe(float(offset), terms, term if is_same else None))
+        formulas.append(_Formula(float(offset), terms, term if is_same else None))
     if len(target.format.components) > _ALPHA:
-        recipes.append(_alpha_recipe(source.format, target.format))
-    return recipes
+        formulas.append(_alpha_formula(source.format, target.format))
+    return formulas
 
 
-def _alpha_recipe(source: PixelFormat, target: PixelFormat) -> _Recipe:
+def _alpha_formula(source: PixelFormat, target: PixelFormat) -> _Formula:
     if len(source.components) <= _ALPHA:
-        return _Recipe(target.peak, ())
-    return _Recipe(0, ((_ALPHA, target.peak / source.peak),), _ALPHA if source.peak == target.peak else None)
+        return _Formula(target.peak, ())
+    return _Formula(0, ((_ALPHA, target.peak / source.peak),), _ALPHA if source.peak == target.peak else None)
 
 
 class _Converted(Pixels):
+    """The upstream frame in another pixel format, matrix or range."""
+
     def __init__(self, upstream: Pixels, target: ImageSpec, bilinear: bool) -> None:
         super().__init__(upstream, target, target)
         self._bilinear = bilinear
-        self._recipes = _recipes(upstream.raster.resized(1, 1), target.resized(1, 1))
+        self._formulas = _formulas(upstream.raster.resized(1, 1), target.resized(1, 1))
         for before, after in zip(upstream.raster.format.chroma, target.format.chroma, strict=True):
             self.reads *= 2 if after > before or (after < before and bilinear) else 1
 
-    def read(self, code: Code, components: Sequence[int], x: Index, y: Index) -> list[str]:
+    def read(self, code: CodeEmitter, components: Sequence[int], x: Index, y: Index) -> list[str]:
         grid = self.raster.format.components[components[0]].grid
-        recipes = [self._recipes[index] for index in components]
-        copied = sorted({recipe.copies for recipe in recipes if recipe.copies is not None})
+        formulas = [self._formulas[index] for index in components]
+        copied = sorted({formula.copies for formula in formulas if formula.copies is not None})
         copies = dict(zip(copied, self.upstream.read(code, copied, x, y), strict=True)) if copied else {}
-        needed = sorted({term for recipe in recipes if recipe.copies is None for term, _ in recipe.terms})
+        needed = sorted({term for formula in formulas if formula.copies is None for term, _ in formula.terms})
         inputs: dict[int, str] = {}
         for source_grid in dict.fromkeys(self._grid_of(term) for term in needed):
             terms = [term for term in needed if self._grid_of(term) == source_grid]
@@ -153,20 +155,22 @@ class _Converted(Pixels):
             if is_averaged and not self.upstream.raster.format.is_float:
                 inputs |= zip(terms, self._averaged(code, terms, grid, [x, y]), strict=True)
             else:
-                inputs |= zip(terms, self._regridded(code, terms, grid, [x, y], axis=1), strict=True)
+                inputs |= zip(terms, self._on_grid(code, terms, grid, [x, y], axis=1), strict=True)
         values = []
-        for recipe in recipes:
-            if recipe.copies is not None:
-                values.append(copies[recipe.copies])
+        for formula in formulas:
+            if formula.copies is not None:
+                values.append(copies[formula.copies])
             else:
-                values.append(self._mixed(code, recipe, inputs))
+                values.append(self._evaluate(code, formula, inputs))
         return values
 
-    def _mixed(self, code: Code, recipe: _Recipe, inputs: dict[int, str]) -> str:
-        fmt, parts = self.raster.format, [f"{float_literal(factor)} * {inputs[term]}" for term, factor in recipe.terms]
-        if recipe.offset or fmt.is_float or not parts:  # Adding 0 changes only a float's -0.
-            parts.insert(0, code.splat("float", float_literal(recipe.offset)))
-        least, most = (recipe.offset + 255 * sum(side(factor, 0) for _, factor in recipe.terms) for side in (min, max))
+    def _evaluate(self, code: CodeEmitter, formula: _Formula, inputs: dict[int, str]) -> str:
+        fmt, parts = self.raster.format, [f"{float_literal(factor)} * {inputs[term]}" for term, factor in formula.terms]
+        if formula.offset or fmt.is_float or not parts:  # Adding 0 changes only a float's -0.
+            parts.insert(0, code.splat("float", float_literal(formula.offset)))
+        least, most = (
+            formula.offset + 255 * sum(side(factor, 0) for _, factor in formula.terms) for side in (min, max)
+        )
         if self.upstream.raster.dtype == fmt.dtype == "uint8" and least > -0.25 and most < 255.25:
             return code.let("int", f"{code.wide('rounded')}({' + '.join(parts)})")
         return code.quantize(" + ".join(parts), fmt)
@@ -174,8 +178,8 @@ class _Converted(Pixels):
     def _grid_of(self, term: int) -> Grid:
         return self.upstream.raster.format.components[term].grid
 
-    def _averaged(self, code: Code, terms: list[int], grid: Grid, position: list[Index]) -> list[str]:
-        """What `_regridded` gives for integers that are not scaled up. Their sums are exact either way."""
+    def _averaged(self, code: CodeEmitter, terms: list[int], grid: Grid, position: list[Index]) -> list[str]:
+        """Emits a faster equivalent of `_on_grid` for integer samples that are not scaled up. Both sum exactly."""
         columns, rows = (
             [here.scaled(code, 2, 0), here.scaled(code, 2, 1).clamped(code, self.upstream.length(terms[0], axis))]
             if grid[axis] > self._grid_of(terms[0])[axis]
@@ -186,15 +190,15 @@ class _Converted(Pixels):
         sums = (code.to_float(" + ".join(each), self.upstream.raster.format) for each in zip(*samples, strict=True))
         return [code.let("float", f"{total} * {float_literal(1 / len(samples))}") for total in sums]
 
-    def _regridded(self, code: Code, terms: list[int], grid: Grid, position: list[Index], axis: int) -> list[str]:
-        """Input components as floats on `grid`, for `axis` and those below it."""
+    def _on_grid(self, code: CodeEmitter, terms: list[int], grid: Grid, position: list[Index], axis: int) -> list[str]:
+        """Emits code that resamples input components to `grid` as floats, along `axis` and the axes below it."""
         if axis < 0:
             samples = self.upstream.read(code, terms, *position)
             return [code.to_float(sample, self.upstream.raster.format) for sample in samples]
 
         def at(index: Index) -> list[str]:
             moved = [*position[:axis], index, *position[axis + 1 :]]
-            return self._regridded(code, terms, grid, moved, axis - 1)
+            return self._on_grid(code, terms, grid, moved, axis - 1)
 
         here, length = position[axis], self.upstream.length(terms[0], axis)
         change = grid[axis] - self._grid_of(terms[0])[axis]

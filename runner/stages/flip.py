@@ -7,7 +7,7 @@ from runner.frames.spec import Array, FrameSpec, ImageSpec
 from runner.keys.kinds import choice
 from runner.keys.model import key
 from runner.stages.core.base import PixelStage
-from runner.stages.fusion.code import Code
+from runner.stages.fusion.code import CodeEmitter
 from runner.stages.fusion.index import Index
 from runner.stages.fusion.pixels import Pixels
 
@@ -40,7 +40,7 @@ class _Flipped(Pixels):
         super().__init__(upstream, upstream.spec, upstream.raster)
         self._axis = axis
 
-    def read(self, code: Code, components: Sequence[int], x: Index, y: Index) -> list[str]:
+    def read(self, code: CodeEmitter, components: Sequence[int], x: Index, y: Index) -> list[str]:
         position = [x, y]
         backwards = position[self._axis].scaled(code, -1, -1)
         position[self._axis] = backwards.plus(code, self.length(components[0], self._axis))

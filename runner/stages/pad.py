@@ -4,7 +4,7 @@ from runner.frames.spec import Array, FrameSpec, ImageSpec
 from runner.keys.kinds import SIZE, Size, whole
 from runner.keys.model import key
 from runner.stages.core.base import PixelStage
-from runner.stages.core.window import Corner, Fill, Padded, checked_corner, fill_samples, placed, window_placement
+from runner.stages.core.window import Corner, FillColour, Padded, checked_corner, fill_samples, placed, window_placement
 from runner.stages.fusion.pixels import Pixels
 
 
@@ -18,7 +18,7 @@ class Pad(PixelStage):
     size: Annotated[Size, SIZE] = key("The size of the canvas.")
     x: Annotated[int | None, whole()] = key("Where the frame's left edge goes. Centred by default.", None)
     y: Annotated[int | None, whole()] = key("Where its top edge goes. Centred by default.", None)
-    fill: Fill = key("The colour of the canvas.", (0,))
+    fill: FillColour = key("The colour of the canvas.", (0,))
 
     def pixels(self, upstream: Pixels) -> Pixels:
         source = upstream.raster

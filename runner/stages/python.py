@@ -39,7 +39,7 @@ class Python(HostStage):
         return [self.file]
 
     def check_input(self, upstream: Sequence[DeviceStage], specs: Sequence[FrameSpec]) -> None:
-        """Reads the file without running it: checking a job must run none of its code."""
+        """Checks that the file mentions the function. It only parses the file, since a check must run no user code."""
         try:
             tree = ast.parse(Path(self.file).read_bytes())
         except OSError as error:
@@ -60,7 +60,7 @@ class Python(HostStage):
         assert spec is not None
         sys.path.insert(0, os.path.dirname(self.file))
         sys.dont_write_bytecode = True
-        with self._users_errors("loading it"):
+        with self._running_user_code("loading it"):
             sys.modules[_MODULE] = module = module_from_spec(spec)
             loader.exec_module(module)
             function = getattr(module, self.function)
@@ -74,7 +74,7 @@ class Python(HostStage):
         elif isinstance(frame.spec, ImageSpec) and frame.spec.format.is_subsampled:
             given = tuple(unpack(frame.spec, given))
         where = f"frame {frame.origin.first} of {frame.origin.source}"
-        with self._users_errors(where):
+        with self._running_user_code(where):
             result = function(given)
         try:
             if isinstance(result, Mapping):
@@ -86,7 +86,8 @@ class Python(HostStage):
             raise RunnerError(f"for {where}, {self.function} returned {problem}", self.place()) from None
 
     @contextmanager
-    def _users_errors(self, where: str) -> Iterator[None]:
+    def _running_user_code(self, where: str) -> Iterator[None]:
+        """Watches which files the user's code opens, and turns its exceptions into RunnerError with its line number."""
         try:
             with file_watch.watching(os.path.dirname(self.file)):
                 yield
@@ -101,8 +102,9 @@ class Python(HostStage):
 
 
 def _fields(record: Mapping[Any, Any]) -> dict[str, Any]:
+    """Returns the dict that the user's function returned as JSON values. Raises ValueError if it is no valid record."""
     try:
-        fields: dict[str, Any] = json.loads(json.dumps(_plain(record)))
+        fields: dict[str, Any] = json.loads(json.dumps(_json_value(record)))
     except TypeError as error:
         raise ValueError(f"a record in which {error}") from None
     except RecursionError:
@@ -112,29 +114,33 @@ def _fields(record: Mapping[Any, Any]) -> dict[str, Any]:
     return fields
 
 
-def _plain(value: Any) -> Any:
+def _json_value(value: Any) -> Any:
     """Returns the value with Python's own types for NumPy's, in keys too. Raises TypeError if JSON cannot hold it."""
     if isinstance(value, np.ndarray | np.generic):
         if value.dtype.kind in "biuf":
             return (value.astype(float) if value.dtype == np.longdouble else value).tolist()
         value = value.tolist()
     if isinstance(value, Mapping):
-        return {_plain_key(name): _plain(each) for name, each in value.items()}
+        return {_json_key(name): _json_value(each) for name, each in value.items()}
     if isinstance(value, list | tuple):
-        return list(map(_plain, value))
+        return list(map(_json_value, value))
     if value is None or isinstance(value, str | int | float):
         return value
     raise TypeError(f"{type(value).__name__} is not a number, text, a list or a dict")
 
 
-def _plain_key(name: object) -> Any:
+def _json_key(name: object) -> Any:
     if isinstance(name, tuple):
         raise TypeError("a key is a tuple, and not a number or text")
-    return _plain(name)
+    return _json_value(name)
 
 
 def _frame(given: Frames, array: np.ndarray[Any, Any]) -> Frames:
-    """An array that could be a frame of the input's format is one. So is plain gray or RGB; all else is a tensor."""
+    """Returns the array that the user's function returned as a frame.
+
+    Where the input is an image, an array that fits its format keeps that format, and another that is plain gray or RGB
+    is an image too. Anything else is a tensor.
+    """
     if array.dtype == bool:
         array = array.view(np.uint8)
     if array.dtype.name not in DTYPES or not array.size:

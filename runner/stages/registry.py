@@ -1,4 +1,4 @@
-"""Every stage. The help, the schema, the docs' table and the test harness all start here."""
+"""The table of all stages, by label. The parser, the help, the schema, the docs and the tests read it."""
 
 from runner.stages.argmax import Argmax
 from runner.stages.convert import Convert

@@ -57,7 +57,7 @@ class ToImage(PixelStage):
         if (wanted := len(FORMATS[name].components)) != channels:
             raise self.error(f"{name} has {wanted} channels, and {upstream.spec} has {channels}", "format")
         target = replace(image_spec(name, source.width, source.height), playback=source.playback)
-        return affine.Affine(upstream, target, target, self._channels(target))
+        return affine.ScaleAndBias(upstream, target, target, self._channels(target))
 
     def compute(self, source: ImageSpec, target: ImageSpec, components: list[Array]) -> list[Array]:
         return affine.apply(self._channels(target), components, target.format)

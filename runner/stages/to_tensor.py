@@ -44,12 +44,13 @@ class ToTensor(PixelStage):
         shape = (len(channels), *sides) if self.layout == "chw" else (*sides, len(channels))
         fmt = tensor_format(self.dtype, len(channels), planar=self.layout == "chw")
         raster = ImageSpec(fmt, source.width, source.height, playback=source.playback)
-        return affine.Affine(upstream, TensorSpec(self.dtype, shape, source.playback), raster, channels)
+        return affine.ScaleAndBias(upstream, TensorSpec(self.dtype, shape, source.playback), raster, channels)
 
     def compute(self, source: ImageSpec, target: ImageSpec, components: list[Array]) -> list[Array]:
         return affine.apply(self.channels_for(source), components, target.format)
 
     def channels_for(self, source: ImageSpec) -> list[affine.ChannelScale]:
+        """Returns the source component, the scale and the bias of each output channel."""
         order = [0] if source.format.model == "gray" else ["rgb".index(name) for name in self.channels]
         if self.given("mean", "std"):
             mean, std = (affine.per_channel(self, name, len(order)) for name in ("mean", "std"))

@@ -54,7 +54,7 @@ def softmax(values: Array) -> Array:
 
 
 def _best(values: Array, count: int) -> Array:
-    """A NaN ranks first, so that a broken network shows."""
+    """Returns the indices of the `count` largest values. A NaN ranks first, so that a broken network is noticed."""
     ranks = np.where(np.isnan(values), -np.inf, -values)
     contenders = np.flatnonzero(ranks <= np.partition(ranks, count - 1)[count - 1])
     return contenders[np.argsort(ranks[contenders], kind="stable")[:count]]

@@ -5,7 +5,7 @@ import numpy as np
 
 from runner.frames.spec import Array, FrameSpec, ImageSpec
 from runner.stages.core.base import PixelStage, shaped_like
-from runner.stages.fusion.code import Code
+from runner.stages.fusion.code import CodeEmitter
 from runner.stages.fusion.index import Index
 from runner.stages.fusion.pixels import Pixels
 
@@ -41,5 +41,5 @@ class _Transposed(Pixels):
         raster = replace(source, width=source.height, height=source.width, playback=playback)
         super().__init__(upstream, shaped_like(upstream.spec, raster), raster)
 
-    def read(self, code: Code, components: Sequence[int], x: Index, y: Index) -> list[str]:
+    def read(self, code: CodeEmitter, components: Sequence[int], x: Index, y: Index) -> list[str]:
         return self.upstream.read(code, components, y, x)

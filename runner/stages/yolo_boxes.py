@@ -69,7 +69,9 @@ class YoloBoxes(LabellingStage):
                 boxes, scores = self._decoded(frame.array(0).reshape(self._shape(frame.spec)))
                 classes, best = scores.argmax(axis=1), scores.max(axis=1)
                 likely = np.flatnonzero((best >= self.confidence) & np.isfinite(best) & np.isfinite(boxes).all(axis=1))
-                kept = list(_unsuppressed(boxes, classes, likely[np.argsort(-best[likely], kind="stable")], self.iou))
+                kept = list(
+                    _non_max_suppression(boxes, classes, likely[np.argsort(-best[likely], kind="stable")], self.iou)
+                )
             centres, sides = (
                 boxes[kept, :2] @ placement[:2, :2].T + placement[:2, 2],
                 boxes[kept, 2:] @ abs(placement[:2, :2]).T,
@@ -102,7 +104,7 @@ class YoloBoxes(LabellingStage):
         return int(classes)
 
     def _decoded(self, tensor: Array) -> tuple[Array, Array]:
-        """For each candidate its centre and size, and its score for each class."""
+        """Returns the centre and size of each candidate box, and its score for each class."""
         tensor = tensor.astype(np.result_type(tensor, np.float32), copy=False)
         if self.layout == "v8":
             return tensor[:4].T.astype(float), tensor[4:].T
@@ -110,14 +112,14 @@ class YoloBoxes(LabellingStage):
             return tensor[:, :4].astype(float), tensor[:, 4:5] * tensor[:, 5:]
         anchors, (_, height, width) = self._anchor_sides, tensor.shape
         cells = np.moveaxis(tensor.astype(float).reshape(len(anchors), -1, height, width), 1, -1)
-        squashed = 1 / (1 + np.exp(-cells[..., :5]))
-        centres = np.stack(np.meshgrid(range(width), range(height)), axis=-1) + squashed[..., :2]
+        sigmoid = 1 / (1 + np.exp(-cells[..., :5]))
+        centres = np.stack(np.meshgrid(range(width), range(height)), axis=-1) + sigmoid[..., :2]
         boxes = np.concatenate([centres, np.exp(cells[..., 2:4]) * anchors[:, None, None]], axis=-1).reshape(-1, 4)
-        scores = squashed[..., 4:] * softmax(cells[..., 5:])
+        scores = sigmoid[..., 4:] * softmax(cells[..., 5:])
         return boxes / (width, height, width, height), scores.reshape(len(boxes), -1)
 
     def _to_source(self, upstream: Sequence[DeviceStage], source: FrameSpec) -> Array:
-        """The affine map from the tensor's coordinates to fractions of the source frame."""
+        """Returns the affine map from the tensor's coordinates to fractions of the source frame."""
         placement, spec, size = np.eye(3), source, None
         for stage in (*upstream, None):
             if isinstance(spec, ImageSpec):
@@ -133,7 +135,8 @@ class YoloBoxes(LabellingStage):
         return placement / (*size, 1)
 
 
-def _unsuppressed(boxes: Array, classes: Array, best_first: Array, most_overlap: float) -> Iterator[int]:
+def _non_max_suppression(boxes: Array, classes: Array, best_first: Array, most_overlap: float) -> Iterator[int]:
+    """Yields the indices of the boxes that no better kept box of their class overlaps by more than `most_overlap`."""
     lows, highs, areas = boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2, boxes[:, 2] * boxes[:, 3]
     while len(best_first):
         best, rest = best_first[0], best_first[1:]

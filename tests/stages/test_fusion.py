@@ -4,7 +4,7 @@ import pytest
 from runner.frames.spec import image_spec
 from tests import harness
 
-PREP = [{"convert": {"format": "rgb24"}}, {"resize": {"size": "224x224"}}, {"to_tensor": {}}]
+PREPROCESSING = [{"convert": {"format": "rgb24"}}, {"resize": {"size": "224x224"}}, {"to_tensor": {}}]
 FUSABLE = [
     {"convert": {"format": "rgb24"}},
     {"convert": {"format": "yuv420p"}},
@@ -17,18 +17,23 @@ FUSABLE = [
 ]
 
 
-def plan(pipeline, spec, room=None):
-    return harness.parse(pipeline).plan(spec, harness.schedules()["cpu"], 1, room)
+def plan(pipeline, spec, frame_capacity=None):
+    return harness.parse(pipeline).plan(spec, harness.schedules()["cpu"], 1, frame_capacity)
 
 
-def test_prep_is_one_launch_with_nothing_stored_between():
-    made = plan(PREP, image_spec("nv12", 1920, 1080))
+def test_preprocessing_is_one_launch_with_nothing_stored_between():
+    made = plan(PREPROCESSING, image_spec("nv12", 1920, 1080))
     assert ([step.label for step in made.steps], made.scratch_bytes) == (["convert + resize + to_tensor"], [])
 
 
 def test_a_new_size_needs_no_new_kernel():
     sizes = [(640, 480), (33, 1999), (4000, 3000)]
-    assert len({plan(PREP, image_spec("rgb24", *size), room=1 << 20).steps[0].program for size in sizes}) == 1
+    assert (
+        len(
+            {plan(PREPROCESSING, image_spec("rgb24", *size), frame_capacity=1 << 20).steps[0].program for size in sizes}
+        )
+        == 1
+    )
 
 
 @pytest.mark.parametrize("seed", range(10))

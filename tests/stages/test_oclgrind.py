@@ -1,4 +1,4 @@
-"""The GPU schedules on Oclgrind, which reports races and accesses out of bounds that a card would let pass."""
+"""Runs the GPU schedules on Oclgrind, which reports races and out-of-bounds accesses that a GPU would not."""
 
 import re
 import shutil

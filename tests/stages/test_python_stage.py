@@ -4,22 +4,22 @@ import json
 import numpy as np
 import pytest
 
-CLIP = np.arange(3 * 4 * 6, dtype=np.uint8).reshape(3, 4, 6)
+FRAMES = np.arange(3 * 4 * 6, dtype=np.uint8).reshape(3, 4, 6)
 
 
 def run(project, body, output, fmt="gray"):
-    np.save("in.npy", CLIP)
+    np.save("in.npy", FRAMES)
     project.write("own/helper.py", "TWO = 2")
     project.write("own/f.py", f"import numpy as np\nfrom helper import TWO\ndef f(x):\n    {body}\n")
     stage = {"python": {"file": "own/f.py", "function": "f"}}
     source = {"path": "in.npy", "format": fmt} if fmt == "gray" else {"path": "in.raw", "format": fmt, "size": "6x4"}
-    CLIP.tofile("in.raw")
+    FRAMES.tofile("in.raw")
     return project.run(project.job({"input": source, "pipeline": [stage], "output": output}))
 
 
 def test_an_array_is_a_frame_and_prints_go_to_standard_error(project):
     outcome = run(project, "print('seen'); return x.astype(np.float32).T * TWO", "out.npy")
-    np.testing.assert_array_equal(np.load("out.npy"), CLIP.transpose(0, 2, 1) * np.float32(2), strict=True)
+    np.testing.assert_array_equal(np.load("out.npy"), FRAMES.transpose(0, 2, 1) * np.float32(2), strict=True)
     assert (outcome.err.count("seen"), outcome.out.count("seen")) == (3, 0)
 
 

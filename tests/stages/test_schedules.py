@@ -1,4 +1,4 @@
-"""The one harness: every built-in stage, alone and fused, on every schedule, gives its reference's bytes."""
+"""Every built-in stage, alone and fused, gives the bytes of its NumPy reference on every schedule."""
 
 import zlib
 
@@ -47,7 +47,7 @@ CASES = [
     (("int16", ["h", "w"]), ["transpose"]),
     *((name, [{"flip": {"axis": "horizontal"}}]) for name in ("rgb24", "yuyv422", "nv21")),
     ("yuv420p", [{"flip": {"axis": "vertical"}}]),
-    # Every format is read once and written once, with a partner of another kind.
+    # Every format is read once and written once, converted to or from a format of another kind.
     *((name, [convert(NAMES[(index + 11) % len(NAMES)])]) for index, name in enumerate(NAMES)),
     ("nv12", [convert("bgra", chroma="bilinear")]),
     ("yuv422p", [convert("yuv420p", matrix="bt709", range="full", chroma="bilinear")]),
@@ -88,7 +88,7 @@ SLOW_CASES = [
 
 
 def specs_for(source, seed):
-    """Sizes are arguments of every kernel, so trying many costs no more builds."""
+    """Yields specs of many sizes. Sizes are arguments of every kernel, so they cost no more builds."""
     rng = np.random.default_rng(seed)
     sizes = [(1, 1), (2, 3), (16, 16), (64, 33), (300, 7), *rng.integers((17, 1), (300, 70), (4, 2)).tolist()]
     for width, height in sizes:
@@ -103,7 +103,10 @@ def names_in(pipeline):
 
 
 def every_pair():
-    """PoCL takes a second to build each, so CI gives each other schedule on the CPU a sixth of the cases."""
+    """Yields each case with each schedule.
+
+    PoCL takes a second to build each case, so five in six are marked slow on the extra schedules of the CPU device.
+    """
     for turn, schedule in enumerate(harness.schedules()):
         for n, (source, pipeline) in enumerate(CASES + SLOW_CASES):
             is_slow = n >= len(CASES) or (schedule in ("cpu-narrow", "gpu-on-cpu") and (n + turn) % 6)

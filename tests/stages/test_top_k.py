@@ -25,7 +25,7 @@ def test_softmax_survives_large_scores():
     assert [each["score"] for each in found] == pytest.approx(softmax([1002, 1000, -np.inf]))
 
 
-def test_a_nan_shows():
+def test_a_nan_ranks_first():
     assert top([3, np.nan, 5], k=2) == [
         {"index": 1, "label": "1", "score": None},
         {"index": 2, "label": "2", "score": 5},
@@ -47,13 +47,13 @@ def test_label_files(project, name, text):
 
 
 @pytest.mark.parametrize(
-    ("values", "content", "words"),
+    ("values", "content", "message"),
     [
         ([1, 2, 3], b"background\na\nb\nc", "has 4 labels, and the tensor has 3 classes"),
         ([1, 2], "a\nb".encode("utf-16"), "save it as UTF-8"),
         ([[1, 2], [3, 4]], b"a\nb", "argmax makes a class map"),
     ],
 )
-def test_refusals(project, values, content, words):
-    with pytest.raises(JobError, match=words):
+def test_refusals(project, values, content, message):
+    with pytest.raises(JobError, match=message):
         top(values, labels=project.write("l.txt", content))

@@ -31,7 +31,7 @@ def overlap(a, b):
 
 
 def decoded(candidates, confidence=0.2, iou=0.4):
-    """From each candidate's box and scores, one box at a time."""
+    """Returns the boxes that survive non-maximum suppression, computed one at a time from (box, scores) pairs."""
     kept = []
     for box, scores in sorted(candidates, key=lambda each: -max(each[1])):
         index = scores.index(max(scores))
@@ -103,7 +103,7 @@ def test_geometry_is_undone(tmp_path, geometry):
 
 
 @pytest.mark.parametrize(
-    ("shape", "keys", "words"),
+    ("shape", "keys", "message"),
     [
         ((124, 13, 13), {"layout": "v2"}, "with 5 anchors"),
         ((125, 13, 13), {"layout": "v2", "anchors": [1, 2, 3]}, "not 3 numbers"),
@@ -112,6 +112,6 @@ def test_geometry_is_undone(tmp_path, geometry):
         ((84, 100), {"layout": "v8", "labels": ["a"]}, "has 80 classes"),
     ],
 )
-def test_refusals(shape, keys, words):
-    with pytest.raises(JobError, match=words):
+def test_refusals(shape, keys, message):
+    with pytest.raises(JobError, match=message):
         boxes(np.zeros(shape), **keys)

@@ -1,4 +1,4 @@
-"""What to_tensor and to_image share: `value * scale + bias` for each channel, into another layout."""
+"""The arithmetic that to_tensor and to_image share: `value * scale + bias` for each channel, into another layout."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from runner.frames.samples import quantize
 from runner.frames.spec import Array, FrameSpec, ImageSpec
 from runner.keys.kinds import choice
 from runner.keys.model import Keys
-from runner.stages.fusion.code import Code
+from runner.stages.fusion.code import CodeEmitter
 from runner.stages.fusion.index import Index
 from runner.stages.fusion.pixels import Pixels
 
@@ -19,7 +19,7 @@ LAYOUT = choice(("chw", "hwc"), {"nchw": "chw", "nhwc": "hwc"})
 
 
 class ChannelScale(NamedTuple):
-    """How one output component is made."""
+    """One output component, as the input component `source` times `scale`, plus `bias`."""
 
     source: int
     scale: float
@@ -27,6 +27,7 @@ class ChannelScale(NamedTuple):
 
 
 def per_channel(stage: Keys, name: str, channels: int) -> Array:
+    """Returns the stage's key `name` with one number for each channel. Raises JobError if the count is wrong."""
     values = getattr(stage, name)
     if len(values) not in (1, channels):
         raise stage.error(f"expected one number, or one for each of {channels} channels, not {len(values)}", name)
@@ -34,6 +35,7 @@ def per_channel(stage: Keys, name: str, channels: int) -> Array:
 
 
 def apply(channels: Sequence[ChannelScale], components: list[Array], fmt: PixelFormat) -> list[Array]:
+    """Computes the output components in NumPy, as the reference for ScaleAndBias."""
     with np.errstate(all="ignore"):
         return [
             quantize(components[source].astype(np.float32) * np.float32(scale) + np.float32(bias), fmt)
@@ -41,12 +43,14 @@ def apply(channels: Sequence[ChannelScale], components: list[Array], fmt: PixelF
         ]
 
 
-class Affine(Pixels):
+class ScaleAndBias(Pixels):
+    """A frame whose components are those of its upstream frame, scaled, biased and quantized."""
+
     def __init__(self, upstream: Pixels, spec: FrameSpec, raster: ImageSpec, channels: Sequence[ChannelScale]) -> None:
         super().__init__(upstream, spec, raster)
         self._channels = channels
 
-    def read(self, code: Code, components: Sequence[int], x: Index, y: Index) -> list[str]:
+    def read(self, code: CodeEmitter, components: Sequence[int], x: Index, y: Index) -> list[str]:
         channels = [self._channels[index] for index in components]
         sources = sorted({channel.source for channel in channels})
         samples = dict(zip(sources, self.upstream.read(code, sources, x, y), strict=True))

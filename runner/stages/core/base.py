@@ -1,4 +1,4 @@
-"""Stage: one step of a pipeline. Its fields are its YAML keys, and its docstring is its help."""
+"""The base classes of stages. A stage's fields are its YAML keys, and its docstring is its help."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -19,23 +19,27 @@ from runner.stages.fusion.pixels import Pixels
 class Stage(Keys, ABC):
     """The base of all stages. Each trait's default is the one that is safe for a stage that forgets to declare it."""
 
-    label: ClassVar[str]  # Its name in a job file.
-    takes_named_tensors: ClassVar[bool] = False
+    label: ClassVar[str]  # The stage's name in a job file.
+    takes_named_tensors: ClassVar[bool] = False  # Whether its input may be several outputs of a network.
     runs_user_code: ClassVar[bool] = True  # If so, the message about a crash or a hang names the stage.
 
     def files(self) -> list[UserPath]:
-        """The files that the stage reads."""
+        """Returns the files that the stage reads."""
         return []
 
 
 class HostStage(Stage):
-    """A last step that runs on the host."""
+    """A stage that runs in Python, on frames that have left the device. It can only be a pipeline's last stage."""
 
-    makes_records: ClassVar[bool] = False  # Otherwise what it makes is known only once it has run.
+    # Whether the output is always records. If not, it may be frames or records, which is known only once it has run.
+    makes_records: ClassVar[bool] = False
 
     @abstractmethod
     def check_input(self, upstream: Sequence["DeviceStage"], specs: Sequence[FrameSpec]) -> None:
-        """`specs` are of the input, and of what each stage upstream makes of it."""
+        """Raises JobError if the stage cannot take its input.
+
+        `specs` has the spec of the pipeline's input, and then that of each upstream stage's output.
+        """
 
     @abstractmethod
     def start(self, upstream: Sequence["DeviceStage"]) -> Callable[[Frames], FramesOrRecord]:
@@ -45,32 +49,36 @@ class HostStage(Stage):
 class DeviceStage(Stage):
     """A stage that runs as OpenCL kernels. `Stages` asks it for its output's spec, and then for its launches."""
 
-    # Whether every device makes the same bytes. If not, shards keep to one model of device, and a move gets a note.
+    # Whether every device makes the same bytes. If not, all shards run on one model of device, and a run that
+    # resumes on another model gets a note.
     is_exact_everywhere: ClassVar[bool] = False
     has_fixed_output_size: ClassVar[bool] = False  # Whether inputs of any size give outputs of one size.
 
     @abstractmethod
     def output_spec(self, spec: FrameSpec) -> FrameSpec:
-        """What the stage makes of `spec`. Raises JobError if it cannot take it."""
+        """Returns the spec of the output for an input of `spec`. Raises JobError if the stage cannot take that."""
 
     @abstractmethod
     def lower(self, builder: Builder) -> None:
-        """Adds the stage's launches for `builder.spec`."""
+        """Adds the stage's launches to `builder`, for an input of `builder.spec`."""
 
     def reference(self, spec: FrameSpec, frame: Array) -> Array | None:
-        """The stage in plain NumPy, to the same bytes as its kernels. None where there is no such thing."""
+        """Computes the output in NumPy, with the same bytes as the kernels. Returns None if there is no reference."""
         return None
 
     def output_names(self) -> list[str]:
-        """Returns the names of its outputs, if they have names that `%name` in a path can stand for."""
+        """Returns the names of the stage's outputs, if they have names that `%name` in a path can stand for."""
         return []
 
     def placement(self, spec: FrameSpec) -> Array:
-        """The affine map from a point of the output to that of the input, both as fractions of width and height."""
+        """Returns the 3x3 affine map from a point of the output to the same point of the input.
+
+        Both points are in fractions of the width and height. yolo_boxes maps its boxes back to the source with it.
+        """
         return np.eye(3)
 
     def raster(self, spec: FrameSpec) -> ImageSpec:
-        """`spec` as rows and columns of pixels."""
+        """Returns `spec` viewed as an image, with rows and columns of pixels. Raises JobError if it cannot be."""
         raster = as_raster(spec)
         if raster is None or raster.dtype not in C_TYPES:
             raise self.error(
@@ -81,15 +89,19 @@ class DeviceStage(Stage):
 
 
 class PixelStage(DeviceStage):
-    """A stage whose every output sample is an expression of input samples, so that neighbours can fuse."""
+    """A stage whose every output sample is an expression of input samples.
+
+    Neighbouring stages of this kind fuse into one kernel. A subclass states its arithmetic as generated code in
+    `pixels`, and in NumPy in `compute`.
+    """
 
     @abstractmethod
     def pixels(self, upstream: Pixels) -> Pixels:
-        """The stage as pending code. Raises JobError if it cannot take `upstream.spec`."""
+        """Returns the output as Pixels that read from `upstream`. Raises JobError if the stage cannot take that."""
 
     @abstractmethod
     def compute(self, source: ImageSpec, target: ImageSpec, components: list[Array]) -> list[Array]:
-        """The NumPy reference, with an array for each component."""
+        """Computes the output in NumPy, as the reference. The input and the output have an array for each component."""
 
     def output_spec(self, spec: FrameSpec) -> FrameSpec:
         return self.pixels(Pixels.stored(spec, self.raster(spec))).spec
@@ -104,7 +116,7 @@ class PixelStage(DeviceStage):
 
 
 def shaped_like(spec: FrameSpec, raster: ImageSpec) -> FrameSpec:
-    """`raster`, as a tensor again if `spec` was one."""
+    """Returns `raster`, converted back to a tensor spec if `spec` is one."""
     if isinstance(spec, TensorSpec):
         return TensorSpec(raster.dtype, (raster.height, raster.width, *spec.shape[2:]), raster.playback)
     return raster

@@ -1,4 +1,4 @@
-"""Tells a listener which files the user's Python code imports, reads and writes, through an audit hook."""
+"""Reports which files the user's Python code imports, reads and writes, through an audit hook."""
 
 import os
 import sys
@@ -10,7 +10,7 @@ from functools import cache
 from importlib.util import source_from_cache
 from typing import Any
 
-# It gets an absolute path, which need not exist, and whether the code writes or removes that file.
+# A listener gets an absolute path, which need not exist, and whether the code writes or removes that file.
 Listener = Callable[[str, bool], None]
 
 _WRITING = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND
@@ -23,7 +23,7 @@ class _ThreadState(threading.local):
 
 
 _listener: Listener | None = None
-_folder: str | None = None  # Of the user's code, once that has been called.
+_folder: str | None = None  # The folder of the user's code, once that code has been called.
 _thread = _ThreadState()
 
 
@@ -56,7 +56,7 @@ def _on_event(event: str, args: tuple[Any, ...]) -> None:
         return
     _thread.is_in_listener = True  # The listener opens files too.
     try:
-        if _thread.is_calling_user or _is_users_thread():
+        if _thread.is_calling_user or _is_user_thread():
             with suppress(OSError, ValueError):  # The call that is being audited reports a bad path itself.
                 for path, is_written in _files_of(event, args, _folder):
                     _listener(path, is_written)
@@ -64,13 +64,14 @@ def _on_event(event: str, args: tuple[Any, ...]) -> None:
         _thread.is_in_listener = False
 
 
-def _is_users_thread() -> bool:
-    """Whether the user's code has started this thread. Those that runner starts have its code on their stacks."""
+def _is_user_thread() -> bool:
+    """Returns whether the user's code started this thread. A thread of runner's has runner's code on its stack."""
     modules = (str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_stack(sys._getframe()))
     return not any(name.startswith("runner.") and name != __name__ for name in modules)
 
 
 def _files_of(event: str, args: tuple[Any, ...], folder: str) -> Iterator[tuple[str, bool]]:
+    """Yields each path that an audit event concerns, and whether the event writes or removes it."""
     if event == "open" and not isinstance(args[0], int):
         path = _absolute(args[0])
         is_bytecode = os.path.basename(os.path.dirname(path)) == "__pycache__" and path.endswith(".pyc")
@@ -90,5 +91,5 @@ def _files_of(event: str, args: tuple[Any, ...], folder: str) -> Iterator[tuple[
 def _absolute(name: Any, folder_descriptor: int = -1) -> str:
     folder = os.readlink(f"/proc/self/fd/{folder_descriptor}") if folder_descriptor >= 0 else os.getcwd()
     path = os.path.join(folder, os.fsdecode(name))
-    # Links stay in the path where they can, so that pointing one elsewhere shows as a change.
+    # Symbolic links stay unresolved where possible, so that retargeting one shows as a change.
     return os.path.realpath(path) if ".." in path.split("/") else os.path.normpath(path)

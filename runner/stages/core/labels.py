@@ -1,4 +1,4 @@
-"""The names of a network's classes."""
+"""The `labels` key of top_k and yolo_boxes, which names a network's classes."""
 
 import json
 from pathlib import Path
@@ -24,6 +24,8 @@ _LABELS = Kind(
 
 
 class LabellingStage(HostStage):
+    """The base of the host stages that make records with the names of classes in them."""
+
     makes_records = True
 
     labels: Annotated[UserPath | tuple[str, ...] | None, _LABELS] = key(
@@ -34,6 +36,7 @@ class LabellingStage(HostStage):
         return [self.labels] if isinstance(self.labels, UserPath) else []
 
     def class_names(self, classes: int) -> tuple[str, ...]:
+        """Returns the name of each class. Raises JobError if the labels cannot be read, or their count is wrong."""
         if self.labels is None:
             return tuple(map(str, range(classes)))
         names = self._read(self.labels) if isinstance(self.labels, UserPath) else self.labels
@@ -59,7 +62,7 @@ class LabellingStage(HostStage):
 
 
 def _from_json(stored: Any) -> tuple[str, ...]:
-    """A list, or a mapping from each index, as a model's config.json has under `id2label`."""
+    """Returns the labels in a JSON list, or in a mapping by index such as `id2label` in a model's config.json."""
     stored = stored.get("id2label", stored) if isinstance(stored, dict) else stored
     if isinstance(stored, dict) and stored.keys() == set(map(str, range(len(stored)))):
         stored = [stored[str(index)] for index in range(len(stored))]

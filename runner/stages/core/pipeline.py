@@ -1,4 +1,4 @@
-"""A list of stages: how it is read, what it makes of a frame, and its Plan for a device."""
+"""Parses a pipeline's list of stages, checks it against an input, and makes its Plan for a device."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -17,6 +17,12 @@ from runner.stages.registry import STAGES
 
 @dataclass(frozen=True)
 class Stages:
+    """The parsed stages of one pipeline: those that run on the device, and at most one last stage on the host.
+
+    The job loader makes it with `parse`. The checks before a run call `checked_output`, the Planner calls `plan` for
+    each kind of frame, and the engine calls `start_on_host`.
+    """
+
     on_device: tuple[DeviceStage, ...]
     on_host: HostStage | None
 
@@ -38,10 +44,14 @@ class Stages:
 
     @property
     def is_exact_everywhere(self) -> bool:
+        """Whether the stages on the device make the same bytes on every device."""
         return all(stage.is_exact_everywhere for stage in self.on_device)
 
     def suspects(self) -> str:
-        """A line that names the user's own code, which is the likeliest cause of a crash or a hang."""
+        """Returns a line to append to the message about a crash or a hang, or "" if no stage runs the user's code.
+
+        The line names the stages that do, since they are the likeliest cause.
+        """
         own = [stage for stage in (*self.on_device, self.on_host) if stage and stage.runs_user_code]
         named = ", ".join(
             f"{next(iter(stage.files()), stage.label)} ({replace(stage.place(), key='')})" for stage in own
@@ -49,7 +59,7 @@ class Stages:
         return f"\nthe pipeline runs your own code: {named}" if own else ""
 
     def specs(self, spec: FrameSpec) -> list[FrameSpec]:
-        """The input, and then the output of each stage on the device."""
+        """Returns the spec of the input, and then that of each device stage's output. Raises JobError."""
         specs = [spec]
         for stage in self.on_device:
             _refuse_named_tensors(stage, specs[-1])
@@ -59,7 +69,7 @@ class Stages:
         return specs
 
     def checked_output(self, spec: FrameSpec) -> FrameSpec:
-        """What leaves the device, once it is known that the host stage can take that."""
+        """Returns the spec of the frames that leave the device, after checking that the host stage takes them."""
         specs = self.specs(spec)
         if self.on_host:
             _refuse_named_tensors(self.on_host, specs[-1])
@@ -67,15 +77,17 @@ class Stages:
         return specs[-1]
 
     def start_on_host(self) -> Callable[[Frames], FramesOrRecord] | None:
+        """Starts the host stage, if there is one, and returns the function to call on each frame."""
         return self.on_host.start(self.on_device) if self.on_host else None
 
     def output_names(self) -> list[str]:
-        """Those of a network that ends the pipeline."""
+        """Returns the names of the outputs of a network that ends the pipeline, or else an empty list."""
         last = self.on_device[-1] if self.on_device and not self.on_host else None
         return last.output_names() if last else []
 
-    def plan(self, spec: FrameSpec, device: DeviceInfo, batch: int, room: int | None = None) -> Plan:
-        builder = Builder(spec, device, batch, room)
+    def plan(self, spec: FrameSpec, device: DeviceInfo, batch: int, frame_capacity: int | None = None) -> Plan:
+        """Returns the Plan for batches of up to `batch` frames of `spec`. See Builder for `frame_capacity`."""
+        builder = Builder(spec, device, batch, frame_capacity)
         for stage in self.on_device:
             stage.lower(builder)
         return builder.plan()

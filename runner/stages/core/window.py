@@ -1,4 +1,4 @@
-"""What crop, pad and resize share: a frame placed in another, and the colour around it."""
+"""The code that crop, pad and resize share: placing one rectangle in another, and filling the border."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,28 +13,29 @@ from runner.frames.samples import quantize
 from runner.frames.spec import Array, ImageSpec
 from runner.keys.kinds import NUMBER, Size, several
 from runner.stages.core.base import PixelStage, shaped_like
-from runner.stages.fusion.code import Code, kind_of
+from runner.stages.fusion.code import CodeEmitter, kind_of
 from runner.stages.fusion.index import Index
 from runner.stages.fusion.pixels import Pixels
 
-Fill = Annotated[tuple[float, ...], replace(several(NUMBER, most=4), text="level or [r, g, b]")]
+FillColour = Annotated[tuple[float, ...], replace(several(NUMBER, most=4), text="level or [r, g, b]")]
 Corner = tuple[int, int]
 
 
 def centred(fmt: PixelFormat, inner: Size, outer: Size) -> Corner:
-    """Rounded down to a whole chroma sample."""
+    """Returns the corner that centres `inner` in `outer`, rounded down to a whole chroma sample."""
     x, y = ((big - small) // 2 >> shift << shift for small, big, shift in zip(inner, outer, fmt.chroma, strict=True))
     return x, y
 
 
 def window_placement(size: Size, corner: Corner, whole: Size) -> Array:
-    """Of a window whose corner is `corner` away from that of the whole."""
+    """Returns the `placement` matrix of a window of `size` whose top left corner is at `corner` in `whole`."""
     return np.array([[size.width, 0, corner[0]], [0, size.height, corner[1]], [0, 0, 1]]) / np.c_[[*whole, 1]]
 
 
 def checked_corner(
     stage: PixelStage, fmt: PixelFormat, inner: Size, outer: Size, given: Sequence[int | None]
 ) -> Corner:
+    """Returns the corner of `inner` in `outer`, centred where x or y is not given. Raises JobError if it is invalid."""
     if inner.width > outer.width or inner.height > outer.height:
         raise stage.error(f"{inner} does not fit inside {outer}; resize changes a frame's scale", "size")
     corner = list(centred(fmt, inner, outer))
@@ -54,7 +55,7 @@ def checked_corner(
 
 
 def fill_samples(stage: PixelStage, fill: tuple[float, ...], raster: ImageSpec) -> Array:
-    """A sample for each component. `fill` is on the scale of the frame's own depth, at full range."""
+    """Returns the fill colour as a sample for each component. `fill` is full range, at the frame's own bit depth."""
     fmt, channels = raster.format, len(raster.format.components)
     if not fmt.is_float and not all(fmt.floor <= level <= fmt.peak for level in fill):
         raise stage.error(f"levels of {fmt.name} go from {fmt.floor} to {fmt.peak}", "fill")
@@ -69,6 +70,7 @@ def fill_samples(stage: PixelStage, fill: tuple[float, ...], raster: ImageSpec) 
 
 
 def placed(components: list[Array], target: ImageSpec, corner: Corner, fill: Array) -> list[Array]:
+    """Places each component at `corner` in a frame of the fill colour. This is the NumPy reference for Padded."""
     framed = []
     for index, samples in enumerate(components):
         x, y = target.format.components[index].grid.size(*corner)
@@ -78,17 +80,17 @@ def placed(components: list[Array], target: ImageSpec, corner: Corner, fill: Arr
 
 
 class Window(Pixels):
-    """A frame of `size` whose corner is `corner` away from upstream's."""
+    """A rectangle of `size` whose top left corner is at `corner` in the upstream frame."""
 
     def __init__(self, upstream: Pixels, size: Size, corner: Corner) -> None:
         raster = upstream.raster.resized(*size)
         super().__init__(upstream, shaped_like(upstream.spec, raster), raster)
         self.parameters = {"x": corner[0], "y": corner[1]}
 
-    def read(self, code: Code, components: Sequence[int], x: Index, y: Index) -> list[str]:
+    def read(self, code: CodeEmitter, components: Sequence[int], x: Index, y: Index) -> list[str]:
         return self.upstream.read(code, components, *self.upstream_position(code, components[0], x, y))
 
-    def upstream_position(self, code: Code, component: int, x: Index, y: Index) -> tuple[Index, Index]:
+    def upstream_position(self, code: CodeEmitter, component: int, x: Index, y: Index) -> tuple[Index, Index]:
         grid = self.raster.format.components[component].grid
         return x.plus(code, f"({self.parameter('x')} >> {grid.x})"), y.plus(
             code, f"({self.parameter('y')} >> {grid.y})"
@@ -96,11 +98,13 @@ class Window(Pixels):
 
 
 class Padded(Window):
+    """A frame of `size` that has the upstream frame at `corner`, and the fill colour around it."""
+
     def __init__(self, upstream: Pixels, size: Size, corner: Corner, fill: Array) -> None:
         super().__init__(upstream, size, (-corner[0], -corner[1]))
         self._fill = fill
 
-    def read(self, code: Code, components: Sequence[int], x: Index, y: Index) -> list[str]:
+    def read(self, code: CodeEmitter, components: Sequence[int], x: Index, y: Index) -> list[str]:
         kind = kind_of(self.raster.format)
         values = [code.let(kind, self._literal(index)) for index in components]
         position = self.upstream_position(code, components[0], x, y)

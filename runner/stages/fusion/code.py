@@ -1,4 +1,4 @@
-"""OpenCL C under construction, for one pixel at a time or for a vector of them."""
+"""Emits the OpenCL C of a fused kernel, for one pixel at a time or for a vector of pixels."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -7,22 +7,28 @@ from typing import NamedTuple
 from runner.frames.formats import PixelFormat
 
 
-class Origin(NamedTuple):
-    """Where the lanes of a value lie in a vector as it was loaded."""
+class LoadedLanes(NamedTuple):
+    """The loaded vector that a value came from, and the element of it that each lane holds.
+
+    A store can then shuffle that vector directly, without widening its samples and narrowing them again.
+    """
 
     vector: str
     c_type: str
     picks: list[int]
 
 
-class Code:
-    """Values are 32-bit ints or floats, `lanes` of them in each variable that is not `uniform`."""
+class CodeEmitter:
+    """The body of one generated function, as lines of OpenCL C.
+
+    Values are 32-bit ints or floats. A variable holds `lanes` of them, unless it is declared with `uniform`.
+    """
 
     def __init__(self, lanes: int) -> None:
         self.lanes = lanes
         self.lines: list[str] = []
-        self.origins: dict[str, Origin] = {}  # Of values that are stored samples, unchanged.
-        self.is_scouting = False
+        self.loaded_lanes: dict[str, LoadedLanes] = {}  # For each variable that holds unchanged input samples.
+        self.is_prefetching = False
         self._indent = 1
         self._names = 0
 
@@ -30,25 +36,29 @@ class Code:
         self.lines.append("    " * self._indent + text)
 
     def name(self) -> str:
+        """Returns a new identifier."""
         self._names += 1
         return f"v{self._names}"
 
     def let(self, kind: str, expression: str) -> str:
+        """Declares a variable with an "int" or a "float" for each lane, and returns its name."""
         return self.uniform(self.wide(kind), expression)
 
     def uniform(self, c_type: str, expression: str) -> str:
+        """Declares a variable of exactly `c_type`, whatever the number of lanes, and returns its name."""
         name = self.name()
         self.line(f"{c_type} {name} = {expression};")
         return name
 
     def wide(self, name: str) -> str:
-        """The name that a type or function of numbers.cl has at this width."""
+        """Returns the name that a type or function of numbers.cl has at this number of lanes."""
         return f"{name}_{self.lanes}"
 
     def splat(self, kind: str, expression: str) -> str:
         return f"({self.wide(kind)})({expression})"
 
     def vector_type(self, c_type: str, lanes: int) -> str:
+        """Declares an unaligned vector type, and returns its name."""
         name = self.name()
         self.line(f"typedef VECTOR({c_type}, {lanes}) {name} UNALIGNED;")
         return name
@@ -68,14 +78,14 @@ class Code:
             yield counter
 
     @contextmanager
-    def scouting(self) -> Iterator[None]:
-        """Code emitted inside is for one pixel, and only prefetches what it would load."""
-        lanes, self.lanes, self.is_scouting = self.lanes, 1, True
+    def prefetching(self) -> Iterator[None]:
+        """Makes the code that is emitted inside handle one pixel, and only prefetch what it would load."""
+        lanes, self.lanes, self.is_prefetching = self.lanes, 1, True
         yield
-        self.lanes, self.is_scouting = lanes, False
+        self.lanes, self.is_prefetching = lanes, False
 
     def require(self, condition: str) -> None:
-        """Vector code gives up where `condition` fails, and those pixels are done one at a time."""
+        """Emits a check that leaves the vector code if `condition` fails. Those pixels are then done one at a time."""
         self.line(f"if (__builtin_expect(!({condition}), 0)) return false;")
 
     def to_float(self, value: str, fmt: PixelFormat) -> str:
@@ -96,4 +106,5 @@ def kind_of(fmt: PixelFormat) -> str:
 
 
 def shuffle(a: str, b: str, picks: Sequence[int]) -> str:
+    """Returns the expression for a vector of the elements at `picks` in `a` and `b`, counted as one vector."""
     return f"__builtin_shufflevector({a}, {b}, {', '.join(map(str, picks))})"

@@ -1,15 +1,17 @@
 // The CPU schedule of a fused kernel: a work item makes a band of rows, sixteen cells at a time.
 // The generator supplies PARAMETERS, and for each grid of output cells a `cell` and a `run` function.
-// A run that would reach outside the frame returns false, and its cells are then made singly.
+// `cell` makes one cell, and `run` makes a run of sixteen with vector code. Where a run would reach outside
+// the frame, `run` returns false, and those cells are then made one at a time.
 
 #define SINGLY(grid, left, right, top, bottom) \
     for (int j = top; j < bottom; j++) for (int i = left; i < right; i++) cell_##grid(in, out, geometry, i, j);
 
-// Runs start at even positions. The last steps back to end at the edge, so that a tail costs no more than another run.
+// Runs start at even positions. The last run overlaps the one before it, so that the tail of a row costs no more
+// than another run.
 #define LAST_RUN(length) ((length - 16) & ~1)
 
 #if TRANSPOSED
-// A run is a square. Those of a band are taken in the order that walks along the input's rows.
+// Here a run is a square of 16 x 16 cells. A band's squares are made in the order that follows the input's rows.
 #define RUNS(grid) \
     int lowest = LAST_RUN(bottom); \
     if (lowest < 0) covered = 0; \
@@ -19,7 +21,7 @@
                 SINGLY(grid, x, MIN(x + 16, covered), y, MIN(y + 16, bottom)) \
     SINGLY(grid, 0, covered, lowest + 16, bottom)
 #else
-// The inner loop has no call in it, which would push its variables out of registers.
+// The inner loop has no function call, since a call would push its variables out of registers.
 #define RUNS(grid) \
     for (int y = top; y < bottom; y++) \
         for (int x = 0; x < covered; x += 16) { \

@@ -1,4 +1,5 @@
-// How a fused kernel finds its frame. `geometry` holds every size, and the tables that follow from sizes.
+// The arguments of a fused kernel, and the macro that points them at one frame of the batch.
+// `geometry` holds every size, and the tables that depend on sizes.
 
 #define FRAME __global const IN_T *restrict in, __global OUT_T *restrict out, __global const int *restrict geometry
 #define BATCH __global const IN_T *in, __global OUT_T *out, __global const int *geometry, \

@@ -1,18 +1,25 @@
-"""A column or row for each lane. The more that is known of it while generating, the cheaper the load."""
+"""Positions in generated code: an Index is a column or a row for each lane.
+
+The more that is known about an Index while generating, the cheaper the load. Its `least` and `most` are C expressions
+for the bounds of its lanes. Its arithmetic methods emit code, and return a new Index.
+"""
 
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from runner.stages.fusion.code import Code, shuffle
+from runner.stages.fusion.code import CodeEmitter, shuffle
 
 
 @dataclass(frozen=True)
-class Run:
-    """Lane i is at `base + offsets[i]`, so one wide load and a shuffle fetch all lanes."""
+class OffsetIndex:
+    """An Index whose lane i is at `base + offsets[i]`, so that one wide load and a shuffle fetch all lanes.
+
+    With a single offset it is uniform: all lanes are at the same position.
+    """
 
     base: str
     offsets: tuple[int, ...] = (0,)
-    even: bool = False  # Whether `base` is known to be.
+    even: bool = False  # Whether `base` is known to be even.
 
     @property
     def is_uniform(self) -> bool:
@@ -30,26 +37,26 @@ class Run:
     def most(self) -> str:
         return f"({self.base} + {max(self.offsets)})"
 
-    def value(self, code: Code) -> str:
+    def value(self, code: CodeEmitter) -> str:
         if self.is_uniform:
             return self.first
         return f"({self.base} + {code.splat('int', ', '.join(map(str, self.offsets)))})"
 
-    def scaled(self, code: Code, factor: int, offset: int) -> "Index":
+    def scaled(self, code: CodeEmitter, factor: int, offset: int) -> "Index":
         base = self.base if factor == 1 else code.uniform("int", f"{self.base} * {factor}")
-        return Run(base, tuple(at * factor + offset for at in self.offsets), self.even or factor % 2 == 0)
+        return OffsetIndex(base, tuple(at * factor + offset for at in self.offsets), self.even or factor % 2 == 0)
 
-    def plus(self, code: Code, expression: str) -> "Index":
-        return Run(code.uniform("int", f"{self.base} + {expression}"), self.offsets)
+    def plus(self, code: CodeEmitter, expression: str) -> "Index":
+        return OffsetIndex(code.uniform("int", f"{self.base} + {expression}"), self.offsets)
 
-    def halved(self, code: Code) -> "Index":
+    def halved(self, code: CodeEmitter) -> "Index":
         if self.is_uniform:
             return uniform(code, f"{self.first} >> 1")
         if self.even:
-            return Run(code.uniform("int", f"{self.base} >> 1"), tuple(at >> 1 for at in self.offsets))
-        return Scatter(code.let("int", self.value(code)), self.least, self.most).halved(code)
+            return OffsetIndex(code.uniform("int", f"{self.base} >> 1"), tuple(at >> 1 for at in self.offsets))
+        return GatherIndex(code.let("int", self.value(code)), self.least, self.most).halved(code)
 
-    def clamped(self, code: Code, length: str) -> "Index":
+    def clamped(self, code: CodeEmitter, length: str) -> "Index":
         if self.is_uniform:
             return uniform(code, f"MAX(MIN({self.first}, {length} - 1), 0)")
         code.require(f"{self.least} >= 0 && {self.most} < {length}")
@@ -57,56 +64,61 @@ class Run:
 
 
 @dataclass(frozen=True)
-class Scatter:
-    """Lanes anywhere from `least` to `most`. Those are kept as scalars, so that loads need not wait for the vector."""
+class GatherIndex:
+    """An Index whose lanes are anywhere from `least` to `most`, so that a load must gather them.
+
+    `name` is the vector of positions. The bounds are kept as scalars, so that loads need not wait for that vector.
+    """
 
     name: str
     least: str
     most: str
     is_uniform = False
 
-    def value(self, code: Code) -> str:
+    def value(self, code: CodeEmitter) -> str:
         return self.name
 
-    def scaled(self, code: Code, factor: int, offset: int) -> "Index":
+    def scaled(self, code: CodeEmitter, factor: int, offset: int) -> "Index":
         moved = self._mapped(code, f"{{}} * {factor} + {offset}")
-        return moved if factor > 0 else Scatter(moved.name, moved.most, moved.least)
+        return moved if factor > 0 else GatherIndex(moved.name, moved.most, moved.least)
 
-    def plus(self, code: Code, expression: str) -> "Index":
+    def plus(self, code: CodeEmitter, expression: str) -> "Index":
         return self._mapped(code, f"{{}} + {expression}")
 
-    def halved(self, code: Code) -> "Index":
+    def halved(self, code: CodeEmitter) -> "Index":
         return self._mapped(code, "{} >> 1")
 
-    def clamped(self, code: Code, length: str) -> "Index":
+    def clamped(self, code: CodeEmitter, length: str) -> "Index":
         ends = (code.uniform("int", f"MAX(MIN({end}, {length} - 1), 0)") for end in (self.least, self.most))
-        return Scatter(code.let("int", f"clamp_16({self.name}, 0, {length} - 1)"), *ends)
+        return GatherIndex(code.let("int", f"clamp_16({self.name}, 0, {length} - 1)"), *ends)
 
-    def _mapped(self, code: Code, template: str) -> "Scatter":
+    def _mapped(self, code: CodeEmitter, template: str) -> "GatherIndex":
         ends = (code.uniform("int", template.format(end)) for end in (self.least, self.most))
-        return Scatter(code.let("int", template.format(self.name)), *ends)
+        return GatherIndex(code.let("int", template.format(self.name)), *ends)
 
 
-Index: TypeAlias = Run | Scatter
+Index: TypeAlias = OffsetIndex | GatherIndex
 
 
-def uniform(code: Code, expression: str) -> Run:
-    return Run(code.uniform("int", expression))
+def uniform(code: CodeEmitter, expression: str) -> OffsetIndex:
+    """Returns the Index that has every lane at `expression`."""
+    return OffsetIndex(code.uniform("int", expression))
 
 
-def consecutive(code: Code, even_base: str) -> Run:
-    return Run(even_base, tuple(range(code.lanes)), even=True)
+def consecutive(code: CodeEmitter, even_base: str) -> OffsetIndex:
+    """Returns the Index whose lanes count up from `even_base`, which must be even."""
+    return OffsetIndex(even_base, tuple(range(code.lanes)), even=True)
 
 
-def load_vector(code: Code, c_type: str, pointer: str, span: int) -> str:
+def load_vector(code: CodeEmitter, c_type: str, pointer: str, span: int) -> str:
     vector = code.vector_type(c_type, span)
     return code.uniform(vector, f"*(__global const {vector} *)({pointer})")
 
 
-def look_up(code: Code, kind: str, table: str, index: Index) -> str:
-    """Entries of a table of 32-bit words, which `index` must lie inside. A uniform index gives a scalar."""
+def look_up(code: CodeEmitter, kind: str, table: str, index: Index) -> str:
+    """Emits a lookup in a table of 32-bit words. `index` must be in range, and a uniform one gives a scalar."""
     pointer = f"((__global const {kind} *){table})"
-    if isinstance(index, Scatter):
+    if isinstance(index, GatherIndex):
         return code.let(kind, f"GATHER({kind}, {pointer}, {index.name})")
     if index.is_uniform:
         return code.uniform(kind, f"{pointer}[{index.first}]")
@@ -116,9 +128,9 @@ def look_up(code: Code, kind: str, table: str, index: Index) -> str:
     return code.let(kind, shuffle(loaded, loaded, picks))
 
 
-def look_up_index(code: Code, table: str, index: Index) -> Index:
-    """Through a table of positions that never fall."""
+def look_up_index(code: CodeEmitter, table: str, index: Index) -> Index:
+    """Emits a lookup in a table of positions, and returns those as an Index. The table must never decrease."""
     found = look_up(code, "int", table, index)
     if index.is_uniform:
-        return Run(found)
-    return Scatter(found, *(code.uniform("int", f"{table}[{end}]") for end in (index.least, index.most)))
+        return OffsetIndex(found)
+    return GatherIndex(found, *(code.uniform("int", f"{table}[{end}]") for end in (index.least, index.most)))

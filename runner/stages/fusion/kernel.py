@@ -1,4 +1,4 @@
-"""Turns pending Pixels into one launch that stores them."""
+"""Turns a chain of Pixels into one launch that computes the frame and stores it."""
 
 from collections import defaultdict
 
@@ -10,19 +10,20 @@ from runner.compute.plan import Argument, Buffer, Constant, Launch, regroupable
 from runner.compute.source import C_TYPES, parts_of, rounded_up
 from runner.frames.formats import PADDING, PADDING_VALUE, Grid
 from runner.frames.spec import Array
-from runner.stages.fusion.code import Code
-from runner.stages.fusion.index import Index, Run, consecutive, uniform
+from runner.stages.fusion.code import CodeEmitter
+from runner.stages.fusion.index import Index, OffsetIndex, consecutive, uniform
 from runner.stages.fusion.pixels import Pixels, layout_parameters
-from runner.stages.fusion.stores import Tile, store_row
+from runner.stages.fusion.stores import TransposeBuffer, store_row
 
 _LANES = 16
-_CPU_BAND, _CPU_TRANSPOSED_BAND, _GPU_BAND = 16, 256, 2
+_CPU_BAND, _CPU_TRANSPOSED_BAND, _GPU_BAND = 16, 256, 2  # The rows that one work item makes.
 _GPU_GROUP, _GPU_GROUP_WIDTH = 256, 32
 
 
 def fused_launch(
     label: str, pixels: Pixels, device: DeviceInfo, stored: Buffer, target: Buffer, any_size: bool = False
 ) -> Launch:
+    """Returns the launch that reads `stored` and writes `pixels` to `target`. With `any_size` the input is ragged."""
     first, raster = pixels.chain()[0].raster, pixels.raster
     transposed = sum(node.transposes for node in pixels.chain()) % 2
     parts = [source.numbers(1), source.text("frame.cl", __file__)]
@@ -59,7 +60,10 @@ def fused_launch(
 
 
 def geometry(pixels: Pixels) -> Array:
-    """A word for each parameter: its value, or for a table its offset in these words. Then the tables."""
+    """Returns the kernel's `geometry` argument, which has all that depends on the frame's size.
+
+    It starts with a 32-bit word for each parameter: its value, or for a table its offset in words. The tables follow.
+    """
     values = _parameters(pixels).values()
     words, tables, end = [], [], len(values)
     for value in values:
@@ -80,6 +84,7 @@ def _parameters(pixels: Pixels) -> dict[str, int | Array]:
 
 
 def _generated(pixels: Pixels, with_vectors: bool, transposed: bool) -> str:
+    """Returns the macros and functions that cpu.cl and gpu.cl expect."""
     declarations = [
         f"__global const int *{name} = geometry + words[{at}];"
         if isinstance(value, np.ndarray)
@@ -96,41 +101,48 @@ def _generated(pixels: Pixels, with_vectors: bool, transposed: bool) -> str:
         coarsest = max(pixels.raster.format.planes[planes[0]].cell)
         visits.append(f"visit({number}, {pixels.length(coarsest, 0)}, {pixels.length(coarsest, 1)}, {grid.y})")
         lines += [f"WORKER void cell_{number}(FRAME, int x, int y) {{", "    PARAMETERS(geometry)"]
-        lines += [*_row(Code(1), pixels, planes), "}"]
+        lines += [*_row(CodeEmitter(1), pixels, planes), "}"]
         if with_vectors:
             lines += [f"INLINE bool run_{number}(FRAME, const int *words, int x, int y) {{", "    PARAMETERS(words)"]
-            lines += [*(_tile if transposed else _row)(Code(_LANES), pixels, planes), "    return true;", "}"]
+            emit = _transposed_block if transposed else _row
+            lines += [*emit(CodeEmitter(_LANES), pixels, planes), "    return true;", "}"]
     return "\n".join([*lines, f"#define EACH_GRID(visit) {' '.join(visits)}"])
 
 
-def _row(code: Code, pixels: Pixels, planes: list[int]) -> list[str]:
-    """Computes and stores the cells from `x`, `y` rightwards, of planes that share a grid."""
-    x = Run("x") if code.lanes == 1 else consecutive(code, "x")
+def _row(code: CodeEmitter, pixels: Pixels, planes: list[int]) -> list[str]:
+    """Emits code that computes and stores one cell for each lane, from `x`, `y` rightwards. `planes` share a grid."""
+    x = OffsetIndex("x") if code.lanes == 1 else consecutive(code, "x")
     if code.lanes > 1:
-        _prefetch(code, pixels, planes, Run("x"), Run("y", (1,)))
-    for plane, values in _cells(code, pixels, planes, x, Run("y")).items():
+        _prefetch(code, pixels, planes, OffsetIndex("x"), OffsetIndex("y", (1,)))
+    for plane, values in _cells(code, pixels, planes, x, OffsetIndex("y")).items():
         store_row(code, pixels.raster.format, _pointer(plane, len(values)), values)
     return code.lines
 
 
-def _tile(code: Code, pixels: Pixels, planes: list[int]) -> list[str]:
-    """Likewise a square of them. Its columns are rows of the input, so they come by plain loads."""
+def _transposed_block(code: CodeEmitter, pixels: Pixels, planes: list[int]) -> list[str]:
+    """Emits code that computes and stores a square of cells, for a chain that transposes.
+
+    The square's columns are rows of the input, so they are read with plain loads.
+    """
     fmt = pixels.raster.format
-    tiles = {plane: Tile(code, fmt, len(fmt.planes[plane].cell)) for plane in planes}
+    buffers = {plane: TransposeBuffer(code, fmt, len(fmt.planes[plane].cell)) for plane in planes}
     with code.loop(str(code.lanes)) as at:
         x = uniform(code, f"x + {at}")
-        _prefetch(code, pixels, planes, x.scaled(code, 1, _LANES), Run("y"))
+        _prefetch(code, pixels, planes, x.scaled(code, 1, _LANES), OffsetIndex("y"))
         for plane, values in _cells(code, pixels, planes, x, consecutive(code, "y")).items():
-            tiles[plane].set_column(at, values)
-    for plane, tile in tiles.items():
-        tile.store(_pointer(plane, len(fmt.planes[plane].cell)), f"out_row{plane}")
+            buffers[plane].set_column(at, values)
+    for plane, buffer in buffers.items():
+        buffer.store(_pointer(plane, len(fmt.planes[plane].cell)), f"out_row{plane}")
     return code.lines
 
 
-def _prefetch(code: Code, pixels: Pixels, planes: list[int], x: Index, y: Run) -> None:
-    """The cell may lie outside the frame, and so past the end of a resize's tables."""
+def _prefetch(code: CodeEmitter, pixels: Pixels, planes: list[int], x: Index, y: OffsetIndex) -> None:
+    """Emits prefetches for the input of the cell at `x`, `y`.
+
+    A chain with a resize gets none: the cell may be outside the frame, and so past the end of the resize's tables.
+    """
     if not any(node.resamples for node in pixels.chain()):
-        with code.scouting():
+        with code.prefetching():
             _cells(code, pixels, planes, x, y)
 
 
@@ -138,13 +150,13 @@ def _pointer(plane: int, samples: int) -> str:
     return f"out + (out_plane{plane} + y * out_row{plane} + x * {samples})"
 
 
-def _cells(code: Code, pixels: Pixels, planes: list[int], x: Index, y: Run) -> dict[int, list[str]]:
-    """For each plane, the value of each sample of its cell."""
+def _cells(code: CodeEmitter, pixels: Pixels, planes: list[int], x: Index, y: OffsetIndex) -> dict[int, list[str]]:
+    """Emits code for the cell at `x`, `y`, and returns for each plane the value of each sample of that cell."""
     fmt = pixels.raster.format
     if fmt.bits:
         fields = zip(fmt.components, pixels.read(code, range(len(fmt.components)), x, y), strict=True)
         return {0: [code.let("int", " | ".join(f"{v} >> {8 - each.bits} << {each.low_bit}" for each, v in fields))]}
-    # A sample is (component, which of how many in its cell): packed 4:2:2 has two of luma.
+    # A sample is (its component, which occurrence of that in the cell, how many there are). Packed 4:2:2 has two lumas.
     cells = {
         plane: [(index, cell[:at].count(index), cell.count(index)) for at, index in enumerate(cell)]
         for plane, (cell, _) in enumerate(fmt.planes)

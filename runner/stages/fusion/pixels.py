@@ -1,4 +1,4 @@
-"""A frame that is not stored yet: code that computes any sample of it on demand."""
+"""Frames that are not stored yet, represented by the code that computes their samples."""
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
@@ -6,15 +6,19 @@ from collections.abc import Sequence
 
 from runner.compute.source import C_TYPES
 from runner.frames.spec import Array, FrameSpec, ImageSpec
-from runner.stages.fusion.code import Code, Origin, kind_of, shuffle
-from runner.stages.fusion.index import Index, Run, load_vector
+from runner.stages.fusion.code import CodeEmitter, LoadedLanes, kind_of, shuffle
+from runner.stages.fusion.index import Index, OffsetIndex, load_vector
 
 
 class Pixels(ABC):
-    """What depends on a frame's size goes in `parameters`, never into the code, so all sizes share a kernel."""
+    """A frame that exists only as code: `read` emits the OpenCL C that computes any of its samples.
 
-    reads = 1  # How often the code for one sample reads upstream.
-    resamples = False  # Its size is its own, whatever upstream's is.
+    A PixelStage returns one that reads from the Pixels upstream, and `fused_launch` turns the chain into a kernel.
+    Anything that depends on a frame's size goes in `parameters`, never into the code, so that all sizes share a kernel.
+    """
+
+    reads = 1  # How many upstream samples the code for one sample reads.
+    resamples = False  # Whether it scales the upstream frame to a size of its own.
     transposes = False
 
     def __init__(self, upstream: "Pixels | None", spec: FrameSpec, raster: ImageSpec) -> None:
@@ -25,14 +29,15 @@ class Pixels(ABC):
 
     @staticmethod
     def stored(spec: FrameSpec, raster: ImageSpec) -> "Pixels":
+        """Returns the start of a chain, which loads its samples from the kernel's input buffer."""
         return _Stored(spec, raster)
 
     @abstractmethod
-    def read(self, code: Code, components: Sequence[int], x: Index, y: Index) -> list[str]:
-        """Emits code for components that share a grid, at `x`, `y` on that grid, and names their values.
+    def read(self, code: CodeEmitter, components: Sequence[int], x: Index, y: Index) -> list[str]:
+        """Emits code for components that share a grid, at `x`, `y` on that grid, and returns their variables' names.
 
-        A uniform position is always inside the frame. Lanes of a vector may stray outside; their values
-        are not used, and must only do no harm.
+        A uniform position is always inside the frame. Lanes of a vector may be outside it. Their values are not used,
+        but reading them must be safe.
         """
 
     @property
@@ -41,14 +46,15 @@ class Pixels(ABC):
         return self._upstream
 
     def chain(self) -> "list[Pixels]":
-        """From the stored frame to this one."""
+        """Returns all the Pixels from the stored frame to this one."""
         return [*self._upstream.chain(), self] if self._upstream else [self]
 
     def parameter(self, name: str) -> str:
+        """Returns the name that one of this frame's parameters has in the generated code."""
         return f"n{self.depth}_{name}"
 
     def length(self, component: int, axis: int) -> str:
-        """The expression for the width (axis 0) or height (axis 1) of a component."""
+        """Returns the C expression for the width (axis 0) or height (axis 1) of a component."""
         full = self.parameter(("width", "height")[axis])
         return f"(({full} + 1) >> 1)" if self.raster.format.components[component].grid[axis] else full
 
@@ -58,6 +64,7 @@ class Pixels(ABC):
 
 
 def layout_parameters(raster: ImageSpec) -> dict[str, int | Array]:
+    """Returns a stored frame's sample count, and the offset and row length of each plane, in samples."""
     parameters: dict[str, int | Array] = {"count": raster.count}
     for plane, extent in enumerate(raster.extents):
         parameters |= {f"plane{plane}": extent.offset, f"row{plane}": extent.row_length}
@@ -65,11 +72,13 @@ def layout_parameters(raster: ImageSpec) -> dict[str, int | Array]:
 
 
 class _Stored(Pixels):
+    """The frame in the kernel's input buffer."""
+
     def __init__(self, spec: FrameSpec, raster: ImageSpec) -> None:
         super().__init__(None, spec, raster)
         self.parameters = layout_parameters(raster)
 
-    def read(self, code: Code, components: Sequence[int], x: Index, y: Index) -> list[str]:
+    def read(self, code: CodeEmitter, components: Sequence[int], x: Index, y: Index) -> list[str]:
         fmt = self.raster.format
         neighbours = defaultdict(list)
         for index in components:
@@ -79,12 +88,12 @@ class _Stored(Pixels):
         for (plane, step), indices in neighbours.items():
             row = f"{self.parameter(f'plane{plane}')} + {y.value(code)} * {self.parameter(f'row{plane}')}"
             offsets = [fmt.components[index].offset for index in indices]
-            if code.is_scouting:
+            if code.is_prefetching:
                 code.line(f"__builtin_prefetch(in + ({row} + {x.value(code)} * {step}));")
                 loaded = ["0"] * len(offsets)
             elif code.lanes == 1:
                 loaded = [f"in[{row} + {x.value(code)} * {step} + {offset}]" for offset in offsets]
-            elif y.is_uniform and isinstance(x, Run) and not x.is_uniform:
+            elif y.is_uniform and isinstance(x, OffsetIndex) and not x.is_uniform:
                 loaded = self._load(code, row, x, step, offsets)
             else:
                 loaded = self._gather(code, row, x, y, step, offsets)
@@ -93,13 +102,14 @@ class _Stored(Pixels):
                     field = code.let("int", f"(({value}) >> {fmt.components[index].low_bit}) & {(1 << bits) - 1}")
                     value = f"{field} << {8 - bits} | {field} >> {2 * bits - 8}"
                 values[index] = code.let(kind_of(fmt), f"({value}) >> {fmt.shift}" if fmt.shift else value)
-                if value in code.origins and not fmt.shift:
-                    code.origins[values[index]] = code.origins[value]
+                if value in code.loaded_lanes and not fmt.shift:
+                    code.loaded_lanes[values[index]] = code.loaded_lanes[value]
         return [values[index] for index in components]
 
-    def _load(self, code: Code, row: str, x: Run, step: int, offsets: list[int]) -> list[str]:
+    def _load(self, code: CodeEmitter, row: str, x: OffsetIndex, step: int, offsets: list[int]) -> list[str]:
+        """Emits one vector load from a row, and a shuffle for each component."""
         fmt, low = self.raster.format, min(x.offsets)
-        # Whole registers: a load of any other length is put together from pieces.
+        # The span is a power of two, since the compiler assembles a load of any other length from pieces.
         span = 1 << ((max(x.offsets) - low + 1) * step - 1).bit_length()
         start = code.uniform("int", f"{row} + {x.least} * {step}")
         code.require(f"{start} >= 0 && {start} <= {self.parameter('count')} - {span}")
@@ -108,7 +118,8 @@ class _Stored(Pixels):
         values = []
         for offset in offsets:
             picks = [(at - low) * step + offset for at in x.offsets]
-            if c_type == "uchar" and span > 4 * code.lanes:  # A shuffle takes two registers, so zeros come after.
+            if c_type == "uchar" and span > 4 * code.lanes:
+                # A shuffle reads two registers, and the samples fill both, so the other bytes are zeroed afterwards.
                 spread = [byte for pick in picks for byte in (pick,) * 4]
                 words = code.let("int", f"__builtin_astype({shuffle(loaded, loaded, spread)}, {wide})")
                 value = f"({words} >> 8) & 255"
@@ -118,11 +129,11 @@ class _Stored(Pixels):
             else:
                 value = f"CAST({shuffle(loaded, loaded, picks)}, {wide})"
             values.append(code.let(kind_of(fmt), value))
-            code.origins[values[-1]] = Origin(loaded, c_type, picks)
+            code.loaded_lanes[values[-1]] = LoadedLanes(loaded, c_type, picks)
         return values
 
-    def _gather(self, code: Code, row: str, x: Index, y: Index, step: int, offsets: list[int]) -> list[str]:
-        """Samples that lie within four bytes of each other come in one word."""
+    def _gather(self, code: CodeEmitter, row: str, x: Index, y: Index, step: int, offsets: list[int]) -> list[str]:
+        """Emits gathers for lanes at any positions. Samples within the same four bytes are fetched as one word."""
         fmt, size = self.raster.format, self.raster.format.itemsize
         nbytes = f"{self.parameter('count')} * {size}"
         code.require(f"{nbytes} >= 4")

@@ -1,16 +1,18 @@
-"""The same samples in another layout, for stages whose own kernels do not take every one."""
+"""Changes a frame's memory layout, for stages whose own kernels do not take every layout."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from runner.frames.spec import FrameSpec, ImageSpec
-from runner.stages.fusion.code import Code
+from runner.stages.fusion.code import CodeEmitter
 from runner.stages.fusion.index import Index
 from runner.stages.fusion.pixels import Pixels
 
 
 @dataclass(frozen=True)
 class Repack:
+    """A fusable step that moves the samples of `source`, unchanged, into the layout of `target`."""
+
     label: str
     source: ImageSpec
     target: ImageSpec
@@ -28,5 +30,5 @@ class _Repacked(Pixels):
         super().__init__(upstream, repack.target, repack.target)
         self._order = repack.order
 
-    def read(self, code: Code, components: Sequence[int], x: Index, y: Index) -> list[str]:
+    def read(self, code: CodeEmitter, components: Sequence[int], x: Index, y: Index) -> list[str]:
         return self.upstream.read(code, [self._order[index] for index in components], x, y)

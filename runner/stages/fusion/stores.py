@@ -1,4 +1,4 @@
-"""Code that lays the samples of cells side by side, and stores them."""
+"""Emits the code that interleaves the samples of output cells, and stores them."""
 
 from collections.abc import Sequence
 
@@ -6,13 +6,13 @@ import numpy as np
 
 from runner.compute.source import C_TYPES
 from runner.frames.formats import PixelFormat
-from runner.stages.fusion.code import Code, shuffle
+from runner.stages.fusion.code import CodeEmitter, shuffle
 
 _SHUFFLE_BYTES = 16  # Processors shuffle fastest within parts of a register that are this long.
 
 
-def store_row(code: Code, fmt: PixelFormat, pointer: str, values: Sequence[str]) -> None:
-    """`values` has each sample of a cell."""
+def store_row(code: CodeEmitter, fmt: PixelFormat, pointer: str, values: Sequence[str]) -> None:
+    """Emits the store of one cell for each lane, side by side at `pointer`. `values` has each sample of a cell."""
     if code.lanes == 1:
         for at, value in enumerate(values):
             code.line(f"({pointer})[{at}] = {value};")
@@ -20,40 +20,44 @@ def store_row(code: Code, fmt: PixelFormat, pointer: str, values: Sequence[str])
         _store(code, fmt, pointer, _interleaved(code, fmt, values, len(values)), len(values), len(values))
 
 
-class Tile:
-    """A square of cells that is made column by column, and stored row by row."""
+class TransposeBuffer:
+    """A square of cells in generated code, which is filled column by column and stored row by row."""
 
-    def __init__(self, code: Code, fmt: PixelFormat, samples: int) -> None:
+    def __init__(self, code: CodeEmitter, fmt: PixelFormat, samples: int) -> None:
         self._code, self._fmt, self._samples = code, fmt, samples
-        self._room = 1 << (samples - 1).bit_length()
+        self._stride = 1 << (samples - 1).bit_length()  # The samples of a cell, padded to a power of two.
         self._type, self._columns = code.name(), code.name()
-        code.line(f"typedef VECTOR({C_TYPES[fmt.dtype]}, {code.lanes * self._room}) {self._type};")
+        code.line(f"typedef VECTOR({C_TYPES[fmt.dtype]}, {code.lanes * self._stride}) {self._type};")
         code.line(f"{self._type} {self._columns}[{code.lanes}];")
 
     def set_column(self, at: str, values: Sequence[str]) -> None:
-        self._code.line(f"{self._columns}[{at}] = {_interleaved(self._code, self._fmt, values, self._room)};")
+        self._code.line(f"{self._columns}[{at}] = {_interleaved(self._code, self._fmt, values, self._stride)};")
 
     def store(self, pointer: str, row_length: str) -> None:
         lanes = self._code.lanes
         vectors = [f"{self._columns}[{at}]" for at in range(lanes)]
-        group = _SHUFFLE_BYTES // (self._room * np.dtype(self._fmt.dtype).itemsize)
+        group = _SHUFFLE_BYTES // (self._stride * np.dtype(self._fmt.dtype).itemsize)
         for distance in (1 << power for power in reversed(range(lanes.bit_length() - 1))):
             for first in (at for at in range(lanes) if not at & distance):
                 pair = vectors[first], vectors[first + distance]
-                for at, cells in zip((first, first + distance), _exchanged(lanes, distance, group), strict=True):
-                    picks = [cell * self._room + sample for cell in cells for sample in range(self._room)]
+                for at, cells in zip((first, first + distance), _transpose_round(lanes, distance, group), strict=True):
+                    picks = [cell * self._stride + sample for cell in cells for sample in range(self._stride)]
                     vectors[at] = self._code.uniform(self._type, shuffle(*pair, picks))
         for at, row in enumerate(vectors):
             self._code.line(f"{self._columns}[{at}] = {row};")
-        # Unrolled, the dropping of spare samples would be merged into the rounds above, which then go byte by byte.
-        self._code.line('_Pragma("nounroll")' if self._room > self._samples else "UNROLL")
+        # If this loop were unrolled, the compiler would merge the shuffle that drops the padding into the rounds
+        # above, and then do those byte by byte.
+        self._code.line('_Pragma("nounroll")' if self._stride > self._samples else "UNROLL")
         with self._code.loop(str(lanes)) as y:
             target = f"{pointer} + {y} * {row_length}"
-            _store(self._code, self._fmt, target, f"{self._columns}[{y}]", self._samples, self._room)
+            _store(self._code, self._fmt, target, f"{self._columns}[{y}]", self._samples, self._stride)
 
 
-def _exchanged(lanes: int, distance: int, group: int) -> list[list[int]]:
-    """One round of a transposition, for two vectors `distance` apart: whole groups swap, and then groups zip."""
+def _transpose_round(lanes: int, distance: int, group: int) -> list[list[int]]:
+    """Returns the cells that each of two vectors, `distance` apart, picks in one round of a transposition.
+
+    The first rounds swap whole groups of `group` cells, and the later ones interleave cells within each group.
+    """
     if distance >= group:
         return [
             [(at & ~distance) + half + (lanes if at & distance else 0) for at in range(lanes)] for half in (0, distance)
@@ -63,15 +67,16 @@ def _exchanged(lanes: int, distance: int, group: int) -> list[list[int]]:
     ]
 
 
-def _interleaved(code: Code, fmt: PixelFormat, values: Sequence[str], room: int) -> str:
-    """One vector, with `room` samples for each cell. A pick of -1 leaves a sample to the compiler."""
-    c_type, spare = C_TYPES[fmt.dtype], [-1] * (room - len(values))
-    origins = [code.origins[value] for value in values if value in code.origins]
-    if len(origins) == len(values) and {(each.vector, each.c_type) for each in origins} == {
-        (origins[0].vector, c_type)
-    }:
-        whole = origins[0].vector
-        cells = [[each.picks[lane] for each in origins] for lane in range(code.lanes)]
+def _interleaved(code: CodeEmitter, fmt: PixelFormat, values: Sequence[str], stride: int) -> str:
+    """Returns the expression for one vector that has `stride` samples for each cell.
+
+    The padding has a pick of -1, which lets the compiler choose its value.
+    """
+    c_type, spare = C_TYPES[fmt.dtype], [-1] * (stride - len(values))
+    loads = [code.loaded_lanes[value] for value in values if value in code.loaded_lanes]
+    if len(loads) == len(values) and {(each.vector, each.c_type) for each in loads} == {(loads[0].vector, c_type)}:
+        whole = loads[0].vector
+        cells = [[each.picks[lane] for each in loads] for lane in range(code.lanes)]
     elif c_type == "uchar" and len(values) > 2:
         words = code.let("int", " | ".join(f"{value} << {8 * at}" for at, value in enumerate(values)))
         as_bytes = code.vector_type(c_type, 4 * code.lanes)
@@ -86,7 +91,7 @@ def _interleaved(code: Code, fmt: PixelFormat, values: Sequence[str], room: int)
     return shuffle(whole, whole, [pick for cell in cells for pick in (*cell, *spare)])
 
 
-def _store(code: Code, fmt: PixelFormat, pointer: str, cells: str, samples: int, room: int) -> None:
-    if room > samples:
-        cells = shuffle(cells, cells, [lane * room + at for lane in range(code.lanes) for at in range(samples)])
+def _store(code: CodeEmitter, fmt: PixelFormat, pointer: str, cells: str, samples: int, stride: int) -> None:
+    if stride > samples:
+        cells = shuffle(cells, cells, [lane * stride + at for lane in range(code.lanes) for at in range(samples)])
     code.line(f"*(__global {code.vector_type(C_TYPES[fmt.dtype], code.lanes * samples)} *)({pointer}) = {cells};")

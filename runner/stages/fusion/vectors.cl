@@ -1,4 +1,4 @@
-// What fused CPU kernels need to fetch sixteen lanes from sixteen places.
+// Gathers and table lookups of sixteen lanes, for fused CPU kernels.
 
 #define GATHER(kind, p, i) (kind##_16)( \
     p[i.s0], p[i.s1], p[i.s2], p[i.s3], p[i.s4], p[i.s5], p[i.s6], p[i.s7], \
@@ -9,7 +9,7 @@ INLINE int_16 clamp_16(int_16 x, int least, int most) {
     return MAX(x, (int_16)least);
 }
 
-// The four bytes at each offset. Nothing outside the frame is touched: a mapped file may end with it.
+// Returns the four bytes at each offset. It reads nothing outside the frame, since a mapped file may end there.
 INLINE int_16 gather(__global const uchar *frame, int nbytes, int_16 offsets) {
     typedef int word UNALIGNED;
     int_16 inside = clamp_16(offsets, 0, nbytes - 4), words;
@@ -22,7 +22,8 @@ INLINE int_16 gather(__global const uchar *frame, int nbytes, int_16 offsets) {
 #define FIRST_BYTE(at) at, at, at, at
 #define BYTE_NUMBERS(at) 0, 1, 2, 3
 
-// Likewise at `row + offsets`. Where those lie close together, permuting whole lines beats sixteen loads.
+// Returns the four bytes at each `row + offsets`. Where those are close together, loading 256 bytes and permuting
+// them is faster than sixteen loads.
 INLINE int_16 gather_in_row(__global const uchar *frame, int nbytes, int row, int_16 offsets, int least, int most) {
 #ifdef AVX512
     if (__builtin_expect(most - least <= 252 && row + least >= 0 && row + least <= nbytes - 256, 1)) {
@@ -34,7 +35,7 @@ INLINE int_16 gather_in_row(__global const uchar *frame, int nbytes, int row, in
     return gather(frame, nbytes, row + offsets);
 }
 
-// `words` and `bytes` are one table of 256 entries, in two widths.
+// Looks up each lane in a table of 256 entries, which is given both as 32-bit `words` and as `bytes`.
 INLINE int_16 look_up_bytes(__global const int *words, __global const int *bytes, int_16 index) {
 #ifdef AVX512
     return __builtin_astype(pick_bytes((__global const block *)bytes, __builtin_astype(index, block)), int_16) & 255;
@@ -43,7 +44,7 @@ INLINE int_16 look_up_bytes(__global const int *words, __global const int *bytes
 #endif
 }
 
-// The floats at `index`, all below `span`, of a private row.
+// Returns the floats at `index` of a row in private memory. Every index must be below `span`.
 INLINE float_16 pick(const float_16 *row, int_16 index, int span) {
 #ifdef AVX512
     if (span <= 64) {

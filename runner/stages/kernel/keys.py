@@ -28,6 +28,8 @@ _OUTPUT_KEYS = {"format": FORMAT, "size": SIZE, "dtype": DTYPE, "shape": SHAPE}
 
 @dataclass(frozen=True)
 class Saved:
+    """An argument `{buffer: NAME}`, which refers to the output that an earlier kernel saved under that name."""
+
     name: str
 
 
@@ -79,7 +81,7 @@ def _output(value: Any) -> dict[str, Any]:
 
 
 def evaluate(expression: int | str, names: Mapping[str, int]) -> int:
-    """Whole-number arithmetic on the frame's sizes, where `/` rounds down."""
+    """Evaluates an integer expression of the frame's sizes, in which `/` rounds down. Raises ValueError."""
 
     def value_of(node: ast.expr) -> int:
         if isinstance(node, ast.Constant) and type(node.value) is int:

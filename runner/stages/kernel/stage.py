@@ -86,7 +86,7 @@ class Kernel(DeviceStage):
             builder.add(Copy(label, target, builder.produce(written)))
 
     def written(self, spec: FrameSpec) -> FrameSpec:
-        """What the kernel writes, whether that is handed on or saved."""
+        """Returns the spec of what the kernel writes, whether that goes to the next stage or is saved."""
         asked = self.output or {}
         if asked.keys() & {"dtype", "shape"}:
             return TensorSpec(asked.get("dtype", spec.dtype), asked.get("shape", spec.shape), spec.playback)
@@ -147,6 +147,7 @@ class Kernel(DeviceStage):
 
 
 def _sizes(spec: FrameSpec) -> dict[str, int]:
+    """Returns the size macros that a user's kernel gets for a frame of `spec`."""
     if isinstance(spec, ImageSpec):
         channels = len(spec.format.planes[0].cell) >> spec.format.planes[0].grid.x
         return {"WIDTH": spec.width, "HEIGHT": spec.height, "CHANNELS": channels, "COUNT": spec.count}
@@ -157,6 +158,6 @@ def _sizes(spec: FrameSpec) -> dict[str, int]:
 
 
 def _aligned(builder: Builder, nbytes: int) -> Buffer:
-    """A buffer whose every frame starts where the device lets a kernel's buffer start."""
+    """Returns a buffer in which every frame starts at an offset that the device allows for a sub-buffer."""
     alignment = builder.device.alignment if builder.batch > 1 else 1
     return Buffer(parts_of(nbytes, alignment) * alignment)

@@ -1,4 +1,4 @@
-// A lut on its own: the batch is one long row of samples, and a work item maps RUN of them.
+// The kernel of a lut that is not fused. The batch is one long row of samples, and a work item maps RUN of them.
 // Sample i is mapped where bit (i % PERIOD) of MAPPED is set, and otherwise keeps its value.
 
 INLINE OUT_T map_one(IN_T x, size_t i, __global const OUT_T *table) {
@@ -26,8 +26,9 @@ INLINE bytes map_bytes(bytes x, const Table *t) { return pick_bytes(*t, x); }
 typedef char bytes __attribute__((vector_size(LANES), aligned(1)));
 typedef struct { bytes row[16]; } Table;
 
-// A shuffle reads sixteen entries, and gives 0 for a negative index. Each row is held as its XOR with the one
-// before, so the rows up to a byte's own, which are those that it reaches before going negative, leave its entry.
+// A shuffle looks up one row of sixteen entries, and gives 0 for a negative index. Each row is stored XORed with
+// the row before it, within each half of the table. map_bytes lowers the index by 16 for each row, so it XORs
+// the rows up to the byte's own. All but that row cancel, which leaves the byte's entry.
 INLINE Table hold(__global const uchar *table) {
     Table held;
     for (int row = 0; row < 16; row++)
@@ -65,7 +66,7 @@ WORKER void map_run(__global const IN_T *restrict in, __global OUT_T *restrict o
 #define OF_FOUR(type) type##4
 #define FOUR(type) OF_FOUR(type)
 
-// Neighbouring work items take neighbouring fours, so that their loads coalesce.
+// Neighbouring work items take neighbouring groups of four samples, so that their loads coalesce.
 WORKER void map_group(__global const IN_T *restrict in, __global OUT_T *restrict out,
                       __global const OUT_T *restrict table, size_t first, size_t total) {
     UNROLL for (int turn = 0; turn < RUN / 4; turn++) {

@@ -16,13 +16,13 @@ from runner.keys.kinds import NUMBER, PATH, Kind, UserPath, choice, number, seve
 from runner.keys.model import key
 from runner.stages.core.base import PixelStage
 from runner.stages.core.builder import Builder
-from runner.stages.fusion.code import Code, kind_of
-from runner.stages.fusion.index import Index, Run, Scatter, look_up
+from runner.stages.fusion.code import CodeEmitter, kind_of
+from runner.stages.fusion.index import GatherIndex, Index, OffsetIndex, look_up
 from runner.stages.fusion.pixels import Pixels
 from runner.stages.lut.table import TABLE_DTYPES, as_table, read_table
 
-_CPU_RUN, _GPU_RUN, _GPU_GROUP = 1 << 16, 16, 128
-_LONGEST_PERIOD = 64
+_CPU_RUN, _GPU_RUN, _GPU_GROUP = 1 << 16, 16, 128  # A run is the samples that one work item maps.
+_LONGEST_PERIOD = 64  # lut.cl gets the pattern of mapped channels as a 64-bit mask.
 
 
 def _read_channels(value: Any) -> tuple[int | str, ...]:
@@ -46,12 +46,12 @@ _TABLE = Kind(
 _CHANNELS = Kind(_read_channels, "all, letters or indices", {"type": ["array", "string", "integer"]})
 
 
-class _Mapping(NamedTuple):
-    """A lut, worked out for one kind of input."""
+class _ResolvedLut(NamedTuple):
+    """The table, the mapped channels and the output format of a lut, for one input spec."""
 
     table: Array  # An entry for every value of the input's dtype, lowest first: offset and clamp are folded in.
     mapped: tuple[bool, ...]  # For each component of an image, or each place on the last axis of a tensor.
-    format: PixelFormat | None  # Of the output, where that is an image.
+    format: PixelFormat | None  # The output's format, or None if the output is a tensor.
 
 
 class Lut(PixelStage):
@@ -85,41 +85,41 @@ class Lut(PixelStage):
         return [self.table] if isinstance(self.table, UserPath) else []
 
     def output_spec(self, spec: FrameSpec) -> FrameSpec:
-        mapping = self._mapping(spec)
+        lut = self._resolve(spec)
         if isinstance(spec, TensorSpec):
-            return replace(spec, dtype=mapping.table.dtype.name)
-        if mapping.format:
-            return replace(spec, format=mapping.format)
-        return TensorSpec(mapping.table.dtype.name, (spec.height, spec.width, len(mapping.mapped)), spec.playback)
+            return replace(spec, dtype=lut.table.dtype.name)
+        if lut.format:
+            return replace(spec, format=lut.format)
+        return TensorSpec(lut.table.dtype.name, (spec.height, spec.width, len(lut.mapped)), spec.playback)
 
     def pixels(self, upstream: Pixels) -> Pixels:
-        return _Mapped(upstream, self.output_spec(upstream.spec), self._mapping(upstream.spec))
+        return _LookedUp(upstream, self.output_spec(upstream.spec), self._resolve(upstream.spec))
 
     def lower(self, builder: Builder) -> None:
-        spec, mapping = builder.spec, self._mapping(builder.spec)
-        pattern = _pattern(spec, mapping)
-        flat = partial(_flat_launch, builder.device, spec, mapping.table, pattern) if pattern else None
+        spec, lut = builder.spec, self._resolve(builder.spec)
+        pattern = _pattern(spec, lut)
+        flat = partial(_flat_launch, builder.device, spec, lut.table, pattern) if pattern else None
         if flat and as_raster(spec) is None:
             builder.add(flat(builder.stored(), builder.produce(self.output_spec(spec))))
         else:
-            builder.fuse(self, alone=flat)
+            builder.fuse(self, standalone=flat)
 
     def reference(self, spec: FrameSpec, frame: Array) -> Array:
         if isinstance(spec, ImageSpec):
             return super().reference(spec, frame)
-        table, mapped, _ = self._mapping(spec)
+        table, mapped, _ = self._resolve(spec)
         return np.where(mapped, _looked_up(table, frame, True), _looked_up(table, frame, False))
 
     def compute(self, source: ImageSpec, target: ImageSpec, components: list[Array]) -> list[Array]:
-        table, mapped, fmt = self._mapping(source)
+        table, mapped, fmt = self._resolve(source)
         order = range(len(components)) if fmt else source.format.channel_order
         return [_looked_up(table, components[index], mapped[index]) for index in order]
 
-    def _mapping(self, spec: FrameSpec) -> _Mapping:
+    def _resolve(self, spec: FrameSpec) -> _ResolvedLut:
         if spec.dtype not in TABLE_DTYPES[:3]:
             advice = "convert" if isinstance(spec, ImageSpec) else "to_image"
             raise self.error(f"takes uint8, int16 or uint16 samples, not {spec}; {advice} can make those")
-        mapped = self._mapped(spec)
+        mapped = self._mapped_channels(spec)
         if self.gamma is not None:
             table, fmt = self._gamma_table(spec, self.gamma)
         else:
@@ -129,7 +129,9 @@ class Lut(PixelStage):
             self._check_new_yuv(spec.format, fmt, table, mapped)
         centre = len(table) // 2 if spec.dtype == "int16" and self.gamma is None else 0
         values = np.arange(np.iinfo(spec.dtype).min, np.iinfo(spec.dtype).max + 1)
-        return _Mapping(table.take(values + (centre if self.offset is None else self.offset), mode="clip"), mapped, fmt)
+        return _ResolvedLut(
+            table.take(values + (centre if self.offset is None else self.offset), mode="clip"), mapped, fmt
+        )
 
     def _check_new_yuv(self, old: PixelFormat, new: PixelFormat | None, table: Array, mapped: tuple[bool, ...]) -> None:
         if new is None and old.is_subsampled:
@@ -159,7 +161,7 @@ class Lut(PixelStage):
             name = self.table if isinstance(self.table, UserPath) else "the table"
             raise self.error(f"{name} {error}", "table") from None
 
-    def _mapped(self, spec: FrameSpec) -> tuple[bool, ...]:
+    def _mapped_channels(self, spec: FrameSpec) -> tuple[bool, ...]:
         everything = self.channels is not None and "all" in self.channels
         if isinstance(spec, ImageSpec):
             names, order = [c.name for c in spec.format.components], spec.format.channel_order
@@ -187,7 +189,10 @@ class Lut(PixelStage):
 
 @cache
 def _table(given: tuple[float, ...] | UserPath, dtype: str | None, input_dtype: str) -> Array:
-    """Cached, since each new frame size asks again, and a file must not change under a running job."""
+    """Returns the table that the user gave.
+
+    It is cached, since each new frame size asks again, and a running job must not see the file change.
+    """
     if not isinstance(given, UserPath):
         return as_table(np.array(given, float), dtype or input_dtype)
     table = read_table(given, dtype or input_dtype)
@@ -199,7 +204,10 @@ def _table(given: tuple[float, ...] | UserPath, dtype: str | None, input_dtype: 
 
 
 def _format_for(spec: FrameSpec, dtype: str, largest: float) -> PixelFormat | None:
-    """The format laid out like the input's that holds such samples: its own, or else the deepest."""
+    """Returns the output format for samples of `dtype` up to `largest`, or None if the output must be a tensor.
+
+    That is the input's own format if it holds them, and otherwise the deepest one with the same layout.
+    """
     if not isinstance(spec, ImageSpec):
         return None
     old = spec.format
@@ -218,11 +226,11 @@ def _looked_up(table: Array, samples: Array, mapped: bool) -> Array:
     return quantize(samples.astype(np.float32), tensor_format(table.dtype.name, 1))
 
 
-def _pattern(spec: FrameSpec, mapping: _Mapping) -> tuple[bool, ...]:
-    """Which samples are mapped, as a pattern that repeats through the frame. Empty if there is none."""
+def _pattern(spec: FrameSpec, lut: _ResolvedLut) -> tuple[bool, ...]:
+    """Returns which samples are mapped, as a pattern that repeats through the frame, or () if there is none."""
     if isinstance(spec, TensorSpec):
-        return mapping.mapped
-    old, new = spec.format, mapping.format
+        return lut.mapped
+    old, new = spec.format, lut.format
     if (
         old.shift
         or old.bits
@@ -231,14 +239,15 @@ def _pattern(spec: FrameSpec, mapping: _Mapping) -> tuple[bool, ...]:
         or len(old.cells[0]) > len(old.components)
     ):
         return ()
-    if all(mapping.mapped):
+    if all(lut.mapped):
         return (True,)
-    return tuple(mapping.mapped[index] for index in old.planes[0].cell) if len(old.planes) == 1 else ()
+    return tuple(lut.mapped[index] for index in old.planes[0].cell) if len(old.planes) == 1 else ()
 
 
 def _flat_launch(
     device: DeviceInfo, spec: FrameSpec, table: Array, pattern: tuple[bool, ...], stored: Buffer, target: Buffer
 ) -> Launch:
+    """Returns the launch of lut.cl, which treats the batch as one row and is faster than a fused kernel."""
     run, largest_group = (_CPU_RUN, 1) if device.uses_cpu_schedules else (_GPU_RUN, _GPU_GROUP)
     kept = tensor_format(table.dtype.name, 1)
     program = source.program(
@@ -262,29 +271,33 @@ def _flat_launch(
     return regroupable(launch_within, largest_group)
 
 
-class _Mapped(Pixels):
-    def __init__(self, upstream: Pixels, spec: FrameSpec, mapping: _Mapping) -> None:
+class _LookedUp(Pixels):
+    """The upstream frame with its samples mapped through a table."""
+
+    def __init__(self, upstream: Pixels, spec: FrameSpec, lut: _ResolvedLut) -> None:
         raster = as_raster(spec)
         assert raster is not None
         super().__init__(upstream, spec, raster)
         fmt = upstream.raster.format
-        self._order = range(len(fmt.components)) if mapping.format else fmt.channel_order
-        self._mapped = np.broadcast_to(mapping.mapped, len(fmt.components))
+        self._order = range(len(fmt.components)) if lut.format else fmt.channel_order
+        self._is_mapped = np.broadcast_to(lut.mapped, len(fmt.components))
         self._is_bytes = fmt.dtype == raster.dtype == "uint8"
-        self.parameters = {"table": mapping.table.astype(f"{kind_of(raster.format)}32")}
+        self.parameters = {"table": lut.table.astype(f"{kind_of(raster.format)}32")}
         if self._is_bytes:
-            self.parameters["bytes"] = mapping.table
+            self.parameters["bytes"] = lut.table
 
-    def read(self, code: Code, components: Sequence[int], x: Index, y: Index) -> list[str]:
+    def read(self, code: CodeEmitter, components: Sequence[int], x: Index, y: Index) -> list[str]:
         sources = [self._order[index] for index in components]
         samples = self.upstream.read(code, sources, x, y)
-        return [self._map(code, sample, self._mapped[index]) for index, sample in zip(sources, samples, strict=True)]
+        return [self._map(code, sample, self._is_mapped[index]) for index, sample in zip(sources, samples, strict=True)]
 
-    def _map(self, code: Code, sample: str, mapped: bool) -> str:
+    def _map(self, code: CodeEmitter, sample: str, mapped: bool) -> str:
         old, new, table = self.upstream.raster.format, self.raster.format, self.parameter("table")
         if not mapped:
             return sample if old.dtype == new.dtype else code.quantize(code.to_float(sample, old), new)
         if self._is_bytes and code.lanes > 1:
             return code.let("int", f"look_up_bytes({table}, {self.parameter('bytes')}, {sample})")
         index = code.let("int", f"{sample} + {-old.floor}")
-        return look_up(code, kind_of(new), table, Run(index) if code.lanes == 1 else Scatter(index, "0", "65535"))
+        return look_up(
+            code, kind_of(new), table, OffsetIndex(index) if code.lanes == 1 else GatherIndex(index, "0", "65535")
+        )

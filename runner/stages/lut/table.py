@@ -17,7 +17,7 @@ _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?(inf|nan)|0x[0-9a
 
 
 def read_table(path: UserPath, dtype: str) -> Array:
-    """A .npy file as it is, and any other as `dtype`. Raises ValueError or OSError."""
+    """Reads a .npy file with its own dtype, and any other file as `dtype`. Raises ValueError or OSError."""
     if os.path.getsize(path) > limits.TABLE_BYTES:
         raise ValueError(f"is larger than {in_units(limits.TABLE_BYTES)}")
     if path.extension == ".npy":
@@ -41,6 +41,7 @@ def read_table(path: UserPath, dtype: str) -> Array:
 
 
 def as_table(values: Array, dtype: str) -> Array:
+    """Returns the values as `dtype`. Raises ValueError if an integer dtype cannot hold one of them."""
     if dtype != "float32":
         fits = (values == np.rint(values)) & (values >= np.iinfo(dtype).min) & (values <= np.iinfo(dtype).max)
         if not fits.all():
@@ -55,7 +56,7 @@ def as_table(values: Array, dtype: str) -> Array:
 def _numbers(text: str, dtype: str) -> Array:
     rows = []
     for number, line in enumerate(text.splitlines(), 1):
-        # A spreadsheet's error, such as #DIV/0!, is no comment.
+        # A spreadsheet's error, such as #DIV/0!, is not a comment.
         line = re.sub(r"#(?![A-Z/0]+[!?]|N/A).*", "", line).replace("\u2212", "-")
         if re.search(r"(^|[,;])\s*[,;]\s*[-+.\d]", line):
             raise ValueError(f"has an empty cell on line {number}, which would shift the entries after it")
@@ -63,7 +64,7 @@ def _numbers(text: str, dtype: str) -> Array:
         for word in words:
             if not _NUMBER.fullmatch(word):
                 raise ValueError(f"has '{word[:40]}' on line {number}, which is not a number; start a comment with #")
-        # Commas that part some numbers of a line and not others, or a leading zero after one, are inside numbers.
+        # A comma is inside a number if the line also has other separators, or if a leading zero follows the comma.
         spaced = re.search(r"\d(\s*;\s*|\s+)[-+]?\d", line) and re.search(r"\d,\d", line)
         if spaced or re.search(r'"\d+,\d+"|(^|[^\d.])[1-9]\d{0,2},0\d\d\b', line):
             raise ValueError(f"has a comma inside a number on line {number}; write 1234.5, not 1,234.5 or 1234,5")
@@ -74,7 +75,7 @@ def _numbers(text: str, dtype: str) -> Array:
 
 
 def _refuse_two_columns(rows: list[list[float]], commas_may_be_decimal: bool) -> None:
-    """Read as one list, a column of indices or of decimal commas would silently double the table."""
+    """Raises ValueError for a column of indices or for decimal commas, which would silently double the table."""
     lengths = [len(row) for row in rows]
     if len(rows) < 3 or max(lengths) != 2:
         return

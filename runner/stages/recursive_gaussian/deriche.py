@@ -9,7 +9,9 @@ from runner.frames.spec import Array
 
 
 class Filter(NamedTuple):
-    """With `u[i] = x[i] + pole * u[i-1]` and `v[i] = u[i] + pole * v[i-1]`, taken from either end,
+    """The coefficients of the filter along one axis.
+
+    With `u[i] = x[i] + pole * u[i-1]` and `v[i] = u[i] + pole * v[i-1]`, taken from either end,
 
     forward[i]  = forward_u * u[i]           + forward_v * pole * v[i-1]
     backward[i] = backward_u * pole * u[i+1] + backward_v * pole * v[i+1]
@@ -27,6 +29,7 @@ class Filter(NamedTuple):
 
 
 def design(sigma: float, order: int, replicate: bool) -> Filter:
+    """Returns the coefficients for a derivative of `order`. `replicate` repeats the edges, which are otherwise 0."""
     # Everything follows from the pole as float32 holds it, so that its rounding does not change the gain.
     e = float(np.float32(math.exp(-1.695 / sigma)))
     alpha = -math.log(e)

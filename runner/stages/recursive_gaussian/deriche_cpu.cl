@@ -2,7 +2,8 @@
 //
 // `sweep` runs the column filter over the plane, keeping only its state where bands of LANES rows meet.
 // `blur` then finishes one band at a time in cache: down the columns from those states, a transpose that
-// puts a row in each lane, and along the rows. A work item takes a slab of consecutive bands.
+// puts a row in each lane, and along the rows. A work item of `blur` takes a slab, which is several
+// consecutive bands. A work item of `sweep` takes a strip of columns. A run is LANES neighbouring samples of a row.
 
 typedef VECTOR(IN_T, LANES) in_run UNALIGNED;
 typedef VECTOR(OUT_T, LANES) out_run UNALIGNED;
@@ -36,7 +37,8 @@ INLINE void transpose(real *m) {
     }
 }
 
-// A tile at the plane's right or bottom edge goes through a whole one in `spare`, so the unrolled code is shared.
+// A partial tile at the plane's right edge is copied to or from a whole one in `spare`, so that it can use the same
+// unrolled code.
 WORKER void copy_rows(__global uchar *to, int to_pitch, __global const uchar *from, int from_pitch, int nbytes, int rows) {
     for (int y = 0; y < rows; y++)
         for (int i = 0; i < nbytes; i++) to[y * to_pitch + i] = from[y * from_pitch + i];
@@ -51,7 +53,7 @@ INLINE real load_some(__global const IN_T *p, int count) {
     return x;
 }
 
-// Advances the states of columns `first` to `end` over `rows` rows, which lie `pitch` apart.
+// Advances the states of columns `first` to `end` over `rows` rows, which are `pitch` apart.
 WORKER void sweep_band(__global const IN_T *in, int pitch, int rows, int first, int end,
                        __global const State *from, __global State *to, __global const Filter *filter) {
     Filter k = *filter;
@@ -76,8 +78,8 @@ WORKER void start_columns(__global const IN_T *row, int first, int end, __global
     for (int x = first; x < end; x += LANES) to[x / LANES] = edge_state(load_some(row + x, end - x), *filter);
 }
 
-// What both kernels work out from their arguments. `states` has a row for each band, of the backward filter
-// below it, and then a row for each slab, of the forward filter above it.
+// The sizes and pointers that both kernels derive from their arguments. `states` has a row for each band, with the
+// backward filter's state below that band, and then a row for each slab, with the forward filter's state above it.
 #define LOCATE \
     size_t frame = get_global_id(1); \
     int length = width * CHANNELS, runs = (length + LANES - 1) / LANES, bands = (height + LANES - 1) / LANES; \

@@ -18,23 +18,27 @@ _GPU_TILE, _GPU_PIXELS = 16, 32
 
 
 class PlaneBlur(NamedTuple):
-    """Counts and offsets are in samples, and the same for the input and the output."""
+    """The buffers, formats and layout of one plane to filter.
+
+    Counts and offsets are in samples, and are the same for the input and the output.
+    """
 
     source: Buffer
     target: Buffer
     source_format: PixelFormat
     target_format: PixelFormat
-    frame_count: int
+    frame_count: int  # The samples in a whole frame, over all its planes.
     offset: int
     width: int
     height: int
     channels: int
-    filters: Constant  # Along the rows, then down the columns.
+    filters: Constant  # The coefficients along the rows, and then those down the columns.
 
 
 def cpu_launches(plane: PlaneBlur, device: DeviceInfo, batch: int) -> Iterator[Launch]:
     lanes = 16 if device.avx512 else 8
     program = _program(device, "cpu", lanes, plane.source_format, plane.target_format, CHANNELS=plane.channels)
+    # deriche_cpu.cl explains bands, slabs, runs and strips.
     # Splitting a frame costs another sweep, so it is done only where whole frames would leave cores idle.
     pieces = 1 if batch % device.units == 0 or batch >= 4 * device.units else device.units
     runs, bands = parts_of(plane.width * plane.channels, lanes), parts_of(plane.height, lanes)
@@ -50,19 +54,31 @@ def cpu_launches(plane: PlaneBlur, device: DeviceInfo, batch: int) -> Iterator[L
 
 
 def gpu_launches(plane: PlaneBlur, device: DeviceInfo, batch: int) -> Iterator[Launch]:
-    local_bytes_an_item = 4 * (_GPU_TILE + 1)
-    limit = min(device.max_group, device.max_items[0], device.local_memory // local_bytes_an_item)
+    local_bytes_per_item = 4 * (_GPU_TILE + 1)
+    limit = min(device.max_group, device.max_items[0], device.local_memory // local_bytes_per_item)
     # With a power of two, the columns that smaller groups cover never outnumber those that `states` is sized for.
     pixels = power_of_two_within(min(_GPU_PIXELS * (2 if plane.channels == 1 else 1), limit // plane.channels))
     count = plane.width * plane.height * plane.channels
-    turned = Buffer(4 * count)
-    frame, alone = (plane.frame_count, plane.offset), (count, 0)
-    for axis, buffers, formats, places, (width, height) in (
-        (1, (plane.source, turned), (plane.source_format, _FLOATS), (*frame, *alone), (plane.width, plane.height)),
-        (0, (turned, plane.target), (_FLOATS, plane.target_format), (*alone, *frame), (plane.height, plane.width)),
+    transposed = Buffer(4 * count)
+    frame, intermediate = (plane.frame_count, plane.offset), (count, 0)
+    for axis, buffers, formats, layouts, (width, height) in (
+        (
+            1,
+            (plane.source, transposed),
+            (plane.source_format, _FLOATS),
+            (*frame, *intermediate),
+            (plane.width, plane.height),
+        ),
+        (
+            0,
+            (transposed, plane.target),
+            (_FLOATS, plane.target_format),
+            (*intermediate, *frame),
+            (plane.height, plane.width),
+        ),
     ):
         states = Buffer(8 * rounded_up(width, pixels) * plane.channels * parts_of(height, _GPU_TILE))
-        args: tuple[Argument, ...] = (*buffers, states, plane.filters, *ints(axis, *places, width, height))
+        args: tuple[Argument, ...] = (*buffers, states, plane.filters, *ints(axis, *layouts, width, height))
         launch_within = partial(_filter_columns, device, formats, args, width, plane.channels)
         yield regroupable(launch_within, pixels * plane.channels)
 

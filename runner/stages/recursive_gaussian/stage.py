@@ -47,22 +47,22 @@ class RecursiveGaussian(DeviceStage):
 
     def lower(self, builder: Builder) -> None:
         spec, source = self.output_spec(builder.spec), self.raster(builder.spec)
-        plain, order = self._plain(source)
-        if plain != source:
-            builder.fuse(Repack("repack", source, plain, order))
+        repacked, order = self._kernel_layout(source)
+        if repacked != source:
+            builder.fuse(Repack("repack", source, repacked, order))
         is_derivative = any(self.order)
         stored = builder.stored()
-        target = builder.produce(spec if is_derivative or plain == source else plain)
-        target_format = tensor_format("float32", 1) if is_derivative else plain.format
+        target = builder.produce(spec if is_derivative or repacked == source else repacked)
+        target_format = tensor_format("float32", 1) if is_derivative else repacked.format
         launches = cpu_launches if builder.device.uses_cpu_schedules else gpu_launches
-        for (cell, grid), extent in zip(plain.format.planes, plain.extents, strict=True):
+        for (cell, grid), extent in zip(repacked.format.planes, repacked.extents, strict=True):
             filters = Constant.of(np.array(self._filters(grid), np.float32))
-            layout = (plain.count, extent.offset, *grid.size(plain.width, plain.height), len(cell))
-            plane = PlaneBlur(stored, target, plain.format, target_format, *layout, filters)
+            layout = (repacked.count, extent.offset, *grid.size(repacked.width, repacked.height), len(cell))
+            plane = PlaneBlur(stored, target, repacked.format, target_format, *layout, filters)
             for launch in launches(plane, builder.device, builder.batch):
                 builder.add(launch)
         if builder.spec != spec:
-            builder.fuse(Repack("repack", plain, source, order))
+            builder.fuse(Repack("repack", repacked, source, order))
 
     def reference(self, spec: FrameSpec, frame: Array) -> Array:
         source = self.raster(spec)
@@ -80,8 +80,8 @@ class RecursiveGaussian(DeviceStage):
         replicate = self.border == "replicate"
         return [deriche.design(self.sigma / (1 << shift), n, replicate) for shift, n in zip(grid, orders, strict=True)]
 
-    def _plain(self, source: ImageSpec) -> tuple[ImageSpec, tuple[int, ...]]:
-        """The layout that the kernels need, and the source component of each of its own."""
+    def _kernel_layout(self, source: ImageSpec) -> tuple[ImageSpec, tuple[int, ...]]:
+        """Returns the layout that the kernels need, and for each of its components the index of the source's."""
         fmt = source.format
         if any(self.order) and (len(fmt.planes) > 1 or not fmt.has_plain_samples):
             return replace(source, format=tensor_format(fmt.dtype, len(fmt.components))), fmt.channel_order

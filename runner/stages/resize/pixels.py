@@ -1,4 +1,4 @@
-"""The code of a resize: down each column first, then across, in float32 with no rounding between."""
+"""The generated code of a resize. It filters vertically and then horizontally, in float32 with no rounding between."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -7,7 +7,7 @@ from typing import NamedTuple
 from runner.frames.formats import Grid
 from runner.keys.kinds import Size
 from runner.stages.core.base import shaped_like
-from runner.stages.fusion.code import Code
+from runner.stages.fusion.code import CodeEmitter
 from runner.stages.fusion.index import Index, consecutive, look_up, look_up_index, uniform
 from runner.stages.fusion.pixels import Pixels
 from runner.stages.resize.taps import Taps
@@ -18,33 +18,37 @@ _GATHER_COST = 2
 _PREFETCH_STEP = 64
 
 
-class _Line(NamedTuple):
-    """The expressions that describe one axis at one position."""
+class _AxisFilter(NamedTuple):
+    """The C expressions that describe the filter of one axis at one output position."""
 
-    at: Index
-    start: Index
-    taps: str
-    weights: str
-    outputs: str
-    inputs: str
+    at: Index  # The output position.
+    start: Index  # The input position of its first tap.
+    taps: str  # The number of taps.
+    weights: str  # The table of weights.
+    outputs: str  # The length of the output along this axis.
+    inputs: str  # The length of the input.
 
 
 class Resampled(Pixels):
+    """The upstream frame scaled to `size`, with the horizontal and the vertical taps of each grid."""
+
     reads = 2
     resamples = True
 
-    def __init__(self, upstream: Pixels, size: Size, taps: dict[Grid, tuple[Taps, Taps]], fixed: int | None) -> None:
+    def __init__(
+        self, upstream: Pixels, size: Size, taps: dict[Grid, tuple[Taps, Taps]], fixed_tap_count: int | None
+    ) -> None:
         raster = upstream.raster.resized(*size)
         super().__init__(upstream, shaped_like(upstream.spec, raster), raster)
-        self._fixed = fixed
+        self._fixed_tap_count = fixed_tap_count
         for grid, axes in taps.items():
             for axis, (starts, weights) in enumerate(axes):
                 name = _axis_name(grid, axis)
                 self.parameters |= {f"{name}_starts": starts, f"{name}_weights": weights, f"{name}_taps": len(weights)}
 
-    def read(self, code: Code, components: Sequence[int], x: Index, y: Index) -> list[str]:
-        across, down = self._line(code, components[0], 0, x), self._line(code, components[0], 1, y)
-        if self._fixed == 1:
+    def read(self, code: CodeEmitter, components: Sequence[int], x: Index, y: Index) -> list[str]:
+        across, down = self._axis(code, components[0], 0, x), self._axis(code, components[0], 1, y)
+        if self._fixed_tap_count == 1:
             return self.upstream.read(code, components, across.start, down.start)
         totals = [code.let("float", "0.0f") for _ in components]
         if x.is_uniform or not y.is_uniform:
@@ -59,11 +63,11 @@ class Resampled(Pixels):
                 self._sparse(code, components, across, down, totals)
         return [code.quantize(total, self.raster.format) for total in totals]
 
-    def _prefetch_next_row(self, code: Code, components: Sequence[int], across: _Line, y: Index) -> None:
-        """A strong reduction skips rows, which the processor's own prefetcher cannot foresee."""
+    def _prefetch_next_row(self, code: CodeEmitter, components: Sequence[int], across: _AxisFilter, y: Index) -> None:
+        """Emits prefetches for the next output row. A strong reduction skips rows, which the CPU cannot predict."""
         low, high = across.start.least, across.start.most
-        with code.scouting():
-            down = self._line(code, components[0], 1, y.plus(code, "1"))
+        with code.prefetching():
+            down = self._axis(code, components[0], 1, y.plus(code, "1"))
             with code.loop(f"{high} - {low} + 1", _PREFETCH_STEP // self._pixel_bytes()) as done:
                 self._column(code, components, uniform(code, f"{low} + {done}"), down)
 
@@ -71,15 +75,24 @@ class Resampled(Pixels):
         stored = self.chain()[0].raster.format
         return stored.components[0].step * stored.itemsize
 
-    def _sparse(self, code: Code, components: Sequence[int], across: _Line, down: _Line, totals: list[str]) -> None:
-        """Computes only the input pixels that the taps touch."""
+    def _sparse(
+        self, code: CodeEmitter, components: Sequence[int], across: _AxisFilter, down: _AxisFilter, totals: list[str]
+    ) -> None:
+        """Emits code that computes only the input pixels that the taps touch."""
         with self._taps(code, across) as (column, weight):
             _accumulate(code, totals, weight, self._column(code, components, column, down))
 
     def _dense(
-        self, code: Code, components: Sequence[int], across: _Line, down: _Line, totals: list[str], low: str, span: str
+        self,
+        code: CodeEmitter,
+        components: Sequence[int],
+        across: _AxisFilter,
+        down: _AxisFilter,
+        totals: list[str],
+        low: str,
+        span: str,
     ) -> None:
-        """Filters `span` neighbouring columns with plain loads, then picks the taps out of those."""
+        """Emits code that filters `span` neighbouring columns with plain loads, and picks the taps out of those."""
         rows = [code.name() for _ in components]
         for row in rows:
             code.line(f"float_16 {row}[{_LONGEST_SPAN // code.lanes}];")
@@ -91,7 +104,8 @@ class Resampled(Pixels):
             at = code.let("int", f"{column.value(code)} - {low}")
             _accumulate(code, totals, weight, [f"pick({row}, {at}, {span})" for row in rows])
 
-    def _column(self, code: Code, components: Sequence[int], x: Index, down: _Line) -> list[str]:
+    def _column(self, code: CodeEmitter, components: Sequence[int], x: Index, down: _AxisFilter) -> list[str]:
+        """Emits the vertical filter at the input column `x`, and returns the sum for each component."""
         totals = [code.let("float", "0.0f") for _ in components]
         with self._taps(code, down) as (row, weight):
             samples = self.upstream.read(code, components, x, row)
@@ -99,26 +113,27 @@ class Resampled(Pixels):
         return totals
 
     @contextmanager
-    def _taps(self, code: Code, line: _Line) -> Iterator[tuple[Index, str]]:
-        if self._fixed:
+    def _taps(self, code: CodeEmitter, axis: _AxisFilter) -> Iterator[tuple[Index, str]]:
+        """Emits a loop over the taps of one axis, and yields the input position and the weight inside that loop."""
+        if self._fixed_tap_count:
             code.line("UNROLL")
-        with code.loop(line.taps) as tap:
-            weight = look_up(code, "float", f"({line.weights} + {tap} * {line.outputs})", line.at)
-            yield line.start.plus(code, tap).clamped(code, line.inputs), weight
+        with code.loop(axis.taps) as tap:
+            weight = look_up(code, "float", f"({axis.weights} + {tap} * {axis.outputs})", axis.at)
+            yield axis.start.plus(code, tap).clamped(code, axis.inputs), weight
 
-    def _line(self, code: Code, component: int, axis: int, at: Index) -> _Line:
+    def _axis(self, code: CodeEmitter, component: int, axis: int, at: Index) -> _AxisFilter:
         name = self.parameter(_axis_name(self.raster.format.components[component].grid, axis))
         outputs = self.length(component, axis)
         at = at.clamped(code, outputs)
         start = look_up_index(code, f"{name}_starts", at)
-        taps = str(self._fixed or f"{name}_taps")
-        return _Line(at, start, taps, f"{name}_weights", outputs, self.upstream.length(component, axis))
+        taps = str(self._fixed_tap_count or f"{name}_taps")
+        return _AxisFilter(at, start, taps, f"{name}_weights", outputs, self.upstream.length(component, axis))
 
 
 def _axis_name(grid: Grid, axis: int) -> str:
     return f"{'xy'[axis]}{grid[axis]}"
 
 
-def _accumulate(code: Code, totals: list[str], weight: str, values: list[str]) -> None:
+def _accumulate(code: CodeEmitter, totals: list[str], weight: str, values: list[str]) -> None:
     for total, value in zip(totals, values, strict=True):
         code.line(f"{total} += {weight} * {value};")

@@ -8,10 +8,10 @@ from runner.frames.spec import Array, FrameSpec, ImageSpec
 from runner.keys.kinds import SIZE, Flag, Size, choice
 from runner.keys.model import key
 from runner.stages.core.base import PixelStage
-from runner.stages.core.window import Fill, Padded, centred, fill_samples, placed, window_placement
+from runner.stages.core.window import FillColour, Padded, centred, fill_samples, placed, window_placement
 from runner.stages.fusion.pixels import Pixels
 from runner.stages.resize.pixels import Resampled
-from runner.stages.resize.taps import Axis, Taps, fixed_tap_count, taps_for
+from runner.stages.resize.taps import AxisScaling, Taps, fixed_tap_count, taps_for
 
 _METHOD = choice(("bilinear", "nearest", "bicubic", "area"), {"linear": "bilinear", "cubic": "bicubic"})
 
@@ -30,7 +30,7 @@ class Resize(PixelStage):
     fit: Annotated[str, choice(("stretch", "cover", "letterbox"))] = key(
         "`cover` keeps the aspect and crops the centre; `letterbox` keeps it and pads.", "stretch"
     )
-    fill: Fill = key("The colour of a letterbox's bars.", (0,))
+    fill: FillColour = key("The colour of a letterbox's bars.", (0,))
 
     def check(self) -> None:
         if self.antialias and self.method == "nearest":
@@ -40,7 +40,7 @@ class Resize(PixelStage):
         source = upstream.raster
         if self.method != "nearest" and source.dtype in ("int32", "uint32"):
             raise self.error(f"only method: nearest takes {upstream.spec}; to_image makes an image of a tensor")
-        kept = self._kept(source)
+        kept = self._kept_size(source)
         taps = {component.grid: self._taps(source, component.grid) for component in source.format.components}
         scaled = Resampled(upstream, kept, taps, fixed_tap_count(self.method, self.antialias))
         if self.fit != "letterbox":
@@ -59,17 +59,17 @@ class Resize(PixelStage):
                 scaled.append(quantize(_filter_rows(columns.T, across).T, source.format))
         if self.fit != "letterbox":
             return scaled
-        corner = centred(source.format, self._kept(source), self.size)
+        corner = centred(source.format, self._kept_size(source), self.size)
         return placed(scaled, target, corner, fill_samples(self, self.fill, source))
 
     def placement(self, spec: FrameSpec) -> Array:
         source = self.raster(spec)
-        scaled, kept = self._scaled(source), self._kept(source)
+        scaled, kept = self._scaled_size(source), self._kept_size(source)
         cut, padded = centred(source.format, kept, scaled), centred(source.format, kept, self.size)
         return window_placement(self.size, (cut[0] - padded[0], cut[1] - padded[1]), scaled)
 
-    def _scaled(self, source: ImageSpec) -> Size:
-        """The size of the whole picture, before it is cropped or padded to `size`."""
+    def _scaled_size(self, source: ImageSpec) -> Size:
+        """Returns the size of the whole scaled picture, before it is cropped or padded to `size`."""
         if self.fit == "stretch":
             return self.size
         width, height = self.size
@@ -78,13 +78,14 @@ class Resize(PixelStage):
             return Size(width, max(1, round(source.height * width / source.width)))
         return Size(max(1, round(source.width * height / source.height)), height)
 
-    def _kept(self, source: ImageSpec) -> Size:
-        return Size(*map(min, self._scaled(source), self.size))
+    def _kept_size(self, source: ImageSpec) -> Size:
+        """Returns the size of the part of the scaled picture that is inside the output."""
+        return Size(*map(min, self._scaled_size(source), self.size))
 
     def _taps(self, source: ImageSpec, grid: Grid) -> tuple[Taps, Taps]:
-        scaled, kept = self._scaled(source), self._kept(source)
+        scaled, kept = self._scaled_size(source), self._kept_size(source)
         sizes = (source.width, source.height), scaled, centred(source.format, kept, scaled), kept
-        across, down = (Axis(*lengths) for lengths in zip(*(grid.size(*size) for size in sizes), strict=True))
+        across, down = (AxisScaling(*lengths) for lengths in zip(*(grid.size(*size) for size in sizes), strict=True))
         return taps_for(self.method, self.antialias, across), taps_for(self.method, self.antialias, down)
 
 

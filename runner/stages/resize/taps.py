@@ -1,4 +1,4 @@
-"""Which input samples make each output sample of a resize along one axis, and with what weights."""
+"""Computes the filter taps of a resize along one axis: the input samples of each output sample, and their weights."""
 
 from functools import lru_cache
 from typing import NamedTuple
@@ -11,8 +11,8 @@ _RADIUS = {"bilinear": 1, "bicubic": 2}
 _OPENCV_SHARPNESS, _PILLOW_SHARPNESS = -0.75, -0.5
 
 
-class Axis(NamedTuple):
-    """`source` samples are scaled to `scaled`, and `kept` of those are made, from `first` on."""
+class AxisScaling(NamedTuple):
+    """One axis of a resize: `source` samples are scaled to `scaled`, of which `kept` are computed, from `first` on."""
 
     source: int
     scaled: int
@@ -28,14 +28,14 @@ class Taps(NamedTuple):
 
 
 def fixed_tap_count(method: str, antialias: bool) -> int | None:
-    """The number of taps, where it does not depend on the scale."""
+    """Returns the number of taps, or None if that depends on the scale."""
     if method == "nearest":
         return 1
     return None if antialias or method == "area" else 2 * _RADIUS[method]
 
 
 @lru_cache(1024)
-def taps_for(method: str, antialias: bool, axis: Axis) -> Taps:
+def taps_for(method: str, antialias: bool, axis: AxisScaling) -> Taps:
     outputs = np.arange(axis.first, axis.first + axis.kept, dtype=np.int64)
     if method == "nearest":
         starts, weights = (2 * outputs + 1) * axis.source // (2 * axis.scaled), np.ones((1, axis.kept))
@@ -43,12 +43,15 @@ def taps_for(method: str, antialias: bool, axis: Axis) -> Taps:
         starts, weights = _coverage(outputs, axis)
     else:
         centres = (2 * outputs + 1) * axis.source / (2 * axis.scaled) - 0.5
-        starts, weights = _stretched(method, centres, axis) if antialias else _interpolating(method, centres)
+        starts, weights = _antialiased(method, centres, axis) if antialias else _interpolating(method, centres)
     return Taps(starts.astype(np.int32), weights.astype(np.float32))
 
 
-def _coverage(outputs: Array, axis: Axis) -> tuple[Array, Array]:
-    """In whole units, of which an input sample is `scaled` wide and an output sample `source`."""
+def _coverage(outputs: Array, axis: AxisScaling) -> tuple[Array, Array]:
+    """Returns the starts and weights of the `area` method.
+
+    Overlaps are counted in integer units, in which an input sample is `scaled` wide and an output sample `source`.
+    """
     left, right = outputs * axis.source, (outputs + 1) * axis.source
     starts = left // axis.scaled
     inputs = starts + np.arange(((right - 1) // axis.scaled - starts).max() + 1)[:, None]
@@ -62,15 +65,15 @@ def _interpolating(method: str, centres: Array) -> tuple[Array, Array]:
     return starts, _weight(method, inputs - centres, _OPENCV_SHARPNESS)
 
 
-def _stretched(method: str, centres: Array, axis: Axis) -> tuple[Array, Array]:
-    """The filter widens with the reduction, and leaves out what lies beyond the edges."""
-    stretch = max(axis.source / axis.scaled, 1.0)
-    reach = _RADIUS[method] * stretch
+def _antialiased(method: str, centres: Array, axis: AxisScaling) -> tuple[Array, Array]:
+    """Returns the starts and weights of a filter that widens with the reduction, and ignores taps beyond the edges."""
+    widening = max(axis.source / axis.scaled, 1.0)
+    reach = _RADIUS[method] * widening
     starts = np.maximum(np.floor(centres - reach) + 1, 0)
     ends = np.minimum(np.ceil(centres + reach), axis.source)
     inputs = starts + np.arange(int((ends - starts).max()))[:, None]
-    weights = _weight(method, (inputs - centres) / stretch, _PILLOW_SHARPNESS) * (inputs < ends)
-    # A running sum has one order on every host, which a reduction does not promise.
+    weights = _weight(method, (inputs - centres) / widening, _PILLOW_SHARPNESS) * (inputs < ends)
+    # cumsum adds in the same order on every host, which sum does not promise.
     return starts, weights / np.cumsum(weights, axis=0)[-1]
 
 
