@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from runner.nn.graph import Graph, Layer, ModelError, Tensor
-from runner.nn.ops import Argmax, Concat, Conv, Matmul, Transpose, Window
+from runner.nn.ops import ArgReduce, Concat, Conv, Matmul, Permute, ReduceWindow
 
 
 def one_item(graph: Graph, batch: int) -> Graph:
@@ -37,11 +37,11 @@ def one_item(graph: Graph, batch: int) -> Graph:
 
 def _mixes_items(layer: Layer) -> bool:
     op = layer.op
-    if isinstance(op, Window):
+    if isinstance(op, ReduceWindow):
         return any(taps.axis == 0 for taps in op.taps)
-    if isinstance(op, Transpose):
+    if isinstance(op, Permute):
         return op.order[0] != 0
-    return layer.output.rank == 2 if isinstance(op, Matmul) else isinstance(op, Argmax | Concat) and op.axis == 0
+    return layer.output.rank == 2 if isinstance(op, Matmul) else isinstance(op, ArgReduce | Concat) and op.axis == 0
 
 
 def _mixing(maker: str, batch: int) -> ModelError:

@@ -10,7 +10,7 @@ from runner import limits
 from runner.frames.spec import Array
 from runner.nn.functions import FUNCTIONS
 from runner.nn.graph import REAL, Layer, ModelError, Op, Shape, Tensor
-from runner.nn.ops import Argmax, Concat, Map, Matmul, Reshape, Step, Taps, Transpose, Window
+from runner.nn.ops import ArgReduce, Concat, Map, MapStep, Matmul, Permute, ReduceWindow, Reshape, WindowTaps
 
 Operand = Tensor | float
 
@@ -55,7 +55,7 @@ class GraphBuilder:
                 [self.with_rank(tensors[0], max(each.rank for each in tensors))] * 2,
             )  # Far faster.
         shape = np.broadcast_shapes(*(each.shape for each in tensors))
-        op = Map((Step(function, tuple(range(len(tensors)))),))
+        op = Map((MapStep(function, tuple(range(len(tensors)))),))
         dtype = dtype or ("bool" if FUNCTIONS[function].gives_truth else kind)
         return self.add(op, [self.with_rank(each, len(shape)) for each in tensors], shape, dtype)
 
@@ -81,7 +81,7 @@ class GraphBuilder:
         order = tuple(normalize_axis_index(axis, x.rank) for axis in axes)
         if sorted(order) != list(range(x.rank)):
             raise ModelError(f"cannot put the axes of {list(x.shape)} in the order {list(order)}")
-        return x if list(order) == sorted(order) else self.add(Transpose(order), [x], (x.shape[at] for at in order))
+        return x if list(order) == sorted(order) else self.add(Permute(order), [x], (x.shape[at] for at in order))
 
     def concat(self, parts: Sequence[Tensor], axis: int) -> Tensor:
         parts = [part for part in parts if part.size] or parts
@@ -91,23 +91,25 @@ class GraphBuilder:
         shape = [*parts[0].shape[:axis], sum(part.shape[axis] for part in parts), *parts[0].shape[axis + 1 :]]
         return self.add(Concat(axis), parts, shape) if parts[1:] else parts[0]
 
-    def window(self, mode: str, x: Tensor, taps: Iterable[Taps], fill: float = 0) -> Tensor:
+    def window(self, mode: str, x: Tensor, taps: Iterable[WindowTaps], fill: float = 0) -> Tensor:
         kept, shape = [], list(x.shape)
         for axis, indices, weights in taps:
             is_identity = np.array_equal(indices, np.arange(shape[axis])[:, None])
             if not is_identity or (weights is not None and (weights != 1).any()):
-                kept.append(Taps(axis, indices.astype(np.int32), None if weights is None else weights.astype(REAL)))
+                kept.append(
+                    WindowTaps(axis, indices.astype(np.int32), None if weights is None else weights.astype(REAL))
+                )
                 shape[axis] = len(indices)
         if not kept:
             return x
-        return self.add(Window(mode, tuple(kept)), [x, Tensor.constant(np.array(fill, x.dtype))], shape)
+        return self.add(ReduceWindow(mode, tuple(kept)), [x, Tensor.constant(np.array(fill, x.dtype))], shape)
 
     def take(self, x: Tensor, axis: int, indices: Array, fill: float = 0) -> Tensor:
         """The axis gives way to those of `indices`."""
-        taken = self.window("take", x, [Taps(axis, indices.reshape(-1, 1))], fill)
+        taken = self.window("take", x, [WindowTaps(axis, indices.reshape(-1, 1))], fill)
         return self.reshape(taken, (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
 
-    def argmax(self, x: Tensor, op: Argmax, dtype: str = "int64") -> Tensor:
+    def argmax(self, x: Tensor, op: ArgReduce, dtype: str = "int64") -> Tensor:
         if x.shape[op.axis] > 2**24:  # Its kernel counts in float32.
             raise ModelError(f"takes an axis of at most {2**24}, not {x.shape[op.axis]}")
         return self.add(op, [x], (1 if at == op.axis else side for at, side in enumerate(x.shape)), dtype)
@@ -121,4 +123,4 @@ class GraphBuilder:
 def _takes_integers(op: Op) -> bool:
     if isinstance(op, Map):
         return FUNCTIONS[op.steps[0].function].takes_integers
-    return op.mode != "sum" if isinstance(op, Window) else isinstance(op, Reshape | Transpose | Concat | Argmax)
+    return op.mode != "sum" if isinstance(op, ReduceWindow) else isinstance(op, Reshape | Permute | Concat | ArgReduce)

@@ -8,7 +8,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from runner.nn.builder import GraphBuilder, Operand, checked_shape
 from runner.nn.graph import REAL, ModelError, Tensor
-from runner.nn.ops import Taps
+from runner.nn.ops import WindowTaps
 from runner.nn.windows import Slide, pool_taps, within
 
 
@@ -27,7 +27,7 @@ def reduce(b: GraphBuilder, mode: str, x: Tensor, axes: Iterable[int]) -> Tensor
     for axis in normalize_axis_tuple(tuple(axes), x.rank):
         indices = np.arange(x.shape[axis])[None]
         weights = {"sum": 1.0, "mean": 1 / max(indices.size, 1)}.get(mode)
-        taps.append(Taps(axis, indices, None if weights is None else np.full(indices.shape, weights)))
+        taps.append(WindowTaps(axis, indices, None if weights is None else np.full(indices.shape, weights)))
     return b.window("sum" if mode == "mean" else mode, x, taps)
 
 
@@ -65,12 +65,14 @@ def gather(b: GraphBuilder, x: Tensor, indices: Tensor, axis: int) -> Tensor:
 
 def tile(b: GraphBuilder, x: Tensor, repeats: Iterable[int]) -> Tensor:
     shape = checked_shape(side * times for side, times in zip(x.shape, repeats, strict=True))
-    return b.window("take", x, (Taps(at, np.arange(side)[:, None] % x.shape[at]) for at, side in enumerate(shape)))
+    return b.window(
+        "take", x, (WindowTaps(at, np.arange(side)[:, None] % x.shape[at]) for at, side in enumerate(shape))
+    )
 
 
 def pad(b: GraphBuilder, x: Tensor, padding: Mapping[int, tuple[int, int]], border: str, fill: float = 0) -> Tensor:
     slides = {axis: Slide(x.shape[axis], 1, before=before, after=after) for axis, (before, after) in padding.items()}
-    taps = (Taps(axis, within(slide.positions(), slide.length, border)) for axis, slide in slides.items())
+    taps = (WindowTaps(axis, within(slide.positions(), slide.length, border)) for axis, slide in slides.items())
     return b.window("take", x, taps, fill)
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from runner.nn.folding import is_by_channel, merged_kind
 from runner.nn.graph import REAL, Graph, Layer, Tensor
-from runner.nn.ops import Conv, Map, Step
+from runner.nn.ops import Conv, Map, MapStep
 
 _MOST_INPUTS = 10
 
@@ -55,9 +55,9 @@ def _into_conv(conv: Layer, then: Layer) -> tuple[Conv, list[Tensor]] | None:
     return replace(conv.op, then=Map(_steps(then, places, 0))), conv.inputs + others
 
 
-def _steps(layer: Layer, places: dict[Tensor, int], steps_before: int) -> tuple[Step, ...]:
+def _steps(layer: Layer, places: dict[Tensor, int], steps_before: int) -> tuple[MapStep, ...]:
     assert isinstance(layer.op, Map)
     return tuple(
-        Step(function, tuple(at - steps_before if at < 0 else places[layer.inputs[at]] for at in args))
+        MapStep(function, tuple(at - steps_before if at < 0 else places[layer.inputs[at]] for at in args))
         for function, args in layer.op.steps
     )

@@ -14,7 +14,7 @@ from runner.nn.kernels.algorithms import algorithm_for, launches_for
 from runner.nn.kernels.convolution import Convolution, Pair
 from runner.nn.kernels.loop import Loop
 from runner.nn.kernels.source import COPY
-from runner.nn.ops import Argmax, Concat, Conv, Map, Matmul, Reshape, Transpose, Window
+from runner.nn.ops import ArgReduce, Concat, Conv, Map, Matmul, Permute, ReduceWindow, Reshape
 from runner.nn.views import View, channels_last, dense_strides
 
 
@@ -82,11 +82,11 @@ class _Lowering:
 
     def _made(self, layer: Layer) -> View:
         op, inputs = layer.op, [self.view(each) for each in layer.inputs]
-        if isinstance(op, Transpose):
+        if isinstance(op, Permute):
             return inputs[0].transposed(op.order)
         if isinstance(op, Reshape):
             return inputs[0].reshaped(layer.output.shape) or self._reshaped_by_copy(inputs[0], layer.output)
-        if isinstance(op, Window):
+        if isinstance(op, ReduceWindow):
             return self._windowed(op, inputs[0], inputs[1], layer.output)
         largest = max(inputs, key=lambda view: (bool(view.pitch), np.prod(view.shape)))
         order = None if isinstance(op, Matmul) else largest.order
@@ -100,7 +100,9 @@ class _Lowering:
             self.run(loops.elementwise(op, inputs, out))
         else:
             self.run(
-                loops.argmax(op, inputs[0], out) if isinstance(op, Argmax) else loops.matmul(inputs[0], inputs[1], out)
+                loops.argmax(op, inputs[0], out)
+                if isinstance(op, ArgReduce)
+                else loops.matmul(inputs[0], inputs[1], out)
             )
         return out
 
@@ -121,7 +123,7 @@ class _Lowering:
         self.run(loops.copy(x, target))
         return out
 
-    def _windowed(self, op: Window, x: View, fill: View, tensor: Tensor) -> View:
+    def _windowed(self, op: ReduceWindow, x: View, fill: View, tensor: Tensor) -> View:
         left = []
         for taps in op.taps:
             steps = set(np.diff(taps.indices[:, 0]).tolist())

@@ -11,7 +11,7 @@ from runner.nn.functions import FUNCTIONS
 from runner.nn.graph import Op, Shape
 
 
-class Step(NamedTuple):
+class MapStep(NamedTuple):
     function: str
     args: tuple[int, ...]  # An input's index, or ~n for the result of step n.
 
@@ -20,7 +20,7 @@ class Step(NamedTuple):
 class Map(Op):
     """Elementwise steps over inputs that broadcast as in NumPy. The last step is the result."""
 
-    steps: tuple[Step, ...]
+    steps: tuple[MapStep, ...]
 
     def evaluate(self, inputs: Sequence[Array], shape: Shape) -> Array:
         wide = np.float64 if any(each.dtype.kind == "f" for each in inputs) else np.int64
@@ -75,7 +75,7 @@ class Matmul(Op):
         return inputs[0].astype(float) @ inputs[1].astype(float)
 
 
-class Taps(NamedTuple):
+class WindowTaps(NamedTuple):
     """Along `axis`, output i is made of the inputs `indices[i]`. An index of -1 stands for the fill."""
 
     axis: int
@@ -84,14 +84,14 @@ class Taps(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Window(Op):
+class ReduceWindow(Op):
     """Pools, reductions, resizes, slices, padding and gathers: each output combines a few inputs, axis by axis.
 
     `mode` is sum (by weights), max, min, or take (one tap). The second input is the fill.
     """
 
     mode: str
-    taps: tuple[Taps, ...]
+    taps: tuple[WindowTaps, ...]
 
     def evaluate(self, inputs: Sequence[Array], shape: Shape) -> Array:
         x, fill = inputs
@@ -107,7 +107,7 @@ class Window(Op):
 
 
 @dataclass(frozen=True)
-class Argmax(Op):
+class ArgReduce(Op):
     """Keeps its axis, with length 1. A NaN wins."""
 
     axis: int
@@ -127,7 +127,7 @@ class Reshape(Op):
 
 
 @dataclass(frozen=True)
-class Transpose(Op):
+class Permute(Op):
     order: Shape
 
     def evaluate(self, inputs: Sequence[Array], shape: Shape) -> Array:

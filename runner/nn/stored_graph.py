@@ -10,12 +10,21 @@ from runner.frames.spec import Array
 from runner.nn import ops
 from runner.nn.graph import Graph, Layer, Op, Tensor
 
-# These names, and the order of each type's fields, are part of the stored format.
+# Each type by the name that compiled models store it under. These names, and the order of each type's fields, are part
+# of the stored format, so a name here stays as it is when its class is renamed.
 _TYPES: dict[str, Any] = {
-    **{"Map": ops.Map, "Step": ops.Step, "Conv": ops.Conv, "Matmul": ops.Matmul, "Window": ops.Window},
-    **{"Taps": ops.Taps, "Argmax": ops.Argmax, "Reshape": ops.Reshape, "Transpose": ops.Transpose},
+    "Map": ops.Map,
+    "Step": ops.MapStep,
+    "Conv": ops.Conv,
+    "Matmul": ops.Matmul,
+    "Window": ops.ReduceWindow,
+    "Taps": ops.WindowTaps,
+    "Argmax": ops.ArgReduce,
+    "Reshape": ops.Reshape,
+    "Transpose": ops.Permute,
     "Concat": ops.Concat,
 }
+_STORED_NAMES = {cls: name for name, cls in _TYPES.items()}
 
 
 def encode(graph: Graph) -> tuple[dict[str, Any], dict[str, Array]]:
@@ -30,10 +39,10 @@ def encode(graph: Graph) -> tuple[dict[str, Any], dict[str, Array]]:
             arrays[name := str(len(arrays))] = value
             return {"array": name}
         if isinstance(value, Op):
-            return {type(value).__name__: [plain(getattr(value, each.name)) for each in fields(value)]}  # type: ignore[arg-type]
+            return {_STORED_NAMES[type(value)]: [plain(getattr(value, each.name)) for each in fields(value)]}  # type: ignore[arg-type]
         if isinstance(value, tuple):
             items = list(map(plain, value))
-            return {type(value).__name__: items} if type(value) is not tuple else items
+            return {_STORED_NAMES[type(value)]: items} if type(value) is not tuple else items
         return value.item() if isinstance(value, np.generic) else value
 
     inputs, outputs = ({name: number(each) for name, each in side.items()} for side in (graph.inputs, graph.outputs))

@@ -8,7 +8,7 @@ import numpy as np
 from runner.frames.spec import Array
 from runner.nn.builder import checked_shape
 from runner.nn.graph import ModelError
-from runner.nn.ops import Taps
+from runner.nn.ops import WindowTaps
 
 
 class Slide(NamedTuple):
@@ -65,14 +65,16 @@ def within(positions: Array, length: int, border: str) -> Array:
     return np.minimum(positions % period, period - repeats_edge - positions % period)
 
 
-def pool_taps(axis: int, slide: Slide, border: str, mode: str) -> Taps:
+def pool_taps(axis: int, slide: Slide, border: str, mode: str) -> WindowTaps:
     """For a mean, the border `ignore` counts only the input, and any other its padding too."""
     positions = slide.positions()
     indices = within(positions, slide.length, border)
     if mode == "max":
-        return Taps(axis, indices)
+        return WindowTaps(axis, indices)
     counted = indices >= 0 if border == "ignore" else positions < slide.length + slide.after
-    return Taps(axis, indices, counted / (np.maximum(counted.sum(axis=1, keepdims=True), 1) if mode == "mean" else 1))
+    return WindowTaps(
+        axis, indices, counted / (np.maximum(counted.sum(axis=1, keepdims=True), 1) if mode == "mean" else 1)
+    )
 
 
 def source_positions(length: int, count: int, scale: float, mapping: str, roi: tuple[float, float] = (0, 1)) -> Array:
@@ -94,19 +96,19 @@ def source_positions(length: int, count: int, scale: float, mapping: str, roi: t
     return (at + half) / ratio - half + centring
 
 
-def nearest_taps(axis: int, positions: Array, length: int, rounding: str) -> Taps:
+def nearest_taps(axis: int, positions: Array, length: int, rounding: str) -> WindowTaps:
     rounded = {
         "round_prefer_floor": np.ceil(positions - 0.5),
         "round_prefer_ceil": np.floor(positions + 0.5),
         "floor": np.floor(positions),
         "ceil": np.ceil(positions),
     }
-    return Taps(axis, rounded[rounding].clip(0, length - 1).astype(int)[:, None])
+    return WindowTaps(axis, rounded[rounding].clip(0, length - 1).astype(int)[:, None])
 
 
 def interpolating_taps(
     axis: int, positions: Array, length: int, border: str = "edge", cubic: float | None = None, widening: float = 1
-) -> Taps:
+) -> WindowTaps:
     """Linear, or cubic with that coefficient. The border `ignore` shares the weights out among the samples inside."""
     reach = math.ceil((1 if cubic is None else 2) * widening)
     near = np.add.outer(np.floor(positions).astype(int), np.arange(1 - reach, reach + 1))
@@ -118,4 +120,4 @@ def interpolating_taps(
     indices = within(near, length, border)
     weights = weights * (indices >= 0) if border == "ignore" else weights
     is_used = weights.any(axis=0)
-    return Taps(axis, indices[:, is_used], (weights / weights.sum(axis=1, keepdims=True))[:, is_used])
+    return WindowTaps(axis, indices[:, is_used], (weights / weights.sum(axis=1, keepdims=True))[:, is_used])

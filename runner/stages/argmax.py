@@ -38,7 +38,7 @@ class Argmax(DeviceStage):
         x = View(builder.stored(), given.dtype, given.shape, dense_strides(given.shape))
         kept = x.along(axis, 1).shape
         out = View(builder.produce(made), made.dtype, kept, dense_strides(kept))
-        builder.add(loops.argmax(ops.Argmax(axis), x, out).launch(self.label, builder.device))
+        builder.add(loops.argmax(ops.ArgReduce(axis), x, out).launch(self.label, builder.device))
 
     def reference(self, spec: FrameSpec, frame: Array) -> Array:
         made = self.output_spec(spec)

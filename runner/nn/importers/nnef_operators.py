@@ -10,7 +10,7 @@ import numpy as np
 from runner.nn import compounds, convolution, windows
 from runner.nn.builder import GraphBuilder, checked_shape
 from runner.nn.graph import REAL, ModelError, Tensor
-from runner.nn.ops import Argmax, Taps
+from runner.nn.ops import ArgReduce, WindowTaps
 from runner.nn.windows import Slide
 
 TYPES = {"scalar": REAL, "integer": "int32", "logical": "bool"}
@@ -97,7 +97,7 @@ def _downsample(b: GraphBuilder, x: Tensor, sizes: list[int], factor: list[int])
 
 def _nearest_upsample(b: GraphBuilder, x: Tensor, *, factor: list[int]) -> Tensor:
     counts = checked_shape(np.multiply(x.shape[2:], factor))
-    return b.window("take", x, (Taps(at + 2, np.arange(n)[:, None] // factor[at]) for at, n in enumerate(counts)))
+    return b.window("take", x, (WindowTaps(at + 2, np.arange(n)[:, None] // factor[at]) for at, n in enumerate(counts)))
 
 
 def _multilinear_upsample(b: GraphBuilder, x: Tensor, *, factor: list[int], method: str, border: str) -> Tensor:
@@ -113,7 +113,7 @@ def _arg(smallest: bool, b: GraphBuilder, x: Tensor, *, axes: list[int]) -> Tens
     """Over several axes, the index counts through them all."""
     kept = [axis for axis in range(x.rank) if axis not in axes]
     flat = b.reshape(b.transpose(x, kept + sorted(axes)), (*(x.shape[axis] for axis in kept), -1))
-    found = b.argmax(flat, Argmax(len(kept), smallest), TYPES["integer"])
+    found = b.argmax(flat, ArgReduce(len(kept), smallest), TYPES["integer"])
     return b.reshape(found, (1 if axis in axes else side for axis, side in enumerate(x.shape)))
 
 

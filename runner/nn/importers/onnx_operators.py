@@ -15,7 +15,7 @@ from onnx import TensorProto
 from runner.nn import compounds, convolution, windows
 from runner.nn.builder import GraphBuilder, checked_shape
 from runner.nn.graph import REAL, ModelError, Tensor
-from runner.nn.ops import Argmax, Taps
+from runner.nn.ops import ArgReduce, WindowTaps
 from runner.nn.windows import Slide
 
 OPERATORS: dict[str, Callable[..., Any]] = {}
@@ -74,7 +74,7 @@ def _reduction(mode: str) -> Callable[[GraphBuilder, Tensor, list[int]], Tensor]
 
 def _arg(smallest: bool) -> Callable[..., Tensor]:
     def apply(c: Context, x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Tensor:
-        found = c.b.argmax(x, Argmax(normalize_axis_index(axis, x.rank), smallest, bool(select_last_index)))
+        found = c.b.argmax(x, ArgReduce(normalize_axis_index(axis, x.rank), smallest, bool(select_last_index)))
         return compounds.squeeze(c.b, found, [] if keepdims else [axis])
 
     return apply
@@ -474,5 +474,5 @@ def _resize(
             border = "ignore" if exclude_outside else "edge"
             found = windows.interpolating_taps(axis, positions, length, border, cubic, widening)
         is_outside = ((positions < 0) | (positions > length - 1))[:, None] & is_cropping
-        taps.append(Taps(axis, np.where(is_outside, -1, found.indices), found.weights))
+        taps.append(WindowTaps(axis, np.where(is_outside, -1, found.indices), found.weights))
     return c.b.window("take" if mode == "nearest" else "sum", x, taps, extrapolation_value if is_cropping else 0)

@@ -8,7 +8,7 @@ import numpy as np
 from runner.nn.graph import REAL
 from runner.nn.kernels.loop import Loop, table
 from runner.nn.kernels.source import COPY
-from runner.nn.ops import Argmax, Map, Taps
+from runner.nn.ops import ArgReduce, Map, WindowTaps
 from runner.nn.views import View
 
 _MOST_TAPS_OF_A_PAIR = 64
@@ -25,7 +25,7 @@ def copy(x: View, out: View) -> Loop:
     return elementwise(COPY, [x], out)
 
 
-def argmax(op: Argmax, x: View, out: View) -> Loop:
+def argmax(op: ArgReduce, x: View, out: View) -> Loop:
     length = x.shape[op.axis]
     x = x.along(op.axis, length, length - 1, -1) if op.last else x
     numbers = {"length": length, "stride": x.strides[op.axis], "is_backwards": op.last}
@@ -39,9 +39,9 @@ def matmul(left: View, right: View, out: View) -> Loop:
     return Loop("matmul", out, operands, numbers=numbers, reads=left.shape[-1])
 
 
-def window(mode: str, taps: Sequence[Taps], x: View, fill: View, out: View) -> Loop:
+def window(mode: str, taps: Sequence[WindowTaps], x: View, fill: View, out: View) -> Loop:
     """Along one axis or two."""
-    lone = Taps(-1, np.zeros((1, 1), np.int32), np.ones((1, 1), REAL))
+    lone = WindowTaps(-1, np.zeros((1, 1), np.int32), np.ones((1, 1), REAL))
     tables, numbers = {}, dict[str, int]()
     for name, count, (axis, indices, weights) in zip(
         ("first", "second"), ("height", "width"), (*taps, lone), strict=False
@@ -56,7 +56,7 @@ def window(mode: str, taps: Sequence[Taps], x: View, fill: View, out: View) -> L
     return Loop("window", out, operands, tables, numbers, defines=combine, reads=numbers["height"] * numbers["width"])
 
 
-def window_passes(taps: Sequence[Taps]) -> Iterator[list[Taps]]:
+def window_passes(taps: Sequence[WindowTaps]) -> Iterator[list[WindowTaps]]:
     left = [step for each in taps for step in _in_steps(each)]
     while left:
         is_pair = len({each.axis for each in left[:2]}) == 2
@@ -65,17 +65,17 @@ def window_passes(taps: Sequence[Taps]) -> Iterator[list[Taps]]:
         left = left[count:]
 
 
-def _in_steps(taps: Taps) -> list[Taps]:
+def _in_steps(taps: WindowTaps) -> list[WindowTaps]:
     axis, indices, weights = taps
     (count, width), part = indices.shape, _MOST_TAPS // 4
     if width <= _MOST_TAPS:
         return [taps]
     spare = ((0, 0), (0, -width % part))
     if weights is None:
-        first = Taps(axis, np.pad(indices, spare, "edge").reshape(-1, part))
+        first = WindowTaps(axis, np.pad(indices, spare, "edge").reshape(-1, part))
     else:
-        first = Taps(
+        first = WindowTaps(
             axis, np.pad(indices, spare, constant_values=-1).reshape(-1, part), np.pad(weights, spare).reshape(-1, part)
         )
     parts = np.arange(len(first.indices), dtype=np.int32).reshape(count, -1)
-    return [first, *_in_steps(Taps(axis, parts, None if weights is None else np.ones(parts.shape, REAL)))]
+    return [first, *_in_steps(WindowTaps(axis, parts, None if weights is None else np.ones(parts.shape, REAL)))]

@@ -6,9 +6,9 @@ from runner.compute import source
 from runner.compute.device import DeviceInfo
 from runner.compute.plan import Program
 from runner.nn.functions import FUNCTIONS
-from runner.nn.ops import Map, Step
+from runner.nn.ops import Map, MapStep
 
-COPY = Map((Step("copy", (0,)),))
+COPY = Map((MapStep("copy", (0,)),))
 C_TYPES = {
     **{"float16": "half16bits", "float32": "float", "float64": "double", "bool": "uchar"},
     **{"int8": "char", "int16": "short", "int32": "int", "int64": "long"},

@@ -19,7 +19,7 @@ _FEW_ROWS, _DEEP_BYTES = 16, 1024
 _FAST_AT_TF32 = ((8, 0), (9, 0), (10, 0))
 
 
-class Tile(NamedTuple):
+class MmaTile(NamedTuple):
     block_rows: int
     columns: int
     warps_down: int
@@ -59,18 +59,18 @@ def launches(conv: Convolution) -> list[Launch]:
     return [*before, launch]
 
 
-def _tile(conv: Convolution, dtype: str) -> Tile:
+def _tile(conv: Convolution, dtype: str) -> MmaTile:
     """By shape alone, so that a compiled model serves any batch. Each fits the 48 KiB that OpenCL promises."""
     if conv.columns <= 32:
-        return Tile(128, 32, 4, 1, stages=3, chunks=4)
+        return MmaTile(128, 32, 4, 1, stages=3, chunks=4)
     if conv.rows < _FEW_ROWS:  # Too few groups to hide each other's waits.
-        return Tile(64, 64, 2, 2, stages=3, chunks=8)
+        return MmaTile(64, 64, 2, 2, stages=3, chunks=8)
     # Longer steps meet fewer barriers, and shorter ones start sooner.
     stages, chunks = (2, 8) if conv.depth * np.dtype(dtype).itemsize >= _DEEP_BYTES else (3, 4)
     if dtype == REAL:  # Its three products need the registers.
-        return Tile(64, 64, 2, 2, stages, chunks)
+        return MmaTile(64, 64, 2, 2, stages, chunks)
     is_wide = not parts_of(conv.columns, 64) % 2
-    return Tile(64, 128, 1, 4, stages, chunks) if is_wide else Tile(128, 64, 2, 2, stages, chunks)
+    return MmaTile(64, 128, 1, 4, stages, chunks) if is_wide else MmaTile(128, 64, 2, 2, stages, chunks)
 
 
 def _aligned(conv: Convolution, dtype: str, multiple: int) -> tuple[list[Launch], Convolution]:
