@@ -1,4 +1,4 @@
-"""Turns the graph of a stored batch into that of one item."""
+"""Rewrites the graph of a model that was exported with a fixed batch size above 1, so that it takes one frame."""
 
 from dataclasses import replace
 
@@ -6,33 +6,38 @@ from runner.nn.graph import Graph, Layer, ModelError, Tensor
 from runner.nn.ops import ArgReduce, Concat, Conv, Matmul, Permute, ReduceWindow
 
 
-def one_item(graph: Graph, batch: int) -> Graph:
-    """Raises ModelError unless the items stay apart, along the first axis of every tensor."""
-    shrunk: dict[Tensor, Tensor] = {}
+def without_batch(graph: Graph, batch: int) -> Graph:
+    """Returns the graph for one item of a batch of `batch`.
 
-    def item_of(tensor: Tensor, maker: str) -> Tensor:
+    Raises ModelError unless the items are independent of each other and run along the first axis of every tensor.
+    """
+    item_tensors: dict[Tensor, Tensor] = {}
+
+    def item_tensor(tensor: Tensor, origin: str) -> Tensor:
         if tensor.value is not None and tensor.shape[:1] in ((), (1,)):
             return tensor
-        if tensor not in shrunk:
+        if tensor not in item_tensors:
             if not tensor.rank or tensor.shape[0] % batch:
-                raise _mixing(maker, batch)
+                raise _mixed_items_error(origin, batch)
             shape = (tensor.shape[0] // batch, *tensor.shape[1:])
             items = None if tensor.value is None else tensor.value.reshape(batch, *shape)
             if items is not None and (items != items[0]).any():
-                raise _mixing(maker, batch)
-            shrunk[tensor] = replace(tensor, shape=shape, value=None if items is None else items[0])
-        return shrunk[tensor]
+                raise _mixed_items_error(origin, batch)
+            item_tensors[tensor] = replace(tensor, shape=shape, value=None if items is None else items[0])
+        return item_tensors[tensor]
 
     layers = []
     for layer in graph.layers:
-        maker = f"the {layer.kind} that makes '{layer.output.name}'"
+        origin = f"the {layer.kind} that makes '{layer.output.name}'"
         if _mixes_items(layer):
-            raise _mixing(maker, batch)
-        data = 1 if isinstance(layer.op, Conv) else len(layer.inputs)
-        inputs = [item_of(each, maker) for each in layer.inputs[:data]] + layer.inputs[data:]
-        layers.append(replace(layer, inputs=inputs, output=item_of(layer.output, maker)))
-    ends = ({name: item_of(each, f"'{name}'") for name, each in side.items()} for side in (graph.inputs, graph.outputs))
-    return Graph(next(ends), layers, next(ends))
+            raise _mixed_items_error(origin, batch)
+        # A convolution's filters and bias have no batch axis.
+        batched_inputs = 1 if isinstance(layer.op, Conv) else len(layer.inputs)
+        inputs = [item_tensor(each, origin) for each in layer.inputs[:batched_inputs]] + layer.inputs[batched_inputs:]
+        layers.append(replace(layer, inputs=inputs, output=item_tensor(layer.output, origin)))
+    graph_inputs = {name: item_tensor(each, f"'{name}'") for name, each in graph.inputs.items()}
+    graph_outputs = {name: item_tensor(each, f"'{name}'") for name, each in graph.outputs.items()}
+    return Graph(graph_inputs, layers, graph_outputs)
 
 
 def _mixes_items(layer: Layer) -> bool:
@@ -44,8 +49,8 @@ def _mixes_items(layer: Layer) -> bool:
     return layer.output.rank == 2 if isinstance(op, Matmul) else isinstance(op, ArgReduce | Concat) and op.axis == 0
 
 
-def _mixing(maker: str, batch: int) -> ModelError:
+def _mixed_items_error(origin: str, batch: int) -> ModelError:
     return ModelError(
-        f"cannot take frames one by one: {maker} mixes the {batch} items of its stored batch; "
+        f"cannot take frames one by one: {origin} mixes the {batch} items of its stored batch; "
         "export it with a batch of 1"
     )

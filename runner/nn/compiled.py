@@ -1,7 +1,7 @@
-"""The folder that `runner compile` writes.
+"""Writes and reads a compiled model: the folder that `runner compile` creates.
 
-Every file but the manifest has its checksum in its name. So damage shows, and replacing the manifest is all that it
-takes to turn one whole model into another.
+Every file but the manifest has its checksum in its name. So damage is detected, and replacing the manifest switches
+from one complete model to another atomically.
 """
 
 import io
@@ -23,13 +23,16 @@ from runner.storage.output_file import write_whole
 
 MANIFEST = "runner-model.json"
 VERSION = 1
-_OWN_FILE = re.compile(r"[a-z_]+\.([0-9a-f]{16})\.(json|npz|cl|bin)")
+_CHECKSUMMED_NAME = re.compile(r"[a-z_]+\.([0-9a-f]{16})\.(json|npz|cl|bin)")
 
 
 def write_compiled(
     folder: str, graph: Graph, device: DeviceInfo, binaries: Mapping[tuple[str, Program], bytes]
 ) -> None:
-    """`binaries` go by a kernel's name and its program."""
+    """Writes a compiled model, and removes the files of an earlier one.
+
+    `binaries` is keyed by kernel name and program.
+    """
     written = set()
 
     def write(stem: str, extension: str, content: bytes) -> str:
@@ -37,15 +40,15 @@ def write_compiled(
         write_whole(os.path.join(folder, name), content)
         return name
 
-    described, arrays = stored_graph.encode(graph)
+    graph_json, arrays = stored_graph.encode(graph)
     np.savez(weights := io.BytesIO(), allow_pickle=False, **arrays)
     manifest = {
         "version": VERSION,
-        "graph": write("graph", "json", json.dumps(described).encode()),
+        "graph": write("graph", "json", json.dumps(graph_json).encode()),
         "weights": write("weights", "npz", weights.getvalue()),
         "device": [device.name, device.driver],
         "programs": {
-            _key(program): {
+            _program_key(program): {
                 "source": write(kernel, "cl", program.source.encode()),
                 "binary": write(kernel, "bin", binary),
             }
@@ -53,17 +56,19 @@ def write_compiled(
         },
     }
     write_whole(os.path.join(folder, MANIFEST), json.dumps(manifest, indent=2).encode())
-    for name in set(filter(_OWN_FILE.fullmatch, os.listdir(folder))) - written:
+    for name in set(filter(_CHECKSUMMED_NAME.fullmatch, os.listdir(folder))) - written:
         os.remove(os.path.join(folder, name))
 
 
 def may_replace(folder: str) -> bool:
-    """Whether it holds nothing but a compiled model, or what is left of one."""
+    """Returns whether `folder` may be written to: it is absent, empty, a compiled model, or the remains of one."""
     names = os.listdir(folder) if os.path.lexists(folder) else []
-    return MANIFEST in names or all(_OWN_FILE.match(name) or name.startswith(MANIFEST) for name in names)
+    return MANIFEST in names or all(_CHECKSUMMED_NAME.match(name) or name.startswith(MANIFEST) for name in names)
 
 
 class CompiledModel(Model):
+    """A model read from a compiled folder. Its graph is already folded, and its shapes are fixed."""
+
     def __init__(self, folder: str) -> None:
         self._folder, self.files = folder, [os.path.join(folder, MANIFEST)]
         try:
@@ -74,8 +79,8 @@ class CompiledModel(Model):
                 )
             self._device = manifest["device"]
             self._binaries = {key: str(files["binary"]) for key, files in manifest["programs"].items()}
-            described, weights = (self._needed(manifest[part]) for part in ("graph", "weights"))
-            self._graph = stored_graph.decode(json.loads(described), np.load(io.BytesIO(weights)))
+            graph_json, weights = (self._read_required(manifest[part]) for part in ("graph", "weights"))
+            self._graph = stored_graph.decode(json.loads(graph_json), np.load(io.BytesIO(weights)))
         except (ValueError, LookupError, TypeError, AttributeError):
             raise ModelError(f"has a damaged {MANIFEST}; compile it again") from None
         self.inputs = [Port(name, tensor.dtype, tensor.shape) for name, tensor in self._graph.inputs.items()]
@@ -91,20 +96,21 @@ class CompiledModel(Model):
         return Graph(self._graph.inputs, [], chosen).with_layers(self._graph.layers)
 
     def binary_of(self, program: Program, device: DeviceInfo) -> bytes | None:
-        name = self._binaries.get(_key(program))
-        return self._intact(name) if name and self._device == [device.name, device.driver] else None
+        name = self._binaries.get(_program_key(program))
+        return self._read_if_intact(name) if name and self._device == [device.name, device.driver] else None
 
-    def _needed(self, name: str) -> bytes:
-        if (content := self._intact(name)) is None:
+    def _read_required(self, name: str) -> bytes:
+        if (content := self._read_if_intact(name)) is None:
             raise ModelError(f"has lost {name}, or it is damaged; compile it again")
         self.files.append(os.path.join(self._folder, name))
         return content
 
-    def _intact(self, name: str) -> bytes | None:
-        own, path = _OWN_FILE.fullmatch(name), Path(self._folder, name)
-        content = path.read_bytes() if own and path.is_file() else b""
-        return content if own and own[1] == xxhash.xxh3_64_hexdigest(content) else None
+    def _read_if_intact(self, name: str) -> bytes | None:
+        """Returns the file's content, or None if it is missing or does not match the checksum in its name."""
+        match, path = _CHECKSUMMED_NAME.fullmatch(name), Path(self._folder, name)
+        content = path.read_bytes() if match and path.is_file() else b""
+        return content if match and match[1] == xxhash.xxh3_64_hexdigest(content) else None
 
 
-def _key(program: Program) -> str:
+def _program_key(program: Program) -> str:
     return xxhash.xxh3_128_hexdigest(repr((program.source, program.options)).encode())

@@ -1,4 +1,4 @@
-"""Operators that both formats have, built from the graph's own."""
+"""Operators that ONNX and NNEF share, composed from the primitive ops in `ops.py`."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,12 +9,12 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from runner.nn.builder import GraphBuilder, Operand, checked_shape
 from runner.nn.graph import REAL, ModelError, Tensor
 from runner.nn.ops import WindowTaps
-from runner.nn.windows import Slide, pool_taps, within
+from runner.nn.windows import SlidingWindow, border_indices, pool_taps
 
 
-def pool(b: GraphBuilder, mode: str, x: Tensor, slides: Mapping[int, Slide], border: str) -> Tensor:
-    """`mode` is max, mean or sum."""
-    taps = [pool_taps(axis, slide, border, mode) for axis, slide in slides.items()]
+def pool(b: GraphBuilder, mode: str, x: Tensor, windows: Mapping[int, SlidingWindow], border: str) -> Tensor:
+    """Pools `x` with a window for each axis in `windows`. `mode` is "max", "mean" or "sum"."""
+    taps = [pool_taps(axis, window, border, mode) for axis, window in windows.items()]
     if mode != "max":
         return b.window("sum", x, taps)
     lowest = -math.inf if x.dtype == REAL else np.iinfo(x.dtype).min
@@ -22,7 +22,7 @@ def pool(b: GraphBuilder, mode: str, x: Tensor, slides: Mapping[int, Slide], bor
 
 
 def reduce(b: GraphBuilder, mode: str, x: Tensor, axes: Iterable[int]) -> Tensor:
-    """`mode` is max, min, mean or sum. The axes stay, with length 1."""
+    """Reduces `axes` to length 1, and keeps them. `mode` is "max", "min", "mean" or "sum"."""
     taps = []
     for axis in normalize_axis_tuple(tuple(axes), x.rank):
         indices = np.arange(x.shape[axis])[None]
@@ -32,22 +32,22 @@ def reduce(b: GraphBuilder, mode: str, x: Tensor, axes: Iterable[int]) -> Tensor
 
 
 def squeeze(b: GraphBuilder, x: Tensor, axes: Iterable[int]) -> Tensor:
-    gone = normalize_axis_tuple(tuple(axes), x.rank)
-    return b.reshape(x, (side for axis, side in enumerate(x.shape) if axis not in gone))
+    removed = normalize_axis_tuple(tuple(axes), x.rank)
+    return b.reshape(x, (dim for axis, dim in enumerate(x.shape) if axis not in removed))
 
 
 def unsqueeze(b: GraphBuilder, x: Tensor, axes: Sequence[int]) -> Tensor:
-    rank, sides = x.rank + len(axes), iter(x.shape)
+    rank, dims = x.rank + len(axes), iter(x.shape)
     new = normalize_axis_tuple(tuple(axes), rank)
-    return b.reshape(x, [1 if axis in new else next(sides) for axis in range(rank)])
+    return b.reshape(x, [1 if axis in new else next(dims) for axis in range(rank)])
 
 
-def turned(b: GraphBuilder, x: Tensor, is_turned: int) -> Tensor:
-    """With its last two axes swapped, if it has two."""
-    return b.transpose(x, (*range(x.rank - 2), -1, -2)) if is_turned and x.rank > 1 else x
+def swap_last_axes(b: GraphBuilder, x: Tensor, should_swap: int) -> Tensor:
+    """Swaps the last two axes of `x` if `should_swap` is set and it has at least two."""
+    return b.transpose(x, (*range(x.rank - 2), -1, -2)) if should_swap and x.rank > 1 else x
 
 
-def cut(b: GraphBuilder, x: Tensor, axis: int, start: int | None, end: int | None, step: int = 1) -> Tensor:
+def slice_axis(b: GraphBuilder, x: Tensor, axis: int, start: int | None, end: int | None, step: int = 1) -> Tensor:
     axis = normalize_axis_index(axis, x.rank)
     return b.take(x, axis, np.array(range(x.shape[axis])[start:end:step], int))
 
@@ -55,7 +55,7 @@ def cut(b: GraphBuilder, x: Tensor, axis: int, start: int | None, end: int | Non
 def split(b: GraphBuilder, x: Tensor, axis: int, lengths: Sequence[int]) -> list[Tensor]:
     if sum(lengths) != x.shape[axis] or min(lengths) < 0:
         raise ModelError(f"cannot split axis {axis} of {list(x.shape)} into {list(lengths)}")
-    return [cut(b, x, axis, int(end - n), int(end)) for n, end in zip(lengths, np.cumsum(lengths), strict=True)]
+    return [slice_axis(b, x, axis, int(end - n), int(end)) for n, end in zip(lengths, np.cumsum(lengths), strict=True)]
 
 
 def gather(b: GraphBuilder, x: Tensor, indices: Tensor, axis: int) -> Tensor:
@@ -64,21 +64,23 @@ def gather(b: GraphBuilder, x: Tensor, indices: Tensor, axis: int) -> Tensor:
 
 
 def tile(b: GraphBuilder, x: Tensor, repeats: Iterable[int]) -> Tensor:
-    shape = checked_shape(side * times for side, times in zip(x.shape, repeats, strict=True))
-    return b.window(
-        "take", x, (WindowTaps(at, np.arange(side)[:, None] % x.shape[at]) for at, side in enumerate(shape))
-    )
+    shape = checked_shape(dim * times for dim, times in zip(x.shape, repeats, strict=True))
+    return b.window("take", x, (WindowTaps(at, np.arange(dim)[:, None] % x.shape[at]) for at, dim in enumerate(shape)))
 
 
 def pad(b: GraphBuilder, x: Tensor, padding: Mapping[int, tuple[int, int]], border: str, fill: float = 0) -> Tensor:
-    slides = {axis: Slide(x.shape[axis], 1, before=before, after=after) for axis, (before, after) in padding.items()}
-    taps = (WindowTaps(axis, within(slide.positions(), slide.length, border)) for axis, slide in slides.items())
+    windows = {
+        axis: SlidingWindow(x.shape[axis], 1, before=before, after=after) for axis, (before, after) in padding.items()
+    }
+    taps = (
+        WindowTaps(axis, border_indices(window.positions(), window.length, border)) for axis, window in windows.items()
+    )
     return b.window("take", x, taps, fill)
 
 
-def clip(b: GraphBuilder, x: Tensor, least: Operand | None, most: Operand | None) -> Tensor:
-    x = x if least is None else b.map("max", x, least)
-    return x if most is None else b.map("min", x, most)
+def clip(b: GraphBuilder, x: Tensor, low: Operand | None, high: Operand | None) -> Tensor:
+    x = x if low is None else b.map("max", x, low)
+    return x if high is None else b.map("min", x, high)
 
 
 def affine(b: GraphBuilder, x: Tensor, scale: Operand, shift: Operand) -> Tensor:
@@ -99,9 +101,9 @@ def softplus(b: GraphBuilder, x: Tensor) -> Tensor:
 
 def softmax(b: GraphBuilder, x: Tensor, axes: Sequence[int], log: bool = False) -> Tensor:
     shifted = b.map("sub", x, reduce(b, "max", x, axes))
-    powers = b.map("exp", shifted)
-    total = reduce(b, "sum", powers, axes)
-    return b.map("sub", shifted, b.map("log", total)) if log else b.map("div", powers, total)
+    exponentials = b.map("exp", shifted)
+    total = reduce(b, "sum", exponentials, axes)
+    return b.map("sub", shifted, b.map("log", total)) if log else b.map("div", exponentials, total)
 
 
 def sum_of_squares(b: GraphBuilder, x: Tensor, axes: Iterable[int], mode: str = "sum") -> Tensor:
@@ -109,6 +111,7 @@ def sum_of_squares(b: GraphBuilder, x: Tensor, axes: Iterable[int], mode: str = 
 
 
 def moments(b: GraphBuilder, x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor]:
+    """Returns the mean and the variance over `axes`."""
     mean = reduce(b, "mean", x, axes)
     return mean, sum_of_squares(b, b.map("sub", x, mean), axes, "mean")
 
@@ -128,6 +131,6 @@ def batch_norm(
 def local_response_norm(
     b: GraphBuilder, x: Tensor, sizes: Mapping[int, int], alpha: float, beta: float, bias: float
 ) -> Tensor:
-    slides = {axis: Slide(x.shape[axis], size).same() for axis, size in sizes.items()}
-    energy = pool(b, "mean", b.map("mul", x, x), slides, "constant")
+    windows = {axis: SlidingWindow(x.shape[axis], size).with_same_padding() for axis, size in sizes.items()}
+    energy = pool(b, "mean", b.map("mul", x, x), windows, "constant")
     return b.map("div", x, b.map("pow", affine(b, energy, alpha, bias), beta))

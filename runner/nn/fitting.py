@@ -1,4 +1,4 @@
-"""Fits a model to the frames that it is given."""
+"""Builds a model's graph for the shape of the frames that it is given, and explains any mismatch."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,21 +7,23 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from runner.frames.spec import Array, FrameSpec, NamedSpec, TensorSpec
-from runner.nn.batch import one_item
+from runner.nn.batch import without_batch
 from runner.nn.builder import checked_shape
 from runner.nn.folding import fold
 from runner.nn.fusion import fuse
 from runner.nn.graph import REAL, Graph, ModelError, Shape, Tensor
 from runner.nn.importers.model import Model, Port
 
-_FITS_KEPT = 4
+_CACHE_SIZE = 4
 
 
 @dataclass(frozen=True, eq=False)
 class Fitted:
-    graph: Graph  # As the model has it.
-    given: FrameSpec
-    is_batched: bool  # Whether the graph's tensors open with an axis for the batch, which frames lack.
+    """A model's graph for one frame spec, with its folded and fused forms. `fit` creates it for the `network` stage."""
+
+    graph: Graph  # As imported, before folding and fusion.
+    given: FrameSpec  # The spec of the input frames.
+    is_batched: bool  # Whether the graph's tensors start with a batch axis, which frames lack.
 
     @cached_property
     def folded(self) -> Graph:
@@ -33,40 +35,48 @@ class Fitted:
 
     @cached_property
     def made(self) -> TensorSpec:
+        """The spec of the output frames: named tensors if the graph has several outputs."""
         specs = {name: self.spec_of(tensor) for name, tensor in self.graph.outputs.items()}
         return NamedSpec.of(specs) if len(specs) > 1 else next(iter(specs.values()))
 
     def spec_of(self, tensor: Tensor) -> TensorSpec:
+        """Returns the spec of a frame that holds `tensor`, without the batch axis and with booleans as uint8."""
         shape = tensor.shape[1:] if self.is_batched and tensor.shape[:1] == (1,) else tensor.shape
         return TensorSpec("uint8" if tensor.dtype == "bool" else tensor.dtype, shape or (1,), self.given.playback)
 
 
 def by_tensor(tensors: Mapping[str, Tensor], spec: FrameSpec, frame: Array) -> dict[Tensor, Array]:
-    """A frame that holds a graph's inputs or outputs, taken apart."""
+    """Splits a frame that holds a graph's inputs or outputs into an array for each tensor."""
     arrays = spec.arrays(frame) if isinstance(spec, NamedSpec) else dict.fromkeys(tensors, frame)
     return {tensor: arrays[name].reshape(tensor.shape) for name, tensor in tensors.items()}
 
 
-@lru_cache(_FITS_KEPT)
+@lru_cache(_CACHE_SIZE)
 def fit(model: Model, spec: FrameSpec, outputs: tuple[str, ...]) -> Fitted:
-    """Raises ModelError."""
+    """Returns the graph that computes `outputs`, or by default the model's own, from frames of `spec`.
+
+    Raises ModelError if the model cannot take such frames or cannot compute those outputs.
+    """
     frames = _frames_by_port(model, spec)
-    items = [port for port, frame in frames.items() if port.shape is None or len(frame.shape) < len(port.shape)]
-    stored = {port.shape[0] or 1 if port.shape else 1 for port in items}
-    batch = max(stored) if len(items) == len(frames) else 1
-    inputs = {port.name: Tensor(port.name, _shape(port, frame, batch), port.dtype) for port, frame in frames.items()}
+    batched_ports = [port for port, frame in frames.items() if port.shape is None or len(frame.shape) < len(port.shape)]
+    stored_batches = {port.shape[0] or 1 if port.shape else 1 for port in batched_ports}
+    batch = max(stored_batches) if len(batched_ports) == len(frames) else 1
+    inputs = {
+        port.name: Tensor(port.name, _input_shape(port, frame, batch), port.dtype) for port, frame in frames.items()
+    }
     graph = model.graph(inputs, outputs or model.outputs)
     for name, tensor in graph.outputs.items():
         if not tensor.size:
             raise ModelError(f"makes nothing of {spec}: its output '{name}' has the shape {list(tensor.shape)}")
-    return Fitted(one_item(graph, batch) if batch > 1 else graph, spec, bool(items))
+    return Fitted(without_batch(graph, batch) if batch > 1 else graph, spec, bool(batched_ports))
 
 
 def wanted(port: Port) -> str:
+    """Describes the frame that `port` takes, for messages: for example `float32 [3, any, any]`."""
     if port.shape is None:
         return port.dtype
     has_batch = len(port.shape) > 1
-    return f"{port.dtype} [{', '.join(str(side or 'any') for side in port.shape[has_batch:])}]"
+    return f"{port.dtype} [{', '.join(str(dim or 'any') for dim in port.shape[has_batch:])}]"
 
 
 def _frames_by_port(model: Model, spec: FrameSpec) -> dict[Port, FrameSpec]:
@@ -81,24 +91,25 @@ def _frames_by_port(model: Model, spec: FrameSpec) -> dict[Port, FrameSpec]:
     return {port: given[port.name] for port in model.inputs}
 
 
-def _shape(port: Port, frame: FrameSpec, batch: int) -> Shape:
+def _input_shape(port: Port, frame: FrameSpec, batch: int) -> Shape:
+    """Returns the frame's shape with the leading axes that `port` adds. Raises ModelError on a mismatch."""
     declared = (None,) * (len(frame.shape) + 1) if port.shape is None else port.shape
     missing = len(declared) - len(frame.shape)
     shape = (batch, *[1] * (missing - 1), *frame.shape) if missing > 0 else frame.shape
     shape = () if (declared, shape) == ((), (1,)) else shape
     is_float = np.dtype(frame.dtype).kind == "f"
-    is_of_type = is_float if port.dtype == REAL else np.can_cast(frame.dtype, port.dtype.replace("bool", "uint8"))
-    is_of_shape = len(shape) == len(declared) and all(
-        side in (None, has) for side, has in zip(declared, shape, strict=True)
+    type_matches = is_float if port.dtype == REAL else np.can_cast(frame.dtype, port.dtype.replace("bool", "uint8"))
+    shape_matches = len(shape) == len(declared) and all(
+        dim in (None, actual) for dim, actual in zip(declared, shape, strict=True)
     )
-    if is_of_type and is_of_shape:
+    if type_matches and shape_matches:
         return checked_shape(shape)
     advice = ""
     if not isinstance(frame, TensorSpec) or (port.dtype == REAL and not is_float):
         advice = "; put to_tensor before it"
-    elif not is_of_shape and len(frame.shape) == 3 == len(declared) - 1:
-        is_turned = sorted(frame.shape) == sorted(side or 0 for side in declared[1:])
+    elif not shape_matches and len(frame.shape) == 3 == len(declared) - 1:
+        is_permuted = sorted(frame.shape) == sorted(dim or 0 for dim in declared[1:])
         advice = (
-            "; see to_tensor's 'layout', and resize's 'size' (width first)" if is_turned else "; resize sets the size"
+            "; see to_tensor's 'layout', and resize's 'size' (width first)" if is_permuted else "; resize sets the size"
         )
     raise ModelError(f"takes {wanted(port)} for '{port.name}', and gets {frame}{advice}")

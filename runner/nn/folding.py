@@ -1,4 +1,4 @@
-"""Folds the scaling and shifting of channels into the filter and bias of a neighbouring convolution."""
+"""Folds per-channel scales and shifts, such as batch normalisation, into a neighbouring convolution's weights."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -11,60 +11,69 @@ from runner.nn.ops import Conv, Map
 
 
 class _Affine(NamedTuple):
-    """`x * scale + shift`, with a number for each channel."""
+    """A layer that computes `x * scale + shift`, with one scale and one shift for each channel."""
 
     x: Tensor
     scale: Array
     shift: Array
 
 
-def is_by_channel(constant: Tensor) -> bool:
+def is_per_channel(constant: Tensor) -> bool:
+    """Returns whether the tensor is a constant that varies along no axis but the channels."""
     return constant.value is not None and constant.rank > 1 and constant.size == constant.shape[1]
 
 
 def merged_kind(*layers: Layer) -> str:
+    """Returns the `kind` of the layer that replaces `layers`, such as "Conv + Relu"."""
     return " + ".join(dict.fromkeys(kind for layer in layers for kind in layer.kind.split(" + ")))
 
 
 def fold(graph: Graph) -> Graph:
-    """A tensor that survives keeps its value. One with a second reader, or that is an output, survives."""
+    """Returns the graph with its per-channel scales and shifts folded into convolutions.
+
+    Every tensor that remains has the same value as before. Outputs, and tensors with several readers, always remain.
+    """
     return _fold_forward(_fold_backward(graph))
 
 
 def _fold_backward(graph: Graph) -> Graph:
-    readers, makers = graph.readers(), dict[Tensor, Layer]()
+    """Folds each scale or shift into the convolution before it."""
+    readers, producers = graph.readers(), dict[Tensor, Layer]()
     for layer in graph.layers:
         affine = _as_affine(layer)
-        before = makers.get(affine.x) if affine else None
-        if affine and before and isinstance(before.op, Conv) and len(readers[affine.x]) == 1:
-            x, filters, bias = before.inputs
+        previous = producers.get(affine.x) if affine else None
+        if affine and previous and isinstance(previous.op, Conv) and len(readers[affine.x]) == 1:
+            x, filters, bias = previous.inputs
             scaled = filters.array
             if (affine.scale != 1).any():
                 scaled = scaled * affine.scale.astype(REAL).reshape(-1, *[1] * (filters.rank - 1))
             inputs = [x, Tensor.constant(scaled), Tensor.constant(bias.array * affine.scale + affine.shift)]
-            layer = Layer(merged_kind(before, layer), before.op, inputs, layer.output)
-        makers[layer.output] = layer
-    return graph.with_layers(makers.values())
+            layer = Layer(merged_kind(previous, layer), previous.op, inputs, layer.output)
+        producers[layer.output] = layer
+    return graph.with_layers(producers.values())
 
 
 def _fold_forward(graph: Graph) -> Graph:
-    readers, makers = graph.readers(), dict[Tensor, Layer]()
+    """Folds each scale or shift into the convolution after it."""
+    readers, producers = graph.readers(), dict[Tensor, Layer]()
     for layer in graph.layers:
         while isinstance(layer.op, Conv) and len(readers[layer.inputs[0]]) == 1:
-            (x, filters, bias), before = layer.inputs, makers.get(layer.inputs[0])
-            affine = _as_affine(before) if before else None
-            is_padded = any(max(ends) > 0 for ends in layer.op.padding(x.shape, filters.shape, layer.output.shape))
-            # The zeros of the padding would not be shifted.
-            if not before or not affine or (is_padded and affine.shift.any()):
+            (x, filters, bias), previous = layer.inputs, producers.get(layer.inputs[0])
+            affine = _as_affine(previous) if previous else None
+            is_padded = any(
+                max(padding) > 0 for padding in layer.op.padding(x.shape, filters.shape, layer.output.shape)
+            )
+            # A shift cannot be folded into a padded convolution, since the padding's zeros must stay unshifted.
+            if not previous or not affine or (is_padded and affine.shift.any()):
                 break
             grouped = filters.array.reshape(layer.op.groups, filters.shape[0] // layer.op.groups, filters.shape[1], -1)
             scale, shift = (each.reshape(layer.op.groups, 1, -1, 1) for each in (affine.scale, affine.shift))
             scaled = (grouped * scale.astype(REAL)).reshape(filters.shape)
             shifted = bias.array + (grouped.sum(axis=3, keepdims=True, dtype=float) * shift).sum(axis=2).reshape(-1)
             inputs = [affine.x, Tensor.constant(scaled), Tensor.constant(shifted)]
-            layer = replace(layer, kind=merged_kind(before, layer), inputs=inputs)
-        makers[layer.output] = layer
-    return graph.with_layers(makers.values())
+            layer = replace(layer, kind=merged_kind(previous, layer), inputs=inputs)
+        producers[layer.output] = layer
+    return graph.with_layers(producers.values())
 
 
 def _as_affine(layer: Layer) -> _Affine | None:
@@ -72,7 +81,7 @@ def _as_affine(layer: Layer) -> _Affine | None:
         return None
     is_constant_first = layer.inputs[0].value is not None
     x, constant = layer.inputs[::-1] if is_constant_first else layer.inputs
-    if not is_by_channel(constant) or (x.shape, x.dtype) != (layer.output.shape, REAL):
+    if not is_per_channel(constant) or (x.shape, x.dtype) != (layer.output.shape, REAL):
         return None
     values = np.broadcast_to(constant.array.reshape(-1), x.shape[1]).astype(float)
     one, zero = np.ones_like(values), np.zeros_like(values)

@@ -10,10 +10,12 @@ from runner.frames.spec import Array
 
 
 class Function(NamedTuple):
+    """An elementwise function, as a NumPy reference and as an OpenCL C expression."""
+
     reference: Callable[..., Array]
     code: str  # An expression of {0}, {1} and {2}, whose type is `value`: a float, a vector of them, or a long.
-    takes_integers: bool = False
-    gives_truth: bool = False
+    supports_integers: bool = False
+    returns_bool: bool = False
 
 
 def _divide(a: Array, b: Array) -> Array:
@@ -26,11 +28,11 @@ def _power(base: Array, exponent: Array) -> Array:
     return np.where((exponent < 0) & (abs(base) != 1), 0, base ** abs(exponent))
 
 
-def _test(reference: Callable[..., Array], condition: str) -> Function:
-    return Function(reference, f"{condition} ? ONE : ZERO", takes_integers=True, gives_truth=True)
+def _comparison(reference: Callable[..., Array], condition: str) -> Function:
+    return Function(reference, f"{condition} ? ONE : ZERO", supports_integers=True, returns_bool=True)
 
 
-# Where OpenCL's own function would drop a NaN, a comparison keeps it, so that a diverged network cannot look sound.
+# Where OpenCL's own function would drop a NaN, a comparison keeps it, so that a diverged network cannot look valid.
 FUNCTIONS = {
     "copy": Function(np.asarray, "{0}", True),
     "add": Function(np.add, "{0} + {1}", True),
@@ -51,9 +53,9 @@ FUNCTIONS = {
     "exp": Function(np.exp, "exp_of({0})"),
     **{name: Function(getattr(np, name), f"EACH({name}, {{0}})") for name in ("log", "log1p", "sqrt", "sin", "cos")},
     **{name: Function(getattr(np, name), f"EACH({name}, {{0}})") for name in ("floor", "ceil", "rint")},
-    "less": _test(np.less, "{0} < {1}"),
-    "less_equal": _test(np.less_equal, "{0} <= {1}"),
-    "equal": _test(np.equal, "{0} == {1}"),
-    "not_equal": _test(np.not_equal, "{0} != {1}"),
+    "less": _comparison(np.less, "{0} < {1}"),
+    "less_equal": _comparison(np.less_equal, "{0} <= {1}"),
+    "equal": _comparison(np.equal, "{0} == {1}"),
+    "not_equal": _comparison(np.not_equal, "{0} != {1}"),
     "select": Function(np.where, "{0} != ZERO ? {1} : {2}", True),
 }

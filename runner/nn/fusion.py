@@ -1,24 +1,28 @@
-"""Merges elementwise layers with each other, and into the last step of the convolution before them."""
+"""Merges elementwise layers with each other, and into the epilogue of the convolution before them."""
 
 from dataclasses import replace
 
-from runner.nn.folding import is_by_channel, merged_kind
+from runner.nn.folding import is_per_channel, merged_kind
 from runner.nn.graph import REAL, Graph, Layer, Tensor
 from runner.nn.ops import Conv, Map, MapStep
 
-_MOST_INPUTS = 10
+_MAX_INPUTS = 10
 
 
 def fuse(graph: Graph) -> Graph:
-    """From the end, so that branches that part and meet again, as in `x * sigmoid(x)`, end up with one reader."""
+    """Returns the graph with each elementwise layer merged with the layers that only it reads.
+
+    The layers are visited last to first, so that a tensor whose branches join again, as in `x * sigmoid(x)`, has only
+    one reader left by the time it is reached.
+    """
     graph = graph.with_layers(replace(layer) for layer in graph.layers)
     readers = graph.readers()
     for layer in reversed(graph.layers):
         reader, *others = readers[layer.output]
         if others or reader is None or not _can_absorb(reader, layer):
             continue
-        merged = _into_conv(layer, reader) if isinstance(layer.op, Conv) else _into_map(layer, reader)
-        if merged is None or len(merged[1]) > _MOST_INPUTS:
+        merged = _merge_into_conv(layer, reader) if isinstance(layer.op, Conv) else _merge_maps(layer, reader)
+        if merged is None or len(merged[1]) > _MAX_INPUTS:
             continue
         (reader.op, reader.inputs), reader.kind = merged, merged_kind(layer, reader)
         for tensor in layer.inputs:
@@ -36,28 +40,34 @@ def _can_absorb(reader: Layer, layer: Layer) -> bool:
     )
 
 
-def _into_map(first: Layer, second: Layer) -> tuple[Map, list[Tensor]]:
+def _merge_maps(first: Layer, second: Layer) -> tuple[Map, list[Tensor]]:
+    """Returns the op and the inputs of one layer that computes `first` and then `second`."""
     assert isinstance(first.op, Map)
     inputs = list(dict.fromkeys(each for each in (*first.inputs, *second.inputs) if each is not first.output))
-    places = {tensor: at for at, tensor in enumerate(inputs)} | {first.output: ~(len(first.op.steps) - 1)}
-    return Map((*_steps(first, places, 0), *_steps(second, places, len(first.op.steps)))), inputs
+    arg_numbers = {tensor: at for at, tensor in enumerate(inputs)} | {first.output: ~(len(first.op.steps) - 1)}
+    first_steps = _renumbered_steps(first, arg_numbers, 0)
+    return Map(first_steps + _renumbered_steps(second, arg_numbers, len(first_steps))), inputs
 
 
-def _into_conv(conv: Layer, then: Layer) -> tuple[Conv, list[Tensor]] | None:
-    """A convolution's last step reads a number for each channel, or a tensor like its output."""
+def _merge_into_conv(conv: Layer, elementwise: Layer) -> tuple[Conv, list[Tensor]] | None:
+    """Returns the op and the inputs of `conv` with `elementwise` as its epilogue, or None if that is not possible.
+
+    An epilogue can read only per-channel constants, and tensors with the shape of the convolution's output.
+    """
     assert isinstance(conv.op, Conv)
-    others = list(dict.fromkeys(each for each in then.inputs if each is not conv.output))
-    if then.output.dtype != REAL or not all(
-        is_by_channel(each) or (each.value is None and each.shape == conv.output.shape) for each in others
+    others = list(dict.fromkeys(each for each in elementwise.inputs if each is not conv.output))
+    if elementwise.output.dtype != REAL or not all(
+        is_per_channel(each) or (each.value is None and each.shape == conv.output.shape) for each in others
     ):
         return None
-    places = {tensor: at for at, tensor in enumerate([conv.output, *others])}
-    return replace(conv.op, then=Map(_steps(then, places, 0))), conv.inputs + others
+    arg_numbers = {tensor: at for at, tensor in enumerate([conv.output, *others])}
+    return replace(conv.op, epilogue=Map(_renumbered_steps(elementwise, arg_numbers, 0))), conv.inputs + others
 
 
-def _steps(layer: Layer, places: dict[Tensor, int], steps_before: int) -> tuple[MapStep, ...]:
+def _renumbered_steps(layer: Layer, arg_numbers: dict[Tensor, int], steps_before: int) -> tuple[MapStep, ...]:
+    """Returns the layer's steps for a merged Map, in which they follow `steps_before` others."""
     assert isinstance(layer.op, Map)
     return tuple(
-        MapStep(function, tuple(at - steps_before if at < 0 else places[layer.inputs[at]] for at in args))
+        MapStep(function, tuple(at - steps_before if at < 0 else arg_numbers[layer.inputs[at]] for at in args))
         for function, args in layer.op.steps
     )

@@ -1,4 +1,4 @@
-"""A network for one frame, with every shape known."""
+"""The compiler's intermediate representation: a network as layers and tensors for one frame, with every shape known."""
 
 import math
 from abc import ABC, abstractmethod
@@ -12,15 +12,17 @@ from runner.frames.spec import Array
 
 Shape = tuple[int, ...]
 HALF = "float16"
-REAL = "float32"  # Stands for every type of float. How one is stored is settled when the graph is lowered.
+REAL = "float32"  # Stands for every type of float. Lowering decides how each tensor is stored.
 
 
 class ModelError(Exception):
-    """What is wrong with a model, as a phrase that follows its name."""
+    """A problem with a model. The message is a phrase to put after the model's name, such as "has no inputs"."""
 
 
 @dataclass(eq=False)
 class Tensor:
+    """A value in a graph: an input, a constant, or the output of a layer. Tensors compare by identity."""
+
     name: str
     shape: Shape
     dtype: str = REAL
@@ -31,7 +33,7 @@ class Tensor:
         array = np.asarray(value)
         if array.dtype.kind not in "fiub":
             raise ModelError(
-                f"holds a tensor of {array.dtype.name}, and only floats, integers and truths are supported"
+                f"holds a tensor of {array.dtype.name}, and only floats, integers and booleans are supported"
             )
         with np.errstate(over="ignore"):
             array = array.astype(REAL, copy=False) if array.dtype.kind == "f" else array
@@ -47,27 +49,32 @@ class Tensor:
 
     @property
     def array(self) -> Array:
+        """The value of a constant. Raises ModelError for any other tensor."""
         if self.value is None:
             raise ModelError(f"needs '{self.name}' to be a constant, and it depends on the frame")
         return self.value
 
 
 class Op(ABC):
+    """What a layer computes, apart from the tensors that it reads and writes. The subclasses are in `ops.py`."""
+
     @abstractmethod
     def evaluate(self, inputs: Sequence[Array], shape: Shape) -> Array:
-        """The op in plain NumPy, for an output of `shape`."""
+        """Returns the op's output, which has the shape `shape`, computed in plain NumPy."""
 
 
 @dataclass(eq=False)
 class Layer:
-    kind: str  # What the model calls it, and what has been merged into it.
+    """A node of a graph: one op, with its input tensors and its output."""
+
+    kind: str  # The model's name for the operator, with any that were merged into it: "Conv + Relu".
     op: Op
     inputs: list[Tensor]
     output: Tensor
 
     @property
     def is_integral(self) -> bool:
-        """Whether it computes in integers. All other layers compute in float32, whatever they read and write."""
+        """Whether the layer computes in integers. All others compute in float32, whatever they read and write."""
         return all(tensor.dtype != REAL for tensor in (*self.inputs, self.output))
 
     def evaluate(self, inputs: Sequence[Array]) -> Array:
@@ -77,12 +84,14 @@ class Layer:
 
 @dataclass(eq=False)
 class Graph:
+    """A network's layers, with its inputs and outputs by name."""
+
     inputs: dict[str, Tensor]
-    layers: list[Layer]  # Each after those that it reads.
+    layers: list[Layer]  # In topological order.
     outputs: dict[str, Tensor]
 
     def readers(self) -> dict[Tensor, list[Layer | None]]:
-        """Each layer once, and None for a tensor that is an output."""
+        """Returns the layers that read each tensor, each listed once. None in a list marks an output of the graph."""
         found: dict[Tensor, list[Layer | None]] = defaultdict(list)
         for layer in self.layers:
             for tensor in dict.fromkeys(layer.inputs):
@@ -92,7 +101,7 @@ class Graph:
         return found
 
     def with_layers(self, layers: Iterable[Layer]) -> "Graph":
-        """Without those that no output needs."""
+        """Returns a graph with these inputs and outputs, and with those of `layers` that an output depends on."""
         needed, kept = set(self.outputs.values()), []
         for layer in reversed(list(layers)):
             if layer.output in needed:
@@ -100,10 +109,13 @@ class Graph:
                 kept.append(layer)
         return Graph(self.inputs, kept[::-1], self.outputs)
 
-    def evaluate(self, inputs: Mapping[Tensor, Array], instead: Mapping[Tensor, Array] = {}) -> dict[Tensor, Array]:
-        """Every layer's output. Later layers read the values in `instead`, where it has them."""
+    def evaluate(self, inputs: Mapping[Tensor, Array], overrides: Mapping[Tensor, Array] = {}) -> dict[Tensor, Array]:
+        """Returns the inputs and every layer's output, computed in NumPy.
+
+        Where a tensor is in `overrides`, later layers read that value instead of the computed one.
+        """
         values = {tensor: array.astype(tensor.dtype).reshape(tensor.shape) for tensor, array in inputs.items()}
         for layer in self.layers:
-            read = [instead.get(each, values.get(each, each.value)) for each in layer.inputs]
-            values[layer.output] = layer.evaluate([np.asarray(each) for each in read])
+            operands = [overrides.get(each, values.get(each, each.value)) for each in layer.inputs]
+            values[layer.output] = layer.evaluate([np.asarray(each) for each in operands])
         return values

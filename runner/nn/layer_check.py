@@ -1,4 +1,4 @@
-"""Compares each layer's result on a device with a NumPy evaluation of the graph as the model has it."""
+"""Compares each layer's result on a device with a NumPy evaluation of the unoptimised graph, for `--verify`."""
 
 from collections.abc import Callable, Iterator, Mapping
 
@@ -12,28 +12,31 @@ from runner.nn.graph import REAL, Layer, Tensor
 from runner.nn.lowering import lower
 
 TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2}
-_BYTES_A_RUN = 1 << 30
-_DENORMAL = 1e-30
+_MAX_BYTES_PER_RUN = 1 << 30
+_MIN_NORM = 1e-30
 
 
 def layer_results(
     fitted: Fitted, device: DeviceInfo, precision: str, run: Callable[[Plan], Array]
 ) -> dict[Tensor, Array]:
-    """`run` gives the bytes that a plan makes of the frame."""
+    """Returns the output of every fused layer on the device. `run` runs a plan on the frame and returns its output."""
     graph, results = fitted.fused, dict[Tensor, Array]()
-    for tensors in _in_runs(graph.layers):
-        shown = {str(at): tensor for at, tensor in enumerate(tensors)}
-        made, source = (
-            NamedSpec.of({at: fitted.spec_of(each) for at, each in shown.items()}),
-            Buffer(fitted.given.nbytes),
-        )
-        steps, target = lower(graph, device, precision == "fp16", source, fitted.given, made, shown)
-        results |= by_tensor(shown, made, run(Plan(fitted.given, made, 1, source, target, tuple(steps))))
+    for tensors in _outputs_per_run(graph.layers):
+        outputs = {str(at): tensor for at, tensor in enumerate(tensors)}
+        output_spec = NamedSpec.of({at: fitted.spec_of(each) for at, each in outputs.items()})
+        source = Buffer(fitted.given.nbytes)
+        steps, target = lower(graph, device, precision == "fp16", source, fitted.given, output_spec, outputs)
+        plan = Plan(fitted.given, output_spec, 1, source, target, tuple(steps))
+        results |= by_tensor(outputs, output_spec, run(plan))
     return results
 
 
 def first_wrong_layer(fitted: Fitted, precision: str, frame: Array, results: Mapping[Tensor, Array]) -> str | None:
-    """Each layer's reference starts from the device's own inputs to it, so that an error shows where it arises."""
+    """Returns a message about the first layer whose result is outside the tolerance, or None.
+
+    Each layer's reference is computed from the device's own inputs to that layer, so that an error is reported where it
+    arises.
+    """
     graph = fitted.graph
     expected = graph.evaluate(by_tensor(graph.inputs, fitted.given, frame), results)
     for number, layer in enumerate(fitted.fused.layers, 1):
@@ -47,24 +50,25 @@ def first_wrong_layer(fitted: Fitted, precision: str, frame: Array, results: Map
     return None
 
 
-def relative_error(made: Array, expected: Array) -> float:
-    """By L2 norm. A NaN or an infinity matches only itself."""
+def relative_error(actual: Array, expected: Array) -> float:
+    """Returns the L2 norm of the difference over that of `expected`. A NaN or an infinity matches only itself."""
     is_finite = np.isfinite(expected)
     if (
-        not np.array_equal(made[~is_finite], expected[~is_finite], equal_nan=True)
-        or not np.isfinite(made[is_finite]).all()
+        not np.array_equal(actual[~is_finite], expected[~is_finite], equal_nan=True)
+        or not np.isfinite(actual[is_finite]).all()
     ):
         return np.inf
-    numbers = expected[is_finite].astype(float)
-    return float(np.linalg.norm(made[is_finite] - numbers) / max(float(np.linalg.norm(numbers)), _DENORMAL))
+    finite = expected[is_finite].astype(float)
+    return float(np.linalg.norm(actual[is_finite] - finite) / max(float(np.linalg.norm(finite)), _MIN_NORM))
 
 
-def _in_runs(layers: list[Layer]) -> Iterator[list[Tensor]]:
+def _outputs_per_run(layers: list[Layer]) -> Iterator[list[Tensor]]:
+    """Yields the layers' outputs in groups that are small enough to download from one run of the network."""
     tensors: list[Tensor] = []
     for layer in layers:
         if (
             tensors
-            and sum(each.size * np.dtype(each.dtype).itemsize for each in (*tensors, layer.output)) > _BYTES_A_RUN
+            and sum(each.size * np.dtype(each.dtype).itemsize for each in (*tensors, layer.output)) > _MAX_BYTES_PER_RUN
         ):
             yield tensors
             tensors = []

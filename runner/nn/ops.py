@@ -1,4 +1,7 @@
-"""The operators that both importers build on, each with its NumPy reference."""
+"""The primitive ops that both importers build graphs from, each with its NumPy reference.
+
+Compiled models store each class's fields by position, under the names in `stored_graph.py`.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,13 +15,15 @@ from runner.nn.graph import Op, Shape
 
 
 class MapStep(NamedTuple):
-    function: str
+    """One call of an elementwise function within a Map."""
+
+    function: str  # A key of FUNCTIONS.
     args: tuple[int, ...]  # An input's index, or ~n for the result of step n.
 
 
 @dataclass(frozen=True)
 class Map(Op):
-    """Elementwise steps over inputs that broadcast as in NumPy. The last step is the result."""
+    """A sequence of elementwise steps over inputs that broadcast as in NumPy. The last step gives the result."""
 
     steps: tuple[MapStep, ...]
 
@@ -33,21 +38,24 @@ class Map(Op):
 
 @dataclass(frozen=True)
 class Conv(Op):
-    """Of [N, C, *space] with up to two spatial axes, by a constant filter [outputs, C / groups, *kernel] and bias.
+    """A convolution over up to two spatial axes.
 
-    `then` maps the result, as its input 0, with any further inputs.
+    The inputs are x as [N, C, *spatial], constant filters as [outputs, C / groups, *kernel], and a constant bias.
+    `epilogue` is applied to the result, which is its input 0. Any further inputs of the layer are passed on to it.
     """
 
     stride: Shape
     dilation: Shape
-    before: Shape  # The padding at the start of each axis. The output's shape settles that at the end.
+    before: Shape  # The padding at the start of each axis. The padding at the end follows from the output's shape.
     groups: int
-    then: Map | None = None
+    epilogue: Map | None = None
 
-    def padding(self, given: Shape, kernel: Shape, made: Shape) -> list[tuple[int, int]]:
-        """At both ends of each spatial axis. It is negative where input goes unread."""
-        axes = zip(given[2:], kernel[2:], made[2:], self.stride, self.dilation, self.before, strict=True)
-        return [(before, (n - 1) * s + (k - 1) * d + 1 - before - had) for had, k, n, s, d, before in axes]
+    def padding(self, input_shape: Shape, filter_shape: Shape, output_shape: Shape) -> list[tuple[int, int]]:
+        """Returns the padding before and after each spatial axis. It is negative where input is left unread."""
+        axes = zip(
+            input_shape[2:], filter_shape[2:], output_shape[2:], self.stride, self.dilation, self.before, strict=True
+        )
+        return [(before, (n - 1) * s + (k - 1) * d + 1 - before - length) for length, k, n, s, d, before in axes]
 
     def evaluate(self, inputs: Sequence[Array], shape: Shape) -> Array:
         x, filters, bias, *others = inputs
@@ -61,22 +69,25 @@ class Conv(Op):
             window = (
                 slice(at, at + (n - 1) * s + 1, s) for at, n, s in zip(starts, shape[2:], self.stride, strict=True)
             )
-            met = padded[(slice(None), slice(None), *window)].reshape(len(x), self.groups, filters.shape[1], -1)
-            total += (grouped[..., *tap].astype(float) @ met.astype(float)).reshape(shape)
+            gathered = padded[(slice(None), slice(None), *window)].reshape(len(x), self.groups, filters.shape[1], -1)
+            total += (grouped[..., *tap].astype(float) @ gathered.astype(float)).reshape(shape)
         total += bias.reshape(-1, *[1] * len(self.stride))
-        return self.then.evaluate([total, *others], shape) if self.then else total
+        return self.epilogue.evaluate([total, *others], shape) if self.epilogue else total
 
 
 @dataclass(frozen=True)
 class Matmul(Op):
-    """Of two inputs with as many axes as the output."""
+    """A batched matrix product of two inputs that have as many axes as the output."""
 
     def evaluate(self, inputs: Sequence[Array], shape: Shape) -> Array:
         return inputs[0].astype(float) @ inputs[1].astype(float)
 
 
 class WindowTaps(NamedTuple):
-    """Along `axis`, output i is made of the inputs `indices[i]`. An index of -1 stands for the fill."""
+    """The input samples that a ReduceWindow reads along one axis.
+
+    Output i combines the inputs `indices[i]`, weighted by `weights[i]` in a sum. An index of -1 reads the fill value.
+    """
 
     axis: int
     indices: Array
@@ -85,9 +96,10 @@ class WindowTaps(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class ReduceWindow(Op):
-    """Pools, reductions, resizes, slices, padding and gathers: each output combines a few inputs, axis by axis.
+    """An op in which each output combines a few input samples, one axis after another.
 
-    `mode` is sum (by weights), max, min, or take (one tap). The second input is the fill.
+    Pools, reductions, resizes, slices, padding and gathers are all expressed this way. `mode` is "sum" (weighted),
+    "max", "min", or "take" (a single tap). The second input is the fill value.
     """
 
     mode: str
@@ -97,22 +109,22 @@ class ReduceWindow(Op):
         x, fill = inputs
         for axis, indices, weights in self.taps:
             rows = np.moveaxis(x, axis, -1)
-            met = np.concatenate([rows, np.broadcast_to(fill, (*rows.shape[:-1], 1))], axis=-1)[..., indices]
+            gathered = np.concatenate([rows, np.broadcast_to(fill, (*rows.shape[:-1], 1))], axis=-1)[..., indices]
             if weights is not None:
-                made = (met * weights.astype(float)).sum(axis=-1)
+                reduced = (gathered * weights.astype(float)).sum(axis=-1)
             else:
-                made = met.max(axis=-1) if self.mode == "max" else met.min(axis=-1)
-            x = np.moveaxis(made, -1, axis)
+                reduced = gathered.max(axis=-1) if self.mode == "max" else gathered.min(axis=-1)
+            x = np.moveaxis(reduced, -1, axis)
         return x
 
 
 @dataclass(frozen=True)
 class ArgReduce(Op):
-    """Keeps its axis, with length 1. A NaN wins."""
+    """Argmax, or argmin if `smallest` is set. The axis is kept with length 1, and a NaN wins over any number."""
 
     axis: int
     smallest: bool = False
-    last: bool = False  # Which of equals wins.
+    last: bool = False  # Whether a tie goes to the last index instead of the first.
 
     def evaluate(self, inputs: Sequence[Array], shape: Shape) -> Array:
         x = np.flip(inputs[0], self.axis) if self.last else inputs[0]
@@ -128,6 +140,8 @@ class Reshape(Op):
 
 @dataclass(frozen=True)
 class Permute(Op):
+    """A transposition: axis i of the output is axis `order[i]` of the input."""
+
     order: Shape
 
     def evaluate(self, inputs: Sequence[Array], shape: Shape) -> Array:

@@ -1,4 +1,4 @@
-"""A Graph as JSON values, with its arrays apart."""
+"""Converts a Graph to and from the form that a compiled model stores: JSON values, and arrays that they refer to."""
 
 from collections.abc import Mapping
 from dataclasses import fields
@@ -28,39 +28,43 @@ _STORED_NAMES = {cls: name for name, cls in _TYPES.items()}
 
 
 def encode(graph: Graph) -> tuple[dict[str, Any], dict[str, Array]]:
+    """Returns the graph as JSON values, and its arrays by the names that those values use."""
     arrays: dict[str, Array] = {}
     numbers: dict[Tensor, int] = {}
 
     def number(tensor: Tensor) -> int:
         return numbers.setdefault(tensor, len(numbers))
 
-    def plain(value: Any) -> Any:
+    def to_json(value: Any) -> Any:
         if isinstance(value, np.ndarray):
             arrays[name := str(len(arrays))] = value
             return {"array": name}
         if isinstance(value, Op):
-            return {_STORED_NAMES[type(value)]: [plain(getattr(value, each.name)) for each in fields(value)]}  # type: ignore[arg-type]
+            return {_STORED_NAMES[type(value)]: [to_json(getattr(value, each.name)) for each in fields(value)]}  # type: ignore[arg-type]
         if isinstance(value, tuple):
-            items = list(map(plain, value))
+            items = list(map(to_json, value))
             return {_STORED_NAMES[type(value)]: items} if type(value) is not tuple else items
         return value.item() if isinstance(value, np.generic) else value
 
-    inputs, outputs = ({name: number(each) for name, each in side.items()} for side in (graph.inputs, graph.outputs))
-    layers = [[each.kind, plain(each.op), list(map(number, each.inputs)), number(each.output)] for each in graph.layers]
-    tensors = [[each.name, plain(each.shape), each.dtype, plain(each.value)] for each in numbers]
+    inputs, outputs = ({name: number(each) for name, each in named.items()} for named in (graph.inputs, graph.outputs))
+    layers = [
+        [each.kind, to_json(each.op), list(map(number, each.inputs)), number(each.output)] for each in graph.layers
+    ]
+    tensors = [[each.name, to_json(each.shape), each.dtype, to_json(each.value)] for each in numbers]
     return {"inputs": inputs, "outputs": outputs, "layers": layers, "tensors": tensors}, arrays
 
 
 def decode(stored: Mapping[str, Any], arrays: Mapping[str, Array]) -> Graph:
-    def built(value: Any) -> Any:
+    def from_json(value: Any) -> Any:
         if isinstance(value, dict):
             ((kind, content),) = value.items()
-            return arrays[content] if kind == "array" else _TYPES[kind](*built(content))
-        return tuple(map(built, value)) if isinstance(value, list) else value
+            return arrays[content] if kind == "array" else _TYPES[kind](*from_json(content))
+        return tuple(map(from_json, value)) if isinstance(value, list) else value
 
-    tensors = [Tensor(*built(each)) for each in stored["tensors"]]
+    tensors = [Tensor(*from_json(each)) for each in stored["tensors"]]
     layers = [
-        Layer(kind, built(op), [tensors[at] for at in read], tensors[made]) for kind, op, read, made in stored["layers"]
+        Layer(kind, from_json(op), [tensors[at] for at in reads], tensors[writes])
+        for kind, op, reads, writes in stored["layers"]
     ]
     inputs, outputs = ({name: tensors[at] for name, at in stored[side].items()} for side in ("inputs", "outputs"))
     return Graph(inputs, layers, outputs)

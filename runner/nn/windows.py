@@ -1,4 +1,4 @@
-"""The taps of pools, padding and resizes, along one axis."""
+"""Computes which input samples (taps) a pool, a padding or a resize reads along one axis, and their weights."""
 
 import math
 from typing import NamedTuple
@@ -11,23 +11,25 @@ from runner.nn.graph import ModelError
 from runner.nn.ops import WindowTaps
 
 
-class Slide(NamedTuple):
-    """How a window moves along one axis of `length` samples."""
+class SlidingWindow(NamedTuple):
+    """The geometry of a pool's or a convolution's window along one axis of `length` samples."""
 
     length: int
     size: int
     stride: int = 1
     dilation: int = 1
-    before: int = 0
+    before: int = 0  # The padding at the start, and `after` at the end.
     after: int = 0
-    ceil: bool = False
+    ceil: bool = False  # Whether `count` rounds up, as with ONNX's `ceil_mode`.
 
     @property
     def span(self) -> int:
+        """The number of samples from the first tap to the last, dilation included."""
         return (self.size - 1) * self.dilation + 1
 
     @property
     def count(self) -> int:  # type: ignore[override]
+        """The number of positions that the window takes, which is the length of the output."""
         if min(self.size, self.stride, self.dilation) < 1:
             raise ModelError("has a size, stride or dilation below 1")
         room = self.length + self.before + self.after - self.span
@@ -41,17 +43,21 @@ class Slide(NamedTuple):
         return count
 
     def positions(self) -> Array:
+        """Returns the input position of every tap as [count, size]. Those in the padding are outside the input."""
         count, size = checked_shape((self.count, self.size))
         return np.add.outer(np.arange(count) * self.stride - self.before, np.arange(size) * self.dilation)
 
-    def same(self, lower: bool = False) -> "Slide":
-        """Padded to give `length / stride` outputs. An odd sample goes at the end, or with `lower` at the start."""
+    def with_same_padding(self, lower: bool = False) -> "SlidingWindow":
+        """Returns the window padded to give `ceil(length / stride)` outputs.
+
+        If the padding is odd, the extra sample goes at the end, or at the start if `lower` is set.
+        """
         total = max((-(-self.length // self.stride) - 1) * self.stride + self.span - self.length, 0)
         return self._replace(before=(total + lower) // 2, after=total - (total + lower) // 2, ceil=False)
 
 
-def within(positions: Array, length: int, border: str) -> Array:
-    """Positions as indices: beyond the ends, those of the fill or of the samples that `border` repeats."""
+def border_indices(positions: Array, length: int, border: str) -> Array:
+    """Returns `positions` as indices. Outside the input, that is -1 (the fill) or the sample that `border` repeats."""
     if border in ("constant", "ignore"):
         return np.where((positions >= 0) & (positions < length), positions, -1)
     if border in ("edge", "replicate"):
@@ -65,20 +71,23 @@ def within(positions: Array, length: int, border: str) -> Array:
     return np.minimum(positions % period, period - repeats_edge - positions % period)
 
 
-def pool_taps(axis: int, slide: Slide, border: str, mode: str) -> WindowTaps:
-    """For a mean, the border `ignore` counts only the input, and any other its padding too."""
-    positions = slide.positions()
-    indices = within(positions, slide.length, border)
+def pool_taps(axis: int, window: SlidingWindow, border: str, mode: str) -> WindowTaps:
+    """Returns a pool's taps. In a mean, the border `ignore` counts only input samples; others count padding too."""
+    positions = window.positions()
+    indices = border_indices(positions, window.length, border)
     if mode == "max":
         return WindowTaps(axis, indices)
-    counted = indices >= 0 if border == "ignore" else positions < slide.length + slide.after
+    counted = indices >= 0 if border == "ignore" else positions < window.length + window.after
     return WindowTaps(
         axis, indices, counted / (np.maximum(counted.sum(axis=1, keepdims=True), 1) if mode == "mean" else 1)
     )
 
 
 def source_positions(length: int, count: int, scale: float, mapping: str, roi: tuple[float, float] = (0, 1)) -> Array:
-    """Where each output of a resize lies in its input. In float32, as other runtimes break ties by its rounding."""
+    """Returns the input coordinate of each of a resize's `count` outputs.
+
+    The arithmetic is in float32, because its rounding decides ties in other runtimes.
+    """
     at, ratio, half = np.arange(*checked_shape([count]), dtype=np.float32), np.float32(scale), np.float32(0.5)
     if mapping == "asymmetric":
         return at / ratio
@@ -107,17 +116,21 @@ def nearest_taps(axis: int, positions: Array, length: int, rounding: str) -> Win
 
 
 def interpolating_taps(
-    axis: int, positions: Array, length: int, border: str = "edge", cubic: float | None = None, widening: float = 1
+    axis: int, positions: Array, length: int, border: str = "edge", cubic: float | None = None, filter_scale: float = 1
 ) -> WindowTaps:
-    """Linear, or cubic with that coefficient. The border `ignore` shares the weights out among the samples inside."""
-    reach = math.ceil((1 if cubic is None else 2) * widening)
-    near = np.add.outer(np.floor(positions).astype(int), np.arange(1 - reach, reach + 1))
-    gap = np.abs(near - positions[:, None].astype(float)) / widening
-    weights = np.maximum(1 - gap, 0)
+    """Returns the taps of a linear resize, or of a cubic one with the coefficient `cubic`.
+
+    `filter_scale` widens the filter, for antialiasing. The border `ignore` renormalises the weights over the samples
+    inside the input.
+    """
+    radius = math.ceil((1 if cubic is None else 2) * filter_scale)
+    neighbours = np.add.outer(np.floor(positions).astype(int), np.arange(1 - radius, radius + 1))
+    distance = np.abs(neighbours - positions[:, None].astype(float)) / filter_scale
+    weights = np.maximum(1 - distance, 0)
     if cubic is not None:
-        outer = cubic * (gap - 1) * (gap - 2) ** 2 * (gap < 2)
-        weights = np.where(gap <= 1, ((cubic + 2) * gap - (cubic + 3)) * gap**2 + 1, outer)
-    indices = within(near, length, border)
+        outer = cubic * (distance - 1) * (distance - 2) ** 2 * (distance < 2)
+        weights = np.where(distance <= 1, ((cubic + 2) * distance - (cubic + 3)) * distance**2 + 1, outer)
+    indices = border_indices(neighbours, length, border)
     weights = weights * (indices >= 0) if border == "ignore" else weights
     is_used = weights.any(axis=0)
     return WindowTaps(axis, indices[:, is_used], (weights / weights.sum(axis=1, keepdims=True))[:, is_used])

@@ -8,7 +8,7 @@ from runner.keys.model import key
 from runner.stages.core.base import DeviceStage
 from runner.stages.core.builder import Builder
 
-_MOST_CLASSES = 2**24  # Its kernel counts in float32.
+_MAX_CLASSES = 2**24  # The kernel holds the index in a float32.
 
 
 class Argmax(DeviceStage):
@@ -25,8 +25,8 @@ class Argmax(DeviceStage):
             raise self.error(f"{spec} has the axes 0 to {len(spec.shape) - 1}, not {self.axis}", "axis")
         shape = list(spec.shape)
         classes = shape.pop(self.axis)
-        if classes > _MOST_CLASSES or spec.dtype in ("float64", "uint64"):
-            raise self.error(f"takes up to {_MOST_CLASSES} classes, of any type but float64 and uint64, not {spec}")
+        if classes > _MAX_CLASSES or spec.dtype in ("float64", "uint64"):
+            raise self.error(f"takes up to {_MAX_CLASSES} classes, of any type but float64 and uint64, not {spec}")
         return TensorSpec(np.min_scalar_type(classes - 1).name, tuple(shape) or (1,), spec.playback)
 
     def lower(self, builder: Builder) -> None:
@@ -34,12 +34,13 @@ class Argmax(DeviceStage):
         from runner.nn.kernels import loops
         from runner.nn.views import View, dense_strides
 
-        given, made, axis = builder.spec, self.output_spec(builder.spec), self.axis % len(builder.spec.shape)
-        x = View(builder.stored(), given.dtype, given.shape, dense_strides(given.shape))
-        kept = x.along(axis, 1).shape
-        out = View(builder.produce(made), made.dtype, kept, dense_strides(kept))
+        input_spec, output_spec = builder.spec, self.output_spec(builder.spec)
+        axis = self.axis % len(input_spec.shape)
+        x = View(builder.stored(), input_spec.dtype, input_spec.shape, dense_strides(input_spec.shape))
+        kept_shape = x.along(axis, 1).shape
+        out = View(builder.produce(output_spec), output_spec.dtype, kept_shape, dense_strides(kept_shape))
         builder.add(loops.argmax(ops.ArgReduce(axis), x, out).launch(self.label, builder.device))
 
     def reference(self, spec: FrameSpec, frame: Array) -> Array:
-        made = self.output_spec(spec)
-        return frame.argmax(self.axis).astype(made.dtype).reshape(made.shape)
+        output_spec = self.output_spec(spec)
+        return frame.argmax(self.axis).astype(output_spec.dtype).reshape(output_spec.shape)

@@ -21,7 +21,7 @@ if TYPE_CHECKING:  # Jobs without a network do not pay for importing the compile
 
 
 def _tensor_name(value: object) -> str:
-    """Exporters often number their tensors."""
+    """Returns a tensor's name as a string. Integers are accepted, since exporters often number their tensors."""
     if type(value) is not int and not isinstance(value, str):
         raise ValueError(f"expected the name of a tensor, not {described(value)}; quote this")
     return str(value)
@@ -44,16 +44,18 @@ class Network(DeviceStage):
     precision: Annotated[str, _PRECISION] = key("`fp16` stores halves, and still sums in float32.", "fp32")
     outputs: Annotated[tuple[str, ...], _NAMES] = key("Any of its tensors. By default its own outputs.", ())
 
-    _has_opened: bool = PrivateAttr(False)  # From then on it keeps to that model, whatever happens to the files.
+    # Once the stage has opened its model, it no longer checks whether the files have changed.
+    _has_opened: bool = PrivateAttr(False)
 
     def files(self) -> list[UserPath]:
         return [self.model, *(UserPath(path, ".") for path in self.opened().files if path != os.fspath(self.model))]
 
     def opened(self) -> "Model":
+        """Returns the model, having checked that it can compute `outputs`."""
         from runner.nn.opening import open_model
 
-        with self._blaming_the_model():
-            model = open_model(os.fspath(self.model), afresh=not self._has_opened)
+        with self._reporting_model_errors():
+            model = open_model(os.fspath(self.model), check_for_changes=not self._has_opened)
             self._has_opened = True
             model.check(self.outputs or model.outputs)
         return model
@@ -62,9 +64,10 @@ class Network(DeviceStage):
         return list(dict.fromkeys(self.outputs or self.opened().outputs))
 
     def fitted(self, spec: FrameSpec) -> "Fitted":
+        """Returns the model's graph for frames of `spec`."""
         from runner.nn.fitting import fit
 
-        with self._blaming_the_model():
+        with self._reporting_model_errors():
             return fit(self.opened(), spec, self.outputs)
 
     def output_spec(self, spec: FrameSpec) -> FrameSpec:
@@ -85,7 +88,8 @@ class Network(DeviceStage):
         builder.hand_on(self.output_spec(builder.spec), target)
 
     @contextmanager
-    def _blaming_the_model(self) -> Iterator[None]:
+    def _reporting_model_errors(self) -> Iterator[None]:
+        """Turns a ModelError or an OSError into a job error that points at the `model` key."""
         try:
             yield
         except ModelError as problem:

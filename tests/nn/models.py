@@ -1,4 +1,4 @@
-"""Writes small models, and runs them here and on their oracles."""
+"""Writes small models, and runs them in runner and in onnxruntime."""
 
 from functools import cache
 
@@ -66,7 +66,7 @@ def write_nnef(folder, text, weights):
 
 
 def by_onnxruntime(model, feeds):
-    """Unoptimised, so that none of its own folding stands in for ours."""
+    """Returns onnxruntime's outputs by name. Its optimisations are off, so the reference has no folding of its own."""
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
@@ -77,7 +77,7 @@ def by_onnxruntime(model, feeds):
 
 
 def run(model, frames, schedule="cpu", **keys):
-    """For each frame, which may be a dict of arrays, the output or a dict of them."""
+    """Runs the model on `frames` and returns their outputs. A frame or an output may be a dict of arrays."""
     first = frames[0]
     if isinstance(first, dict):
         spec = NamedSpec.of({name: TensorSpec(array.dtype.name, array.shape) for name, array in first.items()})
@@ -94,7 +94,7 @@ def run(model, frames, schedule="cpu", **keys):
 
 
 def error(made, expected):
-    """By relative L2 norm."""
+    """Returns the L2 norm of the difference over that of `expected`."""
     made, expected = np.asarray(made, float), np.asarray(expected, float)
     assert made.size == expected.size
     return np.linalg.norm(made.reshape(-1) - expected.reshape(-1)) / max(np.linalg.norm(expected), 1e-30)
@@ -106,5 +106,8 @@ def normal(seed, *shape):
 
 @cache
 def real_schedules():
-    """Those that devices run. PoCL takes long to build the GPU's convolutions, so fewer tests run those on it."""
+    """Returns the names of the schedules that run on the kind of device that they are written for.
+
+    PoCL is slow to build the GPU's convolutions, so fewer tests run the GPU schedules on the CPU.
+    """
     return [name for name in harness.schedules() if name == "cpu" or name.startswith("card")]

@@ -1,4 +1,4 @@
-"""Seeded graphs of the layers that vision models are made of, with odd sizes and every attribute in play."""
+"""Seeded random graphs of the layers that vision models use, with odd sizes and varied attributes."""
 
 import math
 
@@ -8,6 +8,8 @@ from tests.nn.models import Onnx
 
 
 class RandomGraph:
+    """A random ONNX graph. Each `step_` method adds layers after `x`, and returns their output and its shape."""
+
     def __init__(self, seed):
         self.rng = np.random.default_rng(seed)
         self.shape = (1, self.pick(1, 3, 4, 8, 19, 32), self.between(5, 23), self.between(5, 23))
@@ -31,7 +33,7 @@ class RandomGraph:
         return self.rng.standard_normal(shape)
 
     def window(self, length, dilates=True):
-        """A size, stride, dilation, both paddings, and the room that the window has to move in."""
+        """Returns a random size, stride, dilation and both paddings, and the distance that the window can move."""
         size, stride, dilation = self.pick(1, 2, 3, 3, 5), self.pick(1, 1, 2, 3), self.pick(1, 1, 1 + dilates)
         before, after = self.between(0, size - 1), self.between(0, size - 1)
         room = length + before + after - (size - 1) * dilation - 1
@@ -43,14 +45,17 @@ class RandomGraph:
     def step_conv(self, x, c, *sides):
         sizes, strides, dilations, before, after, rooms = zip(*map(self.window, sides), strict=True)
         groups = self.groups(c)
-        made = groups * (self.pick(1, 2) if groups == c > 1 else self.pick(1, 3, 8, 20, 35, 70 // groups))
+        out_channels = groups * (self.pick(1, 2) if groups == c > 1 else self.pick(1, 3, 8, 20, 35, 70 // groups))
         keys = {"strides": strides, "dilations": dilations, "pads": before + after}
         new = [room // stride + 1 for room, stride in zip(rooms, strides, strict=True)]
         if self.rng.random() < 0.2:
             keys = {"strides": strides, "auto_pad": self.pick("SAME_UPPER", "SAME_LOWER")}
             new = [-(-side // stride) for side, stride in zip(sides, strides, strict=True)]
-        filters = self.normal(made, c // groups, *sizes) / math.sqrt(c // groups * math.prod(sizes))
-        return self.g.Conv(x, filters, *self.pick([], [self.normal(made)]), group=groups, **keys), (made, *new)
+        filters = self.normal(out_channels, c // groups, *sizes) / math.sqrt(c // groups * math.prod(sizes))
+        return self.g.Conv(x, filters, *self.pick([], [self.normal(out_channels)]), group=groups, **keys), (
+            out_channels,
+            *new,
+        )
 
     def step_deconv(self, x, c, *sides):
         if max(sides) > 24 or min(sides) < 3:
@@ -107,7 +112,7 @@ class RandomGraph:
         return self.pick(*activations)(x), shape
 
     def step_arithmetic(self, x, *shape):
-        alike = [name for name, has in self.shapes.items() if has[1:] == shape]
+        alike = [name for name, other_shape in self.shapes.items() if other_shape[1:] == shape]
         constant = self.rng.uniform(0.5, 2, self.pick((), (shape[0], 1, 1), shape[2:], shape)) * self.pick(1, -1)
         if self.pick(True, False):
             return self.pick(self.g.Add, self.g.Max)(self.pick(*alike), x), shape
@@ -132,8 +137,8 @@ class RandomGraph:
         other = self.pick(
             *(
                 name
-                for name, has in self.shapes.items()
-                if np.array_equal(np.delete(has[1:], axis), np.delete(shape, axis))
+                for name, other_shape in self.shapes.items()
+                if np.array_equal(np.delete(other_shape[1:], axis), np.delete(shape, axis))
             )
         )
         new = [side + self.shapes[other][1 + at] * (at == axis) for at, side in enumerate(shape)]
@@ -153,7 +158,7 @@ class RandomGraph:
     def step_resize(self, x, c, *sides):
         new = [self.between(3, 30) for _ in sides]
         mapping, mode = self.pick("half_pixel", "asymmetric", "align_corners"), self.pick("nearest", "linear")
-        if mode == "nearest":  # Whole ratios, as a position that falls between two samples may go to either.
+        if mode == "nearest":  # Integer ratios, since a position midway between two samples may round to either.
             new, mapping = [side * (self.pick(2, 3) if side < 20 else 1) for side in sides], "half_pixel"
         return self.g.Resize(x, "", "", [1, c, *new], mode=mode, coordinate_transformation_mode=mapping), (c, *new)
 

@@ -1,4 +1,4 @@
-"""The ONNX standard's own cases for the operators that are supported."""
+"""The ONNX standard's own test cases for the supported operators."""
 
 import warnings
 from functools import cache
@@ -10,7 +10,7 @@ from onnx.backend.test.loader import load_model_tests
 
 from runner.nn.importers.onnx_operators import OPERATORS
 
-# Inputs that say what a layer does, and so are constants in a model, from this one on.
+# For each operator, the index from which its inputs configure the layer, and so are constants in a real model.
 CONSTANT_FROM = {
     **dict.fromkeys(("ConstantOfShape", "Range", "Mod", "ReduceProd"), 0),
     **dict.fromkeys(("Conv", "ConvTranspose", "Dropout", "Expand", "Gather", "Pad", "Reshape", "Resize", "Slice"), 1),
@@ -32,7 +32,7 @@ def cases():
 
 
 def prepared(case):
-    """The model with its constants in it, the frame, and the outputs to expect."""
+    """Returns the case's model with its constant inputs as initializers, the input frame, and the expected outputs."""
     model, (node,) = onnx.ModelProto(), case.model.graph.node
     model.CopyFrom(case.model)
     model.opset_import[0].version = max(model.opset_import[0].version, 7)  # Some have not changed since opset 1.
@@ -59,7 +59,7 @@ def _array(value):
     return np.asarray(value) if isinstance(value, np.generic) else value
 
 
-# Each is refused with a message that has these words.
+# The reasons for refusing a case, as docs/networks.md lists them, each with the phrases that mark its error messages.
 EXCLUSIONS = {
     "types other than floats, integers of up to 63 bits, and truths": ("has a tensor of type",),
     "empty tensors": ("makes nothing of", "zero-size array", "shape [-1, 0]", "has a window of 1"),

@@ -16,6 +16,7 @@ FRAME = TensorSpec("float32", (4, 6, 8))
 
 
 def refusal(model, spec=FRAME, then=(), **keys):
+    """Returns the message of the JobError that checking the pipeline raises."""
     with pytest.raises(JobError) as caught:
         harness.parse([{"network": {"model": model, **keys}}, *then]).checked_output(spec)
     return caught.value.message
@@ -52,13 +53,13 @@ def test_a_wrong_frame(tmp_path, spec, words):
     assert words in refusal(convolution(tmp_path / "m.onnx"), spec)
 
 
-def test_a_stage_that_takes_one_tensor(tmp_path):
+def test_several_outputs_are_refused_before_a_stage_that_takes_one_tensor(tmp_path):
     path = convolution(tmp_path / "m.onnx")
     for stage in ("top_k", "argmax", "flip"):
         assert "'outputs' can pick one" in refusal(path, then=[stage], outputs=["sums", "y"])
 
 
-def test_an_onnx_file_cut_anywhere(tmp_path):
+def test_a_truncated_onnx_file_is_refused(tmp_path):
     whole = (tmp_path / convolution(tmp_path / "m.onnx")).read_bytes()
     for length in range(0, len(whole), 37):
         (cut := tmp_path / f"{length}.onnx").write_bytes(whole[:length])
@@ -70,10 +71,10 @@ def test_a_damaged_onnx_file_is_refused_or_planned(tmp_path):
     pooled = g.MaxPool(g.Conv("x", normal(0, 2, 4, 1, 1), strides=[1, 2], pads=[1, 0, 1, 0]), kernel_shape=[2, 2])
     whole = g.model(g.Softmax(g.Reshape(g.Resize(pooled, "", [1.0, 1, 2, 2]), [1, -1]), axis=1)).SerializeToString()
     rng, refused = np.random.default_rng(0), 0
-    for turn in range(1500):
+    for trial in range(1500):
         damaged = bytearray(whole)
         damaged[rng.integers(len(whole))] = rng.choice([0, 1, 2, 3, 7, 127, 255, rng.integers(256)])
-        (path := tmp_path / f"{turn}.onnx").write_bytes(damaged)
+        (path := tmp_path / f"{trial}.onnx").write_bytes(damaged)
         try:
             harness.parse([{"network": {"model": path}}]).plan(FRAME, harness.schedules()["cpu"], 1)
         except JobError:
@@ -126,14 +127,14 @@ def test_a_bad_graph(tmp_path, body, words):
     assert words in refusal(write(tmp_path, body))
 
 
-def test_a_stored_batch_whose_items_mix(tmp_path):
+def test_a_fixed_batch_whose_items_depend_on_each_other_is_refused(tmp_path):
     assert "mixes the 3 items" in refusal(write(tmp_path, "y = x - mean_reduce(x, axes = [0]);", batch=3))
 
 
 @pytest.mark.parametrize(
     ("name", "kind"), [("../up.dat", tarfile.REGTYPE), ("/root.dat", tarfile.REGTYPE), ("w.dat", tarfile.SYMTYPE)]
 )
-def test_an_archive_member_that_leaves(tmp_path, name, kind):
+def test_an_archive_member_outside_the_folder_is_refused(tmp_path, name, kind):
     with tarfile.open(tmp_path / "m.tgz", "w:gz") as archive:
         member = tarfile.TarInfo(name)
         member.type = kind
@@ -141,7 +142,7 @@ def test_an_archive_member_that_leaves(tmp_path, name, kind):
     assert "outside its folder" in refusal(tmp_path / "m.tgz")
 
 
-def test_files_that_are_no_model(tmp_path):
+def test_files_that_are_not_models_are_refused(tmp_path):
     for name, words in (
         ("m.pt", "export it as ONNX"),
         ("m.tgz", "not a whole archive"),

@@ -1,4 +1,4 @@
-"""Single layers that are large enough to reach every algorithm, tile and edge of one."""
+"""Tests single convolutions whose sizes reach every algorithm, every tile shape, and the partial tiles at the edges."""
 
 import math
 
@@ -8,7 +8,7 @@ import pytest
 from tests.nn import models
 from tests.nn.models import Onnx, normal
 
-# Channels in and out, the input's sides, and the kernel's size, stride, padding and groups.
+# Channels in and out, the input's height and width, and the kernel's size, stride, padding and groups.
 LAYERS = {
     "first": (3, 40, (37, 45), 7, 2, 3, 1),
     "pointwise": (128, 264, (15, 13), 1, 1, 0, 1),
@@ -31,12 +31,16 @@ CASES = [
 
 
 def residual_layers(folder, layer):
-    """A pooling comes first, so that the layers get their input as they would inside a network."""
-    channels, made, sides, size, stride, pad, groups = LAYERS[layer]
+    """Saves a model that adds two such convolutions, and returns its path and input frames.
+
+    Except for a network's first layer, a pool comes first, so that the input is laid out as it would be inside a
+    network.
+    """
+    channels, out_channels, sides, size, stride, pad, groups = LAYERS[layer]
     g, keys = Onnx(x=(1, channels, *sides)), {"strides": [stride] * 2, "pads": [pad] * 4, "group": groups}
     x = "x" if layer == "first" else g.MaxPool("x", kernel_shape=[2, 2], pads=[0, 0, 1, 1])
-    filters = normal(1, 2, made, channels // groups, size, size) / math.sqrt(channels // groups * size**2)
-    first, second = (g.Conv(x, each, normal(2, made), **keys) for each in filters)
+    filters = normal(1, 2, out_channels, channels // groups, size, size) / math.sqrt(channels // groups * size**2)
+    first, second = (g.Conv(x, each, normal(2, out_channels), **keys) for each in filters)
     return g.save(folder / "model.onnx", g.Relu(g.Add(first, second))), normal(3, 5, channels, *sides)
 
 

@@ -1,4 +1,4 @@
-"""Each case gives the layers that are left, and onnxruntime says that the result has not changed."""
+"""Tests folding and fusion. Each case lists the layers that should remain, and the result must match onnxruntime's."""
 
 import numpy as np
 import pytest
@@ -23,7 +23,7 @@ def shared_weights(g):
     return [g.Mul(g.Conv("x", filters), SCALE), g.Conv(g.Mul("x", SHIFT), filters), g.Conv("x", filters)]
 
 
-def interleaved_lines(g):
+def interleaved_branches(g):
     first, second = g.Conv("x", FILTERS), g.Conv("x", OTHER_FILTERS)
     return [g.Mul(first, SCALE), g.Add(second, SHIFT)]
 
@@ -62,7 +62,7 @@ CASES = {
     "second reader before": (second_reader_before, ["Mul", "Conv", "Relu"]),
     "output stays": (output_in_between, ["Conv", "BatchNormalization", "BatchNormalization"]),
     "shared weights": (shared_weights, ["Conv + Mul", "Mul + Conv", "Conv"]),
-    "data flow": (interleaved_lines, ["Conv + Mul", "Conv + Add"]),
+    "data flow": (interleaved_branches, ["Conv + Mul", "Conv + Add"]),
     "negative scale after pool": (
         lambda g: g.Mul(g.MaxPool(g.Conv("x", FILTERS), kernel_shape=[2, 2]), SCALE),
         ["Conv", "MaxPool", "Mul"],

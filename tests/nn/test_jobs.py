@@ -31,8 +31,8 @@ def network(model="m.onnx", **keys):
 
 
 @pytest.fixture
-def two_ways(project):
-    """A model of two inputs and two outputs, its input, and what onnxruntime makes of that."""
+def two_input_model(project):
+    """Writes a model with two inputs and two outputs, and `in.npz`. Returns the inputs and onnxruntime's outputs."""
     g = Onnx(image=("n", 3, "h", "w"), gain=("n", 1))
     sums = g.Conv("image", normal(1, 5, 3, 3, 3), normal(2, 5), name="sums")
     scaled = g.Relu(g.Mul(sums, g.Unsqueeze("gain", [2, 3])), name=ODD_NAME)
@@ -42,8 +42,8 @@ def two_ways(project):
     return inputs, models.by_onnxruntime(path, {name: array.astype("f4") for name, array in inputs.items()})
 
 
-def test_several_inputs_and_outputs(project, two_ways):
-    _, expected = two_ways
+def test_several_inputs_and_outputs(project, two_input_model):
+    _, expected = two_input_model
     job = project.job(
         {"input": "in.npz", "pipeline": network(), "batch": 3, "output": "%name.npy", "golden": "gold/%name.dat"}
     )
@@ -67,8 +67,8 @@ def test_several_inputs_and_outputs(project, two_ways):
     assert [path.name for path in project.folder.glob("*.failed.*")] == ["best.failed.npy"]
 
 
-def test_named_tensors_in_python(project, two_ways):
-    inputs, expected = two_ways
+def test_named_tensors_in_python(project, two_input_model):
+    inputs, expected = two_input_model
     frames = [{name: array[at] for name, array in inputs.items()} for at in range(7)]
     with runner.Pipeline(network(outputs=["best", "sums"])) as pipeline:
         assert [int(each["best"][0]) for each in pipeline.map(frames)] == expected["best"].ravel().tolist()
@@ -99,13 +99,13 @@ def test_named_tensors_in_python(project, two_ways):
         ({"pipeline": network("in.npz")}, "export it as ONNX"),
     ],
 )
-def test_mistakes_are_found_before_anything_runs(project, two_ways, keys, words):
+def test_mistakes_are_found_before_anything_runs(project, two_input_model, keys, words):
     job = project.job({"input": "in.npz", "pipeline": network(), **keys})
     with pytest.raises(runner.JobError, match=words):
         check_jobs(load_jobs([job], {}), take_inventory(), (), Options())
 
 
-def test_no_name_reaches_kernel_source(two_ways):
+def test_no_name_reaches_kernel_source(two_input_model):
     spec = NamedSpec.of({"image": TensorSpec("float32", (3, 6, 5)), "gain": TensorSpec("float32", (1,))})
     for device in harness.schedules().values():
         assert not any("#error" in step.program.source for step in harness.parse(network()).plan(spec, device, 1).steps)
@@ -218,7 +218,7 @@ def test_a_model_compiled_in_version_1_still_runs():
 
 
 def every_operator():
-    """What `compiled-1` was compiled from. Its kernels are left out."""
+    """Returns the model that `compiled-1` was compiled from. That folder leaves out the kernels."""
     g = Onnx(x=(1, 2, 6, 6))
     x = g.AveragePool(g.Tanh(g.Conv("x", normal(1, 3, 2, 3, 3), normal(2, 3), strides=[1, 2])), kernel_shape=[2, 1])
     x = g.Reshape(g.Concat(x, g.MaxPool(x, kernel_shape=[2, 2], pads=[1, 1, 0, 0]), axis=1), [1, 6, 6])

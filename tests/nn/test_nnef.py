@@ -1,4 +1,4 @@
-"""NNEF against Khronos's reference interpreter."""
+"""Tests the NNEF importer against Khronos's reference interpreter."""
 
 import re
 import struct
@@ -11,7 +11,7 @@ import pytest
 from tests.nn import models
 from tests.nn.models import SHARED, needs_shared, normal, write_nnef
 
-# Those that the interpreter runs only as their definitions.
+# The operations that the interpreter can run only by expanding them into their definitions.
 LOWERED = """separable_conv separable_deconv rms_pool local_response_normalization local_mean_normalization
 l1_normalization l2_normalization batch_normalization area_downsample nearest_downsample nearest_upsample moments
 leaky_relu prelu clamp add_n copy_n selu elu silu gelu softplus""".split()  # noqa: SIM905
@@ -93,7 +93,7 @@ def test_operations(tmp_path, body, schedule):
     assert models.error(made, expected) < 1e-5
 
 
-def test_a_stored_batch_does_not_bind_the_job(tmp_path):
+def test_a_model_with_a_fixed_batch_takes_any_number_of_frames(tmp_path):
     path = write(tmp_path, "f = reshape(relu(x), shape = [3, 192]); y = softmax(linear(f, m));", batch=3)
     frames = normal(0, 3, 4, 6, 8)
     assert models.error(models.run(path, frames[:2]), by_khronos(path, frames)[:2]) < 1e-5
@@ -120,7 +120,11 @@ def test_every_way_of_storing_a_model_gives_the_same(tmp_path):
 
 
 def khronos_example(folder, name):
-    """With random weights. Returns the graph as it stands, and with semicolons for the interpreter."""
+    """Writes one of Khronos's example graphs with random weights.
+
+    Returns the path of the original text, and that of a folder whose text has the semicolons that the interpreter
+    needs.
+    """
     text = (SHARED / "nnef" / name).read_text()
     final = text if "final" in name else re.sub(r"(?m)^(version .*\d|[^#\n]*=.*\))\s*$", r"\1;", text)
     weights = {}

@@ -17,7 +17,7 @@ SCHEDULES = [(schedule, precision) for schedule in models.real_schedules() for p
 
 
 def in_float32(path):
-    """onnxruntime would round a float16 model's tensors to halves, and be the less exact of the two."""
+    """Returns the model converted to float32. In float16, onnxruntime would round its tensors and be the less exact."""
     model = onnx.load(path)
     for tensor in model.graph.initializer:
         if tensor.data_type == onnx.TensorProto.FLOAT16:
@@ -72,7 +72,7 @@ def test_timms_resnet_labels_photos(project, depth):
     fetch = pytest.importorskip("scripts.fetch_resnet").fetch
     try:
         model = str(fetch(depth, project / "models", half=depth == 18))
-    except Exception as error:  # The hub's client has many, for no network alone.
+    except Exception as error:  # The hub's client raises many different types when there is no network.
         pytest.skip(f"the model hub is out of reach: {type(error).__name__}")
     shutil.copytree(ROOT / "jobs" / "resnet", "jobs/resnet")
     (project / "photos").mkdir()

@@ -16,6 +16,7 @@ FOLLOWS_ONNXRUNTIME = "averagepool_3d_dilations_large_count_include_pad_is_1_cei
 
 
 def outcome(name, case, path, schedule):
+    """Runs and checks one case. Returns "pass", "ceil_mode", or the reason in EXCLUSIONS for refusing it."""
     model, frame, expected = prepared(case)
     onnx.save(model, path)
     try:
@@ -28,7 +29,7 @@ def outcome(name, case, path, schedule):
         reasons = [reason for reason, signs in EXCLUSIONS.items() if any(sign in refusal.message for sign in signs)]
         assert reasons, f"{name}: {refusal}"
         return reasons[0]
-    # Before onnx 1.24 the corners of a reduction were aligned as no runtime aligns them.
+    # Before onnx 1.24 the expected outputs of downsampling with align_corners matched no runtime's.
     if name == FOLLOWS_ONNXRUNTIME or re.fullmatch("resize_downsample_scales_.*_align_corners", name):
         expected = models.by_onnxruntime(model, frame)
     for port, wanted in expected.items():
@@ -42,7 +43,7 @@ def outcome(name, case, path, schedule):
 
 
 def test_the_standards_cases_of_windows_and_layouts(tmp_path):
-    """These share a few kernels, where each elementwise operator and type is one more to build."""
+    """Runs the cases that share a few kernels. Each elementwise operator and type would need another build."""
     kinds = (
         "conv|maxpool_[123]d_[^u]|averagepool|global|resize|upsample|slice|split|concat|transpose|.*tospace|gemm|matmul"
     )

@@ -1,4 +1,4 @@
-"""Model: a network as its file stores it, before any frame has settled its sizes."""
+"""The base classes for models, and the steps that the ONNX and NNEF importers share."""
 
 import difflib
 import inspect
@@ -16,37 +16,44 @@ from runner.nn.graph import Graph, ModelError, Tensor
 
 
 class Port(NamedTuple):
+    """An input of a model, as its file declares it."""
+
     name: str
     dtype: str
-    shape: tuple[int | None, ...] | None  # None stands for what is free.
+    shape: tuple[int | None, ...] | None  # None for a free dimension, or for the whole shape if the rank is free.
 
 
 class Operation(NamedTuple):
-    """One of the model's own operators."""
+    """A node of the model's own graph, which the importer turns into any number of layers."""
 
     kind: str
     reads: list[str]
     writes: list[str]
-    source: Any  # The format's own record of it.
+    source: Any  # What the importer's `apply` needs from the file, such as the attributes.
 
 
 class Model(ABC):
+    """A network as its file stores it. Its sizes may be free until `fit` asks for the graph for a frame's shape."""
+
     inputs: list[Port]
     outputs: list[str]
-    files: list[str]  # All that it was read from.
+    files: list[str]  # Every file that the model was read from.
 
     @abstractmethod
     def graph(self, inputs: dict[str, Tensor], outputs: Sequence[str]) -> Graph: ...
 
     @abstractmethod
     def check(self, outputs: Sequence[str]) -> None:
-        """Raises ModelError if no frame could give those."""
+        """Raises ModelError if `outputs` cannot be computed, whatever the shape of the frames."""
 
     def binary_of(self, program: Program, device: DeviceInfo) -> bytes | None:
+        """Returns a stored build of `program` for `device`, if there is one. Only compiled models have them."""
         return None
 
 
 class ImportedModel(Model):
+    """An ONNX or NNEF model, whose graph is built by applying its operations in order."""
+
     operations: list[Operation]
     supported: Collection[str]
 
@@ -55,13 +62,13 @@ class ImportedModel(Model):
 
     @abstractmethod
     def apply(self, b: GraphBuilder, operation: Operation, tensors: Mapping[str, Tensor]) -> list[Tensor]:
-        """What the operation writes, or at least the first of that."""
+        """Adds the operation's layers and returns its outputs in order. Unsupported trailing outputs are left out."""
 
     def check(self, outputs: Sequence[str]) -> None:
-        self._needed_for(outputs)
+        self._operations_for(outputs)
 
-    def _needed_for(self, outputs: Sequence[str]) -> list[Operation]:
-        """Raises ModelError, with every unsupported operator among them."""
+    def _operations_for(self, outputs: Sequence[str]) -> list[Operation]:
+        """Returns the operations that `outputs` depend on. Raises a ModelError that lists any unsupported ones."""
         known = [*(port.name for port in self.inputs), *(name for each in self.operations for name in each.writes)]
         require_known(outputs, [*self.outputs, *known])
         wanted, needed = set(outputs), []
@@ -77,22 +84,23 @@ class ImportedModel(Model):
 
     def graph(self, inputs: dict[str, Tensor], outputs: Sequence[str]) -> Graph:
         b, tensors = GraphBuilder(), self.constants() | inputs
-        for operation in self._needed_for(outputs):
+        for operation in self._operations_for(outputs):
             b.begin(operation.kind, operation.writes[0])
             first = len(b.layers)
-            with _blaming(operation):
-                _require(tensors, operation.reads)
-                made = self.apply(b, operation, tensors)
-            own = [layer.output for layer in b.layers[first:]]
-            for name, tensor in zip(operation.writes, made, strict=False):
+            with _errors_naming(operation):
+                _require_computed(tensors, operation.reads)
+                results = self.apply(b, operation, tensors)
+            new_tensors = [layer.output for layer in b.layers[first:]]
+            for name, tensor in zip(operation.writes, results, strict=False):
                 tensors[name] = tensor
-                if tensor in own:
+                if tensor in new_tensors:
                     tensor.name = name
-        _require(tensors, outputs)
+        _require_computed(tensors, outputs)
         return Graph(inputs, [], {name: tensors[name] for name in outputs}).with_layers(b.layers)
 
 
 def require_known(names: Sequence[str], known: Sequence[str]) -> None:
+    """Raises ModelError, with a suggestion, for the first of `names` that is not in `known`."""
     for name in names:
         if name not in known:
             close = difflib.get_close_matches(name, known, n=1)
@@ -100,30 +108,34 @@ def require_known(names: Sequence[str], known: Sequence[str]) -> None:
             raise ModelError(f"has no tensor '{name}'; {advice}")
 
 
-def call(function: Callable[..., Any], *args: Any, **attributes: Any) -> list[Tensor]:
-    """An operator is a function whose keywords are its attributes, so one that it does not know is refused."""
+def call_operator(function: Callable[..., Any], *args: Any, **attributes: Any) -> list[Tensor]:
+    """Calls an operator's function and returns its outputs as a list.
+
+    The function's keywords are the attributes that it supports, so any other attribute raises ModelError.
+    """
     try:
         inspect.signature(function).bind(*args, **attributes)
     except TypeError as error:
         raise ModelError(f"has inputs or attributes that are not supported: {error}") from None
-    made = function(*args, **attributes)
-    return [made] if isinstance(made, Tensor) else list(made)
+    results = function(*args, **attributes)
+    return [results] if isinstance(results, Tensor) else list(results)
 
 
-def _require(tensors: Mapping[str, Tensor], names: Sequence[str]) -> None:
+def _require_computed(tensors: Mapping[str, Tensor], names: Sequence[str]) -> None:
     for name in names:
         if name not in tensors:
             raise ModelError(f"needs '{name}', which nothing before it makes, or only an output that is not supported")
 
 
 @contextmanager
-def _blaming(operation: Operation) -> Iterator[None]:
+def _errors_naming(operation: Operation) -> Iterator[None]:
+    """Turns an error from importing `operation` into a ModelError that names the operation."""
     where = f"cannot run: the {operation.kind} that makes '{operation.writes[0]}'"
     try:
         with np.errstate(all="ignore"):
             yield
     except ModelError as problem:
         raise ModelError(f"{where} {problem}") from None
-    # Attributes come straight from the file, and malformed ones fail in whatever arithmetic meets them first.
+    # Attributes come straight from the file, and malformed ones fail in whatever arithmetic uses them first.
     except (ValueError, LookupError, TypeError, ArithmeticError, AttributeError) as error:
         raise ModelError(f"{where} does not fit its inputs or attributes ({error})") from None

@@ -10,11 +10,11 @@ from onnx import external_data_helper, helper, numpy_helper
 
 from runner.nn.builder import GraphBuilder
 from runner.nn.graph import ModelError, Tensor
-from runner.nn.importers.model import ImportedModel, Operation, Port, call
+from runner.nn.importers.model import ImportedModel, Operation, Port, call_operator
 from runner.nn.importers.onnx_operators import OPERATORS, Context, element_type
 
 _OLDEST_OPSET = 7
-_OWN_DOMAINS = ("", "ai.onnx")
+_STANDARD_DOMAINS = ("", "ai.onnx")
 
 
 class OnnxModel(ImportedModel):
@@ -26,14 +26,14 @@ class OnnxModel(ImportedModel):
         except DecodeError:
             raise ModelError("is not a whole ONNX file; it may be cut short, or only a Git LFS pointer") from None
         graph, self._folder = model.graph, os.path.dirname(path)
-        self._opset = next((each.version for each in model.opset_import if each.domain in _OWN_DOMAINS), None)
+        self._opset = next((each.version for each in model.opset_import if each.domain in _STANDARD_DOMAINS), None)
         if not graph.output or self._opset is None:
             raise ModelError("is not a whole ONNX file: it has no outputs, or names no opset")
         if self._opset < _OLDEST_OPSET:
             raise ModelError(f"is of opset {self._opset}, and {_OLDEST_OPSET} is the oldest that is supported")
         names = [name for node in graph.node for name in (node.op_type, node.domain, *node.input, *node.output)]
         names += [each.name for each in (*graph.input, *graph.output, *graph.initializer)]
-        if bytes in map(type, names):  # As protobuf gives a name that is not UTF-8.
+        if bytes in map(type, names):  # Protobuf returns bytes for a name that is not UTF-8.
             raise ModelError("is damaged: it has a name that is not text")
         self.files = [path]
         self._constants = {each.name: self._tensor(each) for each in graph.initializer}
@@ -41,7 +41,7 @@ class OnnxModel(ImportedModel):
         self.outputs = [each.name for each in graph.output]
         self.operations = [
             Operation(
-                node.op_type if node.domain in _OWN_DOMAINS else f"{node.domain}.{node.op_type}",
+                node.op_type if node.domain in _STANDARD_DOMAINS else f"{node.domain}.{node.op_type}",
                 [name for name in node.input if name],
                 list(node.output),
                 (list(node.input), dict(self._attributes(node))),
@@ -58,7 +58,9 @@ class OnnxModel(ImportedModel):
         while inputs and inputs[-1] is None:
             inputs.pop()
         assert self._opset is not None
-        return call(OPERATORS[operation.kind], Context(b, self._opset, len(operation.writes)), *inputs, **attributes)
+        return call_operator(
+            OPERATORS[operation.kind], Context(b, self._opset, len(operation.writes)), *inputs, **attributes
+        )
 
     def _attributes(self, node: Any) -> Iterator[tuple[str, Any]]:
         for attribute in node.attribute if node.op_type in OPERATORS else ():
@@ -74,7 +76,7 @@ class OnnxModel(ImportedModel):
         try:
             if external_data_helper.uses_external_data(proto):
                 location = external_data_helper.ExternalDataInfo(proto).location
-                # It refuses a location outside the folder.
+                # onnx itself refuses a location outside the folder.
                 external_data_helper.load_external_data_for_tensor(proto, self._folder)
                 if (path := os.path.join(self._folder, location)) not in self.files:
                     self.files.append(path)
@@ -87,5 +89,5 @@ class OnnxModel(ImportedModel):
 
 def _port(value: Any) -> Port:
     declared = value.type.tensor_type
-    sides = tuple(side.dim_value if side.dim_value > 0 else None for side in declared.shape.dim)
-    return Port(value.name, element_type(declared.elem_type), sides if declared.HasField("shape") else None)
+    dims = tuple(dim.dim_value if dim.dim_value > 0 else None for dim in declared.shape.dim)
+    return Port(value.name, element_type(declared.elem_type), dims if declared.HasField("shape") else None)

@@ -1,6 +1,7 @@
-"""ONNX's operators. Each is a function whose keywords are the standard's attributes.
+"""ONNX's operators, as functions that add layers to a GraphBuilder.
 
-Several attributes became inputs in later opsets. Such a parameter takes either a Tensor or the attribute's value.
+Each takes a Context, then the node's inputs in order, then the standard's attributes as keywords. Several attributes
+became inputs in later opsets. Such a parameter takes either a Tensor or the attribute's value.
 """
 
 import functools
@@ -12,11 +13,11 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from onnx import TensorProto
 
-from runner.nn import compounds, convolution, windows
+from runner.nn import compounds, convolution
 from runner.nn.builder import GraphBuilder, checked_shape
 from runner.nn.graph import REAL, ModelError, Tensor
 from runner.nn.ops import ArgReduce, WindowTaps
-from runner.nn.windows import Slide
+from runner.nn.windows import SlidingWindow, interpolating_taps, nearest_taps, source_positions
 
 OPERATORS: dict[str, Callable[..., Any]] = {}
 
@@ -28,9 +29,11 @@ _Ints = list[int] | None
 
 
 class Context(NamedTuple):
+    """What an operator's function needs besides the node's inputs and attributes."""
+
     b: GraphBuilder
     opset: int
-    outputs: int
+    outputs: int  # The number of outputs that the node has.
 
 
 def element_type(code: int) -> str:
@@ -41,6 +44,8 @@ def element_type(code: int) -> str:
 
 
 def operator(*names: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Returns a decorator that registers a function in OPERATORS under `names`."""
+
     def register(function: Callable[..., Any]) -> Callable[..., Any]:
         OPERATORS.update(dict.fromkeys(names, function))
         return function
@@ -48,21 +53,22 @@ def operator(*names: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     return register
 
 
-def _listed(given: Any) -> list[Any]:
-    return given.array.reshape(-1).tolist() if isinstance(given, Tensor) else list(given or ())
+def _as_list(value: Any) -> list[Any]:
+    """Returns the values of a constant input or of a list attribute, or an empty list if it is absent."""
+    return value.array.reshape(-1).tolist() if isinstance(value, Tensor) else list(value or ())
 
 
-def _mapping(function: str, swapped: bool = False) -> Callable[..., Tensor]:
+def _elementwise(function: str, swapped: bool = False) -> Callable[..., Tensor]:
     return lambda c, *inputs: c.b.map(function, *(inputs[::-1] if swapped else inputs))
 
 
-def _accumulating(function: str) -> Callable[..., Tensor]:
+def _variadic(function: str) -> Callable[..., Tensor]:
     return lambda c, *inputs: functools.reduce(functools.partial(c.b.map, function), inputs)
 
 
-def _reducing(reduction: Callable[[GraphBuilder, Tensor, list[int]], Tensor]) -> Callable[..., Tensor]:
+def _reduce_operator(reduction: Callable[[GraphBuilder, Tensor, list[int]], Tensor]) -> Callable[..., Tensor]:
     def apply(c: Context, x: Tensor, axes: Any = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Tensor:
-        chosen = _listed(axes) or ([] if noop_with_empty_axes else list(range(x.rank)))
+        chosen = _as_list(axes) or ([] if noop_with_empty_axes else list(range(x.rank)))
         return compounds.squeeze(c.b, reduction(c.b, x, chosen), [] if keepdims else chosen)
 
     return apply
@@ -72,7 +78,7 @@ def _reduction(mode: str) -> Callable[[GraphBuilder, Tensor, list[int]], Tensor]
     return lambda b, x, axes: compounds.reduce(b, mode, x, axes)
 
 
-def _arg(smallest: bool) -> Callable[..., Tensor]:
+def _arg_reduce(smallest: bool) -> Callable[..., Tensor]:
     def apply(c: Context, x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Tensor:
         found = c.b.argmax(x, ArgReduce(normalize_axis_index(axis, x.rank), smallest, bool(select_last_index)))
         return compounds.squeeze(c.b, found, [] if keepdims else [axis])
@@ -103,15 +109,15 @@ _RENAMED = {
     "Xor": "not_equal",
 }
 OPERATORS |= {
-    **{name: _mapping(name.lower()) for name in _SAME_NAMED.split()},
-    **{name: _mapping(function) for name, function in _RENAMED.items()},
-    "Greater": _mapping("less", swapped=True),
-    "GreaterOrEqual": _mapping("less_equal", swapped=True),
+    **{name: _elementwise(name.lower()) for name in _SAME_NAMED.split()},
+    **{name: _elementwise(function) for name, function in _RENAMED.items()},
+    "Greater": _elementwise("less", swapped=True),
+    "GreaterOrEqual": _elementwise("less_equal", swapped=True),
     "Not": lambda c, x: c.b.map("equal", x, 0),
-    "Sum": _accumulating("add"),
-    "Min": _accumulating("min"),
-    "Max": _accumulating("max"),
-    "Mean": lambda c, *inputs: c.b.map("div", _accumulating("add")(c, *inputs), len(inputs)),
+    "Sum": _variadic("add"),
+    "Min": _variadic("min"),
+    "Max": _variadic("max"),
+    "Mean": lambda c, *inputs: c.b.map("div", _variadic("add")(c, *inputs), len(inputs)),
     "Reciprocal": lambda c, x: c.b.map("div", 1, x),
     "LeakyRelu": lambda c, x, *, alpha=0.01: c.b.map("prelu", x, alpha),
     "Clip": lambda c, x, min=None, max=None: compounds.clip(c.b, x, min, max),
@@ -124,11 +130,11 @@ OPERATORS |= {
     "Swish": lambda c, x, *, alpha=1.0: c.b.map("mul", x, c.b.map("sigmoid", c.b.map("mul", x, alpha))),
     "Softmax": _softmax(log=False),
     "LogSoftmax": _softmax(log=True),
-    "ArgMax": _arg(smallest=False),
-    "ArgMin": _arg(smallest=True),
-    **{f"Reduce{mode.title()}": _reducing(_reduction(mode)) for mode in ("sum", "mean", "max", "min")},
-    "ReduceSumSquare": _reducing(compounds.sum_of_squares),
-    "ReduceL2": _reducing(lambda b, x, axes: b.map("sqrt", compounds.sum_of_squares(b, x, axes))),
+    "ArgMax": _arg_reduce(smallest=False),
+    "ArgMin": _arg_reduce(smallest=True),
+    **{f"Reduce{mode.title()}": _reduce_operator(_reduction(mode)) for mode in ("sum", "mean", "max", "min")},
+    "ReduceSumSquare": _reduce_operator(compounds.sum_of_squares),
+    "ReduceL2": _reduce_operator(lambda b, x, axes: b.map("sqrt", compounds.sum_of_squares(b, x, axes))),
     "GlobalAveragePool": lambda c, x: compounds.reduce(c.b, "mean", x, range(2, x.rank)),
     "GlobalMaxPool": lambda c, x: compounds.reduce(c.b, "max", x, range(2, x.rank)),
     "MatMul": lambda c, left, right: convolution.matmul(c.b, left, right),
@@ -140,9 +146,9 @@ OPERATORS |= {
     "Concat": lambda c, *parts, axis: c.b.concat(parts, axis),
     "Transpose": lambda c, x, *, perm=None: c.b.transpose(x, perm or range(x.rank)[::-1]),
     "Flatten": lambda c, x, *, axis=1: c.b.reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))),
-    "Unsqueeze": lambda c, x, axes: compounds.unsqueeze(c.b, x, _listed(axes)),
+    "Unsqueeze": lambda c, x, axes: compounds.unsqueeze(c.b, x, _as_list(axes)),
     "Gather": lambda c, x, indices, *, axis=0: compounds.gather(c.b, x, indices, axis),
-    "Tile": lambda c, x, repeats: compounds.tile(c.b, x, _listed(repeats)),
+    "Tile": lambda c, x, repeats: compounds.tile(c.b, x, _as_list(repeats)),
 }
 
 
@@ -154,7 +160,7 @@ def _constant(c: Context, **attributes: Any) -> Tensor:
 
 @operator("ConstantOfShape")
 def _constant_of_shape(c: Context, shape: Tensor, *, value: Tensor | None = None) -> Tensor:
-    return Tensor.constant(np.full(checked_shape(_listed(shape)), value.array.reshape(()) if value else np.float32(0)))
+    return Tensor.constant(np.full(checked_shape(_as_list(shape)), value.array.reshape(()) if value else np.float32(0)))
 
 
 @operator("Range")
@@ -171,14 +177,14 @@ def _mod(c: Context, x: Tensor, y: Tensor, *, fmod: int = 0) -> Tensor:
 
 @operator("ReduceProd")
 def _reduce_prod(c: Context, x: Tensor, *args: Any, **attributes: Any) -> Tensor:
-    product = _reducing(lambda _, x, axes: Tensor.constant(x.array.prod(tuple(axes), x.dtype, keepdims=True)))
+    product = _reduce_operator(lambda _, x, axes: Tensor.constant(x.array.prod(tuple(axes), x.dtype, keepdims=True)))
     return product(c, x, *args, **attributes)
 
 
 @operator("Pow")
 def _pow(c: Context, base: Tensor, exponent: Tensor) -> Tensor:
     power = c.b.map("pow", base, exponent)
-    # A whole power that float32 leaves a hair short must not be cut to the integer below.
+    # float32 may give slightly less than an exact integer power, which the cast would truncate to the integer below.
     return power if power.dtype == base.dtype else c.b.cast(c.b.map("mul", power, 1 + 2**-21), base.dtype)
 
 
@@ -200,14 +206,17 @@ def _dropout(
     return [x, Tensor.constant(np.broadcast_to(True, x.shape))]
 
 
-def _slides(
+def _sliding_windows(
     lengths: Any, sizes: Any, auto_pad: str, strides: _Ints, dilations: _Ints, pads: _Ints, ceil: bool = False
-) -> list[Slide]:
-    space = len(lengths)
-    pads = pads if pads and auto_pad == "NOTSET" else [0] * 2 * space
-    columns = lengths, sizes, strides or [1] * space, dilations or [1] * space, pads[:space], pads[space:]
-    slides = [Slide(*row)._replace(ceil=ceil) for row in zip(*columns, strict=True)]
-    return [slide.same(auto_pad == "SAME_LOWER") for slide in slides] if auto_pad.startswith("SAME") else slides
+) -> list[SlidingWindow]:
+    spatial_rank = len(lengths)
+    pads = pads if pads and auto_pad == "NOTSET" else [0] * 2 * spatial_rank
+    ones = [1] * spatial_rank
+    columns = lengths, sizes, strides or ones, dilations or ones, pads[:spatial_rank], pads[spatial_rank:]
+    windows = [SlidingWindow(*row)._replace(ceil=ceil) for row in zip(*columns, strict=True)]
+    if auto_pad.startswith("SAME"):
+        return [window.with_same_padding(auto_pad == "SAME_LOWER") for window in windows]
+    return windows
 
 
 @operator("Conv")
@@ -224,8 +233,8 @@ def _conv(
     pads: _Ints = None,
     strides: _Ints = None,
 ) -> Tensor:
-    slides = _slides(x.shape[2:], filters.shape[2:], auto_pad, strides, dilations, pads)
-    return convolution.with_bias(c.b, convolution.conv(c.b, x, filters, slides, group), bias)
+    windows = _sliding_windows(x.shape[2:], filters.shape[2:], auto_pad, strides, dilations, pads)
+    return convolution.with_bias(c.b, convolution.conv(c.b, x, filters, windows, group), bias)
 
 
 @operator("ConvTranspose")
@@ -244,19 +253,21 @@ def _conv_transpose(
     pads: _Ints = None,
     strides: _Ints = None,
 ) -> Tensor:
-    slides, space = [], x.rank - 2
-    given = _slides(x.shape[2:], filters.shape[2:], "NOTSET", strides, dilations, pads)
-    for at, slide in enumerate(given):
-        whole = (slide.length - 1) * slide.stride + slide.span + (output_padding[at] if output_padding else 0)
-        length, before = whole - slide.before - slide.after, slide.before
+    windows, spatial_rank = [], x.rank - 2
+    declared = _sliding_windows(x.shape[2:], filters.shape[2:], "NOTSET", strides, dilations, pads)
+    for at, window in enumerate(declared):
+        full_length = (window.length - 1) * window.stride + window.span + (output_padding[at] if output_padding else 0)
+        length, before = full_length - window.before - window.after, window.before
         if output_shape or auto_pad.startswith("SAME"):
-            length = output_shape[at - space] if output_shape else min(slide.length * slide.stride, whole)
-            before = (max(whole - length, 0) + (auto_pad != "SAME_UPPER")) // 2
-        slides.append(slide._replace(length=length, before=before))
-    return convolution.with_bias(c.b, convolution.deconv(c.b, x, filters, slides, group), bias)
+            length = (
+                output_shape[at - spatial_rank] if output_shape else min(window.length * window.stride, full_length)
+            )
+            before = (max(full_length - length, 0) + (auto_pad != "SAME_UPPER")) // 2
+        windows.append(window._replace(length=length, before=before))
+    return convolution.with_bias(c.b, convolution.deconv(c.b, x, filters, windows, group), bias)
 
 
-def _pooling(mode: str) -> Callable[..., Tensor]:
+def _pool_operator(mode: str) -> Callable[..., Tensor]:
     def apply(
         c: Context,
         x: Tensor,
@@ -270,13 +281,13 @@ def _pooling(mode: str) -> Callable[..., Tensor]:
         storage_order: int = 0,
         strides: _Ints = None,
     ) -> Tensor:
-        slides = _slides(x.shape[2:], kernel_shape, auto_pad, strides, dilations, pads, bool(ceil_mode))
-        return compounds.pool(c.b, mode, x, dict(enumerate(slides, 2)), "constant" if count_include_pad else "ignore")
+        windows = _sliding_windows(x.shape[2:], kernel_shape, auto_pad, strides, dilations, pads, bool(ceil_mode))
+        return compounds.pool(c.b, mode, x, dict(enumerate(windows, 2)), "constant" if count_include_pad else "ignore")
 
     return apply
 
 
-OPERATORS |= {"MaxPool": _pooling("max"), "AveragePool": _pooling("mean")}
+OPERATORS |= {"MaxPool": _pool_operator("max"), "AveragePool": _pool_operator("mean")}
 
 
 @operator("Gemm")
@@ -291,12 +302,15 @@ def _gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Tensor:
-    made = convolution.matmul(c.b, compounds.turned(c.b, left, transA), compounds.turned(c.b, right, transB))
-    made = made if alpha == 1 else c.b.map("mul", made, alpha)
-    return c.b.map("add", made, c.b.map("mul", bias, beta)) if bias and beta else made
+    result = convolution.matmul(
+        c.b, compounds.swap_last_axes(c.b, left, transA), compounds.swap_last_axes(c.b, right, transB)
+    )
+    result = result if alpha == 1 else c.b.map("mul", result, alpha)
+    return c.b.map("add", result, c.b.map("mul", bias, beta)) if bias and beta else result
 
 
-def _by_channel(c: Context, x: Tensor, *values: Tensor) -> list[Tensor]:
+def _per_channel(c: Context, x: Tensor, *values: Tensor) -> list[Tensor]:
+    """Reshapes each of `values` to broadcast along the channel axis of `x`."""
     return [c.b.reshape(each, each.shape + (1,) * (x.rank - 1 - each.rank)) for each in values]
 
 
@@ -312,14 +326,14 @@ def _batch_normalization(
 ) -> Tensor:
     if training_mode or c.outputs > 1:
         raise ModelError("is in training mode")
-    scale, offset, mean, variance = _by_channel(c, x, *values)
+    scale, offset, mean, variance = _per_channel(c, x, *values)
     return compounds.batch_norm(c.b, x, mean, variance, scale, offset, epsilon)
 
 
 @operator("InstanceNormalization")
 def _instance_normalization(c: Context, x: Tensor, scale: Tensor, offset: Tensor, *, epsilon: float = 1e-5) -> Tensor:
     return compounds.affine(
-        c.b, compounds.standardised(c.b, x, range(2, x.rank), epsilon), *_by_channel(c, x, scale, offset)
+        c.b, compounds.standardised(c.b, x, range(2, x.rank), epsilon), *_per_channel(c, x, scale, offset)
     )
 
 
@@ -358,48 +372,52 @@ def _lrn(c: Context, x: Tensor, *, size: int, alpha: float = 1e-4, beta: float =
 
 @operator("Reshape")
 def _reshape(c: Context, x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
-    return c.b.reshape(x, (side if side or allowzero else x.shape[at] for at, side in enumerate(_listed(shape))))
+    return c.b.reshape(x, (dim if dim or allowzero else x.shape[at] for at, dim in enumerate(_as_list(shape))))
 
 
 @operator("Squeeze")
 def _squeeze(c: Context, x: Tensor, axes: Any = None) -> Tensor:
-    return compounds.squeeze(c.b, x, _listed(axes) or [at for at, side in enumerate(x.shape) if side == 1])
+    return compounds.squeeze(c.b, x, _as_list(axes) or [at for at, dim in enumerate(x.shape) if dim == 1])
 
 
 @operator("Expand")
 def _expand(c: Context, x: Tensor, shape: Tensor) -> Tensor:
-    sides = np.broadcast_shapes(x.shape, checked_shape(_listed(shape)))
-    x = c.b.with_rank(x, len(sides))
-    return compounds.tile(c.b, x, (side if had == 1 else 1 for side, had in zip(sides, x.shape, strict=True)))
+    dims = np.broadcast_shapes(x.shape, checked_shape(_as_list(shape)))
+    x = c.b.with_rank(x, len(dims))
+    return compounds.tile(c.b, x, (dim if length == 1 else 1 for dim, length in zip(dims, x.shape, strict=True)))
 
 
 @operator("Split")
 def _split(c: Context, x: Tensor, split: Any = None, *, axis: int = 0, num_outputs: int = 0) -> list[Tensor]:
     length = x.shape[axis]
     part = -(-length // c.outputs)
-    return compounds.split(c.b, x, axis, _listed(split) or [part] * (c.outputs - 1) + [length - part * (c.outputs - 1)])
+    return compounds.split(
+        c.b, x, axis, _as_list(split) or [part] * (c.outputs - 1) + [length - part * (c.outputs - 1)]
+    )
 
 
 @operator("Slice")
 def _slice(c: Context, x: Tensor, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Tensor:
-    count = len(_listed(starts))
+    count = len(_as_list(starts))
     for axis, start, end, step in zip(
-        _listed(axes) or range(count), _listed(starts), _listed(ends), _listed(steps) or [1] * count, strict=True
+        _as_list(axes) or range(count), _as_list(starts), _as_list(ends), _as_list(steps) or [1] * count, strict=True
     ):
         # Going backwards, a start before the beginning is the first sample, where Python would give nothing.
-        x = compounds.cut(c.b, x, axis, max(start, -x.shape[axis]), end, step)
+        x = compounds.slice_axis(c.b, x, axis, max(start, -x.shape[axis]), end, step)
     return x
 
 
 @operator("Pad")
 def _pad(c: Context, x: Tensor, pads: Any, value: Any = None, axes: Any = None, *, mode: str = "constant") -> Tensor:
-    amounts, chosen = _listed(pads), [normalize_axis_index(at, x.rank) for at in _listed(axes) or range(x.rank)]
+    amounts, chosen = _as_list(pads), [normalize_axis_index(at, x.rank) for at in _as_list(axes) or range(x.rank)]
     padding = dict(zip(chosen, zip(amounts[: len(chosen)], amounts[len(chosen) :], strict=True), strict=True))
-    # What is cut away is not reflected or wrapped.
+    # Negative padding crops first, so that the cropped samples are not reflected or wrapped.
     for axis, (before, after) in padding.items() if mode != "constant" else ():
-        x = compounds.cut(c.b, x, axis, max(-before, 0), after if after < 0 else None)
+        x = compounds.slice_axis(c.b, x, axis, max(-before, 0), after if after < 0 else None)
         padding[axis] = max(before, 0), max(after, 0)
-    return compounds.pad(c.b, x, padding, mode, (_listed(value) or [0])[0] if isinstance(value, Tensor) else value or 0)
+    return compounds.pad(
+        c.b, x, padding, mode, (_as_list(value) or [0])[0] if isinstance(value, Tensor) else value or 0
+    )
 
 
 @operator("DepthToSpace")
@@ -415,7 +433,7 @@ def _depth_to_space(c: Context, x: Tensor, *, blocksize: int, mode: str = "DCR")
 
 @operator("SpaceToDepth")
 def _space_to_depth(c: Context, x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
-    n, channels, height, width = x.shape[:2] + tuple(side // blocksize for side in x.shape[2:])
+    n, channels, height, width = x.shape[:2] + tuple(dim // blocksize for dim in x.shape[2:])
     blocks = c.b.reshape(x, (n, channels, height, blocksize, width, blocksize))
     order = {"DCR": (0, 3, 5, 1, 2, 4), "CRD": (0, 1, 3, 5, 2, 4)}[mode]
     return c.b.reshape(c.b.transpose(blocks, order), (n, -1, height, width))
@@ -423,7 +441,7 @@ def _space_to_depth(c: Context, x: Tensor, *, blocksize: int, mode: str = "DCR")
 
 @operator("Upsample")
 def _upsample(c: Context, x: Tensor, scales: Any, *, mode: str = "nearest") -> Tensor:
-    rounding = "floor" if min(_listed(scales)) >= 1 else "ceil"
+    rounding = "floor" if min(_as_list(scales)) >= 1 else "ceil"
     mode = mode.removeprefix("bi")
     return _resize(c, x, None, scales, mode=mode, coordinate_transformation_mode="asymmetric", nearest_mode=rounding)
 
@@ -452,27 +470,27 @@ def _resize(
 ) -> Tensor:
     chosen = [normalize_axis_index(axis, x.rank) for axis in axes or range(x.rank)]
     lengths = np.array([x.shape[axis] for axis in chosen])
-    if counts := _listed(sizes):
+    if counts := _as_list(sizes):
         ratios = counts / lengths
         if keep_aspect_ratio_policy != "stretch":
             ratios[:] = {"not_larger": min, "not_smaller": max}[keep_aspect_ratio_policy](ratios)
             counts = np.floor(ratios * lengths + 0.5).astype(int).tolist()
     else:
-        ratios = np.array(_listed(scales), np.float32)
+        ratios = np.array(_as_list(scales), np.float32)
         counts = np.floor(ratios * lengths.astype(np.float32)).astype(int).tolist()
     is_cropping = coordinate_transformation_mode == "tf_crop_and_resize"
-    bounds = np.reshape(_listed(roi) if is_cropping else [0] * len(chosen) + [1] * len(chosen), (2, -1)).T
+    bounds = np.reshape(_as_list(roi) if is_cropping else [0] * len(chosen) + [1] * len(chosen), (2, -1)).T
     taps = []
     for axis, length, count, ratio, bound in zip(chosen, lengths, counts, ratios, bounds, strict=True):
         if ratio == 1 and tuple(bound) == (0, 1):
             continue
-        positions = windows.source_positions(length, count, ratio, coordinate_transformation_mode, tuple(bound))
+        positions = source_positions(length, count, ratio, coordinate_transformation_mode, tuple(bound))
         if mode == "nearest":
-            found = windows.nearest_taps(axis, positions, length, nearest_mode)
+            found = nearest_taps(axis, positions, length, nearest_mode)
         else:
-            cubic, widening = {"linear": None, "cubic": cubic_coeff_a}[mode], max(1 / ratio, 1) if antialias else 1
+            cubic, filter_scale = {"linear": None, "cubic": cubic_coeff_a}[mode], max(1 / ratio, 1) if antialias else 1
             border = "ignore" if exclude_outside else "edge"
-            found = windows.interpolating_taps(axis, positions, length, border, cubic, widening)
+            found = interpolating_taps(axis, positions, length, border, cubic, filter_scale)
         is_outside = ((positions < 0) | (positions > length - 1))[:, None] & is_cropping
         taps.append(WindowTaps(axis, np.where(is_outside, -1, found.indices), found.weights))
     return c.b.window("take" if mode == "nearest" else "sum", x, taps, extrapolation_value if is_cropping else 0)

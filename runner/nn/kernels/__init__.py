@@ -1,1 +1,1 @@
-"""The launches that run each kind of layer."""
+"""The OpenCL kernels of networks, and the code that plans their launches for each kind of layer."""

@@ -1,4 +1,4 @@
-"""The ways to run a convolution. Each says where it applies, and the first that does is taken."""
+"""The table of convolution algorithms. A convolution uses the first one that applies to it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -10,9 +10,11 @@ from runner.nn.kernels.convolution import Convolution
 
 
 class Algorithm(NamedTuple):
+    """One way to run a convolution: a test of whether it applies, and a function that plans its launches."""
+
     applies: Callable[[Convolution], bool]
     launches: Callable[[Convolution], Sequence[Launch]]
-    takes_any_layout: bool = False
+    takes_any_layout: bool = False  # If not, the input must be of a float type, with adjacent channels.
 
 
 def algorithm_for(conv: Convolution) -> Algorithm:
@@ -20,7 +22,10 @@ def algorithm_for(conv: Convolution) -> Algorithm:
 
 
 def launches_for(conv: Convolution) -> Sequence[Launch]:
-    """The one that multiplies is credited with the arithmetic of a direct convolution."""
+    """Returns the launches that run `conv`.
+
+    The launch that does the multiplications is credited with the FLOPs of a direct convolution, whatever the algorithm.
+    """
     launches, flops = algorithm_for(conv).launches(conv), 2 * conv.rows * conv.filters.size
     main = next((each for each in launches if isinstance(each, TiledLaunch)), launches[-1])
     return [replace(each, flops=flops) if each is main else each for each in launches]

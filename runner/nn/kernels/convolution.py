@@ -1,4 +1,4 @@
-"""Convolution: one layer as every algorithm is given it."""
+"""The description of a convolution layer that every algorithm takes, with the weight packing that they share."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,14 +15,17 @@ from runner.nn.ops import Map
 from runner.nn.views import View, channels_last
 
 Pair = tuple[int, int]
-_NOWHERE = 2**30
+_OUTSIDE_IMAGE = 2**30
 
 
 @dataclass(frozen=True)
 class Convolution:
-    """Views are [N, C, H, W], and `out` fills its buffer, channels last.
+    """A convolution layer with its tensors placed in memory. Lowering creates it and passes it to an algorithm.
 
-    The channels of `x` are adjacent and of a float type, unless the algorithm takes any layout.
+    Views are [N, C, H, W], and `out` fills its buffer, channels last. The channels of `x` are adjacent and of a float
+    type, unless the algorithm takes any layout.
+
+    Most algorithms treat each group as a matrix product: [`rows`, `depth`] pixels by [`depth`, `columns`] weights.
     """
 
     label: str
@@ -33,24 +36,25 @@ class Convolution:
     bias: Array
     stride: Pair
     dilation: Pair
-    before: Pair
+    before: Pair  # The padding at the top and on the left.
     groups: int
-    then: Map
-    extras: tuple[View | Array, ...]  # The further inputs of `then`: laid out like `out`, or a number a channel.
+    epilogue: Map
+    extras: tuple[View | Array, ...]  # The epilogue's other inputs: views laid out like `out`, or per-channel arrays.
     is_half: bool  # Whether weights may be stored as float16.
 
     @property
     def rows(self) -> int:
-        """As a matrix product, it has a row for each pixel of the output, and sums over `depth`."""
+        """The number of output pixels in a frame."""
         return self.out.shape[0] * self.out.shape[2] * self.out.shape[3]
 
     @property
     def depth(self) -> int:
+        """The number of terms in each sum: a group's input channels times the kernel's height and width."""
         return int(self.filters[0].size)
 
     @property
     def columns(self) -> int:
-        """Of one group."""
+        """The number of output channels in one group."""
         return len(self.filters) // self.groups
 
     @property
@@ -62,41 +66,46 @@ class Convolution:
         axes = zip(
             self.out.shape[2:], self.stride, self.filters.shape[2:], self.dilation, self.x.shape[2:], strict=True
         )
-        return any(self.before) or any((n - 1) * step + (k - 1) * gap >= side for n, step, k, gap, side in axes)
+        return any(self.before) or any(
+            (n - 1) * step + (k - 1) * dilation >= length for n, step, k, dilation, length in axes
+        )
 
     @property
     def is_pointwise(self) -> bool:
-        """Whether `x` is the matrix to multiply, as it lies."""
+        """Whether `x` is already the matrix to multiply: the filter is 1x1, with stride 1, and `x` is dense."""
         is_one_to_one = self.stride == self.filters.shape[2:] == (1, 1) and not self.is_padded
         return is_one_to_one and self.x.shape[2:] == self.out.shape[2:] and self.x.fills_its_buffer(channels_last(4))
 
     def is_aligned(self, items: int) -> bool:
-        """Whether the channels of every pixel and group can be read so many at a time."""
+        """Returns whether the channels of every pixel and group can be read in aligned vectors of `items` elements."""
         x = self.x
-        moves = (stride for axis, stride in enumerate(x.strides) if axis != 1 and x.shape[axis] > 1)
-        places = (self.filters.shape[1], x.pitch, x.offset, *moves)
-        return x.strides[1] == 1 and not any(each % items for each in places)
+        strides = (stride for axis, stride in enumerate(x.strides) if axis != 1 and x.shape[axis] > 1)
+        distances = (self.filters.shape[1], x.pitch, x.offset, *strides)
+        return x.strides[1] == 1 and not any(each % items for each in distances)
 
     def taps(self, depth: int) -> Array:
-        """Those of convolution.cl, along the depth. Any beyond it lie outside every image."""
+        """Returns the taps that convolution.cl's `is_inside` takes: the offset, dy and dx of each term of the sum.
+
+        The table is padded to `depth` rows with taps that are outside every image.
+        """
         channels, height, width = self.filters.shape[1:]
         dy, dx, channel = np.indices((height, width, channels)).reshape(3, -1) * np.c_[[*self.dilation, 1]]
-        taps = np.full((depth, 4), _NOWHERE, np.int32)
+        taps = np.full((depth, 4), _OUTSIDE_IMAGE, np.int32)
         taps[: self.depth, :3] = np.c_[dy * self.x.strides[2] + dx * self.x.strides[3] + channel, dy, dx]
         return taps
 
     def packed(
-        self, values: Array, width: int, depth: int, dtype: str = REAL, late: Callable[[], Array] | None = None
+        self, values: Array, width: int, depth: int, dtype: str = REAL, make_values: Callable[[], Array] | None = None
     ) -> Constant:
-        """Filters or the bias as [group, tile of `width` columns, depth, column], padded with zeros.
+        """Returns the filters or the bias packed as [group, tile of `width` columns, depth, column], padded with zeros.
 
-        Along the depth go the kernel's rows, its columns, and innermost the channels. Values that are
-        made `late` take the place of `values`.
+        The depth runs over the kernel's rows, then its columns, and innermost the channels. If `make_values` is given,
+        it is called at upload for the actual values, and `values` gives only their shape.
         """
         tiles = parts_of(self.columns, width)
 
         def pack() -> Array:
-            matrix = np.moveaxis(late() if late else values, 1, -1) if values.ndim > 1 else values
+            matrix = np.moveaxis(make_values() if make_values else values, 1, -1) if values.ndim > 1 else values
             padded = np.zeros((self.groups, tiles * width, depth), dtype)
             padded[:, : self.columns, : values[0].size] = matrix.reshape(self.groups, self.columns, -1)
             return np.ascontiguousarray(padded.reshape(self.groups, tiles, width, depth).swapaxes(2, 3))
@@ -104,21 +113,22 @@ class Convolution:
         return Constant(self.groups * tiles * width * depth * np.dtype(dtype).itemsize, pack)
 
     def program(self, *files: str, **defines: int | str) -> Program:
-        """Its kernel's last parameters are the CONVOLUTION_PARAMETERS of convolution.cl, which `arguments` fill."""
+        """Returns the program built from convolution.cl and `files`, with this layer's types and epilogue."""
         extras = (
             (f"extra{at}", *((source.C_TYPES[each.dtype], "at") if isinstance(each, View) else ("float", "channel")))
             for at, each in enumerate(self.extras)
         )
         types = {"IN": source.C_TYPES[self.x.dtype], "OUT": source.C_TYPES[self.out.dtype]}
-        defines |= types | source.listed("EXTRAS", extras)
+        defines |= types | source.x_macro("EXTRAS", extras)
         return source.program(
-            self.device, ("convolution.cl", *files), source.lanes_of(self.device), self.then, False, **defines
+            self.device, ("convolution.cl", *files), source.vector_lanes(self.device), self.epilogue, False, **defines
         )
 
     def arguments(self) -> tuple[Argument, ...]:
+        """Returns the arguments for CONVOLUTION_PARAMETERS in convolution.cl, except the last, the number of frames."""
         x, sizes = self.x, (*self.out.shape[2:], *self.filters.shape[1:])
-        places = (x.pitch, x.offset, x.strides[0], *x.strides[2:])
-        geometry = (*places, x.shape[0], *x.shape[2:], *sizes, self.groups, self.columns)
+        layout = (x.pitch, x.offset, x.strides[0], *x.strides[2:])
+        geometry = (*layout, x.shape[0], *x.shape[2:], *sizes, self.groups, self.columns)
         table = Constant.of(np.array((*geometry, *self.stride, *self.dilation, *self.before), np.int32))
         extras = (each.memory if isinstance(each, View) else Constant.of(each) for each in self.extras)
         return (table, x.memory, self.out.memory, *extras)

@@ -1,4 +1,4 @@
-"""A convolution in which each output channel reads one input channel, as a Loop."""
+"""Depthwise convolution on any device, as a Loop: each output channel reads one input channel."""
 
 from dataclasses import replace
 
@@ -7,9 +7,9 @@ import numpy as np
 from runner.compute.plan import Launch
 from runner.frames.spec import Array
 from runner.nn.kernels.convolution import Convolution
-from runner.nn.kernels.loop import Loop, table
+from runner.nn.kernels.loop import Loop, table_view
 from runner.nn.views import View
-from runner.nn.windows import within
+from runner.nn.windows import border_indices
 
 
 def launches(conv: Convolution) -> list[Launch]:
@@ -19,24 +19,25 @@ def launches(conv: Convolution) -> list[Launch]:
     def grouped(view: View) -> View:
         return replace(view, shape=shape, strides=(view.strides[0], conv.columns, 1, *view.strides[2:]))
 
-    def by_channel(values: Array) -> View:
+    def per_channel(values: Array) -> View:
         return replace(View.of(values), shape=shape, strides=(0, conv.columns, 1, 0, 0))
 
     def taps(axis: int) -> View:
         starts = np.arange(shape[3 + axis]) * conv.stride[axis] - conv.before[axis]
         positions = np.add.outer(starts, np.arange(conv.filters.shape[2 + axis]) * conv.dilation[axis])
-        return table(within(positions, conv.x.shape[2 + axis], "constant").astype(np.int32), 3 + axis, shape)
+        indices = border_indices(positions, conv.x.shape[2 + axis], "constant")
+        return table_view(indices.astype(np.int32), 3 + axis, shape)
 
     x = replace(conv.x, shape=shape, strides=(*conv.x.strides[:2], 0, 0, 0))
     sizes = dict(zip(("height", "width"), conv.filters.shape[2:], strict=True))
     loop = Loop(
         "depthwise",
         grouped(conv.out),
-        {"x": x, "filter": by_channel(conv.filters.reshape(channels, -1).T), "bias": by_channel(conv.bias)},
+        {"x": x, "filter": per_channel(conv.filters.reshape(channels, -1).T), "bias": per_channel(conv.bias)},
         {"tap_rows": taps(0), "tap_columns": taps(1)},
         sizes | {"row_stride": conv.x.strides[2], "column_stride": conv.x.strides[3], "channels": channels},
-        conv.then,
-        [grouped(each) if isinstance(each, View) else by_channel(each) for each in conv.extras],
+        conv.epilogue,
+        [grouped(each) if isinstance(each, View) else per_channel(each) for each in conv.extras],
         reads=conv.depth,
     )
     return [loop.launch(conv.label, conv.device)]

@@ -1,4 +1,7 @@
-"""The launch of loop.cl. Shapes and strides reach it as data, so that layers of any size share one build."""
+"""Plans launches of loop.cl, the generic kernel that computes each element of an output from strided operands.
+
+Shapes and strides are passed as data, so that layers of any size share one build.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -15,24 +18,25 @@ from runner.nn.kernels import source
 from runner.nn.ops import Map
 from runner.nn.views import View
 
-_CPU_WORK = 16384  # The reads of one work item: enough to hide its start, and few enough to share a layer out.
+# Enough to amortise the start of a work item, and few enough that a layer still spreads over the cores.
+_CPU_READS_PER_WORK_ITEM = 16384
 _GPU_GROUP, _GPU_LANES = 256, 8
 _Axis = list[int]  # A length, and the stride of the output and of each operand.
 
 
 @dataclass(frozen=True)
 class Loop:
-    """All its views have the shape of `out`."""
+    """A layer as a loop over the elements of `out`. Every view has been broadcast to the shape of `out`."""
 
-    body: str  # The name of its file, and of its kernel.
+    body: str  # The stem of the .cl file that defines COMPUTE, which also names the kernel.
     out: View
     operands: Mapping[str, View]
-    tables: Mapping[str, View] = field(default_factory=dict)  # Operands that the lanes of a vector must share.
-    numbers: Mapping[str, int] = field(default_factory=dict)
-    then: Map = source.COPY
-    extras: Sequence[View] = ()  # The inputs of `then` after its first.
+    tables: Mapping[str, View] = field(default_factory=dict)  # Operands that all lanes of a vector must share.
+    scalars: Mapping[str, int] = field(default_factory=dict)  # Integer arguments that the body reads by name.
+    epilogue: Map = source.COPY
+    extras: Sequence[View] = ()  # The inputs of `epilogue` after its first.
     defines: Mapping[str, str] = field(default_factory=dict)
-    reads: int = 1  # For each item of the output.
+    reads: int = 1  # The reads for each element of the output, by which CPU work items are sized.
 
     def launch(self, label: str, device: DeviceInfo) -> Launch:
         extras = {f"extra{at}": view for at, view in enumerate(self.extras)}
@@ -42,44 +46,44 @@ class Loop:
         axes, rows = _merged_axes(views), 1
         columns = lanes = 1 if is_integral else _gpu_lanes(axes[0], len(self.tables))
         if device.uses_cpu_schedules:
-            lanes = source.lanes_of(device, is_integral)
+            lanes = source.vector_lanes(device, is_integral)
             axes = _with_vector_axis_first(axes, len(self.tables), lanes) if lanes > 1 else axes
-            columns = min(axes[0][0], parts_of(_CPU_WORK, self.reads * lanes) * lanes)
-            rows = parts_of(_CPU_WORK, self.reads * max(columns, lanes))
+            columns = min(axes[0][0], parts_of(_CPU_READS_PER_WORK_ITEM, self.reads * lanes) * lanes)
+            rows = parts_of(_CPU_READS_PER_WORK_ITEM, self.reads * max(columns, lanes))
         items = parts_of(axes[0][0], columns) * parts_of(axes[1][0], rows) * math.prod(axis[0] for axis in axes[2:])
         geometry = [[len(axes), *(view.pitch for view in views)], [columns, *(view.offset for view in views)], *axes]
         program = source.program(
             device,
             ("loop.cl", f"{self.body}.cl"),
             lanes,
-            self.then,
+            self.epilogue,
             is_integral,
             KERNEL=self.body,
             OUT=source.C_TYPES[self.out.dtype],
-            **source.listed("OPERANDS", ((name, source.C_TYPES[view.dtype]) for name, view in operands.items())),
-            **source.listed("EXTRAS", ((name,) for name in extras)),
-            **source.listed("NUMBERS", ((name,) for name in self.numbers)),
+            **source.x_macro("OPERANDS", ((name, source.C_TYPES[view.dtype]) for name, view in operands.items())),
+            **source.x_macro("EXTRAS", ((name,) for name in extras)),
+            **source.x_macro("NUMBERS", ((name,) for name in self.scalars)),
             **self.defines,
         )
         memories = (view.memory for view in views)
-        args = (Constant.of(np.array(geometry, np.int32)), *ints(rows), *memories, *ints(*self.numbers.values()))
+        args = (Constant.of(np.array(geometry, np.int32)), *ints(rows), *memories, *ints(*self.scalars.values()))
 
-        def launch_within(most: int) -> Launch:
-            group = device.group_size(most)
+        def launch_within(max_group: int) -> Launch:
+            group = device.group_size(max_group)
             return Launch(label, program, self.body, args, (rounded_up(items, group),), (group,))
 
         return regroupable(launch_within, 1 if device.uses_cpu_schedules else _GPU_GROUP)
 
 
-def table(rows: Array, axis: int, shape: Shape) -> View:
-    """A view that points at `rows[i]` wherever the index along `axis` is i."""
+def table_view(rows: Array, axis: int, shape: Shape) -> View:
+    """Returns a view that points at `rows[i]` wherever the index along `axis` is i."""
     stored = View.of(rows)
     strides = tuple(rows.shape[1] if at == axis and len(rows) > 1 else 0 for at in range(len(shape)))
     return View(stored.memory, stored.dtype, shape, strides)
 
 
 def _merged_axes(views: list[View]) -> list[_Axis]:
-    """At least two, innermost first."""
+    """Returns the loop's axes, innermost first and at least two. Axes that are contiguous in every view are merged."""
     axes: list[_Axis] = []
     for axis in reversed(views[0].order):
         length, strides = views[0].shape[axis], [view.strides[axis] for view in views]
@@ -91,11 +95,15 @@ def _merged_axes(views: list[View]) -> list[_Axis]:
 
 
 def _gpu_lanes(axis: _Axis, tables: int) -> int:
-    """Finding its place costs a work item more than one item does."""
+    """Returns the number of elements that a GPU work item computes.
+
+    It takes several where it can, because computing its position costs more than computing one element.
+    """
     return 1 if axis[0] % _GPU_LANES or any(axis[len(axis) - tables :]) else _GPU_LANES
 
 
 def _with_vector_axis_first(axes: list[_Axis], tables: int, lanes: int) -> list[_Axis]:
+    """Moves the axis to vectorise to the front. No table may vary along it, so it may be a new axis of length 1."""
     usable = [axis for axis in axes if not any(axis[len(axis) - tables :])]
     if not usable:
         return [[1, *[0] * (len(axes[0]) - 1)], *axes]

@@ -1,4 +1,4 @@
-"""The launch of conv_cpu.cl."""
+"""The general convolution on a CPU (conv_cpu.cl): input patches are packed into panels and multiplied in tiles."""
 
 from runner.compute.plan import Launch, TiledLaunch
 from runner.compute.source import ints, parts_of
@@ -10,17 +10,17 @@ _DEPTH = 128  # The weights of a tile over this depth stay in the first-level ca
 
 
 def launches(conv: Convolution) -> list[Launch]:
-    lanes = source.lanes_of(conv.device)
+    lanes = source.vector_lanes(conv.device)
     # AVX-512 has twice the registers, and so room for twice the rows.
     rows, vectors = 12 if conv.device.avx512f else 6, 2
     width = vectors * lanes
-    tiles, most_tiles = parts_of(conv.columns, width), _BLOCK_COLUMNS // width
-    blocks = parts_of(tiles, most_tiles)
-    stretch = parts_of(conv.depth, parts_of(conv.depth, _DEPTH) * lanes) * lanes
+    tiles, max_tiles = parts_of(conv.columns, width), _BLOCK_COLUMNS // width
+    blocks = parts_of(tiles, max_tiles)
+    depth_step = parts_of(conv.depth, parts_of(conv.depth, _DEPTH) * lanes) * lanes
     program = conv.program(
-        "conv_cpu.cl", ROWS=rows, VECTORS=vectors, DEPTH=_DEPTH, BLOCK_ROWS=_BLOCK_ROWS, BLOCK_TILES=most_tiles
+        "conv_cpu.cl", ROWS=rows, VECTORS=vectors, DEPTH=_DEPTH, BLOCK_ROWS=_BLOCK_ROWS, BLOCK_TILES=max_tiles
     )
     weights = conv.packed(conv.filters, width, conv.depth), conv.packed(conv.bias, width, 1)
-    args = (*weights, *ints(parts_of(tiles, blocks), stretch), *conv.arguments())
+    args = (*weights, *ints(parts_of(tiles, blocks), depth_step), *conv.arguments())
     items = (conv.groups * blocks,)
     return [TiledLaunch(conv.label, program, "conv_panels", args, items, (1,), conv.rows, _BLOCK_ROWS)]

@@ -1,4 +1,4 @@
-"""The launch of conv_sliding.cl."""
+"""Depthwise convolution on a CPU (conv_sliding.cl), vectorised over the channels."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from runner.compute.source import ints, parts_of
 from runner.nn.kernels import source
 from runner.nn.kernels.convolution import Convolution
 
-_MOST_TAPS = 49
+_MAX_TAPS = 49
 _BAND_ITEMS = 1 << 16
 
 
@@ -16,13 +16,13 @@ def applies(conv: Convolution) -> bool:
     return (
         conv.device.uses_cpu_schedules
         and is_depthwise
-        and conv.groups >= source.lanes_of(conv.device)
-        and conv.depth <= _MOST_TAPS
+        and conv.groups >= source.vector_lanes(conv.device)
+        and conv.depth <= _MAX_TAPS
     )
 
 
 def launches(conv: Convolution) -> list[Launch]:
-    lanes, (items, channels, height, width) = source.lanes_of(conv.device), conv.out.shape
+    lanes, (items, channels, height, width) = source.vector_lanes(conv.device), conv.out.shape
     with_bias = np.pad(np.c_[conv.filters.reshape(channels, -1), conv.bias], ((0, -channels % lanes), (0, 0)))
     weights = Constant.of(with_bias.reshape(-1, lanes, conv.depth + 1).swapaxes(1, 2).astype(np.float32, order="C"))
     band_rows = parts_of(_BAND_ITEMS, width * channels)

@@ -1,4 +1,4 @@
-"""Assembles the source of a network's kernels. Nothing that a model names goes into it, nor any of its numbers."""
+"""Assembles the source of a network's kernels. No name or number from a model ever goes into the source."""
 
 from collections.abc import Iterable
 
@@ -16,31 +16,33 @@ C_TYPES = {
 }
 
 
-def lanes_of(device: DeviceInfo, is_integral: bool = False) -> int:
+def vector_lanes(device: DeviceInfo, is_integral: bool = False) -> int:
+    """Returns the vector width for the device's kernels, which is 1 for integers and for the GPU schedules."""
     return 1 if is_integral or not device.uses_cpu_schedules else 16 if device.avx512f else 8
 
 
 def program(
-    device: DeviceInfo, files: Iterable[str], lanes: int, then: Map, is_integral: bool, **defines: int | str
+    device: DeviceInfo, files: Iterable[str], lanes: int, epilogue: Map, is_integral: bool, **defines: int | str
 ) -> Program:
-    """`files` can call `then` as the function `mapped`, on values of so many `lanes`."""
-    defines |= {name: 1 for name, is_so in (("AVX512F", lanes == 16), ("INTEGRAL", is_integral)) if is_so}
-    own = [source.text(name, __file__) for name in ("values.cl", *files)]
+    """Returns the program built from values.cl and `files`, which can call `epilogue` as `mapped` on `lanes` lanes."""
+    defines |= {name: 1 for name, is_set in (("AVX512F", lanes == 16), ("INTEGRAL", is_integral)) if is_set}
+    texts = [source.text(name, __file__) for name in ("values.cl", *files)]
     numbers = source.numbers(lanes) if device.uses_cpu_schedules else f"#define LANES {lanes}"
-    parts = numbers, own[0], _function(then), *own[1:]
-    # Where the activations of a network die away, denormals would slow a CPU many times over.
+    parts = numbers, texts[0], _epilogue_source(epilogue), *texts[1:]
+    # Where a network's activations decay towards zero, denormals would slow a CPU many times over.
     return source.program(device, *parts, options=("-cl-denorms-are-zero",) if device.is_cpu else (), **defines)
 
 
-def listed(name: str, entries: Iterable[Iterable[object]]) -> dict[str, str]:
-    """The define of a macro that applies another to each entry."""
+def x_macro(name: str, entries: Iterable[Iterable[object]]) -> dict[str, str]:
+    """Returns the define of an X macro: `name(X)` expands to `X(...)` for each entry."""
     return {f"{name}(X)": " ".join(f"X({', '.join(map(str, entry))})" for entry in entries)}
 
 
-def _function(then: Map) -> str:
-    inputs = 1 + max(at for step in then.steps for at in step.args)
+def _epilogue_source(epilogue: Map) -> str:
+    """Returns the OpenCL C function `mapped`, which computes `epilogue`."""
+    inputs = 1 + max(at for step in epilogue.steps for at in step.args)
     lines = [f"INLINE value mapped({', '.join(f'value in{at}' for at in range(inputs))}) {{"]
-    for number, (function, args) in enumerate(then.steps):
+    for number, (function, args) in enumerate(epilogue.steps):
         operands = (f"step{~at}" if at < 0 else f"in{at}" for at in args)
         lines.append(f"    value step{number} = {FUNCTIONS[function].code.format(*operands)};")
-    return "\n".join([*lines, f"    return step{len(then.steps) - 1};", "}"])
+    return "\n".join([*lines, f"    return step{len(epilogue.steps) - 1};", "}"])

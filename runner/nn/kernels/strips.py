@@ -1,4 +1,4 @@
-"""The launch of conv_strips.cl."""
+"""1x1 convolution on a CPU (conv_strips.cl): a matrix product that reads its input in place."""
 
 from collections.abc import Callable
 
@@ -11,7 +11,8 @@ from runner.nn.kernels.convolution import Convolution
 
 _BLOCK_ROWS = 96
 _CACHED_WEIGHTS = 1 << 16
-_WIDE_TILES, _NARROW_TILES = {4: 6, 3: 8, 2: 8, 1: 8}, {2: 6, 1: 8}  # By vectors, the rows that registers hold.
+# For a tile's width in vectors, the number of rows that fit in the registers: with AVX-512, and without.
+_WIDE_TILES, _NARROW_TILES = {4: 6, 3: 8, 2: 8, 1: 8}, {2: 6, 1: 8}
 
 
 def applies(conv: Convolution) -> bool:
@@ -23,16 +24,16 @@ def applies(conv: Convolution) -> bool:
     )
 
 
-def launches(conv: Convolution, filters: Callable[[], Array] | None = None) -> list[Launch]:
-    """`filters` stand in for the convolution's own, and are made only to be uploaded."""
-    lanes, shapes = source.lanes_of(conv.device), _WIDE_TILES if conv.device.avx512f else _NARROW_TILES
+def launches(conv: Convolution, make_filters: Callable[[], Array] | None = None) -> list[Launch]:
+    """Returns the launch for `conv`. `make_filters`, if given, is called at upload for the values of its filters."""
+    lanes, shapes = source.vector_lanes(conv.device), _WIDE_TILES if conv.device.avx512f else _NARROW_TILES
     # A wider tile does more for each load, which is worth a few columns of padding.
     vectors = min(shapes, key=lambda vectors: parts_of(conv.columns, vectors * lanes) * (vectors + 0.5))
     width = vectors * lanes
     tiles = parts_of(conv.columns, width)
     blocks = parts_of(tiles, max(_CACHED_WEIGHTS // (width * conv.depth), 1))
     program = conv.program("conv_strips.cl", ROWS=shapes[vectors], VECTORS=vectors, BLOCK_ROWS=_BLOCK_ROWS)
-    weights = conv.packed(conv.filters, width, conv.depth, late=filters), conv.packed(conv.bias, width, 1)
+    weights = conv.packed(conv.filters, width, conv.depth, make_values=make_filters), conv.packed(conv.bias, width, 1)
     args = (*weights, *ints(parts_of(tiles, blocks), conv.is_pointwise), *conv.arguments())
     items = (conv.groups * blocks,)
     return [TiledLaunch(conv.label, program, "conv_strips", args, items, (1,), conv.rows, _BLOCK_ROWS)]
