@@ -1,4 +1,5 @@
-// A convolution in which each output channel reads one input channel. An index of -1 is padding.
+// The body of loop.cl for a convolution in which each output channel reads one input channel.
+// An index of -1 is padding.
 
 COMPUTE {
     value total = LOAD(bias, 0);
