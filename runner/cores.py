@@ -1,4 +1,4 @@
-"""Counts the cores that this process can keep busy, which a container's CPU quota can make fewer than it may run on."""
+"""Counts the cores that this process can keep busy. A container's CPU quota can make that less than its affinity."""
 
 import math
 import os

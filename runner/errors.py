@@ -1,4 +1,4 @@
-"""Failures that a user can cause, and where in a job they were written."""
+"""The errors that a user can cause, and helpers for wording their messages."""
 
 import difflib
 import os
@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Place:
-    """Where a value was written."""
+    """The file, line and key at which a value was written, for error messages."""
 
     file: str
     line: int | None = None
@@ -32,7 +32,7 @@ class RunnerError(Exception):
 
 
 class JobError(RunnerError):
-    """The command or a job is wrong."""
+    """An error in the command line or in a job file."""
 
 
 class InputError(RunnerError):
@@ -40,7 +40,7 @@ class InputError(RunnerError):
 
 
 def choose_from(word: str, known: Iterable[str]) -> str:
-    """What to write instead of an unknown `word`."""
+    """Returns advice for an unknown `word`: the closest known one, or else the list of all."""
     choices = list(known)
     close = difflib.get_close_matches(word.lower(), choices, n=1)
     if close:
@@ -49,7 +49,7 @@ def choose_from(word: str, known: Iterable[str]) -> str:
 
 
 def shown(path: str | os.PathLike[str]) -> str:
-    """A path as the user would type it from the working folder."""
+    """Returns a path as the user would type it from the working folder."""
     return os.fspath(path).removeprefix(os.getcwd().rstrip("/") + "/")
 
 
@@ -59,7 +59,7 @@ def escaped(text: str) -> str:
 
 
 def os_problem(error: OSError) -> str:
-    """An OSError without its number."""
+    """Returns the path and reason of an OSError, without its error number."""
     reason = error.strerror or str(error)
     return f"{shown(os.path.normpath(os.fsdecode(error.filename)))}: {reason}" if error.filename else reason
 

@@ -1,4 +1,4 @@
-"""Bounds well above real use. Input past one is refused before any work is spent on it."""
+"""Limits that lie well above real use. Input that exceeds one is refused before any work is spent on it."""
 
 FRAME_SIDE = 32_768
 FRAME_BYTES = 2**31 - 2**20  # Kernels address a frame with 32-bit offsets.
@@ -11,7 +11,7 @@ TEXT_LENGTH = 65_536
 BATCH = 65_535  # The most that a GPU launch takes along its last dimension.
 DEPTH = 64
 SHARDS = 10_000
-SWEEP_POINTS = 10_000  # Of one job.
-TRACE_SPANS = 100_000  # Of one executor. Past a few of those, viewers give up.
+SWEEP_POINTS = 10_000  # Per job.
+TRACE_SPANS = 100_000  # Per executor. Trace viewers cannot open more than a few times this many.
 TABLE_BYTES = 2**24
-MODEL_BYTES = 2**33  # Of an archive, once unpacked.
+MODEL_BYTES = 2**33  # The unpacked size of a model archive.

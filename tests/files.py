@@ -29,7 +29,7 @@ def source(skip_bad=False, **keys):
 
 
 def drain(sequence):
-    """Each frame on its own, though read a few at a time."""
+    """Returns each frame of a source as its own Frames, reading a few at a time."""
     found = []
     with closing(sequence):
         while spec := sequence.peek():
@@ -67,7 +67,7 @@ def write(path, *products):
 
 
 def checked(*products, update=False, sources=("clip",), **keys):
-    """The status, the message and the GoldenResult that an executor with this output would get."""
+    """Returns the status, the message and the GoldenResult that an executor with this output would get."""
     golden = Golden(parse(GoldenKeys, **keys), update)
     for product in products:
         golden.write(product)

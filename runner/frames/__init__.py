@@ -1,1 +1,1 @@
-"""What a frame is, and how frames are read and written."""
+"""Frame specs and pixel formats, and the sources and sinks that read and write frames."""

@@ -4,14 +4,14 @@ import numpy as np
 
 from runner.frames.spec import Array, ImageSpec
 
-# The shares of red and blue in luma.
+# The weights of red and blue in luma.
 MATRICES = {"bt601": (0.299, 0.114), "bt709": (0.2126, 0.0722), "bt2020": (0.2627, 0.0593)}
 RANGES = ("limited", "full")
 HDR_TRANSFERS = {16: "PQ", 18: "HLG"}  # By their numbers in ITU-T H.273, which video, AVIF and HEIC share.
 
 
 def _levels(spec: ImageSpec) -> tuple[Array, Array]:
-    """The sample that means zero, and the samples that span one, for each colour component."""
+    """Returns the sample values that stand for zero, and the distances from zero to one, for each colour component."""
     fmt = spec.format
     colours = 1 if fmt.model == "gray" else 3
     if spec.range == "limited":
@@ -40,7 +40,7 @@ def _to_rgb(spec: ImageSpec) -> Array:
 
 
 def colour_map(source: ImageSpec, target: ImageSpec) -> tuple[Array, Array]:
-    """`matrix` and `offset`, such that target colours are `matrix @ source colours + offset`."""
+    """Returns `matrix` and `offset`, such that target colours are `matrix @ source colours + offset`."""
     source_zero, source_span = _levels(source)
     target_zero, target_span = _levels(target)
     # Rounding restores the exact zeros and ones that the product only comes near, on any host's BLAS.

@@ -15,7 +15,7 @@ VIDEOS = (
 )
 CHECKSUMS = ("framemd5", "framecrc", "framehash", "md5")
 RECORDS = ("jsonl", "csv")
-# People expect a format of each of these, so an output with one never gets raw bytes unless it asks.
+# Users expect these extensions to mean a file format, so such an output gets raw bytes only with `container: raw`.
 _UNWRITABLE = (
     *(".avif", ".heic", ".heif", ".hif"),
     *(".exr", ".hdr", ".pfm", ".pam", ".jxl", ".jp2", ".j2k", ".tga", ".dds", ".dpx", ".ico", ".qoi", ".psd", ".dng"),
@@ -27,6 +27,7 @@ _UNWRITABLE = (
 
 
 def by_extension(path: str) -> str | None:
+    """Returns the kind of file that the extension implies, such as "image", "video" or "npy", or None."""
     extension = os.path.splitext(path)[1].lower()
     if extension in IMAGES:
         return "image"
@@ -36,12 +37,13 @@ def by_extension(path: str) -> str | None:
 
 
 def is_writable(extension: str) -> bool:
-    """Return False for the extension of a well-known format that runner does not write."""
+    """Returns False for the extension of a well-known format that runner does not write."""
     return extension not in _UNWRITABLE
 
 
 def is_stream(path: str) -> bool:
-    """A standard stream, pipe or device: it can be opened only once, and has no length."""
+    """Returns whether the path is a standard stream, pipe or device, which has no length and can be opened only once.
+    """
     if path == "-":
         return True
     try:
@@ -52,5 +54,5 @@ def is_stream(path: str) -> bool:
 
 
 def is_pipe(path: str) -> bool:
-    """A stream with another process at its far end."""
+    """Returns whether the path is a standard stream or a FIFO, which has another process at its far end."""
     return path == "-" or (is_stream(path) and stat.S_ISFIFO(os.stat(path).st_mode))

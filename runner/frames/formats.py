@@ -10,7 +10,7 @@ Model = Literal["gray", "rgb", "yuv", "tensor"]
 
 
 class Grid(NamedTuple):
-    """Subsampling, as the base-2 logarithm of the pixels that share a sample along each axis."""
+    """A subsampling factor: the base-2 logarithm of the number of pixels that share a sample, along each axis."""
 
     x: int = 0
     y: int = 0
@@ -20,22 +20,25 @@ class Grid(NamedTuple):
 
 
 class Component(NamedTuple):
-    """Sample x of a row lies at `offset + x * step`, counted in samples."""
+    """The location of one colour component. Sample x of a row is at `offset + x * step`, counted in samples."""
 
     name: str
     plane: int
     step: int
     offset: int
     grid: Grid
-    bits: int = 0  # Where components share a word: how many bits this one has, and how many lie below those.
+    bits: int = 0  # If components share a 16-bit word: this one's width in bits. `low_bit` is its shift.
     low_bit: int = 0
 
 
-PADDING, PADDING_VALUE = -1, 255  # In a cell, the index of a sample that is no component, and what is written there.
+PADDING, PADDING_VALUE = -1, 255  # The component index of a padding sample in a cell, and the value written to it.
 
 
 class Plane(NamedTuple):
-    """A grid of cells. `cell` has the component index of each sample in one."""
+    """One plane of a format, as a grid of cells. A cell is the group of samples that repeats along a row.
+
+    `cell` holds the component index of each sample in that group.
+    """
 
     cell: tuple[int, ...]
     grid: Grid
@@ -43,6 +46,8 @@ class Plane(NamedTuple):
 
 @dataclass(frozen=True)
 class PixelFormat:
+    """The memory layout and the colour model of an image's samples, under FFmpeg's name where FFmpeg has one."""
+
     name: str
     model: Model
     cells: tuple[str, ...]  # The samples of one cell of each plane, a letter each. `x` is padding.
@@ -50,12 +55,12 @@ class PixelFormat:
     depth: int = 8
     chroma: Grid = Grid()  # noqa: RUF009 (a tuple, so not shared mutable state)
     shift: int = 0  # Bits of padding below each sample.
-    # Where a cell is one word: the bits of each component, from the top. Stages see them widened to `depth`.
+    # If a cell is one packed word: the bits of each component, from the top. Stages see them widened to `depth`.
     bits: tuple[int, ...] = ()
 
     @cached_property
     def components(self) -> tuple[Component, ...]:
-        """In the order r, g, b, a or y, u, v, however they are stored."""
+        """The components in the order r, g, b, a or y, u, v, however they are stored."""
         found = {}
         for plane, cell in enumerate(self.cells):
             for name in cell:
@@ -76,7 +81,7 @@ class PixelFormat:
 
     @cached_property
     def channel_order(self) -> tuple[int, ...]:
-        """Component indices in the order that users number channels: as stored, but always y, u, v."""
+        """The component indices in the order in which users number channels: as stored, but always y, u, v."""
         if self.model == "yuv":
             return (0, 1, 2)
         return tuple(self._index(name) for cell in self.cells for name in cell if name != "x")
@@ -117,7 +122,7 @@ _YUV = ("y", "u", "v")
 _GRIDS = {420: _420, 422: _422, 444: Grid()}
 
 # Stored goldens depend on the formats that runner chooses by itself, for a lut's output and for a video's frames.
-# So those choices pass over the formats that came after the first release.
+# Those choices therefore ignore these formats, which came after the first release.
 _ADDED = (
     PixelFormat("gray14le", "gray", ("y",), "uint16", 14),
     PixelFormat("argb", "rgb", ("argb",)),
@@ -204,7 +209,7 @@ MAX_CHANNELS = 4
 
 
 def packed_format(dtype: str, channels: int) -> str | None:
-    """Return the gray, RGB or RGBA format that an array of height x width x `channels` holds, if there is one."""
+    """Returns the gray, RGB or RGBA format that an array of height x width x `channels` holds, if there is one."""
     names = {
         "uint8": {1: "gray", 3: "rgb24", 4: "rgba"},
         "uint16": {1: "gray16le", 3: "rgb48le", 4: "rgba64le"},
@@ -215,6 +220,6 @@ def packed_format(dtype: str, channels: int) -> str | None:
 
 @cache
 def tensor_format(dtype: str, channels: int, planar: bool = False) -> PixelFormat:
-    """A tensor of up to MAX_CHANNELS channels, described as a pixel format so that image code can serve it."""
+    """Returns a pixel format for a tensor of up to MAX_CHANNELS channels, so that code for images can handle it."""
     names = "0123"[:channels]
     return PixelFormat(dtype, "tensor", tuple(names) if planar else (names,), dtype, 8 * np.dtype(dtype).itemsize)

@@ -1,4 +1,4 @@
-"""Trail: which frames have gone by, and from which files."""
+"""A compact log of the frames that have been processed, and of the input files that they came from."""
 
 import itertools
 from collections.abc import Iterable, Iterator
@@ -9,14 +9,21 @@ from runner.storage.state import AppendLog
 
 
 class FrameRange(NamedTuple):
+    """The frames of one input file from the number `first` up to, but not including, `end`."""
+
     source: str
     first: int
     end: int
 
 
 class FrameLog:
+    """The frames processed so far, as ranges. Checkpoints save it, and OutputFiles derives its file names from it.
+
+    `passed` holds every range but the last, which may still grow.
+    """
+
     def __init__(self, runs: Iterable[FrameRange] = (), kept: int = 0) -> None:
-        """The first `kept` runs are whole files from an earlier run that finished, with the numbers that they had."""
+        """The first `kept` ranges are whole files from an earlier run that finished, with their frame numbers then."""
         self.kept = kept
         self.passed = AppendLog[FrameRange]()
         self._growing: FrameRange | None = None
@@ -30,7 +37,7 @@ class FrameLog:
 
     @property
     def has_new_runs(self) -> bool:
-        """Whether there is any after those that are kept."""
+        """Whether any range follows those that are kept from an earlier run."""
         return len(self.passed) >= self.kept
 
     def kept_runs(self) -> Iterator[FrameRange]:
@@ -49,7 +56,7 @@ class FrameLog:
             self._begin(FrameRange(origin.source, origin.first, end))
 
     def sources(self) -> Iterator[str]:
-        """One for each frame."""
+        """Yields the name of each frame's input file, once per frame."""
         return (run.source for run in self for _ in range(run.first, run.end))
 
     def _begin(self, run: FrameRange) -> None:

@@ -1,4 +1,4 @@
-"""Frames on their way out, with what travels beside the pixels."""
+"""The items that a pipeline delivers: batches of frames, or records, each with its origin in the input."""
 
 import os
 from collections.abc import Iterable
@@ -14,11 +14,15 @@ from runner.frames.spec import Array, FrameSpec, ImageSpec, NamedSpec, as_raster
 
 @dataclass(frozen=True)
 class Origin:
-    """Where consecutive frames of one input file came from."""
+    """The numbers, file and input spec of consecutive frames from one input file.
 
-    first: int  # The number of the first, by its place in the whole input.
+    A Source returns it for each read. The Batcher keeps it with the batch, and it reaches the outputs in a Frames or a
+    Record, where it decides file names and appears in records and in mismatch reports.
+    """
+
+    first: int  # The number of the first frame, counted through the whole input.
     count: int
-    source: str
+    source: str  # The name of the input file. `spec` describes the frames as they were read.
     spec: FrameSpec
 
     @property
@@ -40,7 +44,11 @@ def stem_of(source: str) -> str:
 
 @dataclass(frozen=True)
 class Frames:
-    """`data` has a row of bytes for each frame. It is borrowed, and changes once the receiver returns."""
+    """Consecutive frames of one spec, which the engine passes through an OutputSink to its Golden and OutputFiles.
+
+    `data` has a row of bytes for each frame. Its memory is reused once the receiver returns, so a receiver must copy
+    what it keeps.
+    """
 
     origin: Origin
     spec: FrameSpec
@@ -57,7 +65,7 @@ class Frames:
         return map(HASHES[hash_name], self.data)
 
     def named(self, name: str | None) -> "Frames":
-        """That one of several named tensors. Frames of a single one stay as they are."""
+        """Returns a copy of the tensor called `name`, or these frames unchanged if they have no such tensor."""
         for part in self.spec.parts if isinstance(self.spec, NamedSpec) else ():
             if part.name == name:
                 data = self.data[:, part.offset : part.offset + part.spec.nbytes].copy()
@@ -66,15 +74,15 @@ class Frames:
 
 
 class Findings(NamedTuple):
-    """How consecutive frames compared with a golden's."""
+    """The results of comparing consecutive frames with a golden, in the process that made the frames."""
 
-    at: int  # How many of the golden's frames come before those.
-    of_frames: list[dict[str, Any] | None]  # None for one that is its golden's very bytes.
+    at: int  # The index, within the golden, of the first of those frames.
+    of_frames: list[dict[str, Any] | None]  # A Comparison as a dict, or None where the bytes are identical.
 
 
 @dataclass(frozen=True)
 class Digests(Frames):
-    """Frames of which only checksums, and perhaps findings, are left. The rows of `data` are empty."""
+    """Frames that are reduced to their checksums, and optionally their Findings. The rows of `data` are empty."""
 
     by_hash: dict[str, list[str]]
     findings: Findings | None
@@ -93,7 +101,7 @@ class Digests(Frames):
 
 @dataclass(frozen=True)
 class Record:
-    """What a host stage says about one frame, as values that JSON can hold."""
+    """The result of a host stage for one frame, as values that JSON can hold."""
 
     origin: Origin
     fields: dict[str, Any]

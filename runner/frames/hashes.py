@@ -12,7 +12,7 @@ def _hashlib(name: str) -> Callable[[Any], str]:
     return lambda data: hashlib.new(name, data, usedforsecurity=False).hexdigest()
 
 
-FRAMECRC = "framecrc"  # Such a file names no hash. It is Adler-32, seeded with 0 where the standard has 1.
+FRAMECRC = "framecrc"  # A framecrc file names no hash. It uses Adler-32, seeded with 0 and not the standard's 1.
 
 HASHES: dict[str, Callable[[Any], str]] = {
     "XXH128": xxhash.xxh3_128_hexdigest,

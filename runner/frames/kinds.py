@@ -1,4 +1,4 @@
-"""The kinds of key that describe frames."""
+"""The kinds of job key that describe frames: pixel format, colour matrix and range, dtype and shape."""
 
 from dataclasses import replace
 

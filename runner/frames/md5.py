@@ -33,7 +33,7 @@ class Md5:
         self._at_checkpoint = state.get("md5_so_far")
 
     def require_as_at_checkpoint(self) -> None:
-        """Raises Stale unless the bytes that were hashed again are those that were hashed before the checkpoint."""
+        """Raises StaleCheckpoint unless the bytes that were hashed again equal those hashed before the checkpoint."""
         if self._at_checkpoint not in (None, self.hexdigest()):
             raise StaleCheckpoint(
                 "the frames before its checkpoint were different when they were hashed again for an .md5 file"

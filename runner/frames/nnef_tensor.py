@@ -19,7 +19,7 @@ class Header(NamedTuple):
 
 
 def parse_header(content: bytes) -> Header:
-    """Raises ValueError with a phrase that follows the file's name."""
+    """Returns the dtype, shape and data offset. Raises ValueError with a phrase that follows the file's name."""
     head = content[:HEADER_BYTES].ljust(HEADER_BYTES, b"\0")
     length, rank = struct.unpack_from("<II", head, 4)
     if not head.startswith(_MAGIC) or rank > _MOST_AXES:
@@ -37,7 +37,7 @@ def parse_header(content: bytes) -> Header:
 
 
 def header(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
-    """In the final layout. Raises ValueError if that cannot describe the tensor."""
+    """Returns a header in the final layout. Raises ValueError if that layout cannot describe the tensor."""
     length, code = math.prod(shape) * dtype.itemsize, next(code for code, kind in _KINDS.items() if kind == dtype.kind)
     if length >= 2**32 or len(shape) > _MOST_AXES:
         raise ValueError(f"holds at most 4 GiB, in {_MOST_AXES} axes")

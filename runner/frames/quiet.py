@@ -1,11 +1,11 @@
-"""Keeps the libraries that decode images from printing. Only runner's own processes call it, never a caller's."""
+"""Keeps image libraries from printing. Only runner's own processes call this, never a program that imports runner."""
 
 import logging
 import warnings
 
 
 def silence_decoders() -> None:
-    """What they print is about metadata, which changes no pixel. Damage to pixels is raised."""
+    """Turns off the libraries' warnings and logs. Those concern only metadata, since damaged pixels raise errors."""
     warnings.filterwarnings("ignore", module=r"PIL\.|tifffile")
     for name in ("PIL", "tifffile", "imagecodecs"):
         logging.getLogger(name).setLevel(logging.CRITICAL)

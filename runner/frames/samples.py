@@ -1,4 +1,4 @@
-"""A packed frame as one NumPy array a component, and back."""
+"""Converts between a frame in its stored layout and one NumPy array for each component."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,7 @@ from runner.frames.spec import Array, ImageSpec
 
 
 def planes_of(spec: ImageSpec, frame: Array) -> list[Array]:
-    """Views of a contiguous frame's planes, each rows x samples."""
+    """Returns views of a contiguous frame's planes, each rows x samples."""
     samples = frame.reshape(-1).view(spec.dtype)
     return [samples[offset : offset + rows * length].reshape(rows, length) for offset, rows, length in spec.extents]
 
@@ -44,7 +44,7 @@ def pack(spec: ImageSpec, components: Sequence[Array]) -> Array:
 
 
 def quantize(values: Array, fmt: PixelFormat) -> Array:
-    """Floats as samples: to nearest, ties to even, saturated, and NaN as the lowest value."""
+    """Converts floats to samples: rounded to nearest with ties to even, saturated, and with NaN as the lowest value."""
     if fmt.is_float:
         with np.errstate(over="ignore"):
             return values.astype(fmt.dtype)

@@ -53,7 +53,7 @@ _TS_SYNC, _TS_PADDING_ID, _TS_LEAST_PACKETS = 0x47, 0x1FFF, 4
 
 
 def by_signature(head: bytes) -> tuple[str, str] | tuple[None, None]:
-    """Return the kind of file that begins with `head`, and what to call it."""
+    """Returns the kind of file that begins with `head`, and its description for messages."""
     for kind, description, pattern in _SIGNATURES:
         if re.match(pattern, head, re.DOTALL):
             return kind, description
@@ -63,12 +63,12 @@ def by_signature(head: bytes) -> tuple[str, str] | tuple[None, None]:
 
 
 def image_codec(head: bytes) -> str | None:
-    """Return the codec of a file that is known to be an image. Extensions are often wrong."""
+    """Returns the codec of a file that is known to be an image. Extensions are often wrong."""
     return next((codec for codec, pattern in _IMAGE_CODECS.items() if re.match(pattern, head, re.DOTALL)), None)
 
 
 def may_have_several_pictures(head: bytes) -> bool:
-    """Return False for an image file whose first bytes show that it is one picture."""
+    """Returns False for an image file whose first bytes show that it is one picture."""
     codec = image_codec(head)
     if codec == "PNG":
         return b"acTL" in head or b"IDAT" not in head
@@ -78,7 +78,10 @@ def may_have_several_pictures(head: bytes) -> bool:
 
 
 def _is_transport_stream(head: bytes, packet_bytes: int) -> bool:
-    """A column of pixels can look like the sync bytes, so each stream's packet counter must also run on."""
+    """Returns whether the bytes look like an MPEG transport stream.
+
+    A column of pixels can look like the sync bytes, so each stream's continuity counter must also count up.
+    """
     packets = [head[at : at + 4] for at in range(0, len(head) - 3, packet_bytes)]
     if len(packets) < _TS_LEAST_PACKETS or any(sync != _TS_SYNC or not flags & 0x30 for sync, _, _, flags in packets):
         return False

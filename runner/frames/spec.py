@@ -1,4 +1,4 @@
-"""FrameSpec: what a frame is."""
+"""FrameSpec, which describes the type and size of a frame: an image, a tensor, or several named tensors."""
 
 import math
 from collections.abc import Mapping
@@ -25,19 +25,19 @@ _PART_ALIGNMENT = 16
 
 
 class Playback(NamedTuple):
-    """What a file says about its frames beside their pixels. No stage's arithmetic depends on it."""
+    """A file's metadata about its frames, such as their rate. No stage's arithmetic depends on it."""
 
     rate: tuple[int, int] = (25, 1)
-    aspect: tuple[int, int] = (0, 0)  # Of one pixel; 0:0 is unknown.
+    aspect: tuple[int, int] = (0, 0)  # The aspect ratio of one pixel; 0:0 is unknown.
     interlacing: str = "p"
     siting: str = "jpeg"
     transfer: str = ""  # The name of the HDR transfer function, if there is one.
-    has_variable_rate: bool = False  # Whether frames have strayed from the times that `rate` gives them.
-    whole_format: str = ""  # Where the file has more depth or alpha than its frames: the format that keeps it.
+    has_variable_rate: bool = False  # Whether timestamps have deviated from the times that `rate` implies.
+    whole_format: str = ""  # If decoding dropped some of the file's depth or alpha: the format that would keep it.
 
 
 class PlaneExtent(NamedTuple):
-    """Where a plane lies in a tightly packed frame, in samples."""
+    """The position and size of a plane in a tightly packed frame, in samples."""
 
     offset: int
     rows: int
@@ -80,7 +80,7 @@ class ImageSpec:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """The frame as one array, laid out as OpenCV would have it."""
+        """The shape of the frame as one array, laid out as in OpenCV."""
         fmt = self.format
         if fmt.is_subsampled:
             if self.width % 2 or self.height % (1 << fmt.chroma.y):
@@ -124,7 +124,7 @@ class NamedTensor(NamedTuple):
 
 @dataclass(frozen=True)
 class NamedSpec(TensorSpec):
-    """Several named tensors, which travel as one tensor of bytes."""
+    """Several named tensors, which are packed into one tensor of bytes."""
 
     parts: tuple[NamedTensor, ...] = ()
 
@@ -150,7 +150,7 @@ FrameSpec: TypeAlias = ImageSpec | TensorSpec
 
 
 def image_spec(name: str, width: int, height: int, matrix: str | None = None, range: str | None = None) -> ImageSpec:
-    """An image with the colour that untagged frames of its format have."""
+    """Returns an ImageSpec. The matrix and range default to those that untagged frames of that format have."""
     fmt = FORMATS[name]
     if fmt.model == "rgb" or fmt.is_float:
         return ImageSpec(fmt, width, height)
@@ -158,7 +158,7 @@ def image_spec(name: str, width: int, height: int, matrix: str | None = None, ra
 
 
 def image_of_array(name: str, shape: tuple[int, ...]) -> ImageSpec | None:
-    """The image of this format that an array of `shape` holds, if there is one."""
+    """Returns the spec of the image in format `name` that an array of `shape` holds, if there is one."""
     if len(shape) not in (2, 3):
         return None
     fmt = FORMATS[name]
@@ -172,7 +172,7 @@ def image_of_array(name: str, shape: tuple[int, ...]) -> ImageSpec | None:
 
 
 def as_raster(spec: FrameSpec) -> ImageSpec | None:
-    """An image as it is, or a tensor of height x width (x a few channels) in the guise of one."""
+    """Returns an image's own spec, an image spec for a tensor of height x width (x a few channels), or else None."""
     if isinstance(spec, ImageSpec):
         return spec
     if len(spec.shape) == 2 or (len(spec.shape) == 3 and spec.shape[2] <= MAX_CHANNELS):
@@ -182,7 +182,7 @@ def as_raster(spec: FrameSpec) -> ImageSpec | None:
 
 
 def as_image(spec: FrameSpec) -> ImageSpec | None:
-    """An image as it is, or the gray or RGB image that a tensor of 8- or 16-bit pixels plainly holds."""
+    """Returns an image's own spec, that of the gray or RGB image in a tensor of 8- or 16-bit pixels, or else None."""
     if isinstance(spec, ImageSpec):
         return spec
     names = (name for name in ("gray", "gray16le", "rgb24", "rgb48le", "rgba") if FORMATS[name].dtype == spec.dtype)
@@ -211,7 +211,7 @@ def spec_from_json(stored: list[Any] | None) -> FrameSpec | None:
 
 
 def too_large(spec: FrameSpec) -> str | None:
-    """Why such a frame is refused, if it is."""
+    """Returns the reason that such a frame exceeds the limits, or None if it does not."""
     if isinstance(spec, ImageSpec) and max(spec.width, spec.height) > limits.FRAME_SIDE:
         return f"a frame's sides are at most {limits.FRAME_SIDE}, not {spec.width}x{spec.height}"
     if spec.nbytes > limits.FRAME_BYTES:

@@ -1,4 +1,4 @@
-"""The header of a YUV4MPEG2 stream, both ways."""
+"""Parses and builds the header of a YUV4MPEG2 stream."""
 
 import re
 from dataclasses import replace
@@ -18,7 +18,7 @@ _TAGS = {name: tag for tag, name in COLOUR_SPACES.items()}
 
 
 def parse_header(line: bytes) -> ImageSpec:
-    """Raises ValueError with what is wrong."""
+    """Returns the spec of the stream's frames. Raises ValueError with a message for the user."""
     words = line.decode("latin-1").split()[1:]
     tags = {word[0]: word[1:] for word in words}
     extras = dict(word[1:].upper().partition("=")[::2] for word in words if word[0] == "X")
@@ -43,6 +43,7 @@ def _ratio(text: str) -> tuple[int, int] | None:
 
 
 def holds(spec: ImageSpec) -> bool:
+    """Returns whether y4m can store frames of this pixel format."""
     return spec.format.name in _TAGS
 
 

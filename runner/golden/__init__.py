@@ -1,1 +1,1 @@
-"""Compares frames with what they should be, as they stream past."""
+"""Compares an executor's frames or records with their expected values, the golden, as they are produced."""

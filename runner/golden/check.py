@@ -1,4 +1,4 @@
-"""Check: compares a stream of frames or records with one golden."""
+"""The base class of the comparisons with each kind of golden file."""
 
 import os
 from abc import ABC, abstractmethod
@@ -12,17 +12,21 @@ from runner.storage.state import State
 
 
 class NoGolden(InputError):
-    """The file is missing, or has nothing in it."""
+    """A golden file is missing or empty."""
 
 
 class Check(ABC):
-    """Raises InputError, when made or later, if the golden is missing or broken."""
+    """Compares a stream of frames or records with one golden, and adds the results to a Tally.
+
+    Golden creates one for each golden that it opens. The constructor and the methods raise InputError if the golden is
+    missing or broken.
+    """
 
     def __init__(self, keys: GoldenKeys, tally: Tally) -> None:
         self.keys, self.tally = keys, tally
         self.name = ", ".join(map(shown, keys.path)) or f"the pattern {keys.pattern}"
         self.made = 0
-        self.on_progress: Callable[[], None] = lambda: None  # While it passes over frames.
+        self.on_progress: Callable[[], None] = lambda: None  # Called while frames of the golden are skipped.
         if keys.is_plain_path:
             path = keys.path[0]
             if not os.path.exists(path):
@@ -42,19 +46,20 @@ class Check(ABC):
         return {"made": self.made}
 
     def resume(self, state: State, sources: Iterable[str]) -> None:
-        """Passes over what was compared by the time of `state`: a frame from each of `sources`."""
+        """Skips the frames that were compared before the checkpoint. `sources` has the input file of each."""
         self.made = state["made"]
 
     def broken(self, problem: str, kind: type[InputError] = InputError) -> InputError:
+        """Returns the error to raise for a problem with the golden itself."""
         return kind(f"{self.name} {problem}", self.keys.place("path"))
 
     @abstractmethod
     def compare(self, item: FramesOrRecord) -> None:
-        """Frames beyond the golden's last are passed over: `finish` reports them."""
+        """Compares the next item. Frames beyond the golden's last are ignored here, and `finish` reports them."""
 
     @abstractmethod
     def length(self) -> int:
-        """The golden's number of frames, reading to its end if need be."""
+        """Returns the golden's number of frames, reading to its end if need be."""
 
     @abstractmethod
     def close(self) -> None: ...

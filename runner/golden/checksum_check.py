@@ -1,4 +1,4 @@
-"""Goldens that hold checksums: FFmpeg's, one a frame, and md5sum's, one for the whole output."""
+"""Checks against checksums: FFmpeg's files, with one for each frame, and md5sum's, with one for the whole output."""
 
 import itertools
 import re
@@ -45,7 +45,7 @@ class FrameChecksumCheck(_ChecksumCheck):
     def __init__(self, keys: GoldenKeys, tally: Tally) -> None:
         super().__init__(keys, tally)
         self.hash_name = None if keys.kind == "framehash" else WRITTEN_WITH[keys.kind]
-        # Read through once first, so that a damaged line is found before any work and not after hours of it.
+        # The file is read once in advance, so that a damaged line is found before any work and not after hours of it.
         self._length = sum(1 for _ in self._read())
         if not self._length:
             raise self.broken("has no checksums", NoGolden)
@@ -119,14 +119,14 @@ class FrameChecksumCheck(_ChecksumCheck):
 
 
 def hash_in(keys: GoldenKeys) -> str | None:
-    """That of a golden with a checksum for each frame, unless it is missing or broken."""
+    """Returns the name of the hash that a golden of frame checksums uses, or None if it is missing or broken."""
     with suppress(InputError, OSError), closing(FrameChecksumCheck(keys, Tally(keys))) as check:
         return check.hash_name
     return None
 
 
 def _layouts(spec: FrameSpec) -> tuple[str | None, ...]:
-    """What a checksum file may say of such a frame."""
+    """Returns the layouts that a checksum file may state for such a frame. None stands for a file that states none."""
     return None, layout_of(spec), f"{spec.width}x{spec.height}" if isinstance(spec, ImageSpec) else None
 
 

@@ -16,18 +16,18 @@ from runner.result import Mismatch
 
 @dataclass
 class Comparison:
-    """What was found in one frame. It passes unless it has a `miss`."""
+    """The result of comparing one frame with its golden. The frame passes if `miss` is None."""
 
     miss: Mismatch | None = None
-    error: float | None = None  # The largest difference, where differences have a size.
-    needed_atol: float | None = None  # The least that would pass it, with the other keys as they are.
+    error: float | None = None  # The largest difference, or None if differences have no size, as with checksums.
+    needed_atol: float | None = None  # The smallest `atol` that would pass the frame, with the other keys unchanged.
     psnr: float | None = None
     ssim: float | None = None
-    is_tolerable: bool = True  # Whether `max_bad_frames` may excuse its miss.
+    is_tolerable: bool = True  # Whether `max_bad_frames` may excuse the mismatch.
 
 
 def comparable(made: FrameSpec, expected: FrameSpec, golden: Array) -> Array | None:
-    """The golden frame laid out like the output, or None if it is another kind of frame."""
+    """Returns the golden frame in the layout of the output, or None if it is another kind of frame."""
     if isinstance(made, ImageSpec) and isinstance(expected, ImageSpec):
         traits = [
             (
@@ -53,7 +53,8 @@ def comparable(made: FrameSpec, expected: FrameSpec, golden: Array) -> Array | N
 
 
 def differences(a: Array, b: Array) -> Array:
-    """`|a - b|` without wrapping. NaN and each infinity equal themselves, and are infinitely far from all else."""
+    """Returns `|a - b|` without overflow. NaN and each infinity equal themselves, and are infinitely far from others.
+    """
     if a.dtype == b.dtype and a.dtype.kind in "iu":
         unsigned = f"u{a.itemsize}"
         gap: Array = np.maximum(a, b).view(unsigned) - np.minimum(a, b).view(unsigned)
@@ -103,7 +104,7 @@ def compare(origin: Origin, spec: FrameSpec, made: Array, golden: Array, keys: G
 
 
 def planes(spec: FrameSpec, frame: Array) -> list[Array]:
-    """Two-dimensional views of any frame: its components, or the last two axes of a tensor."""
+    """Returns two-dimensional views of any frame: its components, or the last two axes of a tensor."""
     if raster := as_raster(spec):
         return unpack(raster, frame) if isinstance(spec, ImageSpec) else list(np.moveaxis(np.atleast_3d(frame), 2, 0))
     return list(frame.reshape(-1, *(1, *frame.shape)[-2:]))
@@ -120,7 +121,11 @@ def _ssim(spec: FrameSpec, made: Array, golden: Array, gaps: Array) -> float:
 
 
 def _peak(spec: FrameSpec, golden: Array) -> float:
-    """A wide integer's range says nothing of its values, and would let anything pass."""
+    """Returns the peak value for PSNR and SSIM.
+
+    Tensors of floats or wide integers use the golden's largest magnitude. The range of their type says nothing of their
+    values, and would let anything pass.
+    """
     if isinstance(spec, ImageSpec):
         return spec.format.peak
     dtype = np.dtype(spec.dtype)
@@ -130,6 +135,7 @@ def _peak(spec: FrameSpec, golden: Array) -> float:
 
 
 def locate(spec: FrameSpec, sample: int) -> dict[str, Any]:
+    """Returns the position of the sample at a flat index, as fields of a Mismatch."""
     if not isinstance(spec, ImageSpec):
         index = [int(at) for at in np.unravel_index(sample, spec.shape)]
         if as_raster(spec):

@@ -23,7 +23,7 @@ _BYTES_AT_A_TIME = 1 << 22
 
 
 def diff_files(a: str, b: str, options: Mapping[str, str]) -> tuple[bool, str]:
-    """Whether they match, and what to tell the user. `options` are a golden's keys, for both files."""
+    """Returns whether the files match, and the text to print. `options` are a golden's keys, for both files."""
     kinds = containers.by_extension(a), containers.by_extension(b)
     if kinds[0] in containers.CHECKSUMS:
         if kinds[1] in containers.CHECKSUMS:
@@ -55,7 +55,7 @@ def diff_files(a: str, b: str, options: Mapping[str, str]) -> tuple[bool, str]:
 
 
 def _node(path: str, label: str, options: Mapping[str, str]) -> ConfigNode:
-    """A file that describes itself gets none of the options that are there for the other's sake."""
+    """Returns the keys for one file. A file that describes itself does not get the options meant for a raw one."""
     kind, folder = containers.by_extension(path), os.getcwd()
     unwanted: tuple[str, ...] = ()
     if kind in (*containers.CHECKSUMS, *containers.RECORDS):

@@ -1,4 +1,4 @@
-"""Goldens that hold the frames themselves."""
+"""Checks against goldens that hold the frames themselves."""
 
 import os
 from abc import abstractmethod
@@ -36,6 +36,8 @@ from runner.storage.state import State
 
 
 class SampleCheck(Check):
+    """The base of the checks that read a golden's frames and compare them sample by sample."""
+
     _scratch = np.empty(0, np.uint8)
 
     def compare(self, item: FramesOrRecord) -> None:
@@ -56,11 +58,12 @@ class SampleCheck(Check):
             done += len(rows)
 
     @abstractmethod
-    def pass_over(self, like: FrameSpec, frames: int) -> None: ...
+    def pass_over(self, like: FrameSpec, frames: int) -> None:
+        """Skips `frames` frames of the golden. A raw golden's frames are taken to have `output_spec`."""
 
     @abstractmethod
     def _read(self, like: FrameSpec, at_most: int) -> tuple[FrameSpec, Array] | None:
-        """The golden's next frames, or None after its last."""
+        """Returns the spec and rows of the golden's next frames, or None after its last."""
 
     def _rows(self, spec: FrameSpec, count: int) -> Array:
         if self._scratch.size < count * spec.nbytes:
@@ -68,6 +71,7 @@ class SampleCheck(Check):
         return self._scratch[: count * spec.nbytes].reshape(count, -1)
 
     def _take_findings(self, frames: Digests) -> None:
+        """Adds the results for frames that another process has compared, and skips those frames of the golden."""
         origin, findings = frames.origin, frames.findings
         if findings is None or findings.at != self.made - origin.count:
             raise RunnerError(
@@ -100,7 +104,7 @@ class SampleCheck(Check):
 
 
 class RawCheck(SampleCheck):
-    """One raw file, whose every frame has the format that the output's has."""
+    """Compares with one raw file, whose frames are taken to have the same spec as the output's."""
 
     def __init__(self, keys: GoldenKeys, tally: Tally) -> None:
         super().__init__(keys, tally)
@@ -148,7 +152,7 @@ class RawCheck(SampleCheck):
 
 
 class InputCheck(SampleCheck):
-    """Anything that could be an input. It is opened at the first frame, whose format raw files take."""
+    """Compares with any golden that could be an input. It opens it at the first frame, whose spec raw files take."""
 
     _source: FileSequence | None = None
     _like: FrameSpec | None = None
@@ -215,7 +219,7 @@ def frames_check(keys: GoldenKeys, tally: Tally) -> SampleCheck:
 
 
 def _is_raw(keys: GoldenKeys) -> bool:
-    """Whether its files say nothing of their own format."""
+    """Returns whether the golden's files are raw, and so do not describe their own format."""
     if keys.pattern or keys.kind != "raw":
         return False
     first = os.fspath(keys.path[0])

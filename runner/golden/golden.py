@@ -1,4 +1,4 @@
-"""Golden: an executor's whole comparison, over one file or one for each input, and its update."""
+"""Compares one output with its golden, which is one file or one for each input file, and updates it if asked."""
 
 import itertools
 import os
@@ -32,6 +32,13 @@ def open_check(keys: GoldenKeys, tally: Tally) -> Check:
 
 
 class Golden:
+    """The comparison of one output with its golden, over a whole run.
+
+    OutputSink calls `write` for each item, `finish` for the verdict, and then `publish`. The items go to a Check for
+    the current golden file, and the results add up in a Tally. For an update they are also written to an OutputFiles,
+    whose files replace the goldens that do not match.
+    """
+
     def __init__(self, keys: GoldenKeys, update: bool, on_progress: Callable[[], None] = lambda: None) -> None:
         """Raises InputError at once if a single golden is missing or broken, unless it is to be updated."""
         self._keys, self._tally, self._on_progress = keys, Tally(keys), on_progress
@@ -42,11 +49,12 @@ class Golden:
             else None
         )
         self._check: Check | None = None
-        self._source: str | None = None  # Whose golden is open, where each has its own.
+        self._source: str | None = None  # With `%stem`: the input file whose golden is open.
         self._counts_before = (0, 0)
-        self._stems = SpillSet()  # Those whose goldens have an input.
+        self._stems = SpillSet()  # The stems of the input files, to find the goldens that have none.
         self._mismatching = AppendLog[str | None]()
-        self._unusable = AppendLog[str | None]()  # Their golden is missing, broken or of another shape or length.
+        # Input files whose golden is missing, broken or of another shape or length.
+        self._unusable = AppendLog[str | None]()
         self._missed = SpillSet()
         self._broken: RunnerError | None = None
         if not self._by_stem:
@@ -78,13 +86,16 @@ class Golden:
     def finish(
         self, sources: Iterable[str], skipped: Iterable[str], with_exhibit: bool
     ) -> tuple[Status, str, GoldenResult]:
-        """`sources` are all of the input's files, whether or not `start` and `frames` reached them."""
+        """Returns the status, the message and the details of the comparison.
+
+        `sources` are all of the input's files, whether or not `start` and `frames` reached them.
+        """
         self._close()
         self._settle()
         orphans = self._orphans(sources, set(skipped))
         if self._fresh:
             return self._update(self._fresh, orphans, with_exhibit)
-        tally = self._tally.copy()  # A later run may go on from this one with new inputs, and have other orphans.
+        tally = self._tally.copy()  # A later run may continue from this one with new inputs, and have other orphans.
         for problem in orphans:
             tally.problem(problem)
         result = tally.finish(with_exhibit)
@@ -94,7 +105,7 @@ class Golden:
         return ("pass", "", result) if tally.passed else ("fail", tally.explanation(), result)
 
     def is_bad(self, source: str | None) -> bool:
-        """After `finish`, whether frames from `source`, or from anywhere if it is None, miss their golden."""
+        """After `finish`, returns whether the frames of `source`, or of any file for None, fail their golden."""
         return not self._fresh and self._has_missed(source)
 
     def publish(self, again: bool = False) -> None:
@@ -102,7 +113,7 @@ class Golden:
         if self._fresh:
             self._fresh.publish(self._has_missed, discard_good=True, again=again)
             for path in self._fresh.leftovers() if self._missed and not self._by_stem else ():
-                os.remove(through_lease(path))  # The tail of the sequence that was just replaced.
+                os.remove(through_lease(path))  # The old sequence had more files than the new one.
 
     def abandon(self, keep: bool = False) -> None:
         if self._fresh:
@@ -120,7 +131,7 @@ class Golden:
         }
 
     def resume(self, state: State, frame_log: FrameLog, is_running: bool) -> None:
-        """Raises Stale."""
+        """Restores a snapshot, and skips what was already compared. May raise StaleCheckpoint."""
         sources = frame_log.sources()
         if self._by_stem:
             self._source, self._stems = frame_log.last.source, SpillSet(stem_of(run.source) for run in frame_log)
@@ -170,6 +181,7 @@ class Golden:
         return ("fail", "\n".join(orphans[:3]), result) if orphans else ("pass", "", result)
 
     def _orphans(self, sources: Iterable[str], skipped: set[str]) -> Sequence[str]:
+        """Returns a message for each golden file whose input file is gone or was skipped."""
         if not self._by_stem:
             return ()
         for source in sources:
@@ -200,7 +212,9 @@ class Golden:
 
     @contextmanager
     def _surviving_a_broken_golden(self) -> Iterator[None]:
-        """The output is still worth finishing, and an update needs it."""
+        """Records an error in the golden without raising it. The output is still worth finishing, and an update needs
+        it.
+        """
         try:
             yield
         except (InputError, OSError) as error:

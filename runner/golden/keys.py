@@ -73,7 +73,7 @@ class GoldenKeys(InputKeys):
         return bool(self.given(*_SAMPLE_KEYS)) or not self.given(*_FRAME_KEYS)
 
     def why_not_writable(self) -> str | None:
-        """Why the output cannot be saved as this golden and then be read back as the same frames."""
+        """Returns the reason that the output cannot be saved as this golden and read back exactly, or None."""
         if self.template is None or (not self.is_plain_path and not self.template.by_number):
             return "it is not one file, or one pattern of files"
         if self.kind == "npz":

@@ -17,7 +17,7 @@ def psnr(squared_error: float, samples: int, peak: float) -> float:
 
 
 def ssim(made: Sequence[Array], expected: Sequence[Array], peak: float) -> float:
-    """The mean over 8x8 windows, 4 apart, of each plane, weighted by the planes' sizes."""
+    """Returns the mean SSIM over each plane's 8x8 windows, 4 pixels apart, weighted by the planes' sizes."""
     scores = [_plane_ssim(a, b, peak) for a, b in zip(made, expected, strict=True)]
     return float(np.average(scores, weights=[plane.size for plane in made]))
 

@@ -1,4 +1,4 @@
-"""Frames, and their differences, as pictures for people to look at."""
+"""Renders frames and their differences as PNG pictures for reports."""
 
 import io
 import math
@@ -11,7 +11,7 @@ from runner.golden.compare import differences, planes
 from runner.result import Picture
 
 _LONGEST_SIDE = 960
-# From a difference barely there to the largest. No difference is black, so a single sample stands out.
+# The colours from the smallest difference to the largest. Equal samples are black, so a single difference stands out.
 _HEAT = ((90, 60, 255), (230, 40, 120), (255, 160, 0), (255, 255, 220))
 
 
@@ -30,7 +30,7 @@ def pictures_of(spec: FrameSpec, made: Array, golden: Array | None) -> list[Pict
 
 
 def png_of(spec: ImageSpec, frame: Array) -> bytes:
-    """At full size. 8-bit gray and RGB with its alpha, and 16-bit gray, are exact."""
+    """Returns a full-size PNG of a frame. It is exact for 8-bit gray, RGB and RGBA, and for 16-bit gray."""
     if spec.format.model != "yuv" and (spec.format.depth == 8 or spec.format.name == "gray16le"):
         samples = np.stack(planes(spec, frame), axis=-1).astype("uint8" if spec.format.depth == 8 else "uint16")
         return _png(samples[..., 0] if spec.format.model == "gray" else samples)
@@ -38,7 +38,7 @@ def png_of(spec: ImageSpec, frame: Array) -> bytes:
 
 
 def _as_rgb(spec: FrameSpec, frame: Array, scale_by: Array) -> Array:
-    """8-bit RGB. A tensor is stretched so that the range of `scale_by` spans black to white."""
+    """Returns the frame as 8-bit RGB. A tensor is scaled so that the range of `scale_by` spans black to white."""
     with np.errstate(all="ignore"):
         samples: Array = np.stack(_one_size(planes(spec, frame)[:3]), axis=-1).astype(np.float32)
         if isinstance(spec, ImageSpec):
@@ -63,7 +63,7 @@ def _one_size(components: list[Array]) -> list[Array]:
 
 
 def _folded(picture: Array) -> Array:
-    """A long vector, wrapped into a square."""
+    """Returns a long vector wrapped into a square, and any other picture unchanged."""
     if picture.shape[0] > 1 or picture.shape[1] <= 64:
         return picture
     side = math.isqrt(picture.shape[1] - 1) + 1
@@ -81,7 +81,7 @@ def _shrunk(picture: Array) -> Array:
 
 
 def _worst_of_blocks(gaps: Array) -> Array:
-    """Shrinks without losing a lone difference."""
+    """Shrinks a map of differences by taking the maximum of each block, so that a single difference stays visible."""
     step = _step(gaps)
     for axis in (0, 1):
         gaps = np.maximum.reduceat(gaps, np.arange(0, gaps.shape[axis], step), axis=axis)

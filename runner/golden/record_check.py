@@ -1,4 +1,4 @@
-"""Goldens that hold records, as JSON Lines or CSV."""
+"""Checks against goldens that hold records, as JSON Lines or CSV."""
 
 import csv
 import itertools
@@ -23,7 +23,10 @@ _ORIGIN = ("frame", "source", "width", "height")
 
 
 class RecordCheck(Check):
-    """Records pair up by source, and within one in order. Only those met out of order are kept in memory."""
+    """Compares records, paired by input file and within one file in order.
+
+    Only the golden's records that are read before their turn are kept in memory.
+    """
 
     def __init__(self, keys: GoldenKeys, tally: Tally) -> None:
         super().__init__(keys, tally)
@@ -55,7 +58,7 @@ class RecordCheck(Check):
             self.tally.top1[1] += 1
 
     def records(self) -> Iterator[Record]:
-        """The file's own records, for it to be compared with another."""
+        """Yields the file's own records, so that `runner diff` can compare it with another file."""
         for number, (source, stored) in enumerate(self._read()):
             fields = _guessed(stored) if self.keys.kind == "csv" else stored
             width, height, frame = fields.get("width"), fields.get("height"), fields.get("frame")
@@ -145,7 +148,7 @@ def _with_escapes(value: Any) -> Any:
 
 
 def _from_rows(rows: list[dict[str, str]], like: dict[str, Any]) -> dict[str, Any]:
-    """CSV has no types and no nesting, so the output's record says what the cells of its golden mean."""
+    """Rebuilds a record from its CSV rows. CSV has no types or nesting, so those are taken from the record `like`."""
     listed = listed_field(like) or next(
         (name for name, value in like.items() if value == [] and not rows[0].get(name)), None
     )
@@ -163,7 +166,7 @@ def _from_rows(rows: list[dict[str, str]], like: dict[str, Any]) -> dict[str, An
 
 
 def _guessed(rows: list[dict[str, str]]) -> dict[str, Any]:
-    """With no record to go by, the columns say whether the rows are boxes, labels or something else."""
+    """Rebuilds a record with no other to go by. The column names say whether the rows are boxes, labels or neither."""
     like: dict[str, Any] = dict.fromkeys(name for name in _ORIGIN if name in rows[0])
     if "cx" in rows[0] or "score" in rows[0]:
         like["boxes" if "cx" in rows[0] else "top"] = [{"label": ""} if row.get("label") else {} for row in rows]

@@ -61,7 +61,7 @@ def _gaps(path: str, made: Any, expected: Any, keys: GoldenKeys) -> Iterator[_Ga
 
 
 def _box_gaps(path: str, made: list[Any], expected: list[Any], keys: GoldenKeys) -> Iterator[_Gap]:
-    """Pairs boxes off in any order, so that as many match as can."""
+    """Yields the differences between two lists of boxes, paired in any order so that as many match as can."""
 
     def pair_gaps(at: int, other: int) -> list[_Gap]:
         a, b = made[at], expected[other]
@@ -91,7 +91,7 @@ def _box_gaps(path: str, made: list[Any], expected: list[Any], keys: GoldenKeys)
 
 
 def _matching(candidates: list[list[int]]) -> dict[int, int]:
-    """A largest pairing, as the left partner of each right one. Taking the first fit could spoil a later box's."""
+    """Returns a maximum bipartite matching, from right index to left. A greedy one could take a later box's partner."""
     left_of: dict[int, int] = {}
     right_of: dict[int, int] = {}
     for start in range(len(candidates)):

@@ -19,11 +19,13 @@ _KEPT = ("problems", "problem_count", "top1", "_needed_atol", "_severity", "_err
 
 
 class Tally:
+    """The totals of a run's comparisons: counts, extremes, the first and worst mismatch, and a plot of the errors."""
+
     def __init__(self, keys: GoldenKeys) -> None:
         self.result = GoldenResult()
-        self.problems: list[str] = []  # What no tolerance excuses, such as another number of frames.
+        self.problems: list[str] = []  # Failures that no tolerance excuses, such as a different number of frames.
         self.problem_count = 0
-        self.top1: list[int] = [0, 0]  # Agreeing, and compared.
+        self.top1: list[int] = [0, 0]  # The numbers of records whose top label agreed, and that were compared.
         self._keys = keys
         self._needed_atol: float | None = 0
         self._severity: tuple[float, float] = (-1, -1)
@@ -32,13 +34,13 @@ class Tally:
         self._stretch = 1
 
     def add_equal(self, origin: Origin, has_size: bool = True) -> None:
-        """Frames that are their golden's very bytes."""
+        """Counts frames whose bytes are identical to their golden's. Checksums pass `has_size=False`."""
         if has_size:
             self.result.max_abs_error = self.result.max_abs_error or 0
         self._plot(origin, 0)
 
     def add(self, origin: Origin, found: Comparison) -> bool:
-        """Returns whether this is the worst frame so far."""
+        """Counts one compared frame, and returns whether it is the worst so far."""
         result = self.result
         result.max_abs_error = _extreme(max, result.max_abs_error, found.error)
         result.min_psnr = _extreme(min, result.min_psnr, found.psnr)
@@ -72,6 +74,7 @@ class Tally:
         return other
 
     def show(self, pictures: Callable[[], list[Picture]]) -> None:
+        """Sets the function that renders the worst frame so far. It is called only if a report needs the pictures."""
         self._pictures = pictures
 
     @property
@@ -94,7 +97,7 @@ class Tally:
         return result
 
     def state(self) -> State:
-        """Without the pictures of the worst frame."""
+        """Returns the state for a checkpoint, which leaves out the pictures of the worst frame."""
         kept = {name: copy.copy(getattr(self, name)) for name in _KEPT}
         return kept | {"result": asdict(replace(self.result, exhibit=None))}
 
@@ -104,7 +107,7 @@ class Tally:
         self.result = restored(GoldenResult, state["result"])
 
     def explanation(self, golden: str = "the golden") -> str:
-        """Why it did not pass, a finding a line."""
+        """Returns the reasons that the comparison did not pass, one on each line."""
         result, lines = self.result, self.problems.copy()
         if self.problem_count > len(lines):
             lines.append(f"and {self.problem_count - len(lines)} more like these")
@@ -131,7 +134,7 @@ class Tally:
         return (math.inf if found.ssim is None else 1 - found.ssim), 0
 
     def _passing_tolerance(self) -> dict[str, float] | None:
-        """Rounded towards passing, so that it can be pasted into the job."""
+        """Returns the tolerances that would pass, rounded towards passing so that they can be pasted into the job."""
         keys, result, needed = self._keys, self.result, {}
         if self._needed_atol is None:
             return None
@@ -144,7 +147,8 @@ class Tally:
         return needed if needed and all(0 <= value < 3e38 for value in needed.values()) else None
 
     def _plot(self, origin: Origin, error: float) -> None:
-        """Keeps the worst of each stretch of frames, and doubles the stretch whenever there are too many."""
+        """Counts frames and plots their error. A point is the worst of a group, whose size doubles if the plot is full.
+        """
         done = 0
         while done < origin.count:
             if self.result.checked % self._stretch:

@@ -1,1 +1,1 @@
-"""From YAML files to checked, frozen jobs that remember their lines."""
+"""Loads YAML job files into validated, frozen jobs, whose values carry their file and line for error messages."""

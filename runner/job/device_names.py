@@ -1,4 +1,4 @@
-"""How devices are written."""
+"""Parses the device names of a job, such as `gpu:0` and `cpu:2-5`."""
 
 import re
 from dataclasses import dataclass
@@ -14,11 +14,11 @@ KINDS = ("cpu", "gpu", "accel")
 @dataclass(frozen=True)
 class DeviceName:
     kind: str
-    numbers: range | None  # None is all of that kind.
+    numbers: range | None  # None stands for all devices of that kind.
 
 
 def read_devices(value: Any) -> tuple[DeviceName, ...]:
-    """`auto` is the empty tuple."""
+    """Parses the value of `devices`. Returns an empty tuple for `auto`."""
     words: list[str] = []
     for item in value if isinstance(value, list) else [value]:
         if isinstance(item, dict) and len(item) == 1:

@@ -52,7 +52,7 @@ def require_known(settings: Mapping[str, ConfigNode], known: set[str]) -> None:
 
 
 def load_pipeline(node: ConfigNode, variables: Variables) -> Stages:
-    """From a list of stages or the path of a file, with the variables of the job that names it filled in."""
+    """Loads a pipeline from a list of stages or the path of a file, and fills in the job's variables."""
     if not isinstance(node.value, str):
         return Stages.parse(node)
     document = read_yaml(os.fspath(_read(PATH, node)), node.place)
@@ -126,7 +126,7 @@ def _load_executor(
 
 
 def _sent_input(node: ConfigNode) -> ConfigNode:
-    """Where clients send the frames, all that is left to say is the format to read them as."""
+    """Returns the input for a server. Clients send the frames, so only the key `format` is kept."""
     kept = {"format": node.value["format"]} if isinstance(node.value, dict) and "format" in node.value else {}
     return node.holding({"path": node.holding("-"), **kept})
 

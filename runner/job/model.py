@@ -48,14 +48,14 @@ class SweepKeys(Keys):
 
 
 class OutputConfig(NamedTuple):
-    """Where one of a pipeline's outputs goes."""
+    """The output and the golden for one of a pipeline's results. `name` is that of a network's output, if any."""
 
     name: str | None
     output: OutputKeys | None
     golden: GoldenKeys | None
 
     def written(self, updates_golden: bool) -> Iterator[tuple[Keys, UserPath, str]]:
-        """The keys, path and kind of each file that a run writes."""
+        """Yields the keys, path and kind of each output or golden that a run writes."""
         if self.output:
             yield self.output, self.output.path, self.output.kind
         if self.golden and updates_golden:
@@ -64,6 +64,11 @@ class OutputConfig(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class ExecutorConfig:
+    """One entry of a job's `executors`: its keys, input, pipeline, output and golden, all validated.
+
+    The loader builds it. The supervisor checks it and passes it, in a Task, to the executor process that runs it.
+    """
+
     name: str
     keys: ExecutorKeys
     input: InputKeys
@@ -73,7 +78,7 @@ class ExecutorConfig:
 
     @cached_property
     def output_configs(self) -> list[OutputConfig]:
-        """One for each output of a network that ends the pipeline, with `%name` filled in; otherwise one in all."""
+        """One OutputConfig for each output of a final network, with `%name` filled in, or else a single one."""
         paths: list[tuple[Keys, UserPath]] = [(self.output, self.output.path)] if self.output else []
         paths += [(self.golden, path) for path in self.golden.path or (UserPath("", ""),)] if self.golden else []
         names = self.stages.output_names() if paths else []
@@ -95,7 +100,7 @@ class ExecutorConfig:
 
     @property
     def is_resumable(self) -> bool:
-        """Pipes and devices cannot be gone back in."""
+        """Whether no path is a pipe or a device, since a resumed run cannot seek in those."""
         return not any(map(containers.is_stream, self._paths()))
 
     @property
@@ -118,6 +123,11 @@ class ExecutorConfig:
 
 @dataclass(frozen=True, eq=False)
 class Job:
+    """One job file, or one mapping from the Python API: a name, and the executors that run together.
+
+    `load_jobs` builds it for the commands and the API, which hand it to a supervisor.
+    """
+
     name: str
     file: str | None
     executors: tuple[ExecutorConfig, ...]

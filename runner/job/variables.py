@@ -26,7 +26,7 @@ def parse_setting(text: str) -> tuple[str, ConfigNode]:
 
 
 def declared(node: ConfigNode | None) -> dict[str, ConfigNode]:
-    """The entries of a `vars:` mapping."""
+    """Returns the entries of a `vars:` mapping, after checking their names."""
     entries = node.mapping() if node else {}
     for name, value in entries.items():
         if not re.fullmatch(_NAME, name):
@@ -36,7 +36,7 @@ def declared(node: ConfigNode | None) -> dict[str, ConfigNode]:
 
 @dataclass(frozen=True)
 class Names:
-    """Of the variables that loading has met."""
+    """The names of the variables that were declared or used while loading, to catch a `--set` of an unknown one."""
 
     declared: set[str] = field(default_factory=set)
     used: set[str] = field(default_factory=set)
@@ -63,7 +63,7 @@ class Variables:
             return node.holding([self.substitute(child, depth + 1) for child in node.value])
         if not isinstance(node.value, str) or "$" not in node.value:
             return node
-        # A path that opens with a variable counts from where that variable was written.
+        # A path that begins with a variable is relative to the folder where that variable was written.
         opening = _REFERENCE.match(node.value)
         name = opening and (opening[2] or opening[3])
         first = self._resolve(name, node, depth) if name else node

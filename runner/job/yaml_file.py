@@ -1,4 +1,4 @@
-"""Reads YAML into a tree of Nodes, with the scalars of YAML 1.2."""
+"""Reads YAML into a tree of ConfigNodes, with the scalars of YAML 1.2."""
 
 import os
 import re

@@ -1,1 +1,1 @@
-"""Values that remember where they were written, and the models that check them."""
+"""The machinery of job keys: values that carry their file and line, and the models that validate them."""

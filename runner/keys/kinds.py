@@ -16,7 +16,7 @@ from runner.keys.tree import described
 
 @dataclass(frozen=True, eq=False)
 class Kind:
-    """A field annotation. `read` raises ValueError with what would be right."""
+    """A type of value, used as a field annotation. `read` raises ValueError with a message on what is expected."""
 
     read: Callable[[Any], Any]
     text: str
@@ -80,7 +80,7 @@ def choice(names: Iterable[str], aliases: Mapping[str, str] | None = None) -> Ki
 
 
 def several(item: Kind, least: int = 1, most: float = math.inf) -> Kind:
-    """One value or a list of them, read as a tuple."""
+    """Returns a Kind that takes one value or a list of them, and reads either as a tuple."""
 
     def read(value: Any) -> tuple[Any, ...]:
         items = value if isinstance(value, list) else [value]

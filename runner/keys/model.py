@@ -1,4 +1,4 @@
-"""The base of every frozen model whose fields are a mapping's keys and their help."""
+"""The base class of the frozen models that declare a mapping's keys, with their types and help."""
 
 from collections.abc import Generator
 from dataclasses import replace
@@ -12,10 +12,10 @@ from runner.keys.tree import ConfigNode
 
 
 def key(help: str, default: Any = ..., is_added: bool = False) -> Any:
-    """Declares a field. One without a default is required.
+    """Declares a field. A field without a default is required.
 
-    Checkpoints and sweeps store a digest of the keys. A key that `is_added` to a released model counts towards that
-    only where it is written, so that the stored digests stay valid.
+    Checkpoints and sweeps store a digest of the keys. A key that `is_added` to a released model is part of that digest
+    only where the user writes it, so that the stored digests stay valid.
     """
     return Field(default, description=help, repr=not is_added)
 
@@ -48,7 +48,7 @@ class Keys(BaseModel):
 
     @classmethod
     def help(cls) -> list[tuple[str, str, str, str]]:
-        """For each key: its name, what it takes, its default and its meaning."""
+        """Returns a row for each key: its name, the values that it takes, its default and its meaning."""
         rows = []
         for name, field in cls.model_fields.items():
             default = field.default[0] if isinstance(field.default, tuple) and field.default else field.default
@@ -57,15 +57,15 @@ class Keys(BaseModel):
         return rows
 
     def __iter__(self) -> Generator[tuple[str, Any], None, None]:
-        """Yield each key with its value, apart from the added keys that are not written."""
+        """Yields each key with its value, apart from the `is_added` keys that the user did not write."""
         fields = type(self).model_fields
         return (item for item in super().__iter__() if fields[item[0]].repr or self.given(item[0]))
 
     def check(self) -> None:
-        """Refuses keys that are each right but do not go together."""
+        """Raises JobError if keys that are each valid do not go together. Subclasses override it."""
 
     def given(self, *keys: str) -> list[str]:
-        """Those of `keys` that the user wrote."""
+        """Returns those of `keys` that the user wrote."""
         return [key for key in keys if key in self.model_fields_set]
 
     def place(self, key: str | None = None) -> Place:

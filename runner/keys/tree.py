@@ -1,4 +1,4 @@
-"""A document as a tree of values, each with its place."""
+"""A job or pipeline as a tree of values, each with the file and line where it was written."""
 
 import os
 from collections.abc import Mapping
@@ -14,13 +14,15 @@ Value: TypeAlias = "bool | int | float | str | list[ConfigNode] | dict[str, Conf
 
 
 class Text(str):
-    """A string that knows which folder it counts from, should it turn out to be a path."""
+    """A string that carries the folder that it is relative to, in case it turns out to be a path."""
 
     folder: str
 
 
 @dataclass(frozen=True)
 class ConfigNode:
+    """One value of a job, with the place where it was written and the folder that its paths are relative to."""
+
     value: Value
     place: Place
     folder: str
@@ -29,10 +31,11 @@ class ConfigNode:
         return JobError(message, self.place)
 
     def holding(self, value: Value) -> "ConfigNode":
+        """Returns a node with another value, and the same place and folder."""
         return replace(self, value=value)
 
     def mapping(self, known: list[str] | None = None) -> "dict[str, ConfigNode]":
-        """The entries of a mapping, which an empty value has none of."""
+        """Returns the entries of a mapping, or none for a null. Raises JobError for a key that is not `known`."""
         if self.value is None:
             return {}
         if not isinstance(self.value, dict):
@@ -75,7 +78,7 @@ def described(value: object) -> str:
 
 
 def from_python(value: object, place: Place, depth: int = 0) -> ConfigNode:
-    """The tree of a job or pipeline given to the Python API. Its paths count from the working folder."""
+    """Returns the tree of a job or pipeline from the Python API. Its paths are relative to the working folder."""
     if depth > limits.JOB_NESTING:
         raise JobError(f"nested more than {limits.JOB_NESTING} deep", place)
     if isinstance(value, np.ndarray | np.generic):

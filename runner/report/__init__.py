@@ -1,1 +1,1 @@
-"""The Result, and the views of it that users see."""
+"""The views of a run that users see: progress, the terminal table, HTML, JUnit XML and traces."""

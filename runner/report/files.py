@@ -11,11 +11,14 @@ from runner.storage.output_file import write_whole
 
 @dataclass(frozen=True)
 class ReportFile:
+    """A report to write: the flag that asked for it, and its path."""
+
     flag: str
     path: str
 
     def check(self) -> None:
-        """Before the run, so that a night's result is not lost to a typing error."""
+        """Raises JobError if the path cannot be written. Called before the run, so that a typo does not lose a result.
+        """
         if os.path.isdir(self.path) or self.path.endswith("/"):
             raise JobError(f"{self.path} is a folder; name a file", Place(self.flag))
         folder = os.path.dirname(os.path.abspath(self.path))
@@ -35,7 +38,7 @@ class ReportFile:
 
 
 def checked_files(paths: Mapping[str, str | None]) -> list[ReportFile]:
-    """From the value of each flag."""
+    """Returns a checked ReportFile for each flag in `paths` that has a value."""
     files = [ReportFile(flag, os.path.expanduser(path)) for flag, path in paths.items() if path]
     for file in files:
         file.check()
@@ -43,7 +46,7 @@ def checked_files(paths: Mapping[str, str | None]) -> list[ReportFile]:
 
 
 def write_all(files: list[ReportFile], render: Callable[[str], str]) -> None:
-    """`render` gives the text for a flag. One that cannot be written does not cost the others."""
+    """Writes `render(flag)` to each file. If one cannot be written, the others are written before that is raised."""
     problems = []
     for file in files:
         try:

@@ -1,4 +1,4 @@
-"""What the HTML pages share. Each needs no other file."""
+"""Template and plot helpers that the HTML reports share. Each page is self-contained."""
 
 import io
 import warnings
@@ -31,7 +31,7 @@ def render_page(template: Path, filters: Mapping[str, Callable[..., Any]], **val
 def plotting() -> Iterator[None]:
     from matplotlib import rc_context
 
-    # It warns of glyphs that its own font lacks, though the browser's font draws the text.
+    # Matplotlib warns of glyphs that its own font lacks, though the browser's font draws the text.
     with rc_context(_STYLE), warnings.catch_warnings(action="ignore"):
         yield
 

@@ -1,4 +1,4 @@
-"""Who hears of a run as it goes."""
+"""The Observer interface, through which a supervisor reports the progress of a run."""
 
 import os
 import sys
@@ -9,7 +9,7 @@ from runner.result import ExecutorResult
 
 
 class Observer:
-    """Shows nothing but what executors print, and what a job waits for."""
+    """Receives the events of a run. This base class shows only what executors print, and what a job waits for."""
 
     def started(self, job: str, name: str, devices: list[str], where: str = "") -> None:
         pass
@@ -38,6 +38,6 @@ def to_standard_error(line: str) -> None:
 
 
 def silence(stream: IO[str]) -> None:
-    """A night's run outlives the reader of its log, and a disk that the log has filled."""
+    """Redirects a stream to /dev/null, so that a long run survives a closed pipe or a full disk for its log."""
     with open(os.devnull, "w") as nowhere:
         os.dup2(nowhere.fileno(), stream.fileno())

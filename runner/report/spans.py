@@ -1,4 +1,4 @@
-"""Span: a stretch of time that one step of one batch took."""
+"""The timed spans of a run, from which a trace is made."""
 
 from typing import NamedTuple
 
@@ -6,11 +6,13 @@ TRACKS = ("read", "upload", "kernels", "download", "write")
 
 
 class Span(NamedTuple):
+    """The time interval that one step of one batch took."""
+
     track: str
     name: str
     start: float  # By the monotonic clock, which all of a machine's processes share.
     end: float
     frames: int
-    device: int = 0  # Which of the executor's.
+    device: int = 0  # An index into the executor's devices.
     kernel: str = ""
-    flops: int = 0  # Of one frame.
+    flops: int = 0  # Per frame.

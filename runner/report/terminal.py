@@ -1,4 +1,4 @@
-"""A run in a terminal or a log: progress as it goes, and the table at the end."""
+"""Shows a run in a terminal or a log: its progress, and the table at the end."""
 
 import sys
 import time
@@ -24,7 +24,7 @@ _MOST_REMARKS = 20
 
 
 class _Forgiving:
-    """A stream whose failure ends the messages, and not the run."""
+    """A wrapper of a text stream that discards output after a write error, so that the run continues."""
 
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
@@ -40,7 +40,7 @@ class _Forgiving:
 
 
 def console(stderr: bool = False) -> Console:
-    """Users' text is never taken for markup, and a log's lines are never folded."""
+    """Returns a Console that never takes users' text for markup, and never wraps the lines of a log."""
     made = Console(
         file=cast(TextIO, _Forgiving(sys.stderr if stderr else sys.stdout)), markup=False, emoji=False, highlight=False
     )

@@ -12,12 +12,12 @@ _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff
 
 
 def printable(text: str) -> str:
-    """With escapes for whatever a terminal would obey, or XML and UTF-8 would refuse."""
+    """Returns the text with escapes for control characters, and for whatever XML or UTF-8 would refuse."""
     return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def device_list(labels: list[str]) -> str:
-    """With runs joined, as in cpu:0-3."""
+    """Returns device labels as text, with consecutive numbers joined into ranges, as in cpu:0-3."""
     units = [(kind, int(number)) for kind, _, number in (label.partition(":") for label in labels)]
     runs = (
         list(run) for _, run in itertools.groupby(enumerate(units), lambda item: (item[1][0], item[1][1] - item[0]))
@@ -41,7 +41,7 @@ def golden_summary(result: ExecutorResult) -> str:
 
 
 def remarks(result: ExecutorResult) -> list[str]:
-    """What is worth saying beside the status and the message."""
+    """Returns the lines to show besides the status and the message: notes, updated goldens and top-1 agreement."""
     golden, lines = result.golden, list(result.notes)
     if golden:
         lines += [f"updated {path}" for path in golden.updated]

@@ -28,7 +28,7 @@ def _events(pid: int, name: str, spans: Sequence[Span], zero: float) -> Iterator
         yield described("thread_sort_index", tid, sort_index=tid)
     reached = dict.fromkeys(tids.values(), 0)
     for span in spans:
-        # A device's clock is matched to the host's only so well, and a viewer drops slices that overlap.
+        # A device's clock is only roughly aligned with the host's, and a viewer drops slices that overlap.
         tid = tids[span.track, span.device]
         start = max(round((span.start - zero) * 1e6), reached[tid])
         reached[tid] = max(round((span.end - zero) * 1e6), start)

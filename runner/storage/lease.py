@@ -1,8 +1,8 @@
-"""Lets one process take away another's right to change files, even if that one is frozen or out of reach.
+"""Lets one process revoke another's right to change files, even if that one is frozen or unreachable.
 
 A lease is an empty folder. Its holder names each file that it creates, renames or removes by a path that leads through
-that folder, so the system refuses all of those from the moment that the folder is removed. Files that the holder has
-open are dealt with by its successor, which leaves them to it and works on copies.
+that folder, so the system refuses all of those operations once the folder is removed. The holder can still write to
+files that it has open, so its successor works on copies of those.
 """
 
 import os
@@ -14,27 +14,28 @@ from runner.storage.template import partial_path
 
 
 class Lease(NamedTuple):
-    folder: str  # A real path.
-    has_predecessor: bool  # Whether the holder of an earlier one may still be alive.
+    folder: str  # An absolute path without symbolic links.
+    has_predecessor: bool  # Whether the holder of an earlier lease may still be alive.
 
 
 _held: Lease | None = None
 
 
 def hold(lease: Lease | None) -> None:
-    """For the rest of this process's life."""
+    """Makes `through_lease` use this lease for the rest of the process's life."""
     global _held
     _held = lease
 
 
 def through_lease(path: str | os.PathLike[str]) -> str:
+    """Returns a path to the same file that works only while this process's lease exists, if it holds one."""
     if _held is None:
         return os.fspath(path)
     return _held.folder + "/.." * _held.folder.count("/") + os.path.abspath(path)
 
 
 def take_over(path: str, keeps_content: bool) -> None:
-    """Afterwards no predecessor has the file at `path` open."""
+    """Replaces the file with a copy, or removes it, so that no earlier lease holder has the file at `path` open."""
     if _held is None or not _held.has_predecessor:
         return
     path, copy = through_lease(path), through_lease(partial_path(path))

@@ -1,4 +1,4 @@
-"""One output file, which takes its name only when it is whole."""
+"""Writes a file under a `.partial` name, and gives it its final name only when it is complete."""
 
 import fcntl
 import os
@@ -18,8 +18,14 @@ _SAMPLES, _SAMPLE_BYTES = 16, 4096
 
 
 class OutputFile:
+    """One file that is being written, locked and under its `.partial` name, or else a pipe or device.
+
+    OutputFiles opens one for each Writer, which writes to `file`. It calls `mark` for a checkpoint, `seal` at the end,
+    and then the function `publish` to rename the file.
+    """
+
     def __init__(self, path: str, standard_output: int = 1, mark: State | None = None) -> None:
-        """With a `mark`, it opens the partial file that an earlier run left, as it is. That may raise Stale."""
+        """With a `mark`, reopens the partial file of an earlier run unchanged. That may raise StaleCheckpoint."""
         self.is_stream = containers.is_stream(path)
         self.file: BinaryIO
         if self.is_stream:
@@ -37,7 +43,10 @@ class OutputFile:
             self.file.truncate()
 
     def mark(self, rewritten: float) -> Callable[[], State]:
-        """A call that syncs all that is written by now, and describes it. The first `rewritten` bytes may change."""
+        """Returns a function that syncs what has been written by now, and returns a mark from which to resume.
+
+        The mark leaves the first `rewritten` bytes out of its hash, since the writer may still change them.
+        """
         self.file.flush()
         end, descriptor = self.file.tell(), os.dup(self.file.fileno())
         start, time = int(min(rewritten, end)), os.fstat(descriptor).st_mtime_ns
@@ -50,7 +59,7 @@ class OutputFile:
         return synced
 
     def seal(self) -> int:
-        """Returns its stamp."""
+        """Syncs and closes the file, and returns its fingerprint."""
         with self.file:
             self.file.flush()
             if self.is_stream:
@@ -59,7 +68,7 @@ class OutputFile:
         return size_and_time_hash(partial_path(self.path))
 
     def abandon(self) -> None:
-        """Leaves what was written under its partial name, unless that is nothing."""
+        """Closes the file and leaves it under its partial name, or deletes it if it is empty."""
         with suppress(OSError):
             self.file.close()
         with suppress(OSError):
@@ -67,7 +76,7 @@ class OutputFile:
                 os.remove(through_lease(partial_path(self.path)))
 
     def _recover(self, mark: State) -> None:
-        """A file that became whole just after the checkpoint has its name already, and gives that back."""
+        """Checks the file against `mark`. If it was published just after the checkpoint, renames it to partial."""
         partial = partial_path(self.path)
         found = partial if os.path.exists(partial) else self.path
         with suppress(OSError), open(found, "rb") as file:
@@ -97,7 +106,7 @@ def _open_alone(path: str, flags: int) -> int:
 
 
 def sample_of(file: BinaryIO, start: int, end: int) -> str:
-    """Reading all of a night's output again would take much of a night."""
+    """Returns a hash of evenly spaced blocks of a byte range. Reading all of a long run's output would take hours."""
     digest = xxhash.xxh3_128()
     for part in range(_SAMPLES + 1):
         at = start + max(end - start - _SAMPLE_BYTES, 0) * part // _SAMPLES
@@ -106,12 +115,12 @@ def sample_of(file: BinaryIO, start: int, end: int) -> str:
 
 
 def through_link(path: str) -> str:
-    """Renaming would otherwise put a file in the link's place."""
+    """Returns the target of a symbolic link, or else `path`. Renaming onto the link would replace the link itself."""
     return os.path.realpath(path) if os.path.islink(path) else path
 
 
 def size_and_time_hash(path: str) -> int:
-    """Of its size and time, which renaming keeps. The stamps of many files add up to one."""
+    """Returns a fingerprint of a file's size and mtime, which renaming keeps. Those of many files can be summed."""
     stat = os.stat(path)
     return xxhash.xxh3_64_intdigest(f"{stat.st_size} {stat.st_mtime_ns}".encode())
 
@@ -125,12 +134,12 @@ def write_whole(path: str, content: bytes, standard_output: int = 1) -> None:
 
 
 def publish(path: str, failed: bool = False) -> None:
-    """Gives a sealed file its name."""
+    """Renames a complete file from its partial name to its final name, or to its `.failed` name."""
     os.replace(through_lease(partial_path(path)), failed_path(path) if failed else path)
 
 
 def sync_folder(folder: str) -> None:
-    """Makes the names in it survive a loss of power."""
+    """Syncs a folder, so that the names in it survive a loss of power."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         with suppress(OSError):  # Some network file systems cannot, and need not.

@@ -1,4 +1,4 @@
-"""Collections with an entry for each file, which keep a page of entries in memory and the rest on disk."""
+"""Collections that may have an entry for each input file, and so keep one page in memory and the rest on disk."""
 
 import itertools
 import pickle
@@ -16,7 +16,7 @@ _Item = TypeVar("_Item")
 
 
 class _Database:
-    """A file without a name, which goes with its last table. They share it, so that it costs one descriptor."""
+    """A temporary SQLite file, deleted with the last collection that uses it. All share one, to use one descriptor."""
 
     _alive: ClassVar["weakref.WeakSet[_Database]"] = weakref.WeakSet()
 
@@ -58,6 +58,8 @@ class _Database:
 
 
 class _Spilling:
+    """The base of the collections. It opens the database the first time that a page is full."""
+
     _database: _Database | None = None
     _owner = 0
 
@@ -69,10 +71,13 @@ class _Spilling:
 
 
 class SpillList(_Spilling, Sequence[_Item]):
-    """It only grows, and one thread may read it while another appends. Iterate: an index costs a whole page."""
+    """An append-only list that spills to disk. One thread may read it while another appends.
+
+    Prefer iteration to indexing, which loads a whole page for each item.
+    """
 
     def __init__(self, items: Iterable[_Item] = ()) -> None:
-        self._last_page: tuple[int, list[_Item]] = 0, []  # With its number, so that both change at once.
+        self._last_page: tuple[int, list[_Item]] = 0, []  # One tuple, so that the number and the page change at once.
         self.extend(items)
 
     def append(self, item: _Item) -> None:
@@ -110,7 +115,7 @@ class SpillList(_Spilling, Sequence[_Item]):
 
 
 class _Stretch(Sequence[_Item]):
-    """A slice that copies nothing."""
+    """A slice of a SpillList that copies nothing."""
 
     def __init__(self, whole: SpillList[_Item], places: range) -> None:
         assert places.step == 1
@@ -128,7 +133,7 @@ class _Stretch(Sequence[_Item]):
 
 
 class SpillMap(_Spilling):
-    """From text to text, in the order of its keys."""
+    """A map from strings to strings that spills to disk, and iterates in the order of its keys."""
 
     def __init__(self, items: Iterable[tuple[str, str]] = ()) -> None:
         self._newest: dict[str, str] = {}
@@ -172,7 +177,7 @@ class SpillMap(_Spilling):
 
 
 class SpillSet(SpillMap):
-    """Of texts, in order."""
+    """A set of strings that spills to disk, and iterates in sorted order."""
 
     def __init__(self, keys: Iterable[str] = ()) -> None:
         super().__init__((key, "") for key in keys)
@@ -186,7 +191,7 @@ def count_distinct(texts: Iterable[str]) -> int:
 
 
 def _encoded(text: str) -> bytes:
-    """These sort as the texts do, and keep the surrogates that stand for a file name's stray bytes."""
+    """Returns bytes that sort as the text does, and keep the surrogates that stand for a file name's invalid bytes."""
     return text.encode(errors="surrogatepass")
 
 

@@ -1,7 +1,8 @@
-"""How each part of an executor describes itself for a checkpoint.
+"""The types with which each part of an executor describes its state for a checkpoint.
 
-A State is made of JSON values, and of two more kinds. A function is called off the frame path, to sync files and
-give the value. News is added to all that stood in its place in earlier checkpoints, and comes back as one sequence.
+A State holds JSON values, and two more kinds. A function is called on another thread than the one that handles frames,
+to sync files and return the value. NewItems are appended to those that had the same key in earlier checkpoints, and a
+resumed run gets them all back as one sequence.
 """
 
 from collections.abc import Iterable, Sequence
@@ -14,15 +15,17 @@ _Item = TypeVar("_Item")
 
 
 class StaleCheckpoint(Exception):
-    """Why a checkpoint cannot be resumed, as a clause."""
+    """A checkpoint cannot be resumed. The message is a clause that gives the reason."""
 
 
 class NewItems(NamedTuple):
+    """The items that were appended to an AppendLog since the last checkpoint."""
+
     items: Sequence[Any]
 
 
 class AppendLog(SpillList[_Item]):
-    """A list that only grows, so that a checkpoint costs the same however long it gets."""
+    """An append-only list of which a checkpoint saves only the new items, so that its cost does not grow."""
 
     _saved = 0
 
@@ -32,6 +35,6 @@ class AppendLog(SpillList[_Item]):
         return new_items
 
     def resume(self, items: Iterable[_Item] = ()) -> None:
-        """Adds `items`, and takes all that it then has to be in the checkpoint already."""
+        """Appends `items`, and marks the whole list as already saved."""
         self.extend(items)
         self._saved = len(self)

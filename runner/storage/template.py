@@ -22,7 +22,7 @@ class Template:
 
     @cached_property
     def _parts(self) -> list[str]:
-        """Plain text at even places, and placeholders between."""
+        """The path split into plain text, at even indices, and the placeholders between."""
         folder = self.path.folder.replace("%", "%%")
         return _PLACEHOLDER.split(os.path.normpath(os.path.join(folder, self.path.text)))
 
@@ -40,7 +40,7 @@ class Template:
 
     @property
     def fixed_folder(self) -> str:
-        """The one that all of its files are in or under."""
+        """The deepest folder that contains all of the template's files."""
         return os.path.dirname("".join(self._parts[: self._fixed_parts]).replace("%%", "%"))
 
     @property
@@ -59,17 +59,17 @@ class Template:
         return "".join(parts)
 
     def with_stem(self, stem: str) -> UserPath:
-        """The path for one input file, whose name must not be taken for wildcards or placeholders."""
+        """Returns the path for one input file. The file's name is never taken for wildcards or placeholders."""
         if self.by_number:
             return UserPath(self.path.folder, self.path.text.replace("%stem", stem.replace("%", "%%")))
         return UserPath(self.render(stem), ".")
 
     def match(self, path: str) -> re.Match[str] | None:
-        """With the groups `stem` and `number`, where the template has them."""
+        """Matches a path against the template. The groups are `stem` and `number`, where the template has them."""
         return self._regex.fullmatch(path)
 
     def existing(self, leftovers: bool = False) -> Iterator[str]:
-        """The files on disk that the template could stand for, other than `leftovers` of runs that did not pass."""
+        """Yields the existing files that match. Partial and failed files are included only with `leftovers`."""
         if self.is_single:
             return filter(os.path.exists, [self.render()])
         is_deep = self.by_stem or "/" in "".join(self._parts[self._fixed_parts :])
@@ -92,7 +92,7 @@ class Template:
 
 
 def with_name(path: UserPath, name: str) -> UserPath:
-    """With `%name` filled in."""
+    """Returns the path with `%name` filled in."""
     return UserPath(path.folder, re.sub("%%|%name", lambda found: name if found[0] == "%name" else "%%", path.text))
 
 
@@ -101,12 +101,12 @@ def has_name(path: UserPath) -> bool:
 
 
 def file_name(name: str) -> str:
-    """A name from a model as part of a file's name, and nothing more: no folder, wildcard or placeholder."""
+    """Returns a name from a model in a form that is safe in a file name: without folders, wildcards or placeholders."""
     return re.sub(r"[^\w.-]|^\.", "_", name)[:_LONGEST_NAME] or "_"
 
 
 def existing_folder(path: str) -> str:
-    """The nearest that exists above a file, which is on the disk that the file will be on."""
+    """Returns the nearest existing folder above a file, which is on the disk that the file will be on."""
     folder = os.path.dirname(os.path.realpath(path))
     while not os.path.isdir(folder):
         folder = os.path.dirname(folder)
@@ -123,6 +123,6 @@ def failed_path(path: str) -> str:
 
 
 def is_leftover(path: str) -> bool:
-    """Whether a run that did not pass left this file behind."""
+    """Returns whether this is a partial or failed file, which a run that did not pass has left behind."""
     stem, extension = os.path.splitext(path)
     return extension in (".partial", ".failed") or stem.endswith(".failed")

@@ -1,4 +1,4 @@
-"""Finds what `glob` finds, without holding all of a folder's names at once as that does."""
+"""Finds the same files as `glob`, without holding all of a folder's names in memory."""
 
 import os
 import re
@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 
 
 def files_matching(folder: str, pattern: str) -> Iterator[str]:
-    """All but folders. `**` stands for any depth, and a wildcard does not match the dot that hides a name."""
+    """Yields the matches other than folders. `**` stands for any depth, and wildcards do not match a leading dot."""
     name, slash, rest = pattern.partition("/")
     rest = rest.lstrip("/")
     if name == "**" and slash:

@@ -13,7 +13,7 @@ from tests import files
 
 @pytest.fixture
 def photos(project, monkeypatch):
-    """Of many sizes, and one too large for a process to hand over."""
+    """Writes photos of many sizes, one of them too large for a decoder process's shared memory."""
     monkeypatch.setattr(decoders, "_LEAST_PHOTOS", 1)
     monkeypatch.setattr(decoders, "_LEAST_CORES", 1)
     monkeypatch.setattr(decoders, "_MOST_PROCESSES", 2)

@@ -12,7 +12,7 @@ from tests import files
 from tests.conftest import ffmpeg, needs_ffmpeg
 from tests.harness import noise
 
-# FFmpeg 5 cannot convert these, so they are held to their layouts: for a 2x2 frame, where each component's samples lie.
+# FFmpeg 5 cannot convert these, so their layouts are checked: the indices of each component's samples in a 2x2 frame.
 BY_LAYOUT = {
     "yv12": [[0, 1, 2, 3], [5], [4]],
     "nv16": [[0, 1, 2, 3], [4, 6], [5, 7]],
@@ -24,7 +24,7 @@ WORDS = ("rgb565le", "bgr565le", "rgb555le")
 
 
 def planar_twin(fmt):
-    """A format with a plane for each component, into which FFmpeg converts `fmt` without loss."""
+    """Returns a format with a plane for each component, into which FFmpeg converts `fmt` without loss."""
     if fmt.model == "gray":
         return fmt.name
     layout = {(0, 0): "yuv444p", (1, 0): "yuv422p", (1, 1): "yuv420p"}[fmt.chroma]
@@ -39,7 +39,7 @@ def as_twin(spec, frame):
 
 
 def within_ffmpegs_reach(spec, components):
-    """Its scaler rounds high alpha up, and leaves the last column of some formats zero at an odd width."""
+    """Avoids values that FFmpeg's scaler changes: it rounds high alpha up, and zeroes some odd widths' last column."""
     if len(components) == 4 and spec.dtype == "uint8":
         components[3] >>= 1
     if spec.width % 2 and spec.format.name in ("yuyv422", "uyvy422", "yvyu422", "p010le", "p016le"):

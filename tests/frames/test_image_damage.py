@@ -1,4 +1,4 @@
-"""Broken metadata never costs an image its pixels, and broken pixels are never read as good ones."""
+"""Broken metadata never makes an image unreadable, and broken pixels are never read as good ones."""
 
 import random
 import struct
@@ -25,7 +25,7 @@ def decoded(content):
 
 
 def exif(*entries):
-    """Each entry is a tag, a type, a count and four bytes."""
+    """Returns an EXIF block. Each entry is a tag, a type, a count and four bytes."""
     return (
         b"II*\0\x08\0\0\0"
         + struct.pack("<H", len(entries))

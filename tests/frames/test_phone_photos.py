@@ -27,7 +27,7 @@ def assert_near(found, expected, tolerance=3):
 
 
 def turned(orientation):
-    """Return the picture with that tag, and as it is then to be shown."""
+    """Returns the picture with that orientation tag, and the pixels that a viewer should show for it."""
     image = Image.fromarray(PICTURE)
     image.getexif()[0x0112] = orientation
     image.info["exif"] = image.getexif().tobytes()

@@ -10,7 +10,7 @@ PIXEL = {"format": "gray", "size": "1x1"}
 
 @pytest.fixture
 def clips(project):
-    """Each frame is one byte, which is its place in natural order."""
+    """Writes raw files in which each frame is one byte, whose value is the frame's index in natural order."""
     for name, frames in {"c2.raw": [0, 1], "c10.RAW": [2], "sub/ü 1.raw": [3, 4, 5]}.items():
         project.write(f"in/{name}", bytes(frames))
 

@@ -49,7 +49,7 @@ def y4m_tags(name):
 
 
 def with_display_matrix(project, source, a, b, c, d):
-    """Write the matrix into the track's header, since FFmpeg 5 has an option only for rotations."""
+    """Writes the matrix into the track's header, since FFmpeg 5 has an option only for rotations."""
     content = bytearray((project / source).read_bytes())
     struct.pack_into(">5i", content, content.index(b"tkhd") + 44, a << 16, b << 16, 0, c << 16, d << 16)
     return project.write("a.mp4", content)

@@ -1,4 +1,4 @@
-"""No false pass, and no false alarm."""
+"""Goldens of frames catch every difference, and pass every frame that is within their tolerances."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""From the first golden to a red night, through the command line."""
+"""Creating, passing, failing and updating a golden through the command line."""
 
 import os
 

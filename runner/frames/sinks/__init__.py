@@ -1,1 +1,1 @@
-"""Writing frames: a Writer for each kind of file, and an Output that decides which file each frame goes to."""
+"""Writing frames: a Writer for each kind of file, and OutputFiles, which decides the file that each frame goes to."""

@@ -11,7 +11,7 @@ from runner.storage.state import State
 
 
 def layout_of(spec: FrameSpec) -> str:
-    """What a frame's bytes mean, which their checksum does not tell."""
+    """Returns the format and size of a frame as text, since a checksum of its bytes does not cover those."""
     return f"{spec.format.name} {spec.width}x{spec.height}" if isinstance(spec, ImageSpec) else str(spec)
 
 
@@ -28,7 +28,7 @@ class FramehashWriter(FrameWriter):
             lines = ["#format: frame checksums", "#version: 2", f"#hash: {self.hash_name}", *lines]
             lines.append("#stream#, dts,        pts, duration,     size, hash")
         self._write(lines)
-        # FFmpeg's own kinds get a line of ours only when they must, so that they can be compared with diff.
+        # FFmpeg's own kinds get our `#frame` line only where it is needed, so that diff can compare them with FFmpeg's.
         self._latest = spec if isinstance(spec, ImageSpec) and self.hash_name != "XXH128" else None
 
     def write_frames(self, frames: Frames) -> None:

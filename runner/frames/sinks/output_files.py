@@ -1,4 +1,4 @@
-"""Output: sends each frame to its file, and names the files once it is known that they are good."""
+"""Sends each frame to its output file, and gives the files their final names once they are known to be good."""
 
 import itertools
 import os
@@ -36,10 +36,10 @@ WRITERS: dict[str, type[Writer]] = {
     "jsonl": records.JsonlWriter,
     "csv": records.CsvWriter,
 }
-WITHOUT_FRAME_NUMBERS = ("raw", "y4m", "npy", "image", "md5")  # Kinds whose bytes are the same wherever the frames lie.
+WITHOUT_FRAME_NUMBERS = ("raw", "y4m", "npy", "image", "md5")  # Their bytes do not depend on frame numbers.
 
 _LEAST_BYTES_SHARED = 1 << 18
-IsBad = Callable[[str | None], bool]  # Of the frames from a source, or from anywhere.
+IsBad = Callable[[str | None], bool]  # Says whether the frames of an input file, or of any for None, have failed.
 
 
 class _Open(NamedTuple):
@@ -49,18 +49,24 @@ class _Open(NamedTuple):
 
 
 class OutputFiles:
+    """The files of one output path, which may be a template such as `out/%stem.y4m`.
+
+    OutputSink calls `write` for each item, then `finish`, then `publish`. Golden does the same to update a golden. Each
+    file gets a Writer and an OutputFile, and a pool of threads finishes and syncs it under its `.partial` name.
+    """
+
     def __init__(self, template: Template, kind: str, place: Place, hold: bool, standard_output: int = 1) -> None:
-        """With `hold`, whole files keep their partial names until `publish`. A single file always does."""
+        """With `hold`, complete files keep their partial names until `publish`. A single file always does."""
         self._template, self._kind, self._place = template, kind, place
         self.is_stream = template.is_single and containers.is_stream(template.render())
         self._hold, self._standard_output = hold or template.is_single, standard_output
         self._open: _Open | None = None
-        self._frame_log = FrameLog()  # It names the files, in less memory than a list of them would take.
+        self._frame_log = FrameLog()  # File names derive from it, which takes less memory than a list of them.
         self._stems = SpillSet()
-        self._kept = SpillSet()  # The sources whose files an earlier run has named already.
-        self._fingerprint = 0  # Of the files that are sealed.
+        self._kept = SpillSet()  # The input files whose outputs an earlier run has already published.
+        self._fingerprint = 0  # The sum of the fingerprints of the closed files.
         self._unsynced_folders: set[str] = set()
-        self._threads = usable_cores() + 2  # They encode, and they wait on the disk.
+        self._threads = usable_cores() + 2  # The threads both encode and wait for the disk.
         self._pool = ThreadPoolExecutor(self._threads, "seal")
         self._sealing: deque[Future[int]] = deque()
 
@@ -81,7 +87,7 @@ class OutputFiles:
                 self._open.target.file.flush()
 
     def adopt(self, origin: Origin) -> None:
-        """In place of `write`, for frames whose files another process has written and sealed."""
+        """Takes the place of `write` for frames whose files another process has written and closed."""
         template = self._template
         if template.by_number or not self._stems or origin.source != self._frame_log.last.source:
             for number in range(origin.first, origin.first + (origin.count if template.by_number else 1)):
@@ -92,25 +98,29 @@ class OutputFiles:
         self._frame_log.add(origin)
 
     def adopt_whole(self, path: str) -> None:
-        """In place of every `write`, for a single file that is sealed at `path`, and partial by `publish`."""
+        """Takes the place of all writes for a single file that another process has completed at `path`.
+
+        The caller must move that file to its partial name before `publish`.
+        """
         self._frame_log, self._fingerprint = FrameLog([FrameRange("", 0, 1)]), size_and_time_hash(path)
 
     def finish(self) -> None:
-        """Returns once every file is whole and synced."""
+        """Returns once every file is complete and synced."""
         self._end()
         self._await_sealing(leaving=0)
 
     def is_kept(self, source: str | None) -> bool:
-        """Whether that source's file is from an earlier run that finished, and so has its name."""
+        """Returns whether an earlier run that finished has already published the output of that input file."""
         return source in self._kept
 
     def bad_paths(self, is_bad: IsBad) -> Sequence[str]:
         return SpillList(path for path, source in self._files() if is_bad(source)) if self._hold else ()
 
     def publish(self, is_bad: IsBad, discard_good: bool = False, again: bool = False) -> None:
-        """Names the held files. Those that are bad are set aside as failed, or with `discard_good` alone are kept.
+        """Gives the held files their final names, or `.failed` names if they are bad.
 
-        With `again`, it completes what a killed run began.
+        With `discard_good`, as for a golden's update, bad files get the final names and the others are deleted. With
+        `again`, the call completes one that a killed run began.
         """
         folders = SpillSet(self._unsynced_folders)
         with self._blaming(str(self._template)):
@@ -126,7 +136,7 @@ class OutputFiles:
                 sync_folder(folder)
 
     def abandon(self, keep: bool = True) -> None:
-        """After a failure. Files that are not whole, or not checked, stay partial if they `keep` at all."""
+        """Stops after a failure. Incomplete or unchecked files stay partial with `keep`, and are deleted otherwise."""
         self._pool.shutdown()
         if self._open and not self.is_stream:
             self._open.target.abandon()
@@ -135,7 +145,7 @@ class OutputFiles:
                 os.remove(through_lease(partial_path(path)))
 
     def leftovers(self) -> Sequence[str]:
-        """Numbered files that an earlier, longer run left among this one's."""
+        """Returns the numbered files that an earlier, longer run left among this run's."""
         if not self._template.by_number:
             return ()
         ours = SpillSet(name for name, _ in self._names())
@@ -148,6 +158,7 @@ class OutputFiles:
         return [f"{counted(len(paths), 'numbered file')} left over from another run: {names}"]
 
     def snapshot(self) -> Callable[[], State]:
+        """Captures the state for a checkpoint, and returns a function that syncs the files and returns that state."""
         if self._template.by_number or self._kind == "image":  # The open file has had its one frame.
             self._end()
         fingerprint, sealing, current, folders = (
@@ -175,7 +186,7 @@ class OutputFiles:
         return synced
 
     def resume(self, state: State, frame_log: FrameLog) -> None:
-        """Raises Stale."""
+        """Restores a snapshot, and reopens the file that was being written. May raise StaleCheckpoint."""
         self._frame_log = FrameLog(itertools.islice(frame_log, 1 if self._template.is_single else None))
         self._stems, self._fingerprint = SpillSet(self._stem(run.source) for run in self._frame_log), state["stamp"]
         self._kept = SpillSet(run.source for run in frame_log.kept_runs())
@@ -202,7 +213,10 @@ class OutputFiles:
         return next(run.first for run in self._frame_log if self._stem(run.source) == stem)
 
     def require_sealed_files(self, places: Callable[[str, str | None], list[str]]) -> None:
-        """Raises Stale unless each is as it was, at the first of its `places` that exists, or under its name."""
+        """Raises StaleCheckpoint if a file that was closed before the checkpoint is gone or has changed.
+
+        A held file is looked for at the paths that `places` returns, in order, and any other under its final name.
+        """
         total, current = 0, self._open and self._open.target.path
         for path, source in (each for each in self._files() if each[0] != current):
             candidates = places(path, source) if self._hold else [path]
@@ -213,7 +227,7 @@ class OutputFiles:
             raise StaleCheckpoint(f"{self._template} has changed")
 
     def _names(self) -> Iterator[tuple[str, str | None]]:
-        """Of each file so far, with its source, or None if it may hold frames of several."""
+        """Yields the name of each file so far, with its input file, or with None if it may hold frames of several."""
         template = self._template
         named = (
             (template.render(stem_of(source), number), None if template.is_single else source)
@@ -229,7 +243,7 @@ class OutputFiles:
         return stem_of(source) if self._template.by_stem else ""
 
     def _write_apart(self, frames: list[Frames]) -> None:
-        """Each to its own file, and side by side if they are large. The pixels are borrowed, so this waits."""
+        """Writes each frame to its own file, in parallel if they are large. It waits, as their memory is reused."""
 
         def written(frame: Frames) -> _Open:
             name = self._template.render(frame.origin.stem, frame.origin.first)
@@ -254,7 +268,7 @@ class OutputFiles:
     def _begin(self, name: str, item: FramesOrRecord) -> None:
         self._end()
         self._claim(name, item.origin)
-        # Records have no raw form, and a pipe has no extension to ask for another by.
+        # Records have no raw form, and a pipe has no extension that could select another kind.
         kind = "jsonl" if self.is_stream and self._kind == "raw" and not isinstance(item, Frames) else self._kind
         with self._blaming(name):
             self._open = self._opened(name, kind)
@@ -272,6 +286,7 @@ class OutputFiles:
             self._await_sealing(leaving=2 * self._threads)
 
     def _seal(self, done: _Open) -> int:
+        """Completes and syncs a file, publishes it unless it is held, and returns its fingerprint."""
         with self._blaming(done.name):
             done.writer.finish()
             fingerprint = done.target.seal()
@@ -285,6 +300,7 @@ class OutputFiles:
 
     @contextmanager
     def _blaming(self, path: str) -> Iterator[None]:
+        """Turns a failure to write `path` into a RunnerError that names the file and the job's key."""
         try:
             yield
         except (Unwritable, OSError) as error:

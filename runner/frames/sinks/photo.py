@@ -1,4 +1,4 @@
-"""Writes image files, a frame each."""
+"""Writes image files, each of which holds one frame."""
 
 import io
 from typing import Any
@@ -70,7 +70,7 @@ class PhotoWriter(FrameWriter):
         import tifffile
 
         channels = 1 if pixels.ndim == 2 else pixels.shape[0 if self._is_planar else 2]
-        # A tensor's planes are not called colours, so that they are read back with their axes as they are.
+        # A tensor's planes are not tagged as colours, so that they are read back with the same axes.
         is_rgb = channels in (3, 4) and (is_image or not self._is_planar)
         layout: dict[str, Any] = {"photometric": "rgb" if is_rgb else "minisblack"}
         if channels > 1:
@@ -82,7 +82,7 @@ class PhotoWriter(FrameWriter):
 
 
 def _nearest_held(fmt: PixelFormat, codec: str) -> str | None:
-    """Return the nearest format that such a file holds, or None if it holds `fmt` itself."""
+    """Returns the nearest format that such a file holds, or None if it holds `fmt` itself."""
     depths, channels = _DEPTHS.get(codec, (8,)), len(fmt.components)
     held_channels = channels if codec in _HOLD_ALPHA else min(channels, 3)
     if fmt.model != "yuv" and fmt.depth in depths and channels == held_channels:

@@ -61,7 +61,7 @@ class CsvWriter(RecordWriter):
         return {"rows": self._rows}
 
     def resume(self, state: State, length: int) -> None:
-        """By rows, as the file may have been widened since."""
+        """Truncates the file by its number of rows, not by `length`, since columns may have been added since."""
         rows = self._stored_rows()
         with suppress(ValueError, csv.Error):
             self._columns = next(rows, [])
@@ -75,14 +75,14 @@ class CsvWriter(RecordWriter):
         return rows_of_any_length(csv.reader(line.decode() for line in iter(self.file.readline, b"")))
 
     def _widen(self, new: list[str]) -> None:
-        """Records need not all have the same fields, so a new one means writing the earlier rows again."""
+        """Adds columns, and rewrites the earlier rows to match. Records need not all have the same fields."""
         self._columns += new
         if not self._rows:
             self._write_rows([self._columns])
             return
         if not self.file.readable():
             raise Unwritable(f"has no column for '{new[0]}', and a pipe cannot be given one; write jsonl")
-        # To another file, so that a kill leaves one or the other whole.
+        # The rows go to a second file that then replaces the first, so that a kill leaves one of them complete.
         with open(partial_path(self.file.name), "w+", encoding="utf-8", newline="") as wider:
             earlier = (row + [""] * len(new) for row in itertools.islice(self._stored_rows(), 1, None))
             csv.writer(wider).writerows(itertools.chain([self._columns], earlier))
@@ -99,7 +99,7 @@ class CsvWriter(RecordWriter):
 
 
 def rows_of_any_length(reader: Iterator[list[str]]) -> Iterator[list[str]]:
-    """Lifts the csv module's limit on a cell's length for each row, since the limit belongs to the whole process."""
+    """Yields the rows without csv's limit on a cell's length. That limit is global, so it is restored after each."""
     while True:
         limit = csv.field_size_limit(2**31 - 1)
         try:
@@ -112,14 +112,14 @@ def rows_of_any_length(reader: Iterator[list[str]]) -> Iterator[list[str]]:
 
 
 def listed_field(fields: dict[str, Any]) -> str | None:
-    """The field whose items, such as labels or boxes, get a row each."""
+    """Returns the name of the field whose items, such as labels or boxes, each get a CSV row."""
     lists = {name: value for name, value in fields.items() if isinstance(value, list)}
     of_dicts = (name for name, items in lists.items() if items and all(isinstance(item, dict) for item in items))
     return next(of_dicts, None) or next((name for name in ("top", "boxes") if lists.get(name) == []), None)
 
 
 def rows_of(fields: dict[str, Any]) -> list[dict[str, Any]]:
-    """A frame with nothing listed still has a row, so that it does not vanish from the file."""
+    """Returns a record's CSV rows. A record with an empty list still gets one, so that its frame is in the file."""
     listed = listed_field(fields)
     shared = {name: value for name, value in fields.items() if name != listed}
     items = (fields[listed] if listed else None) or [{}]

@@ -1,4 +1,4 @@
-"""Writers of files that hold any number of frames as they are."""
+"""Writes raw, y4m, .npy and .dat files, which hold any number of uncompressed frames."""
 
 import struct
 
@@ -15,11 +15,11 @@ _MOST_FRAMES = 10**19
 
 
 class RawWriter(FrameWriter):
-    marker = b""  # Before each frame.
+    marker = b""  # Written before each frame.
 
     @classmethod
     def header(cls, spec: FrameSpec, count: int) -> bytes:
-        """Of one length whatever the count, so that it can be written again in place."""
+        """Returns the file's header. Its length does not depend on `count`, so it can be rewritten in place."""
         return b""
 
     def begin(self, spec: FrameSpec) -> None:
@@ -88,7 +88,7 @@ class NpyWriter(RawWriter):
 
 
 class DatWriter(NpyWriter):
-    """A golden named .dat: tensors as an NNEF tensor, and images raw."""
+    """Writes a golden named .dat: tensors as an NNEF tensor file, and images raw."""
 
     @classmethod
     def header(cls, spec: FrameSpec, count: int) -> bytes:

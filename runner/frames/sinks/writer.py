@@ -1,4 +1,4 @@
-"""Writer: turns frames into the bytes of one file."""
+"""The base classes of the writers, which turn frames or records into the bytes of one file."""
 
 from abc import ABC, abstractmethod
 from typing import BinaryIO
@@ -9,11 +9,16 @@ from runner.storage.state import State
 
 
 class Unwritable(Exception):
-    """Why this kind of file cannot hold what it is given, as a phrase that follows its name."""
+    """A kind of file cannot hold what it was given. The message is a phrase that follows the file's name."""
 
 
 class Writer(ABC):
-    rewritten_bytes: float = 0  # How much of the start of the file it may go back and change.
+    """Encodes frames or records into one open file. There is a subclass for each kind of file.
+
+    OutputFiles creates one for each file, calls `write` for each item, and then calls `finish`.
+    """
+
+    rewritten_bytes: float = 0  # How many bytes at the start of the file the writer may later change.
 
     def __init__(self, file: BinaryIO, extension: str) -> None:
         self.file, self.extension = file, extension
@@ -27,19 +32,21 @@ class Writer(ABC):
     def write(self, item: FramesOrRecord) -> None: ...
 
     def finish(self) -> None:  # noqa: B027 (most kinds need no ending)
-        """May run on another thread, so it uses nothing that was only borrowed."""
+        """Completes the file. This may run on another thread, so it must not use the `data` of earlier Frames."""
 
     def state(self) -> State:
         return {}
 
     def resume(self, state: State, length: int) -> None:
-        """Goes back to where it had `state`, and the file had `length`. May raise Stale."""
+        """Restores `state`, and truncates the file to the `length` that it had then. May raise StaleCheckpoint."""
         self.file.seek(length)
         self.file.truncate()
 
 
 class FrameWriter(Writer):
-    one_size = False  # Whether all frames of a file must be alike.
+    """A Writer of frames. It checks each new spec, calls `begin` once, and passes the frames to `write_frames`."""
+
+    one_size = False  # Whether all frames of a file must have the same spec.
     _first: FrameSpec | None = None
 
     @classmethod

@@ -1,1 +1,1 @@
-"""Reading frames: a Clip for each kind of file, and a Source that joins clips into one sequence."""
+"""Reading frames: a Reader for each kind of file, and Sources, which present an input's files as one sequence."""

@@ -20,15 +20,18 @@ from runner.frames.spec import Array, ImageSpec
 
 SLOTS, SLOT_BYTES = 4, 4 << 20
 Photo = str | bytearray  # A file's path, or its content.
-Shape = tuple[str, int, int, tuple[Any, ...]]  # A format's name, a width, a height and the fields of a Playback.
+Shape = tuple[str, int, int, tuple[Any, ...]]  # A format's name, width, height and the fields of a Playback.
 _BOOT = f"import sys; sys.path[:] = sys.argv[4:]; from {__name__} import serve; serve(*sys.argv[1:4])"
 _MESSAGE_BYTES = 1 << 16
-# Otherwise the allocator gives each photo's pages back to the system, and takes a fault for each of the next one's.
+# Without these, malloc returns each photo's pages to the system, and the next photo takes a page fault for each.
 _SETTINGS = {"MALLOC_MMAP_THRESHOLD_": str(8 * SLOT_BYTES), "MALLOC_TRIM_THRESHOLD_": str(16 * SLOT_BYTES)}
 
 
 class DecoderProcess:
-    """It only saves time. Whatever it does not deliver, its parent decodes, and so finds out what is wrong."""
+    """The parent's handle on one decoder process.
+
+    The process only saves time. The parent decodes any photo that it does not deliver, and so gets the error itself.
+    """
 
     def __init__(self, wanted: PhotoFormat) -> None:
         self._channel, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
@@ -48,7 +51,7 @@ class DecoderProcess:
             self._process = subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=shared, env=settings)
 
     def ask(self, photo: Photo) -> int:
-        """Returns a ticket. The pixels of the one SLOTS before it are given up."""
+        """Queues a photo and returns its ticket. This reuses the memory of the photo SLOTS tickets earlier."""
         self._asked += 1
         if not isinstance(photo, str) and len(photo) <= SLOT_BYTES:
             self._slots[self._asked % SLOTS, : len(photo)] = np.frombuffer(photo, np.uint8)
@@ -57,7 +60,10 @@ class DecoderProcess:
         return self._asked
 
     def answer(self, ticket: int) -> tuple[Shape, Array] | None:
-        """Raises OSError if the process has died. Tickets may be passed over, but not taken back."""
+        """Waits for a photo, and returns its spec and pixels, or None if it was not decoded.
+
+        Tickets must be collected in order, though some may be skipped. Raises OSError if the process has died.
+        """
         while message := self._channel.recv(_MESSAGE_BYTES):
             answered, shape = marshal.loads(message)
             if answered == ticket:
@@ -71,10 +77,11 @@ class DecoderProcess:
 
 
 def serve(descriptor: str, memory: str, wanted: str) -> None:
+    """Runs in the decoder process: decodes each requested photo into its slot, until the parent closes the socket."""
     from runner.frames.sources.photo import PhotoReader
 
     silence_decoders()
-    os.nice(5)  # The parent takes every photo, so it must not wait for a core.
+    os.nice(5)  # The parent consumes every photo, so it must not wait for a core.
     channel, slots = socket.socket(fileno=int(descriptor)), _slots_in(int(memory))
     with suppress(OSError, KeyboardInterrupt):
         while message := channel.recv(_MESSAGE_BYTES):
@@ -90,7 +97,7 @@ def serve(descriptor: str, memory: str, wanted: str) -> None:
 
 
 def _opened(asked: str | int, slot: Array) -> BinaryIO:
-    """A path, or the length of a file that is in the slot, if it fits there."""
+    """Opens a request: a path, or the length of a file whose content is in the slot. One too long for it is empty."""
     if isinstance(asked, str):
         return open(asked, "rb")
     return io.BytesIO(slot[: asked if asked <= SLOT_BYTES else 0].data)

@@ -1,4 +1,4 @@
-"""Decodes photos ahead of their turn: on threads, or in processes where threads would queue for Python."""
+"""Decodes photos ahead of time: on threads, or in processes where threads would contend for the GIL."""
 
 import itertools
 from collections.abc import Callable
@@ -15,12 +15,14 @@ from runner.frames.sources.opening import open_reader
 from runner.frames.sources.reader import ArrayReader, Reader
 from runner.frames.spec import FrameSpec, Playback, image_spec
 
-# With fewer, processes cost more to start than they save.
+# With fewer photos or cores, processes cost more to start than they save.
 _LEAST_PHOTOS, _LEAST_CORES = 512, 4
 _MOST_PROCESSES = 32
 
 
 class Decoders:
+    """A pool that decodes photos ahead of the source that reads them. It uses processes for many small photos."""
+
     def __init__(
         self, keys: InputKeys, photos_as: str | None, photos: float, opener: Callable[[Any], Reader] | None = None
     ) -> None:
@@ -36,11 +38,11 @@ class Decoders:
 
     @property
     def ahead(self) -> int:
-        """How many may wait their turn, beside the one that is being read."""
+        """The number of photos that may be queued, besides the one that is being read."""
         return len(self._processes) * SLOTS - 2 if self._are_small else self._cores + 2
 
     def start_processes(self) -> None:
-        """Otherwise they start once a small photo is seen."""
+        """Starts the decoder processes, if they are worth it. Without this call they start at the first small photo."""
         try:
             while self._may_use_processes and len(self._processes) < min(self._cores, _MOST_PROCESSES):
                 self._processes.append(DecoderProcess(self._keys.photo_format(self._photos_as)))
@@ -48,7 +50,10 @@ class Decoders:
             self._may_use_processes = False
 
     def begin(self, photo: Photo) -> Callable[[], Reader]:
-        """The clips are to be asked for in the same order. That raises what `open_clip` does."""
+        """Starts to decode a photo, and returns a function that waits for its Reader.
+
+        Those functions must be called in the order in which they were returned. They raise what `open_reader` does.
+        """
         if not self._are_small:
             decoding = self._threads.submit(self._open, photo)
             return lambda: self._seen(decoding.result())
@@ -74,7 +79,7 @@ class Decoders:
         return None
 
     def _seen(self, clip: Reader) -> Reader:
-        """The photos to come are taken to be like the last."""
+        """Chooses threads or processes for the next photos, assuming they resemble this one, and returns `reader`."""
         if is_small := clip.spec.nbytes <= SLOT_BYTES:
             self.start_processes()
         self._are_small = is_small and self._may_use_processes

@@ -8,11 +8,13 @@ from runner.frames.sources.sequence import FileSequence
 from runner.frames.sources.source import Source
 from runner.frames.spec import Array, FrameSpec
 
-# Well past any cache, so that a long pattern is not timed as a short one.
+# Far larger than any cache, so that a long pattern is not timed as if it were a short one.
 _BYTES_MADE = 512 << 20
 
 
 class Looped(Source):
+    """A Source that rewinds a FileSequence whenever it ends, for timed runs."""
+
     def __init__(self, files: FileSequence) -> None:
         self._files, self.may_vary = files, files.may_vary
 
@@ -36,7 +38,7 @@ class Looped(Source):
 
 
 class Premade(Source):
-    """The first frames of a pattern, from memory."""
+    """A Source that generates the first frames of a pattern once, and repeats them from memory, for timed runs."""
 
     def __init__(self, pattern: FileSequence, spec: FrameSpec) -> None:
         self._spec, self._name, self._next = spec, pattern.files[0].source, 0

@@ -79,7 +79,7 @@ class InputKeys(Keys):
         return TensorSpec(self.dtype, self.shape) if self.dtype and self.shape else None
 
     def photo_format(self, exactly_as: str | None = None) -> PhotoFormat:
-        """Return how to decode image files. With `exactly_as`, the default is that format where it loses nothing."""
+        """Returns how to decode image files. With `exactly_as`, the default is that format where it loses nothing."""
         if self.palette == "index":
             return PhotoFormat("gray", as_indices=True)
         if self.format is None:
@@ -89,7 +89,7 @@ class InputKeys(Keys):
         return PhotoFormat(self.format)
 
     def tagged(self, spec: FrameSpec) -> FrameSpec:
-        """A file's own description, with the colour that the keys set. Raises ValueError if they contradict it."""
+        """Returns a file's own spec with the keys' matrix and range. Raises ValueError if the keys contradict it."""
         found: dict[str, object] = {"dtype": spec.dtype, "shape": spec.shape}
         if isinstance(spec, ImageSpec):
             found |= {"format": spec.format.name, "size": (spec.width, spec.height)}
@@ -104,7 +104,7 @@ class InputKeys(Keys):
         return replace(image_spec(spec.format.name, spec.width, spec.height, *colour), playback=spec.playback)
 
     def storage(self, spec: ImageSpec) -> list[tuple[int, int]]:
-        """The rows, and the bytes in each, that every plane takes in a raw file."""
+        """Returns the number of rows and the stride in bytes of each plane in a raw file."""
         planes = spec.format.planes
         if len(self.stride) not in (0, 1, len(planes)):
             raise self.error(f"{spec.format.name} has {len(planes)} planes, not {len(self.stride)}", "stride")

@@ -24,17 +24,18 @@ _CLUTTER = ("thumbs.db", "ehthumbs.db", "desktop.ini")
 
 class InputFile(NamedTuple):
     path: str
-    source: str  # Its path below the fixed prefix of the input.
+    source: str  # The file's name in outputs and reports: its path below the fixed prefix of the input.
 
 
 @dataclass
 class Listing:
     files: AppendLog[InputFile] = field(default_factory=AppendLog)
-    ignored: AppendLog[str] = field(default_factory=AppendLog)  # Matched, but not of a kind that holds frames.
+    # Files that matched, but are of no kind that holds frames.
+    ignored: AppendLog[str] = field(default_factory=AppendLog)
 
 
 def natural_order(path: str) -> str:
-    """2 before 10, and letter case last. It ends with a null character and the path."""
+    """Returns a sort key that puts 2 before 10, and compares letter case last. It ends with a NUL and the path."""
 
     def by_length(number: re.Match[str]) -> str:
         digits = number[0].lstrip("0")
@@ -45,14 +46,14 @@ def natural_order(path: str) -> str:
 
 
 def names_many(path: UserPath) -> bool:
-    """A path that exists is itself, whatever characters it has."""
+    """Returns whether a path is a folder, glob or numbered pattern. An existing file's name is never a pattern."""
     if os.path.lexists(path):
         return os.path.isdir(path)
     return bool(_WILDCARD.search(path.text)) or Template(path).by_number
 
 
 def could_match(path: UserPath, candidate: str) -> bool:
-    """Whether a file written at `candidate` would be among those that `path` names."""
+    """Returns whether a file written at `candidate` would be among those that `path` names."""
     if not names_many(path):
         return os.path.realpath(path) == os.path.realpath(candidate) or os.fspath(path) == os.path.dirname(candidate)
     if Template(path).by_number:
@@ -92,7 +93,7 @@ def list_files(keys: InputKeys) -> Listing:
 
 
 def _split(path: UserPath) -> tuple[str, str]:
-    """The fixed folder, and the pattern below it. An extension matches in any letter case."""
+    """Returns the fixed folder, and the pattern below it. The pattern's extension matches in any letter case."""
     if os.path.isdir(path):
         return os.fspath(path), "*"
     names = path.text.split("/")

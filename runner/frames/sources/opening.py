@@ -1,4 +1,4 @@
-"""Opens a file as the right kind of Clip."""
+"""Opens a file with the Reader for its kind."""
 
 import fcntl
 import os
@@ -21,7 +21,7 @@ _SINGLE_PICTURES = ("JPEG", "BMP", "PPM")
 
 
 def open_reader(path: str, keys: InputKeys, photos_as: str | None = None) -> Reader:
-    """Raises BadClip or OSError if the file is at fault, and JobError if the keys are.
+    """Returns the file's Reader. Raises BadFile or OSError if the file is at fault, and JobError if the keys are.
 
     With `photos_as`, image files are decoded to that format only where nothing is lost by it.
     """
@@ -38,7 +38,7 @@ def open_reader(path: str, keys: InputKeys, photos_as: str | None = None) -> Rea
 
 
 def count_pictures(path: str, keys: InputKeys) -> int:
-    """Return the number of frames in an image file, without decoding it. Raises as `open_clip` does."""
+    """Returns the number of frames in an image file, without decoding it. Raises what `open_reader` does."""
     if containers.IMAGES[os.path.splitext(path)[1].lower()] in _SINGLE_PICTURES or containers.is_stream(path):
         return 1
     from runner.frames.sources.photo import frames_in
@@ -49,7 +49,7 @@ def count_pictures(path: str, keys: InputKeys) -> int:
 
 @contextmanager
 def _needing_decoders(path: str, keys: InputKeys) -> Iterator[None]:
-    """A missing library is no fault of the file, so `on_bad_input: skip` must not pass over it."""
+    """Turns MissingDecoder into a JobError. The file is not at fault, so `on_bad_input: skip` must not skip it."""
     try:
         yield
     except MissingDecoder as problem:
@@ -114,7 +114,7 @@ def _open_as(
         tagged = keys.tagged(clip.spec)
     except ValueError as problem:
         raise BadFile(str(problem)) from None
-    if kind != "video":  # Its frames may change as it goes, so it applies the keys itself.
+    if kind != "video":  # A video's spec may change from frame to frame, so VideoReader applies the keys itself.
         clip.spec = tagged
     return clip
 

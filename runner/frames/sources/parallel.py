@@ -12,7 +12,7 @@ from runner.frames.spec import Array
 
 _Part = TypeVar("_Part")
 _MOST_THREADS = 16
-_LEAST_SHARE = 1 << 20  # Of bytes. Below this, handing them to a thread costs more than it saves.
+_LEAST_SHARE = 1 << 20  # In bytes. Handing a smaller chunk to a thread costs more than it saves.
 _BEST_SHARE = 8 << 20
 
 
@@ -22,7 +22,7 @@ def _pool() -> ThreadPoolExecutor:
 
 
 def _threads() -> int:
-    """Some cores are left to the threads that feed the device and wait for it."""
+    """Returns the number of reading threads, which leaves some cores to those that feed the device and wait for it."""
     cores = usable_cores()
     return min(cores - cores // 8, _MOST_THREADS)
 
@@ -30,11 +30,14 @@ def _threads() -> int:
 def begin_reading(
     descriptor: int, read: Callable[[int, _Part], int], parts: Sequence[_Part], nbytes: int
 ) -> Wait | None:
-    """`read` gets a descriptor and a part, and returns the bytes that it found. In all there must be `nbytes`."""
+    """Calls `read(descriptor, part)` for each part, on threads if the parts are large. Returns a Wait if so.
+
+    `read` returns the number of bytes that it read. A total of less than `nbytes` raises BadFile.
+    """
     if nbytes < _LEAST_SHARE * len(parts) or _threads() == 1:
         _require(sum(read(descriptor, part) for part in parts), nbytes)
         return None
-    own = os.dup(descriptor)  # The file may be closed before they are done.
+    own = os.dup(descriptor)  # The caller may close the file before the threads are done.
     return partial(_finish, own, [_pool().submit(read, own, part) for part in parts], nbytes)
 
 

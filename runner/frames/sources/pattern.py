@@ -12,7 +12,7 @@ _PIXELS_A_FRAME = 2
 
 
 class Noise(CountedReader):
-    """Every valid sample is as likely as another. Floats are from 0 to 1."""
+    """Generates uniform noise over all valid sample values. Floats are from 0 to 1."""
 
     def __init__(self, spec: FrameSpec, count: int, seed: int) -> None:
         self.spec, self.count, self._seed = spec, count, seed
@@ -31,7 +31,7 @@ class Noise(CountedReader):
 
 
 class Bars(CountedReader):
-    """Eight colour bars that drift to the left."""
+    """Generates eight colour bars that drift to the left."""
 
     spec: ImageSpec
 

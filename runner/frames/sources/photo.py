@@ -27,7 +27,7 @@ _FILES = {
 
 
 class PhotoReader(Reader):
-    """The frames of one image file. The first is decoded at once, so that threads can open photos ahead of time."""
+    """Reads the frames of one image file. It decodes the first when created, so threads can open photos ahead."""
 
     count: int
 
@@ -97,7 +97,7 @@ class PhotoReader(Reader):
 
 
 def frames_in(path: str) -> int:
-    """Return the number of frames in an image file, from its headers alone."""
+    """Returns the number of frames in an image file, from its headers alone."""
     with open(path, "rb") as file:
         head = file.peek(signatures.SIGNATURE_BYTES)
         if not signatures.may_have_several_pictures(head):
@@ -139,5 +139,5 @@ def _decoding(where: str = "") -> Iterator[None]:
         yield
     except (BadFile, MissingDecoder, MemoryError):
         raise
-    except Exception as error:  # Decoders raise whatever the damage leads them to.
+    except Exception as error:  # Decoders raise all sorts of exceptions on damaged files.
         raise BadFile(f"cannot be decoded{where}: {str(error).strip() or type(error).__name__}") from None

@@ -1,4 +1,4 @@
-"""Frames that lie back to back, in a file or a stream."""
+"""Reads raw frames that are stored back to back, in a file or a stream."""
 
 import mmap
 import os
@@ -19,7 +19,7 @@ _LEAST_MAPPED = 1 << 20
 
 
 class RawLayout:
-    """How one frame is stored: tightly, or with `planes` giving the rows and stride of each."""
+    """The layout of one frame in a raw file: tightly packed, or padded to the rows and strides in `planes`."""
 
     def __init__(self, spec: FrameSpec, planes: list[tuple[int, int]] | None = None) -> None:
         self.spec = spec
@@ -28,7 +28,7 @@ class RawLayout:
         self.is_tight = self.nbytes == spec.nbytes
 
     def read(self, fill: Callable[[Array], int], row: Array) -> int:
-        """Reads one frame through `fill`, and returns the stored bytes that there were."""
+        """Reads one frame into `row` through `fill`, without its padding. Returns the number of bytes read."""
         if self.is_tight:
             return fill(row)
         assert isinstance(self.spec, ImageSpec)
@@ -41,6 +41,7 @@ class RawLayout:
         return found
 
     def leftover(self, frames: int, spare: int) -> str:
+        """Returns the message for a file that has `spare` bytes after its last whole frame."""
         return (
             f"is not a whole number of frames: after {counted(frames, 'frame')} of {self.nbytes} bytes "
             f"({self.spec}) it has {counted(spare, 'spare byte')}"
@@ -70,11 +71,11 @@ class RawFileReader(CountedReader):
             return None
         if self._next + frames > self.count:
             return None
-        # A mapping for each batch, since the pages of one for the whole file would count as memory in use.
+        # Each batch gets its own mapping, since the pages of a mapping of the whole file would count as memory in use.
         lead = start % mmap.ALLOCATIONGRANULARITY
         try:
             pages = mmap.mmap(self._file.fileno(), lead + nbytes, access=mmap.ACCESS_READ, offset=start - lead)
-        except (OSError, ValueError):  # Reading then says what is wrong, if anything is.
+        except (OSError, ValueError):  # The caller falls back to reading, which reports any real problem.
             return None
         self._next += frames
         return np.frombuffer(pages, np.uint8, nbytes, lead).reshape(frames, -1)

@@ -1,4 +1,4 @@
-"""Clip: the frames of one file, read in order."""
+"""The base classes of the readers, which read the frames of one file in order."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -8,12 +8,12 @@ import numpy as np
 
 from runner.frames.spec import Array, FrameSpec
 
-# Returns once rows that are being filled in the background are whole. It must be called, and only once.
+# A function that returns once background threads have filled the rows of a read. It must be called exactly once.
 Wait: TypeAlias = Callable[[], None]
 
 
 class BadFile(Exception):
-    """What is wrong with a file, as a phrase that follows its name."""
+    """A file is damaged or unsuitable. The message is a phrase that follows the file's name."""
 
 
 class MissingDecoder(Exception):
@@ -21,35 +21,41 @@ class MissingDecoder(Exception):
 
 
 class Reader(ABC):
-    spec: FrameSpec  # Of the next frame.
-    count: int | None = None  # Of whole frames, where that is known without reading them.
-    defect: str | None = None  # What is wrong with whatever follows them.
+    """Reads the frames of one file, in order. There is a subclass for each kind of file, chosen by `open_reader`.
+
+    FileSequence calls `has_next`, looks at `spec`, and then calls `read`, `read_later` or `map`. The methods raise
+    BadFile or OSError if the file is at fault.
+    """
+
+    spec: FrameSpec  # The spec of the next frame.
+    count: int | None = None  # The number of whole frames, if that is known without reading them.
+    defect: str | None = None  # The damage that follows those frames, if any, as a BadFile message.
 
     @abstractmethod
     def has_next(self) -> bool:
-        """Waits, if it must, to know."""
+        """Returns whether there is another frame. On a pipe, this may block."""
 
     @abstractmethod
     def read(self, rows: Array) -> int:
-        """Fills at least the first of `rows`, a frame each, and returns how many it filled."""
+        """Reads at least one frame, and at most one for each of `rows`. Returns how many it read."""
 
     def read_later(self, rows: Array) -> tuple[int, Wait | None]:
-        """As `read`, but may return before the rows are filled."""
+        """Starts a `read`, and returns its count with a Wait if the rows are still being filled."""
         return self.read(rows), None
 
     def is_ready(self) -> bool:
-        """Whether `has_next` would return without waiting for another process."""
+        """Returns whether `has_next` would return without waiting for another process."""
         return True
 
     def skip(self, frames: int) -> int:
-        """Passes over up to `frames`, and returns how many there were."""
+        """Skips up to `frames` frames, and returns how many it skipped."""
         skipped = 0
         while skipped < frames and self.has_next():
             skipped += self.read(np.empty((1, self.spec.nbytes), np.uint8))
         return skipped
 
     def map(self, frames: int) -> Array | None:
-        """The next `frames` as the file's own pages, if they lie there tightly packed."""
+        """Returns the next `frames` as a memory mapping of the file, or None if they cannot be mapped."""
         return None
 
     def close(self) -> None:  # noqa: B027 (most clips hold nothing open)
@@ -63,7 +69,7 @@ def awaited(count: int, wait: Wait | None) -> int:
 
 
 class CountedReader(Reader):
-    """A clip that can go straight to any of its frames."""
+    """A Reader that knows its number of frames, and can seek to any of them."""
 
     count: int
     _next = 0
@@ -92,7 +98,7 @@ class CountedReader(Reader):
 
 
 class ArrayReader(CountedReader):
-    """Frames along the first axis of an array, in any memory order or byte order."""
+    """Reads frames along the first axis of an array, in any memory order or byte order."""
 
     def __init__(self, spec: FrameSpec, frames: Array) -> None:
         self.spec, self.count, self._frames = spec, len(frames), frames

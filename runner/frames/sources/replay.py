@@ -1,4 +1,4 @@
-"""Reads an input's first frames early, and gives them again in their turn. A pipe cannot be opened twice."""
+"""Reads an input's first frames early and replays them later, since a pipe cannot be opened twice."""
 
 from collections import deque
 
@@ -11,6 +11,8 @@ from runner.frames.spec import Array, FrameSpec
 
 
 class Replay(Source):
+    """A Source that holds the first frames of another in `ahead`, where `--verify` can use them before the run."""
+
     def __init__(self, source: Source, frames: int) -> None:
         self.total, self.is_stream, self.may_vary = source.total, source.is_stream, source.may_vary
         self._source = source

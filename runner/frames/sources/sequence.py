@@ -1,4 +1,4 @@
-"""The Source for an input's keys: its files one after another, from `start`, for `frames`."""
+"""The Source that reads an input's files one after another, following its `start`, `frames` and `loop` keys."""
 
 import itertools
 import math
@@ -29,25 +29,37 @@ _LEFT_OUT_WHOLE = "; its earlier frames are left out too"
 
 
 class _Entry(NamedTuple):
+    """What the scan before a run has learned about one input file."""
+
     file: InputFile
-    length: int | None  # The frame numbers that it takes up, where that is known without reading it.
+    length: int | None  # How many frame numbers the file takes up, if that is known without reading it.
     is_photo: bool = False
     is_bad: bool = False
     size: int = 0
-    is_kept: bool = False  # Whether an earlier run has done it.
+    is_kept: bool = False  # Whether an earlier run has already processed the file.
 
 
 class InputRange(NamedTuple):
-    """A stretch of an input. Whether the input is long enough, and readable enough, is left to whoever has it all."""
+    """A range of the input's frames, for a FileSequence that reads only those.
 
-    number: int  # Of the first frame of its first file.
+    Such a sequence does not check that the input is long enough, or that enough of its files are readable. The process
+    that sees the whole input does that.
+    """
+
+    number: int  # The number of the first frame of the range's first file.
     start: int
     stop: int | None
-    total: int | None  # This and the next are of the whole.
+    total: int | None  # `total` and `may_vary` describe the whole input.
     may_vary: bool
 
 
 class FileSequence(Source):
+    """The Source for a job's input: it lists the files, opens a Reader for each in turn, and numbers their frames.
+
+    The Batcher reads an executor's frames from it, and InputCheck reads a golden's. It turns a Reader's errors into
+    InputError, or with `skip_bad` leaves the file out.
+    """
+
     def __init__(
         self,
         keys: InputKeys,
@@ -59,13 +71,13 @@ class FileSequence(Source):
         listing: Listing | None = None,
         part: InputRange | None = None,
     ) -> None:
-        """Looks at every header that is cheap to reach, so that most bad input is found before any work.
+        """Reads every header that is cheap to reach, so that most bad input is found before any work.
 
-        Once `resumed`, it has the files that it had at its snapshot, and begins after the frames of the trail.
-        It passes over the files that the trail has kept from an earlier run, wherever they lie.
+        With `resumed`, the sequence has the files of that snapshot, and begins after the frames in that FrameLog. It
+        skips the files that the log has kept from an earlier run, wherever they are in the order.
         """
         self.notes: list[str] = []
-        self.waiting: Sequence[InputFile] = ()  # Files that have appeared since it began, and are left for a later run.
+        self.waiting: Sequence[InputFile] = ()  # Files that appeared after the run began, and are left for a later run.
         self._keys, self._photos_as, self._on_progress = keys, photos_as, on_progress
         self._only_peeks, self._part = only_peeks, part
         self._skip_bad = skip_bad and (len(keys.path) > 1 or any(map(names_many, keys.path)))
@@ -93,7 +105,7 @@ class FileSequence(Source):
         self.number, self._start, self._first_entry = (part.number, part.start, 0) if part else (0, keys.start, 0)
         frame_log = resumed[1] if resumed else FrameLog()
         self._kept = SpillMap((run.source, str(run.end - run.first)) for run in frame_log.kept_runs())
-        self._tried = SpillMap()  # The lengths of the files that have been read through to their ends, by path.
+        self._tried = SpillMap()  # By path: the frame counts of the files that have been validated to their ends.
         self._resumed_source = frame_log.last.source if resumed else None
         self.entries = self._survey()
         self._file = self.files[0]
@@ -148,7 +160,11 @@ class FileSequence(Source):
         self._clips.close()
 
     def go_to(self, number: int, landmark: FrameRange | None = None) -> None:
-        """Only forwards. Before the first read, a `landmark`, where a file begins, spares decoding those before it."""
+        """Seeks forwards to a frame number.
+
+        Before the first read, `known_file` can give the number at which some file begins. The files before that one
+        then need not be decoded to count their frames.
+        """
         self._start, self._delivered = number, number - self._keys.start
         if self._clip:
             with self._blaming(self._file):
@@ -169,14 +185,14 @@ class FileSequence(Source):
         }
 
     def require_unshrunk(self) -> None:
-        """A file that is cut short mid-run can seem to end in the ordinary way, or to hold zeros."""
+        """Raises InputError if a file has shrunk during the run, which can look like a normal end or like zeros."""
         for entry in self.entries:
             with self._blaming(entry.file), suppress(FileNotFoundError):
                 if entry.size and entry.file not in self.skips and os.path.getsize(entry.file.path) < entry.size:
                     raise BadFile("became shorter while it was being read")
 
     def left(self, at_most: int) -> int:
-        """How many more `frames` allows."""
+        """Returns how many frames may still be read before the end of the range, up to `at_most`."""
         return int(min(at_most, self._stop - self.number))
 
     def _advance(self, count: int, spec: FrameSpec) -> Origin:
@@ -232,7 +248,7 @@ class FileSequence(Source):
             return _Entry(file, count + 1, is_bad=True)
 
     def _clips_in_order(self) -> Generator[Reader, None, None]:
-        """Each clip that has frames from `start` on, at the first of those."""
+        """Yields a Reader for each file that has frames from `start` on, positioned at the first of those."""
         photos = 1 if self._only_peeks else (self._keys.loop and self.total) or len(self.entries)
         with closing(Decoders(self._keys, self._photos_as, photos)) as decoders:
             for lap in itertools.count():
@@ -245,7 +261,8 @@ class FileSequence(Source):
                     if entry.is_bad or entry.is_kept or self.number + (entry.length or math.inf) <= self._start:
                         self.number += entry.length or 0
                         continue
-                    # A later lap, which is where a shard may begin, must leave out what the first lap did.
+                    # A range of a looped input may begin in a later lap, which must leave out the same files as the
+                    # first.
                     length = self._tried_length(entry, math.inf if lap else self._end - self.number)
                     if entry.file in self.skips or self.number + (length or math.inf) <= self._start:
                         self.number += length or entry.length or 1
@@ -271,17 +288,17 @@ class FileSequence(Source):
                 self._first_entry = 0
 
     def _tried_length(self, entry: _Entry, wanted: float) -> int | None:
-        """Reads up to `wanted` frames of a file if bad ones are to be skipped, and leaves it out if that fails.
+        """With `skip_bad`, reads up to `wanted` frames of a file in advance, and leaves the file out if that fails.
 
-        Its frames cannot be taken back once they are delivered, and damage may show only at a file's end, as a checksum
-        does. Returns its number of frames, if this has found that.
+        Frames cannot be taken back once they are delivered, and damage may show only at a file's end, as with a
+        checksum. Returns the file's number of frames, if that has been found.
         """
         file = entry.file
         if not self._skip_bad or entry.is_photo or containers.is_stream(file.path) or file in self.skips:
             return None
         if known := self._tried.get(file.path):
             return int(known)
-        if file.source == self._resumed_source and self.number < self._start:  # It was tried before the checkpoint.
+        if file.source == self._resumed_source and self.number < self._start:  # It was validated before the checkpoint.
             return None
         if self._only_peeks:
             wanted = max(self._start - self.number, 0) + 1
@@ -301,12 +318,13 @@ class FileSequence(Source):
         return frames
 
     def _skip_to(self, number: int, clip: Reader) -> None:
-        """Decoding the hours of video before a checkpoint is progress, and must not run into the time-out."""
+        """Skips frames and reports progress, so that decoding hours of video up to a checkpoint does not time out."""
         while self.number < number and (skipped := clip.skip(1 if clip.count is None else number - self.number)):
             self.number += skipped
             self._on_progress()
 
     def _decoding_ahead(self, decoders: Decoders) -> Iterator[tuple[_Entry, Callable[[], Reader] | None]]:
+        """Yields each entry, with a function that returns its Reader if it is a photo that is being decoded ahead."""
         entries = self.entries[self._first_entry :]
         firsts = itertools.accumulate((entry.length or math.inf for entry in entries), initial=self.number)
         waiting: deque[tuple[_Entry, Callable[[], Reader] | None]] = deque()
@@ -319,12 +337,13 @@ class FileSequence(Source):
             yield waiting.popleft()
 
     def leave_out(self, file: InputFile, error: InputError, has_good_frames: bool = False) -> None:
+        """Records a bad file as skipped, or raises `error` if bad files are not to be skipped."""
         if not self._skip_bad:
             raise error
         self.skips.add(file, error.message + (_LEFT_OUT_WHOLE if has_good_frames else ""), len(self.files))
 
     def check_ending(self, number: int, delivered: int) -> None:
-        """Once the input has run out at that frame number."""
+        """Raises InputError if an input that ended at frame `number` was too short or mostly unreadable."""
         self.skips.require_few(len(self.entries), has_frames=delivered > 0)
         self._check_length(number)
         self.skips.sort(self.files)
@@ -344,6 +363,7 @@ class FileSequence(Source):
 
     @contextmanager
     def _blaming(self, file: InputFile) -> Iterator[None]:
+        """Turns a failure to read `file` into an InputError that names the file and the job's key."""
         try:
             yield
         except (BadFile, OSError) as error:

@@ -1,4 +1,4 @@
-"""Skips: the unreadable files that `on_bad_input: skip` has left out."""
+"""The list of unreadable files that `on_bad_input: skip` has left out."""
 
 from collections.abc import Iterable
 
@@ -11,7 +11,7 @@ _NOTE = "skipped: "
 
 class Skips:
     def __init__(self, place: Place, notes: list[str] | None) -> None:
-        """Without `notes` it is of a part of an input, and whoever has the whole will judge and tell."""
+        """`notes` is None for a range of an input. The process that sees the whole input then counts and reports."""
         self.log = AppendLog[tuple[str, str, str]]()  # The path, the source and the problem of each.
         self.sources: list[str] = []
         self._place, self._notes = place, notes
@@ -22,7 +22,7 @@ class Skips:
         return file.path in self._paths
 
     def add(self, file: InputFile, problem: str, files: int) -> None:
-        """Raises InputError once they are most of that many."""
+        """Records a skipped file. Raises InputError once more than half of the input's `files` are skipped."""
         if file.path not in self._paths:
             self._paths.add(file.path)
             self.log.append((*file, problem))
@@ -33,7 +33,7 @@ class Skips:
         self.require_few(files)
 
     def sort(self, files: Iterable[InputFile]) -> None:
-        """Lists them in the order of `files`. The order in which they are found depends on shards and on resuming."""
+        """Sorts the list into the order of `files`. The order of discovery varies if a run is split or resumed."""
         if self._notes is None or len(self.sources) < 2:
             return
         problems = {path: problem for path, _, problem in self.log}

@@ -1,4 +1,4 @@
-"""Source: the frames of an input, as one sequence."""
+"""The interface through which the engine reads an input's frames."""
 
 from abc import ABC, abstractmethod
 
@@ -8,33 +8,38 @@ from runner.frames.spec import Array, FrameSpec
 
 
 class Source(ABC):
-    total: int | None = None  # How many frames it will give, where that is known.
+    """The frames of an input, as one sequence. FileSequence is the usual implementation.
+
+    The Batcher calls `peek` to learn the next frame's spec, and then `read_later` or `map` to fill a batch.
+    """
+
+    total: int | None = None  # The number of frames that the source will deliver, if that is known.
     is_stream = False  # Whether reading may wait on another process.
     may_vary = False  # Whether its frames may differ in size.
 
     @abstractmethod
     def peek(self) -> FrameSpec | None:
-        """What the next frame is, or None at the end."""
+        """Returns the spec of the next frame, or None at the end."""
 
     @abstractmethod
     def read(self, rows: Array) -> Origin:
-        """After `peek`, reads at least one such frame and at most one for each row."""
+        """After `peek`, reads at least one frame of that spec, and at most one for each row."""
 
     @property
     @abstractmethod
     def name(self) -> str:
-        """What to call the place that the next frame comes from."""
+        """The name of the next frame's file or stream, for messages."""
 
     def read_later(self, rows: Array) -> tuple[Origin, Wait | None]:
-        """As `read`, but may return before the rows are filled."""
+        """Starts a `read`, and returns its Origin with a Wait if the rows are still being filled."""
         return self.read(rows), None
 
     def map(self, frames: int) -> tuple[Origin, Array] | None:
-        """After `peek`, the next `frames` or all that are left, if they can be had without copying."""
+        """After `peek`, returns the next `frames`, or all that are left, without copying. Returns None if it cannot."""
         return None
 
     def is_ready(self) -> bool:
-        """Whether `peek` would return without waiting for another process."""
+        """Returns whether `peek` would return without waiting for another process."""
         return True
 
     def close(self) -> None:  # noqa: B027 (most sources hold nothing open)

@@ -67,6 +67,7 @@ def frame_of(header: _Header) -> TensorSpec:
 
 
 def as_declared(tensor: TensorSpec, keys: InputKeys) -> FrameSpec:
+    """Returns the image spec that the key `format` declares for these tensors, or without that key `tensor` itself."""
     if not keys.format:
         return tensor
     image = image_of_array(keys.format, tensor.shape)

@@ -1,4 +1,4 @@
-"""Reads a file through without using its frames, to learn whether it fails partway."""
+"""Reads a file without using its frames, to learn whether it fails partway."""
 
 from collections.abc import Callable
 
@@ -9,12 +9,12 @@ from runner.frames.sources.reader import ArrayReader, Reader
 from runner.frames.sources.y4m import Y4mReader
 
 _BYTES_AT_ONCE = 4 << 20
-# These store their samples as they are, with no checksum, so passing over frames finds all that reading them would.
+# These files store plain samples with no checksum, so skipping frames finds every error that reading them would.
 _UNCODED = (RawFileReader, ArrayReader, Y4mReader)
 
 
 def read_through(clip: Reader, at_most: float, on_progress: Callable[[], None]) -> int:
-    """Returns how many frames the clip has, up to `at_most`. Raises BadClip if one of those cannot be read."""
+    """Returns the reader's number of frames, up to `at_most`. Raises BadFile if one of those cannot be read."""
     frames, memory = 0, np.empty(0, np.uint8)
     while frames < at_most and clip.has_next():
         nbytes = clip.spec.nbytes

@@ -16,7 +16,7 @@ from runner.frames.sources.videos.pixels import Orientation, copy_pixels, defaul
 from runner.frames.spec import Array, ImageSpec, Playback, image_spec, too_large
 
 _LEAST_PYAV = (18, 1, 1)  # Earlier ones leave the right edge of some frames unwritten when they convert to RGBA.
-# FFmpeg's numbers for them.
+# By the values of FFmpeg's AVColorSpace and AVColorRange.
 _MATRICES = {1: "bt709", 9: "bt2020", 10: "bt2020"}
 _RANGES = {1: "limited", 2: "full"}
 
@@ -30,7 +30,7 @@ class VideoReader(Reader):
         self._keys = keys
         self._frame: Any = None
         self._rotation: int | None = None
-        self._interlacing = ""  # That of the first frame, which FFmpeg also takes for the whole stream.
+        self._interlacing = ""  # The first frame's, which FFmpeg also takes for the whole stream.
         try:
             self._container = open_container(path)
         except av.FFmpegError as error:
@@ -62,7 +62,7 @@ class VideoReader(Reader):
         self._container.close()
 
     def _accept(self, frame: Any) -> None:
-        # Looking at a frame's side data keeps the frame until the next garbage collection, so that is done rarely.
+        # Reading side data keeps a frame alive until the next garbage collection, so it is read only on a change.
         if frame.rotation != self._rotation:
             self._rotation, self._orientation = frame.rotation, Orientation.of(frame)
         keys, stored, transposes = self._keys, frame.format.name, self._orientation.transposes
@@ -107,7 +107,7 @@ class _Clock:
         self._has_strayed = False
 
     def has_strayed(self, timestamp: int | None) -> bool:
-        """Take the next frame, and return whether any so far was more than half a frame from its time."""
+        """Takes the next frame's timestamp, and returns whether any so far was off by more than half a frame."""
         if timestamp is not None and self._frames_a_tick:
             time = timestamp * self._frames_a_tick
             if self._due is None or time < self._due - 2:  # Time starts again where recordings are joined.
@@ -119,7 +119,7 @@ class _Clock:
 
 
 def stated_frames(path: str) -> int:
-    """Return the number of frames as the header has it, which may be wrong, or 0 if it does not say."""
+    """Returns the number of frames that the header states, which may be wrong, or 0 if it states none."""
     with suppress(av.FFmpegError), open_container(path) as container:
         if stream := container.streams.best("video"):
             rate = _fraction(stream.guessed_rate) or 0
@@ -128,7 +128,10 @@ def stated_frames(path: str) -> int:
 
 
 def _fraction(ratio: Any) -> Fraction | None:
-    """PyAV gives a Fraction, or from version 19 a class of its own. A ratio that is not known is None or has a 0."""
+    """Converts a ratio from PyAV, which is a Fraction or, from version 19, a class of its own.
+
+    Returns None for an unknown ratio, which PyAV gives as None or with a 0.
+    """
     if ratio is None or ratio.numerator <= 0 or ratio.denominator <= 0:
         return None
     return Fraction(ratio.numerator, ratio.denominator)

@@ -52,7 +52,7 @@ class Y4mReader(RawStreamReader):
         return skipped
 
     def _pass_frame(self) -> int:
-        """Returns where its samples begin."""
+        """Skips one frame, and returns the file offset of its samples."""
         self._pass_marker(self._done)
         self._done += 1
         return self._file.seek(self.spec.nbytes, os.SEEK_CUR) - self.spec.nbytes
@@ -63,7 +63,7 @@ class Y4mReader(RawStreamReader):
             raise BadFile(f"has no FRAME marker where frame {frame} should begin; it is cut short or damaged")
 
     def _count_frames(self, start: int) -> None:
-        """Visits every marker only if some carry parameters: otherwise frames are evenly spaced."""
+        """Sets `count`. Frames are evenly spaced unless markers carry parameters, so only then is each visited."""
         end = os.fstat(self._file.fileno()).st_size
         pitch = len(y4m.FRAME) + self.spec.nbytes
         self.count, spare = divmod(end - start, pitch)

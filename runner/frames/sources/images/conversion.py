@@ -11,7 +11,7 @@ from runner.frames.spec import Array
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _Turn = Image.Transpose
-# For each EXIF orientation: Pillow's name for the turn, whether it swaps the axes, and the axes that it then reverses.
+# For each EXIF orientation: Pillow's transpose method, whether it swaps the axes, and the axes that it then reverses.
 _TURNS = {
     2: (_Turn.FLIP_LEFT_RIGHT, False, (1,)),
     3: (_Turn.ROTATE_180, False, (0, 1)),
@@ -39,7 +39,7 @@ def converted(decoded: Decoded, fmt: PixelFormat) -> Decoded:
 
 
 def palette_indices(decoded: Decoded) -> Array:
-    """Return a palette image's indices. Sets of masks often mix those with gray files, which are left as they are."""
+    """Returns a palette image's indices. Sets of masks often mix those with gray files, which are left as they are."""
     if isinstance(decoded, Image.Image) and decoded.mode in ("P", "L", "1"):
         return np.asarray(decoded).astype(np.uint8)
     if isinstance(decoded, np.ndarray) and decoded.dtype == np.uint8 and decoded.shape[2:] in ((), (1,)):
@@ -61,7 +61,7 @@ def _as_image(samples: Array) -> Image.Image:
 
 
 def _from_deep(samples: Array, fmt: PixelFormat) -> Array:
-    """Convert height x width x channels. For an 8-bit format only the depth changes, and Pillow does the rest."""
+    """Converts height x width x channels. For an 8-bit format only the depth changes, and Pillow does the rest."""
     if fmt.is_float:
         floats = samples.astype(np.float32)
         return _with_channels(floats / np.float32(65535) if samples.dtype == np.uint16 else floats, fmt, 1)

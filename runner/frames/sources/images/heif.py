@@ -1,4 +1,4 @@
-"""Decodes HEIC files through libheif, which joins their tiles and turns them as they are tagged."""
+"""Decodes HEIC files through libheif, which joins their tiles and rotates them as they are tagged."""
 
 from typing import BinaryIO
 
@@ -16,7 +16,7 @@ class HeifFile(ImageFile):
         self.count = len(self._images)
 
     def page(self, index: int) -> Page:
-        # An image keeps its pixels once it is decoded, so the list lets go of it.
+        # An image keeps its pixels once it is decoded, so the list drops its reference.
         image, self._images[index] = self._images[index], None
         depth, colours = image.info["bit_depth"], image.mode.partition(";")[0]
 

@@ -1,4 +1,4 @@
-"""Walks the segments of JPEG files and the chunks of PNG files, to tell their pixels from their metadata."""
+"""Parses the segments of JPEG files and the chunks of PNG files, to separate their pixels from their metadata."""
 
 import re
 import struct
@@ -15,7 +15,7 @@ _PNG_SIGNATURE_BYTES = 8
 
 
 def _jpeg_segments(content: bytes) -> Iterator[tuple[int, int, int]]:
-    """Yield the marker, the start and the end of each segment. Compressed data lies between some of them."""
+    """Yields the marker, the start and the end of each segment. Some segments have compressed data between them."""
     end = 2
     while (found := _MARKER.search(content, end)) and found[1][0] != _END_OF_IMAGE:
         end = found.end() + int.from_bytes(content[found.end() : found.end() + 2])
@@ -33,7 +33,7 @@ def jpeg_without_metadata(content: bytes, keep_exif: bool) -> bytes:
 
 
 def jpeg_has_every_scan(content: bytes) -> bool:
-    """Return whether the file's scans cover the last bit of every coefficient of every component."""
+    """Returns whether the file's scans cover the last bit of every coefficient of every component."""
     missing, is_progressive = set[tuple[int, int]](), False
     for marker, start, end in _jpeg_segments(content):
         body = content[start + 4 : end]
@@ -48,7 +48,7 @@ def jpeg_has_every_scan(content: bytes) -> bool:
 
 
 def _png_chunks(content: bytes) -> Iterator[tuple[bytes, bytes]]:
-    """Yield the type and the whole bytes of each chunk."""
+    """Yields the type and all the bytes of each chunk."""
     start = _PNG_SIGNATURE_BYTES
     while start + 8 <= len(content):
         length, kind = struct.unpack_from(">I4s", content, start)
@@ -66,7 +66,7 @@ def png_without_metadata(content: bytes, keep_exif: bool) -> bytes:
 
 
 def png_has_damaged_pixels(content: bytes) -> bool:
-    """Return whether a chunk of compressed pixels fails its checksum, which Pillow does not look at."""
+    """Returns whether a chunk of compressed pixels fails its checksum, which Pillow does not check."""
     return not all(_has_right_checksum(chunk) for kind, chunk in _png_chunks(content) if kind in (b"IDAT", b"fdAT"))
 
 

@@ -50,7 +50,7 @@ class PillowFile(ImageFile):
         return open_with_pillow(self.plugin, self._file)
 
     def _content(self) -> bytes:
-        """Return the whole file, and leave Pillow's place in it as it was."""
+        """Returns the whole file, and leaves Pillow's position in it unchanged."""
         place = self._file.tell()
         self._file.seek(0)
         content = self._file.read()
@@ -61,12 +61,12 @@ class PillowFile(ImageFile):
         return loaded(self._image)
 
     def _orientation(self) -> int:
-        with suppress(Exception):  # Broken metadata must not cost the pixels.
+        with suppress(Exception):  # Broken metadata must not make the pixels unreadable.
             return int(self._image.getexif().get(ExifTags.Base.Orientation, 1))
         return 1
 
     def _has_deep_colour(self) -> bool:
-        """Return whether the file has more than the 8 bits that Pillow would keep."""
+        """Returns whether the file has more than the 8 bits that Pillow would keep."""
         return False
 
     def _decode_deep(self, index: int) -> Array:
@@ -101,7 +101,7 @@ class _FileWithMetadata(PillowFile):
 
 
 class JpegFile(_FileWithMetadata):
-    """Only its first picture is a frame. A camera stores previews and gain maps after that."""
+    """A JPEG file. Only its first picture is a frame, since cameras store previews and gain maps after that."""
 
     plugin = "Jpeg"
     _without_metadata = staticmethod(metadata.jpeg_without_metadata)
@@ -130,7 +130,7 @@ class PngFile(_FileWithMetadata):
         width, height, self._depth = self._HEADER.unpack_from(head)
         self._animated_pixels = width * height if signatures.may_have_several_pictures(head) else 0
         self._is_checked = False
-        if self._animated_pixels > limits.PHOTO_PIXELS:  # Pillow makes room for an animation as it opens it.
+        if self._animated_pixels > limits.PHOTO_PIXELS:  # Pillow allocates an animation's memory as it opens it.
             raise BadFile(f"is too large: {width}x{height} is more than {limits.PHOTO_PIXELS} pixels")
         with without_pillows_limit(self._animated_pixels):
             super().__init__(file)
@@ -206,7 +206,7 @@ class AvifFile(PillowFile):
 
 
 def open_with_pillow(plugin: str, file: BinaryIO) -> Any:
-    """Open a file with one plugin. `Image.open` would apply Pillow's limit on pixels, where runner has its own."""
+    """Opens a file with one plugin. `Image.open` would apply Pillow's limit on pixels, and runner has its own."""
     file.seek(0)
     return getattr(import_module(f"PIL.{plugin}ImagePlugin"), f"{plugin}ImageFile")(file)
 
@@ -225,9 +225,9 @@ def loaded(image: Image.Image) -> Decoded:
 
 @contextmanager
 def without_pillows_limit(pixels: int) -> Iterator[None]:
-    """Lift Pillow's limit on pixels, if it is lower, for the TIFF files and animations that it checks as it decodes.
+    """Lifts Pillow's limit on pixels, if it is lower, for the TIFF files and animations that it checks as it decodes.
 
-    The limit belongs to the program that called runner, so it is put back.
+    The limit belongs to the program that called runner, so it is restored afterwards.
     """
     with _limit_lock:
         if (limit := Image.MAX_IMAGE_PIXELS) is not None and pixels > limit:

@@ -81,12 +81,12 @@ class TiffFile(ImageFile):
             if is_deep and keep_depth:
                 raise BadFile(f"has {page.bitspersample}-bit {page.photometric.name}, which is decoded only to 8 bits")
             with without_pillows_limit(image.width * image.height):
-                return loaded(image)  # Pillow turns a TIFF by itself.
+                return loaded(image)  # Pillow applies a TIFF's orientation by itself.
 
         return Page(spec_of(image, is_deep), decode)
 
     def _points_to_more_pages(self) -> bool:
-        """Return whether the last page that could be read points to another. tifffile only logs that."""
+        """Returns whether the last page that could be read points to another. tifffile only logs that."""
         layout, handle = self._tiff.tiff, self._tiff.filehandle
         last = self._tiff.pages[-1]
         handle.seek(last.offset)
@@ -103,7 +103,7 @@ class TiffFile(ImageFile):
 
 
 def _is_for_pillow(page: Any) -> bool:
-    """Return whether the page's samples need a conversion to be gray or RGB."""
+    """Returns whether the page's samples need a conversion to be gray or RGB."""
     if page.photometric not in (*_GRAY, PHOTOMETRIC.RGB) or isinstance(page.bitspersample, tuple):
         return True
     is_jpeg = page.compression in (COMPRESSION.JPEG, COMPRESSION.OJPEG)

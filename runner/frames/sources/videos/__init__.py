@@ -1,1 +1,1 @@
-"""The parts of reading a video file: its packets, its container's structure, and its frames' pixels."""
+"""Helpers of VideoReader: decoding packets, checking a container's structure, and copying a frame's pixels."""

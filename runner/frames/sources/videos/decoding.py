@@ -1,4 +1,4 @@
-"""Decodes a video file's packets, and tells damage and lost frames from cuts and joins."""
+"""Decodes a video file's packets, and distinguishes damage and lost frames from trimmed or concatenated recordings."""
 
 import itertools
 import re
@@ -12,17 +12,17 @@ from runner.frames.sources.reader import BadFile
 from runner.frames.sources.videos.structure import has_lost_frames
 
 PYAV_VERSION = tuple(map(int, re.findall(r"\d+", av.__version__)[:3]))
-# Their headers state a duration. That of any other kind is worked out from whatever the file still has.
+# The containers whose headers state a duration. For any other, FFmpeg estimates it from what is left of the file.
 _STATE_DURATIONS = ("matroska", "mov", "flv", "mxf", "ivf")
 _SLACK_SECONDS = 0.25  # How far short of its stated duration a whole file may end.
 # FFmpeg's own decoders for these leave out the alpha that WebM stores beside each frame.
 _ALPHA_DECODERS = {"vp8": "libvpx", "vp9": "libvpx-vp9"}
-_PARSER_DELAY = 2  # Where transport streams are joined, the mark of damage lands this many packets early.
+_PARSER_DELAY = 2  # Where transport streams are concatenated, the corrupt flag is set this many packets early.
 _LEAST_JUMP_SECONDS = 1
 
 
 def open_container(path: str) -> Any:
-    """Some containers refer to other files or to URLs; only local files are followed."""
+    """Opens a video file. Some containers refer to other files or to URLs; only local files are followed."""
     # Before version 19, PyAV raises on a title that is not UTF-8. From then on it does not take this argument.
     lenient: dict[str, Any] = {"metadata_errors": "replace"} if PYAV_VERSION < (19,) else {}
     return av.open(f"file:{path}", options={"protocol_whitelist": "file"}, **lenient)
@@ -34,7 +34,7 @@ def has_separate_alpha(stream: Any) -> bool:
 
 
 class Decoder:
-    """Iterates once over the frames of a stream. Raises BadClip where the file turns out to be at fault."""
+    """Iterates once over the frames of a video stream. Raises BadFile if the file turns out to be damaged."""
 
     def __init__(self, path: str, container: Any, stream: Any, wants_alpha: bool) -> None:
         self._path, self._container, self._stream = path, container, stream
@@ -72,7 +72,7 @@ class Decoder:
             yield from frames
 
     def _packets(self) -> Iterator[tuple[Any, bool]]:
-        """Yield each packet of the stream, with whether it is damaged."""
+        """Yields each packet of the stream, with whether it is damaged."""
         packets = self._demuxed()
         if self._container.format.name != "mpegts":
             yield from ((packet, packet.is_corrupt) for packet in packets)
@@ -102,9 +102,9 @@ class Decoder:
 
 
 def _has_join(packets: list[Any]) -> bool:
-    """Return whether the first packet is marked only because another recording begins among these.
+    """Returns whether the first packet is flagged as corrupt only because another recording begins among these.
 
-    The packet counter jumps there, as it does where packets are lost. A join also begins with a key frame.
+    The continuity counter jumps there, as it does where packets are lost. A new recording also begins with a key frame.
     """
     if len(packets) > _PARSER_DELAY and packets[_PARSER_DELAY].is_keyframe:
         return True

@@ -1,4 +1,4 @@
-"""Gets the pixels out of a decoded frame: in which format, and which way up."""
+"""Copies the pixels out of a decoded video frame, in the right format and orientation."""
 
 import ctypes
 from fractions import Fraction
@@ -17,7 +17,7 @@ _COLOUR_SPACES = {"bt601": "ITU601", "bt709": "ITU709", "bt2020": "BT2020"}
 
 
 class Orientation(NamedTuple):
-    """What turns a stored frame upright, in this order."""
+    """The operations that make a stored frame upright, applied in this order."""
 
     transposes: bool = False
     flips_rows: bool = False
@@ -25,7 +25,7 @@ class Orientation(NamedTuple):
 
     @classmethod
     def of(cls, frame: Any) -> "Orientation":
-        """Read the display matrix, which takes the point x, y to a x + c y, b x + d y."""
+        """Reads the frame's display matrix, which takes the point x, y to a x + c y, b x + d y."""
         if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
             return cls()
         a, b, _, c, d = np.frombuffer(matrix, np.int32, 5).tolist()
@@ -37,7 +37,7 @@ class Orientation(NamedTuple):
 
 
 def interlacing_of(frame: Any) -> str:
-    """Return y4m's letter for it. PyAV does not show which field is first, but FFmpeg's `select` filter can test it."""
+    """Returns y4m's letter for the field order. PyAV does not expose that, but FFmpeg's `select` filter can test it."""
     if not frame.interlaced_frame:
         return "p"
     graph = av.filter.Graph()
@@ -52,7 +52,7 @@ def interlacing_of(frame: Any) -> str:
 
 
 def default_format(stored: Any, orientation: Orientation) -> str:
-    """Return the stream's own format, or else one that loses nothing of it."""
+    """Returns the stream's own format, or else one that holds it without loss."""
     own, depth = stored.name.replace("yuvj", "yuv"), max(component.bits for component in stored.components)
     if own in FIRST_FORMATS or (own in FORMATS and own.startswith("yuv")):
         chroma = FORMATS[own].chroma
@@ -85,7 +85,7 @@ def reformatted(frame: Any, name: str, matrix: str, colour_range: str | None) ->
 
 
 def copy_pixels(frame: Any, orientation: Orientation, spec: ImageSpec, row: Array) -> None:
-    """Fill `row` with the frame, upright. `spec` describes it as it is then."""
+    """Fills `row` with the upright frame. `spec` describes the frame after it has been rotated."""
     stored = spec.resized(frame.width, frame.height)
     packed = np.empty(stored.nbytes, np.uint8) if any(orientation) else row
     for target, plane in zip(planes_of(stored, packed), frame.planes, strict=True):
@@ -96,7 +96,10 @@ def copy_pixels(frame: Any, orientation: Orientation, spec: ImageSpec, row: Arra
 
 
 def _lines(plane: Any, rows: int, row_bytes: int) -> Array:
-    """A bottom-up plane has a negative stride and points to its last row in memory, so its buffer is no use."""
+    """Returns a view of a plane's rows, made from its address.
+
+    A bottom-up plane has a negative stride and points to its last row in memory, so PyAV's buffer cannot be used.
+    """
     below = min(plane.line_size, 0) * (rows - 1)
     length = abs(plane.line_size) * (rows - 1) + row_bytes
     memory = (ctypes.c_uint8 * length).from_address(plane.buffer_ptr + below)

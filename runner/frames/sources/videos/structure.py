@@ -1,4 +1,4 @@
-"""Walks a container's structure to find whether it has lost frames. Demuxers take most such losses for the end."""
+"""Parses a container's structure to find whether it has lost frames. Demuxers take most such losses for the end."""
 
 import os
 import struct
@@ -13,9 +13,9 @@ _TS_SYNC, _TS_PACKET_BYTES = b"G", (188, 204)
 
 
 def has_lost_frames(path: str, demuxer: str) -> bool | None:
-    """Return whether the part of the file that holds frames is cut short or broken, or None if it cannot show that.
+    """Returns whether the part of the file that holds frames is truncated or broken, or None if that is unknown.
 
-    A cut that takes only an index or tags from the end loses no frames.
+    A truncation that removes only an index or tags from the end loses no frames.
     """
     if (walk := _WALKS.get(demuxer.partition(",")[0])) is None:
         return None
