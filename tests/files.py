@@ -56,21 +56,21 @@ def record(fields, frame=0, name="a.jpg"):
     return Record(Origin(frame, 1, name, image_spec("rgb24", 64, 48)), fields)
 
 
-def write(path, *products):
+def write(path, *items):
     keys = parse(OutputKeys, path=path)
     output = OutputFiles(Template(keys.path), keys.kind, keys.place(), hold=False)
-    for product in products:
-        output.write(product)
+    for item in items:
+        output.write(item)
     output.finish()
     output.publish(lambda _: False)
     return output
 
 
-def checked(*products, update=False, sources=("clip",), **keys):
+def checked(*items, update=False, sources=("clip",), **keys):
     """Returns the status, the message and the GoldenResult that an executor with this output would get."""
     golden = Golden(parse(GoldenKeys, **keys), update)
-    for product in products:
-        golden.write(product)
-    verdict = Verdict(*golden.finish(sources, (), with_exhibit=False))
+    for item in items:
+        golden.write(item)
+    verdict = Verdict(*golden.finish(sources, (), with_details=False))
     golden.publish()
     return verdict

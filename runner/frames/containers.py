@@ -42,8 +42,7 @@ def is_writable(extension: str) -> bool:
 
 
 def is_stream(path: str) -> bool:
-    """Returns whether the path is a standard stream, pipe or device, which has no length and can be opened only once.
-    """
+    """Returns whether the path is a standard stream, pipe or device. Those have no length, and open only once."""
     if path == "-":
         return True
     try:

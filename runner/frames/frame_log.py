@@ -22,44 +22,44 @@ class FrameLog:
     `passed` holds every range but the last, which may still grow.
     """
 
-    def __init__(self, runs: Iterable[FrameRange] = (), kept: int = 0) -> None:
+    def __init__(self, ranges: Iterable[FrameRange] = (), kept: int = 0) -> None:
         """The first `kept` ranges are whole files from an earlier run that finished, with their frame numbers then."""
         self.kept = kept
         self.passed = AppendLog[FrameRange]()
-        self._growing: FrameRange | None = None
-        for run in runs:
-            self._begin(run)
+        self._last: FrameRange | None = None
+        for frame_range in ranges:
+            self._begin(frame_range)
 
     @property
     def last(self) -> FrameRange:
-        assert self._growing is not None
-        return self._growing
+        assert self._last is not None
+        return self._last
 
     @property
     def has_new_runs(self) -> bool:
         """Whether any range follows those that are kept from an earlier run."""
         return len(self.passed) >= self.kept
 
-    def kept_runs(self) -> Iterator[FrameRange]:
+    def kept_ranges(self) -> Iterator[FrameRange]:
         return itertools.islice(self, self.kept)
 
     def __iter__(self) -> Iterator[FrameRange]:
         yield from self.passed
-        if self._growing:
-            yield self._growing
+        if self._last:
+            yield self._last
 
     def add(self, origin: Origin) -> None:
-        last, end = self._growing, origin.first + origin.count
+        last, end = self._last, origin.first + origin.count
         if last and (last.source, last.end) == (origin.source, origin.first):
-            self._growing = FrameRange(last.source, last.first, end)
+            self._last = FrameRange(last.source, last.first, end)
         else:
             self._begin(FrameRange(origin.source, origin.first, end))
 
     def sources(self) -> Iterator[str]:
         """Yields the name of each frame's input file, once per frame."""
-        return (run.source for run in self for _ in range(run.first, run.end))
+        return (frame_range.source for frame_range in self for _ in range(frame_range.first, frame_range.end))
 
-    def _begin(self, run: FrameRange) -> None:
-        if self._growing:
-            self.passed.append(self._growing)
-        self._growing = run
+    def _begin(self, frame_range: FrameRange) -> None:
+        if self._last:
+            self.passed.append(self._last)
+        self._last = frame_range

@@ -76,8 +76,8 @@ class Frames:
 class Findings(NamedTuple):
     """The results of comparing consecutive frames with a golden, in the process that made the frames."""
 
-    at: int  # The index, within the golden, of the first of those frames.
-    of_frames: list[dict[str, Any] | None]  # A Comparison as a dict, or None where the bytes are identical.
+    golden_index: int  # The index, within the golden, of the first of those frames.
+    comparisons: list[dict[str, Any] | None]  # A Comparison as a dict, or None where the bytes are identical.
 
 
 @dataclass(frozen=True)

@@ -12,13 +12,13 @@ _MOST_AXES = 8
 _KINDS = {0: "f", 1: "u", 4: "i"}  # The codes between are of quantised items.
 
 
-class Header(NamedTuple):
+class NnefHeader(NamedTuple):
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
     offset: int
 
 
-def parse_header(content: bytes) -> Header:
+def parse_header(content: bytes) -> NnefHeader:
     """Returns the dtype, shape and data offset. Raises ValueError with a phrase that follows the file's name."""
     head = content[:HEADER_BYTES].ljust(HEADER_BYTES, b"\0")
     length, rank = struct.unpack_from("<II", head, 4)
@@ -33,7 +33,7 @@ def parse_header(content: bytes) -> Header:
         code = 0 if code == 0 else -1
     if code not in _KINDS or bits not in (8, 16, 32, 64) or (code, bits) == (0, 8):
         raise ValueError("is a damaged NNEF tensor, or one whose items are not plain floats or integers")
-    return Header(np.dtype(f"<{_KINDS[code]}{bits // 8}"), shape, offset)
+    return NnefHeader(np.dtype(f"<{_KINDS[code]}{bits // 8}"), shape, offset)
 
 
 def header(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:

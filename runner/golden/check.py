@@ -25,7 +25,7 @@ class Check(ABC):
     def __init__(self, keys: GoldenKeys, tally: Tally) -> None:
         self.keys, self.tally = keys, tally
         self.name = ", ".join(map(shown, keys.path)) or f"the pattern {keys.pattern}"
-        self.made = 0
+        self.frames_seen = 0
         self.on_progress: Callable[[], None] = lambda: None  # Called while frames of the golden are skipped.
         if keys.is_plain_path:
             path = keys.path[0]
@@ -35,19 +35,19 @@ class Check(ABC):
                 raise self.broken("is empty", NoGolden)
 
     def write(self, item: FramesOrRecord) -> None:
-        self.made += item.origin.count
+        self.frames_seen += item.origin.count
         self.compare(item)
 
     def finish(self) -> None:
-        if (expected := self.length()) != self.made:
-            self.tally.problem(f"{self.name} has {counted(expected, 'frame')}, and the output has {self.made}")
+        if (expected := self.length()) != self.frames_seen:
+            self.tally.problem(f"{self.name} has {counted(expected, 'frame')}, and the output has {self.frames_seen}")
 
     def state(self) -> State:
-        return {"made": self.made}
+        return {"made": self.frames_seen}
 
     def resume(self, state: State, sources: Iterable[str]) -> None:
         """Skips the frames that were compared before the checkpoint. `sources` has the input file of each."""
-        self.made = state["made"]
+        self.frames_seen = state["made"]
 
     def broken(self, problem: str, kind: type[InputError] = InputError) -> InputError:
         """Returns the error to raise for a problem with the golden itself."""

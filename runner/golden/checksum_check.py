@@ -28,7 +28,7 @@ _ROW = re.compile(r"(\d+),\s*-?\d+,\s*-?\d+,\s*-?\d+,\s*(\d+),\s*((?:0x)?[0-9a-f
 _NEWEST_VERSION = 2
 
 
-class _Entry(NamedTuple):
+class _ChecksumRow(NamedTuple):
     nbytes: int
     digest: str
     layout: str | None  # The pixel format and size, or the size alone, where the file gives them.
@@ -59,13 +59,13 @@ class FrameChecksumCheck(_ChecksumCheck):
             is_alike = entry.nbytes == frames.spec.nbytes and entry.layout in layouts
             if not is_alike or found != entry.digest:
                 self.tally.add_equal(frames.origin.part(equal_from, done - 1 - equal_from), has_size=False)
-                self._miss(frames.part(done - 1), entry, found if is_alike else None)
+                self._add_mismatch(frames.part(done - 1), entry, found if is_alike else None)
                 equal_from = done
         self.tally.add_equal(frames.origin.part(equal_from, done - equal_from), has_size=False)
 
     def resume(self, state: State, sources: Iterable[str]) -> None:
         super().resume(state, sources)
-        deque(itertools.islice(self._entries, self.made), maxlen=0)
+        deque(itertools.islice(self._entries, self.frames_seen), maxlen=0)
 
     def length(self) -> int:
         return self._length
@@ -73,18 +73,18 @@ class FrameChecksumCheck(_ChecksumCheck):
     def close(self) -> None:
         self._entries.close()
 
-    def _miss(self, frame: Frames, entry: _Entry, digest: str | None) -> None:
+    def _add_mismatch(self, frame: Frames, entry: _ChecksumRow, digest: str | None) -> None:
         reason = f"its checksum is {digest}, expected {entry.digest}"
         if digest is None:
             expected = f"{entry.layout or 'a frame'} in {entry.nbytes} bytes"
             reason = (
                 f"the output is {layout_of(frame.spec)} in {frame.spec.nbytes} bytes, and {self.name} has {expected}"
             )
-        miss = Mismatch(frame.origin.first, frame.origin.source, reason, output=digest, golden=entry.digest)
-        if self.tally.add(frame.origin, Comparison(miss, is_tolerable=digest is not None)) and frame.data.size:
-            self.tally.show(partial(pictures_of, frame.spec, frame.array(0).copy(), None))
+        mismatch = Mismatch(frame.origin.first, frame.origin.source, reason, output=digest, golden=entry.digest)
+        if self.tally.add(frame.origin, Comparison(mismatch, is_tolerable=digest is not None)) and frame.data.size:
+            self.tally.set_pictures(partial(pictures_of, frame.spec, frame.array(0).copy(), None))
 
-    def _read(self) -> Generator[_Entry, None, None]:
+    def _read(self) -> Generator[_ChecksumRow, None, None]:
         video, layouts = None, dict[str | None, str]()
         with open(self.keys.path[0], encoding="utf-8-sig", errors="replace") as file:
             for number, line in enumerate(map(str.strip, file), 1):
@@ -92,7 +92,7 @@ class FrameChecksumCheck(_ChecksumCheck):
                     if self.hash_name is None:
                         self.hash_name = FRAMECRC if row[3].startswith("0x") else self._unnamed_hash()
                     if row[1] == (video or "0"):
-                        yield _Entry(int(row[2]), row[3].lower(), layouts.get(row[1]))
+                        yield _ChecksumRow(int(row[2]), row[3].lower(), layouts.get(row[1]))
                 elif header := _HEADER.fullmatch(line):
                     name, stream, value = header.groups()
                     if name == "media_type" and value == "video":
@@ -154,7 +154,7 @@ class Md5Check(_ChecksumCheck):
         self.md5.resume(state)
 
     def length(self) -> int:
-        return self.made
+        return self.frames_seen
 
     def finish(self) -> None:
         if (found := self.md5.hexdigest()) != self._expected:

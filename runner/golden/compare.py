@@ -26,9 +26,9 @@ class Comparison:
     is_tolerable: bool = True  # Whether `max_bad_frames` may excuse the mismatch.
 
 
-def comparable(made: FrameSpec, expected: FrameSpec, golden: Array) -> Array | None:
+def comparable(actual: FrameSpec, expected: FrameSpec, golden: Array) -> Array | None:
     """Returns the golden frame in the layout of the output, or None if it is another kind of frame."""
-    if isinstance(made, ImageSpec) and isinstance(expected, ImageSpec):
+    if isinstance(actual, ImageSpec) and isinstance(expected, ImageSpec):
         traits = [
             (
                 spec.width,
@@ -38,47 +38,46 @@ def comparable(made: FrameSpec, expected: FrameSpec, golden: Array) -> Array | N
                 spec.format.chroma,
                 len(spec.format.components),
             )
-            for spec in (made, expected)
+            for spec in (actual, expected)
         ]
         if traits[0] != traits[1]:
             return None
-        return golden if made.format == expected.format else pack(made, unpack(expected, golden))
-    is_either_image = isinstance(made, ImageSpec) or isinstance(expected, ImageSpec)
-    if is_either_image and np.dtype(made.dtype).kind != "f" and made.dtype != expected.dtype:
+        return golden if actual.format == expected.format else pack(actual, unpack(expected, golden))
+    is_either_image = isinstance(actual, ImageSpec) or isinstance(expected, ImageSpec)
+    if is_either_image and np.dtype(actual.dtype).kind != "f" and actual.dtype != expected.dtype:
         return None
-    shapes = [[side for side in spec.shape if side != 1] for spec in (made, expected)]
+    shapes = [[side for side in spec.shape if side != 1] for spec in (actual, expected)]
     # Axes of length 1 around a frame say nothing of its layout, unless both sides have as many axes.
-    is_alike = made.shape == expected.shape or (len(made.shape) != len(expected.shape) and shapes[0] == shapes[1])
-    return golden.reshape(made.shape) if is_alike else None
+    is_alike = actual.shape == expected.shape or (len(actual.shape) != len(expected.shape) and shapes[0] == shapes[1])
+    return golden.reshape(actual.shape) if is_alike else None
 
 
 def differences(a: Array, b: Array) -> Array:
-    """Returns `|a - b|` without overflow. NaN and each infinity equal themselves, and are infinitely far from others.
-    """
+    """Returns `|a - b|` without overflow. A NaN or infinity equals itself, and is infinitely far from all else."""
     if a.dtype == b.dtype and a.dtype.kind in "iu":
         unsigned = f"u{a.itemsize}"
-        gap: Array = np.maximum(a, b).view(unsigned) - np.minimum(a, b).view(unsigned)
-        return gap.astype(np.float64)
+        diff: Array = np.maximum(a, b).view(unsigned) - np.minimum(a, b).view(unsigned)
+        return diff.astype(np.float64)
     # float64 would merge 64-bit integers that lie close together.
     wide = (
         np.longdouble if "i8" in (a.dtype.str[1:], b.dtype.str[1:]) or np.uint64 in (a.dtype, b.dtype) else np.float64
     )
     with np.errstate(all="ignore"):
-        gap = np.abs(a.astype(wide) - b.astype(wide)).astype(np.float64)
-    return np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, np.where(np.isnan(gap), np.inf, gap))
+        diff = np.abs(a.astype(wide) - b.astype(wide)).astype(np.float64)
+    return np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, np.where(np.isnan(diff), np.inf, diff))
 
 
-def compare(origin: Origin, spec: FrameSpec, made: Array, golden: Array, keys: GoldenKeys) -> Comparison:
-    a, b = made.reshape(-1), golden.reshape(-1)
+def compare(origin: Origin, spec: FrameSpec, actual: Array, golden: Array, keys: GoldenKeys) -> Comparison:
+    a, b = actual.reshape(-1), golden.reshape(-1)
     at = np.flatnonzero(a != b)
     unit = 1 << spec.format.shift if isinstance(spec, ImageSpec) else 1
-    gaps = differences(a[at], b[at]) / unit
-    found = Comparison(error=_tidy(gaps.max(initial=0)))
+    diffs = differences(a[at], b[at]) / unit
+    found = Comparison(error=_tidy(diffs.max(initial=0)))
     reasons = []
 
-    excess = gaps
+    excess = diffs
     if keys.rtol:
-        excess = gaps - keys.rtol * np.nan_to_num(np.abs(b[at].astype(np.float64)) / unit, posinf=0)
+        excess = diffs - keys.rtol * np.nan_to_num(np.abs(b[at].astype(np.float64)) / unit, posinf=0)
     missed = int(np.count_nonzero(excess > keys.atol))
     if keys.tests_samples:
         allowed = math.floor(keys.max_mismatch * a.size * (1 + 1e-12))
@@ -87,19 +86,21 @@ def compare(origin: Origin, spec: FrameSpec, made: Array, golden: Array, keys: G
             reasons.append(f"{missed} of {a.size} samples missed")
     if keys.min_psnr is not None:
         with np.errstate(over="ignore"):
-            found.psnr = metrics.psnr(float(np.square(gaps).sum()), a.size, _peak(spec, b))
+            found.psnr = metrics.psnr(float(np.square(diffs).sum()), a.size, _peak(spec, b))
         if not found.psnr >= keys.min_psnr:
             reasons.append(f"PSNR is {found.psnr:.2f} dB, under {keys.min_psnr}")
     if keys.min_ssim is not None:
-        found.ssim = _ssim(spec, made, golden, gaps)
+        found.ssim = _ssim(spec, actual, golden, diffs)
         if not found.ssim >= keys.min_ssim:
             reasons.append(f"SSIM is {found.ssim:.5f}, under {keys.min_ssim}")
 
     if reasons:
         worst = int(at[np.argmax(excess)])
-        miss = found.miss = Mismatch(origin.first, origin.source, "; ".join(reasons), **locate(spec, worst))
-        miss.output, miss.golden = (_tidy(each[worst] / unit) if unit > 1 else each[worst].item() for each in (a, b))
-        miss.missed, miss.samples, miss.max_abs_error = missed, a.size, found.error
+        mismatch = found.miss = Mismatch(origin.first, origin.source, "; ".join(reasons), **locate(spec, worst))
+        mismatch.output, mismatch.golden = (
+            _tidy(each[worst] / unit) if unit > 1 else each[worst].item() for each in (a, b)
+        )
+        mismatch.missed, mismatch.samples, mismatch.max_abs_error = missed, a.size, found.error
     return found
 
 
@@ -110,12 +111,12 @@ def planes(spec: FrameSpec, frame: Array) -> list[Array]:
     return list(frame.reshape(-1, *(1, *frame.shape)[-2:]))
 
 
-def _ssim(spec: FrameSpec, made: Array, golden: Array, gaps: Array) -> float:
-    if not gaps.any():
+def _ssim(spec: FrameSpec, actual: Array, golden: Array, diffs: Array) -> float:
+    if not diffs.any():
         return 1.0
-    if np.isinf(gaps).any():
+    if np.isinf(diffs).any():
         return -1.0
-    a, b = (planes(spec, np.nan_to_num(frame, posinf=0, neginf=0)) for frame in (made, golden))
+    a, b = (planes(spec, np.nan_to_num(frame, posinf=0, neginf=0)) for frame in (actual, golden))
     with np.errstate(all="ignore"):
         return float(np.nan_to_num(metrics.ssim(a, b, _peak(spec, golden)), nan=-1))
 

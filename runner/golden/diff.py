@@ -31,22 +31,22 @@ def diff_files(a: str, b: str, options: Mapping[str, str]) -> tuple[bool, str]:
         a, b = b, a
     golden = GoldenKeys.parse(_node(b, "B", options))
     tally = Tally(golden)
-    products: Iterator[FramesOrRecord]
+    items: Iterator[FramesOrRecord]
     try:
         with closing(open_check(golden, tally)) as check:
             if kinds[0] in containers.RECORDS:
                 if not isinstance(check, RecordCheck):
                     raise JobError(f"{a} holds records, and {b} does not")
-                products = RecordCheck(GoldenKeys.parse(_node(a, "A", {})), Tally(golden)).records()
+                items = RecordCheck(GoldenKeys.parse(_node(a, "A", {})), Tally(golden)).records()
             else:
                 described = {name: value for name, value in options.items() if name in InputKeys.model_fields}
-                products = _frames(InputKeys.parse(_node(a, "A", described)))
-            for item in products:
+                items = _frames(InputKeys.parse(_node(a, "A", described)))
+            for item in items:
                 check.write(item)
             check.finish()
     except OSError as error:
         raise InputError(os_problem(error)) from None
-    result = tally.finish(with_exhibit=False)
+    result = tally.finish(with_details=False)
     facts = {"largest difference": result.max_abs_error, "least PSNR": result.min_psnr, "least SSIM": result.min_ssim}
     facts["top-1 agreement"] = result.top1_agreement
     measured = "".join(f"; {name} {value:.6g}" for name, value in facts.items() if value is not None)

@@ -44,25 +44,25 @@ class SampleCheck(Check):
         if not isinstance(item, Frames):
             raise self.broken("holds frames, and the pipeline makes records; name it .jsonl or .csv")
         if isinstance(item, Digests):
-            self._take_findings(item)
+            self._add_findings(item)
             return
         done = 0
         while done < item.origin.count and (golden := self._read(item.spec, item.origin.count - done)):
             spec, rows = golden
-            made = item.part(done, len(rows))
-            if _same_layout(spec, made.spec) and _same_bytes(made.data, rows):
-                self.tally.add_equal(made.origin)
+            actual = item.part(done, len(rows))
+            if _same_layout(spec, actual.spec) and _same_bytes(actual.data, rows):
+                self.tally.add_equal(actual.origin)
             else:
                 for index, row in enumerate(rows):
-                    self._compare_frame(made.part(index), spec, row.view(spec.dtype).reshape(spec.shape))
+                    self._compare_frame(actual.part(index), spec, row.view(spec.dtype).reshape(spec.shape))
             done += len(rows)
 
     @abstractmethod
-    def pass_over(self, like: FrameSpec, frames: int) -> None:
+    def pass_over(self, output_spec: FrameSpec, frames: int) -> None:
         """Skips `frames` frames of the golden. A raw golden's frames are taken to have `output_spec`."""
 
     @abstractmethod
-    def _read(self, like: FrameSpec, at_most: int) -> tuple[FrameSpec, Array] | None:
+    def _read(self, output_spec: FrameSpec, at_most: int) -> tuple[FrameSpec, Array] | None:
         """Returns the spec and rows of the golden's next frames, or None after its last."""
 
     def _rows(self, spec: FrameSpec, count: int) -> Array:
@@ -70,37 +70,37 @@ class SampleCheck(Check):
             self._scratch = np.empty(count * spec.nbytes, np.uint8)
         return self._scratch[: count * spec.nbytes].reshape(count, -1)
 
-    def _take_findings(self, frames: Digests) -> None:
+    def _add_findings(self, frames: Digests) -> None:
         """Adds the results for frames that another process has compared, and skips those frames of the golden."""
         origin, findings = frames.origin, frames.findings
-        if findings is None or findings.at != self.made - origin.count:
+        if findings is None or findings.golden_index != self.frames_seen - origin.count:
             raise RunnerError(
                 f"frame {origin.first} was not compared with its own in {self.name}; run it without shards"
             )
         self.pass_over(frames.spec, origin.count)
-        if not any(findings.of_frames):
+        if not any(findings.comparisons):
             self.tally.add_equal(origin)
             return
-        for index, found in enumerate(findings.of_frames):
+        for index, found in enumerate(findings.comparisons):
             if found is None:
                 self.tally.add_equal(origin.part(index))
             else:
-                miss = replace(Mismatch(**found["miss"]), frame=origin.first + index) if found["miss"] else None
-                self.tally.add(origin.part(index), replace(Comparison(**found), miss=miss))
+                mismatch = replace(Mismatch(**found["miss"]), frame=origin.first + index) if found["miss"] else None
+                self.tally.add(origin.part(index), replace(Comparison(**found), miss=mismatch))
 
-    def _compare_frame(self, made: Frames, spec: FrameSpec, golden: Array) -> None:
-        origin, frame, own = made.origin, made.array(0), made.spec
-        if isinstance(own, ImageSpec) and not own.format.has_plain_samples:
+    def _compare_frame(self, actual: Frames, spec: FrameSpec, golden: Array) -> None:
+        origin, frame, actual_spec = actual.origin, actual.array(0), actual.spec
+        if isinstance(actual_spec, ImageSpec) and not actual_spec.format.has_plain_samples:
             # Tolerances count in levels of a colour, and padding is not compared.
-            spec = own if not isinstance(spec, ImageSpec) and _same_layout(spec, own) else spec
-            rgb = image_spec("rgb24", own.width, own.height)
-            frame, own = pack(rgb, unpack(own, frame)), rgb
-        expected = comparable(own, spec, golden)
+            spec = actual_spec if not isinstance(spec, ImageSpec) and _same_layout(spec, actual_spec) else spec
+            rgb = image_spec("rgb24", actual_spec.width, actual_spec.height)
+            frame, actual_spec = pack(rgb, unpack(actual_spec, frame)), rgb
+        expected = comparable(actual_spec, spec, golden)
         if expected is None:
-            miss = Mismatch(origin.first, origin.source, f"the output is {made.spec}, and {self.name} has {spec}")
-            self.tally.add(origin, Comparison(miss, is_tolerable=False))
-        elif self.tally.add(origin, compare(origin, own, frame, expected, self.keys)):
-            self.tally.show(partial(pictures_of, own, frame.copy(), expected.copy()))
+            mismatch = Mismatch(origin.first, origin.source, f"the output is {actual.spec}, and {self.name} has {spec}")
+            self.tally.add(origin, Comparison(mismatch, is_tolerable=False))
+        elif self.tally.add(origin, compare(origin, actual_spec, frame, expected, self.keys)):
+            self.tally.set_pictures(partial(pictures_of, actual_spec, frame.copy(), expected.copy()))
 
 
 class RawCheck(SampleCheck):
@@ -112,15 +112,15 @@ class RawCheck(SampleCheck):
         self._done = self._spare = 0
         self._frame_bytes = 1
 
-    def pass_over(self, like: FrameSpec, frames: int) -> None:
-        self._file.seek(frames * like.nbytes, os.SEEK_CUR)
-        self._done, self._frame_bytes = self._done + frames, like.nbytes
+    def pass_over(self, output_spec: FrameSpec, frames: int) -> None:
+        self._file.seek(frames * output_spec.nbytes, os.SEEK_CUR)
+        self._done, self._frame_bytes = self._done + frames, output_spec.nbytes
 
-    def _read(self, like: FrameSpec, at_most: int) -> tuple[FrameSpec, Array] | None:
-        rows, self._frame_bytes = self._rows(like, at_most), like.nbytes
-        count, spare = divmod(self._file.readinto(rows.data), like.nbytes)
+    def _read(self, output_spec: FrameSpec, at_most: int) -> tuple[FrameSpec, Array] | None:
+        rows, self._frame_bytes = self._rows(output_spec, at_most), output_spec.nbytes
+        count, spare = divmod(self._file.readinto(rows.data), output_spec.nbytes)
         self._done, self._spare = self._done + count, self._spare + spare
-        return (like, rows[:count]) if count else None
+        return (output_spec, rows[:count]) if count else None
 
     def state(self) -> State:
         return super().state() | {"read": [self._file.tell(), self._done, self._spare, self._frame_bytes]}
@@ -155,51 +155,53 @@ class InputCheck(SampleCheck):
     """Compares with any golden that could be an input. It opens it at the first frame, whose spec raw files take."""
 
     _source: FileSequence | None = None
-    _like: FrameSpec | None = None
+    _output_spec: FrameSpec | None = None
     _done = 0
 
-    def pass_over(self, like: FrameSpec, frames: int) -> None:
+    def pass_over(self, output_spec: FrameSpec, frames: int) -> None:
         self._done += frames
-        self._opened(like).go_to(self.keys.start + self._done)
+        self._opened(output_spec).go_to(self.keys.start + self._done)
 
-    def _read(self, like: FrameSpec, at_most: int) -> tuple[FrameSpec, Array] | None:
-        source = self._opened(like)
+    def _read(self, output_spec: FrameSpec, at_most: int) -> tuple[FrameSpec, Array] | None:
+        source = self._opened(output_spec)
         if (spec := source.peek()) is None:
             return None
         if isinstance(spec, NamedSpec):
             raise self.broken("holds several arrays; save each as a file of its own, and put %name in the path")
-        rows = self._rows(spec, min(at_most, max(1, at_most * like.nbytes // spec.nbytes)))
+        rows = self._rows(spec, min(at_most, max(1, at_most * output_spec.nbytes // spec.nbytes)))
         count = source.read(rows).count
         self._done += count
         return spec, rows[:count]
 
     def state(self) -> State:
-        return super().state() | {"like": spec_as_json(self._like), "done": self._done}
+        return super().state() | {"like": spec_as_json(self._output_spec), "done": self._done}
 
     def resume(self, state: State, sources: Iterable[str]) -> None:
         super().resume(state, sources)
-        if like := spec_from_json(state["like"]):
-            self.pass_over(like, state["done"])
+        if output_spec := spec_from_json(state["like"]):
+            self.pass_over(output_spec, state["done"])
 
-    def _opened(self, like: FrameSpec) -> FileSequence:
+    def _opened(self, output_spec: FrameSpec) -> FileSequence:
         if self._source is None:
-            self._source, self._like = self._open(like), like
+            self._source, self._output_spec = self._open(output_spec), output_spec
         return self._source
 
-    def _open(self, like: FrameSpec) -> FileSequence:
-        fmt = (as_raster(like) or image_spec("gray", 1, 1)).format
+    def _open(self, output_spec: FrameSpec) -> FileSequence:
+        fmt = (as_raster(output_spec) or image_spec("gray", 1, 1)).format
         photos_as = packed_format("uint8" if fmt.depth == 8 else fmt.dtype, len(fmt.components)) or "gray"
-        keys = self._raw_keys(like) if _is_raw(self.keys) else self.keys
+        keys = self._raw_keys(output_spec) if _is_raw(self.keys) else self.keys
         return FileSequence(keys, photos_as=photos_as, on_progress=self.on_progress)
 
-    def _raw_keys(self, like: FrameSpec) -> GoldenKeys:
+    def _raw_keys(self, output_spec: FrameSpec) -> GoldenKeys:
         keys = self.keys
-        if isinstance(like, ImageSpec) and not keys.given("dtype", "shape"):
-            size = keys.size or Size(like.width, like.height)
-            return keys.model_copy(update={"format": keys.format or like.format.name, "size": size})
+        if isinstance(output_spec, ImageSpec) and not keys.given("dtype", "shape"):
+            size = keys.size or Size(output_spec.width, output_spec.height)
+            return keys.model_copy(update={"format": keys.format or output_spec.format.name, "size": size})
         if keys.given("format", "size"):
             return keys
-        return keys.model_copy(update={"dtype": keys.dtype or like.dtype, "shape": keys.shape or like.shape})
+        return keys.model_copy(
+            update={"dtype": keys.dtype or output_spec.dtype, "shape": keys.shape or output_spec.shape}
+        )
 
     def length(self) -> int:
         while self._source and (spec := self._source.peek()):

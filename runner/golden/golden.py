@@ -43,7 +43,7 @@ class Golden:
         """Raises InputError at once if a single golden is missing or broken, unless it is to be updated."""
         self._keys, self._tally, self._on_progress = keys, Tally(keys), on_progress
         self._by_stem = keys.template if keys.is_by_stem else None
-        self._fresh = (
+        self._replacement = (
             OutputFiles(keys.template, keys.written_kind, keys.place("path"), hold=True)
             if update and keys.template
             else None
@@ -55,7 +55,7 @@ class Golden:
         self._mismatching = AppendLog[str | None]()
         # Input files whose golden is missing, broken or of another shape or length.
         self._unusable = AppendLog[str | None]()
-        self._missed = SpillSet()
+        self._failed_sources = SpillSet()
         self._broken: RunnerError | None = None
         if not self._by_stem:
             self._open(keys)
@@ -69,9 +69,9 @@ class Golden:
             self._stems.add(item.origin.stem)
             self._open(self._keys.for_stem(item.origin.stem))
         if self._check:
-            with self._surviving_a_broken_golden():
+            with self._recording_golden_errors():
                 self._check.write(item)
-        if self._fresh:
+        if self._replacement:
             declared = self._keys.declared
             if (
                 declared
@@ -81,24 +81,24 @@ class Golden:
                 raise self._keys.error(
                     f"cannot be updated: it is declared as {declared}, and the output is {item.spec}"
                 )
-            self._fresh.write(item)
+            self._replacement.write(item)
 
     def finish(
-        self, sources: Iterable[str], skipped: Iterable[str], with_exhibit: bool
+        self, sources: Iterable[str], skipped: Iterable[str], with_details: bool
     ) -> tuple[Status, str, GoldenResult]:
         """Returns the status, the message and the details of the comparison.
 
         `sources` are all of the input's files, whether or not `start` and `frames` reached them.
         """
         self._close()
-        self._settle()
+        self._collect_failed_sources()
         orphans = self._orphans(sources, set(skipped))
-        if self._fresh:
-            return self._update(self._fresh, orphans, with_exhibit)
+        if self._replacement:
+            return self._update(self._replacement, orphans, with_details)
         tally = self._tally.copy()  # A later run may continue from this one with new inputs, and have other orphans.
         for problem in orphans:
             tally.problem(problem)
-        result = tally.finish(with_exhibit)
+        result = tally.finish(with_details)
         if self._broken:
             others = count_distinct(source or "" for source in self._unusable) - 1
             return ("error", f"{self._broken}" + (f" (and {counted(others, 'more file')})" if others else ""), result)
@@ -106,24 +106,24 @@ class Golden:
 
     def is_bad(self, source: str | None) -> bool:
         """After `finish`, returns whether the frames of `source`, or of any file for None, fail their golden."""
-        return not self._fresh and self._has_missed(source)
+        return not self._replacement and self._has_failed(source)
 
     def publish(self, again: bool = False) -> None:
         """After `finish`, replaces the goldens that are to be updated."""
-        if self._fresh:
-            self._fresh.publish(self._has_missed, discard_good=True, again=again)
-            for path in self._fresh.leftovers() if self._missed and not self._by_stem else ():
+        if self._replacement:
+            self._replacement.publish(self._has_failed, discard_good=True, again=again)
+            for path in self._replacement.leftovers() if self._failed_sources and not self._by_stem else ():
                 os.remove(through_lease(path))  # The old sequence had more files than the new one.
 
     def abandon(self, keep: bool = False) -> None:
-        if self._fresh:
-            self._fresh.abandon(keep)
+        if self._replacement:
+            self._replacement.abandon(keep)
 
     def snapshot(self) -> State:
         return {
             "tally": self._tally.state(),
             "check": self._check and self._check.state(),
-            "fresh": self._fresh and self._fresh.snapshot(),
+            "fresh": self._replacement and self._replacement.snapshot(),
             "counts_before": self._counts_before,
             "mismatching": self._mismatching.new_items(),
             "unusable": self._unusable.new_items(),
@@ -134,7 +134,7 @@ class Golden:
         """Restores a snapshot, and skips what was already compared. May raise StaleCheckpoint."""
         sources = frame_log.sources()
         if self._by_stem:
-            self._source, self._stems = frame_log.last.source, SpillSet(stem_of(run.source) for run in frame_log)
+            self._source, self._stems = frame_log.last.source, SpillSet(stem_of(each.source) for each in frame_log)
             if state["check"]:
                 self._open(self._keys.for_stem(stem_of(self._source)))
                 sources = itertools.repeat(self._source, state["check"]["made"])
@@ -150,34 +150,34 @@ class Golden:
         )
         self._mismatching.resume(state["mismatching"])
         self._unusable.resume(state["unusable"])
-        self._settle()
-        if self._fresh:
-            self._fresh.resume(state["fresh"], frame_log)
+        self._collect_failed_sources()
+        if self._replacement:
+            self._replacement.resume(state["fresh"], frame_log)
             if is_running:
-                self._fresh.require_sealed_files(lambda path, _: [partial_path(path)])
+                self._replacement.require_sealed_files(lambda path, _: [partial_path(path)])
 
     def pending_md5s(self, frame_log: FrameLog) -> list[PendingMd5]:
         """After `resume`, returns the MD5s of an `.md5` golden that is being compared or updated."""
-        pending = self._fresh.pending_md5s() if self._fresh else []
+        pending = self._replacement.pending_md5s() if self._replacement else []
         if isinstance(self._check, Md5Check):
             pending.append(
                 PendingMd5(self._check.md5, (frame_log.last if self._by_stem else next(iter(frame_log))).first)
             )
         return pending
 
-    def _settle(self) -> None:
-        missed = itertools.chain(self._unusable, self._mismatching if self._tally.too_many_mismatched else ())
-        self._missed = SpillSet(source or "" for source in missed)
+    def _collect_failed_sources(self) -> None:
+        failed = itertools.chain(self._unusable, self._mismatching if self._tally.too_many_mismatched else ())
+        self._failed_sources = SpillSet(source or "" for source in failed)
 
-    def _has_missed(self, source: str | None) -> bool:
-        return source in self._missed if self._by_stem and source is not None else bool(self._missed)
+    def _has_failed(self, source: str | None) -> bool:
+        return source in self._failed_sources if self._by_stem and source is not None else bool(self._failed_sources)
 
     def _update(
-        self, fresh: OutputFiles, orphans: Sequence[str], with_exhibit: bool
+        self, replacement: OutputFiles, orphans: Sequence[str], with_details: bool
     ) -> tuple[Status, str, GoldenResult]:
-        fresh.finish()
-        updated = list(map(shown, fresh.bad_paths(self._has_missed)))
-        result = replace(self._tally.finish(with_exhibit), passing_tolerance=None, updated=updated)
+        replacement.finish()
+        updated = list(map(shown, replacement.bad_paths(self._has_failed)))
+        result = replace(self._tally.finish(with_details), passing_tolerance=None, updated=updated)
         return ("fail", "\n".join(orphans[:3]), result) if orphans else ("pass", "", result)
 
     def _orphans(self, sources: Iterable[str], skipped: set[str]) -> Sequence[str]:
@@ -195,13 +195,13 @@ class Golden:
 
     def _open(self, keys: GoldenKeys) -> None:
         self._counts_before = self._tally.result.mismatched, self._tally.problem_count
-        with self._surviving_a_broken_golden():
+        with self._recording_golden_errors():
             self._check = open_check(keys, self._tally)
             self._check.on_progress = self._on_progress
 
     def _close(self) -> None:
         if self._check:
-            with self._surviving_a_broken_golden():
+            with self._recording_golden_errors():
                 self._check.finish()
                 self._check.close()
         self._check = None
@@ -211,10 +211,8 @@ class Golden:
             self._unusable.append(self._source)
 
     @contextmanager
-    def _surviving_a_broken_golden(self) -> Iterator[None]:
-        """Records an error in the golden without raising it. The output is still worth finishing, and an update needs
-        it.
-        """
+    def _recording_golden_errors(self) -> Iterator[None]:
+        """Records a golden's error without raising it. The output is still worth finishing; an update needs it."""
         try:
             yield
         except (InputError, OSError) as error:

@@ -16,10 +16,10 @@ def psnr(squared_error: float, samples: int, peak: float) -> float:
     return 10 * math.log10(peak * peak * samples / squared_error) if math.isfinite(squared_error) else -math.inf
 
 
-def ssim(made: Sequence[Array], expected: Sequence[Array], peak: float) -> float:
+def ssim(actual: Sequence[Array], expected: Sequence[Array], peak: float) -> float:
     """Returns the mean SSIM over each plane's 8x8 windows, 4 pixels apart, weighted by the planes' sizes."""
-    scores = [_plane_ssim(a, b, peak) for a, b in zip(made, expected, strict=True)]
-    return float(np.average(scores, weights=[plane.size for plane in made]))
+    scores = [_plane_ssim(a, b, peak) for a, b in zip(actual, expected, strict=True)]
+    return float(np.average(scores, weights=[plane.size for plane in actual]))
 
 
 def _plane_ssim(a: Array, b: Array, peak: float) -> float:

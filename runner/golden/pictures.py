@@ -15,15 +15,15 @@ _LONGEST_SIDE = 960
 _HEAT = ((90, 60, 255), (230, 40, 120), (255, 160, 0), (255, 255, 220))
 
 
-def pictures_of(spec: FrameSpec, made: Array, golden: Array | None) -> list[Picture]:
+def pictures_of(spec: FrameSpec, actual: Array, golden: Array | None) -> list[Picture]:
     if golden is None:
-        return [Picture("output (a checksum golden has no picture)", _png(_shrunk(_as_rgb(spec, made, made))))]
-    gaps = [differences(a, b) for a, b in zip(planes(spec, made), planes(spec, golden), strict=True)]
-    worst = _worst_of_blocks(_folded(np.max(_one_size(gaps), axis=0)))
+        return [Picture("output (a checksum golden has no picture)", _png(_shrunk(_as_rgb(spec, actual, actual))))]
+    diffs = [differences(a, b) for a, b in zip(planes(spec, actual), planes(spec, golden), strict=True)]
+    worst = _worst_of_blocks(_folded(np.max(_one_size(diffs), axis=0)))
     y, x = np.unravel_index(np.argmax(worst), worst.shape)
     mark = (float(x + 0.5) / worst.shape[1], float(y + 0.5) / worst.shape[0])
     return [
-        Picture("output", _png(_shrunk(_as_rgb(spec, made, golden)))),
+        Picture("output", _png(_shrunk(_as_rgb(spec, actual, golden)))),
         Picture("golden", _png(_shrunk(_as_rgb(spec, golden, golden)))),
         Picture(f"heat map, from black (equal) to white ({worst.max():.4g}, ringed)", _png(_heat_map(worst)), mark),
     ]
@@ -80,19 +80,19 @@ def _shrunk(picture: Array) -> Array:
     return picture[:: _step(picture), :: _step(picture)]
 
 
-def _worst_of_blocks(gaps: Array) -> Array:
+def _worst_of_blocks(diffs: Array) -> Array:
     """Shrinks a map of differences by taking the maximum of each block, so that a single difference stays visible."""
-    step = _step(gaps)
+    step = _step(diffs)
     for axis in (0, 1):
-        gaps = np.maximum.reduceat(gaps, np.arange(0, gaps.shape[axis], step), axis=axis)
-    return gaps
+        diffs = np.maximum.reduceat(diffs, np.arange(0, diffs.shape[axis], step), axis=axis)
+    return diffs
 
 
-def _heat_map(gaps: Array) -> Array:
-    share = np.minimum(gaps / (gaps[np.isfinite(gaps)].max(initial=0) or 1), 1)
+def _heat_map(diffs: Array) -> Array:
+    fraction = np.minimum(diffs / (diffs[np.isfinite(diffs)].max(initial=0) or 1), 1)
     stops = np.linspace(0, 1, len(_HEAT))
-    colours = np.stack([np.interp(share, stops, channel) for channel in zip(*_HEAT, strict=True)], axis=-1)
-    return (colours * (gaps > 0)[..., None]).astype(np.uint8)
+    colours = np.stack([np.interp(fraction, stops, channel) for channel in zip(*_HEAT, strict=True)], axis=-1)
+    return (colours * (diffs > 0)[..., None]).astype(np.uint8)
 
 
 def _png(pixels: Array) -> bytes:

@@ -34,27 +34,27 @@ class RecordCheck(Check):
         if not self._length:
             raise self.broken("has no records", NoGolden)
         self._unread = self._read()
-        self._passed_over: dict[str, deque[Any]] = defaultdict(deque)
+        self._read_ahead: dict[str, deque[Any]] = defaultdict(deque)
 
     def compare(self, item: FramesOrRecord) -> None:
         if not isinstance(item, Record):
             raise self.broken(f"holds records, and the pipeline makes frames of {item.spec}")
-        origin, made = item.origin, item.with_origin()
+        origin, actual = item.origin, item.with_origin()
         stored = self._next_for(origin.source)
         if stored is None:
-            miss = Mismatch(origin.first, origin.source, f"{self.name} has no record for it")
-            self.tally.add(origin, Comparison(miss, is_tolerable=False))
+            mismatch = Mismatch(origin.first, origin.source, f"{self.name} has no record for it")
+            self.tally.add(origin, Comparison(mismatch, is_tolerable=False))
             return
         expected = stored
         if self.keys.kind == "csv":
-            made = _with_escapes(made)
-            expected = _with_escapes(_from_rows(stored, made))
+            actual = _with_escapes(actual)
+            expected = _with_escapes(_from_rows(stored, actual))
         # A golden from another program may well lack the size, and frame numbers shift when files are added.
         ignored = {"frame", "source"} | (set(_ORIGIN) - expected.keys())
-        made, expected = ({k: v for k, v in fields.items() if k not in ignored} for fields in (made, expected))
-        self.tally.add(origin, compare_records(origin, made, expected, self.keys))
-        if "top" in made and "top" in expected:
-            self.tally.top1[0] += _top1(made["top"]) == _top1(expected["top"])
+        actual, expected = ({k: v for k, v in fields.items() if k not in ignored} for fields in (actual, expected))
+        self.tally.add(origin, compare_records(origin, actual, expected, self.keys))
+        if "top" in actual and "top" in expected:
+            self.tally.top1[0] += _top1(actual["top"]) == _top1(expected["top"])
             self.tally.top1[1] += 1
 
     def records(self) -> Iterator[Record]:
@@ -75,7 +75,7 @@ class RecordCheck(Check):
         return self._length
 
     def finish(self) -> None:
-        unmatched = [source for source, left in self._passed_over.items() for _ in left]
+        unmatched = [source for source, left in self._read_ahead.items() for _ in left]
         unmatched += [source for source, _ in self._unread]
         if unmatched:
             self.tally.problem(
@@ -87,12 +87,12 @@ class RecordCheck(Check):
 
     def _next_for(self, source: str) -> Any:
         source = escaped(source)  # CSV has no other way to hold a name that is not UTF-8.
-        if self._passed_over.get(source):
-            return self._passed_over[source].popleft()
+        if self._read_ahead.get(source):
+            return self._read_ahead[source].popleft()
         for other, stored in self._unread:
             if other == source:
                 return stored
-            self._passed_over[other].append(stored)
+            self._read_ahead[other].append(stored)
         return None
 
     def _read(self) -> Generator[tuple[str, Any], None, None]:
@@ -154,12 +154,12 @@ def _from_rows(rows: list[dict[str, str]], like: dict[str, Any]) -> dict[str, An
     )
     shared = {name: value for name, value in like.items() if name != listed}
     record = {name: _value(rows[0][name], value) for name, value in shared.items() if name in rows[0]}
-    made_items: list[dict[str, Any]] = like[listed] if listed else []
+    actual_items: list[dict[str, Any]] = like[listed] if listed else []
     nothing: dict[str, Any] = {}
     items = []
-    for row, made in zip(rows, itertools.chain(made_items, itertools.repeat(nothing)), strict=False):
+    for row, actual in zip(rows, itertools.chain(actual_items, itertools.repeat(nothing)), strict=False):
         cells = {name.removeprefix(f"{listed}."): cell for name, cell in row.items() if name not in shared}
-        items.append({name: _value(cell, made.get(name)) for name, cell in cells.items() if cell or name in made})
+        items.append({name: _value(cell, actual.get(name)) for name, cell in cells.items() if cell or name in actual})
     if listed is None:
         return record | items[0] | ({"rows": len(rows)} if rows[1:] else {})
     return record | {listed: [] if items in ([{}], [{listed: []}]) else items}

@@ -14,75 +14,77 @@ _EXACT = ("index", "label", "width", "height")
 _ABSENT = "nothing"
 
 
-class _Gap(NamedTuple):
+class _Difference(NamedTuple):
     """One place where two records differ. `size` is None unless both hold a number that a tolerance applies to."""
 
     path: str
-    made: Any
+    actual: Any
     expected: Any
     size: float | None = None
     excess: float = math.inf  # What `atol` would have to cover.
 
 
-def compare_records(origin: Origin, made: dict[str, Any], expected: dict[str, Any], keys: GoldenKeys) -> Comparison:
-    gaps = list(_gaps("", made, expected, keys))
-    found = Comparison(error=max((gap.size for gap in gaps if gap.size is not None), default=0))
-    if missed := [gap for gap in gaps if gap.excess > keys.atol]:
-        worst = max(missed, key=lambda gap: gap.excess)
-        reason = f"{worst.path} is {_brief(worst.made)}, expected {_brief(worst.expected)}"
+def compare_records(origin: Origin, actual: dict[str, Any], expected: dict[str, Any], keys: GoldenKeys) -> Comparison:
+    diffs = list(_differences("", actual, expected, keys))
+    found = Comparison(error=max((diff.size for diff in diffs if diff.size is not None), default=0))
+    if missed := [diff for diff in diffs if diff.excess > keys.atol]:
+        worst = max(missed, key=lambda diff: diff.excess)
+        reason = f"{worst.path} is {_brief(worst.actual)}, expected {_brief(worst.expected)}"
         found.miss = Mismatch(
-            origin.first, origin.source, reason, output=worst.made, golden=worst.expected, missed=len(missed)
+            origin.first, origin.source, reason, output=worst.actual, golden=worst.expected, missed=len(missed)
         )
         found.miss.max_abs_error, found.needed_atol = found.error, worst.excess
     return found
 
 
-def _gaps(path: str, made: Any, expected: Any, keys: GoldenKeys) -> Iterator[_Gap]:
-    if isinstance(made, dict) and isinstance(expected, dict):
-        for name in made | expected:
+def _differences(path: str, actual: Any, expected: Any, keys: GoldenKeys) -> Iterator[_Difference]:
+    if isinstance(actual, dict) and isinstance(expected, dict):
+        for name in actual | expected:
             inner = f"{path}.{name}" if path else name
-            if name not in made or name not in expected or (name in _EXACT and made[name] != expected[name]):
-                yield _Gap(inner, made.get(name, _ABSENT), expected.get(name, _ABSENT))
-            elif name == "boxes" and _are_boxes(made[name]) and _are_boxes(expected[name]):
-                yield from _box_gaps(inner, made[name], expected[name], keys)
+            if name not in actual or name not in expected or (name in _EXACT and actual[name] != expected[name]):
+                yield _Difference(inner, actual.get(name, _ABSENT), expected.get(name, _ABSENT))
+            elif name == "boxes" and _are_boxes(actual[name]) and _are_boxes(expected[name]):
+                yield from _box_differences(inner, actual[name], expected[name], keys)
             else:
-                yield from _gaps(inner, made[name], expected[name], keys)
-    elif isinstance(made, list) and isinstance(expected, list):
-        if len(made) != len(expected):
-            yield _Gap(f"the length of {path}", len(made), len(expected))
-        for at, pair in enumerate(zip(made, expected, strict=False)):
-            yield from _gaps(f"{path}[{at}]", *pair, keys)
-    elif _is_number(made) and _is_number(expected):
-        if made != expected and not (math.isnan(made) and math.isnan(expected)):
-            size = abs(made - expected) if math.isfinite(made) and math.isfinite(expected) else math.inf
-            yield _Gap(path, made, expected, size, size - keys.rtol * abs(expected) if size < math.inf else size)
-    elif type(made) is not type(expected) or made != expected:
-        yield _Gap(path, made, expected)
+                yield from _differences(inner, actual[name], expected[name], keys)
+    elif isinstance(actual, list) and isinstance(expected, list):
+        if len(actual) != len(expected):
+            yield _Difference(f"the length of {path}", len(actual), len(expected))
+        for at, pair in enumerate(zip(actual, expected, strict=False)):
+            yield from _differences(f"{path}[{at}]", *pair, keys)
+    elif _is_number(actual) and _is_number(expected):
+        if actual != expected and not (math.isnan(actual) and math.isnan(expected)):
+            size = abs(actual - expected) if math.isfinite(actual) and math.isfinite(expected) else math.inf
+            yield _Difference(
+                path, actual, expected, size, size - keys.rtol * abs(expected) if size < math.inf else size
+            )
+    elif type(actual) is not type(expected) or actual != expected:
+        yield _Difference(path, actual, expected)
 
 
-def _box_gaps(path: str, made: list[Any], expected: list[Any], keys: GoldenKeys) -> Iterator[_Gap]:
+def _box_differences(path: str, actual: list[Any], expected: list[Any], keys: GoldenKeys) -> Iterator[_Difference]:
     """Yields the differences between two lists of boxes, paired in any order so that as many match as can."""
 
-    def pair_gaps(at: int, other: int) -> list[_Gap]:
-        a, b = made[at], expected[other]
+    def pair_differences(at: int, other: int) -> list[_Difference]:
+        a, b = actual[at], expected[other]
         if keys.min_iou is None:
-            return list(_gaps(f"{path}[{at}]", a, b, keys))
+            return list(_differences(f"{path}[{at}]", a, b, keys))
         rest = ({name: value for name, value in box.items() if name not in _COORDINATES} for box in (a, b))
-        gaps = list(_gaps(f"{path}[{at}]", next(rest), next(rest), keys))
+        diffs = list(_differences(f"{path}[{at}]", next(rest), next(rest), keys))
         is_same_box = all(a[name] == b[name] for name in _COORDINATES)
         if not is_same_box and not (overlap := _iou(a, b)) >= keys.min_iou:
-            gaps.append(_Gap(f"the IoU of {path}[{at}]", round(overlap, 4), f"at least {keys.min_iou}"))
-        return gaps
+            diffs.append(_Difference(f"the IoU of {path}[{at}]", round(overlap, 4), f"at least {keys.min_iou}"))
+        return diffs
 
-    if len(made) != len(expected):
-        yield _Gap(f"the number of {path}", len(made), len(expected))
+    if len(actual) != len(expected):
+        yield _Difference(f"the number of {path}", len(actual), len(expected))
         return
-    if made == expected:
+    if actual == expected:
         return
-    table = [[pair_gaps(at, other) for other in range(len(expected))] for at in range(len(made))]
-    costs = [[(max((g.excess for g in gaps), default=0), len(gaps)) for gaps in row] for row in table]
+    table = [[pair_differences(at, other) for other in range(len(expected))] for at in range(len(actual))]
+    costs = [[(max((g.excess for g in diffs), default=0), len(diffs)) for diffs in row] for row in table]
     partners = _matching([[other for other, cost in enumerate(row) if cost[0] <= keys.atol] for row in costs])
-    for at in range(len(made)):
+    for at in range(len(actual)):
         if at not in partners.values():
             free = (other for other in range(len(expected)) if other not in partners)
             partners[min(free, key=costs[at].__getitem__)] = at

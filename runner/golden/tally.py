@@ -15,7 +15,11 @@ from runner.result import GoldenResult, Mismatch, MismatchDetails, Picture, rest
 from runner.storage.state import State
 
 _MOST_POINTS = 1024
-_KEPT = ("problems", "problem_count", "top1", "_needed_atol", "_severity", "_errors", "_stretch")
+# The attributes that a checkpoint saves, by their keys in it. Released checkpoints have these keys.
+_SAVED = {
+    **{name: name for name in ("problems", "problem_count", "top1", "_needed_atol", "_severity", "_errors")},
+    "_stretch": "_frames_per_point",
+}
 
 
 class Tally:
@@ -31,7 +35,7 @@ class Tally:
         self._severity: tuple[float, float] = (-1, -1)
         self._pictures: Callable[[], list[Picture]] = list
         self._errors: list[tuple[int, float]] = []
-        self._stretch = 1
+        self._frames_per_point = 1
 
     def add_equal(self, origin: Origin, has_size: bool = True) -> None:
         """Counts frames whose bytes are identical to their golden's. Checksums pass `has_size=False`."""
@@ -73,7 +77,7 @@ class Tally:
         other.result, other.problems = replace(self.result), self.problems.copy()
         return other
 
-    def show(self, pictures: Callable[[], list[Picture]]) -> None:
+    def set_pictures(self, pictures: Callable[[], list[Picture]]) -> None:
         """Sets the function that renders the worst frame so far. It is called only if a report needs the pictures."""
         self._pictures = pictures
 
@@ -85,24 +89,24 @@ class Tally:
     def passed(self) -> bool:
         return self.result.checked > 0 and not self.problem_count and not self.too_many_mismatched
 
-    def finish(self, with_exhibit: bool) -> GoldenResult:
+    def finish(self, with_details: bool) -> GoldenResult:
         result = self.result
         if self.top1[1]:
             result.top1_agreement = self.top1[0] / self.top1[1]
         if self.too_many_mismatched and not self.problem_count:
             result.passing_tolerance = self._passing_tolerance()
-        if with_exhibit and result.mismatched:
+        if with_details and result.mismatched:
             measure = "frame differs" if result.max_abs_error is None else "largest difference"
             result.exhibit = MismatchDetails(self._pictures(), measure, self._errors)
         return result
 
     def state(self) -> State:
         """Returns the state for a checkpoint, which leaves out the pictures of the worst frame."""
-        kept = {name: copy.copy(getattr(self, name)) for name in _KEPT}
-        return kept | {"result": asdict(replace(self.result, exhibit=None))}
+        saved = {key: copy.copy(getattr(self, name)) for key, name in _SAVED.items()}
+        return saved | {"result": asdict(replace(self.result, exhibit=None))}
 
     def resume(self, state: State) -> None:
-        vars(self).update({name: state[name] for name in _KEPT})
+        vars(self).update({name: state[key] for key, name in _SAVED.items()})
         self._severity, self._errors = tuple(state["_severity"]), list(map(tuple, state["_errors"]))
         self.result = restored(GoldenResult, state["result"])
 
@@ -117,8 +121,11 @@ class Tally:
             and result.worst
             and not any(result.first.reason in line for line in lines)
         ):
-            share = f"{result.mismatched} of {counted(result.checked, 'frame')}"
-            lines += [f"frame {result.first.frame} differs from {golden} ({share})", f"first: {detail(result.first)}"]
+            how_many = f"{result.mismatched} of {counted(result.checked, 'frame')}"
+            lines += [
+                f"frame {result.first.frame} differs from {golden} ({how_many})",
+                f"first: {detail(result.first)}",
+            ]
             if result.worst.frame != result.first.frame:
                 lines.append(f"worst: {detail(result.worst)}")
             if result.passing_tolerance:
@@ -147,18 +154,23 @@ class Tally:
         return needed if needed and all(0 <= value < 3e38 for value in needed.values()) else None
 
     def _plot(self, origin: Origin, error: float) -> None:
-        """Counts frames and plots their error. A point is the worst of a group, whose size doubles if the plot is full.
+        """Counts frames and plots their error.
+
+        Each point is the worst of a group of frames, and the group's size doubles whenever there are too many points.
         """
         done = 0
         while done < origin.count:
-            if self.result.checked % self._stretch:
+            if self.result.checked % self._frames_per_point:
                 self._errors[-1] = (self._errors[-1][0], max(self._errors[-1][1], error))
             else:
                 if len(self._errors) == _MOST_POINTS:
                     pairs = zip(self._errors[::2], self._errors[1::2], strict=True)
-                    self._errors, self._stretch = ([(a[0], max(a[1], b[1])) for a, b in pairs], 2 * self._stretch)
+                    self._errors, self._frames_per_point = (
+                        [(a[0], max(a[1], b[1])) for a, b in pairs],
+                        2 * self._frames_per_point,
+                    )
                 self._errors.append((origin.first + done, float(error)))
-            taken = min(origin.count - done, self._stretch - self.result.checked % self._stretch)
+            taken = min(origin.count - done, self._frames_per_point - self.result.checked % self._frames_per_point)
             done += taken
             self.result.checked += taken
 
@@ -173,8 +185,8 @@ def _rounded(value: float, rounding: str, digits: int) -> float:
     return float(Context(prec=digits, rounding=rounding).create_decimal(value))
 
 
-def _frame(miss: Mismatch) -> str:
-    return f"frame {miss.frame} ({miss.source})"
+def _frame(mismatch: Mismatch) -> str:
+    return f"frame {mismatch.frame} ({mismatch.source})"
 
 
 def position(
@@ -183,9 +195,9 @@ def position(
     return f"plane {plane} ({channel}), x {x}, y {y}" if index is None else f"index {index}"
 
 
-def detail(miss: Mismatch) -> str:
-    if miss.x is None:
-        return f"{_frame(miss)}: {miss.reason}"
-    where = position(miss.plane, miss.x, miss.y, miss.channel, miss.index)
-    values = (f"{value:.9g}" if isinstance(value, float) else value for value in (miss.output, miss.golden))
-    return f"{_frame(miss)}, {where}: {', expected '.join(map(str, values))}; {miss.reason}"
+def detail(mismatch: Mismatch) -> str:
+    if mismatch.x is None:
+        return f"{_frame(mismatch)}: {mismatch.reason}"
+    where = position(mismatch.plane, mismatch.x, mismatch.y, mismatch.channel, mismatch.index)
+    values = (f"{value:.9g}" if isinstance(value, float) else value for value in (mismatch.output, mismatch.golden))
+    return f"{_frame(mismatch)}, {where}: {', expected '.join(map(str, values))}; {mismatch.reason}"

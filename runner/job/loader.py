@@ -98,7 +98,7 @@ def load_job(
     for number, item in enumerate(listed.value):
         given = defaults | item.mapping(executor_keys)
         if not needs_input:
-            given["input"] = _sent_input(given.get("input", item.holding(None)))
+            given["input"] = _server_input(given.get("input", item.holding(None)))
         executor = _load_executor(item, given, f"executor-{number}", variables)
         if executor.name in executors:
             raise executor.keys.error(f"another executor is named '{executor.name}'; names are unique in a job", "name")
@@ -125,7 +125,7 @@ def _load_executor(
     )
 
 
-def _sent_input(node: ConfigNode) -> ConfigNode:
+def _server_input(node: ConfigNode) -> ConfigNode:
     """Returns the input for a server. Clients send the frames, so only the key `format` is kept."""
     kept = {"format": node.value["format"]} if isinstance(node.value, dict) and "format" in node.value else {}
     return node.holding({"path": node.holding("-"), **kept})

@@ -94,7 +94,7 @@ class ExecutorConfig:
         for name in names:
             if (other := by_file.setdefault(file_name(name), name)) != name:
                 raise paths[0][0].error(f"the outputs '{other}' and '{name}' would share one file's name", "path")
-        return [self._end(name, file) for file, name in by_file.items()] or [
+        return [self._named_output(name, file) for file, name in by_file.items()] or [
             OutputConfig(None, self.output, self.golden)
         ]
 
@@ -115,7 +115,7 @@ class ExecutorConfig:
         )
         return ("-" if path.is_standard_stream else os.fspath(path) for path in paths)
 
-    def _end(self, name: str, file: str) -> OutputConfig:
+    def _named_output(self, name: str, file: str) -> OutputConfig:
         output = self.output and self.output.model_copy(update={"path": with_name(self.output.path, file)})
         paths = tuple(with_name(path, file) for path in self.golden.path) if self.golden else ()
         return OutputConfig(name, output, self.golden and self.golden.model_copy(update={"path": paths}))

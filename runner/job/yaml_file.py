@@ -21,7 +21,7 @@ _SCALARS = (
 )
 
 
-class _Loader(yaml.SafeLoader):
+class _Yaml12Loader(yaml.SafeLoader):
     yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {  # type: ignore[misc]
         None: [(_TAG + name, re.compile(rf"(?:{pattern})\Z")) for name, pattern in _SCALARS]
     }
@@ -42,7 +42,7 @@ def read_yaml(path: str, named_at: Place | None = None) -> ConfigNode:
 
 def parse_yaml(content: bytes | str, place: Place, folder: str, with_lines: bool = True) -> ConfigNode:
     try:
-        document = yaml.compose(content, _Loader)
+        document = yaml.compose(content, _Yaml12Loader)
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, place, with_lines) from None
     except yaml.reader.ReaderError as error:
@@ -51,7 +51,9 @@ def parse_yaml(content: bytes | str, place: Place, folder: str, with_lines: bool
         ) from None
     except RecursionError:
         raise JobError(f"is nested more than {limits.JOB_NESTING} deep", place) from None
-    return _Converter(folder, with_lines).convert(document, place, 0) if document else ConfigNode(None, place, folder)
+    return (
+        _NodeConverter(folder, with_lines).convert(document, place, 0) if document else ConfigNode(None, place, folder)
+    )
 
 
 def _syntax_error(error: yaml.MarkedYAMLError, place: Place, with_lines: bool) -> JobError:
@@ -81,7 +83,7 @@ def _syntax_error(error: yaml.MarkedYAMLError, place: Place, with_lines: bool) -
     return JobError(f"not valid YAML, {problem or context}{f', in: {line}' if line else ''}; {advice}", where)
 
 
-class _Converter:
+class _NodeConverter:
     def __init__(self, folder: str, with_lines: bool) -> None:
         self._folder, self._with_lines = folder, with_lines
         self._converted: dict[int, tuple[Value, int]] = {}  # Each anchor is converted once, and its size kept.

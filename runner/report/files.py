@@ -17,8 +17,7 @@ class ReportFile:
     path: str
 
     def check(self) -> None:
-        """Raises JobError if the path cannot be written. Called before the run, so that a typo does not lose a result.
-        """
+        """Raises JobError if the path cannot be written, so that a typo is found before the run and not after it."""
         if os.path.isdir(self.path) or self.path.endswith("/"):
             raise JobError(f"{self.path} is a folder; name a file", Place(self.flag))
         folder = os.path.dirname(os.path.abspath(self.path))

@@ -29,19 +29,19 @@ def _data_url(png: bytes) -> str:
     return f"data:image/png;base64,{base64.b64encode(png).decode()}"
 
 
-def _plot(exhibit: MismatchDetails) -> Markup:
+def _plot(details: MismatchDetails) -> Markup:
     from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator
 
     figure = Figure(figsize=(10, 2.2), layout="constrained")
     axes = figure.subplots()
-    frames, errors = zip(*exhibit.errors, strict=True)
+    frames, errors = zip(*details.errors, strict=True)
     top = max(filter(math.isfinite, errors), default=0) or 1
     heights = [min(error, top * 1.1) for error in errors]
     axes.vlines(frames, 0, heights, color=_COLOUR, linewidth=max(0.8, min(6, 400 / len(frames))))
-    if unbounded := [frame for frame, error in exhibit.errors if not math.isfinite(error)]:
+    if unbounded := [frame for frame, error in details.errors if not math.isfinite(error)]:
         axes.plot(unbounded, [top * 1.1] * len(unbounded), "^", color="black", label="NaN or infinite")
         axes.legend(frameon=False)
-    axes.set(xlabel="frame", ylabel=exhibit.measure, ylim=(0, top * 1.2), xlim=(frames[0] - 0.5, frames[-1] + 0.5))
+    axes.set(xlabel="frame", ylabel=details.measure, ylim=(0, top * 1.2), xlim=(frames[0] - 0.5, frames[-1] + 0.5))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     return svg_of(figure)

@@ -23,7 +23,7 @@ _LOG_WIDTH = 10_000
 _MOST_REMARKS = 20
 
 
-class _Forgiving:
+class _FailSafeStream:
     """A wrapper of a text stream that discards output after a write error, so that the run continues."""
 
     def __init__(self, stream: TextIO) -> None:
@@ -42,7 +42,10 @@ class _Forgiving:
 def console(stderr: bool = False) -> Console:
     """Returns a Console that never takes users' text for markup, and never wraps the lines of a log."""
     made = Console(
-        file=cast(TextIO, _Forgiving(sys.stderr if stderr else sys.stdout)), markup=False, emoji=False, highlight=False
+        file=cast(TextIO, _FailSafeStream(sys.stderr if stderr else sys.stdout)),
+        markup=False,
+        emoji=False,
+        highlight=False,
     )
     if not made.is_terminal:
         made.width = _LOG_WIDTH
@@ -65,7 +68,7 @@ def watching(out: Console, quiet: bool) -> Iterator[Observer]:
     if quiet:
         yield Observer()
     elif not out.is_interactive:
-        yield _Lines(out)
+        yield _LogObserver(out)
     else:
         columns = (
             TextColumn("{task.description}", markup=False),
@@ -73,7 +76,7 @@ def watching(out: Console, quiet: bool) -> Iterator[Observer]:
             TextColumn("{task.fields[state]}", markup=False),
         )
         with Progress(*columns, console=out, transient=True, refresh_per_second=5) as bars:
-            yield _Bars(bars)
+            yield _ProgressBarObserver(bars)
 
 
 def _state(frames: int, total: int | None, fps: float) -> str:
@@ -83,7 +86,7 @@ def _state(frames: int, total: int | None, fps: float) -> str:
     return f"{frames}{f'/{total}' if total else ''} frames, {rate(fps)} frames/s{left}"
 
 
-class _Lines(Observer):
+class _LogObserver(Observer):
     def __init__(self, out: Console) -> None:
         self._out = out
         self._last_said: dict[tuple[str, str], float] = {}
@@ -107,7 +110,7 @@ class _Lines(Observer):
         say(self._out, f"{job}/{name}: {text}")
 
 
-class _Bars(Observer):
+class _ProgressBarObserver(Observer):
     def __init__(self, bars: Progress) -> None:
         self._bars = bars
         self._ids: dict[tuple[str, str], TaskID] = {}

@@ -18,11 +18,12 @@ def printable(text: str) -> str:
 
 def device_list(labels: list[str]) -> str:
     """Returns device labels as text, with consecutive numbers joined into ranges, as in cpu:0-3."""
-    units = [(kind, int(number)) for kind, _, number in (label.partition(":") for label in labels)]
-    runs = (
-        list(run) for _, run in itertools.groupby(enumerate(units), lambda item: (item[1][0], item[1][1] - item[0]))
+    devices = [(kind, int(number)) for kind, _, number in (label.partition(":") for label in labels)]
+    ranges = (
+        list(group)
+        for _, group in itertools.groupby(enumerate(devices), lambda item: (item[1][0], item[1][1] - item[0]))
     )
-    return ", ".join(labels[run[0][0]] + (f"-{run[-1][1][1]}" if run[1:] else "") for run in runs)
+    return ", ".join(labels[group[0][0]] + (f"-{group[-1][1][1]}" if group[1:] else "") for group in ranges)
 
 
 def place_of(result: ExecutorResult) -> str:

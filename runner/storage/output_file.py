@@ -38,7 +38,7 @@ class OutputFile:
             self._recover(mark)
         os.makedirs(os.path.dirname(self.path), exist_ok=True)
         take_over(partial_path(self.path), keeps_content=bool(mark))
-        self.file = open(through_lease(partial_path(self.path)), "r+b", opener=_open_alone)  # noqa: SIM115 (closed by seal)
+        self.file = open(through_lease(partial_path(self.path)), "r+b", opener=_open_locked)  # noqa: SIM115 (closed by seal)
         if not mark and os.fstat(self.file.fileno()).st_size:
             self.file.truncate()
 
@@ -93,7 +93,7 @@ class OutputFile:
             raise StaleCheckpoint(f"{shown(partial)} is gone or has changed")
 
 
-def _open_alone(path: str, flags: int) -> int:
+def _open_locked(path: str, flags: int) -> int:
     descriptor = os.open(path, flags | os.O_CREAT, 0o666)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -15,10 +15,10 @@ _CACHE_KIB = 512
 _Item = TypeVar("_Item")
 
 
-class _Database:
+class _SpillDatabase:
     """A temporary SQLite file, deleted with the last collection that uses it. All share one, to use one descriptor."""
 
-    _alive: ClassVar["weakref.WeakSet[_Database]"] = weakref.WeakSet()
+    _alive: ClassVar["weakref.WeakSet[_SpillDatabase]"] = weakref.WeakSet()
 
     def __init__(self) -> None:
         import sqlite3  # Most runs never spill, and start sooner without it.
@@ -34,19 +34,19 @@ class _Database:
         self._alive.add(self)
 
     @classmethod
-    def shared(cls) -> "_Database":
+    def shared(cls) -> "_SpillDatabase":
         return next(iter(cls._alive), None) or cls()
 
     def run(self, statement: str, *values: object) -> list[Any]:
-        with self._alone():
+        with self._locked():
             return self._connection.execute(statement, values).fetchall()
 
     def run_many(self, statement: str, rows: Iterable[tuple[object, ...]]) -> None:
-        with self._alone():
+        with self._locked():
             self._connection.executemany(statement, rows)
 
     @contextmanager
-    def _alone(self) -> Iterator[None]:
+    def _locked(self) -> Iterator[None]:
         try:
             with self._lock:
                 yield
@@ -57,20 +57,20 @@ class _Database:
             ) from None
 
 
-class _Spilling:
+class _SpillCollection:
     """The base of the collections. It opens the database the first time that a page is full."""
 
-    _database: _Database | None = None
+    _database: _SpillDatabase | None = None
     _owner = 0
 
-    def _disk(self) -> _Database:
+    def _disk(self) -> _SpillDatabase:
         if self._database is None:
-            self._database = _Database.shared()
+            self._database = _SpillDatabase.shared()
             self._owner = next(self._database.tables)
         return self._database
 
 
-class SpillList(_Spilling, Sequence[_Item]):
+class SpillList(_SpillCollection, Sequence[_Item]):
     """An append-only list that spills to disk. One thread may read it while another appends.
 
     Prefer iteration to indexing, which loads a whole page for each item.
@@ -103,7 +103,7 @@ class SpillList(_Spilling, Sequence[_Item]):
     @overload
     def __getitem__(self, at: slice) -> Sequence[_Item]: ...
     def __getitem__(self, at: int | slice) -> _Item | Sequence[_Item]:
-        return _Stretch(self, range(len(self)))[at]
+        return _SpillSlice(self, range(len(self)))[at]
 
     def between(self, start: int, stop: int) -> Iterator[_Item]:
         for first in range(start - start % PAGE, stop, PAGE):
@@ -114,25 +114,27 @@ class SpillList(_Spilling, Sequence[_Item]):
             yield from page[max(start - first, 0) : stop - first]
 
 
-class _Stretch(Sequence[_Item]):
+class _SpillSlice(Sequence[_Item]):
     """A slice of a SpillList that copies nothing."""
 
-    def __init__(self, whole: SpillList[_Item], places: range) -> None:
-        assert places.step == 1
-        self._whole, self._places = whole, places
+    def __init__(self, whole: SpillList[_Item], indices: range) -> None:
+        assert indices.step == 1
+        self._whole, self._indices = whole, indices
 
     def __len__(self) -> int:
-        return len(self._places)
+        return len(self._indices)
 
     def __iter__(self) -> Iterator[_Item]:
-        return self._whole.between(self._places.start, self._places.stop)
+        return self._whole.between(self._indices.start, self._indices.stop)
 
     def __getitem__(self, at: Any) -> Any:
-        found = self._places[at]
-        return _Stretch(self._whole, found) if isinstance(found, range) else next(self._whole.between(found, found + 1))
+        found = self._indices[at]
+        return (
+            _SpillSlice(self._whole, found) if isinstance(found, range) else next(self._whole.between(found, found + 1))
+        )
 
 
-class SpillMap(_Spilling):
+class SpillMap(_SpillCollection):
     """A map from strings to strings that spills to disk, and iterates in the order of its keys."""
 
     def __init__(self, items: Iterable[tuple[str, str]] = ()) -> None:

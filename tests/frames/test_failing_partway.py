@@ -62,8 +62,8 @@ def test_its_earlier_output_stays_and_it_gets_no_golden(project, kind):
     keys, good = write_clips(kind)
     project.write("out/b.npy", b"from a good night")
     for batch in (1, 50):
-        ends = {"output": "out/%stem.npy", "golden": "goldens/%stem.framemd5"}
-        project.job({"input": keys, "on_bad_input": "skip", "batch": batch, **ends})
+        outputs = {"output": "out/%stem.npy", "golden": "goldens/%stem.framemd5"}
+        project.job({"input": keys, "on_bad_input": "skip", "batch": batch, **outputs})
         result = attempt(["--update-golden"] if batch == 1 else [])
         assert (result["status"], result["frames"], result["skipped_inputs"]) == ("pass", len(good), [f"b.{kind}"])
         np.testing.assert_array_equal(np.concatenate([np.load("out/a.npy"), np.load("out/c.npy")]), good)

@@ -28,7 +28,7 @@ def outcome(project):
     return project.run(job, "--junit", "r/junit.xml", "--html", "r/page.html")
 
 
-class Page(HTMLParser):
+class ReportPage(HTMLParser):
     def __init__(self, text):
         super().__init__()
         self.tags, self.text = [], ""
@@ -61,7 +61,7 @@ def test_every_view_tells_the_same_result_and_keeps_text_as_text(project, outcom
     cases = {case.get("name"): case[0] for case in suite}
     assert (cases[SHOWN].tag, cases[SHOWN].text, cases["broken"].tag) == ("failure", failed["message"], "error")
 
-    page = Page((project / "r/page.html").read_text())
+    page = ReportPage((project / "r/page.html").read_text())
     assert SHOWN in page.text
     assert "<b>.y4m" in page.text
     tags = [tag for tag, _ in page.tags]

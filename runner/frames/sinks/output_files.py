@@ -38,11 +38,11 @@ WRITERS: dict[str, type[Writer]] = {
 }
 WITHOUT_FRAME_NUMBERS = ("raw", "y4m", "npy", "image", "md5")  # Their bytes do not depend on frame numbers.
 
-_LEAST_BYTES_SHARED = 1 << 18
+_LEAST_PARALLEL_BYTES = 1 << 18
 IsBad = Callable[[str | None], bool]  # Says whether the frames of an input file, or of any for None, have failed.
 
 
-class _Open(NamedTuple):
+class _OpenFile(NamedTuple):
     name: str
     target: OutputFile
     writer: Writer
@@ -60,31 +60,33 @@ class OutputFiles:
         self._template, self._kind, self._place = template, kind, place
         self.is_stream = template.is_single and containers.is_stream(template.render())
         self._hold, self._standard_output = hold or template.is_single, standard_output
-        self._open: _Open | None = None
+        self._current: _OpenFile | None = None
         self._frame_log = FrameLog()  # File names derive from it, which takes less memory than a list of them.
         self._stems = SpillSet()
         self._kept = SpillSet()  # The input files whose outputs an earlier run has already published.
         self._fingerprint = 0  # The sum of the fingerprints of the closed files.
         self._unsynced_folders: set[str] = set()
         self._threads = usable_cores() + 2  # The threads both encode and wait for the disk.
-        self._pool = ThreadPoolExecutor(self._threads, "seal")
-        self._sealing: deque[Future[int]] = deque()
+        self._pool = ThreadPoolExecutor(self._threads, "write")
+        self._closing: deque[Future[int]] = deque()
 
     def write(self, item: FramesOrRecord) -> None:
         if self._template.by_number and isinstance(item, Frames) and item.origin.count > 1:
             for first in range(0, item.origin.count, self._threads):
-                self._write_apart([item.part(at) for at in range(first, min(first + self._threads, item.origin.count))])
+                self._write_numbered(
+                    [item.part(at) for at in range(first, min(first + self._threads, item.origin.count))]
+                )
             return
-        if self._open is None or not self._template.is_single:
+        if self._current is None or not self._template.is_single:
             name = self._template.render(item.origin.stem, item.origin.first)
-            if self._open is None or name != self._open.name:
-                self._begin(name, item)
+            if self._current is None or name != self._current.name:
+                self._open_next(name, item)
             self._frame_log.add(item.origin)
-        assert self._open is not None
-        with self._blaming(self._open.name):
-            self._open.writer.write(item)
+        assert self._current is not None
+        with self._reporting_errors(self._current.name):
+            self._current.writer.write(item)
             if self.is_stream:
-                self._open.target.file.flush()
+                self._current.target.file.flush()
 
     def adopt(self, origin: Origin) -> None:
         """Takes the place of `write` for frames whose files another process has written and closed."""
@@ -92,7 +94,7 @@ class OutputFiles:
         if template.by_number or not self._stems or origin.source != self._frame_log.last.source:
             for number in range(origin.first, origin.first + (origin.count if template.by_number else 1)):
                 name = template.render(origin.stem, number)
-                self._claim(name, origin)
+                self._reserve_name(name, origin)
                 path = through_link(name)
                 self._fingerprint += size_and_time_hash(partial_path(path) if self._hold else path)
         self._frame_log.add(origin)
@@ -106,8 +108,8 @@ class OutputFiles:
 
     def finish(self) -> None:
         """Returns once every file is complete and synced."""
-        self._end()
-        self._await_sealing(leaving=0)
+        self._close_current()
+        self._await_closing(leaving=0)
 
     def is_kept(self, source: str | None) -> bool:
         """Returns whether an earlier run that finished has already published the output of that input file."""
@@ -123,7 +125,7 @@ class OutputFiles:
         `again`, the call completes one that a killed run began.
         """
         folders = SpillSet(self._unsynced_folders)
-        with self._blaming(str(self._template)):
+        with self._reporting_errors(str(self._template)):
             for path, source in self._files() if self._hold else ():
                 folders.add(os.path.dirname(path))
                 if self.is_kept(source) or (again and not os.path.exists(partial_path(path))):
@@ -138,8 +140,8 @@ class OutputFiles:
     def abandon(self, keep: bool = True) -> None:
         """Stops after a failure. Incomplete or unchecked files stay partial with `keep`, and are deleted otherwise."""
         self._pool.shutdown()
-        if self._open and not self.is_stream:
-            self._open.target.abandon()
+        if self._current and not self.is_stream:
+            self._current.target.abandon()
         for path, _ in () if keep else self._files():
             with suppress(OSError):
                 os.remove(through_lease(partial_path(path)))
@@ -160,24 +162,24 @@ class OutputFiles:
     def snapshot(self) -> Callable[[], State]:
         """Captures the state for a checkpoint, and returns a function that syncs the files and returns that state."""
         if self._template.by_number or self._kind == "image":  # The open file has had its one frame.
-            self._end()
-        fingerprint, sealing, current, folders = (
+            self._close_current()
+        fingerprint, closing, current, folders = (
             self._fingerprint,
-            list(self._sealing),
-            self._open,
+            list(self._closing),
+            self._current,
             self._unsynced_folders,
         )
         self._unsynced_folders = {os.path.dirname(current.target.path)} if current else set()
-        with self._blaming(str(self._template)):
+        with self._reporting_errors(str(self._template)):
             mark = current and current.target.mark(current.writer.rewritten_bytes)
         writer = current and current.writer.state()
 
         def synced() -> State:
-            with self._blaming(str(self._template)):
+            with self._reporting_errors(str(self._template)):
                 state = {
                     "mark": mark and mark(),
                     "writer": writer,
-                    "stamp": fingerprint + sum(each.result() for each in sealing),
+                    "stamp": fingerprint + sum(each.result() for each in closing),
                 }
                 for folder in folders:
                     sync_folder(folder)
@@ -188,36 +190,39 @@ class OutputFiles:
     def resume(self, state: State, frame_log: FrameLog) -> None:
         """Restores a snapshot, and reopens the file that was being written. May raise StaleCheckpoint."""
         self._frame_log = FrameLog(itertools.islice(frame_log, 1 if self._template.is_single else None))
-        self._stems, self._fingerprint = SpillSet(self._stem(run.source) for run in self._frame_log), state["stamp"]
-        self._kept = SpillSet(run.source for run in frame_log.kept_runs())
+        self._stems, self._fingerprint = (
+            SpillSet(self._stem(frame_range.source) for frame_range in self._frame_log),
+            state["stamp"],
+        )
+        self._kept = SpillSet(frame_range.source for frame_range in frame_log.kept_ranges())
         if state["mark"]:
             name = self._template.render(stem_of(frame_log.last.source))
-            with self._blaming(name):
-                self._open = self._opened(name, self._kind, state["mark"])
-                self._open.writer.resume(state["writer"], state["mark"]["end"])
+            with self._reporting_errors(name):
+                self._current = self._open_file(name, self._kind, state["mark"])
+                self._current.writer.resume(state["writer"], state["mark"]["end"])
 
     def pending_md5s(self) -> list[PendingMd5]:
         """After `resume`, returns the MD5 of the open file if that is an `.md5` file."""
-        if self._open and isinstance(writer := self._open.writer, checksums.Md5Writer):
+        if self._current and isinstance(writer := self._current.writer, checksums.Md5Writer):
             return [PendingMd5(writer.md5, self._first_frame_of_open_file())]
         return []
 
     def raw_file_from(self, frame: int) -> str | None:
         """After `resume`, returns the path of the open file if it is raw and begins with that frame."""
-        if self._open and self._kind == "raw" and self._first_frame_of_open_file() == frame:
-            return partial_path(self._open.target.path)
+        if self._current and self._kind == "raw" and self._first_frame_of_open_file() == frame:
+            return partial_path(self._current.target.path)
         return None
 
     def _first_frame_of_open_file(self) -> int:
         stem = self._stem(self._frame_log.last.source)
-        return next(run.first for run in self._frame_log if self._stem(run.source) == stem)
+        return next(frame_range.first for frame_range in self._frame_log if self._stem(frame_range.source) == stem)
 
     def require_sealed_files(self, places: Callable[[str, str | None], list[str]]) -> None:
         """Raises StaleCheckpoint if a file that was closed before the checkpoint is gone or has changed.
 
         A held file is looked for at the paths that `places` returns, in order, and any other under its final name.
         """
-        total, current = 0, self._open and self._open.target.path
+        total, current = 0, self._current and self._current.target.path
         for path, source in (each for each in self._files() if each[0] != current):
             candidates = places(path, source) if self._hold else [path]
             if (found := next(filter(os.path.exists, candidates), None)) is None:
@@ -242,64 +247,64 @@ class OutputFiles:
     def _stem(self, source: str) -> str:
         return stem_of(source) if self._template.by_stem else ""
 
-    def _write_apart(self, frames: list[Frames]) -> None:
+    def _write_numbered(self, frames: list[Frames]) -> None:
         """Writes each frame to its own file, in parallel if they are large. It waits, as their memory is reused."""
 
-        def written(frame: Frames) -> _Open:
+        def write_one(frame: Frames) -> _OpenFile:
             name = self._template.render(frame.origin.stem, frame.origin.first)
-            with self._blaming(name):
-                (opened := self._opened(name, self._kind)).writer.write(frame)
+            with self._reporting_errors(name):
+                (opened := self._open_file(name, self._kind)).writer.write(frame)
             return opened
 
-        is_shared = frames[0].spec.nbytes >= _LEAST_BYTES_SHARED
+        is_parallel = frames[0].spec.nbytes >= _LEAST_PARALLEL_BYTES
         for frame, opened in zip(
-            frames, self._pool.map(written, frames) if is_shared else map(written, frames), strict=True
+            frames, self._pool.map(write_one, frames) if is_parallel else map(write_one, frames), strict=True
         ):
-            self._end()
-            self._open = opened
+            self._close_current()
+            self._current = opened
             self._frame_log.add(frame.origin)
 
-    def _claim(self, name: str, origin: Origin) -> None:
+    def _reserve_name(self, name: str, origin: Origin) -> None:
         if not self._template.by_number:
             if (stem := self._stem(origin.source)) in self._stems:
                 raise RunnerError(f"{shown(name)} would be written twice, again for {origin.source}", self._place)
             self._stems.add(stem)
 
-    def _begin(self, name: str, item: FramesOrRecord) -> None:
-        self._end()
-        self._claim(name, item.origin)
+    def _open_next(self, name: str, item: FramesOrRecord) -> None:
+        self._close_current()
+        self._reserve_name(name, item.origin)
         # Records have no raw form, and a pipe has no extension that could select another kind.
         kind = "jsonl" if self.is_stream and self._kind == "raw" and not isinstance(item, Frames) else self._kind
-        with self._blaming(name):
-            self._open = self._opened(name, kind)
+        with self._reporting_errors(name):
+            self._current = self._open_file(name, kind)
 
-    def _opened(self, name: str, kind: str, mark: State | None = None) -> _Open:
+    def _open_file(self, name: str, kind: str, mark: State | None = None) -> _OpenFile:
         target = OutputFile(name, self._standard_output, mark)
         if not target.is_stream:
             self._unsynced_folders.add(os.path.dirname(target.path))
-        return _Open(name, target, WRITERS[kind](target.file, self._template.path.extension))
+        return _OpenFile(name, target, WRITERS[kind](target.file, self._template.path.extension))
 
-    def _end(self) -> None:
-        if self._open:
-            self._sealing.append(self._pool.submit(self._seal, self._open))
-            self._open = None
-            self._await_sealing(leaving=2 * self._threads)
+    def _close_current(self) -> None:
+        if self._current:
+            self._closing.append(self._pool.submit(self._close_file, self._current))
+            self._current = None
+            self._await_closing(leaving=2 * self._threads)
 
-    def _seal(self, done: _Open) -> int:
+    def _close_file(self, open_file: _OpenFile) -> int:
         """Completes and syncs a file, publishes it unless it is held, and returns its fingerprint."""
-        with self._blaming(done.name):
-            done.writer.finish()
-            fingerprint = done.target.seal()
-            if not self._hold and not done.target.is_stream:
-                publish(done.target.path)
+        with self._reporting_errors(open_file.name):
+            open_file.writer.finish()
+            fingerprint = open_file.target.seal()
+            if not self._hold and not open_file.target.is_stream:
+                publish(open_file.target.path)
         return fingerprint
 
-    def _await_sealing(self, leaving: int) -> None:
-        while len(self._sealing) > leaving:
-            self._fingerprint += self._sealing.popleft().result()
+    def _await_closing(self, leaving: int) -> None:
+        while len(self._closing) > leaving:
+            self._fingerprint += self._closing.popleft().result()
 
     @contextmanager
-    def _blaming(self, path: str) -> Iterator[None]:
+    def _reporting_errors(self, path: str) -> Iterator[None]:
         """Turns a failure to write `path` into a RunnerError that names the file and the job's key."""
         try:
             yield

@@ -53,7 +53,7 @@ class CsvWriter(RecordWriter):
     def write(self, item: FramesOrRecord) -> None:
         rows = [{cell(name): cell(value) for name, value in row.items()} for row in rows_of(self._fields(item))]
         if new := [name for name in dict.fromkeys(name for row in rows for name in row) if name not in self._columns]:
-            self._widen(new)
+            self._add_columns(new)
         self._write_rows([row.get(name, "") for name in self._columns] for row in rows)
         self._rows += len(rows)
 
@@ -74,7 +74,7 @@ class CsvWriter(RecordWriter):
         self.file.seek(0)
         return rows_of_any_length(csv.reader(line.decode() for line in iter(self.file.readline, b"")))
 
-    def _widen(self, new: list[str]) -> None:
+    def _add_columns(self, new: list[str]) -> None:
         """Adds columns, and rewrites the earlier rows to match. Records need not all have the same fields."""
         self._columns += new
         if not self._rows:

@@ -9,7 +9,7 @@ from functools import lru_cache, partial
 from typing import Any
 
 from runner.cores import usable_cores
-from runner.frames.sources.decoder_process import SLOT_BYTES, SLOTS, DecoderProcess, Photo, Shape
+from runner.frames.sources.decoder_process import SLOT_BYTES, SLOTS, DecodedSpec, DecoderProcess, Photo
 from runner.frames.sources.keys import InputKeys
 from runner.frames.sources.opening import open_reader
 from runner.frames.sources.reader import ArrayReader, Reader
@@ -32,9 +32,9 @@ class Decoders:
         self._threads = ThreadPoolExecutor(self._cores, "decode")
         self._may_use_processes = photos >= _LEAST_PHOTOS and self._cores >= _LEAST_CORES
         self._processes: list[DecoderProcess] = []
-        self._turns = itertools.count()
+        self._round_robin = itertools.count()
         self._are_small = False
-        self._spec_of = lru_cache(1024)(self._tagged)
+        self._spec_of = lru_cache(1024)(self._tagged_spec)
 
     @property
     def ahead(self) -> int:
@@ -56,9 +56,9 @@ class Decoders:
         """
         if not self._are_small:
             decoding = self._threads.submit(self._open, photo)
-            return lambda: self._seen(decoding.result())
-        process = self._processes[next(self._turns) % len(self._processes)]
-        return partial(self._collect, photo, process, process.ask(photo))
+            return lambda: self._adapt_to(decoding.result())
+        process = self._processes[next(self._round_robin) % len(self._processes)]
+        return partial(self._collect, photo, process, process.submit(photo))
 
     def close(self) -> None:
         self._threads.shutdown(cancel_futures=True)
@@ -67,20 +67,20 @@ class Decoders:
 
     def _collect(self, photo: Photo, process: DecoderProcess, ticket: int) -> Reader:
         try:
-            if (answer := process.answer(ticket)) and (spec := self._spec_of(answer[0])):
-                return self._seen(ArrayReader(spec, answer[1][None, : spec.nbytes].view(spec.dtype)))
+            if (result := process.result(ticket)) and (spec := self._spec_of(result[0])):
+                return self._adapt_to(ArrayReader(spec, result[1][None, : spec.nbytes].view(spec.dtype)))
         except OSError:
             self._may_use_processes = False
-        return self._seen(self._open(photo))
+        return self._adapt_to(self._open(photo))
 
-    def _tagged(self, shape: Shape) -> FrameSpec | None:
+    def _tagged_spec(self, decoded_spec: DecodedSpec) -> FrameSpec | None:
         with suppress(ValueError):
-            return self._keys.tagged(replace(image_spec(*shape[:3]), playback=Playback(*shape[3])))
+            return self._keys.tagged(replace(image_spec(*decoded_spec[:3]), playback=Playback(*decoded_spec[3])))
         return None
 
-    def _seen(self, clip: Reader) -> Reader:
+    def _adapt_to(self, reader: Reader) -> Reader:
         """Chooses threads or processes for the next photos, assuming they resemble this one, and returns `reader`."""
-        if is_small := clip.spec.nbytes <= SLOT_BYTES:
+        if is_small := reader.spec.nbytes <= SLOT_BYTES:
             self.start_processes()
         self._are_small = is_small and self._may_use_processes
-        return clip
+        return reader

@@ -9,7 +9,7 @@ from runner.frames.sources.source import Source
 from runner.frames.spec import Array, FrameSpec
 
 # Far larger than any cache, so that a long pattern is not timed as if it were a short one.
-_BYTES_MADE = 512 << 20
+_PREMADE_BYTES = 512 << 20
 
 
 class Looped(Source):
@@ -42,7 +42,7 @@ class Premade(Source):
 
     def __init__(self, pattern: FileSequence, spec: FrameSpec) -> None:
         self._spec, self._name, self._next = spec, pattern.files[0].source, 0
-        self.frames = np.empty((max(min(pattern.total or 1, _BYTES_MADE // spec.nbytes), 1), spec.nbytes), np.uint8)
+        self.frames = np.empty((max(min(pattern.total or 1, _PREMADE_BYTES // spec.nbytes), 1), spec.nbytes), np.uint8)
         for row in np.array_split(self.frames, min(len(self.frames), 64)):
             pattern.read(row)
 

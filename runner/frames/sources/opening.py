@@ -30,11 +30,11 @@ def open_reader(path: str, keys: InputKeys, photos_as: str | None = None) -> Rea
         file = on_failure.enter_context(open(0 if path == "-" else path, "rb", closefd=path != "-"))
         if is_stream:
             _prepare_stream(file)
-        clip = _open_as(_kind(path, file, keys, is_stream), path, file, keys, is_stream, photos_as)
-        if problem := too_large(clip.spec):
+        reader = _open_as(_kind(path, file, keys, is_stream), path, file, keys, is_stream, photos_as)
+        if problem := too_large(reader.spec):
             raise BadFile(f"is too large: {problem}")
         on_failure.pop_all()
-    return clip
+    return reader
 
 
 def count_pictures(path: str, keys: InputKeys) -> int:
@@ -98,34 +98,34 @@ def _open_as(
         return PhotoReader(file, keys.photo_format(photos_as), keys)
     if keys.palette == "index":
         raise BadFile("is not an image file, so 'palette: index' does not apply to it")
-    clip: Reader
+    reader: Reader
     if kind == "y4m":
-        clip = Y4mReader(file, is_stream)
+        reader = Y4mReader(file, is_stream)
     elif kind == "video":
         try:
             from runner.frames.sources.video import VideoReader
         except ImportError:
             raise MissingDecoder("needs the 'video' extra; run: pip install av") from None
         file.close()
-        clip = VideoReader(path, keys)
+        reader = VideoReader(path, keys)
     else:
-        clip = {"npy": open_npy, "npz": NpzReader, "nnef": open_nnef}[kind](file, keys)
+        reader = {"npy": open_npy, "npz": NpzReader, "nnef": open_nnef}[kind](file, keys)
     try:
-        tagged = keys.tagged(clip.spec)
+        tagged = keys.tagged(reader.spec)
     except ValueError as problem:
         raise BadFile(str(problem)) from None
     if kind != "video":  # A video's spec may change from frame to frame, so VideoReader applies the keys itself.
-        clip.spec = tagged
-    return clip
+        reader.spec = tagged
+    return reader
 
 
 def _open_raw(file: BufferedReader, keys: InputKeys, is_stream: bool) -> Reader:
     spec = keys.declared
     assert spec is not None
-    storage = RawLayout(spec, keys.storage(spec) if isinstance(spec, ImageSpec) else None)
+    layout = RawLayout(spec, keys.storage(spec) if isinstance(spec, ImageSpec) else None)
     if not is_stream:
-        return RawFileReader(file, storage, keys.offset)
+        return RawFileReader(file, layout, keys.offset)
     left = keys.offset
     while left and (passed := len(file.read(min(left, _PIPE_BYTES)))):
         left -= passed
-    return RawStreamReader(file, storage)
+    return RawStreamReader(file, layout)

@@ -8,10 +8,10 @@ from runner.frames.sources.reader import CountedReader
 from runner.frames.spec import Array, FrameSpec, ImageSpec, image_spec
 
 _BARS = ((1, 1, 1), (1, 1, 0), (0, 1, 1), (0, 1, 0), (1, 0, 1), (1, 0, 0), (0, 0, 1), (0, 0, 0))
-_PIXELS_A_FRAME = 2
+_PIXELS_PER_FRAME = 2
 
 
-class Noise(CountedReader):
+class NoiseReader(CountedReader):
     """Generates uniform noise over all valid sample values. Floats are from 0 to 1."""
 
     def __init__(self, spec: FrameSpec, count: int, seed: int) -> None:
@@ -30,7 +30,7 @@ class Noise(CountedReader):
             samples &= self.spec.format.peak << self.spec.format.shift
 
 
-class Bars(CountedReader):
+class BarsReader(CountedReader):
     """Generates eight colour bars that drift to the left."""
 
     spec: ImageSpec
@@ -44,7 +44,7 @@ class Bars(CountedReader):
     def _fill(self, first: int, rows: Array) -> None:
         width = self.spec.width
         for number, row in enumerate(rows, first + self._seed):
-            bars = (np.arange(width) + number * _PIXELS_A_FRAME % width) % width * len(_BARS) // width
+            bars = (np.arange(width) + number * _PIXELS_PER_FRAME % width) % width * len(_BARS) // width
             components = [
                 self._colours[bars[None, :: 1 << component.grid.x], index]
                 for index, component in enumerate(self.spec.format.components)

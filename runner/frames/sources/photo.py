@@ -11,7 +11,7 @@ from runner import limits
 from runner.frames import signatures
 from runner.frames.formats import FORMATS, PixelFormat
 from runner.frames.sources.images import conversion, pillow_files
-from runner.frames.sources.images.image_file import ImageFile, Page
+from runner.frames.sources.images.image_file import ImageFile, ImagePage
 from runner.frames.sources.keys import InputKeys, PhotoFormat
 from runner.frames.sources.reader import BadFile, MissingDecoder, Reader
 from runner.frames.spec import Array, FrameSpec, ImageSpec, Playback, as_raster, image_spec, too_large
@@ -70,13 +70,13 @@ class PhotoReader(Reader):
         self._image_file = None
         self._file.close()
 
-    def _decode(self, page: Page) -> tuple[FrameSpec, Array]:
-        own, wanted, raster = page.own, self._wanted, as_raster(page.own)
-        self._refuse_if_too_large(own)
-        if raster is None or (not isinstance(own, ImageSpec) and not wanted.is_given):
+    def _decode(self, page: ImagePage) -> tuple[FrameSpec, Array]:
+        native_spec, wanted, raster = page.native_spec, self._wanted, as_raster(page.native_spec)
+        self._refuse_if_too_large(native_spec)
+        if raster is None or (not isinstance(native_spec, ImageSpec) and not wanted.is_given):
             if wanted.is_given:
-                raise BadFile(f"holds a {own}, which is not an image; leave 'format' out")
-            return own, np.asarray(page.decode(True))
+                raise BadFile(f"holds a {native_spec}, which is not an image; leave 'format' out")
+            return native_spec, np.asarray(page.decode(True))
         fmt = FORMATS[wanted.name]
         if not wanted.is_given and not wanted.may_lose and not _holds(fmt, raster.format):
             fmt = raster.format
@@ -129,8 +129,8 @@ def _opened(file: BinaryIO) -> ImageFile:
     return opened
 
 
-def _holds(fmt: PixelFormat, own: PixelFormat) -> bool:
-    return fmt.depth == own.depth and len(fmt.components) >= len(own.components)
+def _holds(fmt: PixelFormat, native: PixelFormat) -> bool:
+    return fmt.depth == native.depth and len(fmt.components) >= len(native.components)
 
 
 @contextmanager

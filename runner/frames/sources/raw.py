@@ -10,7 +10,7 @@ import numpy as np
 
 from runner.errors import counted
 from runner.frames.samples import planes_of
-from runner.frames.sources.parallel import begin_reading, begin_reading_into, read_fully
+from runner.frames.sources.parallel_read import begin_reading, begin_reading_into, read_fully
 from runner.frames.sources.reader import BadFile, CountedReader, Reader, Wait
 from runner.frames.spec import Array, FrameSpec, ImageSpec
 
@@ -40,7 +40,7 @@ class RawLayout:
             offset += lines * stride
         return found
 
-    def leftover(self, frames: int, spare: int) -> str:
+    def spare_bytes_message(self, frames: int, spare: int) -> str:
         """Returns the message for a file that has `spare` bytes after its last whole frame."""
         return (
             f"is not a whole number of frames: after {counted(frames, 'frame')} of {self.nbytes} bytes "
@@ -49,25 +49,25 @@ class RawLayout:
 
 
 class RawFileReader(CountedReader):
-    def __init__(self, file: BufferedReader, storage: RawLayout, offset: int) -> None:
-        self.spec, self._file, self._storage, self._offset = storage.spec, file, storage, offset
-        self.count, spare = divmod(max(os.fstat(file.fileno()).st_size - offset, 0), storage.nbytes)
+    def __init__(self, file: BufferedReader, layout: RawLayout, offset: int) -> None:
+        self.spec, self._file, self._layout, self._offset = layout.spec, file, layout, offset
+        self.count, spare = divmod(max(os.fstat(file.fileno()).st_size - offset, 0), layout.nbytes)
         if spare:
-            self.defect = storage.leftover(self.count, spare)
+            self.defect = layout.spare_bytes_message(self.count, spare)
 
     def _fill(self, first: int, rows: Array) -> Wait | None:
-        storage, start = self._storage, self._offset + first * self._storage.nbytes
-        if storage.is_tight:
+        layout, start = self._layout, self._offset + first * self._layout.nbytes
+        if layout.is_tight:
             return begin_reading_into(self._file.fileno(), rows, start)
 
         def read_padded(descriptor: int, at: int) -> int:
-            return storage.read(lambda stored: read_fully(descriptor, stored, start + at * storage.nbytes), rows[at])
+            return layout.read(lambda stored: read_fully(descriptor, stored, start + at * layout.nbytes), rows[at])
 
-        return begin_reading(self._file.fileno(), read_padded, range(len(rows)), len(rows) * storage.nbytes)
+        return begin_reading(self._file.fileno(), read_padded, range(len(rows)), len(rows) * layout.nbytes)
 
     def map(self, frames: int) -> Array | None:
         start, nbytes = self._offset + self._next * self.spec.nbytes, frames * self.spec.nbytes
-        if not self._storage.is_tight or nbytes < _LEAST_MAPPED or start % np.dtype(self.spec.dtype).itemsize:
+        if not self._layout.is_tight or nbytes < _LEAST_MAPPED or start % np.dtype(self.spec.dtype).itemsize:
             return None
         if self._next + frames > self.count:
             return None
@@ -85,8 +85,8 @@ class RawFileReader(CountedReader):
 
 
 class RawStreamReader(Reader):
-    def __init__(self, file: BufferedReader, storage: RawLayout) -> None:
-        self.spec, self._file, self._storage = storage.spec, file, storage
+    def __init__(self, file: BufferedReader, layout: RawLayout) -> None:
+        self.spec, self._file, self._layout = layout.spec, file, layout
         self._done = 0
 
     def has_next(self) -> bool:
@@ -96,9 +96,9 @@ class RawStreamReader(Reader):
         return bool(select.select([self._file], [], [], 0)[0])
 
     def read(self, rows: Array) -> int:
-        found = self._storage.read(lambda stored: self._file.readinto(stored.data), rows[0])
-        if found < self._storage.nbytes:
-            raise BadFile(self._storage.leftover(self._done, found))
+        found = self._layout.read(lambda stored: self._file.readinto(stored.data), rows[0])
+        if found < self._layout.nbytes:
+            raise BadFile(self._layout.spare_bytes_message(self._done, found))
         self._done += 1
         return 1
 

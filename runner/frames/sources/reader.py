@@ -58,11 +58,11 @@ class Reader(ABC):
         """Returns the next `frames` as a memory mapping of the file, or None if they cannot be mapped."""
         return None
 
-    def close(self) -> None:  # noqa: B027 (most clips hold nothing open)
+    def close(self) -> None:  # noqa: B027 (most readers hold nothing open)
         pass
 
 
-def awaited(count: int, wait: Wait | None) -> int:
+def wait_for_read(count: int, wait: Wait | None) -> int:
     if wait:
         wait()
     return count
@@ -83,7 +83,7 @@ class CountedReader(Reader):
         return self._next < self.count
 
     def read(self, rows: Array) -> int:
-        return awaited(*self.read_later(rows))
+        return wait_for_read(*self.read_later(rows))
 
     def read_later(self, rows: Array) -> tuple[int, Wait | None]:
         rows = rows[: self.count - self._next]

@@ -16,11 +16,11 @@ from runner.frames.sources.decoders import Decoders
 from runner.frames.sources.keys import InputKeys
 from runner.frames.sources.listing import InputFile, Listing, list_files, names_many
 from runner.frames.sources.opening import count_pictures, open_reader
-from runner.frames.sources.pattern import Bars, Noise
+from runner.frames.sources.pattern import BarsReader, NoiseReader
 from runner.frames.sources.reader import BadFile, Reader, Wait
 from runner.frames.sources.skips import Skips
 from runner.frames.sources.source import Source
-from runner.frames.sources.trial import read_through
+from runner.frames.sources.validation import count_readable_frames
 from runner.frames.spec import Array, FrameSpec, ImageSpec
 from runner.storage.spill import SpillList, SpillMap
 from runner.storage.state import AppendLog, State
@@ -28,7 +28,7 @@ from runner.storage.state import AppendLog, State
 _LEFT_OUT_WHOLE = "; its earlier frames are left out too"
 
 
-class _Entry(NamedTuple):
+class FileEntry(NamedTuple):
     """What the scan before a run has learned about one input file."""
 
     file: InputFile
@@ -79,7 +79,7 @@ class FileSequence(Source):
         self.notes: list[str] = []
         self.waiting: Sequence[InputFile] = ()  # Files that appeared after the run began, and are left for a later run.
         self._keys, self._photos_as, self._on_progress = keys, photos_as, on_progress
-        self._only_peeks, self._part = only_peeks, part
+        self._only_peeks, self._input_range = only_peeks, part
         self._skip_bad = skip_bad and (len(keys.path) > 1 or any(map(names_many, keys.path)))
         if resumed:
             listing = Listing()
@@ -104,14 +104,14 @@ class FileSequence(Source):
         self.skips.log.new_items()
         self.number, self._start, self._first_entry = (part.number, part.start, 0) if part else (0, keys.start, 0)
         frame_log = resumed[1] if resumed else FrameLog()
-        self._kept = SpillMap((run.source, str(run.end - run.first)) for run in frame_log.kept_runs())
-        self._tried = SpillMap()  # By path: the frame counts of the files that have been validated to their ends.
+        self._kept = SpillMap((kept.source, str(kept.end - kept.first)) for kept in frame_log.kept_ranges())
+        self._validated = SpillMap()  # By path: the frame counts of the files that have been validated to their ends.
         self._resumed_source = frame_log.last.source if resumed else None
-        self.entries = self._survey()
+        self.entries = self._scan_files()
         self._file = self.files[0]
-        self._clip: Reader | None = None
-        self._delivered = sum(run.end - run.first for run in frame_log.kept_runs())
-        self._clips = self._clips_in_order()
+        self._reader: Reader | None = None
+        self._delivered = sum(kept.end - kept.first for kept in frame_log.kept_ranges())
+        self._readers = self._readers_in_order()
         if resumed and frame_log.has_new_runs:
             self.go_to(frame_log.last.end, frame_log.last if frame_log.passed else None)
 
@@ -121,61 +121,61 @@ class FileSequence(Source):
 
     def peek(self) -> FrameSpec | None:
         while self.number < self._stop:
-            with self._blaming(self._file):
-                if self._clip and self._clip.has_next():
-                    return self._clip.spec
-            if self._clip:
-                self._clip.close()
-            self._clip = next(self._clips, None)
-            if self._clip is None:
+            with self._reporting_errors(self._file):
+                if self._reader and self._reader.has_next():
+                    return self._reader.spec
+            if self._reader:
+                self._reader.close()
+            self._reader = next(self._readers, None)
+            if self._reader is None:
                 break
-        if not self._part:
+        if not self._input_range:
             self.check_ending(self.number, self._delivered)
         return None
 
     def read(self, rows: Array) -> Origin:
-        assert self._clip is not None
-        spec = self._clip.spec
-        with self._blaming(self._file):
-            return self._advance(self._clip.read(rows[: self.left(len(rows))]), spec)
+        assert self._reader is not None
+        spec = self._reader.spec
+        with self._reporting_errors(self._file):
+            return self._advance(self._reader.read(rows[: self.left(len(rows))]), spec)
 
     def read_later(self, rows: Array) -> tuple[Origin, Wait | None]:
-        assert self._clip is not None
-        spec = self._clip.spec
-        with self._blaming(self._file):
-            count, wait = self._clip.read_later(rows[: self.left(len(rows))])
-        return self._advance(count, spec), wait and self._blaming(self._file)(wait)
+        assert self._reader is not None
+        spec = self._reader.spec
+        with self._reporting_errors(self._file):
+            count, wait = self._reader.read_later(rows[: self.left(len(rows))])
+        return self._advance(count, spec), wait and self._reporting_errors(self._file)(wait)
 
     def map(self, frames: int) -> tuple[Origin, Array] | None:
-        assert self._clip is not None
-        rows = self._clip.map(self.left(frames))
-        return None if rows is None else (self._advance(len(rows), self._clip.spec), rows)
+        assert self._reader is not None
+        rows = self._reader.map(self.left(frames))
+        return None if rows is None else (self._advance(len(rows), self._reader.spec), rows)
 
     def is_ready(self) -> bool:
-        return not self.is_stream or self._clip is None or self._clip.is_ready()
+        return not self.is_stream or self._reader is None or self._reader.is_ready()
 
     def close(self) -> None:
-        if self._clip:
-            self._clip.close()
-        self._clips.close()
+        if self._reader:
+            self._reader.close()
+        self._readers.close()
 
-    def go_to(self, number: int, landmark: FrameRange | None = None) -> None:
+    def go_to(self, number: int, known_file: FrameRange | None = None) -> None:
         """Seeks forwards to a frame number.
 
         Before the first read, `known_file` can give the number at which some file begins. The files before that one
         then need not be decoded to count their frames.
         """
         self._start, self._delivered = number, number - self._keys.start
-        if self._clip:
-            with self._blaming(self._file):
-                self._skip_to(number, self._clip)
-        places = [at for at, entry in enumerate(self.entries) if landmark and entry.file.source == landmark.source]
-        if landmark and len(places) == 1:
-            self.number, self._first_entry = landmark.first, places[0]
+        if self._reader:
+            with self._reporting_errors(self._file):
+                self._skip_to(number, self._reader)
+        indices = [at for at, entry in enumerate(self.entries) if known_file and entry.file.source == known_file.source]
+        if known_file and len(indices) == 1:
+            self.number, self._first_entry = known_file.first, indices[0]
 
     def rewind(self) -> None:
         self.close()
-        self.number, self._clip, self._clips = 0, None, self._clips_in_order()
+        self.number, self._reader, self._readers = 0, None, self._readers_in_order()
 
     def snapshot(self) -> State:
         return {
@@ -187,7 +187,7 @@ class FileSequence(Source):
     def require_unshrunk(self) -> None:
         """Raises InputError if a file has shrunk during the run, which can look like a normal end or like zeros."""
         for entry in self.entries:
-            with self._blaming(entry.file), suppress(FileNotFoundError):
+            with self._reporting_errors(entry.file), suppress(FileNotFoundError):
                 if entry.size and entry.file not in self.skips and os.path.getsize(entry.file.path) < entry.size:
                     raise BadFile("became shorter while it was being read")
 
@@ -205,20 +205,20 @@ class FileSequence(Source):
         if self._keys.pattern is None or spec is None:
             return open_reader(file.path, self._keys, self._photos_as)
         if self._keys.pattern == "bars" and isinstance(spec, ImageSpec):
-            return Bars(spec, int(self._end), self._keys.seed)
-        return Noise(spec, int(self._end), self._keys.seed)
+            return BarsReader(spec, int(self._end), self._keys.seed)
+        return NoiseReader(spec, int(self._end), self._keys.seed)
 
-    def _survey(self) -> SpillList[_Entry]:
-        entries = SpillList[_Entry]()
+    def _scan_files(self) -> SpillList[FileEntry]:
+        entries = SpillList[FileEntry]()
         known: float = self.number
         for file in self.files:
             if known >= self._end:
                 break
-            entries.append(entry := self._look_at(file, self._end - known))
+            entries.append(entry := self._scan_file(file, self._end - known))
             known += math.nan if entry.length is None else entry.length
             self._on_progress()
-        if self._part:
-            self.total = self._part.total
+        if self._input_range:
+            self.total = self._input_range.total
         elif math.isnan(known):
             self.total = self._keys.frames
         else:
@@ -226,28 +226,28 @@ class FileSequence(Source):
             self.total = self._keys.frames or int(known) - self._keys.start
         return entries
 
-    def _look_at(self, file: InputFile, wanted: float) -> _Entry:
+    def _scan_file(self, file: InputFile, wanted: float) -> FileEntry:
         if kept_frames := self._kept.get(file.source):
-            return _Entry(file, int(kept_frames), is_kept=True)
+            return FileEntry(file, int(kept_frames), is_kept=True)
         kind, count = containers.by_extension(file.path), 0
         try:
-            with self._blaming(file):
+            with self._reporting_errors(file):
                 size = os.path.getsize(file.path) if file.path not in ("", "-") else 0
                 if kind == "image":
                     pictures = count_pictures(file.path, self._keys)
-                    return _Entry(file, pictures, is_photo=pictures == 1, size=size if pictures > 1 else 0)
+                    return FileEntry(file, pictures, is_photo=pictures == 1, size=size if pictures > 1 else 0)
                 if kind == "video" or containers.is_stream(file.path):
-                    return _Entry(file, None, size=size)
-                with closing(self._open(file)) as clip:
-                    count = clip.count or 0
-                    if clip.count is not None and not count >= wanted and (clip.defect or not count):
-                        raise BadFile(clip.defect or "has no frames")
-                    return _Entry(file, clip.count, size=size)
+                    return FileEntry(file, None, size=size)
+                with closing(self._open(file)) as reader:
+                    count = reader.count or 0
+                    if reader.count is not None and not count >= wanted and (reader.defect or not count):
+                        raise BadFile(reader.defect or "has no frames")
+                    return FileEntry(file, reader.count, size=size)
         except InputError as error:
             self.leave_out(file, error, has_good_frames=count > 0)
-            return _Entry(file, count + 1, is_bad=True)
+            return FileEntry(file, count + 1, is_bad=True)
 
-    def _clips_in_order(self) -> Generator[Reader, None, None]:
+    def _readers_in_order(self) -> Generator[Reader, None, None]:
         """Yields a Reader for each file that has frames from `start` on, positioned at the first of those."""
         photos = 1 if self._only_peeks else (self._keys.loop and self.total) or len(self.entries)
         with closing(Decoders(self._keys, self._photos_as, photos)) as decoders:
@@ -261,33 +261,32 @@ class FileSequence(Source):
                     if entry.is_bad or entry.is_kept or self.number + (entry.length or math.inf) <= self._start:
                         self.number += entry.length or 0
                         continue
-                    # A range of a looped input may begin in a later lap, which must leave out the same files as the
-                    # first.
-                    length = self._tried_length(entry, math.inf if lap else self._end - self.number)
+                    # A range of a looped input may begin in a later lap, which must skip the same files as the first.
+                    length = self._validate(entry, math.inf if lap else self._end - self.number)
                     if entry.file in self.skips or self.number + (length or math.inf) <= self._start:
                         self.number += length or entry.length or 1
                         continue
                     try:
-                        with self._blaming(entry.file):
-                            clip = decoding() if decoding else self._open(entry.file)
-                            if entry.is_photo and clip.count != 1:
-                                clip.close()
-                                raise BadFile(f"is named as one picture, and has {clip.count}; correct its extension")
-                            if entry.is_photo and clip.defect and self._skip_bad:
-                                raise BadFile(clip.defect + _LEFT_OUT_WHOLE)
+                        with self._reporting_errors(entry.file):
+                            reader = decoding() if decoding else self._open(entry.file)
+                            if entry.is_photo and reader.count != 1:
+                                reader.close()
+                                raise BadFile(f"is named as one picture, and has {reader.count}; correct its extension")
+                            if entry.is_photo and reader.defect and self._skip_bad:
+                                raise BadFile(reader.defect + _LEFT_OUT_WHOLE)
                     except InputError as error:
                         self.leave_out(entry.file, error)
                         self.number += entry.length or 1
                         continue
-                    with self._blaming(entry.file):
-                        self._skip_to(self._start, clip)
-                    yield clip
+                    with self._reporting_errors(entry.file):
+                        self._skip_to(self._start, reader)
+                    yield reader
                 if not self._keys.loop or self.number == lap_start:
                     return
                 self._check_length(self.number)
                 self._first_entry = 0
 
-    def _tried_length(self, entry: _Entry, wanted: float) -> int | None:
+    def _validate(self, entry: FileEntry, wanted: float) -> int | None:
         """With `skip_bad`, reads up to `wanted` frames of a file in advance, and leaves the file out if that fails.
 
         Frames cannot be taken back once they are delivered, and damage may show only at a file's end, as with a
@@ -296,7 +295,7 @@ class FileSequence(Source):
         file = entry.file
         if not self._skip_bad or entry.is_photo or containers.is_stream(file.path) or file in self.skips:
             return None
-        if known := self._tried.get(file.path):
+        if known := self._validated.get(file.path):
             return int(known)
         if file.source == self._resumed_source and self.number < self._start:  # It was validated before the checkpoint.
             return None
@@ -304,9 +303,9 @@ class FileSequence(Source):
             wanted = max(self._start - self.number, 0) + 1
         is_open = False
         try:
-            with self._blaming(file), closing(self._open(file)) as clip:
+            with self._reporting_errors(file), closing(self._open(file)) as reader:
                 is_open = True
-                frames = read_through(clip, wanted, self._on_progress)
+                frames = count_readable_frames(reader, wanted, self._on_progress)
                 if frames < min(wanted, entry.length or 0):
                     raise BadFile("became shorter after the run began")
         except InputError as error:
@@ -314,20 +313,20 @@ class FileSequence(Source):
             return None
         if frames == wanted and frames != entry.length:
             return None
-        self._tried[file.path] = str(frames)
+        self._validated[file.path] = str(frames)
         return frames
 
-    def _skip_to(self, number: int, clip: Reader) -> None:
+    def _skip_to(self, number: int, reader: Reader) -> None:
         """Skips frames and reports progress, so that decoding hours of video up to a checkpoint does not time out."""
-        while self.number < number and (skipped := clip.skip(1 if clip.count is None else number - self.number)):
+        while self.number < number and (skipped := reader.skip(1 if reader.count is None else number - self.number)):
             self.number += skipped
             self._on_progress()
 
-    def _decoding_ahead(self, decoders: Decoders) -> Iterator[tuple[_Entry, Callable[[], Reader] | None]]:
+    def _decoding_ahead(self, decoders: Decoders) -> Iterator[tuple[FileEntry, Callable[[], Reader] | None]]:
         """Yields each entry, with a function that returns its Reader if it is a photo that is being decoded ahead."""
         entries = self.entries[self._first_entry :]
         firsts = itertools.accumulate((entry.length or math.inf for entry in entries), initial=self.number)
-        waiting: deque[tuple[_Entry, Callable[[], Reader] | None]] = deque()
+        waiting: deque[tuple[FileEntry, Callable[[], Reader] | None]] = deque()
         for entry, first in zip(entries, firsts, strict=False):
             is_wanted = entry.is_photo and not entry.is_bad and first >= self._start
             waiting.append((entry, decoders.begin(entry.file.path) if is_wanted else None))
@@ -362,7 +361,7 @@ class FileSequence(Source):
             )
 
     @contextmanager
-    def _blaming(self, file: InputFile) -> Iterator[None]:
+    def _reporting_errors(self, file: InputFile) -> Iterator[None]:
         """Turns a failure to read `file` into an InputError that names the file and the job's key."""
         try:
             yield

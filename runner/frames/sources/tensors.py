@@ -15,50 +15,50 @@ from runner.frames.sources.reader import ArrayReader, BadFile, Reader
 from runner.frames.spec import DTYPES, FrameSpec, TensorSpec, image_of_array, image_spec
 
 
-class _Header(NamedTuple):
+class ArrayHeader(NamedTuple):
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
     offset: int
     fortran_order: bool = False
 
 
-def npy_header(file: IO[bytes]) -> _Header:
+def npy_header(file: IO[bytes]) -> ArrayHeader:
     try:
         version = np.lib.format.read_magic(file)
         read_header = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
         shape, fortran_order, dtype = read_header(file)
     except (ValueError, SyntaxError, TokenError) as error:
         raise BadFile(f"is not a whole .npy file ({error})") from None
-    return _Header(np.dtype("uint8") if dtype.kind == "b" else dtype, shape, file.tell(), fortran_order)
+    return ArrayHeader(np.dtype("uint8") if dtype.kind == "b" else dtype, shape, file.tell(), fortran_order)
 
 
 def open_npy(file: BufferedReader, keys: InputKeys) -> Reader:
-    return _clip(file, npy_header(file), keys)
+    return _array_reader(file, npy_header(file), keys)
 
 
 def open_nnef(file: BufferedReader, keys: InputKeys) -> Reader:
     try:
-        return _clip(file, _Header(*nnef_tensor.parse_header(file.read(nnef_tensor.HEADER_BYTES))), keys)
+        return _array_reader(file, ArrayHeader(*nnef_tensor.parse_header(file.read(nnef_tensor.HEADER_BYTES))), keys)
     except ValueError as problem:
         raise BadFile(str(problem)) from None
 
 
-def _clip(file: BufferedReader, header: _Header, keys: InputKeys) -> Reader:
+def _array_reader(file: BufferedReader, header: ArrayHeader, keys: InputKeys) -> Reader:
     dtype, shape, offset, fortran_order = header
     spec = as_declared(frame_of(header), keys)
     stored, promised = os.fstat(file.fileno()).st_size - offset, shape[0] * spec.nbytes
     mismatch = f"has {max(stored, 0)} bytes of data, and its header promises {promised}"
     if dtype.isnative and not fortran_order:
-        clip = RawFileReader(file, RawLayout(spec), offset)
-        clip.count, clip.defect = min(clip.count, shape[0]), mismatch if stored != promised else None
-        return clip
+        reader = RawFileReader(file, RawLayout(spec), offset)
+        reader.count, reader.defect = min(reader.count, shape[0]), mismatch if stored != promised else None
+        return reader
     if stored != promised:
         raise BadFile(mismatch)
     with file:
         return ArrayReader(spec, np.memmap(file, dtype, "r", offset, shape, "F" if fortran_order else "C"))
 
 
-def frame_of(header: _Header) -> TensorSpec:
+def frame_of(header: ArrayHeader) -> TensorSpec:
     if header.dtype.name not in DTYPES:
         raise BadFile(f"holds {header.dtype.name}, and frames are one of {', '.join(DTYPES)}")
     if not header.shape or min(header.shape) < 1:

@@ -11,7 +11,7 @@ from runner.frames.colour import HDR_TRANSFERS
 from runner.frames.formats import FORMATS
 from runner.frames.sources.keys import InputKeys
 from runner.frames.sources.reader import BadFile, MissingDecoder, Reader
-from runner.frames.sources.videos.decoding import PYAV_VERSION, Decoder, has_separate_alpha, open_container
+from runner.frames.sources.videos.decoding import PYAV_VERSION, VideoDecoder, has_separate_alpha, open_container
 from runner.frames.sources.videos.pixels import Orientation, copy_pixels, default_format, interlacing_of, reformatted
 from runner.frames.spec import Array, ImageSpec, Playback, image_spec, too_large
 
@@ -41,10 +41,10 @@ class VideoReader(Reader):
         if self._stream.codec_context is None:
             raise BadFile("is in a codec that PyAV cannot decode")
         self._rate = _fraction(self._stream.guessed_rate)
-        self._clock = _Clock(self._rate, self._stream.time_base)
+        self._rate_checker = _RateChecker(self._rate, self._stream.time_base)
         wants_alpha = keys.format is not None and len(FORMATS[keys.format].components) == 4
         self._drops_alpha = keys.format is None and has_separate_alpha(self._stream)
-        self._frames = iter(Decoder(path, self._container, self._stream, wants_alpha))
+        self._frames = iter(VideoDecoder(path, self._container, self._stream, wants_alpha))
         if not self.has_next():
             raise BadFile("has no frames")
 
@@ -93,29 +93,29 @@ class VideoReader(Reader):
             interlacing=self._interlacing,
             siting="mpeg2",
             transfer=HDR_TRANSFERS.get(frame.color_trc, ""),
-            has_variable_rate=self._clock.has_strayed(frame.pts),
+            has_variable_rate=self._rate_checker.has_deviated(frame.pts),
             whole_format="rgba" if self._drops_alpha else "",
         )
 
 
-class _Clock:
+class _RateChecker:
     """Compares frames' timestamps with the times that a constant rate would give them."""
 
     def __init__(self, rate: Fraction | None, time_base: Any) -> None:
-        self._frames_a_tick = float(rate or 0) * float(time_base or 0)
+        self._frames_per_tick = float(rate or 0) * float(time_base or 0)
         self._due: float | None = None  # The next frame's time, counted in frames.
-        self._has_strayed = False
+        self._has_deviated = False
 
-    def has_strayed(self, timestamp: int | None) -> bool:
+    def has_deviated(self, timestamp: int | None) -> bool:
         """Takes the next frame's timestamp, and returns whether any so far was off by more than half a frame."""
-        if timestamp is not None and self._frames_a_tick:
-            time = timestamp * self._frames_a_tick
+        if timestamp is not None and self._frames_per_tick:
+            time = timestamp * self._frames_per_tick
             if self._due is None or time < self._due - 2:  # Time starts again where recordings are joined.
                 self._due = time
-            self._has_strayed |= abs(time - self._due) > 0.5
+            self._has_deviated |= abs(time - self._due) > 0.5
         if self._due is not None:
             self._due += 1
-        return self._has_strayed
+        return self._has_deviated
 
 
 def stated_frames(path: str) -> int:

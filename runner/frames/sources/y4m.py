@@ -4,9 +4,9 @@ import os
 from io import BufferedReader
 
 from runner.frames import y4m
-from runner.frames.sources.parallel import begin_reading, read_fully
+from runner.frames.sources.parallel_read import begin_reading, read_fully
 from runner.frames.sources.raw import RawLayout, RawStreamReader
-from runner.frames.sources.reader import BadFile, Wait, awaited
+from runner.frames.sources.reader import BadFile, Wait, wait_for_read
 from runner.frames.spec import Array
 
 _LONGEST_LINE = 1 << 20
@@ -29,13 +29,13 @@ class Y4mReader(RawStreamReader):
             self._count_frames(len(line))
 
     def read(self, rows: Array) -> int:
-        return awaited(*self.read_later(rows))
+        return wait_for_read(*self.read_later(rows))
 
     def read_later(self, rows: Array) -> tuple[int, Wait | None]:
         if self.count is None or self._done >= self.count:
-            self._pass_marker(self._done)
+            self._skip_marker(self._done)
             return super().read(rows), None
-        starts = [self._pass_frame() for _ in range(min(len(rows), self.count - self._done))]
+        starts = [self._skip_frame() for _ in range(min(len(rows), self.count - self._done))]
 
         def read_frame(descriptor: int, at: int) -> int:
             return read_fully(descriptor, rows[at], starts[at])
@@ -48,16 +48,16 @@ class Y4mReader(RawStreamReader):
             return super().skip(frames)
         skipped = min(frames, self.count - self._done)
         for _ in range(skipped):
-            self._pass_frame()
+            self._skip_frame()
         return skipped
 
-    def _pass_frame(self) -> int:
+    def _skip_frame(self) -> int:
         """Skips one frame, and returns the file offset of its samples."""
-        self._pass_marker(self._done)
+        self._skip_marker(self._done)
         self._done += 1
         return self._file.seek(self.spec.nbytes, os.SEEK_CUR) - self.spec.nbytes
 
-    def _pass_marker(self, frame: int) -> None:
+    def _skip_marker(self, frame: int) -> None:
         line = self._file.readline(_LONGEST_LINE)
         if line[:6] not in (y4m.FRAME, b"FRAME ") or not line.endswith(b"\n"):
             raise BadFile(f"has no FRAME marker where frame {frame} should begin; it is cut short or damaged")
@@ -73,9 +73,9 @@ class Y4mReader(RawStreamReader):
         self.count = 0
         try:
             while self._file.tell() < end:
-                self._pass_marker(self.count)
+                self._skip_marker(self.count)
                 if (left := end - self._file.tell()) < self.spec.nbytes:
-                    raise BadFile(self._storage.leftover(self.count, left))
+                    raise BadFile(self._layout.spare_bytes_message(self.count, left))
                 self._file.seek(self.spec.nbytes, os.SEEK_CUR)
                 self.count += 1
         except BadFile as problem:

@@ -10,16 +10,16 @@ from runner.frames.sources.reader import BadFile
 from runner.frames.spec import Array
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
-_Turn = Image.Transpose
+_Transpose = Image.Transpose
 # For each EXIF orientation: Pillow's transpose method, whether it swaps the axes, and the axes that it then reverses.
-_TURNS = {
-    2: (_Turn.FLIP_LEFT_RIGHT, False, (1,)),
-    3: (_Turn.ROTATE_180, False, (0, 1)),
-    4: (_Turn.FLIP_TOP_BOTTOM, False, (0,)),
-    5: (_Turn.TRANSPOSE, True, ()),
-    6: (_Turn.ROTATE_270, True, (1,)),
-    7: (_Turn.TRANSVERSE, True, (0, 1)),
-    8: (_Turn.ROTATE_90, True, (0,)),
+_ORIENTATIONS = {
+    2: (_Transpose.FLIP_LEFT_RIGHT, False, (1,)),
+    3: (_Transpose.ROTATE_180, False, (0, 1)),
+    4: (_Transpose.FLIP_TOP_BOTTOM, False, (0,)),
+    5: (_Transpose.TRANSPOSE, True, ()),
+    6: (_Transpose.ROTATE_270, True, (1,)),
+    7: (_Transpose.TRANSVERSE, True, (0, 1)),
+    8: (_Transpose.ROTATE_90, True, (0,)),
 }
 
 
@@ -48,9 +48,9 @@ def palette_indices(decoded: Decoded) -> Array:
 
 
 def upright(decoded: Decoded, orientation: int) -> Array:
-    if orientation not in _TURNS:
+    if orientation not in _ORIENTATIONS:
         return np.asarray(decoded)
-    turn, is_transposed, reversed_axes = _TURNS[orientation]
+    turn, is_transposed, reversed_axes = _ORIENTATIONS[orientation]
     if isinstance(decoded, Image.Image) or decoded.dtype == np.uint8:  # Pillow is several times faster at it.
         return np.asarray((decoded if isinstance(decoded, Image.Image) else _as_image(decoded)).transpose(turn))
     return np.ascontiguousarray(np.flip(decoded.swapaxes(0, 1) if is_transposed else decoded, reversed_axes))

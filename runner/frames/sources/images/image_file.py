@@ -14,10 +14,10 @@ from runner.frames.spec import Array, FrameSpec, ImageSpec, image_spec
 Decoded: TypeAlias = Image.Image | Array
 
 
-class Page(NamedTuple):
+class ImagePage(NamedTuple):
     """One picture of a file, as its header describes it."""
 
-    own: FrameSpec  # The spec that holds every sample of the picture without loss.
+    native_spec: FrameSpec  # The spec that holds every sample of the picture without loss.
     decode: Callable[[bool], Decoded]  # Takes `keep_depth`. If that is False, it may return 8-bit samples.
     orientation: Callable[[], int] = lambda: 1  # After `decode`: the EXIF orientation that is still to be applied.
     transfer: str = ""  # The name of its HDR transfer function, if it has one.
@@ -30,11 +30,11 @@ class ImageFile(ABC):
     defect: str | None = None  # The damage that follows those pictures, if any, as a BadFile message.
 
     @abstractmethod
-    def page(self, index: int) -> Page:
+    def page(self, index: int) -> ImagePage:
         """Returns one picture. Callers ask in rising order, and decode a page before they ask for the next."""
 
 
-def own_spec(dtype: str, channels: int, width: int, height: int) -> ImageSpec:
+def native_image_spec(dtype: str, channels: int, width: int, height: int) -> ImageSpec:
     """Returns the spec that holds gray, gray with alpha, RGB or RGBA, which have 1 to 4 channels."""
     name = packed_format(dtype, 4 if channels == 2 else channels)
     assert name is not None

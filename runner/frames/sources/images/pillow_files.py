@@ -17,7 +17,7 @@ from runner import limits
 from runner.frames import signatures
 from runner.frames.colour import HDR_TRANSFERS
 from runner.frames.sources.images import metadata
-from runner.frames.sources.images.image_file import Decoded, ImageFile, Page, own_spec, widened
+from runner.frames.sources.images.image_file import Decoded, ImageFile, ImagePage, native_image_spec, widened
 from runner.frames.sources.reader import BadFile
 from runner.frames.spec import Array, ImageSpec
 
@@ -36,7 +36,7 @@ class PillowFile(ImageFile):
         self._first = int(getattr(self._image, "default_image", False))
         self.count = getattr(self._image, "n_frames", 1) - self._first
 
-    def page(self, index: int) -> Page:
+    def page(self, index: int) -> ImagePage:
         image = self._image
         image.seek(self._first + index)
         is_deep = self._has_deep_colour()
@@ -44,7 +44,7 @@ class PillowFile(ImageFile):
         def decode(keep_depth: bool) -> Decoded:
             return self._decode_deep(index) if is_deep and keep_depth else self._decode()
 
-        return Page(spec_of(image, is_deep), decode, self._orientation, self._transfer())
+        return ImagePage(spec_of(image, is_deep), decode, self._orientation, self._transfer())
 
     def _open(self) -> Any:
         return open_with_pillow(self.plugin, self._file)
@@ -135,7 +135,7 @@ class PngFile(_FileWithMetadata):
         with without_pillows_limit(self._animated_pixels):
             super().__init__(file)
 
-    def page(self, index: int) -> Page:
+    def page(self, index: int) -> ImagePage:
         with without_pillows_limit(self._animated_pixels):
             return super().page(index)
 
@@ -214,7 +214,7 @@ def open_with_pillow(plugin: str, file: BinaryIO) -> Any:
 def spec_of(image: Image.Image, is_deep: bool) -> ImageSpec:
     dtype = "float32" if image.mode == "F" else "uint16" if is_deep or image.mode[0] == "I" else "uint8"
     channels = 4 if image.has_transparency_data else 1 if image.mode[0] in "1IF" or image.mode == "L" else 3
-    return own_spec(dtype, channels, *image.size)
+    return native_image_spec(dtype, channels, *image.size)
 
 
 def loaded(image: Image.Image) -> Decoded:

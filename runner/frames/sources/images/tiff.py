@@ -11,7 +11,7 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
 from runner import limits
 from runner.frames.formats import packed_format
-from runner.frames.sources.images.image_file import Decoded, ImageFile, Page, own_spec, widened
+from runner.frames.sources.images.image_file import Decoded, ImageFile, ImagePage, native_image_spec, widened
 from runner.frames.sources.images.pillow_files import loaded, open_with_pillow, spec_of, without_pillows_limit
 from runner.frames.sources.reader import BadFile
 from runner.frames.spec import DTYPES, Array, TensorSpec
@@ -43,7 +43,7 @@ class TiffFile(ImageFile):
             series = self._tiff.series[0]
             self.count = series.size // pages.first.size if series.is_truncated else 1
 
-    def page(self, index: int) -> Page:
+    def page(self, index: int) -> ImagePage:
         is_described = index < len(self._indices)
         page = self._tiff.pages[self._indices[index if is_described else 0]]
         if page.imagedepth > 1:
@@ -64,14 +64,14 @@ class TiffFile(ImageFile):
             return np.moveaxis(read(), 0, -1) if page.axes[0] == "S" else read()
 
         if packed_format(page.dtype.name, 1) and (is_gray or is_rgb):
-            own = own_spec(page.dtype.name, channels, page.imagewidth, page.imagelength)
-            return Page(own, lambda _: _as_shown(page, channels_last(True)), lambda: orientation)
+            native_spec = native_image_spec(page.dtype.name, channels, page.imagewidth, page.imagelength)
+            return ImagePage(native_spec, lambda _: _as_shown(page, channels_last(True)), lambda: orientation)
         if is_rgb:
             shape = page.imagelength, page.imagewidth, channels
-            return Page(TensorSpec(page.dtype.name, shape), channels_last)
-        return Page(TensorSpec(page.dtype.name, page.shape), lambda _: read())
+            return ImagePage(TensorSpec(page.dtype.name, shape), channels_last)
+        return ImagePage(TensorSpec(page.dtype.name, page.shape), lambda _: read())
 
-    def _page_from_pillow(self, page: Any) -> Page:
+    def _page_from_pillow(self, page: Any) -> ImagePage:
         image = self._pillow = self._pillow or open_with_pillow("Tiff", self._file)
         assert image is not None
         image.seek(page.index)
@@ -83,7 +83,7 @@ class TiffFile(ImageFile):
             with without_pillows_limit(image.width * image.height):
                 return loaded(image)  # Pillow applies a TIFF's orientation by itself.
 
-        return Page(spec_of(image, is_deep), decode)
+        return ImagePage(spec_of(image, is_deep), decode)
 
     def _points_to_more_pages(self) -> bool:
         """Returns whether the last page that could be read points to another. tifffile only logs that."""

@@ -33,7 +33,7 @@ def has_separate_alpha(stream: Any) -> bool:
     return tags.get("alpha_mode") == "1" and stream.codec_context.name in _ALPHA_DECODERS
 
 
-class Decoder:
+class VideoDecoder:
     """Iterates once over the frames of a video stream. Raises BadFile if the file turns out to be damaged."""
 
     def __init__(self, path: str, container: Any, stream: Any, wants_alpha: bool) -> None:

@@ -13,16 +13,16 @@ _BYTES_AT_ONCE = 4 << 20
 _UNCODED = (RawFileReader, ArrayReader, Y4mReader)
 
 
-def read_through(clip: Reader, at_most: float, on_progress: Callable[[], None]) -> int:
+def count_readable_frames(reader: Reader, at_most: float, on_progress: Callable[[], None]) -> int:
     """Returns the reader's number of frames, up to `at_most`. Raises BadFile if one of those cannot be read."""
     frames, memory = 0, np.empty(0, np.uint8)
-    while frames < at_most and clip.has_next():
-        nbytes = clip.spec.nbytes
+    while frames < at_most and reader.has_next():
+        nbytes = reader.spec.nbytes
         count = int(min(at_most - frames, max(_BYTES_AT_ONCE // nbytes, 1)))
-        if isinstance(clip, _UNCODED) and (skipped := clip.skip(count)):
+        if isinstance(reader, _UNCODED) and (skipped := reader.skip(count)):
             frames += skipped
         else:
             memory = memory if memory.size >= count * nbytes else np.empty(count * nbytes, np.uint8)
-            frames += clip.read(memory[: count * nbytes].reshape(count, nbytes))
+            frames += reader.read(memory[: count * nbytes].reshape(count, nbytes))
         on_progress()
     return frames

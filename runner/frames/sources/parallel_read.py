@@ -12,8 +12,8 @@ from runner.frames.spec import Array
 
 _Part = TypeVar("_Part")
 _MOST_THREADS = 16
-_LEAST_SHARE = 1 << 20  # In bytes. Handing a smaller chunk to a thread costs more than it saves.
-_BEST_SHARE = 8 << 20
+_LEAST_CHUNK = 1 << 20  # In bytes. Handing a smaller chunk to a thread costs more than it saves.
+_BEST_CHUNK = 8 << 20
 
 
 @cache
@@ -34,22 +34,22 @@ def begin_reading(
 
     `read` returns the number of bytes that it read. A total of less than `nbytes` raises BadFile.
     """
-    if nbytes < _LEAST_SHARE * len(parts) or _threads() == 1:
+    if nbytes < _LEAST_CHUNK * len(parts) or _threads() == 1:
         _require(sum(read(descriptor, part) for part in parts), nbytes)
         return None
-    own = os.dup(descriptor)  # The caller may close the file before the threads are done.
-    return partial(_finish, own, [_pool().submit(read, own, part) for part in parts], nbytes)
+    duplicate = os.dup(descriptor)  # The caller may close the file before the threads are done.
+    return partial(_finish, duplicate, [_pool().submit(read, duplicate, part) for part in parts], nbytes)
 
 
 def begin_reading_into(descriptor: int, target: Array, offset: int) -> Wait | None:
     flat = target.reshape(-1)
-    shares = max(min(_threads() // 2, flat.size // _LEAST_SHARE), flat.size // _BEST_SHARE, 1)
-    share = -(-flat.size // shares)
+    chunks = max(min(_threads() // 2, flat.size // _LEAST_CHUNK), flat.size // _BEST_CHUNK, 1)
+    chunk = -(-flat.size // chunks)
 
-    def read(own: int, start: int) -> int:
-        return read_fully(own, flat[start : start + share], offset + start)
+    def read(duplicate: int, start: int) -> int:
+        return read_fully(duplicate, flat[start : start + chunk], offset + start)
 
-    return begin_reading(descriptor, read, range(0, flat.size, share), flat.size)
+    return begin_reading(descriptor, read, range(0, flat.size, chunk), flat.size)
 
 
 def read_fully(descriptor: int, flat: Array, offset: int) -> int:
