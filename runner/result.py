@@ -1,4 +1,4 @@
-"""Result: the one record of what happened."""
+"""The record of what happened in a run, from which every report is made."""
 
 import math
 from dataclasses import InitVar, dataclass, field, fields, is_dataclass
@@ -24,7 +24,7 @@ class Mismatch:
     channel: str | None = None
     x: int | None = None
     y: int | None = None
-    index: list[int] | None = None  # In a tensor.
+    index: list[int] | None = None  # The position in a tensor.
     output: Any = None
     golden: Any = None
     missed: int | None = None
@@ -36,16 +36,16 @@ class Mismatch:
 class Picture:
     caption: str
     png: bytes
-    mark: tuple[float, float] | None = None  # A point to draw the eye to, as fractions of the width and height.
+    mark: tuple[float, float] | None = None  # A point to highlight, as fractions of the width and height.
 
 
 @dataclass
 class MismatchDetails:
-    """What a page shows of a mismatch."""
+    """What the HTML report shows of a mismatch."""
 
-    pictures: list[Picture]  # Of the worst frame.
+    pictures: list[Picture]  # They show the worst frame.
     measure: str
-    errors: list[tuple[int, float]]  # The worst of each stretch of frames, by the first one's number.
+    errors: list[tuple[int, float]]  # The first frame number and the largest error of each group of frames.
 
 
 @dataclass
@@ -81,7 +81,8 @@ class ExecutorResult:
     busy: dict[str, float] = field(default_factory=lambda: dict.fromkeys(STEPS, 0.0))
     golden: GoldenResult | None = None
     notes: list[str] = field(default_factory=list)
-    host: str | None = None  # Of a cluster. For shards, all of theirs, with commas between.
+    host: str | None = None  # The cluster node that ran it. With shards, all their nodes, separated by commas.
+    is_from_earlier_run: bool = field(default=False, repr=False, metadata=_UNREPORTED)  # A resume had nothing to do.
 
 
 def _overall(statuses: list[Status]) -> Status:
@@ -117,17 +118,17 @@ class Result:
         return self.status == "pass"
 
     def __bool__(self) -> bool:
-        """So that `assert runner.run(job)` cannot pass wrongly."""
+        """Is true only for a pass, so that `assert runner.run(job)` cannot pass wrongly."""
         return self.passed
 
     def to_dict(self) -> dict[str, Any]:
-        """What `--report` writes."""
+        """Returns what `--report` writes."""
         record: dict[str, Any] = plain(self)
         return record
 
 
 def restored(kind: type[_Kind], stored: dict[str, Any]) -> _Kind:
-    """From what `dataclasses.asdict` gave."""
+    """Rebuilds a dataclass from what `dataclasses.asdict` made of it."""
     value: _Kind = _adapter(cast(Any, kind)).validate_python(stored)
     return value
 
@@ -140,6 +141,7 @@ def _adapter(kind: Any) -> Any:
 
 
 def plain(value: Any) -> Any:
+    """Returns a result, or any part of one, as values that JSON can hold."""
     if is_dataclass(value):
         return {f.name: plain(getattr(value, f.name)) for f in fields(value) if f.metadata != _UNREPORTED}
     if isinstance(value, dict):

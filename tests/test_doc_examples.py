@@ -23,7 +23,9 @@ def blocks(language, pattern="", page=""):
     return {name: text for name, (_, text) in found if re.search(pattern, text, re.MULTILINE)}
 
 
-JOBS, PIPELINES = blocks("yaml", "^executors:"), blocks("yaml", "^pipeline:|^- ")
+# The job that reads a pipe runs between two FFmpegs in tests/outputs/test_losses.py.
+JOBS = {name: text for name, text in blocks("yaml", "^executors:").items() if "'-'" not in text}
+PIPELINES = blocks("yaml", "^pipeline:|^- ")
 
 
 @pytest.fixture

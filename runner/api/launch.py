@@ -17,6 +17,8 @@ from runner.task.task import Options
 
 
 class PreparedRun(NamedTuple):
+    """Checked jobs, and the function that creates the supervisor for them."""
+
     jobs: list[CheckedJob]
     supervisor: Callable[[Observer], BaseSupervisor]
 
@@ -25,10 +27,11 @@ class PreparedRun(NamedTuple):
 def prepared(
     where: Launcher | str, jobs: Sequence[Job], limit: Sequence[DeviceName], options: Options
 ) -> Iterator[PreparedRun]:
-    """`where` is this machine's launcher, or a scheduler's address. Raises JobError."""
+    """Checks the jobs against `where`, which is this machine's launcher or a scheduler's address. Raises JobError."""
     if isinstance(where, Launcher):
         yield PreparedRun(check_jobs(jobs, take_inventory(where), limit, options), partial(Supervisor, where))
         return
+    # A run on this machine does not pay for importing the cluster's code.
     from runner.cluster.submission import check_for, connect
     from runner.cluster.supervisor import ClusterSupervisor
 

@@ -1,4 +1,4 @@
-"""`runner.run`."""
+"""`runner.run`, which runs jobs as the command `runner run` does."""
 
 import os
 from collections.abc import Mapping, Sequence

@@ -1,10 +1,11 @@
-"""What an executor's result depends on, in a form that shows when it has changed."""
+"""Digests of an executor's keys and fingerprints of its files, which show when a checkpoint is out of date."""
 
 import json
 import os
 from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 from stat import S_ISDIR
+from typing import TypeAlias
 
 import xxhash
 
@@ -19,17 +20,21 @@ from runner.storage.state import StaleCheckpoint
 # modification time and their status change time (ctime), which every write renews and no program can set back.
 _BYTES_HASHED, _LEAST_CHARGE = 16 << 20, 1 << 10
 _HASHED, _CTIME = "xxh3 ", ", ctime "
-IGNORED = "ignored"  # As a stamp, it withdraws the earlier stamps of its file.
+IGNORED = "ignored"  # As a fingerprint, it withdraws the earlier fingerprints of its file.
+
+Fingerprints: TypeAlias = Iterable[tuple[str, str]]  # Pairs of a path and its fingerprint.
 
 
 def digest_of(executor: ExecutorConfig, updates_golden: bool) -> str:
-    """Of the keys that decide its result. Those that only say how to run it, such as `timeout`, are not among them."""
+    """Returns a digest of the keys that decide the result. It leaves out those, such as `timeout`, that do not."""
     stages = executor.stages.on_device, executor.stages.on_host
     parts = executor.input, stages, executor.output, executor.golden, executor.keys.on_bad_input, updates_golden
     return digest_of_keys(parts)
 
 
 def digest_of_keys(parts: object) -> str:
+    """Returns a digest of nested keys. Checkpoints store it, so a Keys class or field must never be renamed."""
+
     def plain(value: object) -> object:
         if isinstance(value, Keys):
             return [type(value).__name__, dict(value), sorted(value.model_fields_set)]
@@ -58,7 +63,7 @@ def fingerprints_for(executor: ExecutorConfig, inputs: Iterable[InputFile]) -> I
 
 
 class Fingerprinter:
-    """Stamps files by their content until it has read its share of bytes."""
+    """Fingerprints files by their content until it has read 16 MiB, and then by their size and times."""
 
     def __init__(self, hashes: bool = True, least_charge: int = _LEAST_CHARGE) -> None:
         self._left, self._least_charge = _BYTES_HASHED if hashes else 0, least_charge
@@ -84,24 +89,24 @@ def fingerprints_of(paths: Iterable[str]) -> Iterator[tuple[str, str]]:
 
 
 def fingerprints_as_in_0_1(paths: Iterable[str]) -> Iterator[tuple[str, str]]:
-    """Returns the stamps that version 0.1 would give, which hashed fewer files and did not look at ctime."""
+    """Returns the fingerprints that version 0.1 would give, which hashed fewer files and did not look at ctime."""
     fingerprinter = Fingerprinter(least_charge=64 << 10)
     return ((path, fingerprinter.fingerprint(path).partition(_CTIME)[0]) for path in paths)
 
 
 def change_to(path: str, fingerprint: str) -> str | None:
-    """Says how the file differs from its stamp, or returns None if it does not."""
+    """Says how the file differs from its fingerprint, or returns None if it does not."""
     now = Fingerprinter(hashes=fingerprint.startswith(_HASHED)).fingerprint(path)
     without_ctime = now.partition(_CTIME)[0]
-    if fingerprint in (now, without_ctime, IGNORED):  # The stamps of older checkpoints have no ctime.
+    if fingerprint in (now, without_ctime, IGNORED):  # The fingerprints of older checkpoints have no ctime.
         return None
     if without_ctime == fingerprint.partition(_CTIME)[0]:
         return "has changed, or has been replaced, linked or given other permissions"
     return "is gone" if not now else "has changed" if fingerprint else "is new"
 
 
-def require_unchanged(taken: Iterable[tuple[str, str]]) -> SpillMap:
-    """Returns the stamps by path, or raises Stale. Of a file's stamps, the last counts."""
+def require_unchanged(taken: Fingerprints) -> SpillMap:
+    """Returns the fingerprints by path, or raises StaleCheckpoint. A file's last fingerprint is the one that counts."""
     fingerprints = SpillMap(taken)
     for path, fingerprint in fingerprints.items():
         if change := change_to(path, fingerprint):
@@ -110,6 +115,6 @@ def require_unchanged(taken: Iterable[tuple[str, str]]) -> SpillMap:
 
 
 def require_known(needed: Iterable[str], *known: Container[str]) -> None:
-    """Raises Stale if a file is in none of `known`."""
+    """Raises StaleCheckpoint if a file is in none of `known`."""
     if new := next((path for path in needed if not any(path in each for each in known)), None):
         raise StaleCheckpoint(f"{shown(new)} is new")

@@ -16,7 +16,7 @@ from runner.storage.template import Template
 
 
 class NewInputs(NamedTuple):
-    listing: Listing  # Of the whole input as it is now.
+    listing: Listing  # The whole input as it is now.
     files: Sequence[InputFile]
     goldens: SpillSet  # The paths of the `%stem` goldens that those files have.
 
@@ -26,7 +26,7 @@ class NewInputs(NamedTuple):
 
 
 def new_inputs(executor: ExecutorConfig, known: Container[str]) -> NewInputs | None:
-    """Returns the input's files whose paths are not `known`, or None if there are none. Raises Stale."""
+    """Returns the input's files whose paths are not `known`, or None if there are none. Raises StaleCheckpoint."""
     if executor.input.pattern:
         return None
     try:
@@ -38,8 +38,8 @@ def new_inputs(executor: ExecutorConfig, known: Container[str]) -> NewInputs | N
 
 
 def require_reopenable(saved: State, new: NewInputs, executor: ExecutorConfig, updates_golden: bool) -> None:
-    """Raises Stale unless doing only the new files gives the files and the verdict that doing them all would."""
-    done, files = SpillSet(source for source, *_ in _runs(saved)), new.listing.files
+    """Raises StaleCheckpoint unless doing only the new files gives the same outputs and verdict as doing all."""
+    done, files = SpillSet(source for source, *_ in _frame_ranges(saved)), new.listing.files
     if (
         updates_golden
         or not _treats_files_apart(executor)
@@ -56,7 +56,7 @@ def reopened(saved: State, new: NewInputs) -> State:
     """Turns the checkpoint of a finished executor into that of a running one, which has the new files yet to do."""
     added = fingerprints_of(itertools.chain(new.goldens, (file.path for file in new.files)))
     kept = {name: value for name, value in saved.items() if name not in ("result", "journal_bytes")}
-    state: State = _with_news(kept)
+    state: State = _marked_as_new(kept)
     return state | {
         "phase": "running",
         "seconds": 0.0,
@@ -66,7 +66,7 @@ def reopened(saved: State, new: NewInputs) -> State:
             "ignored": NewItems(new.listing.ignored),
             "left_out": NewItems(()),
         },
-        "delivery": state["delivery"] | {"kept": sum(1 for _ in _runs(saved))},
+        "delivery": state["delivery"] | {"kept": sum(1 for _ in _frame_ranges(saved))},
     }
 
 
@@ -79,12 +79,12 @@ def _goldens_of(executor: ExecutorConfig, files: Sequence[InputFile]) -> Iterato
         yield from (path for path in template.existing() if (match := template.match(path)) and match["stem"] in stems)
 
 
-def _runs(saved: State) -> Iterator[Any]:
+def _frame_ranges(saved: State) -> Iterator[Any]:
     return itertools.chain(saved["delivery"]["runs"], saved["delivery"]["last_run"])
 
 
 def _tallies(saved: State) -> Iterator[State]:
-    return (route["golden"]["tally"] for route in saved["delivery"]["routes"].values() if route["golden"])
+    return (sink["golden"]["tally"] for sink in saved["delivery"]["routes"].values() if sink["golden"])
 
 
 def _treats_files_apart(executor: ExecutorConfig) -> bool:
@@ -99,14 +99,14 @@ def _treats_files_apart(executor: ExecutorConfig) -> bool:
 
 
 def _are_sources_unchanged(saved: State, new: NewInputs) -> bool:
-    """A source is a path below the files' common folder, which a file in another folder can change."""
+    """Whether the earlier files keep their source names. Those are relative to a common folder, which can change."""
     added = SpillSet(file.path for file in new.files)
     sources = SpillSet(file.source for file in new.listing.files if file.path not in added)
-    return all(source in sources for source, *_ in _runs(saved))
+    return all(source in sources for source, *_ in _frame_ranges(saved))
 
 
 def _is_verdict_additive(saved: State, executor: ExecutorConfig) -> bool:
-    """With `max_bad_frames`, more frames could change which of the earlier outputs count as failed."""
+    """Whether the earlier files' verdicts stand. With `max_bad_frames`, more frames could change which have failed."""
     allows_bad_frames = bool(executor.golden and executor.golden.max_bad_frames)
     return not any(
         tally["problem_count"] or (allows_bad_frames and tally["result"]["mismatched"]) for tally in _tallies(saved)
@@ -126,8 +126,8 @@ def _shifts_frame_numbers(new: NewInputs, done: Container[str]) -> bool:
     return any(file.source in done for file in from_first_new)
 
 
-def _with_news(value: Any) -> Any:
+def _marked_as_new(value: Any) -> Any:
     """Marks each list that came from the journal to be written to a new one."""
     if isinstance(value, dict):
-        return {name: _with_news(each) for name, each in value.items()}
+        return {name: _marked_as_new(each) for name, each in value.items()}
     return NewItems(value) if isinstance(value, SpillList) else value

@@ -1,4 +1,4 @@
-"""OpenedFiles: stamps of the modules and data files that a python stage reads as it runs."""
+"""Fingerprints of the modules and data files that a python stage reads as it runs."""
 
 import os
 import site
@@ -13,14 +13,14 @@ from runner.storage.state import AppendLog, NewItems
 
 
 class OpenedFiles:
-    """A file that the stage itself writes, such as a log or a cache, does not count as one that it depends on."""
+    """The files that a python stage depends on. A file that it writes, such as a log or a cache, is not one."""
 
     def __init__(self) -> None:
         self._log, self._read, self._written = AppendLog[tuple[str, str]](), SpillSet(), SpillSet()
-        self._stamper, self._lock = Fingerprinter(), threading.Lock()
+        self._fingerprinter, self._lock = Fingerprinter(), threading.Lock()
 
     def add(self, path: str, is_written: bool) -> None:
-        """Takes note of a file that any thread is about to open. Only the first read of each is stamped."""
+        """Takes note of a file that any thread is about to open. Only the first read of each is fingerprinted."""
         with self._lock:
             if path in self._written:
                 return
@@ -29,11 +29,11 @@ class OpenedFiles:
                 self._log.extend([(path, IGNORED)] if path in self._read else [])
             elif path not in self._read:
                 self._read.add(path)
-                if fingerprinter := self._stamper_for(path):
+                if fingerprinter := self._fingerprinter_for(path):
                     self._log.append((path, fingerprinter.fingerprint(path)))
 
     def __iter__(self) -> Iterator[tuple[str, str]]:
-        """Yields each file that the stage depends on, with its stamp."""
+        """Yields each file that the stage depends on, with its fingerprint."""
         return (each for each in SpillMap(self._log).items() if each[1] != IGNORED)
 
     def new_items(self) -> NewItems:
@@ -41,7 +41,7 @@ class OpenedFiles:
             return self._log.new_items()
 
     def resume(self, saved: Iterable[tuple[str, str]]) -> None:
-        """Takes in a checkpoint's stamps. Files first opened while frames were hashed again are still to be saved."""
+        """Loads a checkpoint's fingerprints, and keeps those of files first opened while frames were hashed again."""
         opened_already, self._log = self._log, AppendLog[tuple[str, str]]()
         self._log.resume(saved)
         known = SpillSet(path for path, _ in self._log)
@@ -49,12 +49,12 @@ class OpenedFiles:
         for path, fingerprint in self._log:
             (self._written if fingerprint == IGNORED else self._read).add(path)
 
-    def _stamper_for(self, path: str) -> Fingerprinter | None:
+    def _fingerprinter_for(self, path: str) -> Fingerprinter | None:
         if path.startswith(_package_folders()):
             # Each node of a cluster may have its own copy of a package, so only content can be compared.
             return Fingerprinter() if path.endswith(".py") else None
-        is_the_systems = path.startswith(("/proc/", "/sys/", os.path.join(sysconfig.get_path("stdlib"), "")))
-        return None if is_the_systems or (os.path.exists(path) and not os.path.isfile(path)) else self._stamper
+        is_system_file = path.startswith(("/proc/", "/sys/", os.path.join(sysconfig.get_path("stdlib"), "")))
+        return None if is_system_file or (os.path.exists(path) and not os.path.isfile(path)) else self._fingerprinter
 
 
 @cache

@@ -37,14 +37,14 @@ def _quota_note(inventory: Inventory) -> list[str]:
 
 
 def _add_holders(listed: list[dict[str, Any]], inventory: Inventory) -> None:
-    from runner.supervisor.locks import Locks, described
+    from runner.supervisor.locks import Locks, describe_process
     from runner.task.devices import lock_names
 
     holders = {}
     with suppress(OSError), closing(Locks()) as locks:
         holders = {str(unit): pid for unit, name in lock_names(inventory).items() if (pid := locks.holder(name))}
     for entry in listed:
-        entry["in_use_by"] = described(holders[entry["id"]]) if entry["id"] in holders else None
+        entry["in_use_by"] = describe_process(holders[entry["id"]]) if entry["id"] in holders else None
 
 
 def _entry(device: DeviceInfo, works: bool) -> dict[str, Any]:

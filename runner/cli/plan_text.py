@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from runner.compute.plan import Launch, Plan, TiledLaunch, UserLaunch
 from runner.errors import counted, in_units
 from runner.report.text import device_list
-from runner.supervisor.preflight import CheckedJob, CheckedTask
+from runner.supervisor.preflight import CheckedJob
+from runner.task.checked import CheckedTask
 from runner.task.planner import Planner
 
 

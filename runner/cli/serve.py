@@ -33,7 +33,6 @@ def serve(
     from runner.supervisor.inventory import take_inventory
     from runner.supervisor.locks import opened_locks
     from runner.supervisor.preflight import device_limit
-    from runner.task.devices import lock_names
 
     if packet_size not in MESSAGE_BYTES:
         raise JobError(f"expected 320, 192 or 128, not {packet_size}", Place("--packet-size"))
@@ -53,7 +52,5 @@ def serve(
             sizes = "{}x{}x{} to {}x{}x{}".format(*model.sizes)
             say(f"model {model.name}: {sizes}, on {device_list(model.task.assignment.labels)}")
         say(f"listening on {name_of(listener.getsockname())}, for packets of {packet_size} bytes")
-        accept_clients(
-            listener, Service(models, packet_size, folder, context.obj, lock_names(inventory), say, is_stopping)
-        )
+        accept_clients(listener, Service(models, packet_size, folder, context.obj, inventory, say, is_stopping))
     raise typer.Exit(signals.exit_code(True))

@@ -28,7 +28,6 @@ def sweep(
 ) -> None:
     """Measures jobs over their 'sweep:' matrices, and stores the result."""
     from runner.supervisor.inventory import take_inventory
-    from runner.supervisor.locks import opened_locks
     from runner.supervisor.preflight import device_limit
     from runner.sweep.backend import Backend
     from runner.sweep.baseline import has_passed
@@ -56,9 +55,7 @@ def sweep(
         against = views.baseline(database, baseline, max_slowdown)
         setup = best_setup(setups, database.sweeps() if resume else [], against)
         backend: Backend = (
-            LocalBackend(
-                context.obj, stack.enter_context(closing(opened_locks())), setup.machine.inventory, progress.say
-            )
+            LocalBackend(context.obj, setup.machine.inventory, progress.say)
             if cluster is None
             else ClusterBackend(nodes, setup.machine, progress.say)
         )

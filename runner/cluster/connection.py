@@ -15,7 +15,7 @@ from runner.cluster import worker
 from runner.cluster.nodes import SILENT_SECONDS, Node, Nodes, Presence, Unfit, in_background
 from runner.cluster.visibility import SharedPaths
 from runner.errors import JobError, Place, RunnerError
-from runner.supervisor.watcher import POLL_SECONDS
+from runner.supervisor.child import POLL_SECONDS
 
 REPLACEMENT_SECONDS = 30  # How long work waits, once the last node that could take it has gone.
 MOST_LOSSES = 3  # In a row, with nothing gained. Then the work itself is taken to be the cause.

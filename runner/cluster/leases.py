@@ -9,8 +9,7 @@ from dataclasses import dataclass, replace
 
 from runner.job.model import ExecutorConfig
 from runner.storage.lease import Lease
-from runner.supervisor.locks import Locks
-from runner.supervisor.reservation import in_use
+from runner.supervisor.reservation import Reservation, Resources
 from runner.task.task import Task
 
 
@@ -25,8 +24,8 @@ class _Hold:
 class Leases:
     """Its methods raise OSError."""
 
-    def __init__(self, locks: Locks) -> None:
-        self._locks = locks
+    def __init__(self, reservation: Reservation) -> None:
+        self._reservation = reservation
         self._holds: dict[ExecutorConfig, _Hold] = {}
 
     def __contains__(self, executor: ExecutorConfig) -> bool:
@@ -34,8 +33,10 @@ class Leases:
 
     def take(self, tasks: Sequence[Task]) -> str | None:
         """Revokes the leases of any earlier run. Returns what there is to wait for, if anything."""
-        if not self._locks.take(paths := [path for task in tasks for path in task.written_paths]):
-            return in_use(self._locks, {}, paths)
+        if not self._reservation.take(
+            wanted := Resources(paths=[path for task in tasks for path in task.written_paths])
+        ):
+            return self._reservation.holders_of(wanted)
         for task in tasks:
             folder = os.path.realpath(task.store.path.with_suffix(".leases"))
             hold = self._holds[task.executor] = _Hold(folder, os.path.isdir(folder))
@@ -75,4 +76,4 @@ class Leases:
             if not hold.has_stragglers:
                 with suppress(OSError):
                     os.rmdir(hold.folder)
-            self._locks.release(task.written_paths)
+            self._reservation.release(Resources(paths=task.written_paths))

@@ -6,17 +6,19 @@ from contextlib import closing
 from dataclasses import replace
 
 from runner.checkpoint import fingerprints
-from runner.checkpoint.checkpoints import KEPT_VERDICT, Checkpoints, require_same_job
+from runner.checkpoint.checkpoints import Checkpoints, require_same_job
 from runner.checkpoint.new_inputs import new_inputs
 from runner.errors import counted
 from runner.frames.sources.sequence import FileSequence
+from runner.outputs.output_sink import OutputSink
 from runner.outputs.sink_group import SinkGroup
 from runner.process.progress import Progress
 from runner.result import STEPS, ExecutorResult
 from runner.shards.cutting import cut
 from runner.shards.split import Split
+from runner.shards.split_store import SplitStore
+from runner.shards.tasks import JoinTask, ShardTask
 from runner.storage.state import StaleCheckpoint
-from runner.task.output_checks import likely_output
 from runner.task.task import Task
 
 
@@ -46,23 +48,26 @@ class Sharding:
             return [task]
         later = replace(options, verify=False, dump=None)
         shards = range(len(self.split.ranges))
-        return [replace(task, split=self.split, shard=at, options=later if at else options) for at in shards]
+        return [ShardTask.of(task, split=self.split, shard=at, options=later if at else options) for at in shards]
 
-    def progress(self, shard: int | None, frames: int, fps: float) -> tuple[int, int | None, float]:
+    def progress(self, task: Task, frames: int, fps: float) -> tuple[int, int | None, float]:
         """The frames, total and rate of all together."""
         assert self.split is not None
-        if shard is not None:
-            self._progress[shard] = frames, fps
+        if isinstance(task, ShardTask):
+            self._progress[task.shard] = frames, fps
         each = self._progress.values()
         return sum(done for done, _ in each), self.split.total, sum(rate for _, rate in each)
 
-    def record(self, shard: int | None, result: ExecutorResult) -> Task | None:
+    def record(self, task: Task, result: ExecutorResult) -> Task | None:
         """Returns the join, once it is its turn."""
         assert self.split is not None
+        shard = task.shard if isinstance(task, ShardTask) else None
         self._results[shard] = result
-        self.progress(shard, result.frames, 0)
+        self.progress(task, result.frames, 0)
         passed = sum(each.status == "pass" for each in self._results.values())
-        return replace(self.task, split=self.split) if shard is not None and passed == len(self.split.ranges) else None
+        return (
+            JoinTask.of(self.task, split=self.split) if shard is not None and passed == len(self.split.ranges) else None
+        )
 
     def place(self, models: list[str]) -> None:
         """A shard has been given such devices."""
@@ -81,7 +86,7 @@ class Sharding:
             cause = f"stopped by {stop_reason}; --resume goes on from there" if stop_reason else ""
             result.status, result.message = "interrupted", cause or max(each.message for each in everything)
         if joined and joined.status in ("pass", "fail"):
-            self.task.split_store.discard()
+            SplitStore(self.task).discard()
         ran = [each for each in shards if each.pid] or [result]
         result.frames = sum(each.frames for each in shards)
         result.attempts = max(each.attempts for each in everything)
@@ -91,29 +96,28 @@ class Sharding:
         result.devices = list(dict.fromkeys(label for each in ran for label in each.devices))
         result.setup_seconds = min(each.setup_seconds for each in ran)
         result.seconds, worked = max(seconds - result.setup_seconds, 0), sum(each.seconds for each in ran)
-        made = sum(
-            each.fps * each.seconds for each in ran if not any(note.endswith(KEPT_VERDICT) for note in each.notes)
-        )
+        made = sum(each.fps * each.seconds for each in ran if not each.is_from_earlier_run)
         result.fps = made / result.seconds if result.seconds else 0.0
         result.busy = {step: sum(each.busy[step] * each.seconds for each in ran) / (worked or 1) for step in STEPS}
         return result
 
     def _goes_on_whole(self) -> bool:
         """It has its verdict, or was begun without shards. Raises Stale."""
-        has_split = self.task.split_store.load() is not None
+        has_split = SplitStore(self.task).load() is not None
         saved = (checkpoints := Checkpoints(self.task, self._note)).load()
         if saved and saved["phase"] != "running":
             # One node does the new files alone, unless that would take longer than all the files do in shards.
             new, shards = checkpoints.new_inputs, self.task.executor.keys.shards
             if new and len(new.files) > len(new.listing.files) / shards:
                 raise StaleCheckpoint(f"it has {counted(len(new.files), 'new input file')}")
-            SinkGroup(self.task, Progress()).resume(saved["delivery"], saved["phase"])
-            self.task.split_store.discard()
+            sinks = [OutputSink(each, self.task, Progress()) for each in self.task.executor.output_configs]
+            SinkGroup(self.task, sinks).resume(saved["delivery"], saved["phase"])
+            SplitStore(self.task).discard()
             return True
         return saved is not None and not has_split
 
     def _stored_split(self) -> Split | None:
-        if (saved := self.task.split_store.load()) is None:
+        if (saved := SplitStore(self.task).load()) is None:
             return None
         require_same_job(saved, fingerprints.digest_of(self.task.executor, self.task.updates_golden))
         known = fingerprints.require_unchanged(saved["stamps"])
@@ -124,9 +128,9 @@ class Sharding:
 
     def _new_split(self) -> Split | None:
         """None if the input is too short to cut."""
-        executor, store = self.task.executor, self.task.split_store
+        executor, store = self.task.executor, SplitStore(self.task)
         with closing(FileSequence(executor.input, executor.keys.on_bad_input == "skip", only_peeks=True)) as files:
-            split = cut(executor, files, store.spare_folder, likely_output(executor, files))
+            split = cut(executor, files, store.spare_folder)
         store.discard()
         if len(split.ranges) < 2:
             return None

@@ -14,10 +14,11 @@ from runner.cluster.work_unit import WorkUnit, labelled
 from runner.errors import RunnerError, os_problem
 from runner.report.progress import Observer
 from runner.result import ExecutorResult, Status
+from runner.shards.tasks import ShardTask, SplitTask
 from runner.supervisor.base import BaseSupervisor
 from runner.supervisor.local import Supervisor
-from runner.supervisor.locks import Locks
 from runner.supervisor.preflight import CheckedJob
+from runner.supervisor.reservation import Reservation
 from runner.task.task import Task
 
 
@@ -25,7 +26,6 @@ class ClusterSupervisor(BaseSupervisor):
     """A piece is blocked until what it depends on has ended, then ready until a node has room, and then running."""
 
     drain_seconds = Supervisor.drain_seconds + 1
-    runs_shards = True
 
     def __init__(self, cluster: Cluster, observer: Observer) -> None:
         super().__init__(observer)
@@ -35,14 +35,19 @@ class ClusterSupervisor(BaseSupervisor):
         self._running: dict[RemoteCall, WorkUnit] = {}
         self._said: dict[str, str] = {}
 
-    def _run_all(self, jobs: Sequence[CheckedJob], locks: Locks) -> None:
-        self._leases, self._after = Leases(locks), predecessors(jobs)
-        self._blocked = [WorkUnit(job, tasks) for job in jobs for tasks in groups(job)]
-        while (self._blocked or self._ready or self._running) and not self._stop_reason:
-            self._blocked = [work for work in self._blocked if not self._unblock(work)]
-            self._place()
-            self._listen()
-        self._drain()
+    def _refuse_discarding(self, task: Task) -> None:
+        if not (task.options.resume and task.executor.keys.shards > 1):  # A cluster goes on from the shards' work.
+            super()._refuse_discarding(task)
+
+    def _run_all(self, jobs: Sequence[CheckedJob]) -> None:
+        with Reservation() as reservation:
+            self._leases, self._after = Leases(reservation), predecessors(jobs)
+            self._blocked = [WorkUnit(job, tasks) for job in jobs for tasks in groups(job)]
+            while (self._blocked or self._ready or self._running) and not self._stop_reason:
+                self._blocked = [work for work in self._blocked if not self._unblock(work)]
+                self._place()
+                self._listen()
+            self._drain()
 
     def _unblock(self, work: WorkUnit) -> bool:
         awaited = {other for each in work.executors for other in self._after[each]} - set(work.executors)
@@ -138,10 +143,10 @@ class ClusterSupervisor(BaseSupervisor):
         for task, result in zip(work.sent, answer.results, strict=True):
             if task in work.tasks:
                 self._conclude(work, task, work.ended(task, result))
-            elif task.shard is None:
+            elif not isinstance(task, ShardTask):
                 self._results[task.executor].golden = result.golden
             if spans := answer.spans.get(name := f"{task.job}/{task.executor.name}"):
-                self.spans[f"{name}, {task.split.name(task.shard)}" if task.split else name] = spans
+                self.spans[f"{name}, {task.label}" if isinstance(task, SplitTask) else name] = spans
 
     def _drain(self) -> None:
         for call in self._running:
@@ -162,7 +167,7 @@ class ClusterSupervisor(BaseSupervisor):
 
     def _conclude(self, work: WorkUnit, task: Task, result: ExecutorResult) -> None:
         if sharding := work.sharding:
-            if join := sharding.record(task.shard, result):
+            if join := sharding.record(task, result):
                 self._ready.insert(0, WorkUnit(work.job, [join], sharding))
             others = [call for call, each in self._running.items() if each.sharding is sharding and each.tasks]
             if result.status != "pass":

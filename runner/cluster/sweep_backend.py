@@ -3,7 +3,7 @@
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 
 from runner.cluster.connection import MOST_LOSSES, REPLACEMENT_SECONDS, Cluster, RemoteCall
@@ -11,11 +11,10 @@ from runner.cluster.nodes import Node
 from runner.cluster.worker import CallContext
 from runner.errors import RunnerError
 from runner.result import ExecutorResult
-from runner.supervisor.locks import opened_locks
 from runner.sweep.backend import Backend, Outcome, Stopped, SweepRun
 from runner.sweep.local_backend import LocalBackend
 from runner.sweep.records import Machine
-from runner.task.devices import moved
+from runner.task.devices import moved_to_node
 from runner.task.task import Task
 
 
@@ -85,7 +84,7 @@ def _for(node: Node, run: SweepRun) -> SweepRun:
 
     def there(task: Task) -> Task:
         options = replace(task.options, node=f"{node.machine.host} {inventory.cores}")
-        return replace(task, assignment=moved(task.assignment, run.inventory, inventory), options=options)
+        return replace(task, assignment=moved_to_node(task.assignment, run.inventory, inventory), options=options)
 
     return SweepRun(list(map(there, run.tasks)), inventory, run.seconds)
 
@@ -101,11 +100,10 @@ def _outcome(call: RemoteCall, run: SweepRun) -> Outcome:
 
 def _take_run(context: CallContext, run: SweepRun) -> Outcome | None:
     """On a node."""
-    with closing(opened_locks()) as locks:
-        bench = LocalBackend(context.launcher, locks, run.inventory, context.news.append)
-        context.interrupt = lambda _: bench.interrupt()
-        try:
-            with bench.reserved(run.tasks):
-                return bench.outcome(run)
-        except Stopped:
-            return None
+    backend = LocalBackend(context.launcher, run.inventory, context.news.append)
+    context.interrupt = lambda _: backend.interrupt()
+    try:
+        with backend.reserved(run.tasks):
+            return backend.outcome(run)
+    except Stopped:
+        return None

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import NamedTuple
 
-from runner.checkpoint.store import CheckpointStore
 from runner.errors import InputError
 from runner.frames import containers
 from runner.frames.sources.listing import list_files
 from runner.job.model import ExecutorConfig, Job
+from runner.storage.checkpoint_store import CheckpointStore
 from runner.storage.template import Template, existing_folder
 from runner.supervisor.path_conflicts import reads
 from runner.task.task import Options

@@ -13,7 +13,9 @@ from runner.job.device_names import DeviceName
 from runner.job.model import ExecutorConfig
 from runner.report.progress import Observer
 from runner.result import ExecutorResult, Status
-from runner.supervisor.preflight import CheckedJob, CheckedTask
+from runner.shards.tasks import ShardTask, SplitTask
+from runner.supervisor.preflight import CheckedJob
+from runner.task.checked import CheckedTask
 from runner.task.task import Task
 
 
@@ -33,7 +35,7 @@ class WorkUnit:
         return [task.executor for task in self.tasks]
 
     def placements(self, nodes: Sequence[Node], busy: Occupancy) -> Iterator[Placement]:
-        models = self.sharding and self.tasks[0].shard is not None and self.sharding.models
+        models = self.sharding and isinstance(self.tasks[0], ShardTask) and self.sharding.models
         found = possible(self.executors, nodes, self.job.limit, busy)
         return (each for each in found if not models or models == each.shares[0].models)
 
@@ -57,7 +59,9 @@ class WorkUnit:
 
     def begin_again(self) -> None:
         """After its node was lost."""
-        self.tasks = [replace(task, attempt=task.attempt + 1, moves=task.moves + 1) for task in self.tasks]
+        self.tasks = [
+            replace(task, attempt=task.attempt + 1, lost_attempts=task.lost_attempts + 1) for task in self.tasks
+        ]
         self.losses += 1
 
     def hear(self, call: RemoteCall, observer: Observer) -> Iterator[tuple[Task, ExecutorResult]]:
@@ -86,14 +90,14 @@ class WorkUnit:
 
     def _as_told(self, task: Task, kind: str, args: list[Any]) -> tuple[Any, ...]:
         if kind == "started":
-            return args[0], f" of {self.host}" + (f", {task.split.name(task.shard)}" if task.split else "")
+            return args[0], f" of {self.host}" + (f", {task.label}" if isinstance(task, SplitTask) else "")
         if kind == "progressed":
             if args[0] > self.frames.get(task.executor.name, 0):
                 self.frames[task.executor.name], self.losses = args[0], 0
-            return self.sharding.progress(task.shard, args[0], args[2]) if self.sharding else tuple(args)
+            return self.sharding.progress(task, args[0], args[2]) if self.sharding else tuple(args)
         return (labelled(task, args[0]),)
 
 
 def labelled(task: Task, note: str) -> str:
     """The join's notes are those of the executor."""
-    return f"{task.split.name(task.shard)}: {note}" if task.split and task.shard is not None else note
+    return f"{task.label}: {note}" if isinstance(task, ShardTask) else note

@@ -1,7 +1,11 @@
-"""Intake: fills a lane's slots with batches from a source."""
+"""Reads a source into batches on a thread of its own, and submits them to the devices."""
 
+import threading
 import time
+from collections import deque
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from queue import SimpleQueue
 
 from runner.compute import ragged
 from runner.compute.plan import Plan
@@ -12,22 +16,25 @@ from runner.frames.frames import Origin
 from runner.frames.sources.reader import Wait
 from runner.frames.sources.source import Source
 from runner.frames.spec import Array, FrameSpec
+from runner.process.drain import Drain, Drained
 from runner.process.progress import Progress
 
-_LEAST_SPAN = 20e-6
-_MOST_WAITS = 32  # Each holds a file open.
+_LEAST_READ_SECONDS = 20e-6  # Shorter waits are left out of a trace.
+_MOST_PENDING_READS = 32  # Each holds a file open.
 
 
 @dataclass(eq=False)
 class Batch:
-    device_queue: DeviceQueue
+    """Frames that go through a device together, in one of its slots. The Batcher makes it, and `stream` empties it."""
+
+    queue: DeviceQueue
     slot: Slot
     plan: Plan
     origins: list[Origin] = field(default_factory=list)
     nbytes: int = 0
-    in_place: Array | None = None
-    waits: list[Wait] = field(default_factory=list)
-    reading: list[tuple[float, float]] = field(default_factory=list)
+    in_place: Array | None = None  # The frames in the input file's own pages, if they were not copied to the slot.
+    pending_reads: list[Wait] = field(default_factory=list)  # Reads into the slot that other threads are still doing.
+    read_times: list[tuple[float, float]] = field(default_factory=list)
 
     @property
     def count(self) -> int:
@@ -35,38 +42,94 @@ class Batch:
 
 
 class Batcher:
-    def __init__(self, source: Source, progress: Progress) -> None:
-        self._source, self._progress = source, progress
-        self._spans: list[tuple[float, float]] = []  # Of reading, since the last batch was begun.
+    """Gives each batch of a source to the device that would finish it soonest. `stream` iterates over `submitted`."""
 
-    def next_spec(self) -> FrameSpec | None:
+    def __init__(self, source: Source, queues: Sequence[DeviceQueue], progress: Progress, drain: Drain) -> None:
+        self._source, self._queues, self._progress, self._drain = source, queues, progress, drain
+        self._submitted: SimpleQueue[Batch | BaseException | None] = SimpleQueue()
+        self._slot_freed = threading.Condition()
+        self._read_times: list[tuple[float, float]] = []  # Since the last batch was begun.
+
+    def submitted(self) -> Iterator[Batch]:
+        """Yields the batches in input order, and raises what reading raised. Each slot is freed as the loop goes on."""
+        submitted = self._submitted
+        self._drain.on_request(lambda: submitted.put(Drained()))  # The reading thread may be blocked on a pipe.
+        threading.Thread(target=self._run_thread, name="read", daemon=True).start()
+        while (batch := submitted.get()) is not None:
+            if isinstance(batch, BaseException):
+                raise batch
+            yield batch
+            with self._slot_freed:
+                batch.queue.free.append(batch.slot)
+                self._slot_freed.notify()
+
+    def _run_thread(self) -> None:
+        try:
+            self._submit_all()
+            self._submitted.put(None)
+        except BaseException as error:
+            self._submitted.put(error)
+
+    def _submit_all(self) -> None:
+        """Begins each batch's reads before those of the last have ended, so that the threads that read stay busy."""
+        filling: deque[Batch] = deque()
+
+        def submit(leaving: int = 0) -> None:
+            while len(filling) > leaving:
+                batch, *later = filling
+                filling.clear()  # If this batch's reads have failed, no later batch may be submitted.
+                self._submit(batch)
+                filling.extend(later)
+
+        try:
+            while spec := self._next_spec():
+                if not (queue := self._least_loaded()).free:
+                    submit()
+                    queue = self._wait_for_a_slot()
+                self._drain.check()
+                filling.append(self._begin(queue, spec))
+                submit(leaving=1 if filling[-1].pending_reads else 0)
+        finally:
+            submit()
+
+    def _least_loaded(self) -> DeviceQueue:
+        return min(self._queues, key=lambda each: each.load)
+
+    def _wait_for_a_slot(self) -> DeviceQueue:
+        with self._slot_freed:
+            while not (queue := self._least_loaded()).free:
+                self._slot_freed.wait()
+        return queue
+
+    def _next_spec(self) -> FrameSpec | None:
         began, spec = time.monotonic(), self._peek()
-        self._note_since(began)
+        self._record_read_time(began)
         return spec
 
-    def begin(self, device_queue: DeviceQueue, spec: FrameSpec) -> Batch:
-        """Takes a free slot. While the batch has `waits`, other threads are still filling that."""
-        began, slot = time.monotonic(), device_queue.free.popleft()
+    def _begin(self, queue: DeviceQueue, spec: FrameSpec) -> Batch:
+        """Takes a free slot, and starts to read frames into it."""
+        began, slot = time.monotonic(), queue.free.popleft()
         try:
-            batch = Batch(device_queue, slot, device_queue.plan_for(spec))
+            batch = Batch(queue, slot, queue.plan_for(spec))
             (self._fill_ragged if batch.plan.geometry_of else self._fill)(batch, spec)
         except JobError as error:
             raise JobError(f"{error.message} (for {self._source.name})", error.place) from None
-        batch.reading, self._spans = [*self._spans, (began, time.monotonic())], []
+        batch.read_times, self._read_times = [*self._read_times, (began, time.monotonic())], []
         return batch
 
-    def submit(self, batch: Batch) -> Batch:
+    def _submit(self, batch: Batch) -> None:
         began = time.monotonic()
-        self._await(batch)
-        self._note_since(began)
-        batch.device_queue.device.submit(batch.slot, batch.plan, batch.count, batch.nbytes, batch.in_place)
-        return batch
+        self._finish_reads(batch)
+        self._record_read_time(began)
+        batch.queue.device.submit(batch.slot, batch.plan, batch.count, batch.nbytes, batch.in_place)
+        self._submitted.put(batch)
 
     def _fill(self, batch: Batch, spec: FrameSpec) -> None:
-        device_queue, plan, origins = batch.device_queue, batch.plan, batch.origins
-        device_queue.device.reserve(batch.slot, plan)
-        count = device_queue.frames_to_take(plan)
-        if device_queue.device.device.uses_cpu_schedules and plan.reads_in_place:
+        """Fills a batch with frames of one spec. A CPU device reads them from the file's own pages where it can."""
+        queue, plan, origins = batch.queue, batch.plan, batch.origins
+        queue.device.reserve(batch.slot, plan)
+        count = queue.frames_to_take(plan)
+        if queue.device.device.uses_cpu_schedules and plan.reads_in_place:
             with self._progress.spending("read"):
                 if mapped := self._source.map(count):
                     batch.origins, batch.in_place = [mapped[0]], mapped[1]
@@ -84,13 +147,14 @@ class Batcher:
                 return
 
     def _fill_ragged(self, batch: Batch, first: FrameSpec) -> None:
-        device_queue, plan = batch.device_queue, batch.plan
+        """Fills a batch with frames of different sizes, for a plan that reads each frame's size from a table."""
+        queue, plan = batch.queue, batch.plan
         assert plan.geometry_of is not None
         last, geometry = first, plan.geometry_of(first)
-        device_queue.device.reserve(batch.slot, plan, ragged.room_for(geometry, first.nbytes, plan.batch))
-        packed = ragged.RaggedBatch(batch.slot.input.host, device_queue.frames_to_take(plan))
+        queue.device.reserve(batch.slot, plan, ragged.room_for(geometry, first.nbytes, plan.batch))
+        packed = ragged.RaggedBatch(batch.slot.input.host, queue.frames_to_take(plan))
         spec: FrameSpec | None = first
-        while spec and (spec is last or device_queue.planner.plan_for(spec) is plan):
+        while spec and (spec is last or queue.planner.plan_for(spec) is plan):
             last, geometry = spec, geometry if spec is last else plan.geometry_of(spec)
             if (row := packed.place(geometry, spec.nbytes)) is None:
                 break
@@ -99,25 +163,25 @@ class Batcher:
         batch.nbytes = packed.nbytes
 
     def _read(self, batch: Batch, rows: Array) -> Origin:
-        self._await(batch, leaving=_MOST_WAITS)
+        self._finish_reads(batch, leaving=_MOST_PENDING_READS)
         with self._progress.spending("read", self._source.is_stream):
             origin, wait = self._source.read_later(rows)
-        batch.waits += [wait] if wait else []
+        batch.pending_reads += [wait] if wait else []
         return origin
 
-    def _await(self, batch: Batch, leaving: int = 0) -> None:
-        while len(batch.waits) > leaving:
+    def _finish_reads(self, batch: Batch, leaving: int = 0) -> None:
+        while len(batch.pending_reads) > leaving:
             with self._progress.spending("read"):
-                batch.waits.pop(0)()
+                batch.pending_reads.pop(0)()
 
     def _peek(self) -> FrameSpec | None:
         with self._progress.spending("read", self._source.is_stream):
             return self._source.peek()
 
     def _peek_if_ready(self) -> FrameSpec | None:
-        """A short batch is not held back for frames that a live producer has yet to make."""
+        """Returns None rather than wait, so that a short batch is not held back for a live producer's next frame."""
         return self._peek() if self._source.is_ready() else None
 
-    def _note_since(self, began: float) -> None:
-        if (now := time.monotonic()) - began > _LEAST_SPAN:
-            self._spans.append((began, now))
+    def _record_read_time(self, began: float) -> None:
+        if (now := time.monotonic()) - began > _LEAST_READ_SECONDS:
+            self._read_times.append((began, now))

@@ -1,206 +1,263 @@
-"""Attempt: one go at an executor's work, from its first frame or from its checkpoint."""
+"""One attempt at an executor's work, from its first frame or from its checkpoint to its verdict."""
 
 import os
-import time
 from dataclasses import asdict, replace
+from typing import TypeAlias
 
-from runner.checkpoint.checkpoints import KEPT_VERDICT, Checkpoints
+from runner.checkpoint.checkpoints import Checkpoints
+from runner.checkpoint.fingerprints import Fingerprints, fingerprints_for
+from runner.engine.stream import BatchTiming, stream
 from runner.errors import counted
-from runner.executor.computation import Computation
-from runner.executor.producer import Drained
 from runner.executor.rehash import Rehash
+from runner.executor.verify import StageInspector
 from runner.frames.frame_log import FrameLog
 from runner.frames.frames import FramesOrRecord
-from runner.frames.sources.sequence import FileSequence
+from runner.frames.sinks.sink import Sink
+from runner.frames.sources.listing import Listing
+from runner.frames.sources.sequence import FileSequence, InputRange
+from runner.frames.sources.source import Source
+from runner.frames.spec import FrameSpec
+from runner.outputs.output_sink import OutputSink
+from runner.outputs.resumable_sink import ResumableSink
 from runner.outputs.sink_group import SinkGroup
+from runner.process.drain import Drain, Drained
 from runner.process.parent import Parent
 from runner.process.progress import Progress
 from runner.result import ExecutorResult, Status, restored
-from runner.shards.join import Join
 from runner.stages.core import file_watch
 from runner.storage.state import StaleCheckpoint, State
+from runner.task.checked import CheckedTask
+from runner.task.disk_space import refuse_what_cannot_fit
+from runner.task.output_checks import check_outputs
 from runner.task.task import Task
 
-# Past this, what is still in flight is dropped. The supervisor waits only so long for the checkpoint.
+# After this long, a drain drops what is still in flight, since the supervisor waits only so long for the checkpoint.
 _DRAIN_SECONDS = 2
 # If making frames again may take longer than this, the user is told at once, and not only in the result.
 _LONG_REHASH_SECONDS = 10
 
+Resumed: TypeAlias = tuple[State, FrameLog]  # The input's state in a checkpoint, and the frames before that.
 
-class Attempt:
+
+class Attempt(Sink):
+    """Opens an executor's input and sinks, streams the one to the other, and saves checkpoints on the way.
+
+    `run_executor` calls it. It is the sink that `stream` writes to, so that it can save between any two writes.
+    """
+
     def __init__(self, parent: Parent, task: Task, progress: Progress) -> None:
         self.result = ExecutorResult(task.executor.name, "error")
-        self.is_saved = False
+        self.drain = Drain()
+        self.is_saved = False  # Whether a checkpoint holds all that was done before a drain.
         self._parent, self._task, self._progress = parent, task, progress
         self._checkpoints: Checkpoints | None = None
-        self._producer = (Join if task.is_join else Computation)(task, progress)
-        self._stop_at: float | None = None
-
-    def drain(self) -> None:
-        """From another thread."""
-        self._stop_at = time.monotonic() + _DRAIN_SECONDS
-        self._producer.drain()
 
     def run(self) -> None:
+        """Fills in `result`. Raises RunnerError if the work fails, and Drained if it is stopped."""
         try:
-            self._run()
+            saved, frame_log = self._load_checkpoint()
+            if saved and saved["phase"] == "naming":
+                self._finish_naming(saved)
+                saved, frame_log = self._load_checkpoint()
+            if saved and saved["phase"] != "running":
+                self._keep_verdict(saved)
+            else:
+                self._work(self._open_input(saved, frame_log))
+            if saved and self.result.status != "error":  # The checkpoint that it resumed may have been made of that.
+                self._task.other_work.discard()
         finally:
             file_watch.listen(None)
 
     def conclude(self, status: Status, message: str) -> None:
-        result, progress = self.result, self._progress.progress()
+        """Completes `result` with a verdict and the timings so far."""
+        result, task, heartbeat = self.result, self._task, self._progress.heartbeat()
         result.status, result.message = status, message
-        progress.describe(result, self._task, os.getpid())
-        spent, seconds = self._progress.busy, progress.seconds
+        result.devices, result.pid, result.attempts = task.assignment.labels, os.getpid(), task.attempt
+        heartbeat.copy_to(result)
+        spent, seconds = self._progress.busy, heartbeat.seconds
         result.busy = {step: min(spent[step] / seconds, 1.0) if seconds else 0.0 for step in spent}
 
-    def _run(self) -> None:
-        saved, delivery, frame_log = self._resumed()
-        if saved and delivery and saved["phase"] == "naming":
-            self._finish_naming(saved, delivery)
-            saved, delivery, frame_log = self._resumed()
-        if saved and saved["phase"] != "running":
-            self._keep_verdict(saved)
-        else:
-            self._open_input(saved, frame_log)
-            self._work(delivery or self._new_delivery(), is_resumed=saved is not None)
-        if saved and not self._task.split and self.result.status != "error":  # It may have gone on from a join.
-            self._task.split_store.discard()
+    def start(self) -> None:
+        self.drain.check()
+        if self._checkpoints and not self._is_resumed:
+            self._checkpoints.start_over()
 
-    def _new_delivery(self) -> SinkGroup:
-        opened_files = self._checkpoints.opened_files if self._checkpoints else ()
-        return SinkGroup(self._task, self._progress, self._parent.standard_output, opened_files)
+    def write(self, item: FramesOrRecord) -> None:
+        self._sinks.write(item)
+        self._progress.frames += item.origin.count
+        self.drain.check(_DRAIN_SECONDS)
+        if self._checkpoints:
+            self._checkpoints.offer(self._snapshot)
 
-    def _resumed(self) -> tuple[State, SinkGroup, FrameLog] | tuple[None, None, None]:
+    # Subclasses override the methods from here to `_file_sequence`, to change the source or the sinks.
+
+    def _new_checkpoints(self) -> Checkpoints:
+        return Checkpoints(self._task, self._parent.notify)
+
+    def _open_files(self, resumed: Resumed | None) -> FileSequence:
+        return self._file_sequence(resumed)
+
+    def _fingerprints(self, files: FileSequence) -> Fingerprints:
+        """Returns fingerprints of the files that the result depends on, from before they were read."""
+        return fingerprints_for(self._task.executor, files.files)
+
+    def _checked_source(self, files: FileSequence) -> Source:
+        """Makes the checks that can be made before any output is opened, and returns the source to stream."""
+        task = self._task
+        with self._progress.spending("read", files.is_stream):
+            spec = files.peek()
+        if spec is None:  # An input without frames has raised, so this is a resume with only the verdict left to do.
+            return files
+        check_outputs(task.executor, spec, files, task.updates_golden)
+        self._check_disk_space(files, spec)
+        if task.options.verify or task.options.dump:
+            return StageInspector(task, files, self._progress).run(files.notes)
+        return files
+
+    def _check_disk_space(self, files: FileSequence, spec: FrameSpec) -> None:
+        refuse_what_cannot_fit([[CheckedTask(self._task, spec, files.total, files.may_vary)]], is_starting=True)
+
+    def _new_sinks(self) -> list[ResumableSink]:
+        task, standard_output = self._task, self._parent.standard_output
+        return [OutputSink(each, task, self._progress, standard_output) for each in task.executor.output_configs]
+
+    def _produce(self, source: Source, sink: Sink, is_traced: bool = False) -> None:
+        def trace(timing: BatchTiming) -> None:
+            self._progress.trace(timing.spans)
+
+        first, on_batch = source.peek(), trace if is_traced else None
+        stream(self._task, source, sink, self._progress, prepare_for=first, drain=self.drain, on_batch=on_batch)
+
+    def _is_verdict_kept(self) -> bool:
+        """Whether `--resume` may keep this verdict without running again."""
+        return self.result.status != "error"
+
+    def _file_sequence(
+        self, resumed: Resumed | None, listing: Listing | None = None, part: InputRange | None = None
+    ) -> FileSequence:
+        keys, skips = self._task.executor.input, self._task.executor.keys.on_bad_input == "skip"
+        return FileSequence(keys, skips, on_progress=self._progress.tick, resumed=resumed, listing=listing, part=part)
+
+    def _load_checkpoint(self) -> tuple[State, FrameLog] | tuple[None, None]:
+        """Returns the checkpoint to resume and its frames, if there is one, and resumes the sinks from it."""
         if not self._task.keeps_checkpoints:
-            return None, None, None
-        self._checkpoints = checkpoints = Checkpoints(self._task, self._parent.notify)
+            return None, None
+        self._checkpoints = checkpoints = self._new_checkpoints()
         file_watch.listen(checkpoints.opened_files.add)
-        delivery = None
+        sinks = None
         try:
             if saved := checkpoints.load():
-                delivery = self._new_delivery()
-                with self._progress.spending("write", self._task.has_predecessor):  # Copying may take long.
-                    frame_log = delivery.resume(saved["delivery"], saved["phase"])
+                self._sinks = sinks = SinkGroup(self._task, self._new_sinks())
+                # Copying the files that a lost node may have open can take longer than the time-out.
+                with self._progress.spending("write", self._task.has_predecessor):
+                    frame_log = sinks.resume(saved["delivery"], saved["phase"])
                 if saved["phase"] == "finished" and checkpoints.new_inputs:
                     checkpoints.reopen(saved)
-                    return self._resumed()
+                    return self._load_checkpoint()
                 if saved["phase"] == "running":
-                    self._rehash(saved, delivery, frame_log)
+                    self._rehash(saved, frame_log)
                 checkpoints.resume(saved)
-                return saved, delivery, frame_log
+                return saved, frame_log
         except StaleCheckpoint as reason:
             self._parent.notify(f"started over, as {reason}")
-            if delivery:
-                delivery.abandon(for_good=False)
-        return None, None, None
+            if sinks:
+                sinks.abandon(for_good=False)
+        return None, None
 
-    def _rehash(self, saved: State, delivery: SinkGroup, frame_log: FrameLog) -> None:
-        """Hashes the frames before the checkpoint again, if an `.md5` output or golden needs them. Raises Stale."""
-        rehash = Rehash(
-            self._task, self._progress, frame_log, delivery.pending_md5s(), lambda: self._stop_at is not None
-        )
+    def _rehash(self, saved: State, frame_log: FrameLog) -> None:
+        """Hashes the frames before the checkpoint again, if an `.md5` file needs them. Raises StaleCheckpoint."""
+        rehash = Rehash(self._sinks.pending_md5s(), frame_log, self._progress, self.drain)
         frames, is_long = rehash.frames_to_make, saved["seconds"] > _LONG_REHASH_SECONDS
         note = f"an .md5 file needs the {counted(frames, 'frame')} before the checkpoint to be made again"
         if frames and is_long:
             self._parent.notify(note)
         try:
-            rehash.run(saved["input"])
+            rehash.run(lambda before: self._open_files((saved["input"], before)), self._produce)
         except Drained:
             self.is_saved = True
-            delivery.abandon(for_good=False)
+            self._sinks.abandon(for_good=False)
             raise
         if frames and not is_long:
             self.result.notes.append(note)
 
-    def _finish_naming(self, saved: State, delivery: SinkGroup) -> None:
+    def _finish_naming(self, saved: State) -> None:
+        """Gives the files their final names, for a run that was killed after it had saved its verdict."""
         unused, self.result = self.result, restored(ExecutorResult, saved["result"])
-        delivery.publish(again=True)
-        self._save_finished(delivery)
+        self._sinks.publish(again=True)
+        self._save_finished()
         self.result = unused
 
     def _keep_verdict(self, saved: State) -> None:
         self.result = restored(ExecutorResult, saved["result"])
-        self.result.resumed_from = saved["delivery"]["last_run"][0][-1]
-        self._parent.notify(KEPT_VERDICT)
+        self.result.resumed_from, self.result.is_from_earlier_run = saved["delivery"]["last_run"][0][-1], True
+        self._parent.notify("finished in an earlier run, so it was not run again")
 
-    def _open_input(self, saved: State | None, frame_log: FrameLog | None) -> None:
-        producer, progress = self._producer, self._progress
-        producer.open((saved["input"], frame_log) if saved and frame_log else None)
-        files = producer.files
+    def _open_input(self, saved: State | None, frame_log: FrameLog | None) -> Source:
+        self._is_resumed, notify = saved is not None, self._parent.notify
+        self._files = files = self._open_files((saved["input"], frame_log) if saved and frame_log else None)
         files.notes += self.result.notes
-        # Shared, so that the result has them however the run ends.
-        self.result.skipped_inputs, self.result.notes, progress.total = files.skipped, files.notes, files.total
+        # The lists are shared, so that the result has their entries however the run ends.
+        self.result.skipped_inputs, self.result.notes, self._progress.total = files.skipped, files.notes, files.total
         if saved and frame_log:
-            progress.resume(sum(run.end - run.first for run in frame_log), frame_log.last.end)
+            self._progress.resume(sum(each.end - each.first for each in frame_log), frame_log.last.end)
             if frame_log.kept:
-                self._parent.notify(f"kept the results of {counted(frame_log.kept, 'input file')} from an earlier run")
+                notify(f"kept the results of {counted(frame_log.kept, 'input file')} from an earlier run")
             if frame_log.has_new_runs:
-                self._parent.notify(f"resumed from frame {frame_log.last.end}{self._on_other_devices(saved)}")
+                notify(f"resumed from frame {frame_log.last.end}{self._remark_on_other_devices(saved)}")
             if self._checkpoints and (new := self._checkpoints.new_inputs):
                 files.waiting = new.files
-                self._parent.notify(new.waiting_note)
+                notify(new.waiting_note)
         elif self._checkpoints:
-            self._checkpoints.keep(producer.fingerprints())
-        producer.check()
+            self._checkpoints.add_fingerprints(self._fingerprints(files))
+        return self._checked_source(files)
 
-    def _work(self, delivery: SinkGroup, is_resumed: bool) -> None:
-        producer, checkpoints, files = self._producer, self._checkpoints, self._producer.files
-
-        def snapshot() -> State:
-            return {"input": files.snapshot(), "delivery": delivery.snapshot(), "devices": self._task.assignment.models}
-
-        def deliver(item: FramesOrRecord) -> None:
-            delivery.deliver(item)
-            if self._stop_at and time.monotonic() > self._stop_at:
-                raise Drained
-            if checkpoints:
-                checkpoints.offer(snapshot)
-
+    def _work(self, source: Source) -> None:
+        checkpoints = self._checkpoints
+        if not self._is_resumed:
+            self._sinks = SinkGroup(self._task, self._new_sinks())
         try:
-            producer.prepare(deliver)
-            if self._stop_at:
-                raise Drained
-            if checkpoints and not is_resumed:
-                checkpoints.start_over()
-            producer.run()
-            files.require_unshrunk()
-            self._finish(delivery, files)
+            self._produce(source, self, self._task.options.trace)
+            self._files.require_unshrunk()
+            self._finish()
         except BaseException as error:
             if isinstance(error, Drained) and checkpoints and self._progress.frames:
-                checkpoints.save("running", snapshot())
+                checkpoints.save("running", self._snapshot())
                 self.is_saved = True
-            delivery.abandon(for_good=not (checkpoints and checkpoints.exists))
+            self._sinks.abandon(for_good=not (checkpoints and checkpoints.exists))
             raise
 
-    def _finish(self, delivery: SinkGroup, files: FileSequence) -> None:
+    def _finish(self) -> None:
+        """Saves the verdict before the files take their names, so that a resume can complete the naming."""
         checkpoints = self._checkpoints
         if checkpoints:
             checkpoints.wait()
-        delivery.finish(files, self.result)
+        self._sinks.finish(self._files, self.result)
         self.conclude(self.result.status, self.result.message)
-        if checkpoints and checkpoints.guards_work and self.result.status != "error":
-            checkpoints.save("naming", self._verdict(delivery))
-        delivery.publish()
+        if checkpoints and checkpoints.is_durable and self.result.status != "error":
+            checkpoints.save("naming", self._verdict())
+        self._sinks.publish()
         self.conclude(self.result.status, self.result.message)
-        self._save_finished(delivery)
+        self._save_finished()
 
-    def _save_finished(self, delivery: SinkGroup) -> None:
-        is_empty_shard = self._task.shard is not None and not self.result.frames
-        if self._checkpoints and (self.result.status == "error" or is_empty_shard):
+    def _save_finished(self) -> None:
+        if self._checkpoints and not self._is_verdict_kept():
             self._checkpoints.discard()
         elif self._checkpoints:
             if self._task.updates_golden:
                 self._checkpoints.fingerprint_goldens_again()
-            self._checkpoints.save("finished", self._verdict(delivery))
+            self._checkpoints.save("finished", self._verdict())
 
-    def _verdict(self, delivery: SinkGroup) -> State:
+    def _snapshot(self) -> State:
+        devices = self._task.assignment.models
+        return {"input": self._files.snapshot(), "delivery": self._sinks.snapshot(), "devices": devices}
+
+    def _verdict(self) -> State:
         golden = self.result.golden
-        exhibit = replace(golden.exhibit, pictures=[]) if golden and golden.exhibit else None
-        result = replace(self.result, golden=golden and replace(golden, exhibit=exhibit))
-        return {"delivery": delivery.snapshot(), "result": asdict(result)}
+        without_pictures = replace(golden.exhibit, pictures=[]) if golden and golden.exhibit else None
+        result = replace(self.result, golden=golden and replace(golden, exhibit=without_pictures))
+        return {"delivery": self._sinks.snapshot(), "result": asdict(result)}
 
-    def _on_other_devices(self, saved: State) -> str:
+    def _remark_on_other_devices(self, saved: State) -> str:
         if saved["devices"] == self._task.assignment.models or self._task.executor.stages.is_exact_everywhere:
             return ""
         return f"; the frames before it are from {' and '.join(saved['devices'])}, and may be rounded differently"

@@ -12,12 +12,12 @@ from runner.golden.compare import locate
 from runner.golden.tally import position
 
 _MARGIN = 1 << 20
-# A kernel may well write either, but not each in the very run that began with it.
+# A kernel may write either value, but a byte that has its fill value after both runs was never written.
 _FILLS = (0xA5, 0x5A)
 
 
 def guarded_run(device: ExecutionObject, plan: Plan, frame: Array, written: FrameSpec) -> tuple[Array, str | None]:
-    """What the last of the user's kernels in `plan` writes for a frame, and what is wrong with how it does."""
+    """Returns what the last user kernel in `plan` writes for a frame, and any stray, missing or varying write."""
     is_zeroed = any(isinstance(step, Fill) and step.target is plan.user_launches[-1].args[1] for step in plan.steps)
     runs = [device.run_one(_guarded(plan, written.nbytes, fill), frame) for fill in _FILLS]
     touched = np.logical_or(*(run != fill for run, fill in zip(runs, _FILLS, strict=True)))

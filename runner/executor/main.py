@@ -1,4 +1,4 @@
-"""The life of an executor process."""
+"""The entry point of an ordinary executor, and the first steps that every kind of executor takes."""
 
 import os
 from collections.abc import Iterator
@@ -8,51 +8,53 @@ from runner.compute.execution_object import DeviceError
 from runner.compute.opencl import confine
 from runner.errors import RunnerError, os_problem
 from runner.executor.attempt import Attempt
-from runner.executor.producer import Drained
 from runner.executor.verify import VerificationError
-from runner.process.parent import Ended, Parent
+from runner.process.drain import Drained
+from runner.process.messages import Command, Finished
+from runner.process.parent import Parent
 from runner.process.progress import Progress
 from runner.storage import lease
 from runner.task.task import Task
 
 
-class Crash(RunnerError):
-    """What would have ended the process on a CPU."""
+def run_executor(parent: Parent, task: Task) -> Finished:
+    return run_attempt(parent, task, Attempt)
 
 
-def run_executor(parent: Parent, task: Task) -> None:
-    progress, is_crash = settle_in(parent, task), False
-    attempt = Attempt(parent, task, progress)
-    parent.on_word(attempt.drain)
+def run_attempt(parent: Parent, task: Task, kind: type[Attempt]) -> Finished:
+    """Runs one attempt, and turns however it ends into a result."""
+    progress, is_crash = set_up_process(parent, task), False
+    attempt = kind(parent, task, progress)
+    parent.on_command(Command.DRAIN, attempt.drain.request)
     try:
-        with explained(task):
+        with errors_explained(task):
             attempt.run()
     except Drained:
         attempt.conclude("interrupted", "; --resume goes on from there" if attempt.is_saved else "")
     except RunnerError as error:
         attempt.conclude("fail" if isinstance(error, VerificationError) else "error", str(error))
-        is_crash = isinstance(error, Crash)
+        is_crash = isinstance(error, DeviceError)  # On a CPU, the same fault would have ended the process.
     progress.send_spans(parent)
-    parent.send(Ended(attempt.result, is_crash))
+    return Finished(attempt.result, is_crash)
 
 
-def settle_in(parent: Parent, task: Task) -> Progress:
-    """What every executor does first."""
+def set_up_process(parent: Parent, task: Task) -> Progress:
+    """Pins this process to its cores before any driver loads, takes up its lease, and starts its heartbeats."""
     confine(task.assignment.cores, task.assignment.kernel_threads)
     lease.hold(task.lease)
-    with suppress(OSError):  # Another machine need not have it.
+    with suppress(OSError):  # A cluster's node need not have that folder.
         os.chdir(task.options.folder)
-    (progress := Progress()).beat(parent)
+    (progress := Progress()).report_to(parent)
     return progress
 
 
 @contextmanager
-def explained(task: Task) -> Iterator[None]:
-    """Turns the machine's failures into messages."""
+def errors_explained(task: Task) -> Iterator[None]:
+    """Turns failures of a device, a disk or memory into RunnerErrors with a message for the user."""
     try:
         yield
     except DeviceError as error:
-        raise Crash(f"{error}{task.executor.stages.suspects()}") from None
+        raise DeviceError(f"{error}{task.executor.stages.suspects()}") from None
     except OSError as error:
         raise RunnerError(os_problem(error)) from None
     except MemoryError:

@@ -1,4 +1,4 @@
-"""`--verify` and `--dump`: a job's first frames, stage by stage."""
+"""Runs a job's first frames one stage at a time, to check them for `--verify` and to write them for `--dump`."""
 
 import json
 import os
@@ -37,6 +37,8 @@ class VerificationError(RunnerError):
 
 
 class StageInspector:
+    """Reads the first frames early and looks at each stage's result. An Attempt calls it before it streams."""
+
     def __init__(self, task: Task, source: Source, progress: Progress) -> None:
         self._task, self._stages, self._progress = task, task.executor.stages, progress
         with progress.spending("read", source.is_stream):
@@ -44,7 +46,7 @@ class StageInspector:
         self._folder = task.options.dump and os.path.join(task.options.dump, _safe(task.job), _safe(task.executor.name))
 
     def run(self, notes: list[str]) -> Source:
-        """Returns a source that begins with the frames that were looked at."""
+        """Returns a source that still begins with those frames. Raises VerificationError if a stage is wrong."""
         frames, devices = self._source.ahead, self._task.assignment.devices
         if self._folder:
             notes.append(f"dumped {counted(len(frames), 'frame')} to {shown(self._folder)}")
@@ -61,32 +63,32 @@ class StageInspector:
     def _inspect(
         self, device: ExecutionObject, frame: Frames, is_dumped: bool
     ) -> Iterator[tuple[int, DeviceStage, str]]:
-        """Yields the frame's first wrong stage, if it has one and that is asked."""
+        """Yields the frame's first wrong stage, if there is one and `--verify` is on."""
         dump = self._dump if self._folder and is_dumped else lambda *_: None
         dump(0, "input", frame)
-        handed_on = frame
+        stage_input = frame
         for number, stage in enumerate(self._stages.on_device, 1):
-            # With all the stages before it, so that it is fused as it will be in the run.
+            # The plan has all the stages before this one, so that it is fused as it will be in the run.
             plan = Stages(self._stages.on_device[:number], None).plan(frame.spec, device.device, 1)
             if isinstance(stage, Kernel):
-                spec = stage.written(handed_on.spec)
+                spec = stage.written(stage_input.spec)
                 array, problem = guarded_run(device, plan, frame.array(0), spec)
                 made = _frames(frame, spec, array)
                 problem = problem and f"for frame {frame.origin.first}, it {problem}"
             else:
                 made = _frames(frame, plan.output_spec, device.run_one(plan, frame.array(0)))
                 if isinstance(stage, Network):
-                    problem = self._inspect_layers(device, stage, handed_on, made, partial(dump, number))
+                    problem = self._inspect_layers(device, stage, stage_input, made, partial(dump, number))
                 else:
-                    problem = _difference(stage, handed_on, made) if self._task.options.verify else None
+                    problem = _difference(stage, stage_input, made) if self._task.options.verify else None
             dump(number, stage.label, made)
             self._progress.tick()
             if problem and self._task.options.verify:
                 yield number, stage, f"stage {number} ({stage.label}) is wrong: {problem}"
                 return
-            handed_on = handed_on if isinstance(stage, Kernel) and stage.save else made
+            stage_input = stage_input if isinstance(stage, Kernel) and stage.save else made
         if self._stages.on_host and self._folder and is_dumped and (on_host := self._stages.start_on_host()):
-            dump(len(self._stages.on_device) + 1, self._stages.on_host.label, on_host(handed_on))
+            dump(len(self._stages.on_device) + 1, self._stages.on_host.label, on_host(stage_input))
 
     def _inspect_layers(
         self, device: ExecutionObject, stage: Network, given: Frames, made: Frames, dump: Callable[[str, Frames], None]
@@ -134,5 +136,5 @@ def _difference(stage: DeviceStage, given: Frames, made: Frames) -> str | None:
 
 
 def _safe(name: str) -> str:
-    """A name as one folder, which no other name shares."""
+    """Returns the name as that of a single folder, escaped so that no other name gives the same."""
     return re.sub(r"[%/\x00-\x1f]|^\.", lambda match: f"%{ord(match[0]):02X}", name)

@@ -8,7 +8,7 @@ _FFMPEG_NAMES = {"bt709": "bt709", "bt2020": "bt2020nc"}
 
 
 class Losses:
-    """Sees every product of an executor, and keeps a note of the first loss of each kind."""
+    """Looks at everything that a SinkGroup writes, and keeps a note on the first loss of each kind."""
 
     def __init__(self, writes_y4m: bool, writes_one_file: bool) -> None:
         self._writes_y4m, self._writes_one_file = writes_y4m, writes_one_file
@@ -20,7 +20,7 @@ class Losses:
     def notes(self) -> list[str]:
         return list(self._notes.values())
 
-    def see(self, item: FramesOrRecord) -> None:
+    def observe(self, item: FramesOrRecord) -> None:
         source, spec = item.origin.source, item.origin.spec
         if spec is self._last_seen or not isinstance(spec, ImageSpec):
             return
@@ -32,7 +32,7 @@ class Losses:
             note = f"{source} is HDR ({playback.transfer}), and is not tone-mapped, so it will look dull as it is"
             self._notes.setdefault("transfer", note)
         if self._writes_y4m and isinstance(item, Frames) and isinstance(item.spec, ImageSpec):
-            self._see_y4m(source, spec, item.spec)
+            self._observe_y4m(source, spec, item.spec)
 
     def state(self) -> State:
         return {"notes": list(self._notes.items()), "first_rate": self._first_rate}
@@ -40,7 +40,7 @@ class Losses:
     def resume(self, state: State) -> None:
         self._notes, self._first_rate = dict(state["notes"]), state["first_rate"]
 
-    def _see_y4m(self, source: str, given: ImageSpec, made: ImageSpec) -> None:
+    def _observe_y4m(self, source: str, given: ImageSpec, made: ImageSpec) -> None:
         rate = list(made.playback.rate)
         if self._first_rate is None or not self._writes_one_file:
             self._first_rate = rate

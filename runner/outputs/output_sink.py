@@ -1,9 +1,10 @@
-"""Route: the way of one output, to its golden and its files."""
+"""Writes one of a pipeline's outputs to its files, and compares it with its golden."""
 
 import itertools
 import os
 from contextlib import suppress
 
+from runner.checkpoint.checkpoints import Phase
 from runner.errors import counted, shown
 from runner.frames.frame_log import FrameLog
 from runner.frames.frames import FramesOrRecord
@@ -12,9 +13,9 @@ from runner.frames.sinks.output_files import OutputFiles
 from runner.frames.sources.sequence import FileSequence
 from runner.golden.golden import Golden
 from runner.job.model import OutputConfig
+from runner.outputs.resumable_sink import ResumableSink
 from runner.process.progress import Progress
 from runner.result import ExecutorResult
-from runner.shards.join import finished_canvas
 from runner.storage.lease import through_lease
 from runner.storage.output_file import through_link
 from runner.storage.state import StaleCheckpoint, State
@@ -22,34 +23,49 @@ from runner.storage.template import Template, failed_path, partial_path
 from runner.task.task import Task
 
 
-def output_of(config: OutputConfig, standard_output: int = 1) -> OutputFiles | None:
+def output_files_of(config: OutputConfig, standard_output: int = 1) -> OutputFiles | None:
     keys, hold = config.output, config.golden is not None
     return OutputFiles(Template(keys.path), keys.kind, keys.place("path"), hold, standard_output) if keys else None
 
 
-class OutputSink:
-    def __init__(self, config: OutputConfig, task: Task, progress: Progress, standard_output: int) -> None:
+class OutputSink(ResumableSink):
+    """The `output` and the `golden` of one of a pipeline's outputs. The SinkGroup passes every frame to it."""
+
+    def __init__(
+        self,
+        config: OutputConfig,
+        task: Task,
+        progress: Progress,
+        standard_output: int = 1,
+        *,
+        are_files_written: bool = False,
+        whole_file: str | None = None,
+    ) -> None:
+        """The keywords are for an output that other processes have written, and that only needs checking and naming.
+
+        With `are_files_written`, each of its files is in its place. `whole_file` is where its only file is instead.
+        """
         self._name, self._progress, self._wants_pictures = config.name, progress, task.options.wants_pictures
         self._golden = Golden(config.golden, task.updates_golden, progress.tick) if config.golden else None
-        self._output = output_of(config, standard_output)
-        self._is_written = bool(task.split and task.split.shards_write_files)
-        self._keys, self._canvas = config.output, finished_canvas(task)
+        self._output = output_files_of(config, standard_output)
+        self._are_files_written = are_files_written
+        self._keys, self._whole_file = config.output, whole_file
 
-    def deliver(self, item: FramesOrRecord) -> None:
+    def write(self, item: FramesOrRecord) -> None:
         item = item.named(self._name)
         if self._golden:
             with self._progress.spending("write"):
                 self._golden.write(item)
-        if self._output and self._is_written:
+        if self._output and self._are_files_written:
             self._output.adopt(item.origin)
-        elif self._output and not self._canvas:
+        elif self._output and not self._whole_file:
             with self._progress.spending("write", self._output.is_stream):
                 self._output.write(item)
 
     def finish(self, source: FileSequence) -> ExecutorResult:
         result, golden, output = ExecutorResult(self._name or "", "pass"), self._golden, self._output
-        if output and self._canvas:
-            output.adopt_whole(self._canvas)
+        if output and self._whole_file:
+            output.adopt_whole(self._whole_file)
         elif output:
             with self._progress.spending("write", output.is_stream):
                 output.finish()
@@ -67,7 +83,7 @@ class OutputSink:
         if self._golden:
             self._golden.publish(again)
         if self._output:
-            self._take_canvas()
+            self._move_whole_file()
             self._output.publish(self._is_bad, again=again)
 
     def abandon(self, for_good: bool) -> None:
@@ -78,40 +94,42 @@ class OutputSink:
 
     def snapshot(self) -> State:
         output, golden = self._output and self._output.snapshot(), self._golden and self._golden.snapshot()
-        return {"output": output, "golden": golden, "canvas": self._canvas}
+        return {"output": output, "golden": golden, "canvas": self._whole_file}
 
-    def resume(self, state: State, frame_log: FrameLog, phase: str) -> None:
+    def resume(self, state: State, frame_log: FrameLog, phase: Phase) -> None:
         def places(path: str, source: str | None) -> list[str]:
+            """Returns the names that a completed file may have in this phase."""
             partial, named = partial_path(path), failed_path(path) if self._is_bad(source) else path
             if self._output and self._output.is_kept(source):
                 return [named]
             return {"running": [partial], "naming": [partial, named], "finished": [named]}[phase]
 
         if phase != "running":
-            self._canvas = state.get("canvas") if phase == "naming" else None
-            self._take_canvas()
-        elif self._canvas != state.get("canvas"):
-            raise StaleCheckpoint("its shards are to be joined in another way")
+            self._whole_file = state.get("canvas") if phase == "naming" else None
+            self._move_whole_file()
+        elif self._whole_file != state.get("canvas"):
+            raise StaleCheckpoint("its output is to be put together in another way")
         if self._golden:
             self._golden.resume(state["golden"], frame_log, phase == "running")
-        if self._output and not self._canvas:
+        if self._output and not self._whole_file:
             self._output.resume(state["output"], frame_log)
             self._output.require_sealed_files(places)
 
     def pending_md5s(self, frame_log: FrameLog) -> list[PendingMd5]:
-        """After `resume`, returns the MD5s that must be given the frames before the checkpoint again."""
         golden, output = self._golden, self._output
         return [
             each._replace(output_name=self._name, raw_file=output.raw_file_from(each.first_frame) if output else None)
             for each in (golden.pending_md5s(frame_log) if golden else []) + (output.pending_md5s() if output else [])
         ]
 
-    def _take_canvas(self) -> None:
-        """Only once the verdict is saved, since the shards' checkpoints are worth nothing without it."""
-        if self._keys and self._canvas:
+    def _move_whole_file(self) -> None:
+        """Moves the file to its partial name. That waits for the saved verdict, since other checkpoints refer to it."""
+        if self._keys and self._whole_file:
             with suppress(FileNotFoundError):
-                os.replace(through_lease(self._canvas), partial_path(through_link(Template(self._keys.path).render())))
-        self._canvas = None
+                os.replace(
+                    through_lease(self._whole_file), partial_path(through_link(Template(self._keys.path).render()))
+                )
+        self._whole_file = None
 
     def _is_bad(self, source: str | None) -> bool:
         return self._golden is not None and self._golden.is_bad(source)

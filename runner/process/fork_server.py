@@ -5,58 +5,73 @@ A driver does not survive `fork`, and Python's own start methods would import th
 
 import ctypes
 import gc
+import math
 import os
+import pkgutil
 import shutil
 import signal
 import socket
-import struct
 import sys
 import tempfile
+import time
 import traceback
 from contextlib import suppress
-from multiprocessing.connection import Connection
+from dataclasses import dataclass
 from typing import NoReturn
 
 import platformdirs
 
+from runner.errors import RunnerError
 from runner.frames.quiet import silence_decoders
+from runner.process.channel import Channel
+from runner.process.fork_requests import EXIT_SECONDS, PAIR, ForkReply, ForkRequest
+from runner.process.messages import Call, Command, Failed, LastMessage, Update
+from runner.process.parent import Parent
 
-SPAWN = 0  # Any other request is the id of a child to end.
-MESSAGE = struct.Struct("i")
+_PRELOADED = ("runner.executor.main", "runner.executor.queries")
 _MOST_DESCRIPTORS = 4
 _PR_SET_PDEATHSIG = 1
 
 
+@dataclass
+class _Forked:
+    """A child that has not been reaped. Until it is, no other process can be given its id."""
+
+    folder: str
+    give_up_at: float = math.inf  # Set when it is first killed.
+
+
 def serve(descriptor: int) -> None:
-    _import_ahead()
-    children: dict[int, str] = {}  # With the folder of each.
-    with socket.socket(fileno=descriptor) as channel, suppress(ConnectionError):
+    """Answers a Launcher's requests, none of which waits for a child, until that process has finished or died."""
+    _preload()
+    children: dict[int, _Forked] = {}
+    with socket.socket(fileno=descriptor) as connection, suppress(ConnectionError):
         while True:
-            request, descriptors, _, _ = socket.recv_fds(channel, MESSAGE.size, _MOST_DESCRIPTORS)
-            if not request:  # The supervisor has finished, or died.
+            message, descriptors, _, _ = socket.recv_fds(connection, PAIR.size, _MOST_DESCRIPTORS)
+            if not message:
                 break
-            (pid,) = MESSAGE.unpack(request)
-            if pid == SPAWN:
-                folder = _new_folder()
-                answer = _spawn(channel, folder, descriptors)
-                children[answer] = folder
-            else:
-                # One of an earlier server has died with that.
-                answer = _end(pid, children.pop(pid)) if pid in children else -signal.SIGKILL
-            channel.sendall(MESSAGE.pack(answer))
-    for pid, folder in children.items():
-        _end(pid, folder)
+            request, pid = PAIR.unpack(message)
+            for abandoned in [pid for pid, child in children.items() if child.give_up_at < time.monotonic()]:
+                if abandoned != pid:
+                    _kill(children, abandoned)
+            reply = _spawn(children, connection, descriptors) if request == ForkRequest.SPAWN else _kill(children, pid)
+            connection.sendall(PAIR.pack(*reply))
+    while any(child.give_up_at > time.monotonic() for child in children.values()):
+        for pid in list(children):
+            _kill(children, pid)
+        time.sleep(0.002 if children else 0)
+    for child in children.values():
+        shutil.rmtree(child.folder, ignore_errors=True)
     os._exit(0)
 
 
-def _import_ahead() -> None:
+def _preload() -> None:
     # BLAS would start its threads now, on every core. It is never used here.
     asked = os.environ.get("OPENBLAS_NUM_THREADS")
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     gc.disable()
-    import runner.compute.probe
-    import runner.executor.main  # noqa: F401
-
+    for module in _PRELOADED:
+        pkgutil.resolve_name(module)
     silence_decoders()
     # A collection in a child would touch, and so copy, every page of what was imported.
     gc.freeze()
@@ -67,7 +82,7 @@ def _import_ahead() -> None:
 
 
 def _new_folder() -> str:
-    """For the code that a child's PoCL generates, and then loads. What is worth keeping goes to the BinaryCache."""
+    """Returns a temporary folder for the code that a child's PoCL generates. The BinaryCache keeps what is reused."""
     for find_parent in (tempfile.gettempdir, lambda: platformdirs.user_cache_dir("runner", ensure_exists=True)):
         with suppress(OSError):
             if not os.statvfs(parent := find_parent()).f_flag & os.ST_NOEXEC:
@@ -75,32 +90,41 @@ def _new_folder() -> str:
     return ""
 
 
-def _spawn(channel: socket.socket, folder: str, descriptors: list[int]) -> int:
-    server = os.getpid()
-    if (pid := os.fork()) == 0:
-        channel.close()
-        os.environ |= {"POCL_CACHE_DIR": folder} if folder else {}
-        _be_child(server, *descriptors)
+def _spawn(children: dict[int, _Forked], connection: socket.socket, descriptors: list[int]) -> tuple[ForkReply, int]:
+    server, folder = os.getpid(), _new_folder()
+    try:
+        if (pid := os.fork()) == 0:
+            connection.close()
+            os.environ |= {"POCL_CACHE_DIR": folder} if folder else {}
+            _run_child(server, *descriptors)
+    except OSError as error:  # The server must go on, since all its children would die with it.
+        shutil.rmtree(folder, ignore_errors=True)
+        return ForkReply.FORK_FAILED, error.errno or 0
+    finally:
+        for descriptor in descriptors:
+            os.close(descriptor)
     with suppress(OSError):  # Both sides set the group, so that it exists whichever runs first.
         os.setpgid(pid, pid)
-    for descriptor in descriptors:
-        os.close(descriptor)
-    return pid
+    children[pid] = _Forked(folder)
+    return ForkReply.SPAWNED, pid
 
 
-def _end(pid: int, folder: str) -> int:
-    """Until it is reaped here, no other process can have been given its id."""
+def _kill(children: dict[int, _Forked], pid: int) -> tuple[ForkReply, int]:
+    """Kills a child and every process that it started, and reaps the child if it has exited."""
+    if (child := children.get(pid)) is None:  # It belonged to an earlier server, and died with that.
+        return ForkReply.EXITED, -signal.SIGKILL
+    child.give_up_at = min(child.give_up_at, time.monotonic() + EXIT_SECONDS)
     with suppress(ProcessLookupError):
         os.killpg(pid, signal.SIGKILL)
-    _, status = os.waitpid(pid, 0)
-    shutil.rmtree(folder, ignore_errors=True)
-    return os.waitstatus_to_exitcode(status)
+    reaped, status = os.waitpid(pid, os.WNOHANG)
+    if not reaped:
+        return ForkReply.STILL_RUNNING, 0
+    shutil.rmtree(children.pop(pid).folder, ignore_errors=True)
+    return ForkReply.EXITED, os.waitstatus_to_exitcode(status)
 
 
-def _be_child(server: int, control: int, log: int, *others: int) -> NoReturn:
-    """Calls the function that the supervisor sends, with a Link before the arguments that come with it."""
-    from runner.process.parent import Parent
-
+def _run_child(server: int, control: int, log: int, *others: int) -> NoReturn:
+    """Calls the entry point that the parent names, with a Parent before its arguments, and sends what it returns."""
     status = 1
     try:
         os.setpgid(0, 0)
@@ -109,12 +133,18 @@ def _be_child(server: int, control: int, log: int, *others: int) -> NoReturn:
             os._exit(status)
         for descriptor in (control, *others):
             os.set_inheritable(descriptor, False)
-        connection, standard_output = Connection(control), os.dup(1)
+        channel = Channel[Update | LastMessage, Call | Command](socket.socket(fileno=control))
+        parent = Parent(channel, os.dup(1), others)
         os.dup2(log, 1)
         os.dup2(log, 2)
         os.close(log)
-        function, args = connection.recv()
-        function(Parent(connection, standard_output, others), *args)
+        call = channel.receive()
+        assert isinstance(call, Call)
+        try:
+            last = pkgutil.resolve_name(call.entry_point)(parent, *call.args)
+        except RunnerError as error:
+            last = Failed(error)
+        channel.send(last)
         status = 0
     except (EOFError, ConnectionError):
         pass

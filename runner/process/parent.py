@@ -1,57 +1,37 @@
-"""A child's end of its connection to the supervisor. Frames never cross it."""
+"""A child's connection to the process that started it."""
 
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from multiprocessing.connection import Connection
-from typing import TYPE_CHECKING, NamedTuple
 
-if TYPE_CHECKING:
-    from runner.result import ExecutorResult
-    from runner.task.task import Task
-
-
-class Heartbeat(NamedTuple):
-    frames: int = 0  # With those from before a break.
-    total: int | None = None
-    seconds: float = 0.0
-    fps: float = 0.0
-    resumed_from: int = 0
-    work: int = 0  # Changes with every finished build, launch and frame.
-    is_waiting: bool = False  # On a pipe, which is not its fault.
-    setup_seconds: float = 0.0
-
-    def describe(self, result: "ExecutorResult", task: "Task", pid: int) -> None:
-        result.devices, result.pid, result.attempts = task.assignment.labels, pid, task.attempt
-        result.frames, result.resumed_from, result.fps = self.frames, self.resumed_from, self.fps
-        result.setup_seconds, result.seconds = self.setup_seconds, self.seconds
-
-
-class Ended(NamedTuple):
-    result: "ExecutorResult"
-    is_crash: bool
+from runner.process.channel import Channel
+from runner.process.messages import Call, Command, LastMessage, Note, Update
 
 
 class Parent:
-    def __init__(self, connection: Connection, standard_output: int, descriptors: tuple[int, ...]) -> None:
-        self.standard_output, self.descriptors = standard_output, descriptors
-        self._connection = connection
-        self._lock = threading.Lock()
+    """The parent process, as a child sees it. The fork server passes one to each entry point."""
 
-    def send(self, message: object) -> None:
-        with self._lock:
-            self._connection.send(message)
+    def __init__(
+        self, channel: Channel[Update | LastMessage, Call | Command], standard_output: int, descriptors: tuple[int, ...]
+    ) -> None:
+        self.standard_output = standard_output  # The command's own, since descriptor 1 goes to the child's log.
+        self.descriptors = descriptors  # Those that the parent passed when it started the child.
+        self._channel = channel
+
+    def send(self, update: Update) -> None:
+        self._channel.send(update)
 
     def notify(self, note: str) -> None:
-        """Tells the user now, and in the result."""
-        self.send(note)
+        """Shows a note to the user now, and adds it to the result."""
+        self.send(Note(note))
 
-    def on_word(self, obey: Callable[[], None]) -> None:
-        """A supervisor asks one thing of an executor: to drain, or in a timed run to start the clock."""
+    def on_command(self, command: Command, action: Callable[[], None]) -> None:
+        """Calls `action` on another thread when the parent sends `command`. A child can listen for only one."""
 
         def listen() -> None:
             with suppress(EOFError, OSError):
-                self._connection.recv()
-                obey()
+                while self._channel.receive() is not command:
+                    pass
+                action()
 
-        threading.Thread(target=listen, name="listen", daemon=True).start()
+        threading.Thread(target=listen, name="commands", daemon=True).start()

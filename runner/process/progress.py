@@ -1,4 +1,4 @@
-"""What an executor has done so far, and the thread that tells the supervisor."""
+"""Counts what an executor has done, and reports that to its parent."""
 
 import threading
 import time
@@ -7,55 +7,63 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from runner import limits
-from runner.process.parent import Heartbeat, Parent
+from runner.process.messages import Heartbeat, Traced
+from runner.process.parent import Parent
 from runner.report.spans import Span
 from runner.result import STEPS
 
-_BEAT_SECONDS = 0.1
+_HEARTBEAT_SECONDS = 0.1
 
 
 class Progress:
+    """An executor's counters. The engine and the sinks update them, and a thread sends them as heartbeats."""
+
     def __init__(self) -> None:
         self.frames = 0
         self.total: int | None = None
-        self.busy = dict.fromkeys(STEPS, 0.0)
-        self.in_flight: Callable[[], int | None] = lambda: None  # Launches done so far; None if nothing is running.
-        self._born = time.monotonic()
+        self.busy = dict.fromkeys(STEPS, 0.0)  # Seconds spent in each step.
+        self.launches_done: Callable[[], int | None] | None = None  # Of the oldest batch in flight, if there is one.
+        self._created = time.monotonic()
         self._started: float | None = None
-        self._work = self._frames_before = self._resumed_from = 0
+        self._ticks = self._frames_before = self._resumed_from = 0
         self._unsent, self._spans_traced = deque[list[Span]](), 0
         self._sending_spans = threading.Lock()
-        self._waiting = {"read": False, "write": False}
+        self._on_pipe = {"read": False, "write": False}
 
     def tick(self) -> None:
-        self._work += 1
+        """Records work that makes no frame, such as a build, so that the time-out starts again."""
+        self._ticks += 1
 
     def resume(self, frames: int, next_frame: int) -> None:
         self.frames, self._frames_before, self._resumed_from = frames, frames, next_frame
 
     def start(self) -> None:
+        """Ends the set-up time, and starts the clock by which the frame rate is measured."""
         self._started = time.monotonic()
 
     @contextmanager
     def spending(self, step: str, on_pipe: bool = False) -> Iterator[None]:
-        began, self._waiting[step] = time.monotonic(), on_pipe
+        """Adds the block's time to a step. With `on_pipe`, that time does not count towards the time-out."""
+        began, self._on_pipe[step] = time.monotonic(), on_pipe
         try:
             yield
         finally:
-            self._waiting[step] = False
+            self._on_pipe[step] = False
             self.busy[step] += time.monotonic() - began if self._started else 0
 
-    def progress(self) -> Heartbeat:
-        now, launches = time.monotonic(), self.in_flight()
-        started = self._started or now
+    def heartbeat(self) -> Heartbeat:
+        now, launches_done = time.monotonic(), self.launches_done
+        launches, started = launches_done() if launches_done else None, self._started or now
         # A stuck kernel also leaves the reader with nothing to do, so an idle pipe excuses only an idle device.
-        is_waiting = self._waiting["write"] or (self._waiting["read"] and launches is None)
-        work = hash((self._work, self.frames, launches or 0))
+        is_waiting = self._on_pipe["write"] or (self._on_pipe["read"] and launches is None)
+        work = hash((self._ticks, self.frames, launches or 0))
         frames, seconds = self.frames, now - started
         fps = (frames - self._frames_before) / seconds if seconds else 0.0
-        return Heartbeat(frames, self.total, seconds, fps, self._resumed_from, work, is_waiting, started - self._born)
+        setup_seconds = started - self._created
+        return Heartbeat(frames, self.total, seconds, fps, self._resumed_from, work, is_waiting, setup_seconds)
 
     def trace(self, spans: list[Span]) -> None:
+        """Queues spans for `--trace`, up to the limit."""
         if self._spans_traced < limits.TRACE_SPANS:
             self._spans_traced += len(spans)
             self._unsent.append(spans)
@@ -63,14 +71,16 @@ class Progress:
     def send_spans(self, parent: Parent) -> None:
         with self._sending_spans:
             if spans := [span for _ in range(len(self._unsent)) for span in self._unsent.popleft()]:
-                parent.send(spans)
+                parent.send(Traced(spans))
 
-    def beat(self, parent: Parent) -> None:
-        def send_progress() -> None:
+    def report_to(self, parent: Parent) -> None:
+        """Starts the thread that sends heartbeats and spans for as long as the process lives."""
+
+        def report() -> None:
             with suppress(OSError):
                 while True:
-                    parent.send(self.progress())
+                    parent.send(self.heartbeat())
                     self.send_spans(parent)
-                    time.sleep(_BEAT_SECONDS)
+                    time.sleep(_HEARTBEAT_SECONDS)
 
-        threading.Thread(target=send_progress, name="pulse", daemon=True).start()
+        threading.Thread(target=report, name="heartbeat", daemon=True).start()

@@ -7,7 +7,7 @@ import time
 from runner.errors import JobError, Place
 from runner.server.session import Service, Session
 from runner.server.wire import Wire
-from runner.supervisor.watcher import POLL_SECONDS
+from runner.supervisor.child import POLL_SECONDS
 
 MOST_CLIENTS = 256
 _STOP_SECONDS = 1

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 from runner.errors import choose_from
 from runner.frames.spec import ImageSpec
-from runner.server.answers import MOST_K, NO_LABEL
 from runner.server.model import ServedModel
-from runner.server.wire import Packet, Refusal
+from runner.server.wire import MOST_K, NO_LABEL, Packet, Refusal
 
 
 @dataclass(frozen=True)

@@ -6,26 +6,26 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Mapping
-from contextlib import closing
 from dataclasses import dataclass
 
+from runner.compute.device import Inventory
 from runner.errors import RunnerError, counted, os_problem
 from runner.process.launcher import Launcher
-from runner.process.parent import Ended, Parent
+from runner.process.messages import Failed
 from runner.report.progress import Observer
 from runner.report.text import device_list
 from runner.server.model import ServedModel
 from runner.server.request import Request, read_request
 from runner.server.wire import Command, Farewell, Packet, Refusal, Wire
-from runner.supervisor.locks import Locks, opened_locks
-from runner.supervisor.reservation import await_all, in_use
-from runner.supervisor.watcher import Watched, wait_for_news
-from runner.task.devices import DeviceId
+from runner.supervisor.child import Ended, Printed
+from runner.supervisor.reservation import Reservation, Resources
+from runner.supervisor.watcher import Watcher
 from runner.task.task import Task
 
 _CONFIGURE, _COMPILE, _INFERENCE, _SHADOW_SET_UP = 1, 2, 3, 4
+_SERVE_CLIENT = "runner.executor.serving.main:serve_client"
 _HANDOVER_SECONDS = 1.5  # The client before may only just have left.
-_LAST_WORD_SECONDS = 0.5  # For an executor to find out why its client has hung up.
+_HANG_UP_SECONDS = 0.5  # For an executor to find out why its client has hung up.
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Service:
     packet_bytes: int
     shadow: str | None
     launcher: Launcher
-    lock_names: Mapping[DeviceId, str]
+    inventory: Inventory
     say: Callable[[str], None]
     is_stopping: threading.Event
 
@@ -75,49 +75,53 @@ class Session:
             self._wire.exchange(model.info())
 
     def _infer(self, model: ServedModel, request: Request) -> None:
-        with closing(opened_locks()) as locks:  # A descriptor of its own, which other clients' locks conflict with.
-            task = model.task_for(self._take_devices(model, request.devices, locks), request.k)
+        with Reservation(self._service.inventory) as reservation, Watcher[Task](self._service.launcher) as watcher:
+            task = model.task_for(self._reserve_devices(model, request.devices, reservation), request.k)
             self._say(f"{model.name} on {device_list(task.assignment.labels)}")
-            descriptors = self._wire.socket.fileno(), locks.descriptor
-            child = self._service.launcher.spawn(_infer, task, request, descriptors=descriptors)
-            result = self._watch(Watched(task, child, Observer())).result
+            descriptors, timeout = (self._wire.socket.fileno(), reservation.descriptor), task.executor.keys.timeout
+            watcher.start(task, _SERVE_CLIENT, task, request, timeout=timeout, descriptors=descriptors)
+            ended = self._watch(watcher)
+        if isinstance(ended.last_message, Failed):
+            raise Refusal(ended.last_message.error.message)
+        if (result := ended.result_for(task)).status == "interrupted":
+            raise Refusal("the server is stopping" if self._service.is_stopping.is_set() else "the client went away")
         if result.status != "pass":
             raise Refusal(result.message)
         self._say(f"done, after {counted(result.frames, 'image')}")
 
-    def _take_devices(self, model: ServedModel, count: int, locks: Locks) -> list[int]:
-        names = [{unit: self._service.lock_names[unit] for unit in device} for device in model.devices]
+    def _reserve_devices(self, model: ServedModel, count: int, reservation: Reservation) -> list[int]:
+        """Reserves `count` of the model's devices, and returns their positions in its list."""
         chosen, deadline = list[int](), time.monotonic() + _HANDOVER_SECONDS
 
-        def take() -> str | None:
-            chosen[:] = [at for at, each in enumerate(names) if not any(map(locks.holder, each.values()))][:count]
-            wanted = [name for at in chosen for name in names[at].values()]
-            return None if len(chosen) == count and locks.take(wanted) else ""
+        def choose() -> Resources:
+            busy = reservation.busy_devices()
+            free_first = sorted(range(len(model.devices)), key=lambda at: not busy.isdisjoint(model.devices[at]))
+            chosen[:] = free_first[:count]
+            return Resources([device for at in chosen for device in model.devices[at]])
 
-        if not await_all(take, lambda: time.monotonic() > deadline, self._say):
-            self._say(in_use(locks, {unit: name for each in names for unit, name in each.items()}, ()))
+        if not reservation.wait_for(choose, lambda: time.monotonic() > deadline, lambda _: None):
+            self._say(reservation.holders_of(Resources(model.task.assignment.device_ids)))
             raise Refusal(f"busy: the devices of {model.name} are in use; try again later")
         return chosen
 
-    def _watch(self, executor: Watched) -> Ended:
+    def _watch(self, watcher: Watcher[Task]) -> Ended:
+        """Returns how the executor ended. It is killed if the server stops or the client hangs up."""
         hang_up, kill_at = select.poll(), math.inf
         hang_up.register(self._wire.socket, select.POLLRDHUP)
-        while not self._service.is_stopping.is_set() and time.monotonic() < kill_at:
-            wait_for_news([executor])
-            for message in executor.hear():
-                if isinstance(message, Ended):
-                    return message
+
+        def each_turn() -> None:
+            nonlocal kill_at
             if hang_up.poll(0):
-                kill_at = min(kill_at, time.monotonic() + _LAST_WORD_SECONDS)
-        executor.end()
-        raise Refusal("the server is stopping" if self._service.is_stopping.is_set() else "the client went away")
+                kill_at = min(kill_at, time.monotonic() + _HANG_UP_SECONDS)
+            if self._service.is_stopping.is_set() or time.monotonic() > kill_at:
+                watcher.kill_all()
+
+        for task, event in watcher.events(each_turn):
+            if isinstance(event, Printed):
+                Observer().printed(task.job, task.executor.name, event.line)
+            elif isinstance(event, Ended):
+                ended = event
+        return ended
 
     def _say(self, text: str) -> None:
         self._service.say(f"{self._client}: {text}")
-
-
-def _infer(parent: Parent, task: Task, request: Request) -> None:
-    """Runs in the child, which alone may import the driver's bindings."""
-    from runner.executor.serving.main import infer
-
-    infer(parent, task, request)

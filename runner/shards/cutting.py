@@ -6,13 +6,15 @@ from contextlib import suppress
 
 import numpy as np
 
+from runner.errors import RunnerError
 from runner.frames import containers
 from runner.frames.hashes import WRITTEN_WITH
-from runner.frames.sinks.output_files import WITHOUT_FRAME_NUMBERS
+from runner.frames.sinks.output_files import WITHOUT_FRAME_NUMBERS, WRITERS
+from runner.frames.sinks.writer import Unwritable
 from runner.frames.sources.sequence import FileSequence
-from runner.frames.spec import Array, FrameSpec
+from runner.frames.spec import Array, FrameSpec, NamedSpec
 from runner.job.model import ExecutorConfig
-from runner.shards.split import Layout, Range, Split
+from runner.shards.split import Layout, ShardRange, Split
 from runner.storage.output_file import through_link
 from runner.storage.spill import count_distinct
 from runner.storage.template import Template
@@ -21,11 +23,9 @@ _UNCOMPRESSED = ("raw", "y4m", "npy")
 _SELF_DESCRIBING = ("y4m", "npy", "npz", "video")
 
 
-def cut(executor: ExecutorConfig, files: FileSequence, spare_folder: str, made: FrameSpec | None) -> Split:
-    """Spools go to `spare_folder`, unless they are as large as an output and belong on its disk.
-
-    `made` is what the frames of the only output are likely to be.
-    """
+def cut(executor: ExecutorConfig, files: FileSequence, spare_folder: str) -> Split:
+    """Divides an input into shards. Spools go to `spare_folder`, unless they are as large as the output."""
+    made = _likely_output(executor, files)
     keys, output, shards = executor.input, executor.output_configs[0].output, executor.keys.shards
     template = output and Template(output.path)
     lengths = [entry.length for entry in files.entries]
@@ -35,7 +35,7 @@ def cut(executor: ExecutorConfig, files: FileSequence, spare_folder: str, made: 
         ranges = _of_files(np.array([entry.size for entry in files.entries]), shards)
     elif None in lengths or keys.loop:
         edges = _edges(keys.start, keys.frames or _estimate(files) - keys.start, shards)
-        ranges = [Range(0, len(lengths), 0, *each) for each in itertools.zip_longest(edges[:-1], edges[1:-1])]
+        ranges = [ShardRange(0, len(lengths), 0, *each) for each in itertools.zip_longest(edges[:-1], edges[1:-1])]
     else:
         firsts, edges = np.cumsum([0, *lengths]), _edges(keys.start, files.total or 0, shards)
         keeps_files_whole = bool(template and template.by_stem and not template.by_number and len(lengths) >= shards)
@@ -55,6 +55,17 @@ def cut(executor: ExecutorConfig, files: FileSequence, spare_folder: str, made: 
     compares = is_output_made and _can_find_goldens(executor, files, lengths, is_renumbered)
     facts = files.total, files.may_vary, is_renumbered, writes_files, folder, layout, compares
     return Split(os.urandom(8).hex(), tuple(ranges), *facts)
+
+
+def _likely_output(executor: ExecutorConfig, source: FileSequence) -> FrameSpec | None:
+    """Returns the spec of the only output, assuming that all input is like the first and that a host stage keeps it."""
+    config, *others = executor.output_configs
+    with suppress(RunnerError, Unwritable):  # The run itself finds those errors, and reports them.
+        if config.output and not others and (spec := source.peek()):
+            made = executor.stages.checked_output(spec)
+            WRITERS[config.output.kind].check(made, config.output.path.extension)
+            return None if isinstance(made, NamedSpec) else made
+    return None
 
 
 def _can_find_goldens(
@@ -81,28 +92,28 @@ def _edges(start: int, frames: int, shards: int) -> list[int]:
 
 
 def _moved_to(places: Array, edges: list[int]) -> list[int]:
-    """Each but the outer two goes to the nearest of `places`."""
+    """Returns the edges, with each but the first and the last moved to the nearest of `places`."""
     nearest = (int(places[np.abs(places - edge).argmin()]) for edge in edges[1:-1])
     return sorted({edges[0], edges[-1], *(place for place in nearest if edges[0] < place < edges[-1])})
 
 
-def _of_frames(firsts: Array, edges: list[int]) -> list[Range]:
+def _of_frames(firsts: Array, edges: list[int]) -> list[ShardRange]:
     ranges = []
     for start, stop in itertools.pairwise(edges):
         first = int(np.searchsorted(firsts, start, "right")) - 1
-        ranges.append(Range(first, int(np.searchsorted(firsts, stop)), int(firsts[first]), start, stop))
+        ranges.append(ShardRange(first, int(np.searchsorted(firsts, stop)), int(firsts[first]), start, stop))
     return ranges
 
 
-def _of_files(sizes: Array, shards: int) -> list[Range]:
-    """Of about as many bytes each."""
+def _of_files(sizes: Array, shards: int) -> list[ShardRange]:
+    """Returns ranges of whole files, with about as many bytes in each."""
     offsets = np.cumsum([0, *np.maximum(sizes, 1)])
     edges = np.searchsorted(offsets, _moved_to(offsets, _edges(0, int(offsets[-1]), shards))).tolist()
-    return [Range(first, end, 0, 0, None) for first, end in itertools.pairwise(edges)]
+    return [ShardRange(first, end, 0, 0, None) for first, end in itertools.pairwise(edges)]
 
 
 def _estimate(files: FileSequence) -> int:
-    """It decides only how even the shards are, as the last goes on to the real end."""
+    """Returns about how many frames there are. An error only makes shards uneven, as the last runs to the real end."""
     with suppress(ImportError):
         from runner.frames.sources.video import stated_frames
 

@@ -1,4 +1,4 @@
-"""Forecheck: compares a stretch of frames with a golden, so that the whole comparison can do without their pixels."""
+"""Compares a shard's frames with the golden, so that the join can give the verdict without their pixels."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -15,6 +15,8 @@ from runner.storage.state import State
 
 
 class _Recorder(Tally):
+    """A Tally that also records what was found for each frame since `begin`."""
+
     def begin(self) -> None:
         self.found: list[State | None] = []
         self.has_worst = False
@@ -29,10 +31,10 @@ class _Recorder(Tally):
 
 
 class ShardComparison:
-    """It gives no verdict. A golden that is missing, broken or short is left for the whole comparison to find."""
+    """Finds differences, and gives no verdict. A golden that is missing, broken or short is left for the join."""
 
     def __init__(self, keys: GoldenKeys, start: int, golden_start: int, on_progress: Callable[[], None]) -> None:
-        """The stretch begins at the frame `start`, and the golden of that frame at `golden_start`."""
+        """The shard begins at the frame `start`, and the golden file for that frame at the frame `golden_start`."""
         self._keys, self._start, self._golden_start = keys, start, golden_start
         self._recorder, self._on_progress = _Recorder(keys), on_progress
         self._source: str | None = None
@@ -40,14 +42,14 @@ class ShardComparison:
         self._is_opened = False
 
     def findings(self, item: FramesOrRecord) -> Findings | None:
-        """None if the pixels are still needed, as those of the worst frame so far are for its pictures."""
+        """Returns the differences, or None if the join needs the pixels, as it does for pictures of the worst frame."""
         if not isinstance(item, Frames) or isinstance(item.spec, NamedSpec):
             return None
         origin, recorder = item.origin, self._recorder
         if self._keys.is_by_stem and origin.source != self._source:
             self.close()
             self._source, self._is_opened = origin.source, False
-            if origin.first != self._start:  # The stretch may begin in the middle of its first file.
+            if origin.first != self._start:  # The shard may begin in the middle of its first file.
                 self._golden_start = origin.first
         at = origin.first - self._golden_start
         recorder.begin()

@@ -1,11 +1,12 @@
-"""ShardRoute: the way of a shard's products, to the files that are its alone, to the canvas and to its spool."""
+"""The sink of a shard, which writes the shard's own output files, its part of the shared output, and its spool."""
 
 import os
 from contextlib import suppress
 from functools import lru_cache
 
+from runner.checkpoint.checkpoints import Phase
+from runner.checkpoint.fingerprints import Fingerprints
 from runner.errors import shown
-from runner.executor.producer import Fingerprints
 from runner.frames.frame_log import FrameLog
 from runner.frames.frames import Digests, Frames, FramesOrRecord
 from runner.frames.hashes import WRITTEN_WITH
@@ -13,21 +14,20 @@ from runner.frames.md5 import PendingMd5
 from runner.frames.sources.sequence import FileSequence
 from runner.golden.checksum_check import hash_in
 from runner.golden.golden import Golden
-from runner.outputs.output_sink import output_of
+from runner.outputs.output_sink import output_files_of
+from runner.outputs.resumable_sink import ResumableSink
 from runner.process.progress import Progress
 from runner.result import ExecutorResult
 from runner.shards.shard_comparison import ShardComparison
 from runner.shards.shared_output import SharedOutputWriter
-from runner.shards.spool import Placed, Summary, write_entry, write_summary
+from runner.shards.spool import Placed, Summary, needs_pixels, write_entry, write_summary
+from runner.shards.tasks import ShardTask
 from runner.storage.output_file import OutputFile, publish, size_and_time_hash, sync_folder
 from runner.storage.state import StaleCheckpoint, State
 from runner.storage.template import partial_path
-from runner.task.output_checks import needs_pixels
-from runner.task.task import Task
 
 
-def _forecheck_of(task: Task, progress: Progress) -> ShardComparison | None:
-    assert task.split and task.shard is not None
+def _comparison_for(task: ShardTask, progress: Progress) -> ShardComparison | None:
     golden, own = task.executor.output_configs[0].golden, task.split.ranges[task.shard]
     if golden is None or task.updates_golden or not task.split.shards_compare:
         return None
@@ -35,11 +35,10 @@ def _forecheck_of(task: Task, progress: Progress) -> ShardComparison | None:
     return ShardComparison(golden, own.start, golden_start, progress.tick)
 
 
-class ShardSink:
-    """The spool gets what the join needs: records, checksums, findings, or pixels where nothing less will do."""
+class ShardSink(ResumableSink):
+    """Stands in for a shard's OutputSinks. It spools only what the join needs, and so pixels only as a last resort."""
 
-    def __init__(self, task: Task, progress: Progress, opened_files: Fingerprints) -> None:
-        assert task.split and task.shard is not None
+    def __init__(self, task: ShardTask, progress: Progress, opened_files: Fingerprints) -> None:
         self._opened_files = opened_files
         self._task, self._progress, self._split_id, output_configs = (
             task,
@@ -48,16 +47,16 @@ class ShardSink:
             task.executor.output_configs,
         )
         for golden in (config.golden for config in output_configs if config.golden):
-            Golden(golden, task.updates_golden)  # One that is missing or broken must not wait for the join.
+            Golden(golden, task.updates_golden)  # This reports a missing or broken golden now, not in the join.
         writes_files = task.split.shards_write_files
         self._outputs = {
-            config.name: output for config in output_configs if writes_files and (output := output_of(config))
+            config.name: output for config in output_configs if writes_files and (output := output_files_of(config))
         }
         self._keeps_pixels = needs_pixels(output_configs, is_written=writes_files)
-        self._patch = task.split.layout and SharedOutputWriter(
+        self._shared = task.split.layout and SharedOutputWriter(
             task.split, task.shard, may_write=not task.has_predecessor
         )
-        self._forecheck = _forecheck_of(task, progress)
+        self._comparison = _comparison_for(task, progress)
         self._written_hashes = {
             WRITTEN_WITH[kind] for *_, kind in output_configs[0].written(task.updates_golden) if kind in WRITTEN_WITH
         }
@@ -65,54 +64,54 @@ class ShardSink:
         self._path, self._fingerprint = task.split.spool(task.shard), 0
         self._spool: OutputFile | None = None
 
-    def deliver(self, item: FramesOrRecord) -> None:
+    def write(self, item: FramesOrRecord) -> None:
         with self._progress.spending("write"):
             for name, output in self._outputs.items():
                 output.write(item.named(name))
-            findings = self._forecheck.findings(item) if self._forecheck else None
-            if self._patch and self._patch.place(item) and isinstance(item, Frames):
+            findings = self._comparison.findings(item) if self._comparison else None
+            if self._shared and self._shared.place(item) and isinstance(item, Frames):
                 item = Placed.of(item.origin, item.spec, self._digests(item), findings)
-            elif isinstance(item, Frames) and not self._patch and (findings or not self._keeps_pixels):
+            elif isinstance(item, Frames) and not self._shared and (findings or not self._keeps_pixels):
                 item = Digests.of(item.origin, item.spec, self._digests(item), findings)
             write_entry(self._opened().file, item)
 
     def finish(self, source: FileSequence) -> ExecutorResult:
         for output in self._outputs.values():
             output.finish()
-        if self._forecheck:
-            self._forecheck.close()
+        if self._comparison:
+            self._comparison.close()
         fingerprints = list(self._opened_files)
         facts = source.number, self._progress.frames, list(source.skips.log), fingerprints, self._task.assignment.models
-        mark, all_fit = self._patch and self._patch.mark(), bool(self._patch and self._patch.all_fit)
+        mark, all_fit = self._shared and self._shared.mark(), bool(self._shared and self._shared.all_fit)
         write_summary(self._opened().file, Summary(self._split_id, *facts, all_fit, mark() if mark else None))
         self._fingerprint, self._spool = self._opened().seal(), None
         return ExecutorResult("", "pass")
 
     def publish(self, again: bool) -> None:
-        """Outputs that have a golden are named by the join, which has the verdict."""
+        """Names the spool. Outputs that have a golden are named by the join, which has the verdict."""
         if not again or os.path.exists(partial_path(self._path)):
             publish(self._path)
         sync_folder(os.path.dirname(self._path))
 
     def abandon(self, for_good: bool) -> None:
-        for each in (*self._outputs.values(), self._patch, self._spool):
+        for each in (*self._outputs.values(), self._shared, self._spool):
             if each:
                 each.abandon()
 
     def snapshot(self) -> State:
         outputs = {str(at): output.snapshot() for at, output in enumerate(self._outputs.values())}
-        patch = self._patch and {"mark": self._patch.mark(), "all_fit": self._patch.all_fit}
-        forecheck, mark = self._forecheck and self._forecheck.state(), self._spool and self._spool.mark(0)
-        return {"outputs": outputs, "patch": patch, "forecheck": forecheck, "mark": mark, "stamp": self._fingerprint}
+        shared = self._shared and {"mark": self._shared.mark(), "all_fit": self._shared.all_fit}
+        comparison, mark = self._comparison and self._comparison.state(), self._spool and self._spool.mark(0)
+        return {"outputs": outputs, "patch": shared, "forecheck": comparison, "mark": mark, "stamp": self._fingerprint}
 
-    def resume(self, state: State, frame_log: FrameLog, phase: str) -> None:
+    def resume(self, state: State, frame_log: FrameLog, phase: Phase) -> None:
         for output, saved in zip(self._outputs.values(), state["outputs"].values(), strict=True):
             output.resume(saved, frame_log)
             output.require_sealed_files(lambda path, _: [partial_path(path)])
-        if self._patch:
-            self._patch.resume(**state["patch"])
-        if self._forecheck:
-            self._forecheck.resume(state["forecheck"])
+        if self._shared:
+            self._shared.resume(**state["patch"])
+        if self._comparison:
+            self._comparison.resume(state["forecheck"])
         if mark := state["mark"]:
             self._spool = OutputFile(self._path, mark=mark)
             self._spool.file.truncate(self._spool.file.seek(mark["end"]))
@@ -126,7 +125,6 @@ class ShardSink:
         raise StaleCheckpoint(f"{shown(self._path)} is gone or has changed")
 
     def pending_md5s(self, frame_log: FrameLog) -> list[PendingMd5]:
-        """After `resume`, returns the MD5s of the `.md5` files that this shard was writing."""
         outputs = self._outputs.items()
         return [each._replace(output_name=name) for name, output in outputs for each in output.pending_md5s()]
 

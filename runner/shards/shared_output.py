@@ -1,4 +1,4 @@
-"""Canvas: one file in which shards put frames where they will lie in the output, which it can then become."""
+"""One file that all shards write frames into, each at its final offset, and that can then become the output."""
 
 import os
 from collections.abc import Callable
@@ -21,11 +21,13 @@ _PAGE_BYTES = 2 << 20
 
 
 class SharedOutput:
+    """Reads and writes frames by their number in the shared file. Shards write to it, and the join completes it."""
+
     def __init__(self, split: Split) -> None:
         assert split.layout is not None
         writer = WRITERS[split.layout.kind]
         assert issubclass(writer, RawWriter)
-        self.path, self._writer, self._spec = split.canvas, writer, split.layout.spec
+        self.path, self._writer, self._spec = split.shared_output, writer, split.layout.spec
         self._first, self._header_bytes = split.ranges[0].start, len(writer.header(self._spec, 0))
         self._stride = len(writer.marker) + self._spec.nbytes
         self._file: BinaryIO | None = None
@@ -43,7 +45,7 @@ class SharedOutput:
         self._writer(file, "").write_frames(frames)
 
     def read(self, origin: Origin) -> Frames:
-        """The pixels are borrowed until the next call."""
+        """Returns frames whose pixels are valid until the next call."""
         if self._memory.size < (nbytes := origin.count * self._spec.nbytes):
             self._memory = np.empty(nbytes, np.uint8)
         rows, marker, file = self._memory[:nbytes].reshape(origin.count, -1), self._writer.marker, self._opened()
@@ -54,7 +56,7 @@ class SharedOutput:
         return Frames(origin, self._spec, rows)
 
     def complete(self, frames: int) -> None:
-        """Once they are all there."""
+        """Writes the header and syncs the file, once all the frames are in it."""
         with self._opened() as file:
             file.seek(0)
             file.write(self._writer.header(self._spec, frames))
@@ -62,7 +64,7 @@ class SharedOutput:
             os.fsync(file.fileno())
 
     def mark(self, start: int, end: int) -> Callable[[], State]:
-        """A call that syncs those frames, and describes them."""
+        """Returns a function that syncs those frames, and returns their range and a checksum for `require`."""
         (file := self._opened()).flush()
         descriptor = os.dup(file.fileno())
 
@@ -74,14 +76,14 @@ class SharedOutput:
         return synced
 
     def require(self, mark: State) -> None:
-        """Raises Stale unless those frames are as they were."""
+        """Raises StaleCheckpoint unless the frames of a mark are as they were."""
         with suppress(OSError), open(self.path, "rb") as file:
             if sample_of(file, self.offset(mark["start"]), self.offset(mark["end"])) == mark["sample"]:
                 return
         raise StaleCheckpoint(f"{shown(self.path)} is gone or has changed")
 
     def close(self) -> None:
-        with suppress(OSError):  # What counts has been synced.
+        with suppress(OSError):  # Everything that a checkpoint relies on has been synced.
             if self._file:
                 self._file.close()
 
@@ -93,36 +95,36 @@ class SharedOutput:
 
 
 class SharedOutputWriter:
-    """One shard's stretch of the canvas. It has no gaps, so what follows a frame that is left out is left out too."""
+    """Writes one shard's frames as a range without gaps. Once a frame cannot go there, no later frame does."""
 
     def __init__(self, split: Split, shard: int, may_write: bool) -> None:
-        self._canvas, self._may_write = SharedOutput(split), may_write
-        pages = -(-self._canvas.offset(split.ranges[shard].start) // _PAGE_BYTES) if shard else 0
+        self._output, self._may_write = SharedOutput(split), may_write
+        pages = -(-self._output.offset(split.ranges[shard].start) // _PAGE_BYTES) if shard else 0
         self._least_offset = pages * _PAGE_BYTES
         self._start = self._end = 0
         self.all_fit = True
 
     def place(self, item: FramesOrRecord) -> bool:
-        """Returns whether it did."""
+        """Writes the frames to the shared output if they may go there, and returns whether it did."""
         first = item.origin.first
-        self.all_fit = self.all_fit and self._canvas.fits(item)
-        is_next = first == self._end if self._end else self._canvas.offset(first) >= self._least_offset
+        self.all_fit = self.all_fit and self._output.fits(item)
+        is_next = first == self._end if self._end else self._output.offset(first) >= self._least_offset
         if not (self._may_write and self.all_fit and is_next):
             return False
         assert isinstance(item, Frames)
-        self._canvas.write(item)
+        self._output.write(item)
         self._start, self._end = self._start if self._end else first, first + item.origin.count
         return True
 
     def mark(self) -> Callable[[], State] | None:
-        return self._canvas.mark(self._start, self._end) if self._end else None
+        return self._output.mark(self._start, self._end) if self._end else None
 
     def resume(self, mark: State | None, all_fit: bool) -> None:
-        """Raises Stale."""
+        """Takes back its state from a checkpoint. Raises StaleCheckpoint."""
         self.all_fit = all_fit
         if mark:
-            self._canvas.require(mark)
+            self._output.require(mark)
             self._start, self._end = mark["start"], mark["end"]
 
     def abandon(self) -> None:
-        self._canvas.close()
+        self._output.close()

@@ -1,4 +1,4 @@
-"""Split: how an executor's input is cut into shards."""
+"""How an executor's input is divided into shards. The names of these fields are stored."""
 
 import os
 from dataclasses import dataclass
@@ -7,10 +7,12 @@ from typing import NamedTuple
 from runner.frames.spec import FrameSpec
 
 
-class Range(NamedTuple):
+class ShardRange(NamedTuple):
+    """The files and the frames of one shard."""
+
     first_file: int
     end_file: int
-    number: int  # Of the first frame of its first file.
+    number: int  # The number of the first frame of its first file.
     start: int
     stop: int | None  # None is the end of its files.
 
@@ -24,22 +26,21 @@ class Layout(NamedTuple):
 
 @dataclass(frozen=True)
 class Split:
+    """The shards of one executor, and how the work is divided between them and the join."""
+
     id: str
-    ranges: tuple[Range, ...]
-    total: int | None  # This and the next are of the whole input, so that a shard's plan is that of one run.
+    ranges: tuple[ShardRange, ...]
+    total: int | None  # This and `may_vary` describe the whole input, so that a shard plans as one run would.
     may_vary: bool
-    is_renumbered: bool  # Each shard then counts frames from 0, as those before it are unknown until decoded.
+    is_renumbered: bool  # Whether each shard counts from 0, since the frames before it cannot be counted beforehand.
     shards_write_files: bool  # Otherwise the join writes the output.
-    folder: str  # Of the spools and the canvas.
-    layout: Layout | None = None  # Of the canvas, if there is one.
-    shards_compare: bool = False  # With a golden of frames. Otherwise the join does, and needs their pixels.
+    folder: str  # Holds the spools and the shared output.
+    layout: Layout | None = None  # The layout of the shared output, if there is one.
+    shards_compare: bool = False  # Whether shards compare with a golden of frames. If not, the join does.
 
     @property
-    def canvas(self) -> str:
+    def shared_output(self) -> str:
         return os.path.join(self.folder, "canvas")
 
     def spool(self, shard: int) -> str:
         return os.path.join(self.folder, f"{shard}.spool")
-
-    def name(self, shard: int | None) -> str:
-        return "the join" if shard is None else f"shard {shard + 1} of {len(self.ranges)}"

@@ -2,22 +2,28 @@
 
 import os
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import asdict, replace
 
-from runner.checkpoint.store import CheckpointStore
 from runner.frames.sources.listing import InputFile, Listing
 from runner.frames.spec import spec_as_json, spec_from_json
-from runner.shards.split import Layout, Range, Split
+from runner.shards.split import Layout, ShardRange, Split
+from runner.storage.checkpoint_store import CheckpointStore
 from runner.storage.state import AppendLog, StaleCheckpoint, State
+from runner.task.other_work import OtherWork
+from runner.task.task import Task
 from runner.version import __version__
 
 
-class SplitStore:
-    def __init__(self, job_file: str | None, identity: Sequence[str]) -> None:
-        self._job_file, self._identity = job_file, identity
-        self._store = CheckpointStore(job_file, [*identity, "split"])
+class SplitStore(OtherWork):
+    """Stores a task's Split and finds its shards' checkpoints. To an ordinary run, those are only OtherWork."""
+
+    how_to_resume = "--resume, with --cluster and its 'shards',"
+
+    def __init__(self, task: Task) -> None:
+        self._job_file, self._identity = task.job_file, task.identity
+        self._store = CheckpointStore(task.job_file, [*task.identity, "split"])
         self.spare_folder = str(self._store.path.with_suffix(".shards"))
 
     def of_shard(self, shard: int) -> CheckpointStore:
@@ -35,23 +41,21 @@ class SplitStore:
         self._store.save(self._store.settled(record), is_durable=True)
 
     def load(self) -> State | None:
-        """Raises Stale."""
+        """Returns the stored record, with a Split under "split". Raises StaleCheckpoint."""
         if saved := self._store.load():
-            ranges = tuple(Range(*each) for each in saved["split"]["ranges"])
+            ranges = tuple(ShardRange(*each) for each in saved["split"]["ranges"])
             kind, stored = saved["split"].get("layout") or ("", None)
             layout = Layout(kind, spec) if (spec := spec_from_json(stored)) else None
             saved["split"] = Split(**saved["split"] | {"ranges": ranges, "layout": layout})
         return saved
 
     def seconds(self) -> float:
-        """The work that its shards have done."""
         split = self._split()
         return sum(self.of_shard(at).summary().get("seconds", 0) for at in range(len(split.ranges) if split else 0))
 
-    def canvas_bytes(self) -> int:
-        """Of the output, that are on its disk already."""
+    def output_bytes(self) -> int:
         with suppress(OSError):
-            return os.stat(split.canvas).st_blocks * 512 if (split := self._split()) else 0
+            return os.stat(split.shared_output).st_blocks * 512 if (split := self._split()) else 0
         return 0
 
     def discard(self) -> None:

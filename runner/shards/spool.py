@@ -1,4 +1,4 @@
-"""A spool: what one shard has made, in order, for the join to deliver.
+"""The spool file, in which one shard stores what it has made, in order, for the join to read.
 
 An entry is a line of JSON, and then its pixels if it has any. The last line is the Summary, and after it is its offset.
 """
@@ -14,7 +14,9 @@ import numpy as np
 
 from runner.errors import RunnerError, shown
 from runner.frames.frames import Digests, Findings, Frames, FramesOrRecord, Origin, Record
+from runner.frames.hashes import WRITTEN_WITH
 from runner.frames.spec import FrameSpec, spec_as_json, spec_from_json
+from runner.job.model import OutputConfig
 from runner.shards.split import Split
 from runner.storage.state import State
 
@@ -23,19 +25,27 @@ _OFFSET = struct.Struct("<Q")
 
 
 class Summary(NamedTuple):
-    split: str  # Its id.
+    """The last line of a spool. The names of its fields are stored."""
+
+    split: str  # The id of the Split.
     end: int  # The frame number that the shard's input had reached.
     frames: int
     left_out: Sequence[Sequence[str]]  # The path, the source and the problem of each unreadable file.
     stamps: Sequence[Sequence[str]]  # Fingerprints of files that the shard read, and the split could not know of.
     devices: list[str]
-    all_fit: bool = False  # Whether the canvas has a place for each of its frames.
-    placed: State | None = None  # The mark of those that it put there.
+    all_fit: bool = False  # Whether the shared output has a place for each of its frames.
+    placed: State | None = None  # The range and a checksum of the frames that the shard wrote there.
     version: int = VERSION
 
 
+def needs_pixels(configs: Sequence[OutputConfig], is_written: bool) -> bool:
+    """Whether a checksum of each frame is too little for the goldens, and for outputs that are yet to be written."""
+    kinds = [keys.kind for config in configs for keys in (config.golden, None if is_written else config.output) if keys]
+    return any(kind not in WRITTEN_WITH or configs[1:] for kind in kinds)
+
+
 class Placed(Digests):
-    """Frames whose pixels are on the canvas."""
+    """Frames whose pixels are in the shared output."""
 
 
 def write_entry(file: BinaryIO, item: FramesOrRecord) -> None:
@@ -71,8 +81,8 @@ def summaries_of(split: Split) -> list[Summary]:
 
 
 def read_entries(path: str, offset: int, start: int) -> Iterator[FramesOrRecord | None]:
-    """With `offset` added to frame numbers. An entry before the frame `start` is None."""
-    memory, specs = np.empty(0, np.uint8), _Specs()
+    """Yields the entries, with `offset` added to frame numbers, and None for each entry before the frame `start`."""
+    memory, specs = np.empty(0, np.uint8), _SpecCache()
     with _reading(path) as (file, end):
         while file.tell() < end:
             entry = json.loads(file.readline())
@@ -94,8 +104,8 @@ def read_entries(path: str, offset: int, start: int) -> Iterator[FramesOrRecord 
                 yield Frames(origin, specs.of("made", entry["spec"]), memory[:nbytes].reshape(count, -1))
 
 
-class _Specs:
-    """Most entries have the specs of the one before."""
+class _SpecCache:
+    """Caches parsed specs, since most entries have those of the entry before."""
 
     def __init__(self) -> None:
         self._latest: dict[str, tuple[object, FrameSpec]] = {}
@@ -110,7 +120,7 @@ class _Specs:
 
 @contextmanager
 def _reading(path: str) -> Iterator[tuple[BinaryIO, int]]:
-    """With where its entries end."""
+    """Opens a spool, and yields it with the offset at which its entries end."""
     with open(path, "rb") as file:
         try:
             last = os.pread(file.fileno(), _OFFSET.size, max(os.fstat(file.fileno()).st_size - _OFFSET.size, 0))

@@ -1,11 +1,10 @@
-"""Overseer: what the Supervisor and a cluster's Dispatcher have in common. It keeps a run's results, and stops it."""
+"""What the supervisors of this machine and of a cluster share: collecting results, and stopping early."""
 
 import math
 import time
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import closing
 from typing import ClassVar
 
 from runner.checkpoint.checkpoints import refuse_discarding
@@ -13,18 +12,19 @@ from runner.job.model import ExecutorConfig
 from runner.report.progress import Observer
 from runner.report.spans import Span
 from runner.result import ExecutorResult, JobResult, Result
-from runner.supervisor.locks import Locks, opened_locks
 from runner.supervisor.preflight import CheckedJob
+from runner.supervisor.reservation import Reservation, Resources
 from runner.task.disk_space import refuse_what_cannot_fit
 from runner.task.task import Task
 
 
 class BaseSupervisor(ABC):
-    drain_seconds: ClassVar[float]
-    runs_shards: ClassVar[bool] = False
+    """Runs checked jobs and returns their Result. Subclasses decide where the executors run."""
+
+    drain_seconds: ClassVar[float]  # How long executors have to save after a stop, before they are killed.
 
     def __init__(self, observer: Observer) -> None:
-        self.spans: dict[str, list[Span]] = {}  # Of each executor, if they are traced.
+        self.spans: dict[str, list[Span]] = {}  # By executor, with `--trace`.
         self._observer = observer
         self._results: dict[ExecutorConfig, ExecutorResult] = {}
         self._notes = defaultdict[ExecutorConfig, list[str]](list)
@@ -33,26 +33,30 @@ class BaseSupervisor(ABC):
         self._is_interrupted = False
 
     def interrupt(self, reason: str) -> None:
-        """Safe in a signal handler. The first call drains the executors, and the second kills them."""
+        """Drains the executors on the first call, and kills them on the second. It is safe in a signal handler."""
         self._kill_at = 0 if self._is_interrupted else time.monotonic() + self.drain_seconds
         self._stop_reason, self._is_interrupted = reason, True
 
     def run(self, jobs: Sequence[CheckedJob]) -> Result:
-        """Raises JobError, before anything runs, if that would lose work or fill a disk."""
+        """Runs the jobs. Raises JobError, before anything runs, if they would discard work or fill a disk."""
         refuse_what_cannot_fit([job.executors for job in jobs])
-        with closing(opened_locks()) as locks:
+        with Reservation() as reservation:
             for task in (each.task for job in jobs for each in job.executors):
-                if not any(map(locks.holder, task.written_paths)):  # Otherwise the run that made it has yet to end.
-                    refuse_discarding(task, self.runs_shards and task.executor.keys.shards > 1)
-            self._run_all(jobs, locks)
+                # While another run holds the outputs, its checkpoint is not abandoned work. The executor checks again.
+                if not reservation.holders_of(Resources(paths=task.written_paths)):
+                    self._refuse_discarding(task)
+        self._run_all(jobs)
         results = [
             JobResult(job.job.name, job.job.file, [self._results[each] for each in job.job.executors]) for job in jobs
         ]
         return Result(results, self._is_interrupted)
 
     @abstractmethod
-    def _run_all(self, jobs: Sequence[CheckedJob], locks: Locks) -> None:
+    def _run_all(self, jobs: Sequence[CheckedJob]) -> None:
         """Records a result for every executor."""
+
+    def _refuse_discarding(self, task: Task) -> None:
+        refuse_discarding(task)
 
     def _reason_to_skip(self, task: Task) -> str | None:
         unmet = (need for need in task.needs if need in self._results and self._results[need].status != "pass")

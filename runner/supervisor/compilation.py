@@ -1,6 +1,4 @@
-"""`runner compile`."""
-
-import os
+"""Builds a network's kernels in a child process and writes the compiled model, for `runner compile`."""
 
 from runner.compute.device import DeviceInfo
 from runner.errors import JobError, Place, RunnerError, choose_from, os_problem, shown
@@ -8,11 +6,10 @@ from runner.frames.spec import FrameSpec, NamedSpec, TensorSpec, too_large
 from runner.nn.compiled import may_replace, write_compiled
 from runner.nn.fitting import Fitted, wanted
 from runner.process.launcher import Launcher
-from runner.process.parent import Parent
-from runner.stages.core.pipeline import Stages
 from runner.stages.network import Network
-from runner.supervisor.inventory import ask
+from runner.supervisor.watcher import ask
 
+_BUILD = "runner.executor.queries:build_binaries"
 _BUILD_SECONDS = 3600
 _SHAPE = Place("--shape")
 
@@ -20,15 +17,16 @@ _SHAPE = Place("--shape")
 def compile_network(
     launcher: Launcher, stage: Network, shapes: dict[str, tuple[int, ...]], device: DeviceInfo, folder: str
 ) -> Fitted:
-    """`shapes` are those of a frame, by the input's name, which a model's only input can do without."""
+    """Compiles into `folder`. `shapes` has one frame's shape by input name, and a lone input needs no name."""
     try:
         if not may_replace(folder):
             raise JobError(f"{shown(folder)} has other files; name a new folder, or a compiled model", Place("-o"))
         spec = _frame(stage, shapes)
         stage.output_spec(spec)
-        binaries = ask(launcher, _build, stage, spec, device, seconds=_BUILD_SECONDS)
-        if isinstance(binaries, str):
-            raise RunnerError(f"the kernels did not build on {device.name}: {binaries}")
+        try:
+            binaries = ask(launcher, _BUILD, stage, spec, device, seconds=_BUILD_SECONDS)
+        except RunnerError as error:
+            raise RunnerError(f"the kernels did not build on {device.name}: {error}") from None
         write_compiled(folder, stage.fitted(spec).folded, device, binaries)
     except OSError as error:
         raise RunnerError(os_problem(error), Place("-o")) from None
@@ -52,17 +50,3 @@ def _frame(stage: Network, shapes: dict[str, tuple[int, ...]]) -> FrameSpec:
     if problem := too_large(spec):
         raise JobError(problem, _SHAPE)
     return spec
-
-
-def _build(parent: Parent, stage: Network, spec: FrameSpec, info: DeviceInfo) -> None:
-    """Each kernel is launched too, since only then does PoCL generate its code."""
-    from runner.compute.execution_object import ExecutionObject
-    from runner.compute.opencl import confine
-
-    confine(tuple(os.sched_getaffinity(0)), info.units)
-    try:
-        plan, device = Stages((stage,), None).plan(spec, info, 1), ExecutionObject(info, depth=1)
-        device.prepare(plan)
-        parent.send(device.binaries(plan))
-    except (RunnerError, MemoryError) as error:
-        parent.send(str(error) or "one frame does not fit its memory")

@@ -1,101 +1,115 @@
-"""Runs checked jobs, a process for each executor, and records how each ended."""
+"""Runs checked jobs on this machine, with a process for each executor, and records how each ended."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 
 from runner import limits
-from runner.errors import RunnerError
 from runner.process.launcher import Launcher
-from runner.process.parent import Ended
+from runner.process.messages import Command, Heartbeat, Note, Traced
 from runner.report.progress import Observer
 from runner.report.spans import Span
 from runner.result import ExecutorResult
 from runner.supervisor.base import BaseSupervisor
-from runner.supervisor.locks import Locks
+from runner.supervisor.child import Ended, Event, Printed
 from runner.supervisor.preflight import CheckedJob
-from runner.supervisor.reservation import Claim, await_all
-from runner.supervisor.watcher import Watched, run_executor, wait_for_news
+from runner.supervisor.reservation import Reservation, Resources
+from runner.supervisor.watcher import Watcher
+from runner.task.devices import DeviceId, assign_devices, device_requests
 from runner.task.task import Task
 
 
 class Supervisor(BaseSupervisor):
+    """Runs jobs in turn, and a job's executors side by side. `runner run`, `runner.run` and cluster nodes call it."""
+
     drain_seconds = 4
 
     def __init__(self, launcher: Launcher, observer: Observer) -> None:
         super().__init__(observer)
-        self._launcher = launcher
+        self._watcher = Watcher[Task](launcher)
         self._waiting: list[Task] = []
-        self._running: list[Watched] = []
+        self._is_draining = False
 
-    def _run_all(self, jobs: Sequence[CheckedJob], locks: Locks) -> None:
+    def _run_all(self, jobs: Sequence[CheckedJob]) -> None:
         for job in jobs:
-            self._run_job(job.job.name, Claim(job, locks))
+            # A job in a chain of pipes would wait for the devices of the very process that waits for its frames.
+            is_piped = any(executor.is_piped for executor in job.job.executors)
+            with Reservation(None if is_piped else job.inventory) as reservation, self._watcher:
+                self._reserve(job, reservation)
+                self._run_waiting(reservation)
 
-    def _run_job(self, name: str, claim: Claim) -> None:
-        await_all(claim.take, lambda: self._stop_reason, partial(self._observer.waiting, name))
-        # Those that named their devices go first, where `auto` has had to share them.
-        self._waiting = sorted(claim.tasks, key=lambda task: not task.executor.keys.devices)
-        while (self._waiting or self._running) and not self._stop_reason:
-            self._waiting = [task for task in self._waiting if not self._try_to_start(task, claim)]
-            if self._running:
-                self._listen()
-            claim.keep_only([*self._waiting, *(running.task for running in self._running)])
-        self._drain()
+    def _reserve(self, job: CheckedJob, reservation: Reservation) -> None:
+        """Waits for the job's devices and outputs, and queues its tasks with the devices that they got."""
+
+        def choose() -> Resources:
+            requests, busy = device_requests(job.job.executors), reservation.busy_devices()
+            assigned = zip(job.executors, assign_devices(requests, job.inventory, job.limit, busy), strict=True)
+            self._waiting = [replace(checked.task, assignment=assignment) for checked, assignment in assigned]
+            return _resources_of(self._waiting)
+
+        self._waiting = [checked.task for checked in job.executors]
+        reservation.wait_for(choose, lambda: self._stop_reason, partial(self._observer.waiting, job.job.name))
+        # Executors that name their devices go first, in case `auto` has had to share those.
+        self._waiting.sort(key=lambda task: not task.executor.keys.devices)
+
+    def _run_waiting(self, reservation: Reservation) -> None:
+        def each_turn() -> None:
+            self._waiting = [task for task in self._waiting if not self._start_or_skip(task, reservation)]
+            reservation.keep_only(_resources_of([*self._waiting, *self._watcher.children]))
+            if self._stop_reason:
+                self._drain()
+
+        while self._waiting and not self._stop_reason:
+            for task, event in self._watcher.events(each_turn):
+                self._handle(task, event)
         for task in self._waiting:
             self._skip(task, f"not started, after {self._stop_reason}")
-        claim.keep_only([])
 
-    def _drain(self) -> None:
-        for running in self._running:
-            running.tell()
-        while self._running:
-            for running in self._running.copy():
-                has_nothing_to_save = not running.progress.seconds or running.progress.is_waiting
-                if has_nothing_to_save or time.monotonic() > self._kill_at:
-                    self._end(running, running.end())
-            if self._running:
-                self._listen()
-
-    def _try_to_start(self, task: Task, claim: Claim) -> bool:
-        """Returns whether the task is dealt with."""
-        in_use = {unit for running in self._running for unit in running.task.assignment.device_ids}
+    def _start_or_skip(self, task: Task, reservation: Reservation) -> bool:
+        """Returns False if the task must go on waiting, for another executor's output or devices."""
         if self._stop_reason or any(need not in self._results for need in task.needs):
             return False
         if reason := self._reason_to_skip(task):
             self._skip(task, reason)
             return True
-        if in_use.intersection(task.assignment.device_ids):
+        if not set(_resources_of(self._watcher.children).devices).isdisjoint(task.assignment.device_ids):
             return False
-        try:
-            child = self._launcher.spawn(run_executor, task, descriptors=[claim.descriptor])
-        except RunnerError as error:
-            self._record(task, ExecutorResult(task.executor.name, "error", str(error), task.assignment.labels))
-        else:
-            self._running.append(Watched(task, child, self._observer))
-            self._observer.started(task.job, task.executor.name, task.assignment.labels)
+        timeout = task.executor.keys.timeout
+        self._watcher.start(task, task.entry_point, task, timeout=timeout, descriptors=[reservation.descriptor])
+        self._observer.started(task.job, task.executor.name, task.assignment.labels)
         return True
 
-    def _listen(self) -> None:
-        wait_for_news(self._running)
-        for running in self._running.copy():
-            for message in running.hear():
-                if isinstance(message, Ended):
-                    self._end(running, message)
-                elif isinstance(message, list):
-                    self._trace(running.task, message)
-                else:
-                    self._note(running.task, str(message))
+    def _drain(self) -> None:
+        """Asks the executors to save and stop, and kills those that have nothing to save or take too long."""
+        for child in self._watcher.children.values():
+            if not self._is_draining:
+                child.send(Command.DRAIN)
+            if not child.heartbeat.seconds or child.heartbeat.is_waiting or time.monotonic() > self._kill_at:
+                child.kill()
+        self._is_draining = True
 
-    def _end(self, running: Watched, ended: Ended) -> None:
-        task, result = running.task, ended.result
-        self._running.remove(running)
+    def _handle(self, task: Task, event: Event) -> None:
+        match event:
+            case Heartbeat():
+                self._observer.progressed(task.job, task.executor.name, event.frames, event.total, event.fps)
+            case Printed(line):
+                self._observer.printed(task.job, task.executor.name, line)
+            case Note(text):
+                self._note(task, text)
+            case Traced(spans):
+                self._trace(task, spans)
+            case Ended():
+                self._retry_or_record(task, event)
+
+    def _retry_or_record(self, task: Task, ended: Ended) -> None:
+        result = ended.result_for(task)
         if result.status == "interrupted":
             result.message = f"stopped by {self._stop_reason}{result.message}"
-        has_retries = task.attempt - task.moves <= task.executor.keys.retries
-        may_retry = has_retries and task.executor.is_resumable and not self._stop_reason
-        if ended.is_crash and may_retry:
+        has_retries = task.attempt - task.lost_attempts <= task.executor.keys.retries
+        # A process that has not exited may still complete a write to the files that a retry would go on with.
+        is_safe = task.executor.is_resumable and not ended.is_stuck
+        if ended.may_retry and has_retries and is_safe and not self._stop_reason:
             self._note(task, f"attempt {task.attempt} failed: {result.message.splitlines()[0]}")
             self._waiting.insert(0, replace(task, attempt=task.attempt + 1))
         else:
@@ -109,3 +123,12 @@ class Supervisor(BaseSupervisor):
 
     def _skip(self, task: Task, reason: str) -> None:
         self._record(task, ExecutorResult(task.executor.name, "skipped", reason, task.assignment.labels))
+
+
+def _resources_of(tasks: Iterable[Task]) -> Resources:
+    """Returns what tasks must have locked. The outputs of a task with a lease are locked by whoever gave it that."""
+    devices, paths = list[DeviceId](), list[str]()
+    for task in tasks:
+        devices += task.assignment.device_ids
+        paths += [] if task.lease else task.written_paths
+    return Resources(devices, paths)

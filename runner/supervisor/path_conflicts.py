@@ -1,4 +1,4 @@
-"""Which files executors read and write: refuses those that clash, and finds who waits for whom."""
+"""Refuses executors whose files conflict, and finds those that must wait for an earlier job's output."""
 
 import os
 from collections import defaultdict
@@ -21,9 +21,11 @@ _ANY_STEM = "stem"
 
 @dataclass(frozen=True, eq=False)
 class ExecutorFiles:
+    """The input files of an executor, and the files that one of its outputs will write."""
+
     executor: ExecutorConfig
-    output: OutputKeys | None  # One of its ends.
-    files: Sequence[InputFile] | None  # Those of its input, if they can be listed yet.
+    output: OutputKeys | None
+    files: Sequence[InputFile] | None  # The input files, or None if an earlier job has yet to write them.
 
     @cached_property
     def template(self) -> Template | None:
@@ -31,7 +33,7 @@ class ExecutorFiles:
 
     @cached_property
     def written(self) -> SpillSet:
-        """The real path of each output file, or of the first of each numbered run."""
+        """The real path of each output file, or of the first of each numbered sequence."""
         written = SpillSet()
         for path, source in self._paths():
             if path in written and self.template and not self.template.by_number:
@@ -42,7 +44,7 @@ class ExecutorFiles:
         return written
 
     def _paths(self) -> Iterator[tuple[str, str]]:
-        """With the source that each is for."""
+        """Yields each output path, with the source name of the input that it is for."""
         if self.template and not self.template.path.is_standard_stream:
             real = _resolver()
             for source in (file.source for file in self.files) if self.template.by_stem and self.files else [_ANY_STEM]:
@@ -96,7 +98,7 @@ class Writers:
             )
 
     def of(self, path: UserPath) -> list[ExecutorConfig]:
-        """A plain path is looked up, or a command of many jobs would take time by their square."""
+        """Returns the executors that write to `path`. Plain paths are indexed, to avoid quadratic time."""
         candidates: Iterable[ExecutorFiles] = self._all.values()
         if not names_many(path) and not Template(path).by_stem:
             real = os.path.realpath(path)
@@ -106,7 +108,7 @@ class Writers:
 
 
 def _resolver() -> Callable[[str], str]:
-    """A `realpath` that looks at each folder once."""
+    """Returns a `realpath` that looks at each folder once."""
     real_folder = lru_cache(os.path.realpath)
 
     def real(path: str) -> str:
@@ -117,6 +119,7 @@ def _resolver() -> Callable[[str], str]:
 
 
 def reads(executor: ExecutorConfig) -> Iterator[tuple[str, UserPath]]:
+    """Yields each path that the executor reads, after its role as messages name it."""
     yield from (("an input", path) for path in executor.input.path if not path.is_standard_stream)
     yield from (
         ("a golden", path) for config in executor.output_configs if config.golden for path in config.golden.path
@@ -130,8 +133,8 @@ def _real(template: Template) -> Template:
     )
 
 
-def refuse_clashes(executor_files: Sequence[ExecutorFiles]) -> None:
-    """Within one job, whose executors run at the same time."""
+def refuse_conflicts(executor_files: Sequence[ExecutorFiles]) -> None:
+    """Raises JobError if an executor writes a file that another of the same job reads or writes."""
     for at, writer in enumerate(executor_files):
         if writer.template is None:
             continue
@@ -161,7 +164,7 @@ def refuse_clashes(executor_files: Sequence[ExecutorFiles]) -> None:
 
 
 def refuse_overwriting(reports: Sequence[tuple[str, str]], jobs: Sequence[Job]) -> None:
-    """Each report, as its flag and path, must be a file that nothing else in the command uses."""
+    """Raises JobError if a report, given as its flag and path, is a file that something else in the command uses."""
     used = {os.path.realpath(job.file): "a job" for job in jobs if job.file}
     for executor in (executor for job in jobs for executor in job.executors):
         used |= {os.path.realpath(path): role for role, path in reads(executor)}

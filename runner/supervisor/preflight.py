@@ -6,44 +6,29 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 
 from runner.compute.device import Inventory
-from runner.errors import InputError, JobError, Place, RunnerError
+from runner.errors import InputError, JobError, Place
 from runner.frames.sources.listing import InputFile, could_match, list_files, may_hold_frames
 from runner.frames.sources.sequence import FileSequence
-from runner.frames.spec import FrameSpec
 from runner.job.device_names import DeviceName, read_devices
 from runner.job.model import ExecutorConfig, Job
+from runner.shards.split_store import SplitStore
 from runner.storage.template import Template
-from runner.supervisor.path_conflicts import ExecutorFiles, Writers, reads, refuse_clashes
+from runner.supervisor.path_conflicts import ExecutorFiles, Writers, reads, refuse_conflicts
+from runner.task.checked import CheckedTask
 from runner.task.devices import assign_devices, device_requests
 from runner.task.output_checks import check_outputs
-from runner.task.planner import DoesNotFit, Planner
+from runner.task.planner import DoesNotFit
 from runner.task.task import Options, Task
 
 
 @dataclass(frozen=True)
-class CheckedTask:
-    """A task, and what could be learnt of it without running anything."""
-
-    task: Task
-    spec: FrameSpec | None = None  # Of its first frame.
-    total: int | None = None
-    may_vary: bool = False
-    files: Sequence[InputFile] = ()
-    problem: RunnerError | None = None  # With its input, which the executor will find for itself.
-
-    def planners(self) -> list[Planner]:
-        executor, total = self.task.executor, None if self.task.options.is_sweep else self.total
-        return [
-            Planner(executor.stages, executor.keys, each, total, self.may_vary) for each in self.task.assignment.devices
-        ]
-
-
-@dataclass(frozen=True)
 class CheckedJob:
+    """A job that `check_jobs` has found fit to run, as a supervisor takes it."""
+
     job: Job
     executors: list[CheckedTask]
     inventory: Inventory
-    limit: Sequence[DeviceName]  # On what `auto` may take.
+    limit: Sequence[DeviceName]  # The devices that `auto` may take, from `--devices`.
     executor_files: Sequence[ExecutorFiles] = ()
 
 
@@ -57,7 +42,10 @@ def device_limit(devices: str | Sequence[str] | None) -> Sequence[DeviceName]:
 def check_jobs(
     jobs: Sequence[Job], machine: Inventory | Callable[[Job], Inventory], limit: Sequence[DeviceName], options: Options
 ) -> list[CheckedJob]:
-    """Raises JobError for whatever is wrong with a job itself."""
+    """Makes a Task of each executor, and raises JobError for whatever is wrong with a job itself.
+
+    `machine` has the devices to check against, or on a cluster finds a node's for each job.
+    """
     executors = [executor for job in jobs for executor in job.executors]
     for second in [each for each in executors if any(path.is_standard_stream for path in each.input.path)][1:]:
         raise second.input.error("another executor reads standard input already", "path")
@@ -79,6 +67,7 @@ def check_jobs(
                 options,
                 needs=tuple(writer for _, writer in needs),
                 job_file=job.file and os.path.abspath(job.file),
+                find_other_work=SplitStore,  # An earlier run of the job on a cluster may have left some.
             )
             if options.update_golden and "a golden" not in awaited:
                 task = _with_update(task, executors, updaters)
@@ -86,7 +75,7 @@ def check_jobs(
             tasks.append(_inspect(task, awaited="an input" in awaited, can_plan="read by a stage" not in awaited))
             files = None if is_pending else tasks[-1].files or _files(executor)
             executor_files += [ExecutorFiles(executor, config.output, files) for config in executor.output_configs]
-        refuse_clashes(executor_files)
+        refuse_conflicts(executor_files)
         for used in executor_files:
             writers.add(used)
         checked.append(CheckedJob(job, tasks, inventory, limit, executor_files))
@@ -100,6 +89,7 @@ def _files(executor: ExecutorConfig) -> Sequence[InputFile] | None:
 
 
 def _inspect(task: Task, awaited: bool, can_plan: bool) -> CheckedTask:
+    """Reads the first frame's spec and plans for it, unless an earlier job has yet to write the files for that."""
     executor, source = task.executor, None
     found = CheckedTask(task, executor.input.declared, executor.input.frames)
     if not awaited:
@@ -126,7 +116,7 @@ def _inspect(task: Task, awaited: bool, can_plan: bool) -> CheckedTask:
 
 
 def _with_update(task: Task, executors: list[ExecutorConfig], updaters: dict[str, ExecutorConfig]) -> Task:
-    """A golden is updated by the first executor that names it. The others wait, and are checked against that."""
+    """Lets the first executor that names a golden update it. Later ones wait, and are checked against the update."""
     golden = task.executor.output_configs[0].golden
     if golden is None or golden.pattern:
         return task

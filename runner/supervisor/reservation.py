@@ -1,77 +1,95 @@
-"""Claim: the devices and outputs that a job has to itself while it runs."""
+"""The one place that takes locks on devices and output paths, for `run`, `sweep`, `serve` and clusters."""
 
 import time
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Collection
+from typing import NamedTuple, Self
 
+from runner.compute.device import Inventory
 from runner.errors import shown
 from runner.report.text import device_list
-from runner.supervisor.locks import Locks, described
-from runner.supervisor.preflight import CheckedJob
-from runner.supervisor.watcher import POLL_SECONDS
-from runner.task.devices import DeviceId, assign_devices, device_requests, lock_names
-from runner.task.task import Task
+from runner.supervisor.child import POLL_SECONDS
+from runner.supervisor.locks import describe_process, opened_locks
+from runner.task.devices import DeviceId, lock_names
 
 
-class Claim:
-    def __init__(self, job: CheckedJob, locks: Locks) -> None:
-        self._job, self._locks = job, locks
-        # A job in a chain of pipes would wait for the very process that waits for its frames.
-        is_piped = any(executor.is_piped for executor in job.job.executors)
-        self._units = {} if is_piped else lock_names(job.inventory)
+class Resources(NamedTuple):
+    """Devices and real paths that some work needs to itself."""
+
+    devices: Collection[DeviceId] = ()
+    paths: Collection[str] = ()
+
+
+class Reservation:
+    """Locks that are held until they are released or the `with` block ends.
+
+    It has a descriptor of its own, so it also excludes other Reservations in this process.
+    """
+
+    def __init__(self, inventory: Inventory | None = None) -> None:
+        """Without an `inventory`, only paths are locked. Raises JobError if the lock file cannot be opened."""
+        self._locks = opened_locks()
+        self._device_names = lock_names(inventory) if inventory else {}
         self._held: set[str] = set()
-        self.tasks = [each.task for each in job.executors]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.keep_only(Resources())
+        self._locks.close()
 
     @property
     def descriptor(self) -> int:
-        """An executor that has it keeps the locks until it has gone, should the supervisor be killed."""
+        """A child that inherits this keeps the locks until it has exited, should its parent be killed."""
         return self._locks.descriptor
 
-    def take(self) -> str | None:
-        """Gives `auto` what is free by now. Returns what there is to wait for, if anything."""
-        busy = {unit for unit, name in self._units.items() if self._locks.holder(name)}
-        shares = assign_devices(device_requests(self._job.job.executors), self._job.inventory, self._job.limit, busy)
-        self.tasks = [replace(task, assignment=share) for task, share in zip(self.tasks, shares, strict=True)]
-        if self._locks.take(names := self._names(self.tasks)):
-            self._held = names
-            return None
-        units = {unit: self._units[unit] for share in shares for unit in share.device_ids if self._units}
-        return in_use(self._locks, units, [path for task in self.tasks for path in _outputs(task)])
+    def busy_devices(self) -> set[DeviceId]:
+        """Returns the devices that others have reserved."""
+        return {device for device, name in self._device_names.items() if self._locks.holder(name)}
 
-    def keep_only(self, tasks: Iterable[Task]) -> None:
-        self._locks.release(self._held - (needed := self._names(tasks)))
-        self._held &= needed
+    def take(self, wanted: Resources) -> bool:
+        """Takes all of the resources or none, without waiting. Returns whether it took them."""
+        names = self._names(wanted) - self._held
+        if has_taken := self._locks.take(names):
+            self._held |= names
+        return has_taken
 
-    def _names(self, tasks: Iterable[Task]) -> set[str]:
-        names: set[str] = set()
-        for task in tasks:
-            names.update(_outputs(task), (self._units[unit] for unit in task.assignment.device_ids if self._units))
-        return names
+    def wait_for(
+        self, choose: Callable[[], Resources], is_stopped: Callable[[], object], say: Callable[[str], None]
+    ) -> bool:
+        """Tries to take what `choose` returns until that works or `is_stopped`. Returns whether it worked.
 
+        It chooses again for each try, so that `auto` gets whatever comes free. `say` is told who holds the rest.
+        """
+        said = ""
+        while not is_stopped():
+            if self.take(wanted := choose()):
+                return True
+            if (holders := self.holders_of(wanted)) and holders != said:
+                say(said := holders)
+            time.sleep(POLL_SECONDS)
+        return False
 
-def _outputs(task: Task) -> list[str]:
-    """Whoever gave it a lease holds them."""
-    return [] if task.lease else task.written_paths
+    def release(self, resources: Resources) -> None:
+        self._release(self._held & self._names(resources))
 
+    def keep_only(self, resources: Resources) -> None:
+        self._release(self._held - self._names(resources))
 
-def await_all(take: Callable[[], str | None], is_stopped: Callable[[], object], say: Callable[[str], None]) -> bool:
-    """`take` returns what there is to wait for, or None once it has all. Returns whether it came to that."""
-    said = ""
-    while not is_stopped():
-        if (awaited := take()) is None:
-            return True
-        if awaited and awaited != said:
-            say(said := awaited)
-        time.sleep(POLL_SECONDS)
-    return False
+    def holders_of(self, resources: Resources) -> str:
+        """Describes those of the resources that others hold, and by whom. The text is empty if there are none."""
+        by_holder: dict[int, list[str]] = {}
+        for device in sorted(self._device_names.keys() & set(resources.devices)):
+            if pid := self._locks.holder(self._device_names[device]):
+                by_holder.setdefault(pid, []).append(str(device))
+        held = [(device_list(labels), pid) for pid, labels in by_holder.items()]
+        held += [(shown(path), pid) for path in resources.paths if (pid := self._locks.holder(path))]
+        return "; ".join(f"{name}, in use by {describe_process(pid)}" for name, pid in held)
 
+    def _names(self, resources: Resources) -> set[str]:
+        devices = (self._device_names[device] for device in resources.devices if self._device_names)
+        return {*devices, *resources.paths}
 
-def in_use(locks: Locks, units: Mapping[DeviceId, str], paths: Iterable[str]) -> str:
-    """Those of them that others hold, and who does. `units` have their locks' names."""
-    by_holder: dict[int, list[str]] = {}
-    for unit in sorted(units):
-        if pid := locks.holder(units[unit]):
-            by_holder.setdefault(pid, []).append(str(unit))
-    things = [(device_list(labels), pid) for pid, labels in by_holder.items()]
-    things += [(shown(path), pid) for path in paths if (pid := locks.holder(path))]
-    return "; ".join(f"{thing}, in use by {described(pid)}" for thing, pid in things)
+    def _release(self, names: set[str]) -> None:
+        self._locks.release(names)
+        self._held -= names

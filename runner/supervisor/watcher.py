@@ -1,84 +1,68 @@
-"""Watched: an executor's process, as whoever started it sees it."""
+"""The one loop that watches child processes, for `run`, `sweep`, `serve`, `Pipeline` and queries about devices."""
 
-import re
-import signal
-import time
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
 from multiprocessing.connection import wait
+from typing import Any, Generic, Self, TypeVar
 
-from runner.process.launcher import Child
-from runner.process.parent import Ended, Heartbeat, Parent
-from runner.report.progress import Observer
-from runner.result import ExecutorResult, Status
-from runner.task.task import Task
+from runner.errors import RunnerError
+from runner.process.launcher import Launcher
+from runner.process.messages import Answered, Call, Failed
+from runner.supervisor.child import ChildProcess, Ended, Event
 
-POLL_SECONDS = 0.1
-# An executor is heard from only so often, which must not count against a short timeout.
-_GRACE_SECONDS = 0.25
-# The compiler prints this by itself; the errors that it counts are in the result.
-_COMPILER_COUNT = re.compile(r"\d+ (warning|error)s?( and \d+ errors?)? generated\.")
+_Key = TypeVar("_Key")
 
 
-class Watched:
-    def __init__(self, task: Task, child: Child, observer: Observer) -> None:
-        self.task, self.child, self.progress = task, child, Heartbeat()
-        self._observer, self._last_worked = observer, time.monotonic()
+class Watcher(Generic[_Key]):
+    """A set of children, each under a key of the caller's, such as its Task. Leaving its `with` block kills them."""
 
-    def tell(self) -> None:
-        """Gives it the one word that it listens for."""
-        with suppress(OSError):
-            self.child.connection.send(None)
+    def __init__(self, launcher: Launcher) -> None:
+        self.children: dict[_Key, ChildProcess] = {}  # A child stays here until its Ended event.
+        self._launcher = launcher
 
-    def hear(self) -> Iterator[object]:
-        """Its messages, other than of progress. The last is Ended, once it has finished, died or hung."""
-        self._relay(self.child.read_log())
-        while self.child.connection.poll():
-            message = self.child.receive()
-            if message is None or isinstance(message, Ended):
-                stopped = self.end("error")
-                yield message or stopped
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.kill_all()
+        for _event in self.events():
+            pass
+
+    def start(self, key: _Key, entry_point: str, *args: Any, timeout: float, descriptors: Sequence[int] = ()) -> None:
+        """Runs a function of `runner.executor` in a new child, which is killed after `timeout` without progress.
+
+        The function is named as text, since importing it would load OpenCL's bindings into this process.
+        """
+        self.children[key] = ChildProcess(self._launcher, Call(entry_point, args), timeout, descriptors)
+
+    def kill_all(self) -> None:
+        for child in self.children.values():
+            child.kill()
+
+    def events(self, each_turn: Callable[[], None] = lambda: None) -> Iterator[tuple[_Key, Event]]:
+        """Yields the children's events until none is left. The last event of each child is Ended.
+
+        `each_turn` is called at least ten times a second, and may start and kill children.
+        """
+        while True:
+            each_turn()
+            if not (children := self.children.values()):
                 return
-            if not isinstance(message, Heartbeat):
-                yield message
-                continue
-            if message.is_waiting or message.work != self.progress.work:
-                self._last_worked = time.monotonic()
-            self.progress = message
-            self._observer.progressed(
-                self.task.job, self.task.executor.name, message.frames, message.total, message.fps
-            )
-        if time.monotonic() - self._last_worked > self.task.executor.keys.timeout + _GRACE_SECONDS:
-            yield self.end("timeout")
-
-    def end(self, status: Status = "interrupted") -> Ended:
-        """Kills it, and says what can be said from outside."""
-        executor = self.task.executor
-        death, log = self.child.end()
-        self._relay(log)
-        hang = f"timed out: no frame or build finished in {executor.keys.timeout:g} s, so it was killed"
-        cause = {"timeout": hang, "error": death}.get(status)
-        result = ExecutorResult(executor.name, status, cause + executor.stages.suspects() if cause else "")
-        self.progress.describe(result, self.task, self.child.pid)
-        # That signal is how a mapped input shows that it has shrunk, and a bad input is not tried again.
-        return Ended(result, is_crash=bool(cause) and self.child.exit_code != -signal.SIGBUS)
-
-    def _relay(self, lines: list[str]) -> None:
-        for line in lines:
-            if not _COMPILER_COUNT.fullmatch(line):
-                self._observer.printed(self.task.job, self.task.executor.name, line)
+            descriptors = [descriptor for child in children for descriptor in child.descriptors]
+            wait(descriptors, min(child.seconds_to_next_poll for child in children))
+            for key, child in list(self.children.items()):
+                for event in child.poll():
+                    if isinstance(event, Ended):
+                        del self.children[key]
+                    yield key, event
 
 
-def wait_for_news(watched: Iterable[Watched]) -> None:
-    children = [each.child for each in watched]
-    wait(
-        [*(child.connection for child in children), *(child.log for child in children if child.log_is_open)],
-        POLL_SECONDS,
-    )
-
-
-def run_executor(parent: Parent, task: Task) -> None:
-    """Runs in the child, which alone may import the driver's bindings."""
-    from runner.executor import main as executor
-
-    executor.run_executor(parent, task)
+def ask(launcher: Launcher, entry_point: str, *args: Any, seconds: float = 120) -> Any:
+    """Returns the answer of a function that runs in a child of its own. Raises RunnerError if it gives none."""
+    with Watcher[None](launcher) as watcher:
+        watcher.start(None, entry_point, *args, timeout=seconds)
+        ended = next(event for _, event in watcher.events() if isinstance(event, Ended))
+    if isinstance(ended.last_message, Answered):
+        return ended.last_message.value
+    if isinstance(ended.last_message, Failed):
+        raise ended.last_message.error
+    raise RunnerError(f"no answer in {seconds} s" if ended.status == "timeout" else ended.problem)

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from runner.compute.device import Inventory
+from runner.report.sample import Sample
 from runner.result import ExecutorResult
-from runner.sweep.records import Sample
 from runner.task.task import Task
 
 # By executor. A check gives results. A timed run gives samples, or else the result of the first that failed.

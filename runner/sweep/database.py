@@ -13,8 +13,9 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from runner.errors import JobError, Place, RunnerError, choose_from, escaped, os_problem, shown
+from runner.report.sample import Sample
 from runner.result import restored
-from runner.sweep.records import Point, Sample, Sweep
+from runner.sweep.records import Point, Sweep
 
 VERSION = 1
 _APPLICATION = int.from_bytes(b"rnnr")

@@ -1,4 +1,4 @@
-"""Bench: the Lab that is this machine."""
+"""Takes a sweep's runs on this machine."""
 
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -7,38 +7,32 @@ from dataclasses import replace
 
 from runner.compute.device import Inventory
 from runner.process.launcher import Launcher
-from runner.process.parent import Ended, Parent
+from runner.process.messages import Command, Measured, WarmedUp
 from runner.report.progress import Observer
-from runner.supervisor.locks import Locks
-from runner.supervisor.reservation import await_all, in_use
-from runner.supervisor.watcher import Watched, run_executor, wait_for_news
+from runner.supervisor.child import Ended, Event, Printed
+from runner.supervisor.reservation import Reservation, Resources
+from runner.supervisor.watcher import Watcher
 from runner.sweep.backend import Backend, Outcome, Stopped, SweepRun
-from runner.sweep.records import Sample
 from runner.sweep.scratch import scratch_folder, stored_outputs
-from runner.task.devices import lock_names
 from runner.task.task import Task
 
-
-class Warm:
-    """An executor's message that it has built its kernels and filled its ring."""
+_TIME_EXECUTOR = "runner.executor.timing:time_executor"
 
 
 class LocalBackend(Backend):
-    def __init__(self, launcher: Launcher, locks: Locks, inventory: Inventory, say: Callable[[str], None]) -> None:
-        self._launcher, self._locks, self._inventory, self._say = launcher, locks, inventory, say
+    def __init__(self, launcher: Launcher, inventory: Inventory, say: Callable[[str], None]) -> None:
+        self._watcher, self._inventory, self._say = Watcher[Task](launcher), inventory, say
 
     @contextmanager
     def reserved(self, tasks: Sequence[Task]) -> Iterator[None]:
-        """So that nothing runs between their repeats either."""
-        names, folders = lock_names(self._inventory), set(_scratch_folders(tasks))
-        units = {unit: names[unit] for task in tasks for unit in task.assignment.device_ids}
-
-        def take() -> str | None:
-            return None if self._locks.take([*units.values(), *folders]) else in_use(self._locks, units, folders)
-
-        if not await_all(take, lambda: self.is_stopped, lambda awaited: self._say(f"waiting for {awaited}")):
-            raise Stopped
-        yield
+        """Holds the devices of all the tasks, so that nothing else runs between their repeats either."""
+        wanted = Resources(
+            {each for task in tasks for each in task.assignment.device_ids}, set(_scratch_folders(tasks))
+        )
+        with Reservation(self._inventory) as self._reservation:
+            if not self._reservation.wait_for(lambda: wanted, lambda: self.is_stopped, self._say_waiting):
+                raise Stopped
+            yield
 
     def outcomes(self, runs: Iterable[SweepRun]) -> Iterator[tuple[SweepRun, Outcome]]:
         return ((run, self.outcome(run)) for run in runs)
@@ -49,58 +43,50 @@ class LocalBackend(Backend):
     def _check(self, tasks: Sequence[Task]) -> Outcome:
         results: Outcome = {}
         for wave in _waves([replace(task, executor=replace(task.executor, output=None)) for task in tasks]):
-            with self._running(wave, run_executor) as running:
-                for _, message in self._messages(running):
-                    if isinstance(message, Ended):
-                        results[message.result.name] = message.result
+            with self._watcher:
+                for task, event in self._run(wave, Task.entry_point):
+                    if isinstance(event, Ended):
+                        results[task.executor.name] = event.result_for(task)
         return results
 
     def _time(self, tasks: Sequence[Task], seconds: float) -> Outcome:
         samples: Outcome = {}
         for wave in _waves(tasks):
-            with _clear_scratch(wave), self._running(wave, _time_executor, seconds) as running:
+            with _clear_scratch(wave), self._watcher:
                 warm = 0
-                for each, message in self._messages(running):
-                    if isinstance(message, Ended):
-                        return {message.result.name: message.result}
-                    if isinstance(message, Sample):
-                        samples[each.task.executor.name] = message
-                    elif isinstance(message, Warm) and (warm := warm + 1) == len(wave):
-                        for other in running:
-                            other.tell()
-                    if all(task.executor.name in samples for task in wave):
+                for task, event in self._run(wave, _TIME_EXECUTOR, seconds):
+                    if isinstance(event, Ended):
+                        return {task.executor.name: event.result_for(task)}
+                    if isinstance(event, Measured):
+                        samples[task.executor.name] = event.sample
+                    elif isinstance(event, WarmedUp) and (warm := warm + 1) == len(wave):
+                        for child in self._watcher.children.values():
+                            child.send(Command.START_TIMING)
+                    if all(each.executor.name in samples for each in wave):
                         break
         return samples
 
-    @contextmanager
-    def _running(self, tasks: Sequence[Task], life: Callable[..., None], *args: object) -> Iterator[list[Watched]]:
-        running: list[Watched] = []
-        try:
-            for task in tasks:
-                running.append(
-                    Watched(
-                        task, self._launcher.spawn(life, task, *args, descriptors=[self._locks.descriptor]), Observer()
-                    )
-                )
-            yield running
-        finally:
-            for each in running:
-                each.end()
+    def _run(self, tasks: Sequence[Task], entry_point: str, *args: object) -> Iterator[tuple[Task, Event]]:
+        """Starts a child for each task, and yields their events."""
+        descriptors = [self._reservation.descriptor]
+        for task in tasks:
+            timeout = task.executor.keys.timeout
+            self._watcher.start(task, entry_point, task, *args, timeout=timeout, descriptors=descriptors)
+        for task, event in self._watcher.events(self._raise_if_stopped):
+            if isinstance(event, Printed):
+                Observer().printed(task.job, task.executor.name, event.line)
+            yield task, event
 
-    def _messages(self, running: list[Watched]) -> Iterator[tuple[Watched, object]]:
-        while running:
-            wait_for_news(running)
-            if self.is_stopped:
-                raise Stopped
-            for each in running.copy():
-                for message in each.hear():
-                    if isinstance(message, Ended):
-                        running.remove(each)
-                    yield each, message
+    def _raise_if_stopped(self) -> None:
+        if self.is_stopped:
+            raise Stopped
+
+    def _say_waiting(self, holders: str) -> None:
+        self._say(f"waiting for {holders}")
 
 
 def _waves(tasks: Sequence[Task]) -> list[list[Task]]:
-    """All in one, unless `auto` has run out of devices and some take turns."""
+    """Groups the tasks that can run together, which is all of them unless `auto` has run out of devices."""
     waves: list[list[Task]] = []
     for task in tasks:
         units = set(task.assignment.device_ids)
@@ -130,10 +116,3 @@ def _clear_scratch(tasks: Sequence[Task]) -> Iterator[None]:
         yield
     finally:
         clear()
-
-
-def _time_executor(parent: Parent, task: Task, seconds: float) -> None:
-    """Runs in the child, which alone may import the driver's bindings."""
-    from runner.executor.timing import time_executor
-
-    time_executor(parent, task, seconds)

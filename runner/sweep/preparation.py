@@ -18,10 +18,11 @@ from runner.frames import containers
 from runner.job.device_names import DeviceName
 from runner.job.model import SweepKeys
 from runner.report.text import device_list, values_text
-from runner.supervisor.preflight import CheckedTask, check_jobs
+from runner.supervisor.preflight import check_jobs
 from runner.sweep.baseline import Baseline
 from runner.sweep.matrix import Combination
 from runner.sweep.records import Machine, Point, Sweep
+from runner.task.checked import CheckedTask
 from runner.task.task import Options, Task
 from runner.version import __version__
 

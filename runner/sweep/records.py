@@ -7,6 +7,7 @@ from statistics import median, median_low
 from typing import Any
 
 from runner.compute.device import Inventory
+from runner.report.sample import Sample
 from runner.result import Status
 from runner.sweep.statistics import Interval, median_interval
 
@@ -24,25 +25,6 @@ class Machine:
         """Measurements from machines that differ in this are never put together."""
         devices = filter(None, (self.inventory.cpu, *self.inventory.cards))
         return len(self.inventory.cores), *((each.kind, each.name, each.driver) for each in devices)
-
-
-@dataclass(frozen=True)
-class Sample:
-    """One timed run. Times by step are seconds a frame."""
-
-    fps: float
-    frames: int
-    seconds: float
-    batch: int
-    depth: int
-    latency_p50: float
-    latency_p99: float
-    peak_memory: int
-    device_memory: int
-    steps: dict[str, float]  # Read, upload, each stage, download and write.
-    launches: list[dict[str, Any]]  # The `label`, `kernel`, `seconds` and `flops` of each.
-    limit: str
-    host: str
 
 
 @dataclass(eq=False)

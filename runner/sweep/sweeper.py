@@ -5,11 +5,12 @@ from contextlib import suppress
 from dataclasses import replace
 
 from runner.compute.device import Inventory
+from runner.report.sample import Sample
 from runner.sweep.backend import Backend, Outcome, Stopped, SweepRun
 from runner.sweep.baseline import LEAST_SAMPLES, Baseline
 from runner.sweep.database import Database
 from runner.sweep.preparation import Setup, Trial, now
-from runner.sweep.records import Point, Sample, Sweep
+from runner.sweep.records import Point, Sweep
 from runner.sweep.views.progress import SweepProgress
 
 _MOST_REPEATS = 4  # Times those asked for, where a baseline needs more to decide.

@@ -1,4 +1,4 @@
-"""Gives each executor of a job its share of the machine."""
+"""Assigns the machine's cores and cards to the executors of a job."""
 
 import itertools
 from collections.abc import Collection, Sequence
@@ -23,9 +23,11 @@ class DeviceId(NamedTuple):
 
 @dataclass(frozen=True)
 class DeviceAssignment:
+    """The devices of one executor, and the cores that its process runs on."""
+
     device_ids: tuple[DeviceId, ...]
-    devices: tuple[DeviceInfo, ...]  # Its cores are one device together.
-    cores: tuple[int, ...]  # The OS numbers of those that its process runs on.
+    devices: tuple[DeviceInfo, ...]  # Its OpenCL devices. All its cores together are one of these.
+    cores: tuple[int, ...]  # As the operating system numbers them.
 
     @property
     def labels(self) -> list[str]:
@@ -33,7 +35,7 @@ class DeviceAssignment:
 
     @property
     def models(self) -> list[str]:
-        """What decides how its results are rounded."""
+        """The names and drivers of its devices, which decide how results are rounded."""
         return sorted({f"{device.name} ({device.driver})" for device in self.devices})
 
     @property
@@ -47,39 +49,46 @@ def assign_devices(
     limit: Sequence[DeviceName],
     busy: Collection[DeviceId] = (),
 ) -> list[DeviceAssignment]:
-    """For each executor's name, devices and their place. Only those left to `auto` can end up sharing a unit.
+    """Returns an assignment for each request, which is an executor's name, its `devices` and their place in the job.
 
-    They keep off the `busy` units of a kind, unless those are all of it: a GPU is worth waiting for.
+    Only executors left to `auto` can end up sharing a device. They avoid the `busy` devices of a kind unless all of
+    that kind are busy, since a GPU is worth waiting for.
     """
     owners: dict[DeviceId, str] = {}
-    shares = [_units(devices, inventory, place) for _, devices, place in requests]
-    for (name, _, place), units in zip(requests, shares, strict=True):
-        for unit in units:
-            if owners.setdefault(unit, name) != name:
+    chosen = [_ids_of(devices, inventory, place) for _, devices, place in requests]
+    for (name, _, place), ids in zip(requests, chosen, strict=True):
+        for device in ids:
+            if owners.setdefault(device, name) != name:
                 raise JobError(
-                    f"{unit} is taken by both '{owners[unit]}' and '{name}'; a job's executors share no device", place
+                    f"{device} is taken by both '{owners[device]}' and '{name}'; a job's executors share no device",
+                    place,
                 )
-    allowed = _units(limit, inventory, Place("--devices")) or [*_all("gpu", inventory), *_all("cpu", inventory)]
-    automatic = [at for at, units in enumerate(shares) if not units]
+    allowed = _ids_of(limit, inventory, Place("--devices")) or [*_all("gpu", inventory), *_all("cpu", inventory)]
+    automatic = [at for at, ids in enumerate(chosen) if not ids]
     if automatic and not allowed:
         lack = f"no {'working ' if inventory.unusable else ''}OpenCL device was found."
         raise JobError(" ".join([lack, *inventory.problems]), requests[automatic[0]][2])
     if automatic:
-        parts = _shared_out(_freest([unit for unit in allowed if unit not in owners] or allowed, busy), len(automatic))
+        parts = _divide(
+            _prefer_free([device for device in allowed if device not in owners] or allowed, busy), len(automatic)
+        )
         for turn, at in enumerate(automatic):
-            shares[at] = parts[turn % len(parts)]
+            chosen[at] = parts[turn % len(parts)]
     cores = [DeviceId("cpu", number) for number in range(len(inventory.cores))]
-    idle = [core for core in cores if not any(core in units for units in shares)]
-    spare = _freest(idle or [core for core in cores if core not in owners] or cores, busy)
-    in_use = len({unit for units in shares for unit in units if unit.kind == "cpu"})
-    return [_assignment(units, spare, inventory, _kernel_threads(units, in_use, inventory.quota)) for units in shares]
+    idle = [core for core in cores if not any(core in ids for ids in chosen)]
+    spare = _prefer_free(idle or [core for core in cores if core not in owners] or cores, busy)
+    in_use = len({device for ids in chosen for device in ids if device.kind == "cpu"})
+    return [_assignment(ids, spare, inventory, _kernel_threads(ids, in_use, inventory.quota)) for ids in chosen]
 
 
-def moved(share: DeviceAssignment, source: Inventory, target: Inventory) -> DeviceAssignment:
-    """The same on a machine of the same hardware."""
-    spare = [DeviceId("cpu", source.cores.index(core)) for core in share.cores]
+def moved_to_node(assignment: DeviceAssignment, source: Inventory, target: Inventory) -> DeviceAssignment:
+    """Returns the same assignment for another machine with the same hardware, whose cores may have other numbers."""
+    spare = [DeviceId("cpu", source.cores.index(core)) for core in assignment.cores]
     return _assignment(
-        list(share.device_ids), spare, target, min(share.kernel_threads, target.quota or share.kernel_threads)
+        list(assignment.device_ids),
+        spare,
+        target,
+        min(assignment.kernel_threads, target.quota or assignment.kernel_threads),
     )
 
 
@@ -88,19 +97,19 @@ def device_requests(executors: Sequence[ExecutorConfig]) -> list[tuple[str, Sequ
 
 
 def lock_names(inventory: Inventory) -> dict[DeviceId, str]:
-    """By the system's number for a core and a card's UUID, which are the same for every process."""
+    """Returns each device's name in the lock file: a core's system number or a card's UUID, as every process sees it."""
     names = {DeviceId("cpu", number): f"core {core}" for number, core in enumerate(inventory.cores)}
     for kind in ("gpu", "accel"):
-        # Of a name, a bus address and a UUID, the surest sorts last.
+        # A UUID sorts after a bus address, and that after a name, so this takes the most reliable.
         names |= {
             DeviceId(kind, at): max(card.identity, default=card.name) for at, card in enumerate(inventory.of_kind(kind))
         }
     return names
 
 
-def _freest(units: list[DeviceId], busy: Collection[DeviceId]) -> list[DeviceId]:
-    kinds_with_room = {unit.kind for unit in units if unit not in busy}
-    return [unit for unit in units if unit not in busy or unit.kind not in kinds_with_room]
+def _prefer_free(ids: list[DeviceId], busy: Collection[DeviceId]) -> list[DeviceId]:
+    kinds_with_room = {device.kind for device in ids if device not in busy}
+    return [device for device in ids if device not in busy or device.kind not in kinds_with_room]
 
 
 def _all(kind: str, inventory: Inventory) -> list[DeviceId]:
@@ -108,8 +117,8 @@ def _all(kind: str, inventory: Inventory) -> list[DeviceId]:
     return [DeviceId(kind, number) for number in range(count)]
 
 
-def _units(names: Sequence[DeviceName], inventory: Inventory, place: Place) -> list[DeviceId]:
-    units: list[DeviceId] = []
+def _ids_of(names: Sequence[DeviceName], inventory: Inventory, place: Place) -> list[DeviceId]:
+    ids: list[DeviceId] = []
     for name in names:
         present = _all(name.kind, inventory)
         if not present or (name.numbers and name.numbers[-1] >= len(present)):
@@ -125,32 +134,34 @@ def _units(names: Sequence[DeviceName], inventory: Inventory, place: Place) -> l
                 )
             )
             raise JobError(f"there is no {wanted}: {reason}", place)
-        units += [present[number] for number in name.numbers] if name.numbers else present
-    return list(dict.fromkeys(units))
+        ids += [present[number] for number in name.numbers] if name.numbers else present
+    return list(dict.fromkeys(ids))
 
 
-def _shared_out(free: list[DeviceId], takers: int) -> list[list[DeviceId]]:
-    cards = _split([unit for unit in free if unit.kind != "cpu"], takers)
-    return cards + _split([unit for unit in free if unit.kind == "cpu"], takers - len(cards))
+def _divide(free: list[DeviceId], executors: int) -> list[list[DeviceId]]:
+    cards = _split([device for device in free if device.kind != "cpu"], executors)
+    return cards + _split([device for device in free if device.kind == "cpu"], executors - len(cards))
 
 
-def _split(units: list[DeviceId], takers: int) -> list[list[DeviceId]]:
-    parts = min(takers, len(units))
-    edges = [-(-len(units) * part // parts) for part in range(parts + 1)] if parts else []
-    return [units[start:end] for start, end in itertools.pairwise(edges)]
+def _split(ids: list[DeviceId], executors: int) -> list[list[DeviceId]]:
+    parts = min(executors, len(ids))
+    edges = [-(-len(ids) * part // parts) for part in range(parts + 1)] if parts else []
+    return [ids[start:end] for start, end in itertools.pairwise(edges)]
 
 
-def _kernel_threads(units: list[DeviceId], in_use: int, quota: int | None) -> int:
-    """One for each of an executor's cores, unless the cores `in_use` by its job have a smaller quota to share."""
-    own = sum(unit.kind == "cpu" for unit in units)
+def _kernel_threads(ids: list[DeviceId], in_use: int, quota: int | None) -> int:
+    """Returns one for each of an executor's cores, unless the job's cores `in_use` must share a smaller quota."""
+    own = sum(device.kind == "cpu" for device in ids)
     return -(-own * quota // in_use) if quota and quota < in_use else own
 
 
 def _assignment(
-    units: list[DeviceId], spare: list[DeviceId], inventory: Inventory, kernel_threads: int
+    ids: list[DeviceId], spare: list[DeviceId], inventory: Inventory, kernel_threads: int
 ) -> DeviceAssignment:
-    own = [unit for unit in units if unit.kind == "cpu"]
-    devices = [inventory.of_kind(unit.kind)[unit.number] for unit in units if unit.kind != "cpu"]
+    own = [device for device in ids if device.kind == "cpu"]
+    devices = [inventory.of_kind(device.kind)[device.number] for device in ids if device.kind != "cpu"]
     if own and inventory.cpu:
         devices.append(replace(inventory.cpu, units=kernel_threads))
-    return DeviceAssignment(tuple(units), tuple(devices), tuple(inventory.cores[unit.number] for unit in own or spare))
+    return DeviceAssignment(
+        tuple(ids), tuple(devices), tuple(inventory.cores[device.number] for device in own or spare)
+    )

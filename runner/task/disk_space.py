@@ -11,14 +11,18 @@ from runner.errors import JobError, Place, in_units, shown
 from runner.frames import containers
 from runner.keys.kinds import UserPath
 from runner.storage.template import Template, existing_folder, partial_path
-from runner.supervisor.preflight import CheckedTask
+from runner.task.checked import CheckedTask
 from runner.task.output_checks import spec_of_each_output
 
 _UNCOMPRESSED = ("raw", "y4m", "npy", "dat")
 
 
 def refuse_what_cannot_fit(jobs: Sequence[Sequence[CheckedTask]], is_starting: bool = False) -> None:
-    """A file that is replaced frees its space only once its job is over. Without `is_starting`, none has begun."""
+    """Raises JobError if the jobs' uncompressed outputs are larger than the free space of their disks.
+
+    A file that is replaced frees its space only once its job is over. An executor passes `is_starting`, since it
+    already knows that it has work to do, whatever its checkpoint says.
+    """
     taken = Counter[int]()
     for job in jobs:
         freed = Counter[int]()
@@ -26,7 +30,7 @@ def refuse_what_cannot_fit(jobs: Sequence[Sequence[CheckedTask]], is_starting: b
             task = checked.task
             if task.options.resume and not is_starting and task.store.summary().get("phase") == "finished":
                 continue
-            taken_already = task.split_store.canvas_bytes()
+            taken_already = task.other_work.output_bytes()
             for template, nbytes, place in _outputs(checked):
                 folder = existing_folder(template.render())
                 disk, free = os.stat(folder).st_dev, shutil.disk_usage(folder).free
@@ -46,6 +50,7 @@ def refuse_what_cannot_fit(jobs: Sequence[Sequence[CheckedTask]], is_starting: b
 
 
 def _outputs(checked: CheckedTask) -> Iterator[tuple[Template, int, Place]]:
+    """Yields each output whose size is known beforehand, with that size."""
     executor = checked.task.executor
     is_one_size = not checked.may_vary or any(stage.has_fixed_output_size for stage in executor.stages.on_device)
     if checked.spec is None or not checked.total or not is_one_size or executor.stages.on_host:

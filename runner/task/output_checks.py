@@ -1,11 +1,6 @@
 """Checks that the last stage, the outputs and the goldens can take what a pipeline makes."""
 
-from collections.abc import Sequence
-from contextlib import suppress
-
-from runner.errors import RunnerError
 from runner.frames import containers
-from runner.frames.hashes import WRITTEN_WITH
 from runner.frames.sinks.output_files import WRITERS
 from runner.frames.sinks.writer import Unwritable
 from runner.frames.sources.source import Source
@@ -15,7 +10,7 @@ from runner.storage.template import Template
 
 
 def spec_of_each_output(executor: ExecutorConfig, spec: FrameSpec) -> list[tuple[OutputConfig, FrameSpec]]:
-    """What leaves the device for each."""
+    """Returns each of the executor's outputs, with the spec of what leaves the device for it."""
     whole = executor.stages.checked_output(spec)
     parts = {each.name: each.spec for each in whole.parts} if isinstance(whole, NamedSpec) else {}
     return [
@@ -23,29 +18,8 @@ def spec_of_each_output(executor: ExecutorConfig, spec: FrameSpec) -> list[tuple
     ]
 
 
-def likely_output(executor: ExecutorConfig, source: Source) -> FrameSpec | None:
-    """The frames of a lone output, if later input is like the first and a stage on the host keeps them so."""
-    config, *others = executor.output_configs
-    with suppress(RunnerError, Unwritable):  # The run itself finds those, and has the words for them.
-        if config.output and not others and (spec := source.peek()):
-            made = executor.stages.checked_output(spec)
-            WRITERS[config.output.kind].check(made, config.output.path.extension)
-            return None if isinstance(made, NamedSpec) else made
-    return None
-
-
-def needs_pixels(output_configs: Sequence[OutputConfig], is_written: bool) -> bool:
-    """Whether a checksum of each frame is too little for the goldens, and for outputs that are yet to be written."""
-    kinds = [
-        keys.kind
-        for config in output_configs
-        for keys in (config.golden, None if is_written else config.output)
-        if keys
-    ]
-    return any(kind not in WRITTEN_WITH or output_configs[1:] for kind in kinds)
-
-
 def check_outputs(executor: ExecutorConfig, spec: FrameSpec, source: Source | None, updates_golden: bool) -> None:
+    """Raises JobError if an output or a golden cannot hold what the pipeline makes of frames like `spec`."""
     on_host = executor.stages.on_host
     for config, from_device in spec_of_each_output(executor, spec):
         output, golden = config.output, config.golden

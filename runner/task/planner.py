@@ -25,6 +25,8 @@ class DoesNotFit(JobError):
 
 
 class Planner:
+    """Makes the Plans of one device. A DeviceQueue asks it for each batch's, and the supervisor to check a job."""
+
     def __init__(
         self, stages: Stages, keys: ExecutorKeys, device: DeviceInfo, total: int | None, may_vary: bool
     ) -> None:
@@ -36,7 +38,7 @@ class Planner:
         self._sized = lru_cache(_PLANS_KEPT)(self._make)
 
     def plan_for(self, spec: FrameSpec) -> Plan:
-        """Raises JobError if a stage cannot take such frames, or their buffers do not fit the device."""
+        """Returns the plan for such frames. Raises JobError if a stage cannot take them, or they do not fit."""
         kind = (_sizeless(spec) if self._may_vary else spec, spec.playback)
         if kind in self._any_size:
             return self._any_size[kind]
@@ -46,7 +48,7 @@ class Planner:
         return plan
 
     def shrink(self, spec: FrameSpec) -> bool:
-        """After the plan for `spec` has not fitted after all. Returns whether there is a smaller one."""
+        """Plans for less memory, after an allocation for `spec` has failed. Returns whether a smaller plan exists."""
         self._memory = sum(self.plan_for(spec).allocations(self.depth)) - 1
         self._any_size.clear()
         self._sized.cache_clear()
@@ -62,7 +64,7 @@ class Planner:
         batch = min(batch, self._total or batch)
         while True:
             plan = single if batch == 1 else self._stages.plan(spec, self.device, batch, room)
-            if not (problem := self._misfit(plan)):
+            if not (problem := self._why_too_large(plan)):
                 return plan
             if batch > 1 and not self._keys.batch:
                 batch //= 2
@@ -86,7 +88,7 @@ class Planner:
         batch = min(batch, -(-(self._total or _MOST_FRAMES * _LEAST_BATCHES) // _LEAST_BATCHES))
         return batch - batch % cores or batch
 
-    def _misfit(self, plan: Plan) -> str | None:
+    def _why_too_large(self, plan: Plan) -> str | None:
         sizes, device = plan.allocations(self.depth), self.device
         needs = f"batch {plan.batch} of {plan.input_spec} at depth {self.depth} needs"
         if max(sizes) > device.max_buffer:

@@ -1,33 +1,36 @@
-"""Task: all that one executor process needs to know."""
+"""Everything that one executor process needs to know."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import ClassVar
 
-from runner.checkpoint.store import CheckpointStore
 from runner.errors import JobError
 from runner.frames import containers
 from runner.job.model import ExecutorConfig
-from runner.shards.split import Split
-from runner.shards.split_store import SplitStore
+from runner.storage.checkpoint_store import CheckpointStore
 from runner.storage.lease import Lease
 from runner.storage.template import Template
 from runner.task.devices import DeviceAssignment
+from runner.task.other_work import OtherWork
 
 
 @dataclass(frozen=True)
 class Options:
+    """The flags of a command, which apply to all its executors."""
+
     fail_fast: bool = False
     update_golden: bool = False
     verify: bool = False
     dump: str | None = None
-    wants_pictures: bool = False  # Whether a page will show pictures of mismatches.
+    wants_pictures: bool = False  # Whether an HTML report will show pictures of mismatches.
     resume: bool = False
     restart: bool = False
     trace: bool = False
-    is_sweep: bool = False  # Then inputs loop, and nothing of the job's is written, nor a checkpoint.
+    is_sweep: bool = False  # In a sweep inputs loop, and neither outputs nor checkpoints are written.
     node: str = ""  # Tells apart the scratch folders of timed runs that share storage.
-    folder: str = field(default_factory=os.getcwd)  # Where the command was given.
+    folder: str = field(default_factory=os.getcwd)  # The command's working folder.
     run: str = field(default_factory=lambda: os.urandom(8).hex())  # Tells this run's checkpoints from older ones.
 
     def __post_init__(self) -> None:
@@ -37,48 +40,44 @@ class Options:
 
 @dataclass(frozen=True, eq=False)
 class Task:
+    """An executor's configuration, with its devices and the command's flags. The supervisor sends it to the child."""
+
+    entry_point: ClassVar[str] = "runner.executor.main:run_executor"
+
     job: str
     executor: ExecutorConfig
     assignment: DeviceAssignment
     options: Options
     updates_golden: bool = False
-    needs: tuple[ExecutorConfig, ...] = ()  # Those that write what it reads, and must have passed.
+    needs: tuple[ExecutorConfig, ...] = ()  # The executors that write what it reads, which must have passed.
     job_file: str | None = None
     attempt: int = 1
-    moves: int = 0  # The attempts that were lost with a node, which `retries` does not count.
+    lost_attempts: int = 0  # The attempts that were lost with a cluster's node, which `retries` does not count.
     lease: Lease | None = None
-    split: Split | None = None
-    shard: int | None = None
-
-    @property
-    def is_join(self) -> bool:
-        return self.split is not None and self.shard is None
+    find_other_work: Callable[["Task"], OtherWork] | None = None
 
     @property
     def has_predecessor(self) -> bool:
+        """Whether an earlier attempt may still be running on a lost node, with this task's files open."""
         return self.lease is not None and self.lease.has_predecessor
 
     @property
-    def split_store(self) -> SplitStore:
-        return SplitStore(self.job_file, self._identity)
+    def identity(self) -> list[str]:
+        """The names by which its checkpoints are told from those of the job file's other executors."""
+        return [self.job, self.executor.name, *self.written_paths]
 
     @property
     def store(self) -> CheckpointStore:
-        """Of its checkpoint."""
-        return (
-            CheckpointStore(self.job_file, self._identity)
-            if self.shard is None
-            else self.split_store.of_shard(self.shard)
-        )
+        return CheckpointStore(self.job_file, self.identity)
 
     @property
     def backup_store(self) -> CheckpointStore:
         """Holds the checkpoint of a finished run for as long as a later one is adding new input files to that."""
-        return CheckpointStore(self.job_file, [*self._identity, "backup"])
+        return CheckpointStore(self.job_file, [*self.identity, "backup"])
 
     @property
-    def _identity(self) -> list[str]:
-        return [self.job, self.executor.name, *self.written_paths]
+    def other_work(self) -> OtherWork:
+        return self.find_other_work(self) if self.find_other_work else OtherWork()
 
     @property
     def keeps_checkpoints(self) -> bool:
@@ -87,8 +86,7 @@ class Task:
     @cached_property
     def written_paths(self) -> list[str]:
         """The real paths of its outputs and of the goldens that it updates, with their placeholders."""
-        paths = [config.output.path for config in self.executor.output_configs if config.output]
-        paths += [
-            config.golden.path[0] for config in self.executor.output_configs if config.golden and self.updates_golden
-        ]
+        configs = self.executor.output_configs
+        paths = [config.output.path for config in configs if config.output]
+        paths += [config.golden.path[0] for config in configs if config.golden and self.updates_golden]
         return [os.path.realpath(path) for path in paths if not containers.is_stream(Template(path).render())]

@@ -13,7 +13,6 @@ import numpy as np
 import pytest
 
 from runner.checkpoint import checkpoints
-from runner.checkpoint.store import CheckpointStore
 from runner.compute.probe import take_inventory
 from runner.errors import JobError
 from runner.executor.attempt import Attempt
@@ -21,6 +20,7 @@ from runner.frames.sinks import output_files as output
 from runner.job.loader import load_jobs
 from runner.process.progress import Progress
 from runner.storage import spill
+from runner.storage.checkpoint_store import CheckpointStore
 from runner.supervisor.preflight import check_jobs
 from runner.task.task import Options
 from scripts import chaos

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from runner.checkpoint import store
+from runner.storage import checkpoint_store as store
 from runner.storage import spill
 from runner.storage.state import NewItems
 from tests.checkpoint.test_breaks import attempt

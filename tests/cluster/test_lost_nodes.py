@@ -101,7 +101,7 @@ def test_a_revoked_lease_stops_every_change(project):
     import os, pathlib, pytest
     from runner.storage import lease
     from runner.storage.output_file import OutputFile, publish
-    from runner.checkpoint.store import CheckpointStore
+    from runner.storage.checkpoint_store import CheckpointStore
     os.mkdir("lease")
     lease.hold(lease.Lease(os.path.realpath("lease"), False))
     (store := CheckpointStore("job.yaml", [])).save({}, False)

@@ -20,8 +20,8 @@ from runner.stages.lut.stage import Lut
 from runner.supervisor import inventory
 from runner.task.devices import assign_devices, lock_names
 from tests import files, harness
-from tests.engine.test_stream import pumped
 from tests.nn.models import Onnx, normal
+from tests.streaming import streamed
 
 POCL, ROCM, RUSTICL = "Portable Computing Language", "AMD Accelerated Parallel Processing", "rusticl"
 CLOVER = {"opencl_c_version": "OpenCL C 1.1 ", "version": "OpenCL 1.1 Mesa 22.3.6"}
@@ -118,7 +118,7 @@ def test_a_cpu_under_an_unknown_driver_runs_the_portable_schedules(project, monk
     # The second batch begins at an odd address in the file, which these kernels must not read in place.
     np.save("a.npy", clip := np.random.default_rng(0).integers(0, 256, (6, 1001, 1001), np.uint8))
     invert = [{"lut": {"table": list(range(255, -1, -1))}}]
-    np.testing.assert_array_equal(pumped(invert, files.source(path="a.npy"), ["unknown"], batch=3)[0], 255 - clip)
+    np.testing.assert_array_equal(streamed(invert, files.source(path="a.npy"), ["unknown"], batch=3)[0], 255 - clip)
 
 
 def test_a_driver_that_builds_only_trivial_kernels_does_not_work(project):
@@ -144,7 +144,9 @@ def test_a_card_under_an_unknown_driver_is_tried_until_it_has_passed(project, mo
 
     def ask(launcher, function, *args):
         tried.extend(each.name for each in args)
-        return answers.pop(0) if args else Inventory((0,), None, (known, unknown))
+        if args and (problem := answers.pop(0)):
+            raise RunnerError(problem)
+        return None if args else Inventory((0,), None, (known, unknown))
 
     monkeypatch.setenv("XDG_CACHE_HOME", str(project / "cache"))
     monkeypatch.setattr(inventory, "ask", ask)

@@ -12,8 +12,8 @@ from runner.compute.execution_object import ExecutionObject
 from runner.compute.opencl import cl
 from runner.frames.spec import TensorSpec
 from tests import files, harness
-from tests.engine.test_stream import pumped
 from tests.nn.models import Onnx, normal, real_schedules
+from tests.streaming import streamed
 
 BLUR = [{"recursive_gaussian": {"sigma": 3}}]
 SCHEDULES = [name for name in harness.schedules() if name != "cpu-narrow"]
@@ -77,7 +77,7 @@ def test_any_batch_and_depth_give_the_bytes_of_depth_one_for_random_sizes(projec
     pipeline = PIPELINES[name](project)
 
     def run(batch, depth):
-        return pumped(pipeline, files.source(path="*.npy"), [schedule], batch=int(batch), depth=int(depth))[0]
+        return streamed(pipeline, files.source(path="*.npy"), [schedule], batch=int(batch), depth=int(depth))[0]
 
     expected = run(1, 1)
     if not schedule.startswith("card"):

@@ -8,22 +8,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from runner.engine.stream import Pump
 from runner.errors import InputError, JobError
 from runner.job.model import ExecutorKeys
-from runner.process.progress import Progress
 from runner.task.planner import Planner
 from tests import files, harness
 from tests.conftest import RUNNER
-
-
-def pumped(pipeline, source, schedules=("cpu",), **keys):
-    stages, keys = harness.parse(pipeline), files.parse(ExecutorKeys, **keys)
-    devices = [harness.schedules()[name] for name in schedules]
-    pump = Pump(source, [Planner(stages, keys, each, source.total, source.may_vary) for each in devices], Progress())
-    found = []
-    pump.run(lambda made: found.extend(made.array(at).copy() for at in range(made.origin.count)))
-    return found, pump
+from tests.streaming import Collector, streamed
 
 
 @pytest.mark.parametrize(("batch", "depth"), [(1, 1), (4, 2), (7, 5), (100, 1)])
@@ -31,9 +21,9 @@ def pumped(pipeline, source, schedules=("cpu",), **keys):
 def test_output_is_in_order_with_a_short_last_batch(project, schedules, batch, depth):
     clip = np.random.default_rng(0).integers(0, 256, (45, 301, 900), np.uint8)
     np.save("a.npy", clip)
-    found, pump = pumped(["transpose"], files.source(path="a.npy"), schedules, batch=batch, depth=depth)
+    found, queues = streamed(["transpose"], files.source(path="a.npy"), schedules, batch=batch, depth=depth)
     np.testing.assert_array_equal(found, clip.transpose(0, 2, 1))
-    assert batch > 45 or all(lane.seconds_a_frame for lane in pump._lanes)
+    assert batch > 45 or all(queue.seconds_a_frame for queue in queues)
 
 
 @pytest.mark.parametrize("schedule", ["cpu", "gpu-on-cpu"])
@@ -44,10 +34,10 @@ def test_photos_of_mixed_sizes_share_their_kernel(project, schedule, size):
     for number, photo in enumerate(photos):
         Image.fromarray(photo).save(f"{number}.bmp")
     pipeline = [{"resize": {"size": size}}] if size else ["flip"]
-    found, pump = pumped(pipeline, files.source(path="*.bmp"), [schedule], batch=3)
+    found, queues = streamed(pipeline, files.source(path="*.bmp"), [schedule], batch=3)
     for made, photo in zip(found, photos, strict=True):
         assert np.abs(made.astype(int) - (cv2.resize(photo, size) if size else photo[:, ::-1])).max() <= 1
-    assert len(pump._lanes[0].device._programs._built) == 1
+    assert len(queues[0].device._programs._built) == 1
 
 
 def test_buffers_that_do_not_fit_are_refused_and_a_default_batch_shrinks_to_fit():
@@ -80,17 +70,13 @@ def test_ten_times_the_frames_take_no_more_memory(project):
 
 def test_a_default_batch_is_cut_to_a_seconds_work():
     source, counts = files.source(pattern="noise", format="gray", size="8x8", frames=400), []
-    pump = Pump(
-        source,
-        [Planner(harness.parse(["flip"]), files.parse(ExecutorKeys, depth=1), harness.schedules()["cpu"], 400, False)],
-        Progress(),
-    )
 
-    def receive(made):
-        counts.append(made.origin.count)
-        pump._lanes[0].seconds_a_frame = 0.1
+    class Slow(Collector):
+        def write(self, item):
+            counts.append(item.origin.count)
+            self.queues[0].seconds_a_frame = 0.1
 
-    pump.run(receive)
+    streamed(["flip"], source, sink=Slow(), depth=1)
     assert counts[0] > 10 and set(counts[1:-1]) == {10} and sum(counts) == 400
 
 
@@ -110,10 +96,8 @@ def test_reads_overlap_and_no_batch_follows_one_that_failed(project):
 
         return origin, wait
 
-    source.read_later, found = read_later, []
-    keys, device = files.parse(ExecutorKeys, batch=2), harness.schedules()["gpu-on-cpu"]
-    pump = Pump(source, [Planner(harness.parse(["flip"]), keys, device, 12, False)], Progress())
+    source.read_later, found = read_later, (sink := Collector()).frames
     with pytest.raises(InputError, match="cut short"):
-        pump.run(lambda made: found.extend(made.array(at).copy() for at in range(made.origin.count)))
+        streamed(["flip"], source, ["gpu-on-cpu"], sink, batch=2)
     assert events.index(("begun", 2)) < events.index(("ended", 0))
     np.testing.assert_array_equal(found, clip[:6, :, ::-1])

@@ -95,7 +95,10 @@ def test_named_tensors_in_python(project, two_input_model):
         ({"pipeline": [], "output": "%name.npy"}, "the pipeline ends in none"),
         ({"pipeline": [], "output": "out.npy"}, "only a network or a python stage takes several"),
         ({"pipeline": [*network(outputs="best"), "top_k"], "output": "out.npy"}, "write .jsonl or .csv"),
-        ({"pipeline": network(outputs="best"), "output": "m.onnx"}, "is also read by a stage"),
+        (
+            {"pipeline": network(outputs="best"), "output": {"path": "m.onnx", "container": "raw"}},
+            "is also read by a stage",
+        ),
         ({"pipeline": network("in.npz")}, "export it as ONNX"),
     ],
 )

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from runner.server.answers import Answers
+from runner.executor.serving.answers import Answers
 from runner.server.wire import Refusal
 from scripts.chaos import descendants
 from scripts.infcom_client import SEND_IMAGES, SEND_MODE, Ended

@@ -9,14 +9,13 @@ import numpy as np
 import pytest
 
 from runner.compute.execution_object import ExecutionObject
-from runner.engine.stream import Pump
 from runner.errors import JobError
 from runner.frames.spec import image_spec
 from runner.job.model import ExecutorKeys
-from runner.process.progress import Progress
 from runner.task.planner import Planner
 from tests import files, harness
 from tests.conftest import RUNNER
+from tests.streaming import streamed
 
 NOISE = {"pattern": "noise", "format": "gray", "size": "512x512", "frames": 40}
 
@@ -106,10 +105,9 @@ def test_they_shrink_too_where_others_hold_the_memory(monkeypatch):
             raise MemoryError
 
     monkeypatch.setattr(ExecutionObject, "prepare", prepare)
-    source, found = files.source(**NOISE), []
-    pump = Pump(source, [chosen := planner(10_000)], Progress())
-    pump.prepare(source.peek())
-    pump.run(lambda made: found.append(made.array(0).copy()))
+    source = files.source(**NOISE)
+    found, (queue,) = streamed(["flip"], source, [planner(10_000).device], prepare_for=source.peek())
+    chosen = queue.planner
     assert chosen.depth == 2
     np.testing.assert_array_equal(found, np.flip(files.arrays(**NOISE), 2))
 

@@ -10,10 +10,11 @@ from types import SimpleNamespace
 
 import pytest
 
+from runner.report.sample import Sample
 from runner.sweep.baseline import Baseline
 from runner.sweep.database import Database
 from runner.sweep.preparation import Trial
-from runner.sweep.records import Point, Sample, Sweep
+from runner.sweep.records import Point, Sweep
 from runner.sweep.sweeper import Sweeper
 
 STEADY, WILD = [99, 100, 101, 100, 100], [60, 140, 90, 120, 75]

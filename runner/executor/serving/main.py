@@ -1,21 +1,21 @@
-"""The life of the executor that serves one client. The client's socket is its source and its sink."""
+"""The entry point of the executor that serves one client. The client's socket is its source and its sink."""
 
 import socket
 import threading
 from collections.abc import Callable
 from contextlib import suppress
 
-from runner.engine.host_stage import through_host_stage
-from runner.engine.stream import Pump
-from runner.errors import RunnerError
-from runner.executor.main import explained, settle_in
+from runner.engine.stream import stream
+from runner.executor.main import errors_explained, set_up_process
+from runner.executor.serving.answers import Answers
 from runner.executor.serving.client_images import ClientImages
 from runner.executor.serving.shadow import read_shadowed
 from runner.frames.frames import FramesOrRecord, Record
-from runner.process.parent import Ended, Parent
+from runner.frames.sinks.sink import Sink
+from runner.process.messages import Finished
+from runner.process.parent import Parent
 from runner.process.progress import Progress
 from runner.result import ExecutorResult
-from runner.server.answers import Answers
 from runner.server.request import Request
 from runner.server.wire import PATIENCE_SECONDS, Command, Farewell, Packet, Refusal, Wire
 from runner.task.task import Task
@@ -24,35 +24,29 @@ _IMAGES_ASKED = 6
 _IDLE_SECONDS = 0.005  # Between requests to a client that has no image ready.
 
 
-def infer(parent: Parent, task: Task, request: Request) -> None:
-    progress, result = settle_in(parent, task), ExecutorResult(task.executor.name, "pass")
-    patience = min(task.executor.keys.timeout, PATIENCE_SECONDS)
-    wire = Wire(socket.socket(fileno=parent.descriptors[0]), request.packet_bytes, patience)
-    try:
-        with explained(task), suppress(Farewell):
-            _Inference(wire, task, request, progress).run()
-    except RunnerError as error:
-        result.status, result.message = "error", error.message
-    result.frames = progress.frames
-    parent.send(Ended(result, is_crash=False))
+def serve_client(parent: Parent, task: Task, request: Request) -> Finished:
+    progress, timeout = set_up_process(parent, task), min(task.executor.keys.timeout, PATIENCE_SECONDS)
+    wire = Wire(socket.socket(fileno=parent.descriptors[0]), request.packet_bytes, timeout)
+    with errors_explained(task), suppress(Farewell):
+        _Inference(wire, task, request, progress).run()
+    return Finished(ExecutorResult(task.executor.name, "pass", frames=progress.frames))
 
 
-class _Inference:
-    """The caller's thread has the wire, and another has the pump."""
+class _Inference(Sink):
+    """Talks to the client on the thread that calls `run`, while another thread streams its images to `write`."""
 
     def __init__(self, wire: Wire, task: Task, request: Request, progress: Progress) -> None:
         self._wire, self._task, self._request, self._progress = wire, task, request, progress
         self._changed = threading.Condition()
         self._answers = Answers(request.k, request.has_boxes, request.packet_bytes)
         self._inbox = ClientImages(request.sample.format.name, self._changed, self._answer)
-        self._has_finished = False
+        self._is_ready = self._has_finished = False
         self._failure: BaseException | None = None
 
     def run(self) -> None:
         self._wire.exchange(Packet(Command.INFERENCE_INITIALIZATION, (0,), "loading the model"))
-        pump = Pump.for_task(self._task, self._inbox, self._progress)
-        pump.prepare(self._request.sample)
-        threading.Thread(target=self._pump, args=(pump,), name="pump", daemon=True).start()
+        threading.Thread(target=self._stream, name="stream", daemon=True).start()
+        self._await(lambda: self._is_ready)
         self._wire.exchange(Packet(Command.INFERENCE_INITIALIZATION, (100,), "ready"))
         has_more = True
         while has_more or not self._has_finished or self._answers:
@@ -62,6 +56,15 @@ class _Inference:
                     self._wire.exchange(self._answers.next_packet())
             if has_more and self._inbox.has_room:
                 has_more = self._take_images()
+
+    def start(self) -> None:
+        with self._changed:
+            self._is_ready = True
+            self._changed.notify_all()
+
+    def write(self, item: FramesOrRecord) -> None:
+        assert isinstance(item, Record)
+        self._answer(int(item.origin.source), item)
 
     def _take_images(self) -> bool:
         """Returns whether more may follow."""
@@ -86,19 +89,15 @@ class _Inference:
         if self._failure:
             raise self._failure
 
-    def _pump(self, pump: Pump) -> None:
+    def _stream(self) -> None:
         failure = None
         try:
-            pump.run(through_host_stage(self._task.executor.stages, self._progress, self._deliver))
+            stream(self._task, self._inbox, self, self._progress, prepare_for=self._request.sample)
         except BaseException as error:
             failure = error
         with self._changed:
             self._failure, self._has_finished = failure, failure is None
             self._changed.notify_all()
-
-    def _deliver(self, item: FramesOrRecord) -> None:
-        assert isinstance(item, Record)
-        self._answer(int(item.origin.source), item)
 
     def _answer(self, tag: int, record: Record | None = None) -> None:
         with self._changed:

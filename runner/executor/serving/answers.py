@@ -4,10 +4,8 @@ import struct
 from collections import deque
 from typing import Any
 
-from runner.server.wire import WORDS, Command, Packet, Refusal
+from runner.server.wire import NO_LABEL, WORDS, Command, Packet, Refusal
 
-MOST_K = 5
-NO_LABEL = 0xFFFF
 _LABELS_A_PACKET, _BOXES_A_PACKET, _MOST_BOXES = 6, 3, 0x7FFF
 _MOST_BYTES, _BYTES_AN_ENTRY = 32 << 20, 48
 _PYTHON_CLIENT_PACKET_BYTES = 128

@@ -1,4 +1,4 @@
-"""An executor's checkpoint on disk: a record that is replaced, and a journal of its News that grows."""
+"""An executor's checkpoint on disk: a record that is replaced, and a journal of its lists that grows."""
 
 import itertools
 import json
@@ -21,16 +21,18 @@ from runner.storage.state import NewItems, StaleCheckpoint, State
 
 VERSION = 1
 FOLDER = ".runner"
-_NEWS = "in the journal"
+_IN_JOURNAL = "in the journal"
 _ITEMS_A_LINE = 256
 
 
 class CheckpointStore:
+    """Saves and loads one checkpoint. `identity` tells it from the others of the same job file."""
+
     _written: int  # Bytes of the journal.
-    _unwritten: list[tuple[str, NewItems]]  # With the place of each.
+    _unwritten: list[tuple[str, NewItems]]  # Each with its path in the State.
 
     def __init__(self, job_file: str | None, identity: Sequence[str]) -> None:
-        """It lies beside the job, where any machine that has the job finds it, unless that cannot be written to."""
+        """Its files go beside the job file, where any machine finds them, or if that fails in the user's folder."""
         beside = Path(job_file).with_name(FOLDER) if job_file and os.path.isfile(job_file) else None
         if beside and os.access(beside if beside.exists() else beside.parent, os.W_OK):
             folder, name = beside, os.path.basename(job_file or "")
@@ -41,14 +43,14 @@ class CheckpointStore:
         self._begin_journal()
 
     def summary(self) -> State:
-        """The `seconds` of work and the `phase` of whatever checkpoint there is, and the `run` that made it."""
+        """Returns the `seconds` of work, the `phase` and the `run` of whatever checkpoint there is, unchecked."""
         with suppress(OSError, ValueError, LookupError, TypeError):
             record = json.loads(self.path.read_bytes())
             return {"seconds": float(record["seconds"]), "phase": record["phase"], "run": record["run"]}
         return {}
 
     def load(self) -> State | None:
-        """Raises Stale."""
+        """Returns the checkpoint, if there is one. Raises StaleCheckpoint if it is damaged or of another format."""
         if not self.path.exists():
             return None
         try:
@@ -77,11 +79,11 @@ class CheckpointStore:
             shutil.copyfile(ours, through_lease(theirs))
 
     def settled(self, value: Any, place: str = "") -> Any:
-        """A State as JSON values alone. This waits for its files to be synced."""
+        """Returns a State as plain JSON values, and queues its NewItems. This waits for its files to be synced."""
         value = value() if callable(value) else value
         if isinstance(value, NewItems):
             self._unwritten += [(place, value)] if value.items else []
-            return {_NEWS: place}
+            return {_IN_JOURNAL: place}
         if isinstance(value, dict):
             return {name: self.settled(each, f"{place}/{name}") for name, each in value.items()}
         return value
@@ -118,7 +120,7 @@ class CheckpointStore:
         return lists
 
     def _extend_journal(self, is_durable: bool) -> None:
-        """If it fails, the next checkpoint writes the same again."""
+        """Appends the queued items to the journal. If that fails, the next checkpoint writes them again."""
         digest = self._digest.copy()
 
         def lines() -> Iterator[bytes]:
@@ -136,7 +138,7 @@ class CheckpointStore:
 
 
 def _write_at(path: Path, offset: int, content: Iterable[bytes], is_durable: bool) -> int:
-    """Returns the length of the file."""
+    """Replaces all that follows `offset` in a file, and returns the file's new length."""
     with open(through_lease(path), "ab") as file:
         file.truncate(offset)
         file.writelines(content)
@@ -149,4 +151,8 @@ def _write_at(path: Path, offset: int, content: Iterable[bytes], is_durable: boo
 def _with_lists(value: Any, lists: Mapping[str, Sequence[Any]]) -> Any:
     if not isinstance(value, dict):
         return value
-    return lists[value[_NEWS]] if _NEWS in value else {name: _with_lists(each, lists) for name, each in value.items()}
+    return (
+        lists[value[_IN_JOURNAL]]
+        if _IN_JOURNAL in value
+        else {name: _with_lists(each, lists) for name, each in value.items()}
+    )

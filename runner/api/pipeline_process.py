@@ -1,0 +1,90 @@
+"""The parent's side of the executor process behind a `runner.Pipeline`."""
+
+import socket
+import sys
+import threading
+import weakref
+from concurrent.futures import Future
+from contextlib import suppress
+from queue import SimpleQueue
+from typing import Any
+
+import numpy as np
+
+from runner.errors import RunnerError
+from runner.frames.spec import Array, FrameSpec, NamedSpec
+from runner.job.model import ExecutorConfig
+from runner.process.array_messages import ArrayChannel, RecordFields, array_channel, bytes_of
+from runner.process.launcher import Launcher
+from runner.process.messages import Failed
+from runner.supervisor.child import Ended, Printed
+from runner.supervisor.inventory import take_inventory
+from runner.supervisor.watcher import Watcher
+from runner.task.devices import assign_devices, device_requests
+from runner.task.task import Options, Task
+
+
+class PipelineProcess:
+    """Sends arrays to an executor, and hands back its results in order.
+
+    One thread watches the process. Another receives results as they come, so that sending can never deadlock with them.
+    Neither refers to this object, so that dropping it ends the process.
+    """
+
+    def __init__(self, executor: ExecutorConfig) -> None:
+        self.pending = 0  # The number of arrays whose results have not been handed back.
+        launcher, (ours, theirs) = Launcher(), socket.socketpair()
+        self.close = weakref.finalize(self, _shut_down, ours, launcher)
+        with theirs:
+            (assignment,) = assign_devices(device_requests([executor]), take_inventory(launcher), ())
+            task, watcher = Task("", executor, assignment, Options()), Watcher[Task](launcher)
+            entry_point, timeout = "runner.executor.arrays:map_arrays", executor.keys.timeout
+            watcher.start(task, entry_point, task, timeout=timeout, descriptors=[theirs.fileno()])
+        self._channel, self._results, failure = array_channel(ours), SimpleQueue[Any](), Future[RunnerError]()
+        threading.Thread(target=_watch, args=(watcher, ours, failure), name="runner watcher", daemon=True).start()
+        args = self._channel, self._results, failure
+        threading.Thread(target=_receive, args=args, name="runner results", daemon=True).start()
+
+    def send(self, spec: FrameSpec, array: Array) -> None:
+        self.pending += 1
+        with suppress(ConnectionError):  # The reason arrives among the results.
+            self._channel.send(spec, bytes_of(array))
+
+    def has_result(self) -> bool:
+        return not self._results.empty()
+
+    def result(self) -> Any:
+        """Waits for the next result. Raises RunnerError if the executor has failed before it."""
+        found = self._results.get()
+        if isinstance(found, RunnerError):
+            raise found
+        self.pending -= 1
+        return found
+
+
+def _shut_down(ours: socket.socket, launcher: Launcher) -> None:
+    launcher.close()
+    ours.close()
+
+
+def _watch(watcher: Watcher[Task], ours: socket.socket, failure: Future[RunnerError]) -> None:
+    for task, event in watcher.events():
+        if isinstance(event, Printed):
+            with suppress(OSError, ValueError):  # The caller may have closed its standard error.
+                print(event.line, file=sys.stderr)
+        elif isinstance(event, Ended):
+            last = event.last_message
+            failure.set_result(last.error if isinstance(last, Failed) else RunnerError(event.result_for(task).message))
+    with suppress(OSError):  # A process that could not be killed keeps its end open, which would block both threads.
+        ours.shutdown(socket.SHUT_RDWR)
+
+
+def _receive(channel: ArrayChannel, results: SimpleQueue[Any], failure: Future[RunnerError]) -> None:
+    with suppress(EOFError, OSError):
+        while True:
+            if isinstance(header := channel.receive(), RecordFields):
+                results.put(header.fields)
+                continue
+            channel.receive_into(bytes_of(array := np.empty(header.shape, header.dtype)))
+            results.put(header.arrays(array) if isinstance(header, NamedSpec) else array)
+    results.put(failure.result())

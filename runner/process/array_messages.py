@@ -1,0 +1,29 @@
+"""The messages on the second socket of a `runner.Pipeline`, which carries its arrays and their results."""
+
+import socket
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from runner.frames.spec import Array, FrameSpec
+from runner.process.channel import Channel
+
+_BUFFER_BYTES = 1 << 22
+
+
+class RecordFields(NamedTuple):
+    fields: dict[str, Any]
+
+
+ArrayMessage: TypeAlias = FrameSpec | RecordFields  # The bytes of one frame follow each FrameSpec.
+ArrayChannel: TypeAlias = Channel[ArrayMessage, ArrayMessage]
+
+
+def array_channel(connection: socket.socket) -> ArrayChannel:
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
+    return Channel(connection)
+
+
+def bytes_of(array: Array) -> memoryview:
+    """Returns a view of the bytes of a contiguous array."""
+    return array.reshape(-1).view(np.uint8).data
