@@ -1,4 +1,4 @@
-// The body of loop.cl for argmax and argmin. A tie goes to the element visited first, and a NaN beats any number.
+// The first of equals wins, in the direction of the walk, and a NaN beats any number.
 
 COMPUTE {
     value best = LOAD(x, 0), found = ZERO;

@@ -1,4 +1,4 @@
-// Copies an input of any layout to channels last, and pads each group's channels with zeros to a multiple of LANES.
+// Copies an input of any layout to one with channels last, in which each group's are padded to whole pieces.
 
 __kernel void align_input(
     __global const IN *x, __global OUT *out, int pitch, int offset, int item_stride, int channel_stride, int row_stride,

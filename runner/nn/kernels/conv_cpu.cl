@@ -1,12 +1,11 @@
-// The general convolution on a CPU.
-// A work item takes BLOCK_ROWS pixels and up to BLOCK_TILES tiles of output channels. For each `stretch` terms of the
-// sum it copies the pixels' taps into a panel, which register tiles of ROWS x COLUMNS then multiply by the weights.
+// A work item takes BLOCK_ROWS pixels and up to BLOCK_TILES tiles of output channels. For each stretch of the depth
+// it copies the pixels' taps into a panel, which register tiles of ROWS x COLUMNS then multiply by the weights.
 
 #define COLUMNS (VECTORS * LANES)
 #define PANEL_PITCH (DEPTH + LANES)  // Rows a power of two apart would share cache sets.
 typedef value UNALIGNED loose_value;
 
-// While a tile's weights are in use, those at `upcoming` are prefetched, so that no tile waits for memory.
+// While a tile's weights are in use, those at `upcoming` are fetched, so that no tile waits for memory.
 WORKER void multiply(
     const float *panel, __global const value *weights, int depth, const value *start, int start_pitch, value *sums,
     __global const float *upcoming

@@ -1,6 +1,5 @@
-// The portable convolution for GPUs.
 // A work group takes BLOCK_ROWS pixels and COLUMNS output channels, DEPTH taps at a time through local memory.
-// A work item sums ROWS x SPAN outputs, reading quads (float4). Its columns are ACROSS apart, so that stores coalesce.
+// A work item sums ROWS x SPAN of them, in quads. Its columns lie ACROSS apart, so that neighbours store side by side.
 
 #define COLUMNS (ACROSS * SPAN)
 #define DOWN (GROUP / ACROSS)
@@ -51,7 +50,7 @@ __kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void conv_tiles(
     UNROLL for (int row = 0; row < ROWS; row++)
         UNROLL for (int column = 0; column < SPAN; column++) sums[row][column] = 0;
 
-    // Each iteration loads the next taps into registers while it multiplies those that the previous one stored.
+    // Each turn fetches the next taps into registers while it multiplies those that the turn before stored.
     for (int k = 0; k <= depth; k += DEPTH) {
         float4 next_pixels[ROWS_FETCHED], next_filters[QUADS_FETCHED];
         int fetched = MIN(k, depth - DEPTH);

@@ -1,24 +1,22 @@
-// Convolution on NVIDIA's tensor cores. A work group takes BLOCK_ROWS pixels and COLUMNS output channels. Each step
-// along the depth takes CHUNKS x 16 bytes of every row, from a ring buffer in local memory that is filled
-// STAGES - 1 steps ahead.
+// A work group takes BLOCK_ROWS pixels and COLUMNS output channels on the tensor cores. The depth goes in steps of
+// CHUNKS x 16 bytes a row, through a ring in local memory that is filled STAGES - 1 steps ahead.
 
 #define GROUP (32 * WARPS_DOWN * WARPS_ACROSS)
-#define BANDS (BLOCK_ROWS / WARPS_DOWN / 16)  // The blocks of 16 rows that a warp computes.
-// The blocks of 32 columns that a warp computes. Weights are packed so that a lane gets 8 adjacent columns: a Run.
-#define RUNS (COLUMNS / WARPS_ACROSS / 32)
+#define BANDS (BLOCK_ROWS / WARPS_DOWN / 16)  // Of 16 rows, in a warp.
+#define RUNS (COLUMNS / WARPS_ACROSS / 32)  // Of 32 columns. Weights are packed so that a lane gets 8 adjacent ones.
 #define PIXEL_CHUNKS (BLOCK_ROWS * CHUNKS)
 #define WEIGHT_CHUNKS (COLUMNS * CHUNKS)
 #define STAGE_CHUNKS (PIXEL_CHUNKS + WEIGHT_CHUNKS)
-#define PIECES (CHUNKS * 16 / PIECE)  // The copies of PIECE bytes that fill one row in one step.
+#define PIECES (CHUNKS * 16 / PIECE)  // The copies that make a row of a step.
 #define ROWS_APART (GROUP / PIECES)
 #define ROWS_FETCHED (BLOCK_ROWS / ROWS_APART)
-// The 16-byte chunks of a row are swizzled, so that the same chunk of eight rows is in different banks.
+// The chunks of a row change places, so that those of eight rows lie in different banks.
 #define CHUNK_OF(row, chunk) ((row) * CHUNKS + ((chunk) ^ (row) / (8 / CHUNKS) % CHUNKS))
 
 INLINE float4 product_half16bits(uint4 rows, uint2 columns, float4 sum) { return product_of_halves(rows, columns, sum); }
 
 // A float is the sum of two TF32 numbers, and three of their four products are exact to float32's last bits.
-// Tensor cores round their sums towards zero, which would drift over a long depth, so `sum` is added outside them.
+// Tensor cores round their sums towards zero, which would drift over a long depth, so the last addition is not theirs.
 #define LEADING(bits) ((bits) + 0x1000 & 0xffffe000)
 INLINE float4 product_float(uint4 rows, uint2 columns, float4 sum) {
     uint4 rest_of_rows = as_uint4(as_float4(rows) - as_float4(LEADING(rows)));
@@ -50,7 +48,7 @@ INLINE void store_run_half16bits(Run run, __global half16bits *to) {
 #define EXTRA_RUN(name, type, index) Run name##_run = run_##type(name + index);
 #define EXTRA_OF_RUN(name, type, index) , name##_run.each[own]
 
-// Loops over the warp's runs. For one past the edge, `at` is clamped to the last valid run: it may load but not store.
+// Visits the warp's runs. Those beyond the edge name the last one inside it, so that they may load but not store.
 #define EACH_RUN(...) \
     UNROLL for (int line = 0; line < 2 * BANDS; line++) UNROLL for (int run = 0; run < RUNS; run++) { \
         int row = warp_row + line * 8 + lane / 4, column = first_column + run * 32; \

@@ -1,4 +1,4 @@
-// A depthwise convolution on a CPU. A work item takes a few rows of the output, in memory order.
+// A depthwise convolution on a CPU. A work item takes a few rows of the output, in the order in which they lie.
 
 #define TAPS (HEIGHT * WIDTH)
 

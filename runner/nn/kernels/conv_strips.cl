@@ -1,11 +1,11 @@
-// A 1x1 convolution on a CPU, which reads its input in place. A work item takes BLOCK_ROWS pixels, ROWS at a time,
-// and as many tiles of output channels as have room for their weights in the second-level cache.
+// A 1x1 convolution, which reads its input where that lies. A work item takes BLOCK_ROWS pixels, ROWS at a time,
+// and as many tiles of output channels as the second-level cache holds the weights of.
 
 #define COLUMNS (VECTORS * LANES)
 #define LINE 16  // The floats in a cache line.
 #define EXTRA_FETCHED(name, type, index) FETCH(name + index);
 
-// Multiplies ROWS pixels by one tile of weights, and prefetches the pixels that are `ahead` floats further on.
+// Meanwhile it fetches the pixels that lie `ahead` of these.
 WORKER void multiply(__global const float **strip, long ahead, __global const value *weights, int depth,
                      __global const value *bias, value *sums) {
     value tile[ROWS][VECTORS];

@@ -1,4 +1,4 @@
-// Shared by the convolution kernels, which work as matrix products with a row for each pixel of a batch's output.
+// What the convolutions share that are matrix products, with a row for each pixel of a batch's output.
 
 typedef struct {
     int pitch, offset, item_stride, row_stride, column_stride, items, height, width;  // Of the input.
@@ -13,10 +13,10 @@ typedef struct {
     __global const Geometry *geometry, __global const IN *x, __global OUT *out EXTRAS(EXTRA_PARAMETER), int frames
 #define CONVOLUTION_PASSED geometry, x, out EXTRAS(EXTRA_PASSED), frames
 
-// Applies the epilogue to a sum and stores it. Needs `channel`, the output's index `at`, and `lanes` in scope.
+// Needs `channel`, the output's index `at`, and `lanes`.
 #define FINISH(sum) STORE_AS(OUT)(mapped(sum EXTRAS(EXTRA_LOADED)), out + at, 1, lanes)
 
-// The top left tap of an output pixel's window, which may be in the padding.
+// The first tap of a row, which may lie in the padding.
 typedef struct { long offset; int y, x; } Corner;
 
 INLINE Corner corner_of(const Geometry *g, long row) {
@@ -29,9 +29,9 @@ INLINE Corner corner_of(const Geometry *g, long row) {
     return corner;
 }
 
-// A tap holds its offset in the input (x), and its distance down (y) and across (z) from the corner.
+// A tap is its offset in the input, and its distance down and across from the corner.
 INLINE bool is_inside(const Geometry *g, Corner corner, int4 tap) {
     return (uint)(corner.y + tap.y) < g->height && (uint)(corner.x + tap.z) < g->width;
 }
 
-#define FETCH(pointer) __builtin_prefetch((const void *)(ulong)(pointer))  // For CPU kernels only.
+#define FETCH(pointer) __builtin_prefetch((const void *)(ulong)(pointer))  // On a CPU.

@@ -1,5 +1,4 @@
-// The body of loop.cl for a convolution in which each output channel reads one input channel.
-// An index of -1 is padding.
+// A convolution in which each output channel reads one input channel. An index of -1 is padding.
 
 COMPUTE {
     value total = LOAD(bias, 0);

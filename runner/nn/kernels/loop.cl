@@ -1,4 +1,4 @@
-// Loops over every element of an output, and advances each operand's pointer by its own strides.
+// Visits every item of an output, with each operand's pointer moved along by its own strides.
 // A file that follows this one defines COMPUTE, which gives the value for one position.
 //
 // `geometry` has a column for lengths, one for the output and one for each operand. Its rows are:
@@ -62,7 +62,7 @@ WORKER void visit(
 #endif
     for (int row = top; row < bottom; row++) {
         for (int next = left; next < right; next += LANES) {
-            // The last vector overlaps the one before it, because a partial vector is slow.
+            // A last vector overlaps the one before it, as a part of one is slow.
             int at = MAX(MIN(next, right - LANES), left), lanes = MIN(LANES, right - left);
             value made = compute(lanes OPERANDS(PLACED) NUMBERS(NUMBER_PASSED));
             STORE_AS(OUT)(made, out + PLACE(out_column), across[out_column], lanes);

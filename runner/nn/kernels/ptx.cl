@@ -1,9 +1,9 @@
-// Inline PTX for the NVIDIA instructions that OpenCL C cannot express. A `place` is an address in local memory.
+// The instructions of NVIDIA's GPUs that OpenCL C has no words for. A `place` is an address in local memory.
 
 #define PLACE_OF(pointer) ((uint)(pointer))
 
-// Copies are asynchronous, in groups that complete in order. COPY_IF writes zeros if its condition is false. Copies
-// go through the first-level cache: bypassing it is slower, even for bytes that are used once.
+// Copies go on in the background, in groups that end in order. One that is not wanted writes zeros. They pass
+// through the first-level cache: going round it is slower, even for bytes that are used once.
 #define COPY(place, from, bytes) \
     __asm__ volatile("cp.async.ca.shared.global [%0], [%1], %2;" :: "r"((uint)(place)), "l"(from), "n"(bytes) : "memory")
 #define COPY_IF(is_wanted, place, from, bytes) __asm__ volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" \
@@ -11,7 +11,7 @@
 #define END_COPY_GROUP() __asm__ volatile("cp.async.commit_group;" ::: "memory")
 #define AWAIT_COPIES_BUT(groups) __asm__ volatile("cp.async.wait_group %0;" :: "n"(groups) : "memory")
 
-// A warp loads 16 rows of 32 bytes, laid out for PRODUCT. Lane i gives the address of half i / 16 of row i % 16.
+// A warp loads 16 rows of 32 bytes, as `product` wants them. Lane i names row i % 16, and its half i / 16.
 INLINE uint4 load_rows(uint place) {
     uint a, b, c, d;
     __asm__ volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
@@ -19,8 +19,8 @@ INLINE uint4 load_rows(uint place) {
     return (uint4)(a, b, c, d);
 }
 
-// A warp multiplies 16 rows by 8 columns over a depth of 8 32-bit words, and adds `sum`. Lane 4g + t holds words
-// t and t + 4 of rows g and g + 8 and of column g, and gets columns 2t and 2t + 1 of those rows.
+// A warp multiplies 16 rows by 8 columns over 8 words, and adds `sum`. Lane 4g + t holds words t and t + 4 of
+// rows g and g + 8 and of column g, and gets columns 2t and 2t + 1 of those rows.
 #define PRODUCT(name, shape) INLINE float4 name(uint4 rows, uint2 columns, float4 sum) { \
     float a, b, c, d; \
     __asm__("mma.sync.aligned." shape " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};" \

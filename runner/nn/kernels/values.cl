@@ -1,7 +1,6 @@
-// Defines `value`, the type that a network's kernels compute in (LANES floats, or one long), with its loads, stores
-// and maths functions.
+// `value`, which a network's kernels compute in: LANES floats, or one long. With its loads, stores and functions.
 
-// Networks are compared by tolerance, so they may use the fused multiply-add, which gives half of their speed.
+// Networks are compared by tolerance, and half of their speed is the fused multiply-add.
 #pragma OPENCL FP_CONTRACT ON
 
 #define PASTED(a, b) a##b
@@ -31,7 +30,7 @@ typedef JOINED(float, LANES) value;
 
 typedef ushort half16bits;
 
-// load_TYPE and store_TYPE move the first `lanes` elements, which are `step` apart.
+// load_TYPE and store_TYPE move the first `lanes` items, which lie `step` apart.
 #if LANES == 1
 
 #define ACCESS(type) \
@@ -49,7 +48,7 @@ INLINE void store_half16bits(value x, __global half16bits *to, int step, int lan
 
 #elif !defined CPU
 
-// A GPU moves a vector in one instruction only at an address that is a multiple of its size.
+// A GPU moves a vector in one instruction only from a place that is a multiple of its size.
 #define OF_LANES(name) JOINED(name, LANES)
 #define IS_WHOLE(pointer) (step == 1 && lanes == LANES && (size_t)pointer % (LANES * sizeof *pointer) == 0)
 #define CONVERTING_ACCESS(type, stored, widened, narrowed) \
@@ -106,7 +105,7 @@ CONVERTING_ACCESS(half16bits, FROM_HALF, TO_HALF)
 #define EACH(function, x) ({ value y; for (int at = 0; at < LANES; at++) y[at] = function(x[at]); y; })
 #define EACH_PAIR(function, a, b) ({ value y; for (int at = 0; at < LANES; at++) y[at] = function(a[at], b[at]); y; })
 
-// Computes 2^n e^r, where |r| <= log(2) / 2. Adding 1.5 * 2^23 leaves n in the low bits.
+// 2^n e^r, with r within half of log 2. Adding 1.5 * 2^23 leaves n in the low bits.
 INLINE value exp_of(value x) {
     value bounded = x > 89.0f ? (value)89.0f : x;
     value shifted = bounded * 1.442695041f + 12582912.0f, n = shifted - 12582912.0f;
@@ -115,13 +114,13 @@ INLINE value exp_of(value x) {
     return x < -86.0f ? ZERO : series * N(from_bits)((N(bits_of)(shifted) + 126) << 23);
 }
 
-// Near 0, tanh_of and erf_of use their Taylor series, since the general form would lose precision to cancellation.
+// Near 0 both take their Taylor series, where the other form would cancel.
 INLINE value tanh_of(value x) {
     value s = x * x, series = 1 + s * (-1.0f / 3 + s * (2.0f / 15 + s * (-17.0f / 315 + s * (62.0f / 2835))));
     return s < 0.09f ? x * series : 1 - 2 / (exp_of(2 * x) + 1);
 }
 
-// Away from 0, this is formula 7.1.26 of Abramowitz and Stegun.
+// Further out, formula 7.1.26 of Abramowitz and Stegun.
 INLINE value erf_of(value x) {
     value s = x * x, series = 1 + s * (-1.0f / 3 + s * (0.1f + s * (-1.0f / 42 + s * (1.0f / 216 - s * (1.0f / 1320)))));
     value t = 1 / (1 + 0.3275911f * (x < 0 ? -x : x));
@@ -141,7 +140,7 @@ INLINE value erf_of(value x) {
 #endif
 
 #ifdef AVX512F
-// With a mask, a partial vector costs no more than a whole one.
+// With a mask, a part of a vector costs no more than a whole one.
 typedef float floats;
 ACCESS(floats)
 INLINE value load_float(__global const float *from, int step, int lanes) {

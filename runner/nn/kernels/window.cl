@@ -1,4 +1,4 @@
-// The body of loop.cl for ReduceWindow, which combines the taps along two axes. An index of -1 reads the fill value.
+// Combines the taps along two axes. An index of -1 stands for the fill.
 
 COMPUTE {
     value filled = LOAD(fill, 0), total = ZERO;
