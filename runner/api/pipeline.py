@@ -12,7 +12,7 @@ from runner.frames.sources.keys import InputKeys
 from runner.frames.spec import DTYPES, Array, FrameSpec, NamedSpec, TensorSpec, image_of_array, image_spec, too_large
 from runner.job.loader import load_pipeline
 from runner.job.model import ExecutorConfig, ExecutorKeys
-from runner.job.variables import Names, Variables
+from runner.job.variables import VariableNames, Variables
 from runner.keys.tree import from_python
 
 _PLACE = Place("Pipeline")
@@ -41,7 +41,7 @@ class Pipeline:
             "Pipeline",
             ExecutorKeys.parse(from_python({"devices": devices, "timeout": timeout}, _PLACE)),
             InputKeys.parse(from_python({"path": "-", **colour}, _PLACE)),
-            load_pipeline(from_python(stages, _PLACE), Variables({}, Names())),
+            load_pipeline(from_python(stages, _PLACE), Variables({}, VariableNames())),
             output=None,
             golden=None,
         )

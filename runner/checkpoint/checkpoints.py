@@ -89,7 +89,7 @@ class Checkpoints:
         try:
             self._store.copy_to(self._task.backup_store)
             self._store.discard()
-            self._store.save(self._store.settled(record), is_durable=True)
+            self._store.save(self._store.as_json(record), is_durable=True)
         except OSError as error:
             raise StaleCheckpoint(f"a checkpoint could not be saved: {os_problem(error)}") from None
 
@@ -189,7 +189,7 @@ class Checkpoints:
         return {"phase": phase, "seconds": seconds, **self._header(), **files, **state}
 
     def _save(self, record: State) -> None:
-        settled = self._store.settled(record)
+        settled = self._store.as_json(record)
         try:
             self._store.save(settled, is_durable=self.is_durable)
         except OSError as error:

@@ -6,13 +6,14 @@ import typer
 
 from runner.compute.device import DeviceInfo, Inventory
 from runner.errors import counted, in_units
-from runner.supervisor.inventory import take_inventory
 
 
 def devices(
     context: typer.Context, as_json: Annotated[bool, typer.Option("--json", help="Prints JSON.")] = False
 ) -> None:
     """Lists the devices, tries built-in kernels on each, and says how to mend one that fails."""
+    from runner.supervisor.inventory import take_inventory
+
     inventory = take_inventory(context.obj, try_all=True)
     problems, listed = list(inventory.problems), []
     # Those that fail come last, so that the others have the numbers by which jobs name them.

@@ -7,9 +7,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import NamedTuple
 
 from runner.errors import InputError
-from runner.frames import containers
 from runner.frames.sources.listing import list_files
 from runner.job.model import ExecutorConfig, Job
+from runner.storage import streams
 from runner.storage.checkpoint_store import CheckpointStore
 from runner.storage.template import Template, existing_folder
 from runner.supervisor.path_conflicts import reads
@@ -38,7 +38,7 @@ class SharedPaths:
                         config.golden and config.golden.path and config.golden.update
                     )
                     written.update(Template(path).render() for _, path, _ in config.written(updates))
-        self._written = {existing_folder(path) for path in written if not containers.is_stream(path)}
+        self._written = {existing_folder(path) for path in written if not streams.is_stream(path)}
 
     @contextmanager
     def sights(self) -> Iterator[list[Sight]]:

@@ -65,7 +65,7 @@ class ExecutionObject:
         # After an error, this object can be dropped while the device is still at work.
         weakref.finalize(self, _finish_quietly, self._queues, self._in_flight)
         # The two kernel queues. The first is the current one, and they alternate if the plan has two streams.
-        self._streams = deque([_KernelQueue(self._compute, []), _KernelQueue(second, [])])
+        self._kernel_queues = deque([_KernelQueue(self._compute, []), _KernelQueue(second, [])])
         self._midpoint_event: list[Any] = []  # The middle launch of the latest batch, if two batches may overlap.
         self._programs = ProgramCache(self._context, on_build, BinaryCache(device) if is_cached else None)
         self._clock = DeviceClock()
@@ -85,7 +85,7 @@ class ExecutionObject:
                 cl.enqueue_fill_buffer(self._compute, slot.input.buffer, b"\0", 0, zeroed_bytes).wait()
             # PoCL generates a kernel's code at its first launch, so the plan runs once here.
             # Users' kernels are skipped, since they may not expect a dummy frame.
-            for stream in islice(self._streams, min(plan.streams, len(self.slots))):
+            for stream in islice(self._kernel_queues, min(plan.streams, len(self.slots))):
                 self._enqueue(
                     self.slots[0], self._batch(self.slots[0], plan, stream), stream, 1, [], built_in_only=True
                 )
@@ -102,7 +102,7 @@ class ExecutionObject:
         """Waits for the batches in flight, and then frees all buffers and constants."""
         _finish_quietly(self._queues, self._in_flight)
         self._bound.cache_clear()
-        for stream in self._streams:
+        for stream in self._kernel_queues:
             stream.scratch.clear()
         for slot in self.slots:
             slot.input, slot.output = self._slot_memory(), self._slot_memory()
@@ -118,8 +118,8 @@ class ExecutionObject:
         The frames are the first `nbytes` of the slot's input. A CPU device can read them from `in_place` instead.
         """
         with self._driver_errors():
-            self._streams.rotate(plan.streams > 1 and len(self.slots) > 1)
-            stream = self._streams[0]
+            self._kernel_queues.rotate(plan.streams > 1 and len(self.slots) > 1)
+            stream = self._kernel_queues[0]
             batch = self._batch(slot, plan, stream, in_place)
             slot.steps, slot.count = batch.plan.steps, count
             if self.device.uses_cpu_schedules:
@@ -163,7 +163,7 @@ class ExecutionObject:
     def run_resident(self, slot: Slot, plan: Plan) -> None:
         """Runs a whole batch on the data that the slot already has on the device, to time kernels without transfers."""
         with self._driver_errors():
-            stream = self._streams[0]
+            stream = self._kernel_queues[0]
             self._enqueue(slot, self._batch(slot, plan, stream), stream, plan.batch, [])[-1].wait()
             del self._in_flight[slot]
 
@@ -185,7 +185,7 @@ class ExecutionObject:
             raise
 
     def _bind(self, plan: Plan) -> BoundPlan:
-        scratch = (memory for stream in self._streams for memory in stream.scratch)
+        scratch = (memory for stream in self._kernel_queues for memory in stream.scratch)
         for memory in (*scratch, *(side for slot in self.slots for side in (slot.input, slot.output))):
             memory.clear_sub_buffers()
         return BoundPlan(plan, self._programs, self._compute, self.device)

@@ -15,7 +15,7 @@ cl: Any = pyopencl
 warnings.filterwarnings("ignore", category=cl.CompilerWarning)
 
 
-def confine(cores: tuple[int, ...], kernel_threads: int) -> None:
+def pin_to_cores(cores: tuple[int, ...], kernel_threads: int) -> None:
     """Pins this process to `cores`, and sets the CPU driver's thread count. Call it before the driver loads."""
     os.sched_setaffinity(0, cores)
     # For older and newer PoCL, Intel's runtime, and Mesa's llvmpipe.

@@ -133,7 +133,7 @@ def buffers_of(step: Step) -> Iterator[Buffer]:
 class Plan:
     """The steps that one device runs on a batch of up to `batch` frames, and the buffers between those steps.
 
-    A Builder makes it from a pipeline's stages, the Planner keeps one for each kind of frame, and an ExecutionObject
+    A PlanBuilder makes it from the stages, the Planner keeps one for each kind of frame, and an ExecutionObject
     runs it. It holds no driver objects, so the supervisor can make and inspect one too.
     """
 

@@ -16,7 +16,7 @@ def _rounded(nbytes: int) -> int:
     return -(-nbytes // UNIT) * UNIT
 
 
-def room_for(geometry: Array, frame_bytes: int, batch: int = 1) -> int:
+def bytes_needed(geometry: Array, frame_bytes: int, batch: int = 1) -> int:
     """Returns the bytes needed for the header of a batch and for one frame with this geometry."""
     return _rounded(8 * batch) + _rounded(geometry.nbytes) + _rounded(frame_bytes)
 

@@ -59,11 +59,11 @@ def ints(*values: int) -> tuple[np.int32, ...]:
     return tuple(map(np.int32, values))
 
 
-def parts_of(total: int, part: int) -> int:
+def ceil_div(total: int, part: int) -> int:
     """Returns `total / part`, rounded up."""
     return -(-total // part)
 
 
 def rounded_up(total: int, part: int) -> int:
     """Returns `total`, rounded up to a multiple of `part`."""
-    return parts_of(total, part) * part
+    return ceil_div(total, part) * part

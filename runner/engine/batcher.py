@@ -151,7 +151,7 @@ class Batcher:
         queue, plan = batch.queue, batch.plan
         assert plan.geometry_of is not None
         last, geometry = first, plan.geometry_of(first)
-        queue.device.reserve(batch.slot, plan, ragged.room_for(geometry, first.nbytes, plan.batch))
+        queue.device.reserve(batch.slot, plan, ragged.bytes_needed(geometry, first.nbytes, plan.batch))
         packed = ragged.RaggedBatch(batch.slot.input.host, queue.frames_to_take(plan))
         spec: FrameSpec | None = first
         while spec and (spec is last or queue.planner.plan_for(spec) is plan):

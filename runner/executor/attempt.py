@@ -202,10 +202,10 @@ class Attempt(Sink):
             self._progress.resume(sum(each.end - each.first for each in frame_log), frame_log.last.end)
             if frame_log.kept:
                 notify(f"kept the results of {counted(frame_log.kept, 'input file')} from an earlier run")
-            if frame_log.has_new_runs:
+            if frame_log.has_new_ranges:
                 notify(f"resumed from frame {frame_log.last.end}{self._remark_on_other_devices(saved)}")
             if self._checkpoints and (new := self._checkpoints.new_inputs):
-                files.waiting = new.files
+                files.deferred_files = new.files
                 notify(new.waiting_note)
         elif self._checkpoints:
             self._checkpoints.add_fingerprints(self._fingerprints(files))

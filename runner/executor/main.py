@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from runner.compute.execution_object import DeviceError
-from runner.compute.opencl import confine
+from runner.compute.opencl import pin_to_cores
 from runner.errors import RunnerError, os_problem
 from runner.executor.attempt import Attempt
 from runner.executor.verify import VerificationError
 from runner.process.drain import Drained
-from runner.process.messages import Command, Finished
+from runner.process.messages import ExecutorCommand, Finished
 from runner.process.parent import Parent
 from runner.process.progress import Progress
 from runner.storage import lease
@@ -25,7 +25,7 @@ def run_attempt(parent: Parent, task: Task, kind: type[Attempt]) -> Finished:
     """Runs one attempt, and turns however it ends into a result."""
     progress, is_crash = set_up_process(parent, task), False
     attempt = kind(parent, task, progress)
-    parent.on_command(Command.DRAIN, attempt.drain.request)
+    parent.on_command(ExecutorCommand.DRAIN, attempt.drain.request)
     try:
         with errors_explained(task):
             attempt.run()
@@ -40,7 +40,7 @@ def run_attempt(parent: Parent, task: Task, kind: type[Attempt]) -> Finished:
 
 def set_up_process(parent: Parent, task: Task) -> Progress:
     """Pins this process to its cores before any driver loads, takes up its lease, and starts its heartbeats."""
-    confine(task.assignment.cores, task.assignment.kernel_threads)
+    pin_to_cores(task.assignment.cores, task.assignment.kernel_threads)
     lease.hold(task.lease)
     with suppress(OSError):  # A cluster's node need not have that folder.
         os.chdir(task.options.folder)
@@ -54,7 +54,7 @@ def errors_explained(task: Task) -> Iterator[None]:
     try:
         yield
     except DeviceError as error:
-        raise DeviceError(f"{error}{task.executor.stages.suspects()}") from None
+        raise DeviceError(f"{error}{task.executor.stages.user_code_note()}") from None
     except OSError as error:
         raise RunnerError(os_problem(error)) from None
     except MemoryError:

@@ -4,7 +4,7 @@ import os
 
 from runner.compute.device import DeviceInfo
 from runner.compute.execution_object import ExecutionObject
-from runner.compute.opencl import confine
+from runner.compute.opencl import pin_to_cores
 from runner.compute.probe import take_inventory
 from runner.errors import RunnerError
 from runner.executor.device_trial import try_device
@@ -27,7 +27,7 @@ def try_kernels(parent: Parent, device: DeviceInfo) -> Answered:
 
 def build_binaries(parent: Parent, stage: Network, spec: FrameSpec, info: DeviceInfo) -> Answered:
     """Answers with a network's built kernels. Each is launched once, since only then does PoCL generate its code."""
-    confine(tuple(os.sched_getaffinity(0)), info.units)
+    pin_to_cores(tuple(os.sched_getaffinity(0)), info.units)
     try:
         plan, device = Stages((stage,), None).plan(spec, info, 1), ExecutionObject(info, depth=1)
         device.prepare(plan)

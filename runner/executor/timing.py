@@ -11,9 +11,9 @@ from runner.engine.stream import BatchTiming, stream
 from runner.executor.main import errors_explained, set_up_process
 from runner.frames.frames import FramesOrRecord
 from runner.frames.sinks.sink import Sink
-from runner.frames.sources.endless import Looped, Premade
+from runner.frames.sources.endless import LoopedSource, PregeneratedSource
 from runner.frames.sources.sequence import FileSequence
-from runner.process.messages import Command, Measured, WarmedUp
+from runner.process.messages import ExecutorCommand, Measured, WarmedUp
 from runner.process.parent import Parent
 from runner.process.progress import Progress
 from runner.report.sample import Sample
@@ -31,9 +31,9 @@ def time_executor(parent: Parent, task: Task, seconds: float) -> None:
         files = FileSequence(executor.input, executor.keys.on_bad_input == "skip", on_progress=progress.tick)
         spec = files.peek()
         assert spec is not None
-        premade = Premade(files, spec) if executor.input.pattern else None
-        sink = _TimingSink(parent, task, progress, seconds, premade.frames.nbytes if premade else 0)
-        stream(task, premade or Looped(files), sink, progress, prepare_for=spec, on_batch=sink.add_batch)
+        pregenerated = PregeneratedSource(files, spec) if executor.input.pattern else None
+        sink = _TimingSink(parent, task, progress, seconds, pregenerated.frames.nbytes if pregenerated else 0)
+        stream(task, pregenerated or LoopedSource(files), sink, progress, prepare_for=spec, on_batch=sink.add_batch)
 
 
 class _TimingSink(Sink):
@@ -52,7 +52,7 @@ class _TimingSink(Sink):
 
     def start(self) -> None:
         self._warm_at = time.monotonic() + _WARM_SECONDS
-        self._parent.on_command(Command.START_TIMING, self._get_ready)
+        self._parent.on_command(ExecutorCommand.START_TIMING, self._get_ready)
 
     def write(self, item: FramesOrRecord) -> None:
         for name, scratch in self._scratches.items():

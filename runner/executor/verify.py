@@ -12,7 +12,7 @@ from runner.compute.execution_object import ExecutionObject
 from runner.errors import RunnerError, counted, shown
 from runner.executor.guard_bytes import guarded_run
 from runner.frames.frames import Frames, FramesOrRecord, Record
-from runner.frames.sources.replay import Replay
+from runner.frames.sources.replay import ReplaySource
 from runner.frames.sources.source import Source
 from runner.frames.spec import Array, FrameSpec, ImageSpec, NamedSpec
 from runner.golden.compare import compare
@@ -42,7 +42,7 @@ class StageInspector:
     def __init__(self, task: Task, source: Source, progress: Progress) -> None:
         self._task, self._stages, self._progress = task, task.executor.stages, progress
         with progress.spending("read", source.is_stream):
-            self._source = Replay(source, _FRAMES)
+            self._source = ReplaySource(source, _FRAMES)
         self._folder = task.options.dump and os.path.join(task.options.dump, _safe(task.job), _safe(task.executor.name))
 
     def run(self, notes: list[str]) -> Source:
@@ -93,12 +93,12 @@ class StageInspector:
     def _inspect_layers(
         self, device: ExecutionObject, stage: Network, given: Frames, made: Frames, dump: Callable[[str, Frames], None]
     ) -> str | None:
-        from runner.nn.fitting import by_tensor
+        from runner.nn.fitting import split_frame
         from runner.nn.layer_check import first_wrong_layer, layer_results
 
         fitted, frame = stage.fitted(given.spec), given.array(0)
         results = layer_results(fitted, device.device, stage.precision, lambda plan: device.run_one(plan, frame))
-        results |= by_tensor(fitted.graph.outputs, made.spec, made.array(0))
+        results |= split_frame(fitted.graph.outputs, made.spec, made.array(0))
         for number, layer in enumerate(fitted.fused.layers, 1):
             name = f"{stage.label}-{number:03}-{file_name(layer.output.name)}"
             dump(name, _frames(given, fitted.spec_of(layer.output), results[layer.output]))

@@ -1,7 +1,6 @@
 """The kinds of file that hold frames, by extension."""
 
 import os
-import stat
 
 IMAGES = {
     **{".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".jfif": "JPEG", ".bmp": "BMP", ".webp": "WEBP"},
@@ -39,19 +38,3 @@ def by_extension(path: str) -> str | None:
 def is_writable(extension: str) -> bool:
     """Returns False for the extension of a well-known format that runner does not write."""
     return extension not in _UNWRITABLE
-
-
-def is_stream(path: str) -> bool:
-    """Returns whether the path is a standard stream, pipe or device. Those have no length, and open only once."""
-    if path == "-":
-        return True
-    try:
-        mode = os.stat(path).st_mode
-    except OSError:
-        return False
-    return not stat.S_ISREG(mode) and not stat.S_ISDIR(mode)
-
-
-def is_pipe(path: str) -> bool:
-    """Returns whether the path is a standard stream or a FIFO, which has another process at its far end."""
-    return path == "-" or (is_stream(path) and stat.S_ISFIFO(os.stat(path).st_mode))

@@ -183,7 +183,7 @@ FORMATS = {
         *_ADDED,
     )
 }
-FIRST_FORMATS = {name: row for name, row in FORMATS.items() if row not in _ADDED}
+PREFERRED_FORMATS = {name: row for name, row in FORMATS.items() if row not in _ADDED}
 
 ALIASES = {name.removesuffix("le"): name for name in FORMATS if name.endswith("le")} | {
     "gray8": "gray",

@@ -19,13 +19,13 @@ class FrameRange(NamedTuple):
 class FrameLog:
     """The frames processed so far, as ranges. Checkpoints save it, and OutputFiles derives its file names from it.
 
-    `passed` holds every range but the last, which may still grow.
+    `completed` holds every range but the last, which may still grow.
     """
 
     def __init__(self, ranges: Iterable[FrameRange] = (), kept: int = 0) -> None:
         """The first `kept` ranges are whole files from an earlier run that finished, with their frame numbers then."""
         self.kept = kept
-        self.passed = AppendLog[FrameRange]()
+        self.completed = AppendLog[FrameRange]()
         self._last: FrameRange | None = None
         for frame_range in ranges:
             self._begin(frame_range)
@@ -36,15 +36,15 @@ class FrameLog:
         return self._last
 
     @property
-    def has_new_runs(self) -> bool:
+    def has_new_ranges(self) -> bool:
         """Whether any range follows those that are kept from an earlier run."""
-        return len(self.passed) >= self.kept
+        return len(self.completed) >= self.kept
 
     def kept_ranges(self) -> Iterator[FrameRange]:
         return itertools.islice(self, self.kept)
 
     def __iter__(self) -> Iterator[FrameRange]:
-        yield from self.passed
+        yield from self.completed
         if self._last:
             yield self._last
 
@@ -61,5 +61,5 @@ class FrameLog:
 
     def _begin(self, frame_range: FrameRange) -> None:
         if self._last:
-            self.passed.append(self._last)
+            self.completed.append(self._last)
         self._last = frame_range

@@ -33,7 +33,7 @@ class Playback(NamedTuple):
     siting: str = "jpeg"
     transfer: str = ""  # The name of the HDR transfer function, if there is one.
     has_variable_rate: bool = False  # Whether timestamps have deviated from the times that `rate` implies.
-    whole_format: str = ""  # If decoding dropped some of the file's depth or alpha: the format that would keep it.
+    lossless_format: str = ""  # If decoding dropped some of the file's depth or alpha: the format that would keep it.
 
 
 class PlaneExtent(NamedTuple):

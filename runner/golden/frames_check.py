@@ -58,7 +58,7 @@ class SampleCheck(Check):
             done += len(rows)
 
     @abstractmethod
-    def pass_over(self, output_spec: FrameSpec, frames: int) -> None:
+    def skip(self, output_spec: FrameSpec, frames: int) -> None:
         """Skips `frames` frames of the golden. A raw golden's frames are taken to have `output_spec`."""
 
     @abstractmethod
@@ -77,7 +77,7 @@ class SampleCheck(Check):
             raise RunnerError(
                 f"frame {origin.first} was not compared with its own in {self.name}; run it without shards"
             )
-        self.pass_over(frames.spec, origin.count)
+        self.skip(frames.spec, origin.count)
         if not any(findings.comparisons):
             self.tally.add_equal(origin)
             return
@@ -112,7 +112,7 @@ class RawCheck(SampleCheck):
         self._done = self._spare = 0
         self._frame_bytes = 1
 
-    def pass_over(self, output_spec: FrameSpec, frames: int) -> None:
+    def skip(self, output_spec: FrameSpec, frames: int) -> None:
         self._file.seek(frames * output_spec.nbytes, os.SEEK_CUR)
         self._done, self._frame_bytes = self._done + frames, output_spec.nbytes
 
@@ -158,7 +158,7 @@ class InputCheck(SampleCheck):
     _output_spec: FrameSpec | None = None
     _done = 0
 
-    def pass_over(self, output_spec: FrameSpec, frames: int) -> None:
+    def skip(self, output_spec: FrameSpec, frames: int) -> None:
         self._done += frames
         self._opened(output_spec).go_to(self.keys.start + self._done)
 
@@ -179,7 +179,7 @@ class InputCheck(SampleCheck):
     def resume(self, state: State, sources: Iterable[str]) -> None:
         super().resume(state, sources)
         if output_spec := spec_from_json(state["like"]):
-            self.pass_over(output_spec, state["done"])
+            self.skip(output_spec, state["done"])
 
     def _opened(self, output_spec: FrameSpec) -> FileSequence:
         if self._source is None:

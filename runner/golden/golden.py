@@ -154,7 +154,7 @@ class Golden:
         if self._replacement:
             self._replacement.resume(state["fresh"], frame_log)
             if is_running:
-                self._replacement.require_sealed_files(lambda path, _: [partial_path(path)])
+                self._replacement.require_closed_files(lambda path, _: [partial_path(path)])
 
     def pending_md5s(self, frame_log: FrameLog) -> list[PendingMd5]:
         """After `resume`, returns the MD5s of an `.md5` golden that is being compared or updated."""

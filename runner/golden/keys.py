@@ -8,6 +8,7 @@ from runner.frames.sources.keys import InputKeys
 from runner.frames.sources.listing import names_many
 from runner.keys.kinds import Flag, number
 from runner.keys.model import key
+from runner.storage import streams
 from runner.storage.template import Template
 
 _SAMPLE_KEYS = ("atol", "rtol", "max_mismatch")
@@ -82,7 +83,7 @@ class GoldenKeys(InputKeys):
             return f"{self.path[0].extension} does not hold frames exactly"
         if not containers.is_writable(self.path[0].extension):
             return f"runner does not write {self.path[0].extension}"
-        if containers.is_stream(os.fspath(self.path[0])):
+        if streams.is_stream(os.fspath(self.path[0])):
             return "it is a pipe or a device"
         if picks := self.given("start", "frames", "loop", "stride", "scanlines", "offset"):
             return f"it has '{picks[0]}'"

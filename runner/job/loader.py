@@ -11,7 +11,7 @@ from runner.frames.sources.keys import InputKeys
 from runner.frames.sources.listing import natural_order
 from runner.golden.keys import GoldenKeys
 from runner.job.model import ExecutorConfig, ExecutorKeys, Job
-from runner.job.variables import Names, Variables, declared
+from runner.job.variables import VariableNames, Variables, declared
 from runner.job.yaml_file import read_yaml
 from runner.keys.kinds import PATH, TEXT, Kind
 from runner.keys.model import Keys
@@ -32,7 +32,7 @@ def load_jobs(
     only: Collection[str] = (),
     needs_input: bool = True,
 ) -> list[Job]:
-    variables = Names()
+    variables = VariableNames()
     jobs = [load_job(document, file, settings, variables, needs_input) for document, file in documents(sources)]
     require_known(settings, variables.declared | variables.used)
     names = [executor.name for job in jobs for executor in job.executors]
@@ -78,7 +78,11 @@ def documents(sources: Iterable[JobSource]) -> Iterable[tuple[ConfigNode, str | 
 
 
 def load_job(
-    document: ConfigNode, file: str | None, settings: Mapping[str, ConfigNode], names: Names, needs_input: bool = True
+    document: ConfigNode,
+    file: str | None,
+    settings: Mapping[str, ConfigNode],
+    names: VariableNames,
+    needs_input: bool = True,
 ) -> Job:
     if isinstance(document.value, dict) and "pipeline" in document.value and "executors" not in document.value:
         raise document.value["pipeline"].error("belongs to an executor; a job lists those under 'executors:'")

@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import Annotated, NamedTuple
 
 from runner import limits
-from runner.frames import containers
 from runner.frames.sinks.keys import OutputKeys
 from runner.frames.sources.keys import InputKeys
 from runner.golden.keys import GoldenKeys
@@ -15,6 +14,7 @@ from runner.job.device_names import DEVICES, DeviceName
 from runner.keys.kinds import TEXT, UserPath, choice, number, whole
 from runner.keys.model import Keys, key
 from runner.stages.core.pipeline import Stages
+from runner.storage import streams
 from runner.storage.template import file_name, has_name, with_name
 
 
@@ -101,11 +101,11 @@ class ExecutorConfig:
     @property
     def is_resumable(self) -> bool:
         """Whether no path is a pipe or a device, since a resumed run cannot seek in those."""
-        return not any(map(containers.is_stream, self._paths()))
+        return not any(map(streams.is_stream, self._paths()))
 
     @property
     def is_piped(self) -> bool:
-        return any(map(containers.is_pipe, self._paths()))
+        return any(map(streams.is_pipe, self._paths()))
 
     def _paths(self) -> Iterator[str]:
         paths = (

@@ -35,7 +35,7 @@ def declared(node: ConfigNode | None) -> dict[str, ConfigNode]:
 
 
 @dataclass(frozen=True)
-class Names:
+class VariableNames:
     """The names of the variables that were declared or used while loading, to catch a `--set` of an unknown one."""
 
     declared: set[str] = field(default_factory=set)
@@ -43,7 +43,7 @@ class Names:
 
 
 class Variables:
-    def __init__(self, values: Mapping[str, ConfigNode], names: Names) -> None:
+    def __init__(self, values: Mapping[str, ConfigNode], names: VariableNames) -> None:
         self._values, self._names = values, names
         self._resolved: dict[str, tuple[ConfigNode, int]] = {}
         self._resolving: list[str] = []

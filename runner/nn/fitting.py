@@ -18,7 +18,7 @@ _CACHE_SIZE = 4
 
 
 @dataclass(frozen=True, eq=False)
-class Fitted:
+class FittedModel:
     """A model's graph for one frame spec, with its folded and fused forms. `fit` creates it for the `network` stage."""
 
     graph: Graph  # As imported, before folding and fusion.
@@ -45,14 +45,14 @@ class Fitted:
         return TensorSpec("uint8" if tensor.dtype == "bool" else tensor.dtype, shape or (1,), self.given.playback)
 
 
-def by_tensor(tensors: Mapping[str, Tensor], spec: FrameSpec, frame: Array) -> dict[Tensor, Array]:
+def split_frame(tensors: Mapping[str, Tensor], spec: FrameSpec, frame: Array) -> dict[Tensor, Array]:
     """Splits a frame that holds a graph's inputs or outputs into an array for each tensor."""
     arrays = spec.arrays(frame) if isinstance(spec, NamedSpec) else dict.fromkeys(tensors, frame)
     return {tensor: arrays[name].reshape(tensor.shape) for name, tensor in tensors.items()}
 
 
 @lru_cache(_CACHE_SIZE)
-def fit(model: Model, spec: FrameSpec, outputs: tuple[str, ...]) -> Fitted:
+def fit(model: Model, spec: FrameSpec, outputs: tuple[str, ...]) -> FittedModel:
     """Returns the graph that computes `outputs`, or by default the model's own, from frames of `spec`.
 
     Raises ModelError if the model cannot take such frames or cannot compute those outputs.
@@ -68,7 +68,7 @@ def fit(model: Model, spec: FrameSpec, outputs: tuple[str, ...]) -> Fitted:
     for name, tensor in graph.outputs.items():
         if not tensor.size:
             raise ModelError(f"makes nothing of {spec}: its output '{name}' has the shape {list(tensor.shape)}")
-    return Fitted(without_batch(graph, batch) if batch > 1 else graph, spec, bool(batched_ports))
+    return FittedModel(without_batch(graph, batch) if batch > 1 else graph, spec, bool(batched_ports))
 
 
 def wanted(port: Port) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 from runner.compute.device import DeviceInfo
 from runner.compute.plan import Buffer, Plan
 from runner.frames.spec import Array, NamedSpec
-from runner.nn.fitting import Fitted, by_tensor
+from runner.nn.fitting import FittedModel, split_frame
 from runner.nn.graph import REAL, Layer, Tensor
 from runner.nn.lowering import lower
 
@@ -17,7 +17,7 @@ _MIN_NORM = 1e-30
 
 
 def layer_results(
-    fitted: Fitted, device: DeviceInfo, precision: str, run: Callable[[Plan], Array]
+    fitted: FittedModel, device: DeviceInfo, precision: str, run: Callable[[Plan], Array]
 ) -> dict[Tensor, Array]:
     """Returns the output of every fused layer on the device. `run` runs a plan on the frame and returns its output."""
     graph, results = fitted.fused, dict[Tensor, Array]()
@@ -27,18 +27,18 @@ def layer_results(
         source = Buffer(fitted.given.nbytes)
         steps, target = lower(graph, device, precision == "fp16", source, fitted.given, output_spec, outputs)
         plan = Plan(fitted.given, output_spec, 1, source, target, tuple(steps))
-        results |= by_tensor(outputs, output_spec, run(plan))
+        results |= split_frame(outputs, output_spec, run(plan))
     return results
 
 
-def first_wrong_layer(fitted: Fitted, precision: str, frame: Array, results: Mapping[Tensor, Array]) -> str | None:
+def first_wrong_layer(fitted: FittedModel, precision: str, frame: Array, results: Mapping[Tensor, Array]) -> str | None:
     """Returns a message about the first layer whose result is outside the tolerance, or None.
 
     Each layer's reference is computed from the device's own inputs to that layer, so that an error is reported where it
     arises.
     """
     graph = fitted.graph
-    expected = graph.evaluate(by_tensor(graph.inputs, fitted.given, frame), results)
+    expected = graph.evaluate(split_frame(graph.inputs, fitted.given, frame), results)
     for number, layer in enumerate(fitted.fused.layers, 1):
         error = relative_error(results[layer.output], expected[layer.output])
         if not error <= (TOLERANCES[precision] if layer.output.dtype == REAL else 0):

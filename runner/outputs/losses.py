@@ -25,7 +25,7 @@ class Losses:
         if spec is self._last_seen or not isinstance(spec, ImageSpec):
             return
         self._last_seen, playback = spec, spec.playback
-        if whole := playback.whole_format:
+        if whole := playback.lossless_format:
             note = f"{source} has more depth or alpha than {spec.format.name} holds; 'format: {whole}' keeps it"
             self._notes.setdefault(f"format {whole}", note)
         if playback.transfer:

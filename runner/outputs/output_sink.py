@@ -70,7 +70,7 @@ class OutputSink(ResumableSink):
             with self._progress.spending("write", output.is_stream):
                 output.finish()
         if golden:
-            sources = (file.source for file in itertools.chain(source.files, source.waiting))
+            sources = (file.source for file in itertools.chain(source.files, source.deferred_files))
             result.status, result.message, result.golden = golden.finish(sources, source.skipped, self._wants_pictures)
         if output:
             if failed := output.bad_paths(self._is_bad):
@@ -113,7 +113,7 @@ class OutputSink(ResumableSink):
             self._golden.resume(state["golden"], frame_log, phase == "running")
         if self._output and not self._whole_file:
             self._output.resume(state["output"], frame_log)
-            self._output.require_sealed_files(places)
+            self._output.require_closed_files(places)
 
     def pending_md5s(self, frame_log: FrameLog) -> list[PendingMd5]:
         golden, output = self._golden, self._output

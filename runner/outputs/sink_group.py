@@ -54,14 +54,14 @@ class SinkGroup:
 
     def snapshot(self) -> State:
         log, sinks = self._frame_log, {str(at): sink.snapshot() for at, sink in enumerate(self._sinks)}
-        ranges = {"runs": log.passed.new_items(), "last_run": [log.last], "kept": log.kept}
+        ranges = {"runs": log.completed.new_items(), "last_run": [log.last], "kept": log.kept}
         return {**ranges, "routes": sinks, "losses": self._losses.state()}
 
     def resume(self, state: State, phase: Phase) -> FrameLog:
         """Returns the log of the frames before the checkpoint. Raises StaleCheckpoint."""
         ranges = (FrameRange(*each) for each in itertools.chain(state["runs"], state["last_run"]))
         self._frame_log = log = FrameLog(ranges, state.get("kept", 0))
-        log.passed.resume()
+        log.completed.resume()
         if "losses" in state:  # Version 0.1 did not save them.
             self._losses.resume(state["losses"])
         for sink, saved in zip(self._sinks, state["routes"].values(), strict=True):

@@ -25,7 +25,7 @@ from runner.errors import RunnerError
 from runner.frames.quiet import silence_decoders
 from runner.process.channel import Channel
 from runner.process.fork_requests import EXIT_SECONDS, PAIR, ForkReply, ForkRequest
-from runner.process.messages import Call, Command, Failed, LastMessage, Update
+from runner.process.messages import Call, ExecutorCommand, Failed, LastMessage, Update
 from runner.process.parent import Parent
 
 _PRELOADED = ("runner.executor.main", "runner.executor.queries")
@@ -133,7 +133,7 @@ def _run_child(server: int, control: int, log: int, *others: int) -> NoReturn:
             os._exit(status)
         for descriptor in (control, *others):
             os.set_inheritable(descriptor, False)
-        channel = Channel[Update | LastMessage, Call | Command](socket.socket(fileno=control))
+        channel = Channel[Update | LastMessage, Call | ExecutorCommand](socket.socket(fileno=control))
         parent = Parent(channel, os.dup(1), others)
         os.dup2(log, 1)
         os.dup2(log, 2)

@@ -16,7 +16,7 @@ class Call(NamedTuple):
     args: tuple[Any, ...]
 
 
-class Command(Enum):
+class ExecutorCommand(Enum):
     """What a parent may ask of an executor that is running."""
 
     DRAIN = auto()  # Finish the batches in flight, save a checkpoint and stop.

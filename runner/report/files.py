@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from runner.errors import JobError, Place, RunnerError, os_problem
-from runner.frames import containers
+from runner.storage import streams
 from runner.storage.output_file import write_whole
 
 
@@ -23,7 +23,7 @@ class ReportFile:
         folder = os.path.dirname(os.path.abspath(self.path))
         while not os.path.lexists(folder):
             folder = os.path.dirname(folder)
-        if not containers.is_stream(self.path) and not (os.path.isdir(folder) and os.access(folder, os.W_OK)):
+        if not streams.is_stream(self.path) and not (os.path.isdir(folder) and os.access(folder, os.W_OK)):
             raise JobError(f"{folder} is not a folder that can be written to", Place(self.flag))
 
     def write(self, text: str) -> None:

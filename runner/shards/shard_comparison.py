@@ -59,7 +59,7 @@ class ShardComparison:
                 keys = self._keys.for_stem(origin.stem) if self._keys.is_by_stem else self._keys
                 self._check = frames_check(keys, recorder)
                 self._check.on_progress = self._on_progress
-                self._check.pass_over(item.spec, at)
+                self._check.skip(item.spec, at)
             if self._check:
                 self._check.compare(item)
         if len(recorder.found) < origin.count:

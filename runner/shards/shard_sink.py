@@ -84,7 +84,7 @@ class ShardSink(ResumableSink):
         facts = source.number, self._progress.frames, list(source.skips.log), fingerprints, self._task.assignment.models
         mark, all_fit = self._shared and self._shared.mark(), bool(self._shared and self._shared.all_fit)
         write_summary(self._opened().file, Summary(self._split_id, *facts, all_fit, mark() if mark else None))
-        self._fingerprint, self._spool = self._opened().seal(), None
+        self._fingerprint, self._spool = self._opened().sync_and_close(), None
         return ExecutorResult("", "pass")
 
     def publish(self, again: bool) -> None:
@@ -107,7 +107,7 @@ class ShardSink(ResumableSink):
     def resume(self, state: State, frame_log: FrameLog, phase: Phase) -> None:
         for output, saved in zip(self._outputs.values(), state["outputs"].values(), strict=True):
             output.resume(saved, frame_log)
-            output.require_sealed_files(lambda path, _: [partial_path(path)])
+            output.require_closed_files(lambda path, _: [partial_path(path)])
         if self._shared:
             self._shared.resume(**state["patch"])
         if self._comparison:

@@ -10,7 +10,7 @@ import numpy as np
 from runner.errors import shown
 from runner.frames.frames import Frames, FramesOrRecord, Origin
 from runner.frames.sinks.output_files import WRITERS
-from runner.frames.sinks.video import RawWriter
+from runner.frames.sinks.raw import RawWriter
 from runner.shards.split import Split
 from runner.storage.lease import through_lease
 from runner.storage.output_file import sample_of

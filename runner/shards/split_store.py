@@ -38,7 +38,7 @@ class SplitStore(OtherWork):
         layout = split.layout and [split.layout.kind, spec_as_json(split.layout.spec)]
         fields = asdict(replace(split, layout=None)) | {"layout": layout}
         record = {"runner": __version__, "job": job, "split": fields, **lists}
-        self._store.save(self._store.settled(record), is_durable=True)
+        self._store.save(self._store.as_json(record), is_durable=True)
 
     def load(self) -> State | None:
         """Returns the stored record, with a Split under "split". Raises StaleCheckpoint."""

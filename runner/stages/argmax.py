@@ -6,7 +6,7 @@ from runner.frames.spec import Array, FrameSpec, TensorSpec
 from runner.keys.kinds import whole
 from runner.keys.model import key
 from runner.stages.core.base import DeviceStage
-from runner.stages.core.builder import Builder
+from runner.stages.core.builder import PlanBuilder
 
 _MAX_CLASSES = 2**24  # The kernel holds the index in a float32.
 
@@ -29,16 +29,16 @@ class Argmax(DeviceStage):
             raise self.error(f"takes up to {_MAX_CLASSES} classes, of any type but float64 and uint64, not {spec}")
         return TensorSpec(np.min_scalar_type(classes - 1).name, tuple(shape) or (1,), spec.playback)
 
-    def lower(self, builder: Builder) -> None:
+    def lower(self, builder: PlanBuilder) -> None:
         from runner.nn import ops
         from runner.nn.kernels import loops
         from runner.nn.views import View, dense_strides
 
         input_spec, output_spec = builder.spec, self.output_spec(builder.spec)
         axis = self.axis % len(input_spec.shape)
-        x = View(builder.stored(), input_spec.dtype, input_spec.shape, dense_strides(input_spec.shape))
+        x = View(builder.current_buffer(), input_spec.dtype, input_spec.shape, dense_strides(input_spec.shape))
         kept_shape = x.along(axis, 1).shape
-        out = View(builder.produce(output_spec), output_spec.dtype, kept_shape, dense_strides(kept_shape))
+        out = View(builder.new_output(output_spec), output_spec.dtype, kept_shape, dense_strides(kept_shape))
         builder.add(loops.argmax(ops.ArgReduce(axis), x, out).launch(self.label, builder.device))
 
     def reference(self, spec: FrameSpec, frame: Array) -> Array:

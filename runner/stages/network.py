@@ -13,10 +13,10 @@ from runner.keys.model import key
 from runner.keys.tree import described
 from runner.nn.graph import ModelError
 from runner.stages.core.base import DeviceStage
-from runner.stages.core.builder import Builder
+from runner.stages.core.builder import PlanBuilder
 
 if TYPE_CHECKING:  # Jobs without a network do not pay for importing the compiler.
-    from runner.nn.fitting import Fitted
+    from runner.nn.fitting import FittedModel
     from runner.nn.importers.model import Model
 
 
@@ -63,7 +63,7 @@ class Network(DeviceStage):
     def output_names(self) -> list[str]:
         return list(dict.fromkeys(self.outputs or self.opened().outputs))
 
-    def fitted(self, spec: FrameSpec) -> "Fitted":
+    def fitted(self, spec: FrameSpec) -> "FittedModel":
         """Returns the model's graph for frames of `spec`."""
         from runner.nn.fitting import fit
 
@@ -73,19 +73,19 @@ class Network(DeviceStage):
     def output_spec(self, spec: FrameSpec) -> FrameSpec:
         return replace(self.fitted(spec).made, playback=spec.playback)
 
-    def lower(self, builder: Builder) -> None:
+    def lower(self, builder: PlanBuilder) -> None:
         from runner.nn.lowering import lower
 
         fitted, model, device = self.fitted(builder.spec), self.opened(), builder.device
         launches, target = lower(
-            fitted.fused, device, self.precision == "fp16", builder.stored(), builder.spec, fitted.made
+            fitted.fused, device, self.precision == "fp16", builder.current_buffer(), builder.spec, fitted.made
         )
         programs = {
             each: replace(each, binary=model.binary_of(each, device)) for each in {step.program for step in launches}
         }
         for launch in launches:
             builder.add(replace(launch, program=programs[launch.program]))
-        builder.hand_on(self.output_spec(builder.spec), target)
+        builder.set_output(self.output_spec(builder.spec), target)
 
     @contextmanager
     def _reporting_model_errors(self) -> Iterator[None]:

@@ -78,14 +78,14 @@ class CheckpointStore:
         for ours, theirs in ((self._journal, other._journal), (self.path, other.path)):
             shutil.copyfile(ours, through_lease(theirs))
 
-    def settled(self, value: Any, place: str = "") -> Any:
+    def as_json(self, value: Any, place: str = "") -> Any:
         """Returns a State as plain JSON values, and queues its NewItems. This waits for its files to be synced."""
         value = value() if callable(value) else value
         if isinstance(value, NewItems):
             self._unwritten += [(place, value)] if value.items else []
             return {_IN_JOURNAL: place}
         if isinstance(value, dict):
-            return {name: self.settled(each, f"{place}/{name}") for name, each in value.items()}
+            return {name: self.as_json(each, f"{place}/{name}") for name, each in value.items()}
         return value
 
     def make_folder(self) -> None:

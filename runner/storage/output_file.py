@@ -9,7 +9,7 @@ from typing import BinaryIO
 import xxhash
 
 from runner.errors import RunnerError, shown
-from runner.frames import containers
+from runner.storage import streams
 from runner.storage.lease import take_over, through_lease
 from runner.storage.state import StaleCheckpoint, State
 from runner.storage.template import failed_path, partial_path
@@ -26,7 +26,7 @@ class OutputFile:
 
     def __init__(self, path: str, standard_output: int = 1, mark: State | None = None) -> None:
         """With a `mark`, reopens the partial file of an earlier run unchanged. That may raise StaleCheckpoint."""
-        self.is_stream = containers.is_stream(path)
+        self.is_stream = streams.is_stream(path)
         self.file: BinaryIO
         if self.is_stream:
             self.path = path
@@ -58,7 +58,7 @@ class OutputFile:
 
         return synced
 
-    def seal(self) -> int:
+    def sync_and_close(self) -> int:
         """Syncs and closes the file, and returns its fingerprint."""
         with self.file:
             self.file.flush()
@@ -128,7 +128,7 @@ def size_and_time_hash(path: str) -> int:
 def write_whole(path: str, content: bytes, standard_output: int = 1) -> None:
     target = OutputFile(path, standard_output)
     target.file.write(content)
-    target.seal()
+    target.sync_and_close()
     if not target.is_stream:
         publish(target.path)
 

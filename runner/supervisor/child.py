@@ -14,7 +14,7 @@ from runner.errors import os_problem
 from runner.process.channel import Channel
 from runner.process.fork_requests import EXIT_SECONDS
 from runner.process.launcher import Launcher
-from runner.process.messages import Call, Command, Failed, Finished, Heartbeat, LastMessage, Update
+from runner.process.messages import Call, ExecutorCommand, Failed, Finished, Heartbeat, LastMessage, Update
 from runner.result import ExecutorResult, Status
 from runner.task.task import Task
 
@@ -53,8 +53,8 @@ class Ended(NamedTuple):
         if isinstance(last := self.last_message, Finished):
             result = last.result
         else:
-            suspects = task.executor.stages.suspects() if self.problem and self.pid else ""
-            message = str(last.error) if isinstance(last, Failed) else self.problem + suspects
+            user_code_note = task.executor.stages.user_code_note() if self.problem and self.pid else ""
+            message = str(last.error) if isinstance(last, Failed) else self.problem + user_code_note
             result = ExecutorResult(task.executor.name, self.status, message, task.assignment.labels, self.pid)
             result.attempts = task.attempt if self.pid else 0
             self.heartbeat.copy_to(result)
@@ -100,7 +100,7 @@ class ChildProcess:
             return POLL_SECONDS
         return min(max((time.monotonic() - self._killed_at) / 4, 0.001), POLL_SECONDS)
 
-    def send(self, command: Command) -> None:
+    def send(self, command: ExecutorCommand) -> None:
         if not self._ended:
             with suppress(OSError):  # A child that has died is explained by its Ended event.
                 self._channel.send(command)
@@ -139,7 +139,7 @@ class ChildProcess:
             self._pid = self._launcher.spawn([theirs.fileno(), log_writer, *descriptors])
             on_failure.pop_all()
         os.set_blocking(self._log, False)
-        self._channel = Channel[Call | Command, Update | LastMessage](ours)
+        self._channel = Channel[Call | ExecutorCommand, Update | LastMessage](ours)
         with suppress(ConnectionError):
             self._channel.send(call)
         self._last_worked = time.monotonic()

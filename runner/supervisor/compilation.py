@@ -4,7 +4,7 @@ from runner.compute.device import DeviceInfo
 from runner.errors import JobError, Place, RunnerError, choose_from, os_problem, shown
 from runner.frames.spec import FrameSpec, NamedSpec, TensorSpec, too_large
 from runner.nn.compiled import may_replace, write_compiled
-from runner.nn.fitting import Fitted, wanted
+from runner.nn.fitting import FittedModel, wanted
 from runner.process.launcher import Launcher
 from runner.stages.network import Network
 from runner.supervisor.watcher import ask
@@ -16,7 +16,7 @@ _SHAPE = Place("--shape")
 
 def compile_network(
     launcher: Launcher, stage: Network, shapes: dict[str, tuple[int, ...]], device: DeviceInfo, folder: str
-) -> Fitted:
+) -> FittedModel:
     """Compiles into `folder`. `shapes` has one frame's shape by input name, and a lone input needs no name."""
     try:
         if not may_replace(folder):

@@ -7,7 +7,7 @@ from functools import partial
 
 from runner import limits
 from runner.process.launcher import Launcher
-from runner.process.messages import Command, Heartbeat, Note, Traced
+from runner.process.messages import ExecutorCommand, Heartbeat, Note, Traced
 from runner.report.progress import Observer
 from runner.report.spans import Span
 from runner.result import ExecutorResult
@@ -84,7 +84,7 @@ class Supervisor(BaseSupervisor):
         """Asks the executors to save and stop, and kills those that have nothing to save or take too long."""
         for child in self._watcher.children.values():
             if not self._is_draining:
-                child.send(Command.DRAIN)
+                child.send(ExecutorCommand.DRAIN)
             if not child.heartbeat.seconds or child.heartbeat.is_waiting or time.monotonic() > self._kill_at:
                 child.kill()
         self._is_draining = True

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 from runner.errors import JobError, Place, shown
-from runner.frames import containers
 from runner.frames.frames import stem_of
 from runner.frames.sinks.keys import OutputKeys
 from runner.frames.sources.listing import InputFile, could_match, may_hold_frames, names_many
 from runner.job.model import ExecutorConfig, Job
 from runner.keys.kinds import UserPath
+from runner.storage import streams
 from runner.storage.spill import SpillMap, SpillSet
 from runner.storage.template import Template
 
@@ -139,7 +139,7 @@ def refuse_conflicts(executor_files: Sequence[ExecutorFiles]) -> None:
         if writer.template is None:
             continue
         name = writer.template.render()
-        if name != "-" and containers.is_stream(name):
+        if name != "-" and streams.is_stream(name):
             continue
         if writer.template.is_single and (os.path.isdir(name) or writer.template.path.text.endswith("/")):
             raise JobError(f"{shown(name)} is a folder; name a file in it, such as %stem.png", writer.output_place)

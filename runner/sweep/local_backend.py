@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from runner.compute.device import Inventory
 from runner.process.launcher import Launcher
-from runner.process.messages import Command, Measured, WarmedUp
+from runner.process.messages import ExecutorCommand, Measured, WarmedUp
 from runner.report.progress import Observer
 from runner.supervisor.child import Ended, Event, Printed
 from runner.supervisor.reservation import Reservation, Resources
@@ -61,7 +61,7 @@ class LocalBackend(Backend):
                         samples[task.executor.name] = event.sample
                     elif isinstance(event, WarmedUp) and (warm := warm + 1) == len(wave):
                         for child in self._watcher.children.values():
-                            child.send(Command.START_TIMING)
+                            child.send(ExecutorCommand.START_TIMING)
                     if all(each.executor.name in samples for each in wave):
                         break
         return samples

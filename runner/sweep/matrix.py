@@ -13,7 +13,7 @@ from runner import limits
 from runner.errors import choose_from
 from runner.job.loader import JOB_KEYS, JobSource, documents, load_job, require_known
 from runner.job.model import Job, SweepKeys
-from runner.job.variables import Names, Variables, declared, parse_setting
+from runner.job.variables import VariableNames, Variables, declared, parse_setting
 from runner.keys.tree import ConfigNode, described
 
 _Matrix = dict[str, list[ConfigNode]]
@@ -47,7 +47,7 @@ def values_key(values: Mapping[str, Any]) -> str:
 def _of_job(
     document: ConfigNode, file: str | None, settings: Mapping[str, ConfigNode], known: set[str]
 ) -> Iterator[Combination]:
-    entries, names = document.mapping(JOB_KEYS) if "pipeline" not in document.mapping() else {}, Names()
+    entries, names = document.mapping(JOB_KEYS) if "pipeline" not in document.mapping() else {}, VariableNames()
     variables = Variables(settings, names).with_defaults(declared(entries.get("vars")))
     sweep = entries.get("sweep", document.holding(None))
     written = dict(sweep.mapping([*SweepKeys.model_fields, "matrix"]))

@@ -14,10 +14,10 @@ from typing import NamedTuple
 from runner.checkpoint import fingerprints
 from runner.compute.device import Inventory
 from runner.errors import JobError
-from runner.frames import containers
 from runner.job.device_names import DeviceName
 from runner.job.model import SweepKeys
 from runner.report.text import device_list, values_text
+from runner.storage import streams
 from runner.supervisor.preflight import check_jobs
 from runner.sweep.baseline import Baseline
 from runner.sweep.matrix import Combination
@@ -92,7 +92,7 @@ def _trials(combinations: Sequence[Combination], inventory: Inventory, limit: Se
     trials = []
     for each in combinations:
         for executor in each.job.executors:
-            if any(path.is_standard_stream or containers.is_stream(os.fspath(path)) for path in executor.input.path):
+            if any(path.is_standard_stream or streams.is_stream(os.fspath(path)) for path in executor.input.path):
                 raise executor.input.error("a sweep reads its input many times, which a pipe does not allow", "path")
         try:
             (job,) = check_jobs([each.job], inventory, limit, Options(is_sweep=True))

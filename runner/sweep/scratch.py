@@ -8,12 +8,12 @@ from dataclasses import replace
 
 import xxhash
 
-from runner.frames import containers
 from runner.frames.frames import FramesOrRecord, Origin
 from runner.frames.sinks.keys import OutputKeys
 from runner.frames.sinks.output_files import OutputFiles
 from runner.job.model import ExecutorConfig
 from runner.keys.kinds import UserPath
+from runner.storage import streams
 from runner.storage.template import Template, existing_folder
 
 # As often as a run syncs for its checkpoints.
@@ -29,7 +29,7 @@ def scratch_folder(keys: OutputKeys, node: str) -> str:
 def stored_outputs(executor: ExecutorConfig) -> dict[str | None, OutputKeys]:
     """By name. What goes to a pipe or a device is discarded, as its speed is not the job's."""
     outputs = {config.name: config.output for config in executor.output_configs if config.output}
-    return {name: keys for name, keys in outputs.items() if not containers.is_stream(Template(keys.path).render())}
+    return {name: keys for name, keys in outputs.items() if not streams.is_stream(Template(keys.path).render())}
 
 
 class Scratch:

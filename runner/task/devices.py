@@ -97,7 +97,7 @@ def device_requests(executors: Sequence[ExecutorConfig]) -> list[tuple[str, Sequ
 
 
 def lock_names(inventory: Inventory) -> dict[DeviceId, str]:
-    """Returns each device's name in the lock file: a core's system number or a card's UUID, as every process sees it."""
+    """Returns each device's lock name: a core's system number or a card's UUID, alike for every process."""
     names = {DeviceId("cpu", number): f"core {core}" for number, core in enumerate(inventory.cores)}
     for kind in ("gpu", "accel"):
         # A UUID sorts after a bus address, and that after a name, so this takes the most reliable.

@@ -8,8 +8,8 @@ from contextlib import suppress
 from itertools import chain
 
 from runner.errors import JobError, Place, in_units, shown
-from runner.frames import containers
 from runner.keys.kinds import UserPath
+from runner.storage import streams
 from runner.storage.template import Template, existing_folder, partial_path
 from runner.task.checked import CheckedTask
 from runner.task.output_checks import spec_of_each_output
@@ -57,7 +57,7 @@ def _outputs(checked: CheckedTask) -> Iterator[tuple[Template, int, Place]]:
         return
     for end, made in spec_of_each_output(executor, checked.spec):
         for keys, path, kind in end.written(checked.task.updates_golden):
-            if kind in _UNCOMPRESSED and not containers.is_stream(Template(path).render()):
+            if kind in _UNCOMPRESSED and not streams.is_stream(Template(path).render()):
                 yield Template(path), checked.total * made.nbytes, keys.place("path")
 
 

@@ -6,6 +6,7 @@ from runner.frames.sinks.writer import Unwritable
 from runner.frames.sources.source import Source
 from runner.frames.spec import FrameSpec, NamedSpec
 from runner.job.model import ExecutorConfig, OutputConfig
+from runner.storage import streams
 from runner.storage.template import Template
 
 
@@ -33,7 +34,7 @@ def check_outputs(executor: ExecutorConfig, spec: FrameSpec, source: Source | No
         if golden and golden.kind not in containers.RECORDS and on_host and on_host.makes_records:
             raise golden.error(f"holds frames, and {on_host.label} makes records; name it .jsonl or .csv", "path")
         for keys, path, kind in config.written(updates_golden):
-            if made or (on_host and on_host.makes_records and not containers.is_stream(Template(path).render())):
+            if made or (on_host and on_host.makes_records and not streams.is_stream(Template(path).render())):
                 try:
                     WRITERS[kind].check(made, path.extension)
                 except Unwritable as problem:

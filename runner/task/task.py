@@ -7,8 +7,8 @@ from functools import cached_property
 from typing import ClassVar
 
 from runner.errors import JobError
-from runner.frames import containers
 from runner.job.model import ExecutorConfig
+from runner.storage import streams
 from runner.storage.checkpoint_store import CheckpointStore
 from runner.storage.lease import Lease
 from runner.storage.template import Template
@@ -89,4 +89,4 @@ class Task:
         configs = self.executor.output_configs
         paths = [config.output.path for config in configs if config.output]
         paths += [config.golden.path[0] for config in configs if config.golden and self.updates_golden]
-        return [os.path.realpath(path) for path in paths if not containers.is_stream(Template(path).render())]
+        return [os.path.realpath(path) for path in paths if not streams.is_stream(Template(path).render())]

@@ -64,5 +64,5 @@ def test_a_checkpoint_of_the_first_release_loads_and_grows(tmp_path):
     assert [source for _, source in saved["input"]["files"]] == [source for source, *_ in runs]
     assert (list(saved["delivery"]["runs"]), saved["delivery"]["last_run"]) == (runs[:6], [["120.npy", 120, 130]])
     assert list(saved["delivery"]["routes"]["0"]["golden"]["mismatching"]) == ["0.npy", "100.npy"]
-    kept.save(kept.settled({"delivery": {"runs": NewItems(runs[6:])}}), is_durable=False)
+    kept.save(kept.as_json({"delivery": {"runs": NewItems(runs[6:])}}), is_durable=False)
     assert list(store.CheckpointStore(str(job), []).load()["delivery"]["runs"]) == runs

@@ -105,7 +105,7 @@ def test_a_revoked_lease_stops_every_change(project):
     os.mkdir("lease")
     lease.hold(lease.Lease(os.path.realpath("lease"), False))
     (store := CheckpointStore("job.yaml", [])).save({}, False)
-    (file := OutputFile(os.path.abspath("out"))).seal()
+    (file := OutputFile(os.path.abspath("out"))).sync_and_close()
     os.rmdir("lease")
     before = {path: path.is_file() and path.read_bytes() for path in pathlib.Path().rglob("*")}
     new = os.path.abspath("new")

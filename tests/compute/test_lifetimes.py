@@ -56,7 +56,7 @@ def start_batches_late(monkeypatch, seconds):
 
     def submit_behind_a_gate(device, *args):
         gate = cl.UserEvent(device._context)
-        for stream in device._streams:
+        for stream in device._kernel_queues:
             cl.enqueue_barrier(stream.queue, [gate])
         threading.Timer(seconds, gate.set_status, [cl.command_execution_status.COMPLETE]).start()
         submit(device, *args)
@@ -91,7 +91,7 @@ def test_any_batch_and_depth_give_the_bytes_of_depth_one_for_random_sizes(projec
 def stalled(device):
     """Keeps the device from starting kernels."""
     gate = cl.UserEvent(device._context)
-    cl.enqueue_barrier(device._streams[0].queue, [gate])
+    cl.enqueue_barrier(device._kernel_queues[0].queue, [gate])
     try:
         yield
     finally:
@@ -138,7 +138,7 @@ def test_outgrown_memory_is_freed_without_waiting_for_its_batch_to_be_taken_out(
     device = ExecutionObject(harness.schedules()[schedule], depth=2)
     first, second = device.slots
     expected = start_blur(device, first, 100)
-    outgrown = [weakref.ref(memory) for memory in device._streams[0].scratch]
+    outgrown = [weakref.ref(memory) for memory in device._kernel_queues[0].scratch]
     start_blur(device, second, 200)
     assert outgrown and not any(memory() for memory in outgrown)
     device.wait(first)

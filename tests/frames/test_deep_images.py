@@ -55,7 +55,7 @@ def test_deep_colour_as_eight_bits_is_its_high_byte_and_is_marked(project, name)
     cv2.imwrite(name, opencv_order(deep(3)))
     (by_default,), (as_asked,) = files.read(path=name), files.read(path=name, format="rgb24")
     np.testing.assert_array_equal(by_default.array(0), deep(3) >> 8)
-    assert (by_default.spec.playback.whole_format, as_asked.spec.playback.whole_format) == ("rgb48le", "")
+    assert (by_default.spec.playback.lossless_format, as_asked.spec.playback.lossless_format) == ("rgb48le", "")
 
 
 @needs_ffmpeg

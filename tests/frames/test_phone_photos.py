@@ -56,7 +56,10 @@ def test_a_ten_bit_heic_keeps_its_depth(project):
     pillow_heif.encode("RGB;16", (192, 128), DEEP.tobytes(), "a.heic", quality=-1, chroma=444, **colour)
     (frame,) = files.read(path="a.heic", format="rgb48le")
     assert_near(frame.array(0), DEEP, 128)
-    assert (frame.spec.playback.transfer, files.read(path="a.heic")[0].spec.playback.whole_format) == ("HLG", "rgb48le")
+    assert (frame.spec.playback.transfer, files.read(path="a.heic")[0].spec.playback.lossless_format) == (
+        "HLG",
+        "rgb48le",
+    )
 
 
 def test_without_the_extra_a_heic_is_not_skipped(project, monkeypatch):

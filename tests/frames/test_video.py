@@ -107,7 +107,7 @@ def test_the_alpha_of_a_webm(project, codec):
     ffmpeg(*CLIP[:-1], 3, "-vf", ramp, "-c:v", codec, "-auto-alt-ref", 0, "a.webm")
     theirs = ffmpegs("a.webm", "-pix_fmt", "rgba", decoder=("-c:v", codec))
     assert ours("a.webm", format="rgba")[3::4] == theirs[3::4] and len(set(theirs[3::4])) > 30
-    assert files.read(path="a.webm")[0].spec.playback.whole_format == "rgba"
+    assert files.read(path="a.webm")[0].spec.playback.lossless_format == "rgba"
 
 
 def test_a_title_that_is_not_utf8(project):

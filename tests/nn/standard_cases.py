@@ -61,7 +61,7 @@ def _array(value):
 
 # The reasons for refusing a case, as docs/networks.md lists them, each with the phrases that mark its error messages.
 EXCLUSIONS = {
-    "types other than floats, integers of up to 63 bits, and truths": ("has a tensor of type",),
+    "types other than floats, integers of up to 63 bits, and booleans": ("has a tensor of type",),
     "empty tensors": ("makes nothing of", "zero-size array", "shape [-1, 0]", "has a window of 1"),
     "training mode": ("is in training mode",),
     "the indices of `MaxPool`": ("only an output that is not supported",),

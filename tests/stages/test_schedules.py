@@ -5,7 +5,7 @@ import zlib
 import numpy as np
 import pytest
 
-from runner.frames.formats import FIRST_FORMATS, FORMATS
+from runner.frames.formats import FORMATS, PREFERRED_FORMATS
 from runner.frames.spec import TensorSpec, image_spec
 from runner.stages.core.base import DeviceStage
 from runner.stages.registry import STAGES
@@ -14,7 +14,7 @@ from tests import harness
 RAMP = list(range(255, -1, -1))
 SIGNED = [(i * 257) % 65536 - 32768 for i in range(1000)]
 IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
-NAMES, ADDED = list(FIRST_FORMATS), [name for name in FORMATS if name not in FIRST_FORMATS]
+NAMES, ADDED = list(PREFERRED_FORMATS), [name for name in FORMATS if name not in PREFERRED_FORMATS]
 
 
 def blur(**keys):

@@ -54,7 +54,7 @@ def after_flip(monkeypatch):
 def test_flip_alone_is_exact_everywhere_and_not_suspected():
     stages = harness.parse(["flip"])
     assert stages.is_exact_everywhere
-    assert stages.suspects() == ""
+    assert stages.user_code_note() == ""
 
 
 @pytest.mark.parametrize("stage", [NewDeviceStage, NewPixelStage])
@@ -64,7 +64,7 @@ def test_a_stage_that_declares_nothing_makes_the_pipeline_inexact(after_flip, st
 
 @pytest.mark.parametrize("stage", [NewDeviceStage, NewPixelStage, NewHostStage])
 def test_a_stage_that_declares_nothing_is_named_after_a_crash(after_flip, stage):
-    line = after_flip(stage).suspects()
+    line = after_flip(stage).user_code_note()
     assert stage.label in line
     assert "flip" not in line
 

@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 from runner.cores import usable_cores
 from runner.errors import Place, RunnerError, counted, os_problem, shown
-from runner.frames import containers
 from runner.frames.frame_log import FrameLog, FrameRange
 from runner.frames.frames import Frames, FramesOrRecord, Origin, stem_of
 from runner.frames.md5 import PendingMd5
-from runner.frames.sinks import checksums, records, video
+from runner.frames.sinks import checksums, raw, records
 from runner.frames.sinks.photo import PhotoWriter
 from runner.frames.sinks.writer import Unwritable, Writer
+from runner.storage import streams
 from runner.storage.lease import through_lease
 from runner.storage.output_file import OutputFile, publish, size_and_time_hash, sync_folder, through_link
 from runner.storage.spill import SpillList, SpillSet
@@ -24,10 +24,10 @@ from runner.storage.state import StaleCheckpoint, State
 from runner.storage.template import Template, partial_path
 
 WRITERS: dict[str, type[Writer]] = {
-    "raw": video.RawWriter,
-    "y4m": video.Y4mWriter,
-    "npy": video.NpyWriter,
-    "dat": video.DatWriter,
+    "raw": raw.RawWriter,
+    "y4m": raw.Y4mWriter,
+    "npy": raw.NpyWriter,
+    "dat": raw.DatWriter,
     "image": PhotoWriter,
     "framehash": checksums.FramehashWriter,
     "framemd5": checksums.Framemd5Writer,
@@ -58,7 +58,7 @@ class OutputFiles:
     def __init__(self, template: Template, kind: str, place: Place, hold: bool, standard_output: int = 1) -> None:
         """With `hold`, complete files keep their partial names until `publish`. A single file always does."""
         self._template, self._kind, self._place = template, kind, place
-        self.is_stream = template.is_single and containers.is_stream(template.render())
+        self.is_stream = template.is_single and streams.is_stream(template.render())
         self._hold, self._standard_output = hold or template.is_single, standard_output
         self._current: _OpenFile | None = None
         self._frame_log = FrameLog()  # File names derive from it, which takes less memory than a list of them.
@@ -217,7 +217,7 @@ class OutputFiles:
         stem = self._stem(self._frame_log.last.source)
         return next(frame_range.first for frame_range in self._frame_log if self._stem(frame_range.source) == stem)
 
-    def require_sealed_files(self, places: Callable[[str, str | None], list[str]]) -> None:
+    def require_closed_files(self, places: Callable[[str, str | None], list[str]]) -> None:
         """Raises StaleCheckpoint if a file that was closed before the checkpoint is gone or has changed.
 
         A held file is looked for at the paths that `places` returns, in order, and any other under its final name.
@@ -242,7 +242,7 @@ class OutputFiles:
         return (next(alike) for _, alike in itertools.groupby(named, lambda each: each[0]))
 
     def _files(self) -> Iterator[tuple[str, str | None]]:
-        return ((through_link(name), source) for name, source in self._names() if not containers.is_stream(name))
+        return ((through_link(name), source) for name, source in self._names() if not streams.is_stream(name))
 
     def _stem(self, source: str) -> str:
         return stem_of(source) if self._template.by_stem else ""
@@ -294,7 +294,7 @@ class OutputFiles:
         """Completes and syncs a file, publishes it unless it is held, and returns its fingerprint."""
         with self._reporting_errors(open_file.name):
             open_file.writer.finish()
-            fingerprint = open_file.target.seal()
+            fingerprint = open_file.target.sync_and_close()
             if not self._hold and not open_file.target.is_stream:
                 publish(open_file.target.path)
         return fingerprint

@@ -12,7 +12,7 @@ from runner.frames.spec import Array, FrameSpec
 _PREMADE_BYTES = 512 << 20
 
 
-class Looped(Source):
+class LoopedSource(Source):
     """A Source that rewinds a FileSequence whenever it ends, for timed runs."""
 
     def __init__(self, files: FileSequence) -> None:
@@ -37,7 +37,7 @@ class Looped(Source):
         return self._files.map(frames) if self._files.left(frames) == frames else None
 
 
-class Premade(Source):
+class PregeneratedSource(Source):
     """A Source that generates the first frames of a pattern once, and repeats them from memory, for timed runs."""
 
     def __init__(self, pattern: FileSequence, spec: FrameSpec) -> None:

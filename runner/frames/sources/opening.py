@@ -15,6 +15,7 @@ from runner.frames.sources.reader import BadFile, MissingDecoder, Reader
 from runner.frames.sources.tensors import open_nnef, open_npy
 from runner.frames.sources.y4m import Y4mReader
 from runner.frames.spec import ImageSpec, too_large
+from runner.storage import streams
 
 _PIPE_BYTES = 1 << 20
 _SINGLE_PICTURES = ("JPEG", "BMP", "PPM")
@@ -25,7 +26,7 @@ def open_reader(path: str, keys: InputKeys, photos_as: str | None = None) -> Rea
 
     With `photos_as`, image files are decoded to that format only where nothing is lost by it.
     """
-    is_stream = containers.is_stream(path)
+    is_stream = streams.is_stream(path)
     with ExitStack() as on_failure, _needing_decoders(path, keys):
         file = on_failure.enter_context(open(0 if path == "-" else path, "rb", closefd=path != "-"))
         if is_stream:
@@ -39,7 +40,7 @@ def open_reader(path: str, keys: InputKeys, photos_as: str | None = None) -> Rea
 
 def count_pictures(path: str, keys: InputKeys) -> int:
     """Returns the number of frames in an image file, without decoding it. Raises what `open_reader` does."""
-    if containers.IMAGES[os.path.splitext(path)[1].lower()] in _SINGLE_PICTURES or containers.is_stream(path):
+    if containers.IMAGES[os.path.splitext(path)[1].lower()] in _SINGLE_PICTURES or streams.is_stream(path):
         return 1
     from runner.frames.sources.photo import frames_in
 

@@ -85,7 +85,7 @@ class PhotoReader(Reader):
         decoded = conversion.palette_indices(decoded) if wanted.as_indices else conversion.converted(decoded, fmt)
         pixels = conversion.upright(decoded, page.orientation())
         has_lost_depth = raster.format.depth > fmt.depth and not wanted.is_given
-        playback = Playback(transfer=page.transfer, whole_format=raster.format.name if has_lost_depth else "")
+        playback = Playback(transfer=page.transfer, lossless_format=raster.format.name if has_lost_depth else "")
         return replace(image_spec(fmt.name, pixels.shape[1], pixels.shape[0]), playback=playback), pixels
 
     def _refuse_if_too_large(self, spec: FrameSpec) -> None:

@@ -10,7 +10,7 @@ from runner.frames.sources.source import Source
 from runner.frames.spec import Array, FrameSpec
 
 
-class Replay(Source):
+class ReplaySource(Source):
     """A Source that holds the first frames of another in `ahead`, where `--verify` can use them before the run."""
 
     def __init__(self, source: Source, frames: int) -> None:

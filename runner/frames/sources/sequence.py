@@ -22,6 +22,7 @@ from runner.frames.sources.skips import Skips
 from runner.frames.sources.source import Source
 from runner.frames.sources.validation import count_readable_frames
 from runner.frames.spec import Array, FrameSpec, ImageSpec
+from runner.storage import streams
 from runner.storage.spill import SpillList, SpillMap
 from runner.storage.state import AppendLog, State
 
@@ -77,7 +78,9 @@ class FileSequence(Source):
         skips the files that the log has kept from an earlier run, wherever they are in the order.
         """
         self.notes: list[str] = []
-        self.waiting: Sequence[InputFile] = ()  # Files that appeared after the run began, and are left for a later run.
+        self.deferred_files: Sequence[
+            InputFile
+        ] = ()  # Files that appeared after the run began, and are left for a later run.
         self._keys, self._photos_as, self._on_progress = keys, photos_as, on_progress
         self._only_peeks, self._input_range = only_peeks, part
         self._skip_bad = skip_bad and (len(keys.path) > 1 or any(map(names_many, keys.path)))
@@ -93,7 +96,7 @@ class FileSequence(Source):
         if (ignored := listing.ignored) and not part:
             names = ", ".join(map(os.path.basename, ignored[:3])) + (", ..." if ignored[3:] else "")
             self.notes.append(f"left out {counted(len(ignored), 'file')} of no known kind: {names}")
-        self.is_stream = any(containers.is_stream(file.path) for file in self.files[:1])
+        self.is_stream = any(streams.is_stream(file.path) for file in self.files[:1])
         if self.is_stream and keys.loop:
             raise keys.error("a pipe can be read only once", "loop")
         self.may_vary = part.may_vary if part else keys.declared is None and len(self.files) > 1
@@ -112,8 +115,8 @@ class FileSequence(Source):
         self._reader: Reader | None = None
         self._delivered = sum(kept.end - kept.first for kept in frame_log.kept_ranges())
         self._readers = self._readers_in_order()
-        if resumed and frame_log.has_new_runs:
-            self.go_to(frame_log.last.end, frame_log.last if frame_log.passed else None)
+        if resumed and frame_log.has_new_ranges:
+            self.go_to(frame_log.last.end, frame_log.last if frame_log.completed else None)
 
     @property
     def name(self) -> str:
@@ -236,7 +239,7 @@ class FileSequence(Source):
                 if kind == "image":
                     pictures = count_pictures(file.path, self._keys)
                     return FileEntry(file, pictures, is_photo=pictures == 1, size=size if pictures > 1 else 0)
-                if kind == "video" or containers.is_stream(file.path):
+                if kind == "video" or streams.is_stream(file.path):
                     return FileEntry(file, None, size=size)
                 with closing(self._open(file)) as reader:
                     count = reader.count or 0
@@ -293,7 +296,7 @@ class FileSequence(Source):
         checksum. Returns the file's number of frames, if that has been found.
         """
         file = entry.file
-        if not self._skip_bad or entry.is_photo or containers.is_stream(file.path) or file in self.skips:
+        if not self._skip_bad or entry.is_photo or streams.is_stream(file.path) or file in self.skips:
             return None
         if known := self._validated.get(file.path):
             return int(known)

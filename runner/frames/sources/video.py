@@ -94,7 +94,7 @@ class VideoReader(Reader):
             siting="mpeg2",
             transfer=HDR_TRANSFERS.get(frame.color_trc, ""),
             has_variable_rate=self._rate_checker.has_deviated(frame.pts),
-            whole_format="rgba" if self._drops_alpha else "",
+            lossless_format="rgba" if self._drops_alpha else "",
         )
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from runner.compute.device import DeviceInfo
 from runner.compute.plan import Argument, Constant, Program
-from runner.compute.source import parts_of
+from runner.compute.source import ceil_div
 from runner.frames.spec import Array
 from runner.nn.graph import HALF, REAL
 from runner.nn.kernels import source
@@ -102,7 +102,7 @@ class Convolution:
         The depth runs over the kernel's rows, then its columns, and innermost the channels. If `make_values` is given,
         it is called at upload for the actual values, and `values` gives only their shape.
         """
-        tiles = parts_of(self.columns, width)
+        tiles = ceil_div(self.columns, width)
 
         def pack() -> Array:
             matrix = np.moveaxis(make_values() if make_values else values, 1, -1) if values.ndim > 1 else values

@@ -11,7 +11,7 @@ import numpy as np
 
 from runner.compute.device import DeviceInfo
 from runner.compute.plan import Constant, Launch, regroupable
-from runner.compute.source import ints, parts_of, rounded_up
+from runner.compute.source import ceil_div, ints, rounded_up
 from runner.frames.spec import Array
 from runner.nn.graph import Shape
 from runner.nn.kernels import source
@@ -48,9 +48,9 @@ class Loop:
         if device.uses_cpu_schedules:
             lanes = source.vector_lanes(device, is_integral)
             axes = _with_vector_axis_first(axes, len(self.tables), lanes) if lanes > 1 else axes
-            columns = min(axes[0][0], parts_of(_CPU_READS_PER_WORK_ITEM, self.reads * lanes) * lanes)
-            rows = parts_of(_CPU_READS_PER_WORK_ITEM, self.reads * max(columns, lanes))
-        items = parts_of(axes[0][0], columns) * parts_of(axes[1][0], rows) * math.prod(axis[0] for axis in axes[2:])
+            columns = min(axes[0][0], ceil_div(_CPU_READS_PER_WORK_ITEM, self.reads * lanes) * lanes)
+            rows = ceil_div(_CPU_READS_PER_WORK_ITEM, self.reads * max(columns, lanes))
+        items = ceil_div(axes[0][0], columns) * ceil_div(axes[1][0], rows) * math.prod(axis[0] for axis in axes[2:])
         geometry = [[len(axes), *(view.pitch for view in views)], [columns, *(view.offset for view in views)], *axes]
         program = source.program(
             device,

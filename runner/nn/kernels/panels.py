@@ -1,7 +1,7 @@
 """The general convolution on a CPU (conv_cpu.cl): input patches are packed into panels and multiplied in tiles."""
 
 from runner.compute.plan import Launch, TiledLaunch
-from runner.compute.source import ints, parts_of
+from runner.compute.source import ceil_div, ints
 from runner.nn.kernels import source
 from runner.nn.kernels.convolution import Convolution
 
@@ -14,13 +14,13 @@ def launches(conv: Convolution) -> list[Launch]:
     # AVX-512 has twice the registers, and so room for twice the rows.
     rows, vectors = 12 if conv.device.avx512f else 6, 2
     width = vectors * lanes
-    tiles, max_tiles = parts_of(conv.columns, width), _BLOCK_COLUMNS // width
-    blocks = parts_of(tiles, max_tiles)
-    depth_step = parts_of(conv.depth, parts_of(conv.depth, _DEPTH) * lanes) * lanes
+    tiles, max_tiles = ceil_div(conv.columns, width), _BLOCK_COLUMNS // width
+    blocks = ceil_div(tiles, max_tiles)
+    depth_step = ceil_div(conv.depth, ceil_div(conv.depth, _DEPTH) * lanes) * lanes
     program = conv.program(
         "conv_cpu.cl", ROWS=rows, VECTORS=vectors, DEPTH=_DEPTH, BLOCK_ROWS=_BLOCK_ROWS, BLOCK_TILES=max_tiles
     )
     weights = conv.packed(conv.filters, width, conv.depth), conv.packed(conv.bias, width, 1)
-    args = (*weights, *ints(parts_of(tiles, blocks), depth_step), *conv.arguments())
+    args = (*weights, *ints(ceil_div(tiles, blocks), depth_step), *conv.arguments())
     items = (conv.groups * blocks,)
     return [TiledLaunch(conv.label, program, "conv_panels", args, items, (1,), conv.rows, _BLOCK_ROWS)]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from runner.compute.plan import Constant, Launch
-from runner.compute.source import ints, parts_of
+from runner.compute.source import ceil_div, ints
 from runner.nn.kernels import source
 from runner.nn.kernels.convolution import Convolution
 
@@ -25,8 +25,8 @@ def launches(conv: Convolution) -> list[Launch]:
     lanes, (items, channels, height, width) = source.vector_lanes(conv.device), conv.out.shape
     with_bias = np.pad(np.c_[conv.filters.reshape(channels, -1), conv.bias], ((0, -channels % lanes), (0, 0)))
     weights = Constant.of(with_bias.reshape(-1, lanes, conv.depth + 1).swapaxes(1, 2).astype(np.float32, order="C"))
-    band_rows = parts_of(_BAND_ITEMS, width * channels)
+    band_rows = ceil_div(_BAND_ITEMS, width * channels)
     program = conv.program("conv_sliding.cl", HEIGHT=conv.filters.shape[2], WIDTH=conv.filters.shape[3])
     zeros, frames = Constant.of(np.zeros(channels, conv.x.dtype)), 0
     args = (weights, zeros, *ints(band_rows), *conv.arguments(), *ints(frames))
-    return [Launch(conv.label, program, "conv_sliding", args, (parts_of(items * height, band_rows),), (1,))]
+    return [Launch(conv.label, program, "conv_sliding", args, (ceil_div(items * height, band_rows),), (1,))]

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from runner.compute.plan import Launch, TiledLaunch
-from runner.compute.source import ints, parts_of
+from runner.compute.source import ceil_div, ints
 from runner.frames.spec import Array
 from runner.nn.graph import REAL
 from runner.nn.kernels import source
@@ -28,12 +28,12 @@ def launches(conv: Convolution, make_filters: Callable[[], Array] | None = None)
     """Returns the launch for `conv`. `make_filters`, if given, is called at upload for the values of its filters."""
     lanes, shapes = source.vector_lanes(conv.device), _WIDE_TILES if conv.device.avx512f else _NARROW_TILES
     # A wider tile does more for each load, which is worth a few columns of padding.
-    vectors = min(shapes, key=lambda vectors: parts_of(conv.columns, vectors * lanes) * (vectors + 0.5))
+    vectors = min(shapes, key=lambda vectors: ceil_div(conv.columns, vectors * lanes) * (vectors + 0.5))
     width = vectors * lanes
-    tiles = parts_of(conv.columns, width)
-    blocks = parts_of(tiles, max(_CACHED_WEIGHTS // (width * conv.depth), 1))
+    tiles = ceil_div(conv.columns, width)
+    blocks = ceil_div(tiles, max(_CACHED_WEIGHTS // (width * conv.depth), 1))
     program = conv.program("conv_strips.cl", ROWS=shapes[vectors], VECTORS=vectors, BLOCK_ROWS=_BLOCK_ROWS)
     weights = conv.packed(conv.filters, width, conv.depth, make_values=make_filters), conv.packed(conv.bias, width, 1)
-    args = (*weights, *ints(parts_of(tiles, blocks), conv.is_pointwise), *conv.arguments())
+    args = (*weights, *ints(ceil_div(tiles, blocks), conv.is_pointwise), *conv.arguments())
     items = (conv.groups * blocks,)
     return [TiledLaunch(conv.label, program, "conv_strips", args, items, (1,), conv.rows, _BLOCK_ROWS)]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from runner.compute.plan import Constant, Launch, TiledLaunch, regroupable
-from runner.compute.source import ints, parts_of, rounded_up
+from runner.compute.source import ceil_div, ints, rounded_up
 from runner.nn.graph import REAL
 from runner.nn.kernels import source
 from runner.nn.kernels.convolution import Convolution
@@ -44,7 +44,7 @@ def launches(conv: Convolution) -> list[Launch]:
         preparation, conv = _align_input(conv, dtype, piece // size)
     tile = _choose_tile(conv, dtype)
     step = tile.chunks * _CHUNK // size
-    steps = parts_of(conv.depth, step)
+    steps = ceil_div(conv.depth, step)
     flags = {"POINTWISE": conv.is_pointwise and not conv.depth % step, "WHOLE_RUNS": not conv.columns % _RUN}
     program = conv.program(
         "ptx.cl",
@@ -57,7 +57,7 @@ def launches(conv: Convolution) -> list[Launch]:
     taps = Constant.of(conv.taps((steps + 1) * step)[:: piece // size].copy())
     args = (weights, conv.packed(conv.bias, tile.columns, 1), taps, *ints(steps), *conv.arguments())
     group = 32 * tile.warps_down * tile.warps_across
-    items = (conv.groups * parts_of(conv.columns, tile.columns) * group,)
+    items = (conv.groups * ceil_div(conv.columns, tile.columns) * group,)
     launch = TiledLaunch(conv.label, program, "conv_tensor_cores", args, items, (group,), conv.rows, tile.block_rows)
     return [*preparation, launch]
 
@@ -75,7 +75,7 @@ def _choose_tile(conv: Convolution, dtype: str) -> MmaTile:
     stages, chunks = (2, 8) if conv.depth * np.dtype(dtype).itemsize >= _DEEP_BYTES else (3, 4)
     if dtype == REAL:  # The three TF32 products need the registers that a larger tile would take.
         return MmaTile(64, 64, 2, 2, stages, chunks)
-    is_wide = not parts_of(conv.columns, 64) % 2
+    is_wide = not ceil_div(conv.columns, 64) % 2
     return MmaTile(64, 128, 1, 4, stages, chunks) if is_wide else MmaTile(128, 64, 2, 2, stages, chunks)
 
 

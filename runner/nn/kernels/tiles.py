@@ -3,7 +3,7 @@
 from functools import partial
 
 from runner.compute.plan import Constant, Launch, TiledLaunch, regroupable
-from runner.compute.source import ints, parts_of
+from runner.compute.source import ceil_div, ints
 from runner.nn.kernels import source
 from runner.nn.kernels.convolution import Convolution
 
@@ -27,16 +27,16 @@ def _launch_within(conv: Convolution, max_group: int) -> Launch:
     block_rows = group // 2
     # A wider tile does more for each fetch, which is worth a few columns of padding.
     widths = (columns for columns in _TILES if columns <= _max_tile_width(group))
-    width = min(widths, key=lambda columns: parts_of(conv.columns, columns) * (columns + 24))
+    width = min(widths, key=lambda columns: ceil_div(conv.columns, columns) * (columns + 24))
     across, span = _TILES[width]
-    depth, dtype = parts_of(conv.depth, _DEPTH) * _DEPTH, conv.weight_type
+    depth, dtype = ceil_div(conv.depth, _DEPTH) * _DEPTH, conv.weight_type
     packed = conv.packed(conv.filters, width, depth, dtype)
     weights = Constant(packed.nbytes, lambda: packed.data().reshape(-1, 4, across).swapaxes(1, 2).copy())
     sizes = {"GROUP": group, "BLOCK_ROWS": block_rows, "DEPTH": _DEPTH, "ACROSS": across, "SPAN": span}
     sizes |= {"ALIGNED": 1} if conv.is_aligned(4) else {}
     program = conv.program("conv_gpu.cl", WEIGHT=source.C_TYPES[dtype], **sizes)
     args = (weights, Constant.of(conv.bias), Constant.of(conv.taps(depth)), *ints(depth), *conv.arguments())
-    items = (conv.groups * parts_of(conv.columns, width) * group,)
+    items = (conv.groups * ceil_div(conv.columns, width) * group,)
     return TiledLaunch(conv.label, program, "conv_tiles", args, items, (group,), conv.rows, block_rows)
 
 

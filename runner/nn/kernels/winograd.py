@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from runner.compute.plan import Launch
-from runner.compute.source import parts_of
+from runner.compute.source import ceil_div
 from runner.frames.spec import Array
 from runner.nn.graph import REAL
 from runner.nn.kernels import source, strips
@@ -29,7 +29,7 @@ def applies(conv: Convolution) -> bool:
 
 def launches(conv: Convolution) -> list[Launch]:
     (columns, channels), (items, _, height, width) = conv.filters.shape[:2], conv.out.shape
-    down, across = parts_of(height, _SIDE), parts_of(width, _SIDE)
+    down, across = ceil_div(height, _SIDE), ceil_div(width, _SIDE)
     patches_in, patches_out = (
         View.new(REAL, (items, _POINTS * each, down, across), channels_last(4)) for each in (channels, columns)
     )

@@ -12,7 +12,7 @@ from runner.frames.samples import pack, unpack
 from runner.frames.spec import Array, FrameSpec, ImageSpec, TensorSpec, as_raster
 from runner.keys.kinds import UserPath
 from runner.keys.model import Keys
-from runner.stages.core.builder import Builder
+from runner.stages.core.builder import PlanBuilder
 from runner.stages.fusion.pixels import Pixels
 
 
@@ -59,7 +59,7 @@ class DeviceStage(Stage):
         """Returns the spec of the output for an input of `spec`. Raises JobError if the stage cannot take that."""
 
     @abstractmethod
-    def lower(self, builder: Builder) -> None:
+    def lower(self, builder: PlanBuilder) -> None:
         """Adds the stage's launches to `builder`, for an input of `builder.spec`."""
 
     def reference(self, spec: FrameSpec, frame: Array) -> Array | None:
@@ -106,7 +106,7 @@ class PixelStage(DeviceStage):
     def output_spec(self, spec: FrameSpec) -> FrameSpec:
         return self.pixels(Pixels.stored(spec, self.raster(spec))).spec
 
-    def lower(self, builder: Builder) -> None:
+    def lower(self, builder: PlanBuilder) -> None:
         builder.fuse(self)
 
     def reference(self, spec: FrameSpec, frame: Array) -> Array:

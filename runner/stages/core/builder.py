@@ -19,7 +19,7 @@ _MANY_STEPS = 8  # From this many steps on, a CPU interleaves two batches.
 
 
 class Fusable(Protocol):
-    """The interface that the Builder needs to fuse a step. PixelStage and Repack have it."""
+    """The interface that the PlanBuilder needs to fuse a step. PixelStage and Repack have it."""
 
     @property
     def label(self) -> str: ...
@@ -33,10 +33,10 @@ class Fusable(Protocol):
 StandaloneLaunch = Callable[[Buffer, Buffer], Launch]
 
 
-class Builder:
+class PlanBuilder:
     """A Plan under construction, for one input spec, device and batch size.
 
-    `Stages.plan` makes a Builder, passes it to each stage's `lower` in turn, and then calls `plan`. `spec` describes
+    `Stages.plan` makes one, passes it to each stage's `lower` in turn, and then calls `plan`. `spec` describes
     the current frame, which is the output of the stages so far. A stage with kernels of its own gets its input from
     `stored` and its output from `produce`, and calls `add`. A PixelStage calls `fuse` instead, and its code stays
     pending until something needs the frame in a buffer.
@@ -57,7 +57,7 @@ class Builder:
     def add(self, step: Step) -> None:
         self._steps.append(step)
 
-    def stored(self) -> Buffer:
+    def current_buffer(self) -> Buffer:
         """Returns the buffer that holds the current frame, after adding the launch for any pending stages."""
         if self._pending is not None:
             target = Buffer(self.spec.nbytes)
@@ -68,13 +68,13 @@ class Builder:
             self._buffer, self._pending, self._fused = target, None, []
         return self._buffer
 
-    def produce(self, spec: FrameSpec) -> Buffer:
+    def new_output(self, spec: FrameSpec) -> Buffer:
         """Returns a new buffer for the caller's launches to fill, and makes it the current frame."""
-        self.stored()
+        self.current_buffer()
         self.spec, self._buffer = spec, Buffer(spec.nbytes)
         return self._buffer
 
-    def hand_on(self, spec: FrameSpec, filled: Buffer) -> None:
+    def set_output(self, spec: FrameSpec, filled: Buffer) -> None:
         """Sets the current frame to `filled`, a buffer of the caller's own. Call `stored` first."""
         self.spec, self._buffer = spec, filled
 
@@ -85,14 +85,14 @@ class Builder:
         can_fuse = self._pending and self._pending.raster == raster and not raster.format.bits
         fused = stage.pixels(self._pending) if self._pending and can_fuse else None
         if fused is None or not _worth_fusing(fused):
-            self.stored()
+            self.current_buffer()
             fused = stage.pixels(Pixels.stored(self.spec, raster))
         self._pending, self._standalone, self.spec = fused, standalone, fused.spec
         self._fused.append(stage)
 
     def plan(self) -> Plan:
-        if self.stored() is self._input:
-            self.add(Copy("copy", self._input, self.produce(self.spec)))
+        if self.current_buffer() is self._input:
+            self.add(Copy("copy", self._input, self.new_output(self.spec)))
         ends = self._input, self._buffer
         plan = Plan(self._input_spec, self.spec, self.batch, *ends, tuple(self._steps), self._geometry_of)
         # A CPU driver's threads sleep at the end of each kernel, unless another batch has work for them.
@@ -109,7 +109,7 @@ class Builder:
         if self._frame_capacity is None or self._steps or not has_size_first or not resamples:
             return fused_launch(label, pixels, self.device, self._buffer, target)
         self._geometry_of = lru_cache(_GEOMETRIES_KEPT)(partial(_geometry_of, tuple(self._fused)))
-        pitch = ragged.room_for(geometry(pixels), max(self._frame_capacity, self._input_spec.nbytes))
+        pitch = ragged.bytes_needed(geometry(pixels), max(self._frame_capacity, self._input_spec.nbytes))
         self._input = replace(self._input, pitch=pitch)
         return fused_launch(label, pixels, self.device, self._input, target, any_size=True)
 

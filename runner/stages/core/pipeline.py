@@ -11,7 +11,7 @@ from runner.frames.spec import FrameSpec, NamedSpec, too_large
 from runner.keys.kinds import UserPath
 from runner.keys.tree import ConfigNode, described
 from runner.stages.core.base import DeviceStage, HostStage, Stage
-from runner.stages.core.builder import Builder
+from runner.stages.core.builder import PlanBuilder
 from runner.stages.registry import STAGES
 
 
@@ -47,7 +47,7 @@ class Stages:
         """Whether the stages on the device make the same bytes on every device."""
         return all(stage.is_exact_everywhere for stage in self.on_device)
 
-    def suspects(self) -> str:
+    def user_code_note(self) -> str:
         """Returns a line to append to the message about a crash or a hang, or "" if no stage runs the user's code.
 
         The line names the stages that do, since they are the likeliest cause.
@@ -86,8 +86,8 @@ class Stages:
         return last.output_names() if last else []
 
     def plan(self, spec: FrameSpec, device: DeviceInfo, batch: int, frame_capacity: int | None = None) -> Plan:
-        """Returns the Plan for batches of up to `batch` frames of `spec`. See Builder for `frame_capacity`."""
-        builder = Builder(spec, device, batch, frame_capacity)
+        """Returns the Plan for batches of up to `batch` frames of `spec`. See PlanBuilder for `frame_capacity`."""
+        builder = PlanBuilder(spec, device, batch, frame_capacity)
         for stage in self.on_device:
             stage.lower(builder)
         return builder.plan()

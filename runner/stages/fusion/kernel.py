@@ -7,7 +7,7 @@ import numpy as np
 from runner.compute import ragged, source
 from runner.compute.device import DeviceInfo
 from runner.compute.plan import Argument, Buffer, Constant, Launch, regroupable
-from runner.compute.source import C_TYPES, parts_of, rounded_up
+from runner.compute.source import C_TYPES, ceil_div, rounded_up
 from runner.frames.formats import PADDING, PADDING_VALUE, Grid
 from runner.frames.spec import Array
 from runner.stages.fusion.code import CodeEmitter
@@ -48,7 +48,7 @@ def fused_launch(
         Constant.of(geometry(pixels)),
         *source.ints(first.count, raster.count, any_size),
     )
-    bands = parts_of(raster.height, band)
+    bands = ceil_div(raster.height, band)
 
     def launch_within(most: int) -> Launch:
         across = device.group_size(min(most, _GPU_GROUP_WIDTH))

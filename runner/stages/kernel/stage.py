@@ -6,13 +6,13 @@ from typing import Annotated, Any
 import numpy as np
 
 from runner.compute.plan import Argument, Buffer, Constant, Copy, Fill, Untyped, UserLaunch
-from runner.compute.source import parts_of
+from runner.compute.source import ceil_div
 from runner.errors import choose_from, os_problem
 from runner.frames.spec import FrameSpec, ImageSpec, TensorSpec, as_raster, image_spec
 from runner.keys.kinds import PATH, TEXT, Flag, UserPath
 from runner.keys.model import key
 from runner.stages.core.base import DeviceStage
-from runner.stages.core.builder import Builder
+from runner.stages.core.builder import PlanBuilder
 from runner.stages.kernel import keys as kinds
 from runner.stages.kernel.source import headers_of, user_program
 
@@ -53,7 +53,7 @@ class Kernel(DeviceStage):
         written = self.written(spec)
         return spec if self.save else written
 
-    def lower(self, builder: Builder) -> None:
+    def lower(self, builder: PlanBuilder) -> None:
         spec, written = builder.spec, self.written(builder.spec)
         sizes = _sizes(spec) | {f"OUT_{name}": value for name, value in _sizes(written).items()}
         if taken := sizes.keys() & (self.defines or {}).keys():
@@ -66,7 +66,7 @@ class Kernel(DeviceStage):
         name = self.name or os.path.splitext(os.path.basename(self.source))[0]
         label = f"kernel {name}"
 
-        stored = builder.stored()
+        stored = builder.current_buffer()
         source = _aligned(builder, stored.pitch)
         if source.pitch == stored.pitch:
             source = stored
@@ -75,7 +75,7 @@ class Kernel(DeviceStage):
         args = [self._argument(arg, builder) for arg in self.args]
         target = _aligned(builder, written.nbytes)
         if not self.save and target.pitch == written.nbytes:
-            target = builder.produce(written)
+            target = builder.new_output(written)
         if self.zero:
             builder.add(Fill(label, target))
         work = self._work_sizes(written, sizes, builder.device.max_group)
@@ -83,7 +83,7 @@ class Kernel(DeviceStage):
         if self.save:
             builder.saved[self.save] = target
         elif target.pitch != written.nbytes:
-            builder.add(Copy(label, target, builder.produce(written)))
+            builder.add(Copy(label, target, builder.new_output(written)))
 
     def written(self, spec: FrameSpec) -> FrameSpec:
         """Returns the spec of what the kernel writes, whether that goes to the next stage or is saved."""
@@ -103,7 +103,7 @@ class Kernel(DeviceStage):
             image = replace(image, matrix=like.matrix, range=like.range)
         return replace(image, playback=spec.playback)
 
-    def _argument(self, arg: Untyped | UserPath | kinds.Saved, builder: Builder) -> Argument:
+    def _argument(self, arg: Untyped | UserPath | kinds.Saved, builder: PlanBuilder) -> Argument:
         if isinstance(arg, Untyped):
             return arg
         if isinstance(arg, kinds.Saved):
@@ -157,7 +157,7 @@ def _sizes(spec: FrameSpec) -> dict[str, int]:
     return {"WIDTH": width, "HEIGHT": height, "CHANNELS": math.prod(outer), "COUNT": spec.count}
 
 
-def _aligned(builder: Builder, nbytes: int) -> Buffer:
+def _aligned(builder: PlanBuilder, nbytes: int) -> Buffer:
     """Returns a buffer in which every frame starts at an offset that the device allows for a sub-buffer."""
     alignment = builder.device.alignment if builder.batch > 1 else 1
-    return Buffer(parts_of(nbytes, alignment) * alignment)
+    return Buffer(ceil_div(nbytes, alignment) * alignment)

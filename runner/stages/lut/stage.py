@@ -9,13 +9,13 @@ from runner.compute import source
 from runner.compute.device import DeviceInfo
 from runner.compute.plan import Buffer, Constant, Launch, regroupable
 from runner.errors import choose_from, os_problem
-from runner.frames.formats import FIRST_FORMATS, PixelFormat, tensor_format
+from runner.frames.formats import PREFERRED_FORMATS, PixelFormat, tensor_format
 from runner.frames.samples import quantize
 from runner.frames.spec import Array, FrameSpec, ImageSpec, TensorSpec, as_raster
 from runner.keys.kinds import NUMBER, PATH, Kind, UserPath, choice, number, several, whole
 from runner.keys.model import key
 from runner.stages.core.base import PixelStage
-from runner.stages.core.builder import Builder
+from runner.stages.core.builder import PlanBuilder
 from runner.stages.fusion.code import CodeEmitter, kind_of
 from runner.stages.fusion.index import GatherIndex, Index, OffsetIndex, look_up
 from runner.stages.fusion.pixels import Pixels
@@ -95,12 +95,12 @@ class Lut(PixelStage):
     def pixels(self, upstream: Pixels) -> Pixels:
         return _LookedUp(upstream, self.output_spec(upstream.spec), self._resolve(upstream.spec))
 
-    def lower(self, builder: Builder) -> None:
+    def lower(self, builder: PlanBuilder) -> None:
         spec, lut = builder.spec, self._resolve(builder.spec)
         pattern = _pattern(spec, lut)
         flat = partial(_flat_launch, builder.device, spec, lut.table, pattern) if pattern else None
         if flat and as_raster(spec) is None:
-            builder.add(flat(builder.stored(), builder.produce(self.output_spec(spec))))
+            builder.add(flat(builder.current_buffer(), builder.new_output(self.output_spec(spec))))
         else:
             builder.fuse(self, standalone=flat)
 
@@ -213,7 +213,7 @@ def _format_for(spec: FrameSpec, dtype: str, largest: float) -> PixelFormat | No
     old = spec.format
     alike = [
         fmt
-        for fmt in (*FIRST_FORMATS.values(), old)
+        for fmt in (*PREFERRED_FORMATS.values(), old)
         if (fmt.cells, fmt.chroma, fmt.dtype) == (old.cells, old.chroma, dtype)
         and (fmt.is_float or largest <= fmt.peak)
     ]
@@ -266,7 +266,7 @@ def _flat_launch(
 
     def launch_within(most: int) -> Launch:
         group = device.group_size(most)
-        return Launch("lut", program, "lut", args, (source.parts_of(spec.count, run * group) * group,), (group,))
+        return Launch("lut", program, "lut", args, (source.ceil_div(spec.count, run * group) * group,), (group,))
 
     return regroupable(launch_within, largest_group)
 

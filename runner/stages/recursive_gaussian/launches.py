@@ -9,7 +9,7 @@ import numpy as np
 from runner.compute import source
 from runner.compute.device import DeviceInfo, power_of_two_within
 from runner.compute.plan import Argument, Buffer, Constant, Launch, Program, regroupable
-from runner.compute.source import C_TYPES, ints, parts_of, rounded_up
+from runner.compute.source import C_TYPES, ceil_div, ints, rounded_up
 from runner.frames.formats import PixelFormat, tensor_format
 
 _LABEL = "recursive_gaussian"
@@ -41,15 +41,15 @@ def cpu_launches(plane: PlaneBlur, device: DeviceInfo, batch: int) -> Iterator[L
     # deriche_cpu.cl explains bands, slabs, runs and strips.
     # Splitting a frame costs another sweep, so it is done only where whole frames would leave cores idle.
     pieces = 1 if batch % device.units == 0 or batch >= 4 * device.units else device.units
-    runs, bands = parts_of(plane.width * plane.channels, lanes), parts_of(plane.height, lanes)
-    slab_bands, strip_runs = parts_of(bands, pieces), parts_of(runs, 2 * pieces) * 2
-    slabs, vector = parts_of(bands, slab_bands), 4 * lanes
+    runs, bands = ceil_div(plane.width * plane.channels, lanes), ceil_div(plane.height, lanes)
+    slab_bands, strip_runs = ceil_div(bands, pieces), ceil_div(runs, 2 * pieces) * 2
+    slabs, vector = ceil_div(bands, slab_bands), 4 * lanes
     states = Buffer((bands + slabs) * runs * 2 * vector)
-    scratch_count = lanes + parts_of(plane.width, lanes) * plane.channels * (lanes + 2)
+    scratch_count = lanes + ceil_div(plane.width, lanes) * plane.channels * (lanes + 2)
     scratch = Buffer(slabs * scratch_count * vector)
     sizes = ints(plane.frame_count, plane.offset, plane.width, plane.height, slab_bands)
     shared: tuple[Argument, ...] = (plane.source, states, plane.filters, *sizes)
-    yield Launch(_LABEL, program, "sweep", (*shared, np.int32(strip_runs * lanes)), (parts_of(runs, strip_runs),), (1,))
+    yield Launch(_LABEL, program, "sweep", (*shared, np.int32(strip_runs * lanes)), (ceil_div(runs, strip_runs),), (1,))
     yield Launch(_LABEL, program, "blur", (*shared, plane.target, scratch, np.int32(scratch_count)), (slabs,), (1,))
 
 
@@ -77,7 +77,7 @@ def gpu_launches(plane: PlaneBlur, device: DeviceInfo, batch: int) -> Iterator[L
             (plane.height, plane.width),
         ),
     ):
-        states = Buffer(8 * rounded_up(width, pixels) * plane.channels * parts_of(height, _GPU_TILE))
+        states = Buffer(8 * rounded_up(width, pixels) * plane.channels * ceil_div(height, _GPU_TILE))
         args: tuple[Argument, ...] = (*buffers, states, plane.filters, *ints(axis, *layouts, width, height))
         launch_within = partial(_filter_columns, device, formats, args, width, plane.channels)
         yield regroupable(launch_within, pixels * plane.channels)

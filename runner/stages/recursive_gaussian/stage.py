@@ -10,7 +10,7 @@ from runner.frames.spec import Array, FrameSpec, ImageSpec, TensorSpec
 from runner.keys.kinds import choice, number, several, whole
 from runner.keys.model import key
 from runner.stages.core.base import DeviceStage
-from runner.stages.core.builder import Builder
+from runner.stages.core.builder import PlanBuilder
 from runner.stages.fusion.repack import Repack
 from runner.stages.recursive_gaussian import deriche
 from runner.stages.recursive_gaussian.launches import PlaneBlur, cpu_launches, gpu_launches
@@ -45,14 +45,14 @@ class RecursiveGaussian(DeviceStage):
             )
         return TensorSpec("float32", (raster.height, raster.width, len(raster.format.components)), raster.playback)
 
-    def lower(self, builder: Builder) -> None:
+    def lower(self, builder: PlanBuilder) -> None:
         spec, source = self.output_spec(builder.spec), self.raster(builder.spec)
         repacked, order = self._kernel_layout(source)
         if repacked != source:
             builder.fuse(Repack("repack", source, repacked, order))
         is_derivative = any(self.order)
-        stored = builder.stored()
-        target = builder.produce(spec if is_derivative or repacked == source else repacked)
+        stored = builder.current_buffer()
+        target = builder.new_output(spec if is_derivative or repacked == source else repacked)
         target_format = tensor_format("float32", 1) if is_derivative else repacked.format
         launches = cpu_launches if builder.device.uses_cpu_schedules else gpu_launches
         for (cell, grid), extent in zip(repacked.format.planes, repacked.extents, strict=True):

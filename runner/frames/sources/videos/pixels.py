@@ -8,7 +8,7 @@ import av
 import av.filter
 import numpy as np
 
-from runner.frames.formats import FIRST_FORMATS, FORMATS, packed_format
+from runner.frames.formats import FORMATS, PREFERRED_FORMATS, packed_format
 from runner.frames.samples import pack, planes_of, unpack
 from runner.frames.sources.reader import BadFile
 from runner.frames.spec import Array, ImageSpec
@@ -54,7 +54,7 @@ def interlacing_of(frame: Any) -> str:
 def default_format(stored: Any, orientation: Orientation) -> str:
     """Returns the stream's own format, or else one that holds it without loss."""
     own, depth = stored.name.replace("yuvj", "yuv"), max(component.bits for component in stored.components)
-    if own in FIRST_FORMATS or (own in FORMATS and own.startswith("yuv")):
+    if own in PREFERRED_FORMATS or (own in FORMATS and own.startswith("yuv")):
         chroma = FORMATS[own].chroma
         return _full_chroma(depth) if orientation.transposes and chroma.x != chroma.y else own
     has_alpha = stored.has_palette or any(component.is_alpha for component in stored.components)
