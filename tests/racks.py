@@ -20,12 +20,13 @@ def started_rack(folder, workers=2, with_gpus=False):
 
 @pytest.fixture(scope="package")
 def rack(tmp_path_factory):
-    """For tests that leave it whole."""
+    """A cluster that a package's tests share, so they must not kill or add workers."""
     with started_rack(tmp_path_factory.mktemp("rack")) as started:
         yield started
 
 
 @pytest.fixture
 def own_rack(tmp_path_factory):
+    """A cluster for one test, which may kill or add workers."""
     with started_rack(tmp_path_factory.mktemp("rack")) as started:
         yield started

@@ -1,56 +1,74 @@
-"""Cluster: a Dask scheduler's nodes, and the errands that this process has given them."""
+"""The connection to a Dask scheduler: its nodes, and the calls that this process has started on them."""
 
 import os
 import pickle
 import queue
 import time
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Self
+from typing import Any, Generic, Self, TypeVar
 
 from runner.cluster import worker
-from runner.cluster.nodes import SILENT_SECONDS, Node, Nodes, Presence, Unfit, in_background
+from runner.cluster.messages import CallRequest, NodeMessage, Unusable
+from runner.cluster.nodes import SILENT_SECONDS, Node, WorkerMonitor, WorkerStatus, in_background
 from runner.cluster.visibility import SharedPaths
 from runner.errors import JobError, Place, RunnerError
 from runner.supervisor.child import POLL_SECONDS
 
-REPLACEMENT_SECONDS = 30  # How long work waits, once the last node that could take it has gone.
-MOST_LOSSES = 3  # In a row, with nothing gained. Then the work itself is taken to be the cause.
 _CONNECT_SECONDS = _FIRST_WORKER_SECONDS = 10
-_SURVEY_SECONDS = 150
+_INSPECTION_SECONDS = 150
 _CLOSE_SECONDS = 2
 _PLACE = Place("--cluster")
 
+_Argument = TypeVar("_Argument")
+_Answer = TypeVar("_Answer")
+
 
 @dataclass(eq=False)
-class RemoteCall:
+class RemoteCall(Generic[_Answer]):
+    """A function that was started on a node. It ends with an answer, with an error, or with neither if it is lost."""
+
     node: Node
-    key: str
+    key: str  # Dask's name for the task.
     future: Any = None
-    news: deque[Any] = field(default_factory=deque)
+    messages: deque[NodeMessage] = field(default_factory=deque)
     is_over: bool = False
-    answer: Any = None  # What its function returned, or a RunnerError. With none, it may yet be running on a lost node.
+    answer: _Answer | None = None
+    error: RunnerError | None = None
+
+    @property
+    def is_lost(self) -> bool:
+        """Whether the call was given up without a reply, in which case it may still be running on its node."""
+        return self.is_over and self.answer is None and self.error is None
+
+    def take_messages(self) -> Iterator[NodeMessage]:
+        """Yields the messages that have arrived since the last time, in order."""
+        while self.messages:
+            yield self.messages.popleft()
 
 
 class Cluster:
-    """All but its connecting happens in `listen`, so nothing changes under the caller's hands."""
+    """A scheduler's nodes, on which it starts calls.
+
+    Background threads only queue their updates, and `poll` applies them, so nothing changes while the caller looks.
+    """
 
     def __init__(self, address: str, storage: SharedPaths, say: Callable[[str], None]) -> None:
-        """Raises JobError unless it has nodes, and all are fit."""
+        """Connects and waits for nodes. Raises JobError if there are no workers, or if any of them is unusable."""
         self.nodes: list[Node] = []
-        self.failure: str | None = None  # Once the scheduler is lost.
-        self._address, self._say, self._name = address, say, f"runner-{os.urandom(8).hex()}-"
-        self._inbox: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
-        self._calls: dict[str, RemoteCall] = {}
-        self._present: Mapping[str, Presence] | None = None
-        self._started, self._unheard, self._refused = 0, 0.0, set[Unfit]()
+        self.failure: str | None = None  # Set once the scheduler is lost.
+        self._address, self._say, self._key_prefix = address, say, f"runner-{os.urandom(8).hex()}-"
+        self._updates: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._calls: dict[str, RemoteCall[Any]] = {}
+        self._workers: Mapping[str, WorkerStatus] | None = None  # By address. None until the scheduler first answers.
+        self._calls_started, self._silent_seconds, self._left_out = 0, 0.0, set[Unusable]()
         self._client = _connect(address)
-        self._node_list = Nodes(self._client, storage, partial(self._post, self._count))
+        self._monitor = WorkerMonitor(self._client, storage, partial(self._defer, self._set_workers))
         try:
-            self._client.subscribe_topic(worker.TOPIC, lambda event: self._post(self._hear, *event[1]))
+            self._client.subscribe_topic(worker.TOPIC, lambda event: self._defer(self._receive, *event[1]))
             self._await_nodes()
         except BaseException:
             self.close()
@@ -63,99 +81,109 @@ class Cluster:
         self.close()
 
     def close(self) -> None:
-        """That cancels all errands."""
-        self._node_list.close()
-        in_background(_quietly, self._client.close, _CLOSE_SECONDS).join(_CLOSE_SECONDS)
+        """Disconnects, which cancels every call."""
+        self._monitor.close()
+        in_background(_ignoring_errors, self._client.close, _CLOSE_SECONDS).join(_CLOSE_SECONDS)
 
-    def listen(self) -> None:
-        """Waits a moment for news."""
+    def poll(self) -> None:
+        """Waits up to POLL_SECONDS for updates, and applies them to `nodes`, `failure` and the calls."""
         began = time.monotonic()
         with suppress(queue.Empty):
-            self._inbox.get(timeout=POLL_SECONDS)()
-            for _ in range(self._inbox.qsize()):
-                self._inbox.get()()
-        self._unheard += min(time.monotonic() - began, 2 * POLL_SECONDS)  # This process may have been suspended.
-        if self._unheard > SILENT_SECONDS or self._client.status == "closed":
+            self._updates.get(timeout=POLL_SECONDS)()
+            for _ in range(self._updates.qsize()):
+                self._updates.get()()
+        # The limit keeps time for which this process was suspended from counting against the scheduler.
+        self._silent_seconds += min(time.monotonic() - began, 2 * POLL_SECONDS)
+        if self._silent_seconds > SILENT_SECONDS or self._client.status == "closed":
             self.failure = f"the scheduler at {self._address} no longer answers"
-            self._count({})
-        for unfit in (each.found for each in (self._present or {}).values() if isinstance(each.found, Unfit)):
-            if self._started and unfit not in self._refused:
-                self._refused.add(unfit)
-                self._say(f"left out, as {unfit.problem}")
+            self._set_workers({})
+        for unusable in self._unusable_workers():
+            if self._calls_started and unusable not in self._left_out:
+                self._left_out.add(unusable)
+                self._say(f"left out, as {unusable.problem}")
 
     def load(self, node: Node) -> tuple[int, int]:
-        """The tasks that it has, whoever's they are, and how many it runs at once."""
-        assert self._present is not None
-        _, threads, keys = self._present[node.address]
-        others = sum(not str(key).startswith(self._name) for key in keys)
-        return others + sum(call.node is node for call in self._calls.values()), threads
+        """Returns how many tasks the node has, including those of other clients, and how many it can run at once."""
+        assert self._workers is not None
+        status = self._workers[node.address]
+        others = sum(not str(key).startswith(self._key_prefix) for key in status.task_keys)
+        return others + sum(call.node is node for call in self._calls.values()), status.threads
 
-    def start(self, node: Node, function: Callable[..., Any], *args: Any) -> RemoteCall:
-        """There `function` gets a Duty before `args`."""
-        self._started += 1
-        key, pickled = f"{self._name}{self._started}", pickle.dumps((function, args))
-        call = self._calls[key] = RemoteCall(node, key)
+    def start(
+        self, node: Node, function: Callable[[worker.CallContext, _Argument], _Answer | None], argument: _Argument
+    ) -> RemoteCall[_Answer]:
+        """Runs `function` on the node. If it returns None, the call counts as lost."""
+        self._calls_started += 1
+        key, request = f"{self._key_prefix}{self._calls_started}", pickle.dumps(CallRequest(function, argument))
+        call = self._calls[key] = RemoteCall[_Answer](node, key)
         try:
-            # An argument that equals a task's key would be taken for that task's result.
-            call.future = self._client.submit(worker.perform, key.encode(), pickled, key=key, workers=[node.address])
-            call.future.add_done_callback(partial(in_background, self._fetch, call))
+            # The key goes as bytes, since Dask takes an argument that equals a task's key for that task's result.
+            call.future = self._client.submit(worker.run_call, key.encode(), request, key=key, workers=[node.address])
+            call.future.add_done_callback(partial(in_background, self._fetch_answer, call))
         except Exception:  # The connection has just broken.
-            self.forget(call)
+            self.cancel(call)
         return call
 
-    def ask_to_stop(self, call: RemoteCall, reason: str) -> None:
-        run = partial(self._client.run, worker.stop, call.key, reason, workers=[call.node.address])
-        in_background(_quietly, run)
+    def ask_to_stop(self, call: RemoteCall[Any], reason: str) -> None:
+        """Asks the call's executors to save and stop. The call still gives its answer."""
+        run = partial(self._client.run, worker.request_stop, call.key, reason, workers=[call.node.address])
+        in_background(_ignoring_errors, run)
 
-    def forget(self, call: RemoteCall) -> None:
-        """Its node kills whatever is left of it."""
+    def cancel(self, call: RemoteCall[Any]) -> None:
+        """Ends the call at once. Its node, if it can be reached, kills any executors that the call still has."""
         call.is_over = True
         if self._calls.pop(call.key, None) and call.future:
-            _quietly(call.future.release)
+            _ignoring_errors(call.future.release)
 
     def _await_nodes(self) -> None:
         began = time.monotonic()
         while True:
-            self.listen()
-            waited, found = time.monotonic() - began, [each.found for each in (self._present or {}).values()]
-            if problem := self.failure or next((each.problem for each in found if isinstance(each, Unfit)), None):
+            self.poll()
+            waited, found = time.monotonic() - began, [each.node for each in (self._workers or {}).values()]
+            if problem := self.failure or next((each.problem for each in self._unusable_workers()), None):
                 raise JobError(problem, _PLACE)
-            if self.nodes and (None not in found or waited > _SURVEY_SECONDS):
+            if self.nodes and (None not in found or waited > _INSPECTION_SECONDS):
                 return
-            if self._present is not None and waited > (_SURVEY_SECONDS if found else _FIRST_WORKER_SECONDS):
+            if self._workers is not None and waited > (_INSPECTION_SECONDS if found else _FIRST_WORKER_SECONDS):
                 advice = f"no workers that answer; start one with: dask worker {self._address}"
                 raise JobError(f"the scheduler at {self._address} has {advice}", _PLACE)
 
-    def _post(self, function: Callable[..., None], *args: Any) -> None:
-        self._inbox.put(partial(function, *args))
+    def _unusable_workers(self) -> list[Unusable]:
+        return [each.node for each in (self._workers or {}).values() if isinstance(each.node, Unusable)]
 
-    def _count(self, present: Mapping[str, Presence]) -> None:
-        self._present, self._unheard = {} if self.failure else present, 0
-        self.nodes = [each.found for each in self._present.values() if isinstance(each.found, Node)]
+    def _defer(self, function: Callable[..., None], *args: Any) -> None:
+        """Has the next `poll` call the function. It is safe on any thread."""
+        self._updates.put(partial(function, *args))
+
+    def _set_workers(self, workers: Mapping[str, WorkerStatus]) -> None:
+        """Replaces the list of live workers, and cancels the calls on nodes that are no longer in it."""
+        self._workers, self._silent_seconds = {} if self.failure else workers, 0
+        self.nodes = [each.node for each in self._workers.values() if isinstance(each.node, Node)]
         for call in [each for each in self._calls.values() if each.node not in self.nodes]:
-            self.forget(call)
+            self.cancel(call)
 
-    def _hear(self, key: str, news: bytes) -> None:
+    def _receive(self, key: str, pickled_messages: bytes) -> None:
         if call := self._calls.get(key):
-            call.news += pickle.loads(news)
+            call.messages += pickle.loads(pickled_messages)
 
-    def _fetch(self, call: RemoteCall, future: Any) -> None:
+    def _fetch_answer(self, call: RemoteCall[Any], future: Any) -> None:
         try:
-            self._post(self._end, call, pickle.loads(future.result()))
+            self._defer(self._end, call, pickle.loads(future.result()), None)
         except Exception as error:
             if future.status != "error" or type(error).__name__ == "KilledWorker":
-                self._post(self.forget, call)
+                self._defer(self.cancel, call)
             else:
                 problem = RunnerError(f"on {call.node}: {type(error).__name__}: {error}")
-                self._post(self._end, call, error if isinstance(error, RunnerError) else problem)
+                self._defer(self._end, call, None, error if isinstance(error, RunnerError) else problem)
 
-    def _end(self, call: RemoteCall, answer: Any) -> None:
+    def _end(self, call: RemoteCall[_Answer], answer: _Answer | None, error: RunnerError | None) -> None:
         if not call.is_over:
-            call.answer = answer
-            self.forget(call)
+            call.answer, call.error = answer, error
+            self.cancel(call)  # Dask keeps a task's result until the task is released.
 
 
 def _connect(address: str) -> Any:
+    """Returns a Dask Client for a scheduler's address or file. Raises JobError."""
     try:
         from distributed import Client
     except ImportError:
@@ -171,7 +199,7 @@ def _connect(address: str) -> Any:
         except Exception as error:
             outcome.append(error)
 
-    in_background(attempt).join(1.5 * _CONNECT_SECONDS)  # Its own time-out does not cover a peer that says nothing.
+    in_background(attempt).join(1.5 * _CONNECT_SECONDS)  # Dask's time-out does not cover a peer that stays silent.
     found = outcome[0] if outcome else TimeoutError()
     if not isinstance(found, BaseException):
         return found
@@ -181,6 +209,6 @@ def _connect(address: str) -> Any:
     raise JobError(f"cannot reach a Dask scheduler at {address}: {reason}", _PLACE)
 
 
-def _quietly(function: Callable[..., object], *args: object) -> None:
+def _ignoring_errors(function: Callable[..., object], *args: object) -> None:
     with suppress(Exception):
         function(*args)

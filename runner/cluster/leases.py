@@ -1,4 +1,4 @@
-"""Custody: the submitter's hold on each executor's files, and the leases on them that it gives to nodes."""
+"""The submitter's locks on each executor's files, and the leases that let nodes change those files."""
 
 import os
 import shutil
@@ -14,66 +14,74 @@ from runner.task.task import Task
 
 
 @dataclass
-class _Hold:
-    folder: str  # Of its leases. One that outlives a run tells the next that partial files may be open somewhere.
-    has_stragglers: bool
-    leases: int = 0
-    is_over: bool = False
+class _LockedExecutor:
+    """The state of an executor whose files this process has locked."""
+
+    folder: str  # Holds its leases. If it outlives the run, the next run knows that partial files may still be open.
+    may_have_lost_writer: bool  # Whether a process on a lost node may still have its partial files open.
+    active_leases: int = 0
+    has_ended: bool = False
 
 
 class Leases:
-    """Its methods raise OSError."""
+    """Locks executors' files, and grants a lease for each attempt on a node. Its methods may raise OSError."""
 
     def __init__(self, reservation: Reservation) -> None:
         self._reservation = reservation
-        self._holds: dict[ExecutorConfig, _Hold] = {}
+        self._locked: dict[ExecutorConfig, _LockedExecutor] = {}
 
     def __contains__(self, executor: ExecutorConfig) -> bool:
-        return executor in self._holds
+        """Returns whether the executor's files are still locked."""
+        return executor in self._locked
 
-    def take(self, tasks: Sequence[Task]) -> str | None:
-        """Revokes the leases of any earlier run. Returns what there is to wait for, if anything."""
-        if not self._reservation.take(
-            wanted := Resources(paths=[path for task in tasks for path in task.written_paths])
-        ):
+    def lock(self, tasks: Sequence[Task]) -> str | None:
+        """Locks the tasks' files, revokes any earlier run's leases and returns None, or else describes who has them."""
+        wanted = Resources(paths=[path for task in tasks for path in task.written_paths])
+        if not self._reservation.take(wanted):
             return self._reservation.holders_of(wanted)
         for task in tasks:
             folder = os.path.realpath(task.store.path.with_suffix(".leases"))
-            hold = self._holds[task.executor] = _Hold(folder, os.path.isdir(folder))
+            locked = self._locked[task.executor] = _LockedExecutor(folder, os.path.isdir(folder))
             task.store.make_folder()
-            if hold.has_stragglers:
+            if locked.may_have_lost_writer:
                 shutil.rmtree(folder)
             os.mkdir(folder)
         return None
 
-    def leased(self, task: Task) -> Task:
-        hold = self._holds[task.executor]
-        folder = tempfile.mkdtemp(dir=hold.folder)
-        shutil.copymode(hold.folder, folder)  # Workers may run as another user.
-        hold.leases += 1
-        return replace(task, lease=Lease(folder, hold.has_stragglers))
+    def grant(self, task: Task) -> Task:
+        """Returns a copy of the task that has a new lease."""
+        locked = self._locked[task.executor]
+        folder = tempfile.mkdtemp(dir=locked.folder)
+        shutil.copymode(locked.folder, folder)  # Workers may run as another user.
+        locked.active_leases += 1
+        return replace(task, lease=Lease(folder, locked.may_have_lost_writer))
 
     def revoke(self, task: Task, may_be_running: bool) -> None:
+        """Removes the task's lease. If the task may be running, later attempts work on copies of its open files."""
         assert task.lease is not None
-        hold = self._holds[task.executor]
-        hold.has_stragglers |= may_be_running
-        hold.leases -= 1
+        locked = self._locked[task.executor]
+        locked.may_have_lost_writer |= may_be_running
+        locked.active_leases -= 1
         try:
             with suppress(FileNotFoundError):
                 os.rmdir(task.lease.folder)
         finally:
-            self._let_go(task)
+            self._unlock_if_unused(task)
 
-    def end(self, task: Task, has_named_files: bool) -> None:
-        """The hold lasts until its last lease is revoked."""
-        if hold := self._holds.get(task.executor):
-            hold.is_over, hold.has_stragglers = True, hold.has_stragglers and not has_named_files
-            self._let_go(task)
+    def end(self, task: Task, has_published: bool) -> None:
+        """Unlocks the executor's files once its last lease is revoked.
 
-    def _let_go(self, task: Task) -> None:
-        if (hold := self._holds[task.executor]).is_over and not hold.leases:
-            del self._holds[task.executor]
-            if not hold.has_stragglers:
+        `has_published` says that its outputs have their final names, so that no partial file is left to protect.
+        """
+        if locked := self._locked.get(task.executor):
+            locked.has_ended = True
+            locked.may_have_lost_writer &= not has_published
+            self._unlock_if_unused(task)
+
+    def _unlock_if_unused(self, task: Task) -> None:
+        if (locked := self._locked[task.executor]).has_ended and not locked.active_leases:
+            del self._locked[task.executor]
+            if not locked.may_have_lost_writer:
                 with suppress(OSError):
-                    os.rmdir(hold.folder)
+                    os.rmdir(locked.folder)
             self._reservation.release(Resources(paths=task.written_paths))

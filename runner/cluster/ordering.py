@@ -1,4 +1,4 @@
-"""Which executors must wait for which, for jobs that run side by side to end as they would in turn."""
+"""Orders and groups executors, so that jobs that run side by side give the results that they would in turn."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -11,9 +11,12 @@ from runner.task.task import Task
 
 
 def predecessors(jobs: Sequence[CheckedJob]) -> Mapping[ExecutorConfig, set[ExecutorConfig]]:
-    """Of earlier jobs, those that write what each reads or writes, and those that read what it writes."""
+    """Returns the executors that each executor must wait for.
+
+    Those are the ones that write what it reads, and the ones in earlier jobs that read or write what it writes.
+    """
     found, earlier, later = defaultdict[ExecutorConfig, set[ExecutorConfig]](set), Writers(), Writers()
-    by_store: dict[Path, ExecutorConfig] = {}  # A job may be given twice.
+    by_store: dict[Path, ExecutorConfig] = {}  # A job may be given twice, and then shares its checkpoint files.
     for job in jobs:
         for task in (each.task for each in job.executors):
             found[task.executor].update(task.needs, filter(None, [by_store.get(store := task.store.path)]))
@@ -32,7 +35,7 @@ def predecessors(jobs: Sequence[CheckedJob]) -> Mapping[ExecutorConfig, set[Exec
 
 
 def groups(job: CheckedJob) -> list[list[Task]]:
-    """Its tasks, as they go to nodes: all together, but for those with shards and any that wait for one of them."""
+    """Groups the job's tasks to go to nodes: all together, except any that has shards or waits for one that has."""
     together: list[Task] = []
     apart: list[Task] = []
     for task in (each.task for each in job.executors):

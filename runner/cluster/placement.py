@@ -1,4 +1,4 @@
-"""Which nodes have the devices for some work, and which of them has room for it now."""
+"""Finds the nodes that have the devices for some work, and those that have room for it now."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -15,37 +15,42 @@ from runner.task.devices import DeviceAssignment, DeviceId, assign_devices, devi
 
 
 class Placement(NamedTuple):
+    """A node, and the devices that some executors would get on it."""
+
     node: Node
-    shares: list[DeviceAssignment]  # One for each executor.
+    assignments: list[DeviceAssignment]  # One for each executor.
 
     @property
     def device_ids(self) -> set[DeviceId]:
-        return {unit for share in self.shares for unit in share.device_ids}
+        return {device for assignment in self.assignments for device in assignment.device_ids}
 
 
-class Occupancy:
-    """The devices that work has been given. Workers of one machine have their own cores, but may see the same cards."""
+class BusyDevices:
+    """The devices that running work uses. Workers on one machine have their own cores, but may see the same GPUs."""
 
     def __init__(self) -> None:
-        self._held: set[object] = set()
+        self._keys: set[object] = set()
 
-    def add(self, node: Node, units: Iterable[DeviceId]) -> None:
-        self._held.update(map(_device_keys(node).get, units))
+    def add(self, node: Node, devices: Iterable[DeviceId]) -> None:
+        self._keys.update(map(_device_keys(node).get, devices))
 
-    def of(self, node: Node) -> set[DeviceId]:
-        return {unit for unit, key in _device_keys(node).items() if key in self._held}
+    def on(self, node: Node) -> set[DeviceId]:
+        return {device for device, key in _device_keys(node).items() if key in self._keys}
 
 
 @lru_cache(1024)
 def _device_keys(node: Node) -> dict[DeviceId, tuple[str, str]]:
+    """Returns a key for each of the node's devices. Nodes that share a device have the same key for it."""
     names = lock_names(node.machine.inventory)
-    return {unit: (node.address if unit.kind == "cpu" else node.machine.host, name) for unit, name in names.items()}
+    return {
+        device: (node.address if device.kind == "cpu" else node.machine.host, name) for device, name in names.items()
+    }
 
 
 def inventory_for(job: Job, nodes: Sequence[Node], limit: Sequence[DeviceName]) -> Inventory:
-    """That of the best node to check the job against. Raises JobError if none has its devices."""
+    """Returns the inventory of the largest node that has the job's devices. Raises JobError if none has them."""
     problems = []
-    for node in sorted(nodes, key=_weakness):
+    for node in sorted(nodes, key=_largest_first):
         try:
             assign_devices(device_requests(job.executors), node.machine.inventory, limit)
             return node.machine.inventory
@@ -54,22 +59,24 @@ def inventory_for(job: Job, nodes: Sequence[Node], limit: Sequence[DeviceName]) 
     raise problems[0]
 
 
-def possible(
-    executors: Sequence[ExecutorConfig], nodes: Sequence[Node], limit: Sequence[DeviceName], busy: Occupancy
+def possible_placements(
+    executors: Sequence[ExecutorConfig], nodes: Sequence[Node], limit: Sequence[DeviceName], busy: BusyDevices
 ) -> Iterator[Placement]:
+    """Yields a placement for each node that has the executors' devices. `auto` avoids busy devices where it can."""
     for node in nodes:
         with suppress(JobError):
             yield Placement(
-                node, assign_devices(device_requests(executors), node.machine.inventory, limit, busy.of(node))
+                node, assign_devices(device_requests(executors), node.machine.inventory, limit, busy.on(node))
             )
 
 
 def nodes_with_room(cluster: Cluster) -> list[Node]:
-    """The best first."""
+    """Returns the nodes that have a free thread, with the least loaded first, and then the largest."""
     loads = {node: cluster.load(node) for node in cluster.nodes}
     free = (node for node, (tasks, threads) in loads.items() if tasks < threads)
-    return sorted(free, key=lambda node: (loads[node][0], _weakness(node)))
+    return sorted(free, key=lambda node: (loads[node][0], _largest_first(node)))
 
 
-def _weakness(node: Node) -> tuple[int, int]:
+def _largest_first(node: Node) -> tuple[int, int]:
+    """Returns a sort key that puts nodes with more GPUs first, and then those with more cores."""
     return -len(node.machine.inventory.cards), -len(node.machine.inventory.cores)

@@ -1,4 +1,4 @@
-"""Sharding: takes one executor through its shards and its join, to one result."""
+"""Divides an executor into shards and a join, and combines their progress and results."""
 
 import time
 from collections.abc import Callable
@@ -23,20 +23,22 @@ from runner.task.task import Task
 
 
 class Sharding:
+    """The submitter's record of one executor that has `shards`. The work units of its shards and join share it."""
+
     def __init__(self, task: Task, note: Callable[[str], None]) -> None:
         self.task, self._note = task, note
-        self.models: list[str] | None = None  # Of the devices that its shards keep to, where others round differently.
+        self.models: list[str] | None = None  # The device models that all shards must use, if others round differently.
         self.split: Split | None = None
-        self._results: dict[int | None, ExecutorResult] = {}
-        self._progress: dict[int | None, tuple[int, float]] = {}
-        self._is_placed, self._began = False, time.monotonic()
+        self._results: dict[int | None, ExecutorResult] = {}  # By shard. The join's is under None.
+        self._progress: dict[int | None, tuple[int, float]] = {}  # Each shard's frames and rate.
+        self._has_started, self._began = False, time.monotonic()
 
     def begin(self) -> list[Task]:
-        """The shards, or else the task as it is. Raises RunnerError or OSError."""
+        """Returns a task for each shard, or the whole task if it is to run unsplit. Raises RunnerError or OSError."""
         task, options = self.task, replace(self.task.options, resume=False, restart=True)
         if task.options.resume:
             try:
-                if self._goes_on_whole():
+                if self._resumes_unsplit():
                     return [task]
                 if split := self._stored_split():
                     self.split, options = split, task.options
@@ -51,7 +53,7 @@ class Sharding:
         return [ShardTask.of(task, split=self.split, shard=at, options=later if at else options) for at in shards]
 
     def progress(self, task: Task, frames: int, fps: float) -> tuple[int, int | None, float]:
-        """The frames, total and rate of all together."""
+        """Records a shard's progress, and returns the frames, total and rate of all the shards together."""
         assert self.split is not None
         if isinstance(task, ShardTask):
             self._progress[task.shard] = frames, fps
@@ -59,7 +61,7 @@ class Sharding:
         return sum(done for done, _ in each), self.split.total, sum(rate for _, rate in each)
 
     def record(self, task: Task, result: ExecutorResult) -> Task | None:
-        """Returns the join, once it is its turn."""
+        """Records the result of a shard or the join. Returns the join's task when the last shard has passed."""
         assert self.split is not None
         shard = task.shard if isinstance(task, ShardTask) else None
         self._results[shard] = result
@@ -69,14 +71,14 @@ class Sharding:
             JoinTask.of(self.task, split=self.split) if shard is not None and passed == len(self.split.ranges) else None
         )
 
-    def place(self, models: list[str]) -> None:
-        """A shard has been given such devices."""
-        if not self._is_placed:
-            self._is_placed, self._began = True, time.monotonic()
+    def record_start(self, models: list[str]) -> None:
+        """Records that a shard starts on devices of these models. The first shard sets the clock and `models`."""
+        if not self._has_started:
+            self._has_started, self._began = True, time.monotonic()
             self.models = None if self.task.executor.stages.is_exact_everywhere else models
 
     def result(self, stop_reason: str | None) -> ExecutorResult:
-        """Once none of it is running."""
+        """Returns the executor's combined result. It is called once no shard or join is running."""
         seconds = time.monotonic() - self._began
         shards = [self._results[at] for at in sorted(at for at in self._results if at is not None)]
         everything, joined = [*shards, *filter(None, [self._results.get(None)])], self._results.get(None)
@@ -95,14 +97,16 @@ class Sharding:
         result.host = ", ".join(dict.fromkeys(each.host for each in everything if each.host)) or None
         result.devices = list(dict.fromkeys(label for each in ran for label in each.devices))
         result.setup_seconds = min(each.setup_seconds for each in ran)
-        result.seconds, worked = max(seconds - result.setup_seconds, 0), sum(each.seconds for each in ran)
-        made = sum(each.fps * each.seconds for each in ran if not each.is_from_earlier_run)
-        result.fps = made / result.seconds if result.seconds else 0.0
-        result.busy = {step: sum(each.busy[step] * each.seconds for each in ran) / (worked or 1) for step in STEPS}
+        result.seconds, shard_seconds = max(seconds - result.setup_seconds, 0), sum(each.seconds for each in ran)
+        new_frames = sum(each.fps * each.seconds for each in ran if not each.is_from_earlier_run)
+        result.fps = new_frames / result.seconds if result.seconds else 0.0
+        result.busy = {
+            step: sum(each.busy[step] * each.seconds for each in ran) / (shard_seconds or 1) for step in STEPS
+        }
         return result
 
-    def _goes_on_whole(self) -> bool:
-        """It has its verdict, or was begun without shards. Raises Stale."""
+    def _resumes_unsplit(self) -> bool:
+        """Returns whether the executor already has its verdict, or was begun without shards. Raises StaleCheckpoint."""
         has_split = SplitStore(self.task).load() is not None
         saved = (checkpoints := Checkpoints(self.task, self._note)).load()
         if saved and saved["phase"] != "running":
@@ -117,6 +121,7 @@ class Sharding:
         return saved is not None and not has_split
 
     def _stored_split(self) -> Split | None:
+        """Returns an earlier run's split, if any. Raises StaleCheckpoint if the job or its files have changed."""
         if (saved := SplitStore(self.task).load()) is None:
             return None
         require_same_job(saved, fingerprints.digest_of(self.task.executor, self.task.updates_golden))
@@ -127,7 +132,7 @@ class Sharding:
         return saved["split"]
 
     def _new_split(self) -> Split | None:
-        """None if the input is too short to cut."""
+        """Splits the input and saves the split, or returns None if the input is too short to split."""
         executor, store = self.task.executor, SplitStore(self.task)
         with closing(FileSequence(executor.input, executor.keys.on_bad_input == "skip", only_peeks=True)) as files:
             split = cut(executor, files, store.spare_folder)

@@ -1,15 +1,26 @@
-"""Dispatcher: stands in for the Supervisor, and gives the work to those of a cluster's nodes."""
+"""Runs checked jobs on a cluster's nodes, and records how each executor ended."""
 
 import time
 from collections.abc import Sequence
 from functools import partial
 
-from runner.cluster.connection import MOST_LOSSES, REPLACEMENT_SECONDS, Cluster, RemoteCall
+from runner.cluster.connection import Cluster, RemoteCall
 from runner.cluster.leases import Leases
-from runner.cluster.node_supervisor import Supervised
+from runner.cluster.messages import (
+    ExecutorFinished,
+    ExecutorMessage,
+    ExecutorNoted,
+    ExecutorPrinted,
+    ExecutorProgressed,
+    ExecutorStarted,
+    JobAnswer,
+    JobWaiting,
+)
+from runner.cluster.nodes import Node
 from runner.cluster.ordering import groups, has_shards, predecessors
-from runner.cluster.placement import Occupancy, Placement, nodes_with_room
+from runner.cluster.placement import BusyDevices, Placement, nodes_with_room
 from runner.cluster.sharding import Sharding
+from runner.cluster.work_queue import WorkQueue
 from runner.cluster.work_unit import WorkUnit, labelled
 from runner.errors import RunnerError, os_problem
 from runner.report.progress import Observer
@@ -23,7 +34,11 @@ from runner.task.task import Task
 
 
 class ClusterSupervisor(BaseSupervisor):
-    """A piece is blocked until what it depends on has ended, then ready until a node has room, and then running."""
+    """Takes the place of the local Supervisor under `--cluster`, and chooses a node for each WorkUnit.
+
+    A unit is blocked until the executors that it depends on have ended, then ready until a node has room for it, and
+    then running.
+    """
 
     drain_seconds = Supervisor.drain_seconds + 1
 
@@ -31,58 +46,60 @@ class ClusterSupervisor(BaseSupervisor):
         super().__init__(observer)
         self._cluster = cluster
         self._blocked: list[WorkUnit] = []
-        self._ready: list[WorkUnit] = []
-        self._running: dict[RemoteCall, WorkUnit] = {}
-        self._said: dict[str, str] = {}
+        self._queue = WorkQueue[WorkUnit, JobAnswer](cluster, noun="work", requirement="its devices")
+        self._last_awaited: dict[str, str] = {}  # What each job was last said to be waiting for.
 
     def _refuse_discarding(self, task: Task) -> None:
-        if not (task.options.resume and task.executor.keys.shards > 1):  # A cluster goes on from the shards' work.
+        if not (task.options.resume and task.executor.keys.shards > 1):  # A cluster resumes the shards' work.
             super()._refuse_discarding(task)
 
     def _run_all(self, jobs: Sequence[CheckedJob]) -> None:
         with Reservation() as reservation:
-            self._leases, self._after = Leases(reservation), predecessors(jobs)
+            self._leases, self._predecessors = Leases(reservation), predecessors(jobs)
             self._blocked = [WorkUnit(job, tasks) for job in jobs for tasks in groups(job)]
-            while (self._blocked or self._ready or self._running) and not self._stop_reason:
+            while (self._blocked or self._queue) and not self._stop_reason:
                 self._blocked = [work for work in self._blocked if not self._unblock(work)]
-                self._place()
-                self._listen()
+                self._start_ready()
+                self._poll()
             self._drain()
 
     def _unblock(self, work: WorkUnit) -> bool:
-        awaited = {other for each in work.executors for other in self._after[each]} - set(work.executors)
+        """Locks the work's files and queues it. Returns False if it must go on waiting, for executors or files."""
+        awaited = {other for each in work.executors for other in self._predecessors[each]} - set(work.executors)
         if self._stop_reason or any(each not in self._results or each in self._leases for each in awaited):
             return False
         for task in work.tasks.copy():
             if reason := self._reason_to_skip(task):
-                self._conclude(work, task, work.cut_short(task, "skipped", reason))
+                self._finish_task(work, task, work.abandon_task(task, "skipped", reason))
         try:
-            if (in_use := self._leases.take(work.tasks)) is not None:
+            if (in_use := self._leases.lock(work.tasks)) is not None:
                 self._say_waiting(work, in_use)
                 return False
-            self._ready += self._divided(work) if work.tasks else []
+            self._queue.ready += self._split_into_shards(work) if work.tasks else []
         except (RunnerError, OSError) as error:
             self._give_up(work, "error", os_problem(error) if isinstance(error, OSError) else str(error))
         return True
 
-    def _divided(self, work: WorkUnit) -> list[WorkUnit]:
+    def _split_into_shards(self, work: WorkUnit) -> list[WorkUnit]:
+        """Returns a unit for each of the work's shards, or a single unit if it is to run whole."""
         if not has_shards(task := work.tasks[0]):
             return [work]
         sharding = Sharding(task, partial(self._note, task))
         tasks = sharding.begin()
         return [WorkUnit(work.job, [each], sharding if sharding.split else None) for each in tasks]
 
-    def _place(self) -> None:
-        busy = Occupancy()
-        for call, work in self._running.items():
-            busy.add(call.node, (unit for task in work.tasks for unit in task.assignment.device_ids))
+    def _start_ready(self) -> None:
+        """Starts each ready unit for which a node has room and free devices."""
+        busy = BusyDevices()
+        for call, work in self._queue.running.items():
+            busy.add(call.node, (device for task in work.tasks for device in task.assignment.device_ids))
         free, passed_over = nodes_with_room(self._cluster), set()
-        for work in self._ready.copy():
-            if work.sharding in passed_over or work not in self._ready or self._stop_reason:
+        for work in self._queue.ready.copy():
+            # If one shard found no place, neither will the executor's other shards.
+            if work.sharding in passed_over or work not in self._queue.ready or self._stop_reason:
                 continue
             places = work.placements(free, busy)
-            if place := next((each for each in places if each.device_ids.isdisjoint(busy.of(each.node))), None):
-                self._ready.remove(work)
+            if place := next((each for each in places if each.device_ids.isdisjoint(busy.on(each.node))), None):
                 self._start(work, place)
                 busy.add(place.node, place.device_ids)
                 free = nodes_with_room(self._cluster)
@@ -92,95 +109,127 @@ class ClusterSupervisor(BaseSupervisor):
 
     def _start(self, work: WorkUnit, place: Placement) -> None:
         try:
-            work.tasks = list(map(self._leases.leased, work.tasks))
+            work.tasks = list(map(self._leases.grant, work.tasks))
         except OSError as error:
+            self._queue.ready.remove(work)
             self._give_up(work, "error", f"another run has taken over, or its folder is gone: {os_problem(error)}")
         else:
-            self._running[work.start(self._cluster, place)] = work
+            self._queue.record_start(work, work.start(self._cluster, place))
 
     def _wait_for_a_node(self, work: WorkUnit) -> None:
-        if any(work.placements(self._cluster.nodes, Occupancy())):
-            work.stranded_since = None
-            self._say_waiting(work, "" if self._running else "a node that is not busy with another's work")
-            return
-        work.stranded_since = work.stranded_since or time.monotonic()
-        self._say_waiting(work, "" if self._cluster.failure else "a new node with its devices")
-        if self._cluster.failure or time.monotonic() - work.stranded_since > REPLACEMENT_SECONDS:
-            self._ready.remove(work)
-            problem = self._cluster.failure or "no node with its devices is left"
+        """Says why the work cannot start, and fails it once the queue says that it has waited too long."""
+        if has_node := any(work.placements(self._cluster.nodes, BusyDevices())):
+            self._say_waiting(work, "" if self._queue.running else "a node that is not busy with another's work")
+        else:
+            self._say_waiting(work, "" if self._cluster.failure else "a new node with its devices")
+        if problem := self._queue.reason_to_stop_waiting(has_node, work):
+            self._queue.ready.remove(work)
             self._give_up(work, "error", f"{problem}; --resume goes on from its last checkpoint")
 
-    def _listen(self) -> None:
-        self._cluster.listen()
-        for call, work in list(self._running.items()):
-            for task, result in work.hear(call, self._observer):
-                self._conclude(work, task, result)
-            if call.is_over:
-                del self._running[call]
-                self._end(work, call)
+    def _poll(self) -> None:
+        """Handles the messages that have arrived, and then the calls that have ended."""
+        self._cluster.poll()
+        for call, work in self._queue.running.items():
+            for message in call.take_messages():
+                if isinstance(message, JobWaiting):
+                    self._observer.waiting(work.job.job.name, f"{message.awaited} on {work.host}")
+                elif isinstance(message, ExecutorMessage) and (task := work.task_named(message.name)):
+                    self._handle(work, task, message)
+        for work, call in self._queue.take_ended():
+            self._end_call(work, call)
 
-    def _end(self, work: WorkUnit, call: RemoteCall) -> None:
-        answer = call.answer
+    def _handle(self, work: WorkUnit, task: Task, message: ExecutorMessage) -> None:
+        job = work.job.job.name
+        match message:
+            case ExecutorStarted(name, devices):
+                part = f", {task.label}" if isinstance(task, SplitTask) else ""
+                self._observer.started(job, name, devices, f" of {work.host}{part}")
+            case ExecutorProgressed(name, frames, total, fps):
+                if frames > work.frames.get(name, 0):
+                    work.frames[name] = frames
+                    self._queue.record_progress(work)
+                if work.sharding:
+                    frames, total, fps = work.sharding.progress(task, frames, fps)
+                self._observer.progressed(job, name, frames, total, fps)
+            case ExecutorPrinted(name, line):
+                self._observer.printed(job, name, labelled(task, line))
+            case ExecutorNoted(name, note):
+                self._observer.noted(job, name, labelled(task, note))
+            case ExecutorFinished(_, result):
+                self._finish_task(work, task, work.end_task(task, result))
+
+    def _end_call(self, work: WorkUnit, call: RemoteCall[JobAnswer]) -> None:
+        """Revokes the call's leases, which must precede any retry, and then records or retries its unfinished tasks."""
+        error = call.error
         for task in work.sent:
             try:
-                self._leases.revoke(task, may_be_running=answer is None and task in work.tasks)
-            except OSError as error:
-                answer = answer or RunnerError(f"{call.node} was lost, and cannot be shut out: {os_problem(error)}")
-        if isinstance(answer, Supervised):
-            self._take_answer(work, answer)
-        elif answer is None and self._stop_reason:
+                self._leases.revoke(task, may_be_running=call.is_lost and task in work.tasks)
+            except OSError as failure:
+                error = error or RunnerError(f"{call.node} was lost, and cannot be shut out: {os_problem(failure)}")
+        if call.answer is not None:
+            self._record_answer(work, call.answer)
+        elif error:
+            self._give_up(work, "error", str(error))
+        elif self._stop_reason:
             self._give_up(work, "interrupted", f"stopped by {self._stop_reason}")
-        elif answer is None and work.losses + 1 < MOST_LOSSES:
-            for task in () if self._cluster.failure else work.tasks:
-                self._note(task, labelled(task, f"{call.node} was lost, so its work goes to another node"))
-            work.begin_again()
-            self._ready[:0] = [work] if work.tasks else []
-        else:
-            lost = f"{MOST_LOSSES} nodes in a row were lost while they ran it, the last {call.node}"
-            self._give_up(work, "error", str(answer or lost))
+        elif work.tasks:
+            self._retry(work, call.node)
 
-    def _take_answer(self, work: WorkUnit, answer: Supervised) -> None:
+    def _retry(self, work: WorkUnit, lost: Node) -> None:
+        loss = self._queue.retry(work, lost)
+        if not loss.is_retried:
+            self._give_up(work, "error", f"{loss.message}, the last {lost}")
+            return
+        if not self._cluster.failure:  # Without a scheduler, the work is about to fail instead.
+            for task in work.tasks:
+                self._note(task, labelled(task, loss.message))
+        work.prepare_retry()
+
+    def _record_answer(self, work: WorkUnit, answer: JobAnswer) -> None:
         for task, result in zip(work.sent, answer.results, strict=True):
             if task in work.tasks:
-                self._conclude(work, task, work.ended(task, result))
-            elif not isinstance(task, ShardTask):
+                self._finish_task(work, task, work.end_task(task, result))
+            elif not isinstance(task, ShardTask):  # Its ExecutorFinished came first, without the pictures.
                 self._results[task.executor].golden = result.golden
             if spans := answer.spans.get(name := f"{task.job}/{task.executor.name}"):
                 self.spans[f"{name}, {task.label}" if isinstance(task, SplitTask) else name] = spans
 
     def _drain(self) -> None:
-        for call in self._running:
+        """Asks the running calls to save and stop, cancels those that take too long, and ends all remaining work."""
+        for call in self._queue.running:
             self._cluster.ask_to_stop(call, self._stop_reason or "")
-        while self._running:
-            for call in self._running if time.monotonic() > self._kill_at else ():
-                self._cluster.forget(call)
-            self._listen()
-        while pieces := self._ready or self._blocked:
-            if (work := pieces.pop(0)).sent:
+        while self._queue.running:
+            for call in self._queue.running if time.monotonic() > self._kill_at else ():
+                self._cluster.cancel(call)
+            self._poll()
+        while remaining := self._queue.ready or self._blocked:
+            if (work := remaining.pop(0)).sent:
                 self._give_up(work, "interrupted", f"stopped by {self._stop_reason}")
             else:
                 self._give_up(work, "skipped", f"not started, after {self._stop_reason}")
 
     def _give_up(self, work: WorkUnit, status: Status, message: str) -> None:
         for task in work.tasks.copy():
-            self._conclude(work, task, work.cut_short(task, status, message))
+            self._finish_task(work, task, work.abandon_task(task, status, message))
 
-    def _conclude(self, work: WorkUnit, task: Task, result: ExecutorResult) -> None:
+    def _finish_task(self, work: WorkUnit, task: Task, result: ExecutorResult) -> None:
+        """Records a task's result. An executor with shards gets its result when the last of its tasks has ended."""
         if sharding := work.sharding:
+            ready, running = self._queue.ready, self._queue.running
             if join := sharding.record(task, result):
-                self._ready.insert(0, WorkUnit(work.job, [join], sharding))
-            others = [call for call, each in self._running.items() if each.sharding is sharding and each.tasks]
+                ready.insert(0, WorkUnit(work.job, [join], sharding))
+            others = [call for call, each in running.items() if each.sharding is sharding and each.tasks]
             if result.status != "pass":
-                self._ready[:] = [each for each in self._ready if each.sharding is not sharding]
+                ready[:] = [each for each in ready if each.sharding is not sharding]
                 for call in others:
                     self._cluster.ask_to_stop(call, self._stop_reason or "another shard")
-            if others or any(each.sharding is sharding for each in self._ready):
+            if others or any(each.sharding is sharding for each in ready):
                 return
             result = sharding.result(self._stop_reason)
         self._record(task, result)
-        self._leases.end(task, has_named_files=result.status == "pass")
+        self._leases.end(task, has_published=result.status == "pass")
 
     def _say_waiting(self, work: WorkUnit, awaited: str) -> None:
-        if awaited and self._said.get(job := work.job.job.name) != awaited:
-            self._said[job] = awaited
+        if awaited and self._last_awaited.get(job := work.job.job.name) != awaited:
+            self._last_awaited[job] = awaited
             self._observer.waiting(job, awaited)

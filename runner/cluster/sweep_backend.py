@@ -1,15 +1,15 @@
-"""ClusterLab: takes a sweep's runs on nodes of one kind of hardware, one run at a time on each."""
+"""Takes a sweep's runs on a cluster."""
 
-import time
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
-from runner.cluster.connection import MOST_LOSSES, REPLACEMENT_SECONDS, Cluster, RemoteCall
+from runner.cluster.connection import Cluster
+from runner.cluster.messages import SweepNotice
 from runner.cluster.nodes import Node
+from runner.cluster.work_queue import WorkQueue
 from runner.cluster.worker import CallContext
-from runner.errors import RunnerError
 from runner.result import ExecutorResult
 from runner.sweep.backend import Backend, Outcome, Stopped, SweepRun
 from runner.sweep.local_backend import LocalBackend
@@ -19,7 +19,7 @@ from runner.task.task import Task
 
 
 def machines_by_kind(nodes: Sequence[Node]) -> list[Machine]:
-    """One of each kind of hardware, the commonest first."""
+    """Returns one machine of each kind of hardware, with the commonest kind first."""
     kinds = defaultdict(list)
     for node in nodes:
         kinds[node.machine.hardware].append(node.machine)
@@ -28,79 +28,77 @@ def machines_by_kind(nodes: Sequence[Node]) -> list[Machine]:
 
 
 class ClusterBackend(Backend):
+    """Takes runs on the nodes that have the same hardware as `like`, one run at a time on each."""
+
     def __init__(self, cluster: Cluster, like: Machine, say: Callable[[str], None]) -> None:
         self._cluster, self._hardware, self._say = cluster, like.hardware, say
 
     @contextmanager
     def reserved(self, tasks: Sequence[Task]) -> Iterator[None]:
-        """A node's devices are locked for each run."""
+        """Says which nodes are left out. It locks nothing, since each run locks its devices on its own node."""
         if others := [str(node) for node in self._cluster.nodes if node not in self._nodes()]:
             self._say(f"left out, as their hardware is not that of {self._nodes()[0]}: {', '.join(others)}")
         yield
 
     def outcomes(self, runs: Iterable[SweepRun]) -> Iterator[tuple[SweepRun, Outcome]]:
-        waiting, again, running = iter(runs), deque[tuple[SweepRun, int]](), dict[RemoteCall, tuple[SweepRun, int]]()
-        is_exhausted, had_nodes_at = False, time.monotonic()
-        while not is_exhausted or again or running:
+        queue = WorkQueue[SweepRun, Outcome](self._cluster, noun="run", requirement="this sweep's hardware")
+        new_runs, is_exhausted = iter(runs), False
+        while not is_exhausted or queue:
             for node in (node for node in self._nodes() if not self._cluster.load(node)[0]):
-                if again:
-                    run, losses = again.popleft()
-                elif following := next(waiting, None):
-                    run, losses = following, 0
-                else:
-                    is_exhausted = True
-                    break
-                running[self._cluster.start(node, _take_run, _for(node, run))] = run, losses
-            self._cluster.listen()
-            had_nodes_at = time.monotonic() if self._nodes() else had_nodes_at
-            self._require_going(had_nodes_at)
-            for call in list(running):
-                while call.news:
-                    self._say(f"{call.node}: {call.news.popleft()}")
-                if not call.is_over:
-                    continue
-                run, losses = running.pop(call)
-                if call.answer is None and losses + 1 < MOST_LOSSES:
-                    self._say(f"{call.node} was lost, so its run goes to another node")
-                    again.append((run, losses + 1))
-                else:
-                    yield run, _outcome(call, run)
+                if not queue.ready:
+                    if (run := next(new_runs, None)) is None:
+                        is_exhausted = True
+                        break
+                    queue.ready.append(run)
+                run = queue.ready[0]
+                queue.record_start(run, self._cluster.start(node, _take_run, _moved_to(node, run)))
+            self._cluster.poll()
+            self._raise_if_stopped(queue)
+            yield from self._collect(queue)
+
+    def _collect(self, queue: WorkQueue[SweepRun, Outcome]) -> Iterator[tuple[SweepRun, Outcome]]:
+        """Shows the nodes' messages, yields the runs that have ended, and retries those whose nodes were lost."""
+        for call in queue.running:
+            for message in call.take_messages():
+                assert isinstance(message, SweepNotice)
+                self._say(f"{call.node}: {message.text}")
+        for run, call in queue.take_ended():
+            if call.error:  # The node is at fault, so this is not recorded as a failure of the point.
+                raise call.error
+            if call.answer is not None:
+                yield run, call.answer
+            elif (loss := queue.retry(run, call.node)).is_retried:
+                self._say(loss.message)
+            else:
+                name = run.tasks[0].executor.name
+                yield run, {name: ExecutorResult(name, "error", loss.message)}
 
     def _nodes(self) -> list[Node]:
         return [node for node in self._cluster.nodes if node.machine.hardware == self._hardware]
 
-    def _require_going(self, had_nodes_at: float) -> None:
+    def _raise_if_stopped(self, queue: WorkQueue[SweepRun, Outcome]) -> None:
+        """Raises Stopped if the sweep was interrupted, or has no nodes left to wait for."""
         if self.is_stopped:
             raise Stopped
-        if self._cluster.failure or time.monotonic() - had_nodes_at > REPLACEMENT_SECONDS:
-            problem = self._cluster.failure or "no node with this sweep's hardware is left"
+        if problem := queue.reason_to_stop_waiting(has_node=bool(self._nodes())):
             self._say(f"error: {problem}; --resume measures the rest")
             raise Stopped
 
 
-def _for(node: Node, run: SweepRun) -> SweepRun:
-    """Alike nodes may number their cores differently."""
+def _moved_to(node: Node, run: SweepRun) -> SweepRun:
+    """Returns the run with this node's devices, since nodes with the same hardware may number cores differently."""
     inventory = node.machine.inventory
 
-    def there(task: Task) -> Task:
+    def moved(task: Task) -> Task:
         options = replace(task.options, node=f"{node.machine.host} {inventory.cores}")
         return replace(task, assignment=moved_to_node(task.assignment, run.inventory, inventory), options=options)
 
-    return SweepRun(list(map(there, run.tasks)), inventory, run.seconds)
-
-
-def _outcome(call: RemoteCall, run: SweepRun) -> Outcome:
-    if isinstance(call.answer, dict):
-        return call.answer
-    if isinstance(call.answer, RunnerError):  # The node is at fault, and not the point.
-        raise call.answer
-    name = run.tasks[0].executor.name
-    return {name: ExecutorResult(name, "error", f"{MOST_LOSSES} nodes in a row were lost while they ran it")}
+    return SweepRun(list(map(moved, run.tasks)), inventory, run.seconds)
 
 
 def _take_run(context: CallContext, run: SweepRun) -> Outcome | None:
-    """On a node."""
-    backend = LocalBackend(context.launcher, run.inventory, context.news.append)
+    """Takes one run on this node. Returns None if it was interrupted."""
+    backend = LocalBackend(context.launcher, run.inventory, lambda text: context.send(SweepNotice(text)))
     context.interrupt = lambda _: backend.interrupt()
     try:
         with backend.reserved(run.tasks):

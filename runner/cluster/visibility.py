@@ -1,4 +1,4 @@
-"""Whether a node sees the files that this machine does."""
+"""Checks that a node sees the same files as the submitting machine."""
 
 import os
 import tempfile
@@ -16,14 +16,16 @@ from runner.supervisor.path_conflicts import reads
 from runner.task.task import Options
 
 
-class Sight(NamedTuple):
+class PathProbe(NamedTuple):
+    """A file or folder that a node must find, with the size that it has on the submitting machine."""
+
     path: str
     size: int | None  # None for a folder.
-    name: str  # For the user.
+    name: str  # The path that the user is shown if the node does not find it.
 
 
 class SharedPaths:
-    """The places that a command's jobs use."""
+    """The paths that a command's jobs read and the folders that they write, which every node must see."""
 
     def __init__(self, jobs: Iterable[Job], options: Options) -> None:
         self._read: set[str] = set()
@@ -41,31 +43,35 @@ class SharedPaths:
         self._written = {existing_folder(path) for path in written if not streams.is_stream(path)}
 
     @contextmanager
-    def sights(self) -> Iterator[list[Sight]]:
-        """Every node has a /tmp, so a folder that is written to is shown to be shared by a new file in it."""
+    def probes(self) -> Iterator[list[PathProbe]]:
+        """Yields the probes for a node, and keeps a new marker file in each written folder until the block ends.
+
+        That a node has a folder does not show that the folder is shared, since every node has its own /tmp.
+        """
         found = []
         with ExitStack() as markers:
             for path in sorted(self._read):
                 with suppress(OSError):
-                    found.append(Sight(path, _size(path), path))
+                    found.append(PathProbe(path, _size(path), path))
             for folder in sorted(self._written):
                 with suppress(OSError):
                     marker = markers.enter_context(tempfile.NamedTemporaryFile(dir=folder, prefix=".runner-"))
-                    found.append(Sight(marker.name, 0, folder))
+                    found.append(PathProbe(marker.name, 0, folder))
             yield found
 
 
-def first_unseen(sights: Iterable[Sight]) -> str | None:
-    """On a node."""
-    for sight in sights:
+def first_missing(probes: Iterable[PathProbe]) -> str | None:
+    """Returns the name of the first probe that this node does not find at its size, or None."""
+    for probe in probes:
         with suppress(OSError):
-            if _size(sight.path) == sight.size:
+            if _size(probe.path) == probe.size:
                 continue
-        return sight.name
+        return probe.name
     return None
 
 
 def _read_by(executor: ExecutorConfig) -> Iterator[str]:
+    """Yields the paths that the executor reads, with only the first and the last of its input files."""
     yield from (os.fspath(path) for _, path in reads(executor))
     with suppress(InputError):
         files = list_files(executor.input).files

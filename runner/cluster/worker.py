@@ -1,4 +1,4 @@
-"""What runs in a Dask worker. It only supervises: drivers and frames stay in executor processes."""
+"""The code that runs in a Dask worker. It only supervises, so drivers and frames stay in executor processes."""
 
 import asyncio
 import os
@@ -9,100 +9,119 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from runner.cluster.visibility import Sight, first_unseen
+from runner.cluster.messages import CallRequest, NodeMessage, Unusable
+from runner.cluster.visibility import PathProbe, first_missing
 from runner.errors import RunnerError
 from runner.process.launcher import Launcher
 from runner.supervisor.inventory import take_inventory
 from runner.sweep.preparation import this_machine
+from runner.sweep.records import Machine
 
-TOPIC = "runner"
-_BEAT_SECONDS = 0.25
+TOPIC = "runner"  # The Dask event topic that carries messages to the submitter.
+_INTERVAL_SECONDS = 0.25
 
 _idle_launchers: list[Launcher] = []
 _starting_a_launcher = threading.Lock()
-_stop_reasons: deque[tuple[str, str]] = deque(maxlen=1000)  # By key. One may come before its task does.
+# Each is a call's key and the reason. A request may arrive before its call does.
+_stop_requests: deque[tuple[str, str]] = deque(maxlen=1000)
 
 
 class CallContext:
-    """A task's tie to whoever submitted it."""
+    """What a function that runs on a node is given: a launcher, and its connection to the submitter."""
 
     def __init__(self, launcher: Launcher) -> None:
         self.launcher = launcher
-        self.news: deque[Any] = deque()  # It goes to the submitter, in order.
-        self.leases: Sequence[str] = ()
-        self.interrupt: Callable[[str], None] | None = None  # As a Supervisor's.
+        self.interrupt: Callable[[str], None] | None = None  # Set by the function. One call drains, and a second kills.
+        self.lease_folders: Sequence[str] = ()  # Set by the function, whose executors are killed if one is removed.
+        self._outbox: deque[NodeMessage] = deque()
+
+    def send(self, message: NodeMessage) -> None:
+        """Queues a message for the submitter, which receives messages in order."""
+        self._outbox.append(message)
+
+    def take_unsent(self) -> list[NodeMessage]:
+        return [self._outbox.popleft() for _ in range(len(self._outbox))]
 
 
-async def survey(sights: list[Sight]) -> bytes:
-    """Gives the Machine, or what is wrong with it."""
+async def inspect_machine(probes: list[PathProbe]) -> bytes:
+    """Returns this node's pickled Machine, or an Unusable whose problem is worded to follow the worker's name."""
 
-    def look() -> object:
-        if unseen := first_unseen(sights):
-            return f"does not see {unseen} as this machine does; put a job's files on storage that every node has"
+    def inspect() -> Machine | Unusable:
+        if missing := first_missing(probes):
+            advice = "put a job's files on storage that every node has"
+            return Unusable(f"does not see {missing} as this machine does; {advice}")
         try:
             with _launcher() as launcher:
                 return this_machine(take_inventory(launcher))
         except RunnerError as error:
-            return f"cannot be used: {error}"
+            return Unusable(f"cannot be used: {error}")
 
-    return pickle.dumps(await asyncio.to_thread(look))
-
-
-def stop(key: str, reason: str) -> None:
-    _stop_reasons.append((key, reason))
+    return pickle.dumps(await asyncio.to_thread(inspect))
 
 
-def perform(key: bytes, call: bytes) -> bytes:
-    """Pickled here and not by Dask, which would take the arguments apart in search of other tasks."""
+def request_stop(key: str, reason: str) -> None:
+    """Has the call with this key save its work and stop."""
+    _stop_requests.append((key, reason))
+
+
+def run_call(key: bytes, pickled_request: bytes) -> bytes:
+    """Runs a CallRequest as a Dask task. Returns the pickled answer, which is None if the call was cancelled.
+
+    The request is pickled by runner and not by Dask, which would take its argument apart in search of other tasks.
+    """
     from distributed import get_worker
 
-    function, args = pickle.loads(call)
+    request: CallRequest = pickle.loads(pickled_request)
     with _launcher() as launcher:
         worker, context, is_done = get_worker(), CallContext(launcher), threading.Event()
-        keeper = threading.Thread(target=_keep_in_touch, args=(worker, key.decode(), context, is_done), daemon=True)
-        keeper.start()
+        monitor = threading.Thread(target=_monitor_call, args=(worker, key.decode(), context, is_done), daemon=True)
+        monitor.start()
         try:
-            answer = function(context, *args)
+            answer = request.function(context, request.argument)
             return pickle.dumps(answer if _is_wanted(worker, key.decode()) else None)
         finally:
             is_done.set()
-            keeper.join()
+            monitor.join()
 
 
-def _keep_in_touch(worker: Any, key: str, context: CallContext, is_done: threading.Event) -> None:
-    has_obeyed = is_last = False
+def _monitor_call(worker: Any, key: str, context: CallContext, is_done: threading.Event) -> None:
+    """Sends a call's messages, and interrupts it if it is asked to stop, is cancelled or loses a lease."""
+    is_draining = is_last = False
     while not is_last:
-        is_last = is_done.wait(_BEAT_SECONDS)
+        is_last = is_done.wait(_INTERVAL_SECONDS)
         is_wanted = _is_wanted(worker, key)
-        if (news := [context.news.popleft() for _ in range(len(context.news))]) and is_wanted:
-            worker.log_event(TOPIC, [key, pickle.dumps(news)])
+        if (messages := context.take_unsent()) and is_wanted:
+            worker.log_event(TOPIC, [key, pickle.dumps(messages)])
         if context.interrupt is None:
             continue
         if not is_wanted or not _has_leases(context):
             for _ in ("drain", "kill"):
                 context.interrupt("another run, which has taken over")
-        elif not has_obeyed and (reason := dict(_stop_reasons.copy()).get(key)):
-            has_obeyed = True
+        elif not is_draining and (reason := dict(_stop_requests.copy()).get(key)):
+            is_draining = True
             context.interrupt(reason)
 
 
 def _is_wanted(worker: Any, key: str) -> bool:
-    """Dask cannot stop a task that is running. It only marks it, as it does when the submitter has died."""
+    """Returns False once the call is cancelled or the worker is closing.
+
+    Dask cannot stop a task that is running. It only marks the task as cancelled, as it does when the submitter dies.
+    """
     is_cancelled = getattr(worker.state.tasks.get(key), "state", "cancelled") == "cancelled"
     return not is_cancelled and worker.status.name not in ("closing", "closed")
 
 
 def _has_leases(context: CallContext) -> bool:
     with suppress(OSError):
-        for lease in context.leases:
-            os.utime(lease)  # A change goes to a file server, where a look might stop at this machine's cache.
+        for folder in context.lease_folders:
+            os.utime(folder)  # A write reaches a file server, whereas `stat` might be answered from a local cache.
         return True
     return False
 
 
 @contextmanager
 def _launcher() -> Iterator[Launcher]:
-    """They are kept, as their imports would be most of a short task."""
+    """Lends out a Launcher. Launchers are reused, since a new one's imports would take most of a short task's time."""
     with _starting_a_launcher:
         # Dask sets this for its own sake, and an executor would pay for it in page faults.
         os.environ.pop("MALLOC_TRIM_THRESHOLD_", None)

@@ -5,7 +5,7 @@ import pytest
 
 import runner
 from runner.cluster.nodes import Node
-from runner.cluster.placement import Occupancy
+from runner.cluster.placement import BusyDevices
 from runner.compute.device import DeviceInfo, Inventory
 from runner.sweep.records import Machine
 from runner.task.devices import DeviceId
@@ -19,8 +19,8 @@ def node(address, host, *uuids):
 
 def test_a_card_is_busy_for_every_worker_that_sees_it():
     nodes = [node("1", "a", "x"), node("2", "a", "y", "x"), node("3", "a", "y"), node("4", "b", "x")]
-    (busy := Occupancy()).add(nodes[0], [DeviceId("gpu", 0), DeviceId("cpu", 0)])
-    assert [sorted(map(str, busy.of(each))) for each in nodes] == [["cpu:0", "gpu:0"], ["gpu:1"], [], []]
+    (busy := BusyDevices()).add(nodes[0], [DeviceId("gpu", 0), DeviceId("cpu", 0)])
+    assert [sorted(map(str, busy.on(each))) for each in nodes] == [["cpu:0", "gpu:0"], ["gpu:1"], [], []]
 
 
 def test_shards_take_turns_on_a_gpu(project, tmp_path_factory):

@@ -1,4 +1,4 @@
-"""Real workers, killed and frozen."""
+"""Runs on real workers that are killed or frozen partway."""
 
 import json
 import os
@@ -35,7 +35,7 @@ def slow_job(project, **keys):
 
 
 def seen(project):
-    """Each frame, with the process that made it."""
+    """Returns each frame's number, with the id of the process that made it."""
     lines = (project / "seen").read_text().split("\n")[:-1] if (project / "seen").exists() else []
     return [tuple(map(int, line.split())) for line in lines]
 
@@ -118,29 +118,29 @@ def test_a_revoked_lease_stops_every_change(project):
     assert subprocess.run([sys.executable, project.write("script.py", script)]).returncode == 0
 
 
-@pytest.mark.parametrize("blow", [signal.SIGINT, signal.SIGKILL], ids=["Ctrl-C", "killed"])
-def test_the_end_of_the_submitter_stops_every_node(project, rack, blow):
+@pytest.mark.parametrize("stop_signal", [signal.SIGINT, signal.SIGKILL], ids=["Ctrl-C", "killed"])
+def test_the_end_of_the_submitter_stops_every_node(project, rack, stop_signal):
     job = slow_job(project, shards=2)
     with start("run", job, "--cluster", rack.address, "--report", "r.json") as process:
         makers = [maker_of(project, frame) for frame in (10, 110)]
-        process.send_signal(blow)
+        process.send_signal(stop_signal)
         said = process.communicate()[0]
     wait_until(lambda: not any(map(is_alive, makers)))
     assert not (project / "out.npy").exists() and "Traceback" not in said
-    if blow == signal.SIGINT:
+    if stop_signal == signal.SIGINT:
         report = json.loads((project / "r.json").read_text())
         assert (process.returncode, report["jobs"][0]["executors"][0]["status"]) == (130, "interrupted")
     else:
         assert len(seen(project)) < 200
     assert runner.run(job, cluster=rack.address, resume=True)
     assert np.array_equal(np.load("out.npy"), FRAMES)
-    assert blow == signal.SIGKILL or [number for number, _ in seen(project)].count(0) == 1
+    assert stop_signal == signal.SIGKILL or [number for number, _ in seen(project)].count(0) == 1
 
 
 @pytest.mark.parametrize("victim", ["scheduler", pytest.param("workers", marks=pytest.mark.slow)])
 def test_a_cluster_that_goes_away_ends_in_an_error(project, own_rack, monkeypatch, victim):
     monkeypatch.setattr("runner.cluster.connection.SILENT_SECONDS", 3)
-    monkeypatch.setattr("runner.cluster.supervisor.REPLACEMENT_SECONDS", 5)
+    monkeypatch.setattr("runner.cluster.work_queue.REPLACEMENT_SECONDS", 5)
     with ThreadPoolExecutor() as pool:
         running = pool.submit(runner.run, slow_job(project), cluster=own_rack.address)
         maker_of(project, 10)

@@ -35,14 +35,14 @@ def save_goldens(frames):
 
 @pytest.fixture
 def spooled(project, monkeypatch):
-    """The bytes of each spool, at its end."""
+    """Collects the size of each spool, just before the spools are removed."""
     sizes, discard = [], SplitStore.discard
 
-    def looking_first(store):
+    def measure_and_discard(store):
         sizes.extend(path.stat().st_size for path in Path().glob(".runner*/**/*.spool"))
         discard(store)
 
-    monkeypatch.setattr(SplitStore, "discard", looking_first)
+    monkeypatch.setattr(SplitStore, "discard", measure_and_discard)
     np.save("in.npy", FRAMES)
     os.mkdir("clips")
     for first in range(0, 120, 30):
@@ -51,7 +51,7 @@ def spooled(project, monkeypatch):
 
 
 def with_faults(frames):
-    """Every frame is a little off, and some more so."""
+    """Returns a golden in which every frame differs by 1, and the frames in FAULTS by more."""
     golden = frames.copy()
     golden[:, 2, 2] += 1
     for number, error in FAULTS.items():
@@ -89,7 +89,7 @@ def test_the_page_shows_the_worst_frame(project, rack, spooled):
     assert np.array_equal(Image.open(io.BytesIO(base64.b64decode(pictures[0]))).convert("L"), FRAMES[47])
 
 
-def test_a_stretch_that_matches_leaves_no_pixels(project, rack, spooled):
+def test_a_range_that_matches_leaves_no_pixels(project, rack, spooled):
     FRAMES[17:].tofile("golden.raw")
     verdict = as_one_run(project, rack, input=CLIP | {"start": 17}, golden="golden.raw", output="out/%03d.png")
     assert (verdict["status"], verdict["golden"]["checked"]) == ("pass", 103)
@@ -97,7 +97,7 @@ def test_a_stretch_that_matches_leaves_no_pixels(project, rack, spooled):
 
 
 @pytest.mark.parametrize("harm", ["short", "long", "spare bytes", "a broken file", "a missing file"])
-def test_a_golden_that_is_amiss_gives_the_verdict_of_one_run(project, rack, spooled, harm):
+def test_a_damaged_golden_gives_the_verdict_of_one_run(project, rack, spooled, harm):
     save_goldens({"short": FRAMES[:61], "long": FRAMES[[*range(120), 0]]}.get(harm, FRAMES))
     golden = {"a broken file": "numbered/%03d.png", "a missing file": "by_clip/%stem.raw"}.get(harm, "golden.raw")
     os.truncate("numbered/052.png", 100)

@@ -32,15 +32,15 @@ def f(frame):
 
 
 @pytest.fixture
-def left(project, monkeypatch):
-    """The size of each file that the shards' folder had at its end."""
+def file_sizes(project, monkeypatch):
+    """Collects the size of each file in the shards' folder, just before the folder is removed."""
     sizes, discard = {}, SplitStore.discard
 
-    def looking_first(store):
+    def measure_and_discard(store):
         sizes.update({path.name: path.stat().st_size for path in Path().glob("**/.runner-*/*")})
         discard(store)
 
-    monkeypatch.setattr(SplitStore, "discard", looking_first)
+    monkeypatch.setattr(SplitStore, "discard", measure_and_discard)
     np.save("in.npy", FRAMES)
     return sizes
 
@@ -56,8 +56,8 @@ def watched_job(project, pause=0):
     return project.job({"input": CLIP, "pipeline": pipeline, "output": "out.npy", "shards": 2})
 
 
-def was_copied(left):
-    return "canvas" in left or sum(left.values()) > 3 << 20
+def was_copied(file_sizes):
+    return "canvas" in file_sizes or sum(file_sizes.values()) > 3 << 20
 
 
 @pytest.mark.parametrize(
@@ -68,18 +68,18 @@ def was_copied(left):
         pytest.param("out.y4m", lambda path: ffmpeg("-i", path, "-f", "rawvideo", "-"), marks=needs_ffmpeg),
     ],
 )
-def test_shards_write_one_file_in_place(project, rack, left, name, read):
+def test_shards_write_one_file_in_place(project, rack, file_sizes, name, read):
     expected = np.roll(FLIPPED, -150, axis=0)
     expected.tofile("golden.raw")
     source = CLIP | {"start": 150, "frames": 200, "loop": True}
     result = run(project, rack, input=source, output=name, golden="golden.raw")
-    assert (result.status, result.golden.checked, was_copied(left)) == ("pass", 200, False)
+    assert (result.status, result.golden.checked, was_copied(file_sizes)) == ("pass", 200, False)
     assert read(project / name) == expected.tobytes()
     assert not list(project.folder.glob("*.partial")) + list(project.folder.glob(".runner-*"))
 
 
 @needs_ffmpeg
-def test_a_failed_output_is_set_aside_beyond_its_link(project, rack, left):
+def test_a_failed_output_is_set_aside_beyond_its_link(project, rack, file_sizes):
     golden = FLIPPED.copy()
     golden[170, 5, 5] ^= 1
     golden.tofile("g.raw")
@@ -88,12 +88,12 @@ def test_a_failed_output_is_set_aside_beyond_its_link(project, rack, left):
     (project / "out.npy").symlink_to("far/real.npy")
     result = run(project, rack, output="out.npy", golden="g.framemd5")
     assert (result.status, result.golden.first_mismatch, result.golden.mismatched) == ("fail", 170, 1)
-    assert os.listdir("far") == ["real.failed.npy"] and not was_copied(left)
+    assert os.listdir("far") == ["real.failed.npy"] and not was_copied(file_sizes)
     assert np.array_equal(np.load("far/real.failed.npy"), FLIPPED)
 
 
 @pytest.mark.parametrize("odd", ["another size", "unreadable"])
-def test_frames_that_have_no_place_make_the_join_copy(project, rack, left, odd):
+def test_frames_that_have_no_place_make_the_join_copy(project, rack, file_sizes, odd):
     clips = [FRAMES[:130], FRAMES[130:140, :100], FRAMES[140:]]
     (project / "clips").mkdir()
     for number, clip in enumerate(clips):
@@ -102,7 +102,7 @@ def test_frames_that_have_no_place_make_the_join_copy(project, rack, left, odd):
         os.truncate("clips/1.npy", 200)
         del clips[1]
     keys = {"input": {"path": "clips", "format": "gray"}, "on_bad_input": "skip"}
-    assert run(project, rack, output="out.raw", **keys).status == "pass" and was_copied(left)
+    assert run(project, rack, output="out.raw", **keys).status == "pass" and was_copied(file_sizes)
     assert (project / "out.raw").read_bytes() == b"".join(clip[:, :, ::-1].tobytes() for clip in clips)
     if odd == "another size":
         sharded, whole = (run(project, rack, output="out.npy", shards=shards, **keys) for shards in (2, 1))
@@ -110,7 +110,7 @@ def test_frames_that_have_no_place_make_the_join_copy(project, rack, left, odd):
 
 
 @pytest.mark.parametrize("harm", [None, os.remove, lambda path: os.truncate(path, 15_000_000)], ids=["", "gone", "cut"])
-def test_a_resumed_run_keeps_what_is_on_the_canvas_if_it_is_unharmed(project, rack, left, monkeypatch, harm):
+def test_a_resumed_run_keeps_the_shared_file_if_it_is_unharmed(project, rack, file_sizes, monkeypatch, harm):
     project.write("stop-99", "200")
     job = watched_job(project)
     assert not runner.run(job, cluster=rack.address)
@@ -122,12 +122,12 @@ def test_a_resumed_run_keeps_what_is_on_the_canvas_if_it_is_unharmed(project, ra
         monkeypatch.setattr(shutil, "disk_usage", lambda _: shutil._ntuple_diskusage(10**9, 0, 15_000_000))
     result = runner.run(job, cluster=rack.address, resume=True).jobs[0].executors[0]
     assert (result.status, "is gone or has changed" in " ".join(result.notes)) == ("pass", bool(harm))
-    assert (150 in dict(seen(project))) == bool(harm) and not was_copied(left)
+    assert (150 in dict(seen(project))) == bool(harm) and not was_copied(file_sizes)
     assert np.array_equal(np.load("out.npy"), FRAMES)
 
 
-def test_a_lost_shard_that_goes_on_writing_cannot_damage_the_output(project, own_rack, left, monkeypatch):
-    """It wakes after the run has ended, with the canvas open and wrong frames for it."""
+def test_a_lost_shard_that_goes_on_writing_cannot_damage_the_output(project, own_rack, file_sizes, monkeypatch):
+    """The lost shard wakes after the run has ended, with the shared file open, and writes wrong frames to it."""
     monkeypatch.setattr("runner.cluster.nodes.SILENT_SECONDS", 3)
     with ThreadPoolExecutor() as pool:
         running = pool.submit(runner.run, watched_job(project, pause=0.025), cluster=own_rack.address)
@@ -143,7 +143,9 @@ def test_a_lost_shard_that_goes_on_writing_cannot_damage_the_output(project, own
 
 
 @pytest.mark.parametrize("resumes_on_the_cluster", [True, False])
-def test_a_join_that_could_not_name_the_canvas_is_not_run_again(project, rack, left, resumes_on_the_cluster):
+def test_a_join_that_could_not_rename_the_shared_file_is_not_run_again(
+    project, rack, file_sizes, resumes_on_the_cluster
+):
     (project / "out.npy.partial").mkdir()
     job = watched_job(project)
     assert not runner.run(job, cluster=rack.address)
