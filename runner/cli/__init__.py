@@ -12,7 +12,7 @@ from runner.errors import JobError, RunnerError
 from runner.process.launcher import Launcher
 
 _NEED_DEVICES = ("run", "plan", "devices", "compile", "sweep", "serve")
-# Imports make many objects and little garbage, and collecting at the usual rate is a tenth of a short job.
+# Imports make many objects and little garbage, and collecting as often as usual takes a tenth of a short job.
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 
@@ -25,11 +25,14 @@ def _needs_devices(arguments: list[str]) -> bool:
 
 
 def _silence_dask() -> None:
-    """Only the command does this, since logging and warnings belong to the program that calls `runner.run`."""
+    """Hides Dask's logs and warnings.
+
+    Only the command line does this, since logging and warnings belong to the program that calls `runner.run`.
+    """
     import logging
 
     logging.disable()  # Dask logs a traceback for each failure that runner handles and reports.
-    warnings.filterwarnings("ignore", "Mismatched versions")  # Of packages whose objects runner does not send.
+    warnings.filterwarnings("ignore", "Mismatched versions")  # runner sends no objects of those packages.
 
 
 def main() -> None:
@@ -40,7 +43,7 @@ def main() -> None:
     if _is_for_cluster(sys.argv[1:]):
         _silence_dask()
     try:
-        # Started before anything else is imported, so that its imports and ours overlap.
+        # The fork server starts before anything else is imported, so that its imports and ours overlap.
         with Launcher() if _needs_devices(sys.argv[1:]) else nullcontext() as launcher:
             # This process does no linear algebra, and BLAS's idle threads would spin on the executors' cores.
             os.environ["OPENBLAS_NUM_THREADS"] = "1"

@@ -14,17 +14,22 @@ if TYPE_CHECKING:
 def compile(
     context: typer.Context,
     model: Annotated[str, typer.Argument(metavar="MODEL", help="An .onnx file, or an NNEF folder or .tgz.")],
-    folder: Annotated[str, typer.Option("--output", "-o", metavar="DIR", help="The folder to write.")],
+    folder: Annotated[
+        str, typer.Option("--output", "-o", metavar="DIR", help="The folder to write the compiled model to.")
+    ],
     shape: Annotated[
-        list[str] | None, typer.Option(metavar="[NAME=]C,H,W", help="A frame's shape, where an input has free sizes.")
+        list[str] | None, typer.Option(metavar="[NAME=]C,H,W", help="A frame's shape, if the model leaves it open.")
     ] = None,
-    precision: Annotated[str, typer.Option(metavar="fp32|fp16", help="That of the kernels to build.")] = "fp32",
+    precision: Annotated[
+        str, typer.Option(metavar="fp32|fp16", help="The precision of the kernels to build.")
+    ] = "fp32",
     outputs: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="A tensor to end at. May be repeated.")
+        list[str] | None,
+        typer.Option(metavar="NAME", help="A tensor to output in place of the model's own outputs. May be repeated."),
     ] = None,
     devices: Annotated[str, typer.Option(metavar="DEVICE", help="The device to build for.")] = "auto",
 ) -> None:
-    """Folds a network and writes it out, with its kernels built, for use as a 'model'."""
+    """Optimises a network and builds its kernels, into a folder that a job can use as its 'model'."""
     from runner.job.model import ExecutorKeys
     from runner.keys.tree import ConfigNode, from_python
     from runner.report.text import printable
@@ -39,8 +44,8 @@ def compile(
         return ConfigNode(entries, Place("compile"), os.getcwd())
 
     stage = Network.parse(keys(model=model, precision=precision, outputs=outputs))
-    wish = ("compile", ExecutorKeys.parse(keys(devices=devices)).devices, Place("--devices"))
-    device = assign_devices([wish], take_inventory(context.obj), ())[0].devices[0]
+    request = ("compile", ExecutorKeys.parse(keys(devices=devices)).devices, Place("--devices"))
+    device = assign_devices([request], take_inventory(context.obj), ())[0].devices[0]
     shapes = dict(map(_named_shape, shape or ()))
     fitted = compile_network(context.obj, stage, shapes, device, os.path.abspath(os.path.expanduser(folder)))
     lines = [*_layers("before folding", fitted.graph), "", *_layers("after folding and fusing", fitted.fused), ""]

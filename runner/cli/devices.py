@@ -9,14 +9,14 @@ from runner.errors import counted, in_units
 
 
 def devices(
-    context: typer.Context, as_json: Annotated[bool, typer.Option("--json", help="Prints JSON.")] = False
+    context: typer.Context, as_json: Annotated[bool, typer.Option("--json", help="Prints the list as JSON.")] = False
 ) -> None:
-    """Lists the devices, tries built-in kernels on each, and says how to mend one that fails."""
+    """Lists the devices, tests built-in kernels on each, and says how to fix one that fails."""
     from runner.supervisor.inventory import take_inventory
 
     inventory = take_inventory(context.obj, try_all=True)
     problems, listed = list(inventory.problems), []
-    # Those that fail come last, so that the others have the numbers by which jobs name them.
+    # Devices that fail come last, so that the others have the numbers by which jobs name them.
     found = list(filter(None, (*inventory.cards, inventory.cpu, *inventory.unusable)))
     for kind in ("gpu", "accel", "cpu"):
         for number, device in enumerate(each for each in found if each.kind == kind):
@@ -43,7 +43,9 @@ def _add_holders(listed: list[dict[str, Any]], inventory: Inventory) -> None:
 
     holders = {}
     with suppress(OSError), closing(Locks()) as locks:
-        holders = {str(unit): pid for unit, name in lock_names(inventory).items() if (pid := locks.holder(name))}
+        holders = {
+            str(device_id): pid for device_id, name in lock_names(inventory).items() if (pid := locks.holder(name))
+        }
     for entry in listed:
         entry["in_use_by"] = describe_process(holders[entry["id"]]) if entry["id"] in holders else None
 

@@ -10,7 +10,7 @@ from runner.errors import JobError, os_problem
 _EXAMPLE = Path(__file__).parent.parent / "example"
 
 
-def init(folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to write it.")]) -> None:
+def init(folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder to write the example to.")]) -> None:
     """Writes a working example: a job, a pipeline, a kernel and their goldens."""
     names = [path.relative_to(_EXAMPLE) for path in sorted(_EXAMPLE.rglob("*")) if path.is_file()]
     if taken := next((name for name in names if (folder / name).exists()), None):

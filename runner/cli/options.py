@@ -1,4 +1,4 @@
-"""The flags that several commands have."""
+"""The flags that several commands share."""
 
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,9 +8,16 @@ if TYPE_CHECKING:
     from runner.keys.tree import ConfigNode
 
 Jobs = Annotated[list[str], typer.Argument(metavar="JOB...", help="Job files, or folders of them.")]
-Settings = Annotated[list[str] | None, typer.Option("--set", metavar="K=V", help="Sets a variable. May be repeated.")]
-Only = Annotated[list[str] | None, typer.Option(metavar="EXECUTOR", help="Takes only this executor. May be repeated.")]
-Devices = Annotated[str | None, typer.Option(metavar="LIST", help="Limits what 'auto' may take, as in gpu or cpu:0-3.")]
+Settings = Annotated[
+    list[str] | None, typer.Option("--set", metavar="K=V", help="Sets a job's variable. May be repeated.")
+]
+Only = Annotated[
+    list[str] | None, typer.Option(metavar="EXECUTOR", help="Selects only the executors of this name. May be repeated.")
+]
+Devices = Annotated[
+    str | None,
+    typer.Option(metavar="LIST", help="Limits the devices that 'devices: auto' may choose, such as gpu or cpu:0-3."),
+]
 Cluster = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Runs on the workers of this Dask scheduler.")]
 
 

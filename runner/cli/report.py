@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from runner.cli.sweep_views import BaselineLabel, Csv, Db, Html, Json, MaxSlowdown, Views
+from runner.cli.sweep_views import BaselineLabel, Csv, Db, Html, Json, MaxSlowdown, SweepViews
 from runner.errors import JobError, Place
 
 
@@ -17,11 +17,11 @@ def report(
     csv: Csv = None,
     json: Json = None,
 ) -> None:
-    """Shows stored sweeps."""
+    """Lists the stored sweeps, and shows the results of one."""
     from runner.sweep.baseline import has_passed
     from runner.sweep.views.terminal import show_stored
 
-    views = Views(os.path.expanduser(db), html, csv, json, [])
+    views = SweepViews(os.path.expanduser(db), html, csv, json, [])
     with closing(views.open_database(create=False)) as database:
         against, stored = views.baseline(database, baseline, max_slowdown), database.sweeps()
         if not stored:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from runner.cli.options import Cluster, Devices, Jobs, Only, Settings, variables
-from runner.cli.signals import Signals
+from runner.cli.signals import SignalHandler
 
 if TYPE_CHECKING:
     from runner.result import Result
@@ -22,16 +22,22 @@ def run(
     fail_fast: Annotated[
         bool, typer.Option("--fail-fast", help="Stops at the first executor that does not pass.")
     ] = False,
-    resume: Annotated[bool, typer.Option("--resume", help="Goes on from where an earlier run stopped.")] = False,
-    restart: Annotated[bool, typer.Option("--restart", help="Starts over, whatever work that discards.")] = False,
-    update_golden: Annotated[
-        bool, typer.Option("--update-golden", help="Creates or replaces goldens that do not pass.")
+    resume: Annotated[bool, typer.Option("--resume", help="Continues from the checkpoints of an earlier run.")] = False,
+    restart: Annotated[
+        bool, typer.Option("--restart", help="Discards any checkpoints, and starts from the first frame.")
     ] = False,
-    verify: Annotated[bool, typer.Option("--verify", help="First checks each stage on the first frames.")] = False,
+    update_golden: Annotated[
+        bool, typer.Option("--update-golden", help="Creates missing goldens, and replaces those that do not match.")
+    ] = False,
+    verify: Annotated[
+        bool, typer.Option("--verify", help="Checks each stage on the first frames, before the run.")
+    ] = False,
     dump: Annotated[
-        str | None, typer.Option(metavar="DIR", help="Writes each stage's output for the first frames.")
+        str | None, typer.Option(metavar="DIR", help="Writes each stage's output for the first frames to this folder.")
     ] = None,
-    trace: Annotated[str | None, typer.Option(metavar="F.json", help="Writes a timeline that Perfetto opens.")] = None,
+    trace: Annotated[
+        str | None, typer.Option(metavar="F.json", help="Writes a timeline of the run, for Perfetto.")
+    ] = None,
     report: Annotated[str | None, typer.Option(metavar="F.json", help="Writes the result as JSON.")] = None,
     junit: Annotated[str | None, typer.Option(metavar="F.xml", help="Writes the result as JUnit XML.")] = None,
     html: Annotated[str | None, typer.Option(metavar="F.html", help="Writes the result as a web page.")] = None,
@@ -62,7 +68,7 @@ def run(
         terminal.watching(out, quiet) as observer,
     ):
         supervisor = ready.supervisor(observer)
-        signals = Signals(supervisor.interrupt)
+        signals = SignalHandler(supervisor.interrupt)
         result = supervisor.run(ready.jobs)
     try:
         write_all(reports, lambda flag: _render(flag, result, supervisor))

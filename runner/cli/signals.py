@@ -1,10 +1,12 @@
-"""What `run`, `sweep` and `serve` do about Ctrl-C and SIGTERM."""
+"""Handles Ctrl-C and SIGTERM for `run`, `sweep` and `serve`."""
 
 import signal
 from collections.abc import Callable
 
 
-class Signals:
+class SignalHandler:
+    """Calls `on_signal` with the name of each SIGINT or SIGTERM, and remembers the first for the exit code."""
+
     def __init__(self, on_signal: Callable[[str], None]) -> None:
         self._first: int | None = None
 

@@ -1,4 +1,4 @@
-"""What `sweep` and `report` share."""
+"""The flags and the output that `sweep` and `report` share."""
 
 import re
 from collections.abc import Sequence
@@ -17,20 +17,25 @@ if TYPE_CHECKING:
 _DEFAULT_SLOWDOWN = 10
 _LABELS_IN_HISTORY = 30
 
-Db = Annotated[str, typer.Option(metavar="F", help="The database of sweeps.")]
+Db = Annotated[str, typer.Option(metavar="F", help="The SQLite database that stores the sweeps.")]
 BaselineLabel = Annotated[
-    str | None, typer.Option(metavar="LABEL", help="Fails unless every point keeps up with this sweep.")
+    str | None,
+    typer.Option(
+        metavar="LABEL", help="Compares with this earlier sweep, and fails unless every point is within --max-slowdown."
+    ),
 ]
 MaxSlowdown = Annotated[
     str | None,
-    typer.Option(metavar="PERCENT", help=f"The slowdown to allow against it; {_DEFAULT_SLOWDOWN} by default."),
+    typer.Option(metavar="PERCENT", help=f"The slowdown to allow against --baseline; {_DEFAULT_SLOWDOWN} by default."),
 ]
 Html = Annotated[str | None, typer.Option(metavar="F", help="Writes a web page with plots.")]
-Csv = Annotated[str | None, typer.Option(metavar="F", help="Writes a row for each point.")]
+Csv = Annotated[str | None, typer.Option(metavar="F", help="Writes a CSV file with a row for each point.")]
 Json = Annotated[str | None, typer.Option(metavar="F", help="Writes the points as JSON.")]
 
 
-class Views:
+class SweepViews:
+    """Opens the database and the baseline that the flags name, and shows a sweep in the terminal and in files."""
+
     def __init__(self, db: str, html: str | None, csv: str | None, json: str | None, jobs: "Sequence[Job]") -> None:
         from runner.report import terminal
         from runner.report.files import checked_files

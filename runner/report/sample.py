@@ -6,7 +6,7 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Sample:
-    """One timed run. Times by step are seconds a frame."""
+    """The measurements of one executor in one timed run. The times in `steps` and `launches` are seconds per frame."""
 
     fps: float
     frames: int
@@ -17,7 +17,7 @@ class Sample:
     latency_p99: float
     peak_memory: int
     device_memory: int
-    steps: dict[str, float]  # Read, upload, each stage, download and write.
-    launches: list[dict[str, Any]]  # The `label`, `kernel`, `seconds` and `flops` of each.
-    limit: str
+    steps: dict[str, float]  # The time of read, upload, each stage, download and write.
+    launches: list[dict[str, Any]]  # The `label`, `kernel`, `seconds` and `flops` of each kernel launch.
+    limit: str  # The step that is the bottleneck.
     host: str

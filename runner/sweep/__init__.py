@@ -1,1 +1,1 @@
-"""Sweeps: measuring jobs over a matrix, storing that, and comparing it with a baseline."""
+"""Sweeps: measuring jobs over a matrix of settings, storing the results, and comparing them with a baseline."""

@@ -1,4 +1,4 @@
-"""Lab: where a sweep's runs are taken."""
+"""The interface between a sweep and the place where its runs execute: this machine or a cluster."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,36 +11,37 @@ from runner.report.sample import Sample
 from runner.result import ExecutorResult
 from runner.task.task import Task
 
-# By executor. A check gives results. A timed run gives samples, or else the result of the first that failed.
+# What a run produced, by executor name. A golden check gives a result for each executor. A timed run gives a sample for
+# each, or else only the result of the first executor that failed.
 Outcome: TypeAlias = dict[str, Sample | ExecutorResult]
 
 
 class Stopped(Exception):
-    """Before the sweep's end."""
+    """Raised when a sweep stops before its end."""
 
 
 @dataclass(frozen=True, eq=False)
 class SweepRun:
-    """Of one combination's executors."""
+    """One run of a combination's executors: either a timed run, or a check against their goldens."""
 
     tasks: Sequence[Task]
-    inventory: Inventory  # That their devices are from.
-    seconds: float | None  # None is one ordinary pass, to check them against their goldens.
+    inventory: Inventory  # The inventory from which the tasks' devices were assigned.
+    seconds: float | None  # How long to time them. None means one ordinary pass that checks the goldens.
 
 
 class Backend(ABC):
-    """Its methods raise Stopped."""
+    """Executes the runs that a Sweeper asks for. `reserved` and `outcomes` raise Stopped if the sweep must stop."""
 
     is_stopped = False
 
     def interrupt(self) -> None:
-        """Safe in a signal handler."""
+        """Asks the sweep to stop. It is safe to call from a signal handler."""
         self.is_stopped = True
 
     @abstractmethod
     def reserved(self, tasks: Sequence[Task]) -> AbstractContextManager[None]:
-        """Around all of their runs."""
+        """Returns the context in which all runs of these tasks take place, so that a backend can hold their devices."""
 
     @abstractmethod
     def outcomes(self, runs: Iterable[SweepRun]) -> Iterator[tuple[SweepRun, Outcome]]:
-        """A run is taken from `runs` only as it begins."""
+        """Executes the runs, and yields each with its outcome. A run is taken from `runs` only when it can begin."""

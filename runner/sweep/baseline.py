@@ -1,4 +1,4 @@
-"""Judges points against their counterparts in an earlier sweep."""
+"""Compares each point of a sweep with its counterpart in an earlier sweep, to find slowdowns."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,19 +8,21 @@ from runner.sweep.records import Point, Sweep
 from runner.sweep.statistics import ratio_bounds
 
 Verdict = Literal["ok", "slower", "inconclusive", "no counterpart", "failed"]
-LEAST_SAMPLES = 3
+MIN_SAMPLES = 3
 
 
 class Judgement(NamedTuple):
     verdict: Verdict
     baseline_fps: float | None = None
-    slowdown: float | None = None  # In percent, as are its bounds.
-    least: float | None = None
-    most: float | None = None
+    slowdown: float | None = None  # In percent, as are its confidence bounds below.
+    lower_bound: float | None = None
+    upper_bound: float | None = None
 
 
 @dataclass(frozen=True)
 class Baseline:
+    """An earlier sweep, and the slowdown in percent that is allowed against it."""
+
     sweep: Sweep
     max_slowdown: float
 
@@ -30,11 +32,14 @@ class Baseline:
         old = self._counterparts.get(point.identity)
         if old is None or old.fps is None:
             return Judgement("no counterpart")
-        most, least = (100 * (1 - ratio) for ratio in ratio_bounds(point.rates, old.rates))
+        upper_bound, lower_bound = (100 * (1 - ratio) for ratio in ratio_bounds(point.rates, old.rates))
         verdict: Verdict = "inconclusive"
-        if len(point.rates) >= LEAST_SAMPLES:
-            verdict = "ok" if most <= self.max_slowdown else "slower" if least > self.max_slowdown else verdict
-        return Judgement(verdict, old.fps, 100 * (1 - point.fps / old.fps), least, most)
+        if len(point.rates) >= MIN_SAMPLES:
+            if upper_bound <= self.max_slowdown:
+                verdict = "ok"
+            elif lower_bound > self.max_slowdown:
+                verdict = "slower"
+        return Judgement(verdict, old.fps, 100 * (1 - point.fps / old.fps), lower_bound, upper_bound)
 
     @cached_property
     def _counterparts(self) -> dict[tuple[str, ...], Point]:

@@ -1,4 +1,4 @@
-"""Sweeps in SQLite. Every change is committed as it is made."""
+"""Stores sweeps in SQLite. Every change is committed as it is made."""
 
 import json
 import math
@@ -18,7 +18,7 @@ from runner.result import restored
 from runner.sweep.records import Point, Sweep
 
 VERSION = 1
-_APPLICATION = int.from_bytes(b"rnnr")
+_APPLICATION_ID = int.from_bytes(b"rnnr")
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS sweeps (
@@ -39,7 +39,7 @@ CREATE TABLE IF NOT EXISTS samples (
 );
 CREATE INDEX IF NOT EXISTS points_by_sweep ON points (sweep);
 CREATE INDEX IF NOT EXISTS samples_by_point ON samples (point);
-PRAGMA application_id = {_APPLICATION};
+PRAGMA application_id = {_APPLICATION_ID};
 PRAGMA user_version = {VERSION};
 COMMIT;
 """
@@ -62,15 +62,15 @@ class Database:
             Path(path).parent.mkdir(parents=True, exist_ok=True)
             self._connection = sqlite3.connect(os.path.abspath(path), timeout=60)
             self._connection.row_factory = sqlite3.Row
-            if create and not self._one("SELECT count(*) FROM sqlite_master"):
+            if create and not self._scalar("SELECT count(*) FROM sqlite_master"):
                 self._connection.executescript(_SCHEMA)
-            application, version = self._one("PRAGMA application_id"), self._one("PRAGMA user_version")
+            application, version = self._scalar("PRAGMA application_id"), self._scalar("PRAGMA user_version")
         except UnicodeDecodeError:  # SQLite's message quotes the damaged bytes.
             raise self._damaged("its schema is malformed") from None
         except (sqlite3.Error, OSError) as error:
             reason = os_problem(error) if isinstance(error, OSError) else f"{self._name}: {error}"
             raise JobError(f"cannot open {reason}", _PLACE) from None
-        if application != _APPLICATION:
+        if application != _APPLICATION_ID:
             raise JobError(f"{self._name} is not a database of sweeps", _PLACE)
         if version > VERSION:
             raise JobError(f"{self._name} is of version {version}, and this runner reads up to {VERSION}", _PLACE)
@@ -86,7 +86,7 @@ class Database:
                 point.id = self._insert(point, {"sweep": sweep.id})
 
     def record(self, points: list[Point], samples: Mapping[Point, Sample]) -> None:
-        """The state of one combination's points, and the run that they have just had together."""
+        """Updates the failure, message and golden state of `points`, and adds `samples`, in one transaction."""
         with self._transaction():
             for point in points:
                 state = point.failure, _storable(point.message), point.golden, point.id
@@ -99,25 +99,26 @@ class Database:
             self._connection.execute("UPDATE sweeps SET finished = ? WHERE id = ?", (sweep.finished, sweep.id))
 
     def sweeps(self) -> list[Sweep]:
-        """Oldest first, and without their points."""
+        """Returns all stored sweeps, oldest first, without their points."""
         with self._transaction():
             rows = self._connection.execute("SELECT * FROM sweeps ORDER BY id")
-            return [self._record(Sweep, row, points=[]) for row in rows]
+            return [self._from_row(Sweep, row, points=[]) for row in rows]
 
     def with_points(self, sweep: Sweep) -> Sweep:
+        """Loads a sweep's points and their samples into it, and returns it."""
         with self._transaction():
             rows = self._connection.execute("SELECT * FROM points WHERE sweep = ? ORDER BY id", (sweep.id,))
-            points = {row["id"]: self._record(Point, row) for row in rows}
+            points = {row["id"]: self._from_row(Point, row) for row in rows}
             query = "SELECT samples.* FROM samples JOIN points ON point = points.id WHERE sweep = ? ORDER BY samples.id"
             for row in self._connection.execute(query, (sweep.id,)):
-                points[row["point"]].samples.append(self._record(Sample, row))
+                points[row["point"]].samples.append(self._from_row(Sample, row))
         if not points:
             raise self._damaged(f"sweep {sweep.id} has no points")
         sweep.points = list(points.values())
         return sweep
 
     def labelled(self, label: str, flag: str) -> Sweep:
-        """Its latest complete sweep."""
+        """Returns the latest complete sweep with this label. Raises JobError, naming `flag`, if there is none."""
         sweeps = self.sweeps()
         complete = {sweep.label: sweep for sweep in sweeps if sweep.finished}
         if label not in complete:
@@ -126,8 +127,11 @@ class Database:
             raise JobError(f"{self._name} has no complete sweep labelled '{label}'; {advice}", Place(flag))
         return self.with_points(complete[label])
 
-    def history(self, sweep: Sweep, most: int) -> list[Sweep]:
-        """The latest complete sweep of each other label before it that has its jobs, and then itself."""
+    def history(self, sweep: Sweep, max_labels: int) -> list[Sweep]:
+        """Returns the sweeps to plot over time, oldest first and ending with `sweep`.
+
+        Each other label gives its latest complete sweep that is older than `sweep` and shares a job with it.
+        """
         query = (
             "SELECT DISTINCT sweep FROM points WHERE sweep < ?1 AND job IN (SELECT job FROM points WHERE sweep = ?1)"
         )
@@ -138,19 +142,19 @@ class Database:
             for each in self.sweeps()
             if each.finished and each.id in related and each.label != sweep.label
         }
-        return [*map(self.with_points, sorted(latest.values(), key=lambda each: each.id)[-most:]), sweep]
+        return [*map(self.with_points, sorted(latest.values(), key=lambda each: each.id)[-max_labels:]), sweep]
 
     def _require_undamaged(self) -> None:
         """Checks the pages and the columns, so that damage is found before anything is measured or written."""
         with self._transaction():
-            if (finding := self._one("PRAGMA integrity_check(1)")) != "ok":
+            if (finding := self._scalar("PRAGMA integrity_check(1)")) != "ok":
                 raise self._damaged(finding.splitlines()[-1])
             for kind, table in _TABLES.items():
                 stored = {row["name"] for row in self._connection.execute(f"PRAGMA table_info({table})")}
                 if missing := {"id", *(each.name for each in fields(kind) if each.name not in _NOT_COLUMNS)} - stored:
                     raise self._damaged(f"table '{table}' has no column '{min(missing)}'")
 
-    def _record(self, kind: type[_Record], row: sqlite3.Row, **others: Any) -> _Record:
+    def _from_row(self, kind: type[_Record], row: sqlite3.Row, **others: Any) -> _Record:
         def invalid(column: object) -> JobError:
             return self._damaged(f"row {row['id']} of table '{_TABLES[kind]}' has an invalid '{column}'")
 
@@ -171,13 +175,13 @@ class Database:
     def _damaged(self, problem: str) -> JobError:
         return JobError(f"{self._name} is damaged: {problem}; restore or repair it, or name a new file", _PLACE)
 
-    def _one(self, query: str) -> Any:
+    def _scalar(self, query: str) -> Any:
         return self._connection.execute(query).fetchone()[0]
 
-    def _insert(self, record: Sweep | Point | Sample, links: dict[str, int]) -> int:
+    def _insert(self, record: Sweep | Point | Sample, foreign_keys: dict[str, int]) -> int:
         row = {
             each.name: getattr(record, each.name) for each in fields(record) if each.name not in _NOT_COLUMNS
-        } | links
+        } | foreign_keys
         values = [json.dumps(value) if name in _JSON_COLUMNS else _storable(value) for name, value in row.items()]
         columns = ", ".join(f'"{name}"' for name in row)
         cursor = self._connection.execute(
@@ -199,12 +203,12 @@ class Database:
 
 
 def _storable(value: Any) -> Any:
-    """A file's name need not be UTF-8."""
+    """Escapes text that SQLite cannot store, since a file's name need not be UTF-8."""
     return escaped(value) if isinstance(value, str) else value
 
 
 def _impossible_columns(sample: Sample) -> Iterator[str]:
-    """Yields those whose values have the right type, and still cannot have been measured."""
+    """Yields the columns whose values have the right type but cannot have been measured."""
     if not 0 < sample.fps < math.inf:
         yield "fps"
     for name in ("seconds", "latency_p50", "latency_p99"):

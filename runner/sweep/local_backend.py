@@ -1,4 +1,4 @@
-"""Takes a sweep's runs on this machine."""
+"""Executes a sweep's runs on this machine."""
 
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -42,27 +42,30 @@ class LocalBackend(Backend):
 
     def _check(self, tasks: Sequence[Task]) -> Outcome:
         results: Outcome = {}
-        for wave in _waves([replace(task, executor=replace(task.executor, output=None)) for task in tasks]):
+        for group in _concurrent_groups(
+            [replace(task, executor=replace(task.executor, output=None)) for task in tasks]
+        ):
             with self._watcher:
-                for task, event in self._run(wave, Task.entry_point):
+                for task, event in self._run(group, Task.entry_point):
                     if isinstance(event, Ended):
                         results[task.executor.name] = event.result_for(task)
         return results
 
     def _time(self, tasks: Sequence[Task], seconds: float) -> Outcome:
+        """Times each group of tasks together, starting the clock once all of the group have warmed up."""
         samples: Outcome = {}
-        for wave in _waves(tasks):
-            with _clear_scratch(wave), self._watcher:
-                warm = 0
-                for task, event in self._run(wave, _TIME_EXECUTOR, seconds):
+        for group in _concurrent_groups(tasks):
+            with _clear_scratch(group), self._watcher:
+                warmed_up = 0
+                for task, event in self._run(group, _TIME_EXECUTOR, seconds):
                     if isinstance(event, Ended):
                         return {task.executor.name: event.result_for(task)}
                     if isinstance(event, Measured):
                         samples[task.executor.name] = event.sample
-                    elif isinstance(event, WarmedUp) and (warm := warm + 1) == len(wave):
+                    elif isinstance(event, WarmedUp) and (warmed_up := warmed_up + 1) == len(group):
                         for child in self._watcher.children.values():
                             child.send(ExecutorCommand.START_TIMING)
-                    if all(each.executor.name in samples for each in wave):
+                    if all(each.executor.name in samples for each in group):
                         break
         return samples
 
@@ -85,18 +88,19 @@ class LocalBackend(Backend):
         self._say(f"waiting for {holders}")
 
 
-def _waves(tasks: Sequence[Task]) -> list[list[Task]]:
+def _concurrent_groups(tasks: Sequence[Task]) -> list[list[Task]]:
     """Groups the tasks that can run together, which is all of them unless `auto` has run out of devices."""
-    waves: list[list[Task]] = []
+    groups: list[list[Task]] = []
     for task in tasks:
-        units = set(task.assignment.device_ids)
+        device_ids = set(task.assignment.device_ids)
         free = next(
-            (wave for wave in waves if all(units.isdisjoint(other.assignment.device_ids) for other in wave)), None
+            (group for group in groups if all(device_ids.isdisjoint(other.assignment.device_ids) for other in group)),
+            None,
         )
         if free is None:
-            waves.append(free := [])
+            groups.append(free := [])
         free.append(task)
-    return waves
+    return groups
 
 
 def _scratch_folders(tasks: Sequence[Task]) -> Iterator[str]:

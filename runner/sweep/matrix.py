@@ -21,17 +21,19 @@ _Matrix = dict[str, list[ConfigNode]]
 
 @dataclass(frozen=True, eq=False)
 class Combination:
+    """A job, loaded with one value for each variable of its matrix."""
+
     job: Job
     keys: SweepKeys
-    values: dict[str, Any]  # Of the matrix, as written.
-    flags: str  # Those that make `runner run` do the same.
+    values: dict[str, Any]  # The value of each of the matrix's variables, as written in the job.
+    flags: str  # The `--set` flags that make `runner run` run this combination.
 
 
 def load_combinations(sources: Iterable[JobSource], settings: Mapping[str, ConfigNode]) -> list[Combination]:
     known: set[str] = set()
     combinations: dict[tuple[str, str], Combination] = {}
     for document, file in documents(sources):
-        for each in _of_job(document, file, settings, known):
+        for each in _combinations_of_job(document, file, settings, known):
             if combinations.setdefault((each.job.name, values_key(each.values)), each) is not each:
                 raise document.error(
                     f"another job is named '{each.job.name}', and a sweep's points go by that; set 'name'"
@@ -44,14 +46,14 @@ def values_key(values: Mapping[str, Any]) -> str:
     return json.dumps(values, sort_keys=True)
 
 
-def _of_job(
+def _combinations_of_job(
     document: ConfigNode, file: str | None, settings: Mapping[str, ConfigNode], known: set[str]
 ) -> Iterator[Combination]:
     entries, names = document.mapping(JOB_KEYS) if "pipeline" not in document.mapping() else {}, VariableNames()
     variables = Variables(settings, names).with_defaults(declared(entries.get("vars")))
     sweep = entries.get("sweep", document.holding(None))
     written = dict(sweep.mapping([*SweepKeys.model_fields, "matrix"]))
-    matrices = _pinned(_matrices(written.pop("matrix", sweep.holding(None)), variables), settings)
+    matrices = _apply_settings(_matrices(written.pop("matrix", sweep.holding(None)), variables), settings)
     keys = SweepKeys.parse(variables.substitute(sweep.holding(written)))
     if (count := sum(math.prod(map(len, matrix.values())) for matrix in matrices)) > limits.SWEEP_POINTS:
         raise sweep.error(f"has {count} combinations, and the limit is {limits.SWEEP_POINTS}")
@@ -82,18 +84,22 @@ def _matrices(node: ConfigNode, variables: Variables) -> list[_Matrix]:
     return matrices
 
 
-def _pinned(matrices: list[_Matrix], settings: Mapping[str, ConfigNode]) -> list[_Matrix]:
-    """Where values vary together, pinning one to a value that some of the matrices list leaves only those."""
+def _apply_settings(matrices: list[_Matrix], settings: Mapping[str, ConfigNode]) -> list[_Matrix]:
+    """Fixes each axis that `--set` names at that value.
+
+    If some of the matrices list the value, those that list only other values are dropped, since the values in one
+    matrix belong together.
+    """
     for name, value in settings.items():
-        listing = [matrix for matrix in matrices if any(_is_same(value, each) for each in matrix.get(name, ()))]
-        matrices = [matrix for matrix in matrices if not listing or name not in matrix or matrix in listing]
+        with_value = [matrix for matrix in matrices if any(_is_same(value, each) for each in matrix.get(name, ()))]
+        matrices = [matrix for matrix in matrices if not with_value or name not in matrix or matrix in with_value]
         for matrix in (each for each in matrices if name in each):
             matrix[name] = [next((each for each in matrix[name] if _is_same(value, each)), value)]
     return matrices
 
 
 def _is_same(setting: ConfigNode, written: ConfigNode) -> bool:
-    return bool(setting.plain() == _from_here(written))
+    return bool(setting.plain() == _as_flag_value(written))
 
 
 def _plain(values: Mapping[str, ConfigNode]) -> dict[str, Any]:
@@ -101,12 +107,12 @@ def _plain(values: Mapping[str, ConfigNode]) -> dict[str, Any]:
     return plain
 
 
-def _from_here(node: ConfigNode) -> Any:
-    """A path in a job counts from its file, and one in a flag from the working folder."""
+def _as_flag_value(node: ConfigNode) -> Any:
+    """Returns a job's value as `--set` would give it, with paths relative to the working folder, not the job file."""
     if isinstance(node.value, dict):
-        return {name: _from_here(each) for name, each in node.value.items()}
+        return {name: _as_flag_value(each) for name, each in node.value.items()}
     if isinstance(node.value, list):
-        return list(map(_from_here, node.value))
+        return list(map(_as_flag_value, node.value))
     if isinstance(node.value, str) and node.value and not node.value.startswith(("/", "~")):
         path = os.path.join(node.folder, node.value)
         if node.folder != os.getcwd() and (os.path.exists(path) or ("*" in path and "/" in node.value)):
@@ -115,6 +121,6 @@ def _from_here(node: ConfigNode) -> Any:
 
 
 def _flag(name: str, node: ConfigNode) -> str:
-    value = _from_here(node)
+    value = _as_flag_value(node)
     is_bare = isinstance(value, str) and value[:1] not in "[{'\"" and parse_setting(f"{name}={value}")[1].value == value
     return f"--set {shlex.quote(f'{name}={value if is_bare else json.dumps(value)}')}"

@@ -1,4 +1,4 @@
-"""Checks every point of a sweep before the first runs, and describes the sweep."""
+"""Checks every point of a sweep before the first one runs, and makes the sweep's record."""
 
 import os
 import platform
@@ -28,25 +28,25 @@ from runner.version import __version__
 
 
 @dataclass(eq=False)
-class Trial:
-    """A combination, with a point for each of its executors."""
+class PreparedCombination:
+    """A combination that has been checked and given devices, with a task and a point for each of its executors."""
 
     keys: SweepKeys
     points: dict[Task, Point]
-    work: str
-    work_in_0_1: str  # The same digest as version 0.1 made it.
+    digest: str  # Covers the keys and the files, which must be unchanged for `--resume`.
+    digest_in_0_1: str  # The same digest, as version 0.1 computed it.
 
 
-class Setup(NamedTuple):
-    """A sweep that is ready for one kind of machine."""
+class PreparedSweep(NamedTuple):
+    """A sweep that is ready to run on one kind of machine."""
 
     machine: Machine
-    trials: list[Trial]
+    combinations: list[PreparedCombination]
     sweep: Sweep
 
     def can_resume(self, earlier: Sweep) -> bool:
-        """Whether that sweep has the same jobs, files, devices and host, whichever version of runner began it."""
-        in_0_1 = _sweep_digest(["0.1.0", [trial.work_in_0_1 for trial in self.trials]], self.sweep.points)
+        """Whether `earlier` has the same jobs, files, devices and host, whichever version of runner began it."""
+        in_0_1 = _sweep_digest(["0.1.0", [each.digest_in_0_1 for each in self.combinations]], self.sweep.points)
         return earlier.work in (self.sweep.work, in_0_1)
 
 
@@ -56,40 +56,50 @@ def this_machine(inventory: Inventory) -> Machine:
     return Machine(socket.gethostname(), inventory, versions)
 
 
-def setups_on(
+def prepare_on_machines(
     machines: Sequence[Machine],
     combinations: Sequence[Combination],
     limit: Sequence[DeviceName],
     label: str | None,
     is_cluster: bool,
-) -> list[Setup]:
-    """For each machine that can run all of the sweep. Raises JobError if there is none."""
-    setups, problems = [], []
+) -> list[PreparedSweep]:
+    """Prepares the sweep for each machine that can run all of it. Raises JobError if none can."""
+    candidates, problems = [], []
     for machine in machines:
         try:
-            trials = _trials(combinations, machine.inventory, limit)
-            setups.append(Setup(machine, trials, _new_sweep(machine, trials, label, combinations[0].job.file)))
+            prepared = _prepare_combinations(combinations, machine.inventory, limit)
+            sweep = _new_sweep(machine, prepared, label, combinations[0].job.file)
+            candidates.append(PreparedSweep(machine, prepared, sweep))
         except JobError as error:
             where = f"no node can run the whole sweep; on {machine.host}, " if is_cluster else ""
             problems.append(JobError(where + error.message, error.place))
-    if not setups:
+    if not candidates:
         raise problems[0]
-    return setups
+    return candidates
 
 
-def best_setup(setups: Sequence[Setup], resumable: Sequence[Sweep], baseline: Baseline | None) -> Setup:
-    """The first, unless another has the hardware of a sweep to resume, or more of the baseline's."""
+def choose_machine(
+    candidates: Sequence[PreparedSweep], resumable: Sequence[Sweep], baseline: Baseline | None
+) -> PreparedSweep:
+    """Returns the candidate to run.
+
+    One that can resume a stored sweep is preferred, then the one with the most counterparts in the baseline, and then
+    the first.
+    """
     known = {each.identity for each in baseline.sweep.points} if baseline else ()
 
-    def fitness(setup: Setup) -> tuple[bool, int]:
-        return any(map(setup.can_resume, resumable)), sum(point.identity in known for point in setup.sweep.points)
+    def preference(candidate: PreparedSweep) -> tuple[bool, int]:
+        counterparts = sum(point.identity in known for point in candidate.sweep.points)
+        return any(map(candidate.can_resume, resumable)), counterparts
 
-    return max(setups, key=fitness)
+    return max(candidates, key=preference)
 
 
-def _trials(combinations: Sequence[Combination], inventory: Inventory, limit: Sequence[DeviceName]) -> list[Trial]:
-    """Raises JobError for what is wrong with a job. A broken input, or buffers too large, fail only their points."""
-    trials = []
+def _prepare_combinations(
+    combinations: Sequence[Combination], inventory: Inventory, limit: Sequence[DeviceName]
+) -> list[PreparedCombination]:
+    """Raises JobError for a mistake in a job. A broken input, or buffers that do not fit, fail only their points."""
+    prepared = []
     for each in combinations:
         for executor in each.job.executors:
             if any(path.is_standard_stream or streams.is_stream(os.fspath(path)) for path in executor.input.path):
@@ -100,20 +110,22 @@ def _trials(combinations: Sequence[Combination], inventory: Inventory, limit: Se
             at = f" (at {values_text(each.values)})" if each.values else ""
             raise JobError(error.message + at, error.place) from None
         points = {checked.task: _point(each, checked) for checked in job.executors}
-        work, work_in_0_1 = (
+        digest, digest_in_0_1 = (
             fingerprints.digest_of_keys(
-                [dict(each.keys), *(_work(checked, fingerprints_of) for checked in job.executors)]
+                [dict(each.keys), *(_digest_inputs(checked, fingerprints_of) for checked in job.executors)]
             )
             for fingerprints_of in (fingerprints.fingerprints_of, fingerprints.fingerprints_as_in_0_1)
         )
-        trials.append(Trial(each.keys, points, work, work_in_0_1))
-    return trials
+        prepared.append(PreparedCombination(each.keys, points, digest, digest_in_0_1))
+    return prepared
 
 
-def _new_sweep(machine: Machine, trials: Sequence[Trial], label: str | None, job_file: str | None) -> Sweep:
+def _new_sweep(
+    machine: Machine, prepared: Sequence[PreparedCombination], label: str | None, job_file: str | None
+) -> Sweep:
     started, host = now(), socket.gethostname()
-    points = [point for trial in trials for point in trial.points.values()]
-    work = _sweep_digest([[trial.work for trial in trials]], points)
+    points = [point for each in prepared for point in each.points.values()]
+    work = _sweep_digest([[each.digest for each in prepared]], points)
     return Sweep(label or started[:19], started, host, _git_commit(job_file), machine.versions, work, points)
 
 
@@ -143,7 +155,10 @@ def _point(combination: Combination, checked: CheckedTask) -> Point:
     )
 
 
-def _work(checked: CheckedTask, fingerprints_of: Callable[[Iterable[str]], Iterable[tuple[str, str]]]) -> object:
+def _digest_inputs(
+    checked: CheckedTask, fingerprints_of: Callable[[Iterable[str]], Iterable[tuple[str, str]]]
+) -> object:
+    """Returns what one executor contributes to its combination's digest: its keys and its files' fingerprints."""
     executor = checked.task.executor
     paths = [*fingerprints.stage_and_golden_files(executor), *(file.path for file in checked.files)]
     keys = {name: value for name, value in executor.keys if name != "shards"}  # A sweep does not shard.
@@ -152,7 +167,7 @@ def _work(checked: CheckedTask, fingerprints_of: Callable[[Iterable[str]], Itera
 
 
 def _git_commit(job_file: str | None) -> str | None:
-    """Of the repository that the job is in, with `-dirty` after it if that has changes."""
+    """Returns the commit of the repository that the job is in, followed by `-dirty` if that has changes."""
     command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
     with suppress(OSError, subprocess.SubprocessError):
         folder = os.path.dirname(os.path.abspath(job_file or "job"))

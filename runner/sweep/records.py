@@ -1,4 +1,4 @@
-"""What a sweep finds. Every view of one is made from these."""
+"""A sweep's results, as the database stores them. Every view of a sweep is made from these."""
 
 import json
 from collections import defaultdict
@@ -11,7 +11,7 @@ from runner.report.sample import Sample
 from runner.result import Status
 from runner.sweep.statistics import Interval, median_interval
 
-_NOISY_WIDTH = 0.1
+_NOISY_WIDTH = 0.1  # A point is noisy if its confidence interval is wider than this fraction of its median.
 
 
 @dataclass(frozen=True)
@@ -22,27 +22,27 @@ class Machine:
 
     @property
     def hardware(self) -> tuple[object, ...]:
-        """Measurements from machines that differ in this are never put together."""
+        """The number of cores, and the devices. Measurements from machines that differ in these are never combined."""
         devices = filter(None, (self.inventory.cpu, *self.inventory.cards))
         return len(self.inventory.cores), *((each.kind, each.name, each.driver) for each in devices)
 
 
 @dataclass(eq=False)
 class Point:
-    """One executor, in one combination of the matrix."""
+    """The measurements of one executor, at one combination of the matrix's values."""
 
     job: str
     executor: str
     vars: dict[str, Any]
     flags: str
-    input: str  # Alike for points that may be ranked against each other.
+    input: str  # A digest of the input's keys. Only points with the same input are ranked against each other.
     devices: str
     device_model: str
     driver: str
     repeats: int
     failure: Status | None = None
     message: str = ""
-    golden: str | None = None  # "unchecked", and then "checked", if it has one.
+    golden: str | None = None  # "unchecked" or "checked", or None if the executor has no golden.
     samples: list[Sample] = field(default_factory=list)
     id: int = 0
 
@@ -67,23 +67,23 @@ class Point:
         return bool(self.interval and self.fps and self.interval.high - self.interval.low > _NOISY_WIDTH * self.fps)
 
     @property
-    def typical(self) -> Sample | None:
-        """The run whose rate is the median, or next below it."""
+    def median_run(self) -> Sample | None:
+        """The run with the median rate, or the slower of the two middle runs."""
         return sorted(self.samples, key=lambda each: each.fps)[(len(self.samples) - 1) // 2] if self.rates else None
 
     @property
     def latencies(self) -> tuple[float, float]:
-        """The median, over its runs, of their p50 and of their p99."""
+        """The median of the runs' p50 latencies, and the median of their p99 latencies."""
         return median(each.latency_p50 for each in self.samples), median(each.latency_p99 for each in self.samples)
 
     @property
     def peak_memory(self) -> int:
-        """The median, as a run that had to build its kernels also held the compiler."""
+        """The median of the runs' peaks, since a run that had to build its kernels also held the compiler in memory."""
         return median_low(each.peak_memory for each in self.samples)
 
     @property
     def identity(self) -> tuple[str, str, str, str]:
-        """That of its counterpart in another sweep."""
+        """The values by which this point is matched with its counterpart in another sweep."""
         return self.job, self.executor, json.dumps(self.vars, sort_keys=True), self.device_model
 
 
@@ -94,13 +94,13 @@ class Sweep:
     host: str
     git_commit: str | None
     versions: dict[str, str]
-    work: str  # A digest of all that `--resume` needs to be the same.
+    work: str  # A digest of everything that must be unchanged for `--resume`.
     points: list[Point]
     finished: str | None = None
     id: int = 0
 
     def rankings(self) -> list[list[Point]]:
-        """For each executor and input, the points that passed, fastest first."""
+        """Returns a list for each executor and input, of the points that passed, fastest first."""
         groups = defaultdict(list)
         for point in self.points:
             if point.status == "pass":

@@ -1,4 +1,4 @@
-"""Scratch: where a timed run writes instead of the job's output, as much and as it would there."""
+"""Scratch files, which a timed run writes in place of the job's output, in the same format and on the same disk."""
 
 import os
 import shutil
@@ -16,24 +16,34 @@ from runner.keys.kinds import UserPath
 from runner.storage import streams
 from runner.storage.template import Template, existing_folder
 
-# As often as a run syncs for its checkpoints.
-_SECONDS_A_PART = 1
+# An ordinary run syncs its output this often, for its checkpoints.
+_SECONDS_PER_PART = 1
 
 
 def scratch_folder(keys: OutputKeys, node: str) -> str:
-    """On the output's disk. Its name is the same each time, so that the next sweep clears what a killed one left."""
+    """Returns the scratch folder for an output, on that output's disk.
+
+    Its name is the same each time, so that the next sweep clears what a killed one left.
+    """
     path = Template(keys.path).render()
     return os.path.join(existing_folder(path), f".runner-scratch-{xxhash.xxh3_64_hexdigest(os.fsencode(path + node))}")
 
 
 def stored_outputs(executor: ExecutorConfig) -> dict[str | None, OutputKeys]:
-    """By name. What goes to a pipe or a device is discarded, as its speed is not the job's."""
+    """Returns the outputs that go to files, by name.
+
+    A timed run discards what would go to a pipe or a device, since their speed is not the job's.
+    """
     outputs = {config.name: config.output for config in executor.output_configs if config.output}
     return {name: keys for name, keys in outputs.items() if not streams.is_stream(Template(keys.path).render())}
 
 
 class Scratch:
-    """It is written in parts. Each is synced and removed while the next is written, so the disk sets the pace."""
+    """Writes one output of a timed run to the scratch folder, in parts of about a second.
+
+    Each part is synced and removed while the next is written, so the disk's speed limits the run as it would a real
+    one.
+    """
 
     def __init__(self, keys: OutputKeys, node: str) -> None:
         self._keys, self._folder, template = keys, scratch_folder(keys, node), Template(keys.path)
@@ -51,7 +61,7 @@ class Scratch:
                 self._removing.result()
             self._removing = self._remover.submit(_remove, self._output, os.path.join(self._folder, str(self._parts)))
             self._begin_part()
-        # The input loops, and no file may be written twice.
+        # The input loops, and no file may be written twice, so frames and input files are numbered afresh.
         origin, before = item.origin, self._previous
         self._files += not before or (before.source, before.first + before.count) != (origin.source, origin.first)
         source = str(self._files) if "%stem" in self._name else origin.source
@@ -59,7 +69,7 @@ class Scratch:
         self._previous, self._frames = origin, self._frames + origin.count
 
     def _begin_part(self) -> None:
-        self._parts, self._part_ends = self._parts + 1, time.monotonic() + _SECONDS_A_PART
+        self._parts, self._part_ends = self._parts + 1, time.monotonic() + _SECONDS_PER_PART
         template = Template(UserPath(os.path.join(self._folder, str(self._parts)), self._name))
         self._output = OutputFiles(template, self._keys.kind, self._keys.place("path"), hold=False)
 

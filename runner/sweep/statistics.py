@@ -1,4 +1,4 @@
-"""Intervals from ranks, which assume nothing of how timings are distributed."""
+"""Confidence intervals from ranks, which assume nothing about how timings are distributed."""
 
 import math
 from collections.abc import Sequence
@@ -15,7 +15,10 @@ class Interval(NamedTuple):
 
 
 def median_interval(samples: Sequence[float]) -> Interval:
-    """The narrowest pair of order statistics that has the confidence, or with few samples the widest there is."""
+    """Returns a confidence interval for the median.
+
+    It is the narrowest pair of order statistics with 95% confidence, or the whole range if there are too few samples.
+    """
     ordered, count = sorted(samples), len(samples)
 
     def coverage(trimmed: int) -> float:
@@ -28,7 +31,7 @@ def median_interval(samples: Sequence[float]) -> Interval:
 
 
 def ratio_bounds(samples: Sequence[float], baseline: Sequence[float]) -> tuple[float, float]:
-    """One-sided bounds on the ratio of their rates, by inverting Mann and Whitney's test."""
+    """Returns one-sided 95% bounds on the ratio of `samples` to `baseline`, by inverting the Mann-Whitney test."""
     ratios, m, n = sorted(new / old for new in samples for old in baseline), len(samples), len(baseline)
     spread = NormalDist().inv_cdf(_CONFIDENCE) * math.sqrt(m * n * (m + n + 1) / 12)
     trimmed = max(math.floor(m * n / 2 - spread - 0.5), 0)

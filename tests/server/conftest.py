@@ -59,7 +59,7 @@ class Server:
     def client(self):
         return Client(int(re.search(r"listening on 127.0.0.1:(\d+)", self.log)[1]), self.packet_size)
 
-    def begun(self, model="labels", **keywords):
+    def start_inference(self, model="labels", **keywords):
         (client := self.client()).begin(model, SIZES[model], boxes=model == "boxes", **keywords)
         return client
 

@@ -1,4 +1,4 @@
-"""Each ends its own connection, with a reason, and the next client gets the devices."""
+"""A bad client ends only its own connection, is told the reason, and leaves the devices free for the next client."""
 
 import os
 import signal
@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from runner.executor.serving.answers import Answers
-from runner.server.wire import Refusal
+from runner.executor.serving.result_queue import ResultQueue
+from runner.server.protocol import SessionError
 from scripts.chaos import descendants
 from scripts.infcom_client import SEND_IMAGES, SEND_MODE, Ended
 from tests.conftest import wait_until
@@ -19,19 +19,19 @@ from tests.server.conftest import PHOTOS, SIZES, serving
 
 
 def assert_still_serving(server):
-    with server.begun() as client:
+    with server.start_inference() as client:
         assert len(list(client.results(PHOTOS[:2]))) == 2
 
 
 def asked_for_images(server, count=1, **keywords):
-    client = server.begun(**keywords)
+    client = server.start_inference(**keywords)
     client.receive(SEND_IMAGES)
     client.send(SEND_IMAGES, count)
     return client
 
 
 def executor_of(server):
-    """A child of the fork server."""
+    """Returns the process id of the server's executor, which is the first child of the fork server."""
     return descendants(server.process.pid)[1]
 
 
@@ -78,7 +78,7 @@ def test_a_name_that_leaves_the_shadow_folder(server, name):
     (server.folder / "outside.png").write_bytes(PHOTOS[0])
     with suppress(FileExistsError):
         (server.folder / "shadow" / "way out").symlink_to(server.folder)
-    with server.begun(names=1) as client, pytest.raises(Ended, match="leaves the shadow folder"):
+    with server.start_inference(names=1) as client, pytest.raises(Ended, match="leaves the shadow folder"):
         list(client.results([name.format(folder=server.folder).encode()]))
 
 
@@ -90,7 +90,7 @@ def test_a_client_that_vanishes(server):
 
 
 def test_a_crashed_executor(server):
-    with server.begun() as client, pytest.raises(Ended, match="was killed"):
+    with server.start_inference() as client, pytest.raises(Ended, match="was killed"):
         os.kill(executor_of(server), signal.SIGKILL)
         list(client.results([], last=0))
     assert_still_serving(server)
@@ -109,7 +109,7 @@ def test_a_flood_takes_bounded_memory(server):
     def peak_megabytes():
         return int(Path(f"/proc/{executor_of(server)}/status").read_text().partition("VmHWM:")[2].split()[0]) >> 10
 
-    with server.begun() as client:
+    with server.start_inference() as client:
         before = peak_megabytes()
         results = client.results(repeat(PHOTOS[0] + bytes(5_000_000), 160), last=0, is_greedy=True)
         assert next(results)[1] >= 0
@@ -117,8 +117,8 @@ def test_a_flood_takes_bounded_memory(server):
 
 
 def test_results_that_are_never_read_do_not_pile_up():
-    answers = Answers(k=5, has_boxes=False, packet_bytes=320)
-    with pytest.raises(Refusal, match="unread"):
+    results = ResultQueue(k=5, has_boxes=False, packet_bytes=320)
+    with pytest.raises(SessionError, match="unread"):
         for tag in range(1_000_000):
-            answers.add(tag, None)
-            answers.require_room()
+            results.add(tag, None)
+            results.check_size_limit()

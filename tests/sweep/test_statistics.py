@@ -11,7 +11,7 @@ def test_the_medians_interval_is_scipys(count):
     assert median_interval(samples)[:2] == tuple(stats.quantile_test(samples).confidence_interval(0.95))
 
 
-def test_five_runs_say_what_confidence_they_have():
+def test_the_interval_of_five_runs_reports_its_lower_confidence():
     assert median_interval([3, 1, 5, 2, 4]) == (1, 5, 0.9375)
 
 

@@ -1,4 +1,4 @@
-"""The gate and the views, on sweeps whose rates are made up."""
+"""The comparison with a baseline, the database and the views, on sweeps whose rates are made up."""
 
 import csv
 import json
@@ -13,12 +13,12 @@ import pytest
 from runner.report.sample import Sample
 from runner.sweep.baseline import Baseline
 from runner.sweep.database import Database
-from runner.sweep.preparation import Trial
+from runner.sweep.preparation import PreparedCombination
 from runner.sweep.records import Point, Sweep
 from runner.sweep.sweeper import Sweeper
 
-STEADY, WILD = [99, 100, 101, 100, 100], [60, 140, 90, 120, 75]
-ODD = "=<script>$x^$ [red]'; DROP TABLE points"
+STEADY, NOISY = [99, 100, 101, 100, 100], [60, 140, 90, 120, 75]
+NEEDS_ESCAPING = "=<script>$x^$ [red]'; DROP TABLE points"
 
 
 def sample(fps):
@@ -63,9 +63,9 @@ def store(*sweeps):
     ("new", "verdict"),
     [
         (point([fps * 0.93 for fps in STEADY], n=1), "ok"),
-        (point([fps * 1.5 for fps in WILD[1:] * 2], n=1), "ok"),
+        (point([fps * 1.5 for fps in NOISY[1:] * 2], n=1), "ok"),
         (point([fps / 1.3 for fps in STEADY], n=1), "slower"),
-        (point(WILD, n=1), "inconclusive"),
+        (point(NOISY, n=1), "inconclusive"),
         (point([], n=1), "failed"),
         (point(STEADY, n=2), "no counterpart"),
         (point(STEADY, n=3), "no counterpart"),
@@ -77,7 +77,7 @@ def test_verdicts(new, verdict):
 
 
 def test_repeats_are_interleaved_and_only_an_undecided_point_gets_more(project):
-    rates, order = {1: iter(STEADY), 2: iter(WILD * 4), 3: iter([50] * 5)}, []
+    rates, order = {1: iter(STEADY), 2: iter(NOISY * 4), 3: iter([50] * 5)}, []
     points = {n: point([], n=n) for n in rates}
     for each in points.values():
         each.failure = None
@@ -90,8 +90,10 @@ def test_repeats_are_interleaved_and_only_an_undecided_point_gets_more(project):
     quiet = SimpleNamespace(**dict.fromkeys(("expect", "begin", "end", "record"), lambda *_: None))
     sweeper = Sweeper(SimpleNamespace(outcomes=outcomes), quiet, quiet)
     baseline = Baseline(sweep("main", *(point(STEADY, n=n) for n in rates)), 10)
-    trials = [Trial(SimpleNamespace(repeats=5, min_seconds=1), {n: points[n]}, "") for n in rates]
-    sweeper._measure(trials, None, baseline)
+    combinations = [
+        PreparedCombination(SimpleNamespace(repeats=5, min_seconds=1), {n: points[n]}, "", "") for n in rates
+    ]
+    sweeper._measure(combinations, None, baseline)
     assert order == [1, 2, 3, 3, 2, 1] * 2 + [1, 2, 3] + [2] * 15
     assert [baseline.judge(each).verdict for each in points.values()] == ["ok", "inconclusive", "slower"]
 
@@ -112,30 +114,37 @@ class Page(HTMLParser):
 
 def test_report(project):
     def grid(scale):
-        return [point([fps * scale * n for fps in STEADY], n=n, fps=name) for n in (1, 2) for name in ("a", ODD)]
+        return [
+            point([fps * scale * n for fps in STEADY], n=n, fps=name) for n in (1, 2) for name in ("a", NEEDS_ESCAPING)
+        ]
 
     store(
         sweep("main", *grid(2)),
         sweep("main", *grid(1)),
-        sweep(ODD, *grid(0.95)),
+        sweep(NEEDS_ESCAPING, *grid(0.95)),
         sweep("main", *grid(3), finished=None),
     )
-    flags = ("report", "--label", ODD, "--baseline", "main")
+    flags = ("report", "--label", NEEDS_ESCAPING, "--baseline", "main")
     outcome = project.cli(*flags, "--html", "r.html", "--csv", "r.csv", "--json", "r.json")
-    assert (outcome.code, "-5.0%" in outcome.out, ODD in outcome.out) == (0, True, True)
+    assert (outcome.code, "-5.0%" in outcome.out, NEEDS_ESCAPING in outcome.out) == (0, True, True)
     assert project.cli(*flags, "--max-slowdown", "2%").code == 1
     assert [each["fps"] for each in json.loads(Path("r.json").read_text())["points"]] == [95, 95, 190, 190]
     with open("r.csv", newline="") as file:
         assert [(row["vars.fps"], float(row["fps"])) for row in csv.DictReader(file)][:2] == [
             ("a", 95),
-            (f"'{ODD}", 95),
+            (f"'{NEEDS_ESCAPING}", 95),
         ]
     page = Page(Path("r.html").read_text())
-    assert ("script" in page.tags, page.tags.count("svg"), page.links, ODD in page.text) == (False, 5, [], True)
+    assert ("script" in page.tags, page.tags.count("svg"), page.links, NEEDS_ESCAPING in page.text) == (
+        False,
+        5,
+        [],
+        True,
+    )
     assert "unfinished" in project.cli("report").out
 
 
-def test_databases_that_cannot_serve(project):
+def test_unusable_databases_are_refused(project):
     project.write("text.db", "not a database, and long enough to show it")
     with closing(sqlite3.connect("other.db")) as other:
         other.execute("CREATE TABLE theirs (x)")

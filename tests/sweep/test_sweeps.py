@@ -41,7 +41,7 @@ def stored(query):
         return database.execute(query).fetchall()
 
 
-def test_failing_points_are_recorded_and_nothing_of_the_jobs_is_touched(project):
+def test_failing_points_are_recorded_and_the_jobs_own_files_are_untouched(project):
     project.write("stages.py", STAGES)
     project.write("out/in.npy", b"yesterday's")
     np.save("in.npy", np.zeros((3, 4, 4), np.uint8))
@@ -78,7 +78,7 @@ def test_failing_points_are_recorded_and_nothing_of_the_jobs_is_touched(project)
     )
 
 
-def test_mistakes_stop_it_before_it_measures_and_a_misfit_does_not(project):
+def test_a_mistake_stops_the_sweep_before_it_measures_and_a_point_too_large_only_fails(project):
     executor = {"input": BARS | {"size": "$size"}, "pipeline": [{"crop": {"size": "16x16"}}], "batch": "$batch"}
     job = project.job(
         executor, vars={"batch": 2}, sweep={"matrix": {"size": ["16x16", "8x8"]}, "repeats": 1, "min_seconds": 0.01}
@@ -86,12 +86,14 @@ def test_mistakes_stop_it_before_it_measures_and_a_misfit_does_not(project):
     for flags, words in (([], "(at size=8x8)"), (["--set", "size=16x16", "--baseline", "main"], "does not exist")):
         outcome = project.cli("sweep", job, *flags)
         assert (outcome.code, words in outcome.err, os.path.exists("sweeps.db")) == (2, True, False)
-    outcome, (misfit,) = points_of(project, job, "--set", "size=8000x8000", "--set", "batch=60000", "--label", "main")
-    assert (outcome.code, misfit["status"], "lower 'batch'" in misfit["message"]) == (1, "error", True)
+    outcome, (too_large,) = points_of(
+        project, job, "--set", "size=8000x8000", "--set", "batch=60000", "--label", "main"
+    )
+    assert (outcome.code, too_large["status"], "lower 'batch'" in too_large["message"]) == (1, "error", True)
     assert "did you mean 'main'" in project.cli("sweep", job, "--set", "size=16x16", "--baseline", "mian").err
 
 
-def test_resume_measures_only_what_is_missing_and_others_are_kept_off(project):
+def test_a_sweep_holds_its_devices_and_resume_measures_only_what_is_missing(project):
     sweep = {"matrix": {"batch": [1, 2]}, "repeats": 3, "min_seconds": 0.2}
     job = project.job({"input": BARS, "batch": "$batch", "output": "a.y4m", "devices": "cpu:0"}, sweep=sweep)
     with subprocess.Popen([*RUNNER, "sweep", job, "--label", "night"], stdout=subprocess.PIPE, text=True) as process:

@@ -1,4 +1,4 @@
-"""Inbox: the Source of a client's images."""
+"""The source of frames in an executor that serves a client."""
 
 import io
 import math
@@ -16,29 +16,34 @@ from runner.frames.sources.reader import BadFile, MissingDecoder, Reader
 from runner.frames.sources.source import Source
 from runner.frames.spec import Array, FrameSpec
 
-MOST_PIXELS = 1 << 26  # A few kilobytes of PNG can stand for gigabytes.
-_MOST_IMAGES, _MOST_BYTES = 512, 64 << 20
-_GAP_SECONDS = 0.003  # Between two requests. Launching a batch for each would starve the wire of Python.
+MAX_PIXELS = 1 << 26  # A few kilobytes of PNG can decode to gigabytes.
+_MAX_IMAGES, _MAX_BYTES = 512, 64 << 20
+# How long a batch waits for the images of the next request. Launching a batch for each request would leave the socket's
+# thread too little of the interpreter's time.
+_GAP_SECONDS = 0.003
 
 
 class ClientImages(Source):
-    """An image's tag is the `source` of its frame."""
+    """Decodes the images that a client sends. The socket's thread calls `put`, and `stream` reads the frames.
+
+    A frame's origin has the image's tag as its `source`.
+    """
 
     is_stream = may_vary = True
 
     def __init__(self, format_name: str, changed: threading.Condition, on_undecodable: Callable[[int], None]) -> None:
-        """`changed` guards what is shared with the thread that calls `put`, and tells of any change in that."""
+        """`changed` guards the state that is shared with the thread that calls `put`, and is notified of changes."""
         self._changed, self._on_undecodable = changed, on_undecodable
         self._encoded = deque[tuple[int, bytearray]]()
-        self._images = self._nbytes = 0  # Of all that are not yet decoded.
+        self._pending_images = self._pending_bytes = 0  # These count the images that are not yet decoded.
         self._has_ended = False
-        self.is_flowing = False  # Whether the client sends all that it is asked for.
+        self.is_client_keeping_up = False  # Whether the client sends as many images as it is asked for.
         self._decoders = Decoders(
             InputKeys.model_construct(format=format_name), None, math.inf, partial(_open, format_name)
         )
-        self._decoders.start_processes()  # While the model loads, so that no image waits for them.
-        self._decoding = deque[tuple[int, int, Callable[[], Reader]]]()  # With the tag and the size of each.
-        self._clip: Reader | None = None
+        self._decoders.start_processes()  # They start while the model loads, so that no image waits for them.
+        self._decoding = deque[tuple[int, int, Callable[[], Reader]]]()  # Tag, size in bytes, and result.
+        self._reader: Reader | None = None
         self._tag = self._number = 0
 
     @property
@@ -47,12 +52,12 @@ class ClientImages(Source):
 
     @property
     def has_room(self) -> bool:
-        return self._images < _MOST_IMAGES and self._nbytes < _MOST_BYTES
+        return self._pending_images < _MAX_IMAGES and self._pending_bytes < _MAX_BYTES
 
     def put(self, tag: int, content: bytearray) -> None:
         with self._changed:
             self._encoded.append((tag, content))
-            self._images, self._nbytes = self._images + 1, self._nbytes + len(content)
+            self._pending_images, self._pending_bytes = self._pending_images + 1, self._pending_bytes + len(content)
             self._changed.notify_all()
 
     def end(self) -> None:
@@ -65,12 +70,12 @@ class ClientImages(Source):
             with self._changed:
                 if not self._changed.wait_for(lambda: self._encoded or self._has_ended) or not self._encoded:
                     return None
-        assert self._clip is not None
-        return self._clip.spec
+        assert self._reader is not None
+        return self._reader.spec
 
     def is_ready(self) -> bool:
-        """It decodes to find out, as the images that have come may all be bad."""
-        while self._clip is None:
+        """Whether a frame can be read now. This decodes an image to find out, as all that have arrived may be bad."""
+        while self._reader is None:
             while self._encoded and len(self._decoding) <= self._decoders.ahead:
                 tag, content = self._encoded.popleft()
                 self._decoding.append((tag, len(content), self._decoders.begin(content)))
@@ -78,29 +83,29 @@ class ClientImages(Source):
                 self._collect(*self._decoding.popleft())
                 continue
             with self._changed:
-                if not (self.is_flowing and self._changed.wait_for(lambda: self._encoded, _GAP_SECONDS)):
+                if not (self.is_client_keeping_up and self._changed.wait_for(lambda: self._encoded, _GAP_SECONDS)):
                     return False
         return True
 
     def read(self, rows: Array) -> Origin:
-        assert self._clip is not None
-        clip, self._clip = self._clip, None
-        clip.read(rows[:1])
+        assert self._reader is not None
+        reader, self._reader = self._reader, None
+        reader.read(rows[:1])
         self._number += 1
-        return Origin(self._number - 1, 1, str(self._tag), clip.spec)
+        return Origin(self._number - 1, 1, str(self._tag), reader.spec)
 
     def close(self) -> None:
         self._decoders.close()
 
     def _collect(self, tag: int, nbytes: int, decoded: Callable[[], Reader]) -> None:
         with suppress(BadFile, MissingDecoder):
-            self._tag, self._clip = tag, decoded()
-        if self._clip is None:
+            self._tag, self._reader = tag, decoded()
+        if self._reader is None:
             self._on_undecodable(tag)
         with self._changed:
-            self._images, self._nbytes = self._images - 1, self._nbytes - nbytes
+            self._pending_images, self._pending_bytes = self._pending_images - 1, self._pending_bytes - nbytes
             self._changed.notify_all()
 
 
 def _open(format_name: str, content: bytearray) -> Reader:
-    return PhotoReader(io.BytesIO(content), PhotoFormat(format_name), most_pixels=MOST_PIXELS)
+    return PhotoReader(io.BytesIO(content), PhotoFormat(format_name), most_pixels=MAX_PIXELS)

@@ -1,29 +1,34 @@
-"""Reads the files that clients name, from the shadow folder and nowhere else."""
+"""Reads the files that clients name in place of sending images. They must be in the folder that `--shadow` gives."""
 
 import os
 from pathlib import Path
 
-from runner.server.wire import IMAGE_BYTES, Refusal
+from runner.server.protocol import MAX_IMAGE_BYTES, SessionError
 
-_LONGEST_NAME = 4096
+_MAX_NAME_BYTES = 4096
 
 
-def read_shadowed(folder: str, sent: bytearray) -> bytearray:
-    """`folder` is a real path. A file that is missing or unreadable has no bytes, and so does not decode."""
-    name = os.fsdecode(bytes(sent[: _LONGEST_NAME + 1]).rstrip(b"\0"))
-    if "\0" in name or len(sent) > _LONGEST_NAME:
-        raise Refusal("a file name was expected, and this is none")
+def read_shadow_file(folder: str, name_bytes: bytearray) -> bytearray:
+    """Returns the content of the named file. Raises SessionError if the name is invalid or leads out of `folder`.
+
+    `folder` must have its symbolic links resolved. A missing or unreadable file gives no bytes, and so counts as an
+    image that does not decode.
+    """
+    name = os.fsdecode(bytes(name_bytes[: _MAX_NAME_BYTES + 1]).rstrip(b"\0"))
+    if "\0" in name or len(name_bytes) > _MAX_NAME_BYTES:
+        raise SessionError("a file name was expected, and this is none")
     _require_inside(folder, path := os.path.join(folder, name), name)
     try:
-        # Without opening it, as a device would notice that. A link may have been put in the way since the first look.
+        # A symbolic link may have appeared since the check above, so the handle is checked too. O_PATH does not open
+        # the file itself, which for a device could have side effects.
         handle = os.open(path, os.O_PATH)
     except OSError:
         return bytearray()
     try:
-        _require_inside(folder, found := f"/proc/self/fd/{handle}", name)
-        if os.path.getsize(found) > IMAGE_BYTES:
-            raise Refusal(f"an image's size is at most {IMAGE_BYTES} bytes, unlike that of {name}")
-        return bytearray(Path(found).read_bytes() if os.path.isfile(found) else b"")
+        _require_inside(folder, opened := f"/proc/self/fd/{handle}", name)
+        if os.path.getsize(opened) > MAX_IMAGE_BYTES:
+            raise SessionError(f"an image's size is at most {MAX_IMAGE_BYTES} bytes, unlike that of {name}")
+        return bytearray(Path(opened).read_bytes() if os.path.isfile(opened) else b"")
     except OSError:
         return bytearray()
     finally:
@@ -32,4 +37,4 @@ def read_shadowed(folder: str, sent: bytearray) -> bytearray:
 
 def _require_inside(folder: str, path: str, name: str) -> None:
     if not Path(os.path.realpath(path)).is_relative_to(folder):
-        raise Refusal(f"a name leaves the shadow folder: {name}")
+        raise SessionError(f"a name leaves the shadow folder: {name}")

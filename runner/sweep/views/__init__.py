@@ -1,1 +1,1 @@
-"""How a sweep is shown: as it goes, and afterwards."""
+"""The views of a sweep: its progress while it runs, and its tables, plots and files afterwards."""

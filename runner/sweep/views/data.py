@@ -12,7 +12,7 @@ from runner.sweep.records import Point, Sweep
 from runner.sweep.views.text import axes_of
 
 VERSION = 1
-_OF_A_RUN = ("batch", "depth", "device_memory", "limit", "steps", "launches")
+_FIELDS_OF_MEDIAN_RUN = ("batch", "depth", "device_memory", "limit", "steps", "launches")
 
 
 def as_json(sweep: Sweep, baseline: Baseline | None) -> str:
@@ -23,7 +23,7 @@ def as_json(sweep: Sweep, baseline: Baseline | None) -> str:
 
 
 def as_csv(sweep: Sweep, baseline: Baseline | None) -> str:
-    """A column for each variable, and without the breakdown by launch."""
+    """Returns a row for each point, with a column for each variable, and without the breakdown by launch."""
     rows, axes = [], axes_of(sweep.points)
     for record in _records(sweep, baseline):
         names, values = {name: record.pop(name) for name in ("job", "executor")}, record.pop("vars")
@@ -43,16 +43,16 @@ def _records(sweep: Sweep, baseline: Baseline | None) -> list[dict[str, Any]]:
 
 
 def _record(point: Point, rank: int | None, baseline: Baseline | None) -> dict[str, Any]:
-    typical, judgement = point.typical, baseline and baseline.judge(point)
+    median_run, judgement = point.median_run, baseline and baseline.judge(point)
     return {
         **{name: getattr(point, name) for name in ("job", "executor", "vars", "status", "fps")},
         "samples": point.rates,
         **dict(zip(("fps_low", "fps_high", "confidence"), point.interval or (None,) * 3, strict=True)),
         "noisy": point.is_noisy,
         "rank": rank,
-        **dict(zip(("latency_p50", "latency_p99"), point.latencies if typical else (None,) * 2, strict=True)),
-        "peak_memory": point.peak_memory if typical else None,
-        **{name: typical and getattr(typical, name) for name in _OF_A_RUN},
+        **dict(zip(("latency_p50", "latency_p99"), point.latencies if median_run else (None,) * 2, strict=True)),
+        "peak_memory": point.peak_memory if median_run else None,
+        **{name: median_run and getattr(median_run, name) for name in _FIELDS_OF_MEDIAN_RUN},
         **{name: getattr(point, name) for name in ("flags", "devices", "device_model", "driver", "message")},
         **{name: judgement and getattr(judgement, name) for name in ("verdict", "baseline_fps", "slowdown")},
     }

@@ -1,4 +1,4 @@
-"""The pictures of one executor's sweep."""
+"""The plots of one executor's points, for a sweep's HTML page."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -12,33 +12,37 @@ from runner.report.text import rate, value_text, values_text
 from runner.sweep.records import Point, Sweep
 from runner.sweep.views.text import axes_of
 
-_MOST_LINES, _MOST_BARS, _MOST_CELLS_LABELLED = 8, 40, 150
-_LONGEST_LABEL = 40
+_MAX_LINES, _MAX_BARS, _MAX_CELLS_LABELLED = 8, 40, 150
+_MAX_LABEL_LENGTH = 40
 
 
 def plots_of(points: Sequence[Point], history: Sequence[Sweep]) -> Iterator[tuple[str, Markup, bool]]:
-    """Each with its caption, and whether it needs the page's whole width."""
+    """Yields each plot's caption, its SVG, and whether it needs the page's whole width."""
     timed = [point for point in points if point.fps]
     varying = [name for name in axes_of(timed) if len(_values(timed, name)) > 1]
     with plotting():
         for name in varying:
-            yield f"Throughput against {name}, with each median's interval", _against(timed, name), False
+            yield f"Throughput against {name}, with each median's interval", _plot_against_variable(timed, name), False
         if varying[1:]:
             widest = sorted(varying, key=lambda name: -len(_values(timed, name)))[:2]
             others = ", at the best of the other variables" if varying[2:] else ""
-            yield f"Frames a second by {' and '.join(widest)}{others}", _heat_map(timed, *widest), False
+            yield f"Frames a second by {' and '.join(widest)}{others}", _plot_heat_map(timed, *widest), False
         if timed:
             yield (
                 "Time a frame, by step. Steps overlap, so a bar may pass the mark of the time between frames",
-                _breakdown(timed),
+                _plot_time_by_step(timed),
                 True,
             )
         if timed and history[1:]:
-            yield "Throughput by label", _history(timed, history), True
+            yield "Throughput by label", _plot_history(timed, history), True
 
 
-def _short(text: str) -> str:
-    return text if len(text) <= _LONGEST_LABEL else f"{text[: _LONGEST_LABEL // 2]}…{text[1 - _LONGEST_LABEL // 2 :]}"
+def _shorten(text: str) -> str:
+    return (
+        text
+        if len(text) <= _MAX_LABEL_LENGTH
+        else f"{text[: _MAX_LABEL_LENGTH // 2]}…{text[1 - _MAX_LABEL_LENGTH // 2 :]}"
+    )
 
 
 def _value(point: Point, name: str) -> str:
@@ -55,84 +59,81 @@ def _axes(width: float, height: float) -> Any:
     return Figure(figsize=(width, height), layout="constrained").subplots()
 
 
-def _lines(axes: Any, lines: dict[str, dict[int, Point]], ticks: list[str], name: str) -> Markup:
-    """The fastest few, each over the places of its points."""
-    fastest = sorted(lines, key=lambda label: -max(point.fps or 0 for point in lines[label].values()))[:_MOST_LINES]
+def _plot_lines(axes: Any, lines: dict[str, dict[int, Point]], ticks: list[str], name: str) -> Markup:
+    """Draws the fastest few lines, with error bars. A line maps positions in `ticks` to its points."""
+    fastest = sorted(lines, key=lambda label: -max(point.fps or 0 for point in lines[label].values()))[:_MAX_LINES]
     drawn = {}
     for label in (label for label in lines if label in fastest):
-        places, points = zip(*sorted(lines[label].items()), strict=True)
+        positions, points = zip(*sorted(lines[label].items()), strict=True)
         rates = np.array([point.fps for point in points])
-        output_configs = np.array([point.interval[:2] if point.interval else (point.fps,) * 2 for point in points])
-        drawn[label] = axes.errorbar(places, rates, abs(output_configs.T - rates), marker="o", markersize=4, capsize=3)
+        bounds = np.array([point.interval[:2] if point.interval else (point.fps,) * 2 for point in points])
+        drawn[label] = axes.errorbar(positions, rates, abs(bounds.T - rates), marker="o", markersize=4, capsize=3)
     is_crowded = len(ticks) * max(map(len, ticks)) > 9 * axes.figure.get_figwidth()
     axes.set_xticks(
-        range(len(ticks)), list(map(_short, ticks)), **{"rotation": 30, "ha": "right"} if is_crowded else {}
+        range(len(ticks)), list(map(_shorten, ticks)), **{"rotation": 30, "ha": "right"} if is_crowded else {}
     )
     axes.set(xlabel=name, ylabel="frames/s", xlim=(-0.3, len(ticks) - 0.7), ylim=(0, axes.get_ylim()[1] * 1.05))
     if any(drawn):
-        title = f"the fastest {_MOST_LINES} of {len(lines)}" if len(lines) > _MOST_LINES else None
-        axes.figure.legend(drawn.values(), map(_short, drawn), loc="outside right upper", title=title)
+        title = f"the fastest {_MAX_LINES} of {len(lines)}" if len(lines) > _MAX_LINES else None
+        axes.figure.legend(drawn.values(), map(_shorten, drawn), loc="outside right upper", title=title)
     return svg_of(axes.figure)
 
 
-def _against(points: Sequence[Point], name: str) -> Markup:
+def _plot_against_variable(points: Sequence[Point], name: str) -> Markup:
     values, lines = _values(points, name), defaultdict[str, dict[int, Point]](dict)
     for point in points:
         others = {
             other: value for other, value in point.vars.items() if other != name and len(_values(points, other)) > 1
         }
         lines[values_text(others)][values.index(_value(point, name))] = point
-    return _lines(_axes(6, 3), lines, values, name)
+    return _plot_lines(_axes(6, 3), lines, values, name)
 
 
-def _history(points: Sequence[Point], history: Sequence[Sweep]) -> Markup:
+def _plot_history(points: Sequence[Point], history: Sequence[Sweep]) -> Markup:
     names, lines = (
         {point.identity: values_text(point.vars) for point in points},
         defaultdict[str, dict[int, Point]](dict),
     )
-    for place, sweep in enumerate(history):
+    for position, sweep in enumerate(history):
         for point in (each for each in sweep.points if each.identity in names and each.fps):
-            lines[names[point.identity]][place] = point
-    return _lines(_axes(12, 3.2), lines, [sweep.label for sweep in history], "label")
+            lines[names[point.identity]][position] = point
+    return _plot_lines(_axes(12, 3.2), lines, [sweep.label for sweep in history], "label")
 
 
-def _heat_map(points: Sequence[Point], across: str, down: str) -> Markup:
+def _plot_heat_map(points: Sequence[Point], across: str, down: str) -> Markup:
     columns, rows, axes = _values(points, across), _values(points, down), _axes(6, 3)
     cells = np.full((len(rows), len(columns)), np.nan)
     for point in points:
         at = rows.index(_value(point, down)), columns.index(_value(point, across))
         cells[at] = np.fmax(cells[at], point.fps or 0)
     mesh = axes.pcolormesh(range(len(columns)), range(len(rows)), cells, cmap="Blues", vmin=0, edgecolors="white")
-    for (row, column), fps in np.ndenumerate(cells) if cells.size <= _MOST_CELLS_LABELLED else ():
+    for (row, column), fps in np.ndenumerate(cells) if cells.size <= _MAX_CELLS_LABELLED else ():
         if fps > 0:
             axes.text(
                 column, row, rate(fps), ha="center", va="center", color="white" if mesh.norm(fps) > 0.6 else "black"
             )
-    axes.set_xticks(range(len(columns)), list(map(_short, columns)))
-    axes.set_yticks(range(len(rows)), list(map(_short, rows)))
+    axes.set_xticks(range(len(columns)), list(map(_shorten, columns)))
+    axes.set_yticks(range(len(rows)), list(map(_shorten, rows)))
     axes.set(xlabel=across, ylabel=down)
     axes.invert_yaxis()
     return svg_of(axes.figure)
 
 
-def _breakdown(points: Sequence[Point]) -> Markup:
-    fastest = sorted(points, key=lambda point: -(point.fps or 0))[:_MOST_BARS]
+def _plot_time_by_step(points: Sequence[Point]) -> Markup:
+    fastest = sorted(points, key=lambda point: -(point.fps or 0))[:_MAX_BARS]
     runs = {
-        values_text(point.vars) or point.executor: point.typical
+        values_text(point.vars) or point.executor: point.median_run
         for point in points
-        if point in fastest and point.typical
+        if point in fastest and point.median_run
     }
-    axes, output_configs, drawn = _axes(12, max(0.9 + 0.24 * len(runs), 2)), np.zeros(len(runs)), {}
+    axes, bar_ends, drawn = _axes(12, max(0.9 + 0.24 * len(runs), 2)), np.zeros(len(runs)), {}
     for step in dict.fromkeys(step for run in runs.values() for step in run.steps):
         times = np.array([1000 * run.steps.get(step, 0) for run in runs.values()])
-        drawn[_short(step)], output_configs = (
-            axes.barh(range(len(runs)), times, left=output_configs),
-            output_configs + times,
-        )
+        drawn[_shorten(step)], bar_ends = (axes.barh(range(len(runs)), times, left=bar_ends), bar_ends + times)
     (drawn["between frames"],) = axes.plot(
         [1000 / run.fps for run in runs.values()], range(len(runs)), "k|", markersize=14
     )
-    axes.set_yticks(range(len(runs)), list(map(_short, runs)))
+    axes.set_yticks(range(len(runs)), list(map(_shorten, runs)))
     axes.set(xlabel="ms a frame", ylim=(len(runs) - 0.4, -0.6))
     axes.figure.legend(drawn.values(), drawn, loc="outside right upper")
     return svg_of(axes.figure)

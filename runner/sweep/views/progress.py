@@ -41,11 +41,11 @@ class SweepProgress:
     def expect(self, runs_left: int) -> None:
         self._total = self._done + runs_left
 
-    def begin(self, point: Point, what: str) -> str:
-        """Returns the run's title."""
+    def begin(self, point: Point, action: str) -> str:
+        """Shows that a run has begun, and returns the title to pass to `end`."""
         self._began, title = (
             self._began or time.monotonic(),
-            f"{point.job} {values_text(point.vars)}".strip() + f", {what}",
+            f"{point.job} {values_text(point.vars)}".strip() + f", {action}",
         )
         self._bar.update(
             self._id, description=printable(title), completed=self._done, total=self._total, left=self._left()

@@ -17,7 +17,7 @@ _DROPPED_TO_FIT = ("p50 ms", "memory", "p99 ms")
 
 def show_sweep(out: Console, sweep: Sweep, baseline: Baseline | None) -> None:
     for (job, executor), points in sweep.by_executor().items():
-        headings, rows = _fitted(*table_of(sweep, points, baseline), out.width)
+        headings, rows = _fit_to_width(*table_of(sweep, points, baseline), out.width)
         shown = table(*map(printable, headings), numeric=NUMERIC)
         for row in rows:
             shown.add_row(
@@ -30,7 +30,7 @@ def show_sweep(out: Console, sweep: Sweep, baseline: Baseline | None) -> None:
     say(out, f"\n{summary_of(sweep, baseline)}", "bold green" if has_passed(sweep, baseline) else "bold red")
 
 
-def _fitted(headings: list[str], rows: list[list[str]], width: int) -> tuple[list[str], list[list[str]]]:
+def _fit_to_width(headings: list[str], rows: list[list[str]], width: int) -> tuple[list[str], list[list[str]]]:
     columns = list(zip(headings, *rows, strict=True))
     for dropped in _DROPPED_TO_FIT:
         if sum(2 + max(map(len, column)) for column in columns) - 2 > width:

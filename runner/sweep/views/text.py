@@ -1,4 +1,4 @@
-"""The words and cells that a sweep's terminal table and its page share."""
+"""The table cells and remarks that a sweep's terminal view and its HTML page share."""
 
 from collections.abc import Iterator, Sequence
 
@@ -11,18 +11,19 @@ NUMERIC = ("rank", "frames/s", "interval", "p50 ms", "p99 ms", "memory", "change
 
 
 def axes_of(points: Sequence[Point]) -> list[str]:
+    """Returns the names of the matrix's variables that any of the points has."""
     return list(dict.fromkeys(name for point in points for name in point.vars))
 
 
 def table_of(sweep: Sweep, points: Sequence[Point], baseline: Baseline | None) -> tuple[list[str], list[list[str]]]:
-    """Points of one input lie together, fastest first."""
+    """Returns the table's headings and rows. Points with the same input are together, fastest first."""
     axes, ranks, inputs = axes_of(points), sweep.ranks(), list(dict.fromkeys(point.input for point in points))
     headings = ["rank", *axes, "status", "frames/s", "interval", "p50 ms", "p99 ms", "memory", "limit"]
     rows = []
     for point in sorted(points, key=lambda each: (inputs.index(each.input), ranks.get(each, len(points) + 1))):
         values = (value_text(point.vars[name]) if name in point.vars else "" for name in axes)
-        rows.append([str(ranks.get(point, "")), *values, point.status.upper(), *_measures(point)])
-        rows[-1] += _against(baseline.judge(point)) if baseline else []
+        rows.append([str(ranks.get(point, "")), *values, point.status.upper(), *_measurement_cells(point)])
+        rows[-1] += _baseline_cells(baseline.judge(point)) if baseline else []
     return headings + ["change", "verdict"] * bool(baseline), rows
 
 
@@ -38,7 +39,8 @@ def remarks_on(sweep: Sweep, points: Sequence[Point], baseline: Baseline | None)
         if point.message:
             yield f"{name}: {point.message}"
         elif baseline and judgement and judgement.verdict in ("slower", "inconclusive"):
-            span = f"{judgement.least:.1f}% to {judgement.most:.1f}% slower, against {baseline.max_slowdown:g}% allowed"
+            bounds = f"{judgement.lower_bound:.1f}% to {judgement.upper_bound:.1f}%"
+            span = f"{bounds} slower, against {baseline.max_slowdown:g}% allowed"
             yield f"{name}: {judgement.verdict} after {counted(len(point.samples), 'run')}: {span}"
         elif judgement and judgement.verdict == "no counterpart":
             yield f"{name}: the baseline has no such point that passed on {point.device_model}"
@@ -52,13 +54,13 @@ def summary_of(sweep: Sweep, baseline: Baseline | None) -> str:
     return f"sweep '{sweep.label}', {counted(len(outcomes), 'point')}{against}: {counts}{unfinished}"
 
 
-def _measures(point: Point) -> list[str]:
-    if not (typical := point.typical) or point.fps is None:
+def _measurement_cells(point: Point) -> list[str]:
+    if not (median_run := point.median_run) or point.fps is None:
         return [""] * 6
     interval = f"{rate(point.interval.low)}-{rate(point.interval.high)}" if point.interval else ""
     latencies = (f"{1000 * each:.3g}" if each < 1 else f"{1000 * each:.0f}" for each in point.latencies)
-    return [rate(point.fps), "~" * point.is_noisy + interval, *latencies, in_units(point.peak_memory), typical.limit]
+    return [rate(point.fps), "~" * point.is_noisy + interval, *latencies, in_units(point.peak_memory), median_run.limit]
 
 
-def _against(judgement: Judgement) -> list[str]:
+def _baseline_cells(judgement: Judgement) -> list[str]:
     return ["" if judgement.slowdown is None else f"{-judgement.slowdown:+.1f}%", judgement.verdict]
