@@ -19,14 +19,24 @@ _OWN_KEYS = ("path", "max_bad_frames", "update")
 class GoldenKeys(InputKeys):
     """What the output should be. It takes the keys of an input, and these."""
 
-    atol: Annotated[float, number(0)] = key("A sample matches when `|out - golden| <= atol + rtol * |golden|`.", 0)
-    rtol: Annotated[float, number(0)] = key("See `atol`.", 0)
-    max_mismatch: Annotated[float, number(0, 1)] = key("The fraction of a frame's samples that may miss.", 0)
-    min_psnr: Annotated[float | None, number(0)] = key("The least PSNR of each frame, in dB.", None)
-    min_ssim: Annotated[float | None, number(0, 1)] = key("The least SSIM of each frame.", None)
-    min_iou: Annotated[float | None, number(0, 1)] = key("Boxes match by this overlap, not by coordinates.", None)
-    max_bad_frames: Annotated[float, number(0, 1)] = key("The fraction of frames that may fail.", 0)
-    update: Flag = key("Whether `--update-golden` may replace it.", True)
+    atol: Annotated[float, number(0)] = key(
+        "The absolute tolerance. A sample matches when `|out - golden| <= atol + rtol * |golden|`.", 0
+    )
+    rtol: Annotated[float, number(0)] = key(
+        "The relative tolerance, as a fraction of the golden's sample. It is added to `atol`.", 0
+    )
+    max_mismatch: Annotated[float, number(0, 1)] = key(
+        "The fraction of a frame's samples that may exceed the tolerance.", 0
+    )
+    min_psnr: Annotated[float | None, number(0)] = key("The lowest PSNR that a frame may have, in dB.", None)
+    min_ssim: Annotated[float | None, number(0, 1)] = key("The lowest SSIM that a frame may have.", None)
+    min_iou: Annotated[float | None, number(0, 1)] = key(
+        "The lowest intersection over union at which two boxes match. If it is set, their coordinates are not "
+        "compared.",
+        None,
+    )
+    max_bad_frames: Annotated[float, number(0, 1)] = key("The fraction of frames that may fail the comparison.", 0)
+    update: Flag = key("Whether `--update-golden` may replace this golden.", True)
 
     def check(self) -> None:
         super().check()

@@ -21,30 +21,42 @@ from runner.storage.template import file_name, has_name, with_name
 class ExecutorKeys(Keys):
     """An executor's keys, other than `input`, `pipeline`, `output` and `golden`."""
 
-    name: Annotated[str | None, TEXT] = key("Unique in the job. By default `executor-N`, counting from 0.", None)
-    devices: Annotated[tuple[DeviceName, ...], DEVICES] = key("Those that it has to itself. `auto` by default.", ())
-    batch: Annotated[int | None, whole(1, limits.BATCH)] = key(
-        "Frames in a launch. Chosen for the device by default.", None
+    name: Annotated[str | None, TEXT] = key(
+        "The executor's name, which is unique in the job. By default `executor-N`, counting from 0.", None
     )
-    depth: Annotated[int | None, whole(1, limits.DEPTH)] = key("Batches in flight on each device. Likewise.", None)
+    devices: Annotated[tuple[DeviceName, ...], DEVICES] = key(
+        "The devices that the executor runs on, and has exclusive use of. By default `auto`.", ()
+    )
+    batch: Annotated[int | None, whole(1, limits.BATCH)] = key(
+        "The number of frames in one kernel launch. By default it is chosen for the device.", None
+    )
+    depth: Annotated[int | None, whole(1, limits.DEPTH)] = key(
+        "The number of batches in flight on each device. By default it is chosen for the device.", None
+    )
     timeout: Annotated[float, number(0.001)] = key(
-        "Seconds without a finished frame or build before it is killed. Waiting on a pipe or a lock does not count.",
+        "The seconds that the executor may go without finishing a frame or a kernel build before it is killed. "
+        "Waiting on a pipe or a lock does not count.",
         300,
     )
     retries: Annotated[int, whole(0, 1000)] = key(
-        "Restarts after a crash or a time-out, each from the last checkpoint.", 0
+        "The number of times to restart the executor from its last checkpoint, after a crash or a time-out.", 0
     )
     on_bad_input: Annotated[str, choice(("fail", "skip"))] = key(
-        "`skip` leaves out an unreadable file of several, and lists it in the result.", "fail"
+        "What to do if one of several input files is unreadable. `skip` leaves it out, and lists it in the result.",
+        "fail",
     )
-    shards: Annotated[int, whole(1, limits.SHARDS)] = key("Ranges of the input that a cluster may run apart.", 1)
+    shards: Annotated[int, whole(1, limits.SHARDS)] = key(
+        "The number of ranges to split the input into, which a cluster can run on different nodes.", 1
+    )
 
 
 class SweepKeys(Keys):
     """A sweep's keys, other than `matrix`."""
 
-    repeats: Annotated[int, whole(1, 1000)] = key("Timed runs of each point.", 5)
-    min_seconds: Annotated[float, number(0.001, 3600)] = key("The least that each lasts, looping over its input.", 2)
+    repeats: Annotated[int, whole(1, 1000)] = key("The number of timed runs of each point.", 5)
+    min_seconds: Annotated[float, number(0.001, 3600)] = key(
+        "The minimum length of each timed run, in seconds. The input loops to fill that time.", 2
+    )
 
 
 class OutputConfig(NamedTuple):

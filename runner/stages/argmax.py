@@ -18,7 +18,9 @@ class Argmax(DeviceStage):
     runs_user_code = False
     is_exact_everywhere = True
 
-    axis: Annotated[int, whole(-8, 7)] = key("An axis of the frame, which has none for the batch.", 0)
+    axis: Annotated[int, whole(-8, 7)] = key(
+        "The axis to find the largest value along. It counts the axes of one frame, without a batch axis.", 0
+    )
 
     def output_spec(self, spec: FrameSpec) -> TensorSpec:
         if not -len(spec.shape) <= self.axis < len(spec.shape):

@@ -28,13 +28,16 @@ class Convert(PixelStage):
     runs_user_code = False
     is_exact_everywhere = True
 
-    format: Annotated[str | None, FORMAT] = key("The format of the output. The input's by default.", None)
-    matrix: Annotated[str | None, MATRIX] = key("The matrix of the output. The input's by default, or bt601.", None)
+    format: Annotated[str | None, FORMAT] = key("The pixel format of the output. By default the input's.", None)
+    matrix: Annotated[str | None, MATRIX] = key(
+        "The colour matrix of the output. By default the input's, or else bt601.", None
+    )
     range: Annotated[str | None, RANGE] = key(
-        "The range of the output. By default a YUV input's, or limited for YUV and full for gray.", None
+        "The colour range of the output. By default that of a YUV input, or else limited for YUV and full for gray.",
+        None,
     )
     chroma: Annotated[str, choice(("nearest", "bilinear"))] = key(
-        "How chroma is scaled up. It is scaled down by averaging.", "nearest"
+        "How chroma is upsampled. Downsampling always averages.", "nearest"
     )
 
     def check(self) -> None:

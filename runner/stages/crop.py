@@ -15,9 +15,13 @@ class Crop(PixelStage):
     runs_user_code = False
     is_exact_everywhere = True
 
-    size: Annotated[Size, SIZE] = key("The size of the rectangle.")
-    x: Annotated[int | None, whole()] = key("Its left edge. Centred by default.", None)
-    y: Annotated[int | None, whole()] = key("Its top edge. Centred by default.", None)
+    size: Annotated[Size, SIZE] = key("The size of the rectangle to keep.")
+    x: Annotated[int | None, whole()] = key(
+        "The rectangle's left edge, in pixels. By default it is centred horizontally.", None
+    )
+    y: Annotated[int | None, whole()] = key(
+        "The rectangle's top edge, in pixels. By default it is centred vertically.", None
+    )
 
     def pixels(self, upstream: Pixels) -> Pixels:
         return Window(upstream, self.size, self._corner(upstream.raster))

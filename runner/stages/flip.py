@@ -21,7 +21,9 @@ class Flip(PixelStage):
     runs_user_code = False
     is_exact_everywhere = True
 
-    axis: Annotated[str, choice(_AXES)] = key("`horizontal` swaps left and right.", "horizontal")
+    axis: Annotated[str, choice(_AXES)] = key(
+        "`horizontal` swaps left and right, and `vertical` swaps top and bottom.", "horizontal"
+    )
 
     def pixels(self, upstream: Pixels) -> Pixels:
         return _Flipped(upstream, _AXES.index(self.axis))

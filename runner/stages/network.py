@@ -41,8 +41,13 @@ class Network(DeviceStage):
     model: Annotated[UserPath, PATH] = key(
         "An `.onnx` file; an NNEF folder, `graph.nnef` or `.tgz`; or a folder from `runner compile`."
     )
-    precision: Annotated[str, _PRECISION] = key("`fp16` stores halves, and still sums in float32.", "fp32")
-    outputs: Annotated[tuple[str, ...], _NAMES] = key("Any of its tensors. By default its own outputs.", ())
+    precision: Annotated[str, _PRECISION] = key(
+        "The precision of convolutions. `fp16` stores their inputs and outputs as float16, and still sums in float32.",
+        "fp32",
+    )
+    outputs: Annotated[tuple[str, ...], _NAMES] = key(
+        "The names of the tensors to output, which may be any in the network. By default the model's own outputs.", ()
+    )
 
     # Once the stage has opened its model, it no longer checks whether the files have changed.
     _has_opened: bool = PrivateAttr(False)

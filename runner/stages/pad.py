@@ -16,8 +16,12 @@ class Pad(PixelStage):
     is_exact_everywhere = True
 
     size: Annotated[Size, SIZE] = key("The size of the canvas.")
-    x: Annotated[int | None, whole()] = key("Where the frame's left edge goes. Centred by default.", None)
-    y: Annotated[int | None, whole()] = key("Where its top edge goes. Centred by default.", None)
+    x: Annotated[int | None, whole()] = key(
+        "The position of the frame's left edge on the canvas. By default it is centred horizontally.", None
+    )
+    y: Annotated[int | None, whole()] = key(
+        "The position of the frame's top edge on the canvas. By default it is centred vertically.", None
+    )
     fill: FillColour = key("The colour of the canvas.", (0,))
 
     def pixels(self, upstream: Pixels) -> Pixels:

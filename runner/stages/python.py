@@ -32,8 +32,8 @@ class Python(HostStage):
     runs_user_code = True
     takes_named_tensors = True
 
-    file: Annotated[UserPath, PATH] = key("The .py file.")
-    function: Annotated[str, TEXT] = key("The function in it.")
+    file: Annotated[UserPath, PATH] = key("The .py file that defines the function.")
+    function: Annotated[str, TEXT] = key("The name of the function to call on each frame.")
 
     def files(self) -> list[UserPath]:
         return [self.file]

@@ -22,13 +22,15 @@ class ToImage(PixelStage):
     is_exact_everywhere = True
 
     format: Annotated[str | None, FORMAT] = key(
-        "Channels fill it in the order it stores them. By default gray, rgb24 or rgba.", None
+        "The pixel format of the output. The tensor's channels are taken in the order that this format stores them. "
+        "By default gray, rgb24 or rgba, for 1, 3 or 4 channels.",
+        None,
     )
     layout: Annotated[str | None, affine.LAYOUT] = key(
         "The order of the tensor's axes. By default chw, unless only the last axis can be channels.", None
     )
-    scale: Numbers = key("One number, or one for each channel.", (1,))
-    bias: Numbers = key("Likewise.", (0,))
+    scale: Numbers = key("The factor that each value is multiplied by: one number, or one for each channel.", (1,))
+    bias: Numbers = key("The amount that is added after `scale`: one number, or one for each channel.", (0,))
 
     def raster(self, spec: FrameSpec) -> ImageSpec:
         if isinstance(spec, ImageSpec):

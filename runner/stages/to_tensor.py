@@ -16,13 +16,25 @@ class ToTensor(PixelStage):
     runs_user_code = False
     is_exact_everywhere = True
 
-    channels: Annotated[str, choice(("rgb", "bgr"))] = key("Alpha is dropped, and gray stays one channel.", "rgb")
-    layout: Annotated[str, affine.LAYOUT] = key("The order of the axes.", "chw")
-    dtype: Annotated[str, choice(("float32", "float16"))] = key("The type of the output.", "float32")
-    scale: Numbers = key("One number, or one for each output channel.", (1,))
-    bias: Numbers = key("Likewise.", (0,))
-    mean: Numbers = key("Likewise; instead of `scale` and `bias`.", (0,))
-    std: Numbers = key("Likewise; instead of `scale` and `bias`.", (1,))
+    channels: Annotated[str, choice(("rgb", "bgr"))] = key(
+        "The order of the output's channels. Alpha is dropped, and gray stays one channel.", "rgb"
+    )
+    layout: Annotated[str, affine.LAYOUT] = key("The order of the tensor's axes.", "chw")
+    dtype: Annotated[str, choice(("float32", "float16"))] = key("The element type of the output.", "float32")
+    scale: Numbers = key(
+        "The factor that each pixel is multiplied by: one number, or one for each output channel.", (1,)
+    )
+    bias: Numbers = key("The amount that is added after `scale`: one number, or one for each output channel.", (0,))
+    mean: Numbers = key(
+        "Instead of `scale` and `bias`, the mean to subtract from `pixel / 255`: one number, or one for each output "
+        "channel.",
+        (0,),
+    )
+    std: Numbers = key(
+        "Instead of `scale` and `bias`, the standard deviation to divide by: one number, or one for each output "
+        "channel.",
+        (1,),
+    )
 
     def check(self) -> None:
         if self.given("scale", "bias") and (others := self.given("mean", "std")):

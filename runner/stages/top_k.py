@@ -19,8 +19,8 @@ class TopK(LabellingStage):
     label = "top_k"
     runs_user_code = False
 
-    k: Annotated[int, whole(1)] = key("How many, or all if there are fewer.", 5)
-    softmax: Flag = key("Turns the scores into probabilities first.", False)
+    k: Annotated[int, whole(1)] = key("The number of classes to list. A model with fewer classes lists them all.", 5)
+    softmax: Flag = key("Applies softmax first, which turns the scores into probabilities.", False)
 
     def check_input(self, upstream: Sequence[DeviceStage], specs: Sequence[FrameSpec]) -> None:
         self.class_names(self._classes(specs[-1]))

@@ -41,14 +41,20 @@ class YoloBoxes(LabellingStage):
     label = "yolo_boxes"
     runs_user_code = False
 
-    layout: Annotated[str, choice(_SHAPES)] = key("The version of YOLO whose tensor this is.")
+    layout: Annotated[str, choice(_SHAPES)] = key("The version of YOLO whose output layout the tensor has.")
     anchors: Annotated[tuple[float, ...] | None, _ANCHORS] = key(
-        f"For v2, widths and heights in cells. By default `{_VOC_ANCHORS}`.", None
+        f"For v2, the width and height of each anchor box, in grid cells. By default `{_VOC_ANCHORS}`.", None
     )
-    confidence: Annotated[float, number(0, 1)] = key("The least score of a box.", 0.2)
-    iou: Annotated[float, number(0, 1)] = key("A box goes if a better one of its class overlaps it by more.", 0.4)
+    confidence: Annotated[float, number(0, 1)] = key("The lowest score at which a box is kept.", 0.2)
+    iou: Annotated[float, number(0, 1)] = key(
+        "The threshold of non-maximum suppression. A box is dropped if its intersection over union with a better box "
+        "of its class is greater.",
+        0.4,
+    )
     size: Annotated[Size | None, SIZE] = key(
-        "For v5 and v8, the size that pixels count in. By default the network's input.", None
+        "For v5 and v8, the image size that the boxes' pixel coordinates refer to. By default the size of the "
+        "network's input.",
+        None,
     )
 
     def check(self) -> None:

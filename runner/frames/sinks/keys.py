@@ -11,10 +11,10 @@ class OutputKeys(Keys):
     """Where frames go. A path on its own stands for `{path: ...}`."""
 
     path: Annotated[UserPath, PATH] = key(
-        "A file, or `-` for standard output. It may have `%stem`, `%name` and `%06d`."
+        "The file to write, or `-` for standard output. The path may contain `%stem`, `%name` and `%06d`."
     )
     container: Annotated[str | None, choice(("raw", "y4m", *containers.CHECKSUMS, *containers.RECORDS))] = key(
-        "What to write, where the extension does not say.", None
+        "The file format to write, if the path's extension does not determine it.", None
     )
 
     def check(self) -> None:

@@ -28,26 +28,43 @@ class PhotoFormat(NamedTuple):
 class InputKeys(Keys):
     """Where frames come from. A path on its own stands for `{path: ...}`."""
 
-    path: Annotated[tuple[UserPath, ...], several(PATH)] = key("A file, glob or folder, or `-` for standard input.", ())
-    pattern: Annotated[str | None, choice(("noise", "bars"))] = key("Generates frames, instead of `path`.", None)
-    seed: Annotated[int, whole(0, _MOST)] = key("Varies a pattern.", 0)
-    format: Annotated[str | None, FORMAT] = key("The format of raw video, or the one to read a file as.", None)
-    size: Annotated[Size | None, SIZE] = key("The size of raw video.", None)
+    path: Annotated[tuple[UserPath, ...], several(PATH)] = key(
+        "The file, glob or folder to read, or `-` for standard input.", ()
+    )
+    pattern: Annotated[str | None, choice(("noise", "bars"))] = key(
+        "A test pattern to generate, instead of reading `path`.", None
+    )
+    seed: Annotated[int, whole(0, _MOST)] = key("The seed of the generated pattern.", 0)
+    format: Annotated[str | None, FORMAT] = key(
+        "The pixel format of raw video, or the pixel format to read another kind of file as.", None
+    )
+    size: Annotated[Size | None, SIZE] = key("The frame size of raw video.", None)
     stride: Annotated[tuple[int, ...], several(whole(1, 2**24), most=4)] = key(
-        "The bytes from one row of raw video to the next, for the first plane or for each.", ()
+        "The bytes from one row of raw video to the next: one number for the first plane, or one for each plane.", ()
     )
-    scanlines: Annotated[int | None, whole(1, 2**17)] = key("The rows stored, as 1088 for 1080.", None)
+    scanlines: Annotated[int | None, whole(1, 2**17)] = key(
+        "The rows that raw video stores for each frame, with padding, such as 1088 for a height of 1080.", None
+    )
     offset: Annotated[int, whole(0, _MOST)] = key("The bytes to skip at the start of each raw file.", 0)
-    matrix: Annotated[str | None, MATRIX] = key("The matrix of YUV input. By default its tag, or bt601.", None)
-    range: Annotated[str | None, RANGE] = key("By default the tag, or limited for YUV and full for gray.", None)
-    palette: Annotated[str, choice(("rgb", "index"))] = key(
-        "`index` reads a palette image's indices, such as a mask's classes, as `gray`.", "rgb", is_added=True
+    matrix: Annotated[str | None, MATRIX] = key(
+        "The colour matrix of YUV input. By default the one that the file declares, or else bt601.", None
     )
-    dtype: Annotated[str | None, DTYPE] = key("The type of raw tensors.", None)
+    range: Annotated[str | None, RANGE] = key(
+        "The colour range of the input. By default the one that the file declares, or else limited for YUV and full "
+        "for gray.",
+        None,
+    )
+    palette: Annotated[str, choice(("rgb", "index"))] = key(
+        "How to read a palette image: `rgb` gives its colours, and `index` gives its indices, such as a mask's "
+        "classes, as `gray`.",
+        "rgb",
+        is_added=True,
+    )
+    dtype: Annotated[str | None, DTYPE] = key("The element type of raw tensors.", None)
     shape: Annotated[tuple[int, ...] | None, SHAPE] = key("The shape of one raw tensor.", None)
-    start: Annotated[int, whole(0, _MOST)] = key("The number of the first frame to take.", 0)
-    frames: Annotated[int | None, whole(1, _MOST)] = key("How many to take. All by default.", None)
-    loop: Flag = key("Wraps around to frame 0 until `frames` are taken.", False)
+    start: Annotated[int, whole(0, _MOST)] = key("The number of the first frame to read, counting from 0.", 0)
+    frames: Annotated[int | None, whole(1, _MOST)] = key("The number of frames to read. By default all of them.", None)
+    loop: Flag = key("Goes back to frame 0 at the end of the input, until `frames` frames have been read.", False)
 
     def check(self) -> None:
         if bool(self.path) == bool(self.pattern):

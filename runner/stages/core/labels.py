@@ -29,7 +29,9 @@ class LabellingStage(HostStage):
     makes_records = True
 
     labels: Annotated[UserPath | tuple[str, ...] | None, _LABELS] = key(
-        "The classes in order: a list, a text file with one a line, or a `.json` file. By default their numbers.", None
+        "The names of the classes, in order: a list, a text file with one name on each line, or a `.json` file. By "
+        "default the classes' numbers.",
+        None,
     )
 
     def files(self) -> list[UserPath]:

@@ -25,20 +25,30 @@ class Kernel(DeviceStage):
     label = "kernel"
     runs_user_code = True
 
-    source: Annotated[UserPath, PATH] = key("The .cl file.")
-    name: Annotated[str | None, kinds.IDENTIFIER] = key("The kernel in it. By default the file's stem.", None)
+    source: Annotated[UserPath, PATH] = key("The .cl file that contains the kernel.")
+    name: Annotated[str | None, kinds.IDENTIFIER] = key(
+        "The name of the kernel function. By default the source file's name without its extension.", None
+    )
     args: Annotated[tuple[Untyped | UserPath | kinds.Saved, ...], kinds.ARGUMENTS] = key(
-        "What follows the two buffers: numbers, .npy files and `{buffer: NAME}`.", ()
+        "The kernel's arguments after its input and output buffers: numbers, .npy files and `{buffer: NAME}`.", ()
     )
-    defines: Annotated[dict[str, str] | None, kinds.DEFINES] = key("Macros for the source.", None)
-    options: Annotated[tuple[str, ...], kinds.OPTIONS] = key("Options for the compiler.", ())
+    defines: Annotated[dict[str, str] | None, kinds.DEFINES] = key(
+        "Preprocessor macros to define for the source.", None
+    )
+    options: Annotated[tuple[str, ...], kinds.OPTIONS] = key("Options for the OpenCL compiler.", ())
     output: Annotated[dict[str, Any] | None, kinds.OUTPUT] = key(
-        "`format` and `size`, or `dtype` and `shape`. The input's by default.", None
+        "The output's `format` and `size`, or its `dtype` and `shape`. By default the same as the input's.", None
     )
-    save: Annotated[str | None, TEXT] = key("Keeps the output aside under this name, and hands the input on.", None)
-    zero: Flag = key("Clears the output first.", False)
-    global_size: _WorkSize = key("By default the output's width and height, or a tensor's element count.", None)
-    local_size: _WorkSize = key("The driver's choice by default.", None)
+    save: Annotated[str | None, TEXT] = key(
+        "Keeps the output under this name, for a later kernel's `{buffer: NAME}`. The next stage then gets this "
+        "stage's input.",
+        None,
+    )
+    zero: Flag = key("Fills the output with zeros before the kernel runs.", False)
+    global_size: _WorkSize = key(
+        "The global work size. By default the output's width and height, or a tensor's element count.", None
+    )
+    local_size: _WorkSize = key("The work group size. By default the driver chooses it.", None)
 
     def files(self) -> list[UserPath]:
         headers = (

@@ -62,19 +62,20 @@ class Lut(PixelStage):
     is_exact_everywhere = True
 
     table: Annotated[tuple[float, ...] | UserPath | None, _TABLE] = key(
-        "The entries, or a .npy, text or raw file of them.", None
+        "The table's entries, or a .npy, text or raw file that holds them.", None
     )
     gamma: Annotated[float | None, number(0.001, 1000)] = key(
-        "Instead of `table`: `peak * (i / peak) ** (1 / gamma)`.", None
+        "Instead of `table`, makes a gamma curve whose entry `i` is `peak * (i / peak) ** (1 / gamma)`.", None
     )
     offset: Annotated[int | None, whole(-(2**24), 2**24)] = key(
-        "Added to each sample. By default 0, and half the table for int16 input.", None
+        "A number added to each sample before the lookup. By default 0, or half the table's length for int16 input.",
+        None,
     )
     dtype: Annotated[str | None, choice(TABLE_DTYPES)] = key(
-        "The type of the table and the output. By default that of a .npy table, or of the input.", None
+        "The element type of the table and the output. By default that of a .npy table, or else of the input.", None
     )
     channels: Annotated[tuple[int | str, ...] | None, _CHANNELS] = key(
-        "Those to map, as `rgb` or `[0, 2]`. By default all but alpha and chroma.", None
+        "The channels to map, such as `rgb` or `[0, 2]`. By default all but alpha and chroma.", None
     )
 
     def check(self) -> None:

@@ -27,9 +27,11 @@ class RecursiveGaussian(DeviceStage):
 
     sigma: Annotated[float, number(0.1, 10_000)] = key("The width of the filter, in pixels.")
     order: Annotated[tuple[int, ...], several(whole(0, 2), most=2)] = key(
-        "The derivative, for both axes or as `[x, y]`. Any but 0 gives a float32 tensor.", (0,)
+        "The order of the derivative, for both axes or as `[x, y]`. Any order but 0 gives a float32 tensor.", (0,)
     )
-    border: Annotated[str, choice(("replicate", "zero"))] = key("What lies beyond the edges.", "replicate")
+    border: Annotated[str, choice(("replicate", "zero"))] = key(
+        "How the frame is extended beyond its edges: by repeating the edge pixels, or with zeros.", "replicate"
+    )
 
     def output_spec(self, spec: FrameSpec) -> FrameSpec:
         raster = self.raster(spec)

@@ -26,11 +26,15 @@ class Resize(PixelStage):
 
     size: Annotated[Size, SIZE] = key("The size of the output.")
     method: Annotated[str, _METHOD] = key("How samples are interpolated.", "bilinear")
-    antialias: Flag = key("Widens bilinear and bicubic when reducing, as Pillow does.", False)
-    fit: Annotated[str, choice(("stretch", "cover", "letterbox"))] = key(
-        "`cover` keeps the aspect and crops the centre; `letterbox` keeps it and pads.", "stretch"
+    antialias: Flag = key(
+        "Widens the bilinear or bicubic filter when scaling down, to avoid aliasing, as Pillow does.", False
     )
-    fill: FillColour = key("The colour of a letterbox's bars.", (0,))
+    fit: Annotated[str, choice(("stretch", "cover", "letterbox"))] = key(
+        "How to handle a different aspect ratio. `stretch` distorts the frame, `cover` crops it around the centre, "
+        "and `letterbox` pads it.",
+        "stretch",
+    )
+    fill: FillColour = key("The colour of the bars that `fit: letterbox` adds.", (0,))
 
     def check(self) -> None:
         if self.antialias and self.method == "nearest":
