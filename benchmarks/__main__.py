@@ -17,8 +17,8 @@ TABLES = {
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--device", choices=TABLES, default="cpu")
-    parser.add_argument("--work", nargs="+", help="only these, such as blur or resnet50")
-    parser.add_argument("--seconds", type=float, default=10, help="the least that a timed run lasts")
+    parser.add_argument("--work", nargs="+", help="run only these benchmarks, such as blur or resnet50")
+    parser.add_argument("--seconds", type=float, default=10, help="the minimum length of a timed run")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--folder", default="/dev/shm", help="a RAM-backed folder with 5 GB free")
     args = parser.parse_args()

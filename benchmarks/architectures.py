@@ -24,7 +24,7 @@ _INCEPTIONS = {
 
 
 def seeded(name: str, shape: tuple[int, ...]) -> np.ndarray:
-    """Scaled so that activations neither die away nor outgrow float16."""
+    """Returns random weights seeded by the name, scaled so that activations neither vanish nor overflow float16."""
     rng = np.random.default_rng(zlib.crc32(name.encode()))
     if len(shape) > 1:
         return rng.standard_normal(shape, np.float32) / np.float32(np.sqrt(np.prod(shape[1:])))
@@ -78,7 +78,7 @@ class _Network:
 
 
 def resnet(depth: int, weights: Weights = seeded, half: bool = False) -> onnx.ModelProto:
-    """With `half`, filters are stored as float16."""
+    """Returns ResNet-18 or ResNet-50. With `half`, filters are stored as float16."""
     net = _Network(weights, half)
     x = net.node("Relu", net.conv("image", "conv1", "bn1", 64, 7, 2))
     x = net.node("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
@@ -115,7 +115,7 @@ def mobilenet_v2(weights: Weights = seeded) -> onnx.ModelProto:
 
 
 def googlenet(weights: Weights = seeded) -> onnx.ModelProto:
-    """No kernel or rule is tuned on this one. Its weights go by torchvision's names."""
+    """Returns GoogLeNet, with torchvision's names for its weights. No kernel or rule is tuned on this network."""
     net = _Network(weights, half=False)
 
     def unit(x: str, name: str, channels: int, size: int = 1, stride: int = 1) -> str:

@@ -1,4 +1,4 @@
-"""The rates that no CPU job could pass: those of moving its bytes, with no arithmetic."""
+"""Upper bounds on a CPU job's frame rate: the rates of only moving its bytes, with no arithmetic."""
 
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -9,11 +9,11 @@ import numpy as np
 from benchmarks.timing import calls_a_second
 from runner.cores import usable_cores
 
-_BUFFERS = 12  # More than a cache holds, as a job's ring is.
+_BUFFERS = 12  # Together they are larger than the cache, as the buffers of a job's batches in flight are.
 
 
 def memory_rate(frames: np.ndarray, output_bytes: int, seconds: float) -> float:
-    """Frames a second of reading each once and storing that many bytes, on all cores."""
+    """Returns the frames per second at which all cores can read each frame once and store `output_bytes` for it."""
     rows, cores = frames.reshape(len(frames), -1).view(np.uint64), usable_cores()
     made = np.ones((_BUFFERS, output_bytes // 8), np.uint64)
     both = min(rows.shape[1], made.shape[1])
@@ -29,7 +29,7 @@ def memory_rate(frames: np.ndarray, output_bytes: int, seconds: float) -> float:
 
 
 def write_rate(path: Path, frames: int, output_bytes: int) -> float:
-    """Frames a second of writing one buffer to a new file, again and again."""
+    """Returns the frames per second at which one buffer can be written repeatedly to a new file."""
     path.unlink(missing_ok=True)
     frame, began = np.ones(output_bytes, np.uint8), time.perf_counter()
     with path.open("wb") as file:

@@ -1,4 +1,4 @@
-"""Two Dask workers on a core each against one, and what a task costs."""
+"""Compares two Dask workers, on a core each, with one worker, and measures the overhead of a task."""
 
 import json
 import os
@@ -41,13 +41,16 @@ def _jobs(folder: Path, executors: list[dict]) -> list[Path]:
 
 
 def _run(folder: Path, rack: Rack | None, executors: list[dict], *flags: str) -> float:
-    """A whole command, with a job for each executor."""
+    """Returns the seconds that a whole `runner run` takes, with a job for each executor."""
     cluster = ["--cluster", rack.address] if rack else []
     return seconds_of([*_RUN, *_jobs(folder, executors), *cluster, *flags])
 
 
 def _run_by_hand(folder: Path, cores: int, executors: list[dict]) -> float:
-    """What the machine itself allows: a command on each core, with its share of the jobs."""
+    """Returns the seconds that the jobs take without Dask, divided among one command for each core.
+
+    That is the best scaling that the machine itself allows.
+    """
     jobs, pins = _jobs(folder, executors), sorted(os.sched_getaffinity(0))[:cores]
     commands = [["taskset", "-c", str(core), *_RUN, *jobs[at::cores]] for at, core in enumerate(pins)]
     began = time.perf_counter()
@@ -58,7 +61,10 @@ def _run_by_hand(folder: Path, cores: int, executors: list[dict]) -> float:
 
 @contextmanager
 def _warm_rack(folder: Path, workers: int) -> Iterator[Rack]:
-    """One at a time, since an idle scheduler or worker takes several percent of a core."""
+    """Yields a cluster that has already run a tiny job for each worker.
+
+    Only one cluster exists at a time, since an idle scheduler or worker takes several percent of a core.
+    """
     path = os.pathsep.join(filter(None, [os.getcwd(), os.environ.get("PYTHONPATH")]))
     with TemporaryDirectory(dir=folder) as own, Rack(Path(own), workers, PYTHONPATH=path) as rack:
         _run(folder, rack, [_TINY] * workers)
@@ -110,7 +116,7 @@ def _tasks(folder: Path, repeats: int) -> Iterator[Row]:
 
 
 def _serial_seconds(rack: Rack, command: Callable[[], object]) -> tuple[float, float]:
-    """What more nodes would not share: the processor time that a command takes itself, and that of the scheduler."""
+    """Returns the processor time of the command itself and of the scheduler, which more nodes would not reduce."""
 
     def spent() -> tuple[float, float]:
         return sum(os.times()[2:4]), sum(psutil.Process(rack.scheduler.pid).cpu_times()[:2])

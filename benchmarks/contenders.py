@@ -1,4 +1,4 @@
-"""runner and its peers as whole processes, each doing a number of frames of some work."""
+"""The command lines with which runner, FFmpeg and OpenCV each do the same work on a number of frames."""
 
 import json
 import shutil

@@ -1,4 +1,4 @@
-"""The CPU's rows: whole processes against their peers, taken in turn."""
+"""The CPU's frame benchmarks, which time whole processes of runner and its peers in turn."""
 
 import math
 import subprocess
@@ -78,7 +78,7 @@ def _check_outputs(work: Work, clip: Path, output: Path) -> None:
 
 
 def _frames_for(command: Timed, seconds: float) -> int:
-    """Whole passes over the clip, enough to last `seconds`."""
+    """Returns a number of frames that takes at least `seconds`, in whole passes over the clip."""
     frames = FRAMES
     while (took := seconds_of(command(frames))) < seconds:
         frames = FRAMES * math.ceil(frames / FRAMES * 1.2 * seconds / took)
@@ -105,5 +105,5 @@ def _row(name: str, rates: dict[str, float], ceiling: Callable[[], float]) -> Ro
 
 
 def _peak_megabytes(command: list[str]) -> float:
-    """Of the largest process, which is the executor."""
+    """Returns the peak memory of the command's largest process, which is the executor."""
     return int(subprocess.check_output([sys.executable, "-c", _PEAK_OF_CHILDREN, *command])) * 1024 / 1e6

@@ -1,4 +1,4 @@
-"""What checkpoints cost: an executor in this process, writing to the working folder's disk, with and without them."""
+"""Measures the cost of checkpoints, with an executor in this process that writes to the working folder's disk."""
 
 import math
 import sys

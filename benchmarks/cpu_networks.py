@@ -1,4 +1,4 @@
-"""The CPU's network rows: steady-state images a second, against onnxruntime at its best batch size."""
+"""The CPU's network benchmarks: steady-state images per second, against onnxruntime at its best batch size."""
 
 from collections.abc import Iterator
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""What runner adds to its kernels: scaling over executors, Python's cost for small frames, and start-up."""
+"""Measures runner's overheads: scaling over executors, Python's cost for small frames, and start-up."""
 
 import json
 import sys

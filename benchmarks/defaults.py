@@ -1,4 +1,4 @@
-"""The default `batch` and `depth`, against the best point of a sweep."""
+"""Compares the speed of the default `batch` and `depth` with the best point of a sweep."""
 
 import json
 import sys

@@ -1,4 +1,4 @@
-"""How often `runner sweep --baseline` passes an unchanged job, and catches a kernel that does 30% more work.
+"""Counts how often `runner sweep --baseline` passes an unchanged job, and catches a kernel that does 30% more work.
 
 Run it as `python -m benchmarks.gate`.
 """

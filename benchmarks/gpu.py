@@ -1,4 +1,4 @@
-"""The GPU's rows: steady-state frames a second."""
+"""The GPU's frame benchmarks, in steady-state frames per second."""
 
 from collections.abc import Iterator
 from pathlib import Path

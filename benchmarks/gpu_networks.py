@@ -1,4 +1,4 @@
-"""The GPU's network rows: steady-state images a second of networks, against PyTorch with cuDNN."""
+"""The GPU's network benchmarks: steady-state images per second, against PyTorch with cuDNN."""
 
 import gc
 import json
@@ -43,7 +43,7 @@ def _resident(network: str, stage: dict, seconds: float, repeats: int) -> Iterat
     x = torch.from_numpy(images).cuda().to(memory_format=_layout(precision))
     torch._inductor.config.freezing = True
     for peer, model in (("eager", net), ("torch.compile", torch.compile(net))):
-        theirs, result = _under_a_graph(model, x)
+        theirs, result = _as_cuda_graph(model, x)
         require_close(peer, logits, result.float().cpu().numpy(), 1e-2 if precision == "fp16" else 1e-4)
         turns = [[_BATCH * calls_a_second(call, seconds) for call in (ours, theirs)] for _ in range(repeats)]
         yield _row(f"{network}, {precision}, against {peer}", turns)
@@ -65,8 +65,10 @@ def _jpegs(stage: dict, folder: Path, seconds: float, repeats: int) -> Iterator[
     # The workers hand over bytes, and the GPU normalises them.
     prepare = v2.Compose([v2.Resize(256), v2.CenterCrop(SIDE), v2.PILToTensor()])
     dataset, workers = datasets.ImageFolder(folder / "photos", prepare), usable_cores()
-    laps = torch.utils.data.ConcatDataset([dataset] * max(4, round(rate * seconds / PHOTOS)))
-    loader = torch.utils.data.DataLoader(laps, _BATCH, num_workers=workers, pin_memory=True, persistent_workers=True)
+    repeated = torch.utils.data.ConcatDataset([dataset] * max(4, round(rate * seconds / PHOTOS)))
+    loader = torch.utils.data.DataLoader(
+        repeated, _BATCH, num_workers=workers, pin_memory=True, persistent_workers=True
+    )
     net, (mean, std) = (
         _torch_network("resnet50", "fp16"),
         torch.tensor([MEAN, STD], device="cuda")[..., None, None] * 255,
@@ -79,25 +81,25 @@ def _jpegs(stage: dict, folder: Path, seconds: float, repeats: int) -> Iterator[
         for batch, _ in loader:
             x = ((batch.cuda(non_blocking=True) - mean) / std).to(torch.half, memory_format=torch.channels_last)
             tops += net(x).topk(5).values.tolist()
-        return len(laps) / (time.perf_counter() - began), tops
+        return len(repeated) / (time.perf_counter() - began), tops
 
     scores = [
         [each["score"] for each in json.loads(line)["top"]] for line in (folder / "top.jsonl").read_text().splitlines()
     ]
     require_close("jpegs", np.array(scores), np.array(theirs()[1][:PHOTOS]), 2e-2)
-    turns = [[steady_rate(executor, str(photos), len(laps)), theirs()[0]] for _ in range(repeats)]
+    turns = [[steady_rate(executor, str(photos), len(repeated)), theirs()[0]] for _ in range(repeats)]
     yield _row("JPEGs to top-5, against a DataLoader", turns)
 
 
 def _layout(precision: str) -> object:
-    """The faster of the two, for each precision."""
+    """Returns the PyTorch memory format that is faster at this precision."""
     import torch
 
     return torch.channels_last if precision == "fp16" else torch.contiguous_format
 
 
 def _torch_network(network: str, precision: str) -> Callable:
-    """With the same weights, and batch normalisation folded."""
+    """Returns the network in PyTorch, with the ONNX model's weights, and with batch normalisation folded."""
     import torch
     import torch._inductor.config
     from torch.fx.experimental.optimization import fuse
@@ -115,7 +117,7 @@ def _torch_network(network: str, precision: str) -> Callable:
     return fuse(net).to("cuda", torch.half if precision == "fp16" else torch.float, memory_format=_layout(precision))
 
 
-def _under_a_graph(model: Callable, x: object) -> tuple[Callable[[], None], object]:
+def _as_cuda_graph(model: Callable, x: object) -> tuple[Callable[[], None], object]:
     import torch
 
     with torch.cuda.stream(torch.cuda.Stream()):

@@ -1,4 +1,4 @@
-"""What each link of a GPU job could carry on its own, in frames a second."""
+"""Measures the frames per second that reading the file and PCIe transfers could each sustain alone in a GPU job."""
 
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -12,11 +12,11 @@ from runner.compute.probe import take_inventory
 from runner.cores import usable_cores
 
 _BATCH = 48
-CONTENDED = "read beside PCIe"  # Not a link of its own: it shows how much the two hinder each other.
+CONTENDED = "read beside PCIe"  # The rate of reading during PCIe copies, to show how much they slow each other.
 
 
 def link_rates(clip: Path, output_bytes: int, seconds: float) -> dict[str, float]:
-    """Reading into pinned memory with the best number of threads, and the bus both ways at once."""
+    """Returns the rates of reading into pinned memory with the best number of threads, and of two-way PCIe copies."""
     frame_bytes, cores = clip.stat().st_size // FRAMES, usable_cores()
     context = cl.Context([open_device(take_inventory().of_kind("gpu")[0].address)])
     up, down = cl.CommandQueue(context), cl.CommandQueue(context)

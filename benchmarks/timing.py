@@ -1,4 +1,4 @@
-"""Steady-state rates, with start-up left out."""
+"""Helpers that measure steady-state rates, with start-up left out."""
 
 import sys
 import time
@@ -27,7 +27,7 @@ def calls_a_second(call: Callable[[], object], seconds: float) -> float:
 
 
 def steady_rate(executor: dict[str, Any], source: str, frames: int) -> float:
-    """The `fps` of a job that loops over `source`."""
+    """Returns the `fps` of a job that loops over `source`."""
     result = runner.run({"executors": [{**executor, "input": {"path": source, "frames": frames, "loop": True}}]})
     if not result:
         sys.exit(result.jobs[0].executors[0].message)
@@ -35,11 +35,14 @@ def steady_rate(executor: dict[str, Any], source: str, frames: int) -> float:
 
 
 def resident(
-    pipeline: list[Any], spec: FrameSpec, frames: np.ndarray, kind: str = "gpu", **lacking: Any
+    pipeline: list[Any], spec: FrameSpec, frames: np.ndarray, kind: str = "gpu", **overrides: Any
 ) -> tuple[Callable[[], None], np.ndarray]:
-    """A call that runs the pipeline on a batch that is on the device already, and what that makes."""
+    """Returns a function that runs the pipeline on a batch that is already on the device, and the batch's output.
+
+    `overrides` replace fields of the device's description, to time it as if it lacked a feature.
+    """
     inventory = take_inventory()
-    device = ExecutionObject(replace(inventory.cpu if kind == "cpu" else inventory.of_kind(kind)[0], **lacking), 1)
+    device = ExecutionObject(replace(inventory.cpu if kind == "cpu" else inventory.of_kind(kind)[0], **overrides), 1)
     plan = Stages.parse(from_python(pipeline, Place("benchmark"))).plan(spec, device.device, len(frames))
     device.prepare(plan)
     slot, made = device.slots[0], plan.output_spec

@@ -21,7 +21,7 @@ class Work:
     ffmpeg_filter: str
     ffmpeg_format: str
     output_dtype: str
-    tolerance: float  # The mean difference at which a peer is still doing the same work.
+    tolerance: float  # The largest mean difference from runner's output at which a peer counts as doing the same work.
 
 
 WORK = {
@@ -59,7 +59,7 @@ WORK = {
 
 
 def write_clip(work: Work, path: Path, letterboxed: bool = False) -> None:
-    """A photo that drifts, under a little noise, so that no two frames are alike."""
+    """Writes frames of a slightly noisy photo that moves sideways, so that no two frames are alike."""
     rng = np.random.default_rng(0)
     photo = cv2.resize(cv2.imread(str(PHOTO), cv2.IMREAD_COLOR_RGB), (WIDTH, HEIGHT), interpolation=cv2.INTER_CUBIC)
     photo = cv2.add(photo, rng.integers(0, 6, photo.shape, np.uint8))

@@ -1,4 +1,4 @@
-"""Kills runs at random moments, resumes them, and compares what they leave with an unbroken run.
+"""Kills runs at random moments, resumes them, and compares their files and verdicts with an uninterrupted run's.
 
 Run it as `python -m scripts.chaos --kills 200`.
 """
@@ -36,7 +36,8 @@ def record(pixels):
 """
 CLIP, CLIPS = {"path": "../in/all.npy", "format": "gray"}, {"path": "../in/clips", "format": "gray"}
 PHOTOS = {"input": "../in/photos", "on_bad_input": "skip"}
-# With the flags of each. The goldens in `in` differ from the output in a few frames.
+# The executor's keys and the command's flags, for each kind of job. The goldens in `in` differ from the output in a
+# few frames.
 KINDS: dict[str, tuple[dict[str, Any], list[str]]] = {
     "raw": ({"input": CLIP, "output": "out/a.raw", "golden": {"path": "../in/golden.raw", "max_bad_frames": 0.5}}, []),
     "y4m": ({"input": CLIPS, "output": "out/a.y4m", "golden": "../in/golden.npy"}, []),
@@ -49,7 +50,8 @@ KINDS: dict[str, tuple[dict[str, Any], list[str]]] = {
     "jsonl": ({**PHOTOS, "output": "out/a.jsonl"}, []),
     "csv": ({"input": CLIPS, "output": "out/a.csv", "golden": "out/golden.jsonl"}, ["--update-golden"]),
 }
-BLOWS = ("executor", "executor", "supervisor", "supervisor", "fork server", "everything", "Ctrl-C")
+# The processes to kill, or Ctrl-C. Those listed twice are chosen twice as often.
+_STOP_METHODS = ("executor", "executor", "supervisor", "supervisor", "fork server", "everything", "Ctrl-C")
 
 
 def write_inputs(folder: Path, pause: float) -> None:
@@ -72,7 +74,7 @@ def write_inputs(folder: Path, pause: float) -> None:
 
 
 def write_job(kind: str, folder: Path) -> list[str]:
-    """Returns its flags."""
+    """Writes a job of this kind into an emptied folder, and returns the flags to run it with."""
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()
     keys, flags = KINDS[kind]
@@ -98,17 +100,19 @@ def descendants(pid: int) -> list[int]:
     return []
 
 
-class Trial:
+class _KillTest:
+    """Kills and resumes one kind of job again and again, and asserts that each run ends like an uninterrupted one."""
+
     def __init__(self, kind: str, root: Path, seed: int) -> None:
         self.kind, self.tally = kind, Counter[str]()
         self._folder, self._rng = root / kind, random.Random(f"{seed} {kind}")
         self._environment = os.environ | {"RUNNER_LOCK_FILE": f"{self._folder}.lock", "TMPDIR": str(root)}
 
-    def survive(self, kills: int) -> Counter[str]:
+    def run_until(self, kills: int) -> Counter[str]:
         flags = write_job(self.kind, self._folder)
-        unbroken = self._run(flags)
-        assert unbroken is not None
-        expected, longest = files_of(self._folder), unbroken["setup_seconds"] + unbroken["seconds"] * 0.8
+        uninterrupted = self._run(flags)
+        assert uninterrupted is not None
+        expected, longest = files_of(self._folder), uninterrupted["setup_seconds"] + uninterrupted["seconds"] * 0.8
         while self.tally["kills"] < kills:
             write_job(self.kind, self._folder)
             result = self._run(flags, self._rng.uniform(0, longest))
@@ -121,12 +125,12 @@ class Trial:
                     [*flags, "--resume"], self._rng.uniform(0, longest) if self.tally["kills"] < kills else None
                 )
             assert files_of(self._folder) == expected, f"{self.kind}: the files differ"
-            assert verdict_of(result) == verdict_of(unbroken), f"{self.kind}: {result} is not {unbroken}"
+            assert verdict_of(result) == verdict_of(uninterrupted), f"{self.kind}: {result} is not {uninterrupted}"
             self.tally.update(["runs", *["runs that ended from a checkpoint"] * bool(result["resumed_from"])])
         return self.tally
 
-    def _run(self, flags: list[str], strike_after: float | None = None) -> dict[str, Any] | None:
-        """The result, unless the run was struck."""
+    def _run(self, flags: list[str], stop_after: float | None = None) -> dict[str, Any] | None:
+        """Returns the executor's result, or None if the run was still going after `stop_after` and was stopped."""
         command = [sys.executable, "-m", "runner", "run", "job.yaml", "--report", "report.json", *flags]
         options = {
             "stdout": subprocess.PIPE,
@@ -135,32 +139,32 @@ class Trial:
             "env": self._environment,
         }
         with subprocess.Popen(command, text=True, **options) as process:
-            # Most moments count from the executor's start, or a busy machine would be struck only while it imports.
+            # Most delays count from the executor's start, or on a busy machine all kills would land during imports.
             if process.stdout and self._rng.random() < 0.9:
                 process.stdout.readline()
             with suppress(subprocess.TimeoutExpired):
-                process.wait(strike_after)
-            is_struck = process.poll() is None
-            if is_struck:
-                self._strike(process.pid)
+                process.wait(stop_after)
+            is_stopped = process.poll() is None
+            if is_stopped:
+                self._stop(process.pid)
             log = process.stdout.read() if process.stdout else ""
-        assert "started over" not in log and (is_struck or "Traceback" not in log), f"{self.kind}: {log}"
-        return None if is_struck else json.loads((self._folder / "report.json").read_text())["jobs"][0]["executors"][0]
+        assert "started over" not in log and (is_stopped or "Traceback" not in log), f"{self.kind}: {log}"
+        return None if is_stopped else json.loads((self._folder / "report.json").read_text())["jobs"][0]["executors"][0]
 
-    def _strike(self, supervisor: int) -> None:
-        blow, others = self._rng.choice(BLOWS), descendants(supervisor)
-        blow = blow if others[1:] else "supervisor"
-        victims = {"executor": others[1:2], "fork server": others[:1], "everything": [supervisor, *others]}
-        for pid in victims.get(blow, [supervisor]):
+    def _stop(self, supervisor: int) -> None:
+        method, others = self._rng.choice(_STOP_METHODS), descendants(supervisor)
+        method = method if others[1:] else "supervisor"
+        targets = {"executor": others[1:2], "fork server": others[:1], "everything": [supervisor, *others]}
+        for pid in targets.get(method, [supervisor]):
             with suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGINT if blow == "Ctrl-C" else signal.SIGKILL)
-        self.tally.update([blow, *["kills"] * (blow != "Ctrl-C")])
+                os.kill(pid, signal.SIGINT if method == "Ctrl-C" else signal.SIGKILL)
+        self.tally.update([method, *["kills"] * (method != "Ctrl-C")])
 
 
 def chaos(root: Path, kinds: list[str], kills_each: int, seed: int, at_once: int) -> Counter[str]:
     write_inputs(root / "in", pause=0.015)
     with ThreadPoolExecutor(at_once) as pool:
-        return sum(pool.map(lambda kind: Trial(kind, root, seed).survive(kills_each), kinds), Counter())
+        return sum(pool.map(lambda kind: _KillTest(kind, root, seed).run_until(kills_each), kinds), Counter())
 
 
 def main() -> None:

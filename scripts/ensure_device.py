@@ -11,7 +11,7 @@ from runner.compute.advice import install_command
 
 
 def survey() -> tuple[set[str], list[str]]:
-    """The kinds of device that work, and the problems with the others."""
+    """Returns the kinds of device that work, and the problems with the others."""
     listing = subprocess.run([sys.executable, "-m", "runner", "devices", "--json"], capture_output=True, text=True)
     if not listing.stdout:
         return set(), [listing.stderr]

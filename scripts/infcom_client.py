@@ -12,7 +12,7 @@ INITIALIZATION, SEND_IMAGES, LABELS, TOP_K, BOXES = 301, 302, 303, 304, 305
 
 
 class Ended(Exception):
-    """With the message of the server's DONE."""
+    """Raised when the server sends DONE, with that packet's message."""
 
 
 class Client:
@@ -28,7 +28,7 @@ class Client:
         self.socket.close()
 
     def receive(self, *expected: int) -> tuple[int, list[int], str]:
-        packet = self.socket.recv(self.packet_size)  # In one piece, as AMD's Python client needs it.
+        packet = self.socket.recv(self.packet_size)  # AMD's Python client needs each packet to arrive in one piece.
         magic, command, *data = struct.unpack_from("<16i", packet)
         message, _, padding = packet[64:].partition(b"\0")
         assert (len(packet), magic, any(padding)) == (self.packet_size, MAGIC, False)
@@ -68,7 +68,11 @@ class Client:
             self.send(INITIALIZATION)
 
     def results(self, images: Iterable[bytes], last: int = -1, is_greedy: bool = False) -> Iterator[tuple[int, Any]]:
-        """Tags count from 0. Once it has no images it answers `last`. If greedy, it sends all at the first request."""
+        """Sends the images, tagged from 0, and yields each tag with its result.
+
+        Once it has no images left, it gives `last` as their count: -1 ends the session, and 0 keeps it open. With
+        `is_greedy`, it sends all the images at the first request, as AMD's Python client does.
+        """
         tagged, idle = enumerate(images), 0
         while True:
             try:

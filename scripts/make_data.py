@@ -15,7 +15,7 @@ WIDTH, HEIGHT, FRAMES = 320, 180, 4
 
 
 def pan(photo: np.ndarray) -> list[np.ndarray]:
-    """A camera moving down the photo."""
+    """Returns the frames of a camera that moves down the photo."""
     scaled = cv2.resize(photo, (WIDTH, photo.shape[0] * WIDTH // photo.shape[1]), interpolation=cv2.INTER_AREA)
     return [scaled[top : top + HEIGHT] for top in np.linspace(0, len(scaled) - HEIGHT, FRAMES, dtype=int)]
 

@@ -20,7 +20,7 @@ from scripts.chaos import descendants
 
 INPUT = {"path": "in/*.raw", "format": "gray", "size": "8x8"}
 BY_STEM = {"output": "out/%stem.raw", "golden": "golden/%stem.raw"}
-# In this order, since the later ones need the goldens.
+# The cases run in this order, since the later ones need the goldens that `update` makes.
 CASES: dict[str, tuple[dict[str, str], list[str]]] = {
     "one file": ({"output": "out/all.raw"}, []),
     "numbered": ({"output": "out/%06d.raw"}, []),
@@ -31,7 +31,7 @@ CASES: dict[str, tuple[dict[str, str], list[str]]] = {
 
 
 def peaks(folder: Path, flags: list[str], kill_when: Callable[[], bool] = lambda: False) -> tuple[float, float]:
-    """Of the supervisor and of the largest process below it, in MB."""
+    """Runs the job, and returns the peak memory in MB of the supervisor and of its largest descendant."""
     command = [sys.executable, "-m", "runner", "run", "job.yaml", "--quiet", *flags]
     environment = os.environ | {"RUNNER_LOCK_FILE": str(folder / "lock")}
     found = {}

@@ -9,10 +9,12 @@ from collections.abc import Callable
 from pathlib import Path
 
 _LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-_PATIENCE_SECONDS = 120
+_START_TIMEOUT_SECONDS = 120
 
 
 class Rack:
+    """A Dask cluster on this machine. Its processes are killed when it closes, or when its owner dies."""
+
     def __init__(self, folder: Path, workers: int, **environment: str) -> None:
         self.workers: list[subprocess.Popen[bytes]] = []
         self._folder, self._environment = folder, os.environ | environment
@@ -20,7 +22,9 @@ class Rack:
         self.file = folder / "scheduler.json"
         try:
             self.scheduler = self._start(["scheduler", "--port", "0", "--scheduler-file", str(self.file)])
-            self._await(0, lambda _: self._has_whole_file())  # Dask logs its address before it writes the file.
+            self._wait_until_ready(
+                0, lambda _: self._has_whole_file()
+            )  # Dask logs its address before it writes the file.
             self.address = json.loads(self.file.read_text())["address"]
             self.add_workers(*([core] for core in sorted(os.sched_getaffinity(0))[:workers]))
         except BaseException:
@@ -39,7 +43,7 @@ class Rack:
             command = ["worker", self.address, "--no-nanny", "--local-directory", str(self._folder)]
             self.workers.append(self._start(command, cores, folder, **environment))
         for number in range(first, len(self._processes)):
-            self._await(number, lambda said: "Registered to" in said)
+            self._wait_until_ready(number, lambda log_text: "Registered to" in log_text)
 
     def close(self) -> None:
         for process in reversed(self._processes):
@@ -58,11 +62,11 @@ class Rack:
         self._processes.append(process)
         return process
 
-    def _await(self, number: int, is_ready: Callable[[str], bool]) -> None:
-        deadline = time.monotonic() + _PATIENCE_SECONDS
-        while not is_ready(said := self._log(number).read_text()):
+    def _wait_until_ready(self, number: int, is_ready: Callable[[str], bool]) -> None:
+        deadline = time.monotonic() + _START_TIMEOUT_SECONDS
+        while not is_ready(log_text := self._log(number).read_text()):
             if self._processes[number].poll() is not None or time.monotonic() > deadline:
-                raise RuntimeError(f"Dask did not start:\n{said}")
+                raise RuntimeError(f"Dask did not start:\n{log_text}")
             time.sleep(0.05)
 
     def _has_whole_file(self) -> bool:

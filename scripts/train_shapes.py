@@ -11,7 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from PIL import Image, ImageDraw
 
 DATA = Path(__file__).parent.parent / "data"
-SHAPES = {"circle": 40, "triangle": 3, "square": 4, "star": 10}  # With their corners.
+SHAPES = {"circle": 40, "triangle": 3, "square": 4, "star": 10}  # The number of corners that each is drawn with.
 SIDE, CHANNELS, STEPS, BATCH = 32, (1, 16, 24, 32), 4000, 64
 GRAPH = """version 1.0;
 
@@ -48,19 +48,19 @@ def batch(count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]
 
 
 def scores_and_gradients(weights: dict[str, np.ndarray], x: np.ndarray, classes: np.ndarray) -> tuple[np.ndarray, dict]:
-    """Of the cross-entropy. Activations are channels last."""
-    frame_log = []
+    """Returns the scores, and the cross-entropy's gradient for each weight. Activations are channels last."""
+    layer_values = []
     for n in (1, 2, 3):
         taps = sliding_window_view(np.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0))), (3, 3), (1, 2))[:, ::2, ::2]
         x = np.maximum(np.tensordot(taps, weights[f"filter{n}"], ((3, 4, 5), (1, 2, 3))) + weights[f"bias{n}"], 0)
-        frame_log.append((n, taps, x))
+        layer_values.append((n, taps, x))
     features = x.mean(axis=(1, 2))
     scores = features @ weights["filter4"].T
     powers = np.exp(scores - scores.max(axis=1, keepdims=True))
     slope = powers / powers.sum(axis=1, keepdims=True) - np.eye(len(SHAPES), dtype=np.float32)[classes]
     gradients = {"filter4": slope.T @ features}
     slope = (slope @ weights["filter4"])[:, None, None] / x[0, ..., 0].size
-    for n, taps, x in reversed(frame_log):
+    for n, taps, x in reversed(layer_values):
         slope, side = slope * (x > 0), 2 * x.shape[1]
         gradients[f"bias{n}"] = slope.sum(axis=(0, 1, 2))[None]
         gradients[f"filter{n}"] = np.tensordot(slope, taps, ((0, 1, 2), (0, 1, 2)))
@@ -75,7 +75,7 @@ def scores_and_gradients(weights: dict[str, np.ndarray], x: np.ndarray, classes:
 
 
 def trained(rng: np.random.Generator) -> dict[str, np.ndarray]:
-    """By RMSProp."""
+    """Returns weights trained with RMSProp."""
     weights = {"filter4": rng.standard_normal((len(SHAPES), CHANNELS[-1]), np.float32) / 6}
     for n in (1, 2, 3):
         weights[f"filter{n}"] = (
