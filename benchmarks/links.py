@@ -20,9 +20,7 @@ def link_rates(clip: Path, output_bytes: int, seconds: float) -> dict[str, float
     frame_bytes, cores = clip.stat().st_size // FRAMES, usable_cores()
     context = cl.Context([open_device(take_inventory().of_kind("gpu")[0].address)])
     up, down = cl.CommandQueue(context), cl.CommandQueue(context)
-    given, made = StagedMemory(up), StagedMemory(down)
-    given.reserve(_BATCH * frame_bytes)
-    made.reserve(_BATCH * output_bytes)
+    given, made = StagedMemory(up, _BATCH * frame_bytes), StagedMemory(down, _BATCH * output_bytes)
     rows = given.host.reshape(_BATCH, -1)
 
     def transfer() -> None:
