@@ -15,3 +15,7 @@ SWEEP_POINTS = 10_000  # Per job.
 TRACE_SPANS = 100_000  # Per executor. Trace viewers cannot open more than a few times this many.
 TABLE_BYTES = 2**24
 MODEL_BYTES = 2**33  # The unpacked size of a model archive.
+STAGES = 10_000  # In one pipeline.
+DELAY_FRAMES = 1_000
+BOXES = 100_000  # In one frame.
+TILES = 1_000_000  # Of one frame.

@@ -1,7 +1,7 @@
 """Runs pipelines in this process, on each schedule of each device."""
 
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from runner.errors import Place
 from runner.frames.samples import pack
 from runner.frames.spec import ImageSpec
 from runner.keys.tree import from_python
+from runner.stages.core.host import HostContext, HostFrame
 from runner.stages.core.pipeline import Stages
 
 
@@ -36,6 +37,20 @@ def execution_object(schedule):
 
 def parse(pipeline):
     return Stages.parse(from_python(pipeline, Place("test")))
+
+
+def device_output(pipeline, spec):
+    """Checks the pipeline, and returns the spec of what its last stage on the device makes."""
+    stages = parse(pipeline)
+    values = stages.check(spec)
+    return values[max(value for value in stages.stored if value <= stages.last)].spec
+
+
+def on_host(pipeline, frame):
+    """Returns what the pipeline's last stage makes, on the host, of a frame that has left the device."""
+    stages = parse(pipeline)
+    context = HostContext(partial(stages.inputs_of, stages.last), is_stored=False)
+    return next(stages.listed[-1].start(context).run(iter([HostFrame(frame.origin, frame, {})])))
 
 
 def run(pipeline, spec, frames, schedule="cpu", batch=None):

@@ -4,6 +4,7 @@ import pytest
 
 from runner.engine import stream as engine
 from runner.engine.device_queue import DeviceQueue
+from runner.frames.frames import Frames, Record
 from runner.frames.sinks.sink import Sink
 from runner.job.model import ExecutorConfig, ExecutorKeys
 from runner.process.progress import Progress
@@ -13,13 +14,17 @@ from tests import files, harness
 
 
 class Collector(Sink):
-    """Keeps a copy of every frame, and the queue of each device."""
+    """Keeps a copy of every frame, record or list of crops, and the queue of each device."""
 
     def __init__(self):
         self.frames, self.queues = [], []
 
-    def write(self, item):
-        self.frames.extend(item.array(at).copy() for at in range(item.origin.count))
+    def write(self, results):
+        for item in (item for items in results.values.values() for item in items):
+            if isinstance(item, Frames):
+                self.frames.extend(item.array(at).copy() for at in range(item.origin.count))
+            else:
+                self.frames.append(item.fields if isinstance(item, Record) else [crop.array(0) for _, crop in item])
 
 
 def streamed(pipeline, source, schedules=("cpu",), sink=None, prepare_for=None, **keys):

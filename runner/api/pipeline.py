@@ -63,18 +63,21 @@ class Pipeline:
     def map(self, arrays: Iterable[Any]) -> Iterator[Any]:
         """Yields an array or a record for each of `arrays`, in order. They may differ in size.
 
-        A network's several inputs or outputs are a dict of arrays.
+        A network's several inputs or outputs are a dict of arrays. An array that a stage drops yields nothing. The
+        arrays of one call count as the frames of one file, for stages that remember earlier frames.
         """
         # A process serves one map at a time, so one that starts while another is suspended gets its own.
         process, self._process = self._process or PipelineProcess(self._executor), None
         try:
-            for each in arrays:
+            for at, each in enumerate(arrays):
                 spec, frame = _named_frame(each) if isinstance(each, Mapping) else self._frame(_as_array(each))
-                process.send(self._checked_spec(spec), frame)
+                process.send(self._checked_spec(spec), frame, is_first=not at)
                 while process.has_result():
-                    yield process.result()
+                    if (result := process.result()) is not None:
+                        yield result
             while process.pending:
-                yield process.result()
+                if (result := process.result()) is not None:
+                    yield result
         finally:
             if process.pending or self._process:
                 process.close()
@@ -97,7 +100,7 @@ class Pipeline:
         if spec != self._checked:
             if problem := too_large(spec):
                 raise JobError(problem, _PLACE)
-            (stages.specs if self._checked else stages.checked_output)(spec)
+            (stages.values if self._checked else stages.check)(spec)
             self._checked = spec
         return spec
 

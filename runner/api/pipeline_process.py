@@ -14,7 +14,7 @@ import numpy as np
 from runner.errors import RunnerError
 from runner.frames.spec import Array, FrameSpec, NamedSpec
 from runner.job.model import ExecutorConfig
-from runner.process.array_messages import ArrayChannel, RecordFields, array_channel, bytes_of
+from runner.process.array_messages import ArrayChannel, Dropped, ListOf, NewMap, RecordFields, array_channel, bytes_of
 from runner.process.launcher import Launcher
 from runner.process.messages import Failed
 from runner.supervisor.child import Ended, Printed
@@ -45,16 +45,18 @@ class PipelineProcess:
         args = self._channel, self._results, failure
         threading.Thread(target=_receive, args=args, name="runner results", daemon=True).start()
 
-    def send(self, spec: FrameSpec, array: Array) -> None:
+    def send(self, spec: FrameSpec, array: Array, is_first: bool) -> None:
         self.pending += 1
         with suppress(ConnectionError):  # The reason arrives among the results.
+            if is_first:
+                self._channel.send(NewMap())
             self._channel.send(spec, bytes_of(array))
 
     def has_result(self) -> bool:
         return not self._results.empty()
 
     def result(self) -> Any:
-        """Waits for the next result. Raises RunnerError if the executor has failed before it."""
+        """Waits for the next result, which is None for a dropped array. Raises RunnerError after a failure."""
         found = self._results.get()
         if isinstance(found, RunnerError):
             raise found
@@ -82,9 +84,17 @@ def _watch(watcher: Watcher[Task], ours: socket.socket, failure: Future[RunnerEr
 def _receive(channel: ArrayChannel, results: SimpleQueue[Any], failure: Future[RunnerError]) -> None:
     with suppress(EOFError, OSError):
         while True:
-            if isinstance(header := channel.receive(), RecordFields):
-                results.put(header.fields)
-                continue
-            channel.receive_into(bytes_of(array := np.empty(header.shape, header.dtype)))
-            results.put(header.arrays(array) if isinstance(header, NamedSpec) else array)
+            results.put(_next_result(channel))
     results.put(failure.result())
+
+
+def _next_result(channel: ArrayChannel) -> Any:
+    header = channel.receive()
+    if isinstance(header, RecordFields):
+        return header.fields
+    if isinstance(header, ListOf):
+        return [_next_result(channel) for _ in range(header.length)]
+    if isinstance(header, Dropped | NewMap):
+        return None
+    channel.receive_into(bytes_of(array := np.empty(header.shape, header.dtype)))
+    return header.arrays(array) if isinstance(header, NamedSpec) else array

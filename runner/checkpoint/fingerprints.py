@@ -13,6 +13,7 @@ from runner.errors import InputError, shown
 from runner.frames.sources.listing import InputFile, list_files
 from runner.job.model import ExecutorConfig
 from runner.keys.model import Keys
+from runner.stages.core.host import HostStage
 from runner.storage.spill import SpillMap
 from runner.storage.state import StaleCheckpoint
 
@@ -27,7 +28,8 @@ Fingerprints: TypeAlias = Iterable[tuple[str, str]]  # Pairs of a path and its f
 
 def digest_of(executor: ExecutorConfig, updates_golden: bool) -> str:
     """Returns a digest of the keys that decide the result. It leaves out those, such as `timeout`, that do not."""
-    stages = executor.stages.on_device, executor.stages.on_host
+    listed = executor.stages.listed  # Version 0.1 had a list of stages on the device, and then one or none on the host.
+    stages = (listed[:-1], listed[-1]) if listed and isinstance(listed[-1], HostStage) else (listed, None)
     parts = executor.input, stages, executor.output, executor.golden, executor.keys.on_bad_input, updates_golden
     return digest_of_keys(parts)
 

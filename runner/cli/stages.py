@@ -22,7 +22,7 @@ def stages(
     if name is None:
         rows = terminal.table("stage", "keys", "does")
         for stage in STAGES.values():
-            rows.add_row(stage.label, ", ".join(stage.model_fields), stage.__doc__)
+            rows.add_row(stage.label, ", ".join(row[0] for row in stage.help()), stage.__doc__)
     elif name.lower() in STAGES:
         stage, rows = STAGES[name.lower()], terminal.table("key", "takes", "default", "meaning")
         terminal.say(out, f"{stage.label}: {stage.__doc__}\n")

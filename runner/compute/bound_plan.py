@@ -1,6 +1,7 @@
 """Builds the kernels of a Plan for one device, and enqueues its steps."""
 
 import math
+from collections.abc import MutableMapping
 from dataclasses import replace
 from typing import Any
 
@@ -23,8 +24,16 @@ class BoundPlan:
     uploaded constants. The buffers come with each batch, in a BatchMemory.
     """
 
-    def __init__(self, plan: Plan, programs: ProgramCache, queue: Any, device: DeviceInfo) -> None:
-        self._queue, self._device = queue, device
+    def __init__(
+        self,
+        plan: Plan,
+        programs: ProgramCache,
+        uploaded: MutableMapping[Constant, Any],
+        queue: Any,
+        device: DeviceInfo,
+    ) -> None:
+        """`uploaded` has the constants that are on the device, which the plans for different frame sizes may share."""
+        self._queue, self._device, self._uploaded = queue, device, uploaded
         self._constants: dict[Constant, Any] = {}
         bound = [self._bind(step, programs) if isinstance(step, Launch) else (step, None) for step in plan.steps]
         # The plan's steps, with work groups that the built kernels allow.
@@ -32,14 +41,14 @@ class BoundPlan:
         self._kernels: list[Any] = [kernel for _, kernel in bound]
 
     def enqueue(
-        self, queue: Any, memory: BatchMemory, count: int, after: list[Any], built_in_only: bool = False
+        self, queue: Any, memory: BatchMemory, steps: slice, count: int, after: list[Any], built_in_only: bool = False
     ) -> list[Any]:
-        """Enqueues the steps for `count` frames, and returns their events in order.
+        """Enqueues some of the steps for `count` frames, and returns their events in order.
 
         The first step waits for the events in `after`. With `built_in_only`, users' kernels are skipped.
         """
         events: list[Any] = []
-        for step, kernel in zip(self.steps, self._kernels, strict=True):
+        for step, kernel in zip(self.steps[steps], self._kernels[steps], strict=True):
             wait = None if events else after
             if isinstance(step, Copy):
                 events.append(self._copy(queue, step, memory, count, wait))
@@ -68,7 +77,7 @@ class BoundPlan:
             queue,
             target,
             source,
-            src_origin=(0, 0),
+            src_origin=(step.offset, 0),
             dst_origin=(0, 0),
             region=(min(step.source.pitch, step.target.pitch), count),
             src_pitches=(step.source.pitch,),
@@ -160,8 +169,9 @@ class BoundPlan:
             raise RunnerError(f"the driver could not build {step.label}:\n{error.message}{advice}") from None
 
     def _upload(self, constant: Constant) -> Any:
-        if constant not in self._constants:
-            self._constants[constant] = constant_buffer(self._queue, constant.data(), self._device.uses_cpu_schedules)
+        if constant not in self._uploaded:
+            self._uploaded[constant] = constant_buffer(self._queue, constant.data(), self._device.uses_cpu_schedules)
+        self._constants[constant] = self._uploaded[constant]
         return self._constants[constant]
 
 

@@ -31,7 +31,7 @@ class DeviceClock:
     def times(self, slot: Slot) -> DeviceTimes:
         """Returns the durations of a finished batch. It must be called once for each batch, in order."""
         free_at = self._last_launches[-1].profile.end if self._last_launches else 0
-        self._last_launches = slot.launches
+        self._last_launches = slot.launches or self._last_launches
         return DeviceTimes(_seconds(slot.uploads), _seconds(slot.launches, free_at), _seconds(slot.downloads))
 
     def steps(self, slot: Slot, slots: Sequence[Slot]) -> Iterator[TimedStep]:
@@ -40,7 +40,7 @@ class DeviceClock:
         It must be called before `times` for the same batch. `slots` are all the slots of the device.
         """
         # An event is queued just before the host reads its own clock, so the smallest offset is the most accurate.
-        offset = slot.submitted_at - (slot.downloads or slot.launches)[-1].profile.queued * 1e-9
+        offset = slot.submitted_at - (slot.downloads or slot.launches or slot.uploads)[-1].profile.queued * 1e-9
         self._host_offset, launches = min(self._host_offset, offset), iter(slot.launches)
         later = (event for other in slots if other is not slot for event in other.launches[: other.launches_done()])
         other_ends = sorted([0, *(event.profile.end for event in (*self._last_launches, *later))])

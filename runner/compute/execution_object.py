@@ -1,9 +1,10 @@
 """Runs Plans on one OpenCL device, with several batches in flight."""
 
+import threading
 import time
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from itertools import islice
@@ -15,8 +16,9 @@ from runner.compute.clock import DeviceClock, DeviceTimes, TimedStep
 from runner.compute.device import DeviceInfo
 from runner.compute.memory import BatchMemory, BorrowedMemory, DeviceMemory, SharedMemory, StagedMemory
 from runner.compute.opencl import cl, open_device
-from runner.compute.plan import Launch, Plan, Program, UserLaunch
+from runner.compute.plan import Buffer, Constant, Launch, Plan, Program, UserLaunch
 from runner.compute.programs import ProgramCache
+from runner.compute.rows import Rows, copy_rows
 from runner.compute.slot import Slot
 from runner.errors import RunnerError
 from runner.frames.spec import Array
@@ -42,8 +44,8 @@ class ExecutionObject:
     """One open device: its OpenCL context, command queues, built programs and `depth` slots.
 
     Each DeviceQueue of the engine owns one. For each batch, the Batcher calls `reserve`, fills the slot's input and
-    calls `submit`. The engine's output loop then calls `wait`, and reads the slot's output. One thread may submit while
-    another waits. Code that needs only a single frame, such as `--verify`, calls `run_one`.
+    calls `submit`. The engine then calls `wait`, reads the slot's values, and submits any further section. Each slot
+    may be in the hands of another thread. Code that needs only a single frame calls `run_one`.
 
     Kernels are enqueued only by `_enqueue`, which holds a reference to everything that they use until they are known to
     be done. A slot, a kernel queue or a cache may therefore drop its own references at any time.
@@ -56,10 +58,10 @@ class ExecutionObject:
         with self._driver_errors():
             self._context = cl.Context([open_device(device.address)])
             profiled = cl.command_queue_properties.PROFILING_ENABLE
-            self._upload, self._compute, self._download, second = (
-                cl.CommandQueue(self._context, properties=profiled) for _ in range(4)
+            self._upload, self._compute, self._download, self._rows, second = (
+                cl.CommandQueue(self._context, properties=profiled) for _ in range(5)
             )
-        self.slots = [Slot(self._slot_memory(), self._slot_memory()) for _ in range(depth)]
+        self.slots = [Slot() for _ in range(depth)]
         self._in_flight: dict[Slot, _BatchResources] = {}
         self._queues = self._upload, self._compute, second, self._download
         # After an error, this object can be dropped while the device is still at work.
@@ -68,27 +70,31 @@ class ExecutionObject:
         self._kernel_queues = deque([_KernelQueue(self._compute, []), _KernelQueue(second, [])])
         self._midpoint_event: list[Any] = []  # The middle launch of the latest batch, if two batches may overlap.
         self._programs = ProgramCache(self._context, on_build, BinaryCache(device) if is_cached else None)
+        self._constants = weakref.WeakKeyDictionary[Constant, Any]()
         self._clock = DeviceClock()
+        self._submitting, self._recording = threading.Lock(), threading.Lock()
         self._bound = lru_cache(_PLANS_KEPT)(self._bind)
 
-    def prepare(self, plan: Plan) -> None:
+    def prepare(self, plan: Plan, slots: Sequence[Slot] | None = None) -> None:
         """Builds and allocates all that `plan` needs, so that its first batch costs what the others do.
 
         Raises MemoryError if that does not fit beside what else is on the device.
         """
-        with self._driver_errors(), _out_of_memory():
-            for slot in self.slots:
+        slots = slots or self.slots
+        with self._submitting, self._driver_errors(), _out_of_memory():
+            for slot in slots:
                 self._reserve(slot, plan)
-                # A driver may defer an allocation until its first use.
-                cl.enqueue_fill_buffer(self._compute, slot.output.buffer, b"\0", 0, 1).wait()
-                zeroed_bytes = plan.input.pitch if slot is self.slots[0] else 1
-                cl.enqueue_fill_buffer(self._compute, slot.input.buffer, b"\0", 0, zeroed_bytes).wait()
+                for buffer, memory in zip(plan.slot_buffers, slot.memory, strict=False):
+                    # A driver may defer an allocation until its first use. Zeros also make the run below safe.
+                    is_read = slot is slots[0] and (buffer is plan.input or buffer is not plan.output)
+                    cl.enqueue_fill_buffer(
+                        self._compute, memory.buffer, b"\0", 0, buffer.pitch if is_read else 1
+                    ).wait()
             # PoCL generates a kernel's code at its first launch, so the plan runs once here.
             # Users' kernels are skipped, since they may not expect a dummy frame.
-            for stream in islice(self._kernel_queues, min(plan.streams, len(self.slots))):
-                self._enqueue(
-                    self.slots[0], self._batch(self.slots[0], plan, stream), stream, 1, [], built_in_only=True
-                )
+            for stream in islice(self._kernel_queues, min(plan.streams, len(slots))):
+                batch = self._batch(slots[0], plan, stream, outer=slots[0].input)
+                self._enqueue(slots[0], batch, stream, slice(None), 1, [], built_in_only=True)
                 _finish(self._queues, self._in_flight)
             self._programs.save_binaries(step for step in self._bound(plan).steps if not isinstance(step, UserLaunch))
 
@@ -104,58 +110,79 @@ class ExecutionObject:
         self._bound.cache_clear()
         for stream in self._kernel_queues:
             stream.scratch.clear()
+        self._constants.clear()
         for slot in self.slots:
-            slot.input, slot.output = self._slot_memory(), self._slot_memory()
+            slot.memory.clear()
 
     def reserve(self, slot: Slot, plan: Plan, input_bytes: int = 0) -> None:
-        """Makes a free slot large enough for a batch of `plan`."""
+        """Makes a free slot ready for a batch of `plan`."""
         with self._driver_errors():
             self._reserve(slot, plan, input_bytes)
 
-    def submit(self, slot: Slot, plan: Plan, count: int, nbytes: int, in_place: Array | None = None) -> None:
-        """Starts a batch of `count` frames, and returns without waiting for it.
+    def submit(
+        self, slot: Slot, plan: Plan, count: int, nbytes: int = 0, section: int = 0, outer: DeviceMemory | None = None
+    ) -> None:
+        """Starts one section of a batch of `count` frames, and returns without waiting for it.
 
-        The frames are the first `nbytes` of the slot's input. A CPU device can read them from `in_place` instead.
+        `nbytes` is how much of the slot's input is filled, if its frames are not of one size. `outer` is the memory
+        that an inner pipeline's regions are cut from.
         """
-        with self._driver_errors():
+        uploads, steps, downloads = plan.sections[section]
+        with self._submitting, self._driver_errors():
             self._kernel_queues.rotate(plan.streams > 1 and len(self.slots) > 1)
             stream = self._kernel_queues[0]
-            batch = self._batch(slot, plan, stream, in_place)
-            slot.steps, slot.count = batch.plan.steps, count
+            batch = self._batch(slot, plan, stream, outer)
+            slot.steps, slot.count = batch.plan.steps[steps], count
             if self.device.uses_cpu_schedules:
                 # A batch starts when the previous one is half done. Otherwise the two queues would finish their
                 # batches together, and a short timing would be off by one batch.
-                slot.launches = self._enqueue(slot, batch, stream, count, self._midpoint_event)
-                self._midpoint_event = [slot.launches[len(slot.launches) // 2]] if plan.streams > 1 else []
+                slot.launches = self._enqueue(slot, batch, stream, steps, count, self._midpoint_event)
+                self._midpoint_event = slot.launches[len(slot.launches) // 2 :][:1] if plan.streams > 1 else []
             else:
-                filled, result = slot.input.host[:nbytes], slot.output.host[: count * plan.output.pitch]
-                slot.uploads = [cl.enqueue_copy(self._upload, slot.input.buffer, filled, is_blocking=False)]
-                slot.launches = self._enqueue(slot, batch, stream, count, slot.uploads)
-                last = slot.launches[-1:]
+
+                def sides(buffer: Buffer) -> tuple[Any, Array]:
+                    memory = slot.memory_of(buffer)
+                    assert isinstance(memory, StagedMemory)
+                    is_ragged = buffer is plan.input and plan.geometry_of
+                    return memory.buffer, memory.host[: nbytes if is_ragged else count * buffer.pitch]
+
+                slot.uploads = [cl.enqueue_copy(self._upload, *sides(each), is_blocking=False) for each in uploads]
+                slot.launches = self._enqueue(slot, batch, stream, steps, count, slot.uploads)
+                last = (slot.launches or slot.uploads)[-1:]
                 slot.downloads = [
-                    cl.enqueue_copy(self._download, result, slot.output.buffer, is_blocking=False, wait_for=last)
+                    cl.enqueue_copy(self._download, *reversed(sides(each)), is_blocking=False, wait_for=last)
+                    for each in downloads
                 ]
             slot.submitted_at = time.monotonic()
             for queue in (self._upload, stream.queue, self._download):
                 queue.flush()
 
     def wait(self, slot: Slot, timeline: list[TimedStep] | None = None) -> DeviceTimes:
-        """Blocks until the slot's output is on the host. Appends the batch's transfers and steps to `timeline`."""
+        """Blocks until the section that was submitted last is done. Appends its transfers and steps to `timeline`."""
         with self._driver_errors():
-            (slot.downloads or slot.launches)[-1].wait()
-            self._in_flight.pop(slot, None)
-            self._programs.save_binaries(slot.steps)
-            if timeline is not None:
-                timeline += self._clock.steps(slot, self.slots)
-            times = self._clock.times(slot)
+            for event in (last := (slot.downloads or slot.launches or slot.uploads)[-1:]):
+                event.wait()
+            with self._recording:
+                self._in_flight.pop(slot, None)
+                self._programs.save_binaries(slot.steps)
+                if timeline is not None and last:
+                    timeline += self._clock.steps(slot, self.slots)
+                times = self._clock.times(slot)
         slot.uploads, slot.launches, slot.downloads = [], [], []
         return times
 
-    def run_one(self, plan: Plan, frame: Array) -> Array:
-        """Runs `plan` on one frame, and returns the bytes of the output. No other batch may be in flight."""
+    def copy_rows(self, slot: Slot, copies: Iterable[tuple[Rows, Rows]]) -> None:
+        """Makes each copy, from its first to its second, in order. The slot's last section must be done."""
+        with self._driver_errors():
+            copy_rows(self._rows, slot, copies)
+
+    def run_one(self, plan: Plan, frame: Array, others: Mapping[int, Array] | None = None) -> Array:
+        """Runs a plan of one section on one frame, and returns the output's bytes. No other batch may be in flight."""
         slot = self.slots[0]
         self.reserve(slot, plan)
         slot.input.host[: frame.nbytes] = frame.reshape(-1).view("uint8")
+        for value, other in (others or {}).items():
+            slot.rows(plan.values[value][0], 1)[0] = other.reshape(-1).view("uint8")
         self.submit(slot, plan, 1, frame.nbytes)
         self.wait(slot)
         return slot.output.host[: plan.output.pitch].copy()
@@ -164,7 +191,7 @@ class ExecutionObject:
         """Runs a whole batch on the data that the slot already has on the device, to time kernels without transfers."""
         with self._driver_errors():
             stream = self._kernel_queues[0]
-            self._enqueue(slot, self._batch(slot, plan, stream), stream, plan.batch, [])[-1].wait()
+            self._enqueue(slot, self._batch(slot, plan, stream), stream, slice(None), plan.batch, [])[-1].wait()
             del self._in_flight[slot]
 
     def _enqueue(
@@ -172,6 +199,7 @@ class ExecutionObject:
         slot: Slot,
         batch: _BatchResources,
         stream: _KernelQueue,
+        steps: slice,
         count: int,
         after: list[Any],
         built_in_only: bool = False,
@@ -179,35 +207,48 @@ class ExecutionObject:
         assert slot not in self._in_flight
         self._in_flight[slot] = batch
         try:
-            return batch.plan.enqueue(stream.queue, batch.memory, count, after, built_in_only)
+            return batch.plan.enqueue(stream.queue, batch.memory, steps, count, after, built_in_only)
         except BaseException:  # Nobody will wait for this batch, and its first steps may be running.
             _finish_quietly(self._queues, self._in_flight)
             raise
 
     def _bind(self, plan: Plan) -> BoundPlan:
         scratch = (memory for stream in self._kernel_queues for memory in stream.scratch)
-        for memory in (*scratch, *(side for slot in self.slots for side in (slot.input, slot.output))):
+        for memory in (*scratch, *(memory for slot in self.slots for memory in slot.memory)):
             memory.clear_sub_buffers()
-        return BoundPlan(plan, self._programs, self._compute, self.device)
+        return BoundPlan(plan, self._programs, self._constants, self._compute, self.device)
 
-    def _batch(self, slot: Slot, plan: Plan, stream: _KernelQueue, in_place: Array | None = None) -> _BatchResources:
+    def _batch(
+        self, slot: Slot, plan: Plan, stream: _KernelQueue, outer: DeviceMemory | None = None
+    ) -> _BatchResources:
         bound = self._bound(plan)
         self._reserve_scratch(stream, plan.scratch_bytes)
-        given = slot.input if in_place is None else BorrowedMemory(stream.queue, in_place)
-        scratch = {buffer: stream.scratch[place] for buffer, place in plan.scratch.items()}
-        return _BatchResources(bound, BatchMemory(scratch | {plan.input: given, plan.output: slot.output}))
+        memory = {buffer: stream.scratch[place] for buffer, place in plan.scratch.items()}
+        memory.update(zip(plan.slot_buffers, slot.memory, strict=False))
+        if slot.in_place is not None:
+            memory[plan.input] = BorrowedMemory(stream.queue, slot.in_place)
+        if plan.outer and outer:
+            memory[plan.outer] = outer
+        return _BatchResources(bound, BatchMemory(memory))
 
-    def _slot_memory(self, nbytes: int = 0) -> SharedMemory | StagedMemory:
-        return (SharedMemory if self.device.uses_cpu_schedules else StagedMemory)(self._upload, nbytes)
+    def device_memory(self, slot: Slot, buffer: Buffer) -> DeviceMemory:
+        """Returns the memory in which kernels find one of the buffers of the slot's batch."""
+        if slot.plan and buffer is slot.plan.input and slot.in_place is not None:
+            with self._driver_errors():
+                return BorrowedMemory(self._compute, slot.in_place)
+        return slot.memory_of(buffer)
 
     def _reserve(self, slot: Slot, plan: Plan, input_bytes: int = 0) -> None:
         """Grows the slot's buffers. The old memory is freed first, since the device may not have room for both."""
-        if (nbytes := max(input_bytes, plan.input.pitch * plan.batch)) > slot.input.nbytes:
-            slot.input = self._slot_memory()
-            slot.input = self._slot_memory(nbytes)
-        if (nbytes := plan.output.pitch * plan.batch) > slot.output.nbytes:
-            slot.output = self._slot_memory()
-            slot.output = self._slot_memory(nbytes)
+        slot.plan, slot.in_place, memory = plan, None, slot.memory
+        memory += [DeviceMemory(self._upload) for _ in plan.slot_buffers[len(memory) :]]
+        for place, buffer in enumerate(plan.slot_buffers):
+            kind: type[DeviceMemory] = StagedMemory if buffer in plan.host_buffers else DeviceMemory
+            kind = SharedMemory if self.device.uses_cpu_schedules else kind
+            nbytes = max(buffer.pitch * plan.batch, 0 if place else input_bytes)
+            if nbytes > memory[place].nbytes or not isinstance(memory[place], kind):
+                memory[place] = DeviceMemory(self._upload)
+                memory[place] = kind(self._upload, nbytes)
 
     def _reserve_scratch(self, stream: _KernelQueue, sizes: list[int]) -> None:
         kind, scratch = SharedMemory if self.device.uses_cpu_schedules else DeviceMemory, stream.scratch

@@ -6,7 +6,7 @@ allocations that it uses until the command is done. A driver does not keep host 
 
 import mmap
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -86,6 +86,9 @@ class StagedMemory(DeviceMemory):
         # The array owns the mapping, which pyopencl unmaps when the array's last view is freed.
         self.host, _ = cl.enqueue_map_buffer(queue, pinned, access, 0, (self.nbytes,), np.uint8)
         return super()._allocate(queue)
+
+
+HostVisible: TypeAlias = SharedMemory | StagedMemory
 
 
 class BatchMemory:

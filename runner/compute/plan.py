@@ -1,9 +1,9 @@
 """The Plan of a batch and the steps that it consists of, as plain data that needs no driver."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -105,6 +105,7 @@ class Copy:
     label: str
     source: Buffer
     target: Buffer
+    offset: int = 0  # The bytes to skip at the start of each source frame.
 
 
 @dataclass(frozen=True)
@@ -129,6 +130,14 @@ def buffers_of(step: Step) -> Iterator[Buffer]:
         yield step.target
 
 
+class PlanSection(NamedTuple):
+    """What is enqueued in one visit of a batch to the device. The host may work on the batch between two visits."""
+
+    uploads: tuple[Buffer, ...]
+    steps: slice
+    downloads: tuple[Buffer, ...]
+
+
 @dataclass(frozen=True, eq=False)
 class Plan:
     """The steps that one device runs on a batch of up to `batch` frames, and the buffers between those steps.
@@ -143,9 +152,20 @@ class Plan:
     input: Buffer
     output: Buffer
     steps: tuple[Step, ...]
+    sections: tuple[PlanSection, ...]
+    # The buffer and the spec of each value that outlasts a section or that the host touches, by its number.
+    values: Mapping[int, tuple[Buffer, FrameSpec]] = field(default_factory=dict)
+    host_buffers: frozenset[Buffer] = frozenset()  # Those that the host reads or writes.
+    outer: Buffer | None = None  # In an inner pipeline's plan: the outer batch's frames, from which regions are cut.
+    moves_input: bool = False  # Whether the input's rows may be moved up, after a stage has dropped frames.
     # Set if the plan takes frames of any size. It returns the sizes and tables that the first kernel needs for a frame.
     geometry_of: Callable[[FrameSpec], Array] | None = None
     streams: int = 1  # How many batches may have their kernels interleaved, each on a queue of its own.
+
+    @cached_property
+    def slot_buffers(self) -> list[Buffer]:
+        """The buffers that each batch in flight has its own of. The input is the first, and the output the second."""
+        return list(dict.fromkeys([self.input, self.output, *(buffer for buffer, _ in self.values.values())]))
 
     @cached_property
     def scratch(self) -> dict[Buffer, int]:
@@ -153,9 +173,10 @@ class Plan:
         last_use = {buffer: at for at, step in enumerate(self.steps) for buffer in buffers_of(step)}
         places: dict[Buffer, int] = {}
         busy_until: list[int] = []
+        own = {*self.slot_buffers, self.outer}
         for at, step in enumerate(self.steps):
             for buffer in buffers_of(step):
-                if buffer in places or buffer in (self.input, self.output):
+                if buffer in places or buffer in own:
                     continue
                 free = next((i for i, until in enumerate(busy_until) if until < at), len(busy_until))
                 busy_until[free : free + 1] = [last_use[buffer]]
@@ -177,11 +198,12 @@ class Plan:
     @cached_property
     def reads_in_place(self) -> bool:
         """Whether the input may be a read-only file at any alignment. A user's kernel needs an ordinary buffer."""
-        return self.geometry_of is None and not any(self.input in step.args for step in self.user_launches)
+        is_fixed = self.geometry_of is None and not self.moves_input
+        return is_fixed and not any(self.input in step.args for step in self.user_launches)
 
     def allocations(self, depth: int) -> list[int]:
         """Returns the size of every buffer that the plan needs with `depth` batches in flight."""
         launches = (step for step in self.steps if isinstance(step, Launch))
         constants = {arg for step in launches for arg in step.args if isinstance(arg, Constant)}
-        slots = [self.input.pitch * self.batch, self.output.pitch * self.batch] * depth
+        slots = [buffer.pitch * self.batch for buffer in self.slot_buffers] * depth
         return slots + self.scratch_bytes * min(self.streams, depth) + [constant.nbytes for constant in constants]

@@ -4,41 +4,22 @@ import threading
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
 from queue import SimpleQueue
 
 from runner.compute import ragged
-from runner.compute.plan import Plan
-from runner.compute.slot import Slot
+from runner.engine.batch import Batch
 from runner.engine.device_queue import DeviceQueue
 from runner.errors import JobError
 from runner.frames.frames import Origin
-from runner.frames.sources.reader import Wait
 from runner.frames.sources.source import Source
 from runner.frames.spec import Array, FrameSpec
 from runner.process.drain import Drain, Drained
 from runner.process.progress import Progress
+from runner.report.spans import Span
 
 _LEAST_READ_SECONDS = 20e-6  # Shorter waits are left out of a trace.
 _MOST_PENDING_READS = 32  # Each holds a file open.
-
-
-@dataclass(eq=False)
-class Batch:
-    """Frames that go through a device together, in one of its slots. The Batcher makes it, and `stream` empties it."""
-
-    queue: DeviceQueue
-    slot: Slot
-    plan: Plan
-    origins: list[Origin] = field(default_factory=list)
-    nbytes: int = 0
-    in_place: Array | None = None  # The frames in the input file's own pages, if they were not copied to the slot.
-    pending_reads: list[Wait] = field(default_factory=list)  # Reads into the slot that other threads are still doing.
-    read_times: list[tuple[float, float]] = field(default_factory=list)
-
-    @property
-    def count(self) -> int:
-        return sum(origin.count for origin in self.origins)
 
 
 class Batcher:
@@ -49,9 +30,11 @@ class Batcher:
         self._submitted: SimpleQueue[Batch | BaseException | None] = SimpleQueue()
         self._slot_freed = threading.Condition()
         self._read_times: list[tuple[float, float]] = []  # Since the last batch was begun.
+        self._in_flight = deque[Batch]()
+        progress.launches_done = self._launches_done
 
     def submitted(self) -> Iterator[Batch]:
-        """Yields the batches in input order, and raises what reading raised. Each slot is freed as the loop goes on."""
+        """Yields the batches in input order, and raises what reading raised. Each must be passed to `release`."""
         submitted = self._submitted
         self._drain.on_request(lambda: submitted.put(Drained()))  # The reading thread may be blocked on a pipe.
         threading.Thread(target=self._run_thread, name="read", daemon=True).start()
@@ -59,9 +42,18 @@ class Batcher:
             if isinstance(batch, BaseException):
                 raise batch
             yield batch
-            with self._slot_freed:
-                batch.queue.free.append(batch.slot)
-                self._slot_freed.notify()
+
+    def release(self, batch: Batch) -> None:
+        """Frees the slot of the oldest batch, which has been written."""
+        self._in_flight.popleft()
+        with self._slot_freed:
+            batch.queue.free.append(batch.slot)
+            self._slot_freed.notify()
+
+    def _launches_done(self) -> int | None:
+        with suppress(IndexError):
+            return self._in_flight[0].slot.launches_done()
+        return None
 
     def _run_thread(self) -> None:
         try:
@@ -114,14 +106,16 @@ class Batcher:
             (self._fill_ragged if batch.plan.geometry_of else self._fill)(batch, spec)
         except JobError as error:
             raise JobError(f"{error.message} (for {self._source.name})", error.place) from None
-        batch.read_times, self._read_times = [*self._read_times, (began, time.monotonic())], []
+        times, self._read_times = [*self._read_times, (began, time.monotonic())], []
+        batch.spans = [Span("read", "read", *each, batch.count) for each in times]
         return batch
 
     def _submit(self, batch: Batch) -> None:
         began = time.monotonic()
         self._finish_reads(batch)
         self._record_read_time(began)
-        batch.queue.device.submit(batch.slot, batch.plan, batch.count, batch.nbytes, batch.in_place)
+        batch.queue.device.submit(batch.slot, batch.plan, batch.count, batch.nbytes)
+        self._in_flight.append(batch)
         self._submitted.put(batch)
 
     def _fill(self, batch: Batch, spec: FrameSpec) -> None:
@@ -132,7 +126,7 @@ class Batcher:
         if queue.device.device.uses_cpu_schedules and plan.reads_in_place:
             with self._progress.spending("read"):
                 if mapped := self._source.map(count):
-                    batch.origins, batch.in_place = [mapped[0]], mapped[1]
+                    batch.origins, batch.slot.in_place = [mapped[0]], mapped[1]
                     return
         rows = batch.slot.input.host[: count * plan.input.pitch].reshape(count, -1)
         while True:

@@ -1,20 +1,26 @@
 """The one function that streams a source through a pipeline to a sink, for `run`, `sweep`, `serve` and `Pipeline`."""
 
+import itertools
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing
+from queue import SimpleQueue
 from typing import NamedTuple
 
-from runner.compute.clock import TimedStep
-from runner.compute.plan import Launch, Plan, Step
-from runner.engine.batcher import Batch, Batcher
+from runner.compute.plan import Plan
+from runner.engine.batch import Batch, FrameState
+from runner.engine.batcher import Batcher
 from runner.engine.device_queue import DeviceQueue
-from runner.frames.frames import Frames, FramesOrRecord
-from runner.frames.sinks.sink import Sink
+from runner.engine.sections import SectionRunner
+from runner.frames.results import FrameResults, Item
+from runner.frames.sinks.sink import PipelineState, Sink
 from runner.frames.sources.source import Source
 from runner.frames.spec import FrameSpec
 from runner.process.drain import Drain
 from runner.process.progress import Progress
 from runner.report.spans import Span
+from runner.stages.core.pipeline import Stages
 from runner.task.planner import Planner
 from runner.task.task import Task
 
@@ -23,6 +29,7 @@ class BatchTiming(NamedTuple):
     """How one batch went, for `--trace` and for a sweep's measurements."""
 
     spans: list[Span]  # In the order of its steps, with writing last.
+    host_seconds: Mapping[str, float]  # The time of each of the last section's host stages, which is part of writing.
     plan: Plan
     depth: int  # Of the device that ran it.
     slots: int  # How many batches all the devices together can have in flight.
@@ -35,63 +42,105 @@ def stream(
     progress: Progress,
     *,
     prepare_for: FrameSpec | None = None,
+    state: PipelineState | None = None,
     drain: Drain | None = None,
     on_batch: Callable[[BatchTiming], None] | None = None,
 ) -> None:
     """Runs every frame of `source` through the task's stages on its devices, and writes the results to `sink`.
 
-    Another thread reads and submits batches while this one takes them out in the same order, so reading, transfers,
-    kernels and writing overlap. Kernels for frames like `prepare_for` are built before the clock starts. Once `drain`
-    is requested, the batches in flight are written and Drained is raised.
+    One thread reads and submits batches, and each section of the pipeline has a thread that takes them on in the same
+    order. That of the last section is the caller's. So reading, transfers, kernels, host stages and writing overlap.
+
+    Kernels for frames like `prepare_for` are built before the clock starts. `state` is one that the sink took in an
+    earlier run. Once `drain` is requested, the batches in flight are written and Drained is raised.
     """
-    stages, keys = task.executor.stages, task.executor.keys
-    host_stage = stages.start_on_host()
-    planners = (Planner(stages, keys, device, source.total, source.may_vary) for device in task.assignment.devices)
-    queues = [DeviceQueue(planner, progress.tick) for planner in planners]
-    if prepare_for:
-        for queue in queues:
-            queue.prepare(prepare_for)
-            progress.tick()
-    sink.start()
-    progress.start()
-    for batch in Batcher(source, queues, progress, drain or Drain()).submitted():
-        progress.launches_done = batch.slot.launches_done
-        timeline: list[TimedStep] = []
-        times = batch.queue.device.wait(batch.slot, timeline if on_batch else None)
-        writing_began = time.monotonic()
-        for step, seconds in times._asdict().items():
-            progress.busy[step] += seconds / len(queues)
-        batch.queue.seconds_a_frame = max(times) / batch.count
-        _write(batch, host_stage, sink, progress)
-        if on_batch:
-            on_batch(_timing_of(batch, timeline, writing_began, queues))
-        progress.launches_done = None
+    stages, keys, devices = task.executor.stages, task.executor.keys, task.assignment.devices
+    with closing(SectionRunner(stages, progress, len(devices), is_timed=on_batch is not None)) as runner:
+        runner.resume(state or {})
+        planners = (Planner(stages, keys, device, source.total, source.may_vary) for device in devices)
+        queues = [DeviceQueue(planner, progress.tick, number) for number, planner in enumerate(planners)]
+        if prepare_for:
+            for queue in queues:
+                queue.prepare(prepare_for)
+                runner.prepare(queue, prepare_for)
+                progress.tick()
+        sink.start()
+        progress.start()
+        batcher = Batcher(source, queues, progress, drain or Drain())
+        batches = _asking_for_state(batcher.submitted(), sink) if stages.keeps_state else batcher.submitted()
+        *earlier, last = range(len(stages.sections))
+        for section in earlier:
+            batches = _advanced_on_a_thread(batches, runner, section)
+        for batch in batches:
+            runner.wait(batch)
+            batch.queue.seconds_a_frame = batch.slowest_seconds / batch.count
+            writing_began = time.monotonic()
+            for results in _results(batch, runner, last):
+                sink.write(results)
+            if batch.states is not None:
+                sink.take_state(batch.states)
+            if stages.keeps_state:  # Its checkpoints have to wait for whole batches, so its last host stages count too.
+                batch.queue.seconds_a_frame = max(batch.slowest_seconds, sum(batch.host_seconds.values())) / batch.count
+            if on_batch:
+                spans = [*batch.spans, Span("write", "write", writing_began, time.monotonic(), batch.count)]
+                slots = sum(len(each.slots) for each in queues)
+                on_batch(BatchTiming(spans, batch.host_seconds, batch.plan, batch.queue.planner.depth, slots))
+            batcher.release(batch)
 
 
-def _write(batch: Batch, host_stage: Callable[[Frames], FramesOrRecord] | None, sink: Sink, progress: Progress) -> None:
-    spec, count = batch.plan.output_spec, batch.count
-    rows = batch.slot.output.host[: count * spec.nbytes].reshape(count, -1)
+def _asking_for_state(batches: Iterator[Batch], sink: Sink) -> Iterator[Batch]:
+    for batch in batches:
+        batch.states = {} if sink.wants_state() else None
+        yield batch
+
+
+def _advanced_on_a_thread(batches: Iterator[Batch], runner: SectionRunner, section: int) -> Iterator[Batch]:
+    """Yields the batches with their next section submitted, and then raises whatever that or an earlier step raised."""
+    advanced: SimpleQueue[Batch | BaseException | None] = SimpleQueue()
+
+    def advance_all() -> None:
+        try:
+            for batch in batches:
+                runner.advance(batch, section)
+                advanced.put(batch)
+            advanced.put(None)
+        except BaseException as error:
+            advanced.put(error)
+
+    threading.Thread(target=advance_all, name=f"section {section}", daemon=True).start()
+    while (batch := advanced.get()) is not None:
+        if isinstance(batch, BaseException):
+            raise batch
+        yield batch
+
+
+def _results(batch: Batch, runner: SectionRunner, section: int) -> Iterator[FrameResults]:
+    """Yields the batch's results, for as many consecutive frames at a time as are ready together."""
+    stages = runner.stages
+    if stages.sections[section].on_host:
+        for frame in runner.run_on_host(batch, section):
+            yield _of_frames(batch, stages, [frame])
+        return
+    batch.host_seconds = {}
+    if batch.frames is None:
+        rows = itertools.accumulate((origin.count for origin in batch.origins), initial=0)
+        for origin, row in zip(batch.origins, rows, strict=False):
+            yield FrameResults(origin, {value: [batch.stored(value, origin, row)] for value in stages.wanted})
+        return
+    frames = iter(batch.frames)
     for origin in batch.origins:
-        frames, rows = Frames(origin, spec, rows[: origin.count]), rows[origin.count :]
-        if host_stage is None:
-            sink.write(frames)
-            continue
-        for index in range(origin.count):
-            with progress.spending("compute"):
-                item = host_stage(frames.part(index))
-            sink.write(item)
+        for _, alike in itertools.groupby(itertools.islice(frames, origin.count), lambda frame: frame.is_dropped):
+            yield _of_frames(batch, stages, list(alike))
 
 
-def _timing_of(batch: Batch, timeline: list[TimedStep], writing_began: float, queues: list[DeviceQueue]) -> BatchTiming:
-    count, device = batch.count, queues.index(batch.queue)
-    spans = [Span("read", "read", *times, count) for times in batch.read_times]
-    spans += [_device_span(*step, count, device) for step in timeline]
-    spans.append(Span("write", "write", writing_began, time.monotonic(), count))
-    return BatchTiming(spans, batch.plan, batch.queue.planner.depth, sum(len(each.device.slots) for each in queues))
-
-
-def _device_span(step: Step | str, start: float, end: float, frames: int, device: int) -> Span:
-    if isinstance(step, str):
-        return Span(step, step, start, end, frames, device)
-    kernel, flops = (step.kernel, step.flops) if isinstance(step, Launch) else (type(step).__name__.lower(), 0)
-    return Span("kernels", step.label, start, end, frames, device, kernel, flops)
+def _of_frames(batch: Batch, stages: Stages, frames: list[FrameState]) -> FrameResults:
+    """Returns the results of consecutive frames of one file, of which all or none were dropped."""
+    first = frames[0]
+    origin = first.origin.part(0, len(frames)) if frames[1:] else first.origin
+    values: dict[int, list[Item]] = {}
+    for value in () if first.is_dropped else stages.wanted:
+        is_stored = value in stages.stored
+        values[value] = (
+            [batch.stored(value, origin, first.row)] if is_stored else [each.items[value] for each in frames]
+        )
+    return FrameResults(origin, values)

@@ -5,11 +5,13 @@ import socket
 
 from runner.engine.stream import stream
 from runner.executor.main import errors_explained, set_up_process
-from runner.frames.frames import Frames, FramesOrRecord, Origin
+from runner.frames.crops import Crops
+from runner.frames.frames import Origin, Record
+from runner.frames.results import FrameResults, Item
 from runner.frames.sinks.sink import Sink
 from runner.frames.sources.source import Source
-from runner.frames.spec import Array, FrameSpec
-from runner.process.array_messages import ArrayChannel, RecordFields, array_channel, bytes_of
+from runner.frames.spec import Array, FrameSpec, ImageSpec, TensorSpec
+from runner.process.array_messages import ArrayChannel, Dropped, ListOf, RecordFields, array_channel, bytes_of
 from runner.process.parent import Parent
 from runner.process.progress import Progress
 from runner.task.task import Task
@@ -28,23 +30,27 @@ class _ArraySource(Source):
     def __init__(self, channel: ArrayChannel) -> None:
         self._channel = channel
         self._spec: FrameSpec | None = None
-        self._number = 0
+        self._number = self._maps = 0
 
     @property
     def name(self) -> str:
         return f"an array of {self._spec}"
 
     def peek(self) -> FrameSpec | None:
-        if self._spec is None:
-            header = self._channel.receive()
-            assert not isinstance(header, RecordFields)
-            self._spec = header
+        while self._spec is None:
+            if isinstance(header := self._channel.receive(), ImageSpec | TensorSpec):
+                self._spec = header
+            else:
+                self._maps += 1
         return self._spec
 
     def read(self, rows: Array) -> Origin:
         assert self._spec is not None
         self._channel.receive_into(bytes_of(rows[0]))
-        origin, self._spec = Origin(self._number, 1, "array", self._spec), None
+        origin, self._spec = (
+            Origin(self._number, 1, f"array {self._maps}" if self._maps > 1 else "array", self._spec),
+            None,
+        )
         self._number += 1
         return origin
 
@@ -56,11 +62,22 @@ class _ArraySink(Sink):
     def __init__(self, channel: ArrayChannel, progress: Progress) -> None:
         self._channel, self._progress = channel, progress
 
-    def write(self, item: FramesOrRecord) -> None:
+    def write(self, results: FrameResults) -> None:
         with self._progress.spending("write", on_pipe=True):
-            if isinstance(item, Frames):
-                for row in item.data:
-                    self._channel.send(item.spec, bytes_of(row))
-            else:
-                self._channel.send(RecordFields(item.fields))
-        self._progress.frames += item.origin.count
+            for _ in range(results.origin.count if results.is_dropped else 0):
+                self._channel.send(Dropped())
+            for items in results.values.values():
+                for item in items:
+                    self._send(item)
+        self._progress.frames += results.origin.count
+
+    def _send(self, item: Item) -> None:
+        if isinstance(item, Record):
+            self._channel.send(RecordFields(item.fields))
+        elif isinstance(item, Crops):
+            self._channel.send(ListOf(len(item)))
+            for _, crop in item:
+                self._send(crop)
+        else:
+            for row in item.data:
+                self._channel.send(item.spec, bytes_of(row))

@@ -9,9 +9,9 @@ from runner.checkpoint.fingerprints import Fingerprints, fingerprints_for
 from runner.engine.stream import BatchTiming, stream
 from runner.errors import counted
 from runner.executor.rehash import Rehash
-from runner.executor.verify import StageInspector
+from runner.executor.verify import inspected
 from runner.frames.frame_log import FrameLog
-from runner.frames.frames import FramesOrRecord
+from runner.frames.results import FrameResults
 from runner.frames.sinks.sink import Sink
 from runner.frames.sources.listing import Listing
 from runner.frames.sources.sequence import FileSequence, InputRange
@@ -82,9 +82,9 @@ class Attempt(Sink):
         if self._checkpoints and not self._is_resumed:
             self._checkpoints.start_over()
 
-    def write(self, item: FramesOrRecord) -> None:
-        self._sinks.write(item)
-        self._progress.frames += item.origin.count
+    def write(self, results: FrameResults) -> None:
+        self._sinks.write(results)
+        self._progress.frames += results.origin.count
         self.drain.check(_DRAIN_SECONDS)
         if self._checkpoints:
             self._checkpoints.offer(self._snapshot)
@@ -111,7 +111,7 @@ class Attempt(Sink):
         check_outputs(task.executor, spec, files, task.updates_golden)
         self._check_disk_space(files, spec)
         if task.options.verify or task.options.dump:
-            return StageInspector(task, files, self._progress).run(files.notes)
+            return inspected(task, files, self._progress, files.notes)
         return files
 
     def _check_disk_space(self, files: FileSequence, spec: FrameSpec) -> None:

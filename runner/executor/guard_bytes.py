@@ -1,11 +1,12 @@
 """Runs a user's kernel between guard bytes, to see what it writes and what it leaves."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from runner.compute.execution_object import ExecutionObject
-from runner.compute.plan import Buffer, Fill, Plan, Step
+from runner.compute.plan import Buffer, Fill, Plan, PlanSection, Step
 from runner.errors import counted
 from runner.frames.spec import Array, FrameSpec
 from runner.golden.compare import locate
@@ -16,10 +17,12 @@ _MARGIN = 1 << 20
 _FILLS = (0xA5, 0x5A)
 
 
-def guarded_run(device: ExecutionObject, plan: Plan, frame: Array, written: FrameSpec) -> tuple[Array, str | None]:
+def guarded_run(
+    device: ExecutionObject, plan: Plan, frame: Array, others: Mapping[int, Array], written: FrameSpec
+) -> tuple[Array, str | None]:
     """Returns what the last user kernel in `plan` writes for a frame, and any stray, missing or varying write."""
     is_zeroed = any(isinstance(step, Fill) and step.target is plan.user_launches[-1].args[1] for step in plan.steps)
-    runs = [device.run_one(_guarded(plan, written.nbytes, fill), frame) for fill in _FILLS]
+    runs = [device.run_one(_guarded(plan, written.nbytes, fill), frame, others) for fill in _FILLS]
     touched = np.logical_or(*(run != fill for run, fill in zip(runs, _FILLS, strict=True)))
     before, inside, after = touched[:_MARGIN], touched[_MARGIN:-_MARGIN], touched[-_MARGIN:]
     made, again = (run[_MARGIN:-_MARGIN].view(written.dtype) for run in runs)
@@ -50,4 +53,8 @@ def _guarded(plan: Plan, nbytes: int, fill: int) -> Plan:
     steps: list[Step] = [Fill(launch.label, guarded, fill, with_margins=True)]
     for step in plan.steps[: [step is launch for step in plan.steps].index(True)]:
         steps.append(replace(step, target=guarded) if isinstance(step, Fill) and step.target is target else step)
-    return replace(plan, output=guarded, steps=(*steps, replace(launch, args=(source, guarded, *rest))))
+    steps.append(replace(launch, args=(source, guarded, *rest)))
+    section = PlanSection(plan.sections[0].uploads, slice(None), (guarded,))
+    return replace(
+        plan, output=guarded, steps=tuple(steps), sections=(section,), host_buffers=plan.host_buffers | {guarded}
+    )

@@ -29,7 +29,7 @@ def build_binaries(parent: Parent, stage: Network, spec: FrameSpec, info: Device
     """Answers with a network's built kernels. Each is launched once, since only then does PoCL generate its code."""
     pin_to_cores(tuple(os.sched_getaffinity(0)), info.units)
     try:
-        plan, device = Stages((stage,), None).plan(spec, info, 1), ExecutionObject(info, depth=1)
+        plan, device = Stages([stage]).plan(spec, info, 1), ExecutionObject(info, depth=1)
         device.prepare(plan)
     except MemoryError:
         raise RunnerError("one frame does not fit its memory") from None

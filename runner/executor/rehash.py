@@ -9,6 +9,7 @@ import numpy as np
 from runner.frames.frame_log import FrameLog, FrameRange
 from runner.frames.frames import Frames, FramesOrRecord, Origin
 from runner.frames.md5 import PendingMd5
+from runner.frames.results import FrameResults
 from runner.frames.sinks.sink import Sink
 from runner.frames.sources.sequence import FileSequence
 from runner.frames.sources.source import Source
@@ -60,7 +61,12 @@ class Rehash(Sink):
         for each in self._sums:
             each.md5.require_as_at_checkpoint()
 
-    def write(self, item: FramesOrRecord) -> None:
+    def write(self, results: FrameResults) -> None:
+        for items in results.values.values():
+            for item in items:
+                self._write(item)  # type: ignore[arg-type]
+
+    def _write(self, item: FramesOrRecord) -> None:
         self._drain.check()
         first, count = item.origin.first, min(item.origin.count, self._end - item.origin.first)
         for each in self._without_file:

@@ -3,6 +3,7 @@
 from runner.checkpoint.fingerprints import Fingerprints
 from runner.executor.attempt import Attempt, Resumed
 from runner.executor.main import run_attempt
+from runner.frames.results import FrameResults
 from runner.frames.sinks.sink import Sink
 from runner.frames.sources.sequence import FileSequence, InputRange
 from runner.frames.sources.source import Source
@@ -87,4 +88,4 @@ class JoinAttempt(Attempt):
             self.drain.check()
             self._progress.tick()
             if item:
-                sink.write(item)
+                sink.write(FrameResults(item.origin, {self._task.executor.stages.last: [item]}))

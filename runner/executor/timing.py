@@ -9,7 +9,7 @@ import numpy as np
 
 from runner.engine.stream import BatchTiming, stream
 from runner.executor.main import errors_explained, set_up_process
-from runner.frames.frames import FramesOrRecord
+from runner.frames.results import FrameResults
 from runner.frames.sinks.sink import Sink
 from runner.frames.sources.endless import LoopedSource, PregeneratedSource
 from runner.frames.sources.sequence import FileSequence
@@ -46,7 +46,8 @@ class _TimingSink(Sink):
         outputs = stored_outputs(task.executor)
         self._scratches = {name: Scratch(keys, task.options.node) for name, keys in outputs.items()}
         self._state, self._batches = "cold", 0
-        self._warm_at = self._began = self._writing_before = 0.0
+        self._warm_at = self._began = 0.0
+        self._host_seconds = Counter[str]()
         self._times = defaultdict[tuple[str, str, str, int], float](float)
         self._latencies = Counter[float]()  # The number of frames that had each latency.
 
@@ -54,11 +55,12 @@ class _TimingSink(Sink):
         self._warm_at = time.monotonic() + _WARM_SECONDS
         self._parent.on_command(ExecutorCommand.START_TIMING, self._get_ready)
 
-    def write(self, item: FramesOrRecord) -> None:
+    def write(self, results: FrameResults) -> None:
         for name, scratch in self._scratches.items():
             with self._progress.spending("write"):
-                scratch.write(item.named(name))
-        self._progress.frames += item.origin.count
+                for item in results.values.get(self._task.executor.stages.last, ()):
+                    scratch.write(item.named(name))  # type: ignore[union-attr]
+        self._progress.frames += results.origin.count
 
     def add_batch(self, timing: BatchTiming) -> None:
         spans = timing.spans
@@ -68,8 +70,9 @@ class _TimingSink(Sink):
             self._state = "warm"
             self._parent.send(WarmedUp())
         elif self._state == "ready":
-            self._state, self._began, self._writing_before = "timing", now, self._progress.busy["write"]
+            self._state, self._began = "timing", now
         elif self._state == "timing":
+            self._host_seconds.update(timing.host_seconds)
             for span in spans:
                 self._times[span.track, span.name, span.kernel, span.flops] += span.end - span.start
             self._latencies[float(f"{now - max(span.start for span in spans if span.track == 'read'):.4g}")] += frames
@@ -81,21 +84,19 @@ class _TimingSink(Sink):
         self._state = "ready"
 
     def _sample(self, seconds: float, last: BatchTiming) -> Sample:
-        frames, devices, on_host = (
-            self._latencies.total(),
-            self._task.assignment.devices,
-            self._task.executor.stages.on_host,
-        )
+        frames, devices = self._latencies.total(), self._task.assignment.devices
         by_track: dict[str, dict[str, float]] = {track: {} for track in TRACKS}
         launches = []
         for (track, name, kernel, flops), spent in self._times.items():
-            stage, share = name.partition(": ")[0], spent / frames / (1 if track in ("read", "write") else len(devices))
+            stage, share = (
+                name.partition(": ")[0],
+                spent / frames / (1 if track in ("read", "host", "write") else len(devices)),
+            )
             by_track[track][stage] = by_track[track].get(stage, 0) + share
             if track == "kernels":
                 launches.append({"label": name, "kernel": kernel, "seconds": spent / frames, "flops": flops})
-        if on_host:
-            writing = (self._progress.busy["write"] - self._writing_before) / frames
-            by_track["write"] = {on_host.label: max(by_track["write"]["write"] - writing, 0), "write": writing}
+        if on_host := {label: spent / frames for label, spent in self._host_seconds.items()}:
+            by_track["write"] = on_host | {"write": max(by_track["write"]["write"] - sum(on_host.values()), 0)}
         # The steps of one track take turns, and the tracks overlap.
         slowest = max(by_track.values(), key=lambda steps: sum(steps.values()))
         p50, p99 = np.quantile(

@@ -1,140 +1,173 @@
 """Runs a job's first frames one stage at a time, to check them for `--verify` and to write them for `--dump`."""
 
-import json
-import os
-import re
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from runner.compute.execution_object import ExecutionObject
+from runner.compute.slot import Slot
+from runner.engine.host_step import require_spec
 from runner.errors import RunnerError, counted, shown
-from runner.executor.guard_bytes import guarded_run
-from runner.frames.frames import Frames, FramesOrRecord, Record
+from runner.executor.dump import dump, dump_folder
+from runner.executor.stage_checks import check_device_node, cut_region
+from runner.frames.frames import Frames
+from runner.frames.results import Item
 from runner.frames.sources.replay import ReplaySource
 from runner.frames.sources.source import Source
-from runner.frames.spec import Array, FrameSpec, ImageSpec, NamedSpec
-from runner.golden.compare import compare
-from runner.golden.keys import GoldenKeys
-from runner.golden.pictures import png_of
-from runner.golden.tally import detail
 from runner.process.progress import Progress
-from runner.stages.core.base import DeviceStage
+from runner.stages.core.base import DeviceStage, Stage
+from runner.stages.core.host import HostContext, HostFrame, HostStage
 from runner.stages.core.pipeline import Stages
-from runner.stages.kernel.stage import Kernel
-from runner.stages.network import Network
-from runner.storage.template import file_name
+from runner.stages.core.regions import RegionStage
+from runner.stages.core.values import SOURCE
+from runner.stages.delay import DELAYED, Delay
 from runner.task.task import Task
 
-_FRAMES = 3
-# Devices differ in whether they keep denormals, and in nothing else.
-_DENORMAL = 1e-30
+_FRAMES = _REGIONS = 3
 
 
 class VerificationError(RunnerError):
     """A stage gave a wrong result."""
 
 
+class _WrongStage(Exception):
+    def __init__(self, position: tuple[int, ...], stage: Stage, problem: str) -> None:
+        self.position, self.stage, self.problem = position, stage, problem
+
+
+class _Purpose(NamedTuple):
+    """What is to be done with the values of one frame or region."""
+
+    is_checked: bool
+    folder: str | None  # Where to dump them.
+    position: tuple[int, ...] = ()  # For an inner pipeline: the numbers of the stages around it.
+    prefix: str = ""  # Of the names of its dumped files.
+
+
+def inspected(task: Task, source: Source, progress: Progress, notes: list[str]) -> Source:
+    """Looks at the first frames, and returns a source that still begins with them. Raises VerificationError."""
+    options, stages, devices = task.options, task.executor.stages, task.assignment.devices
+    with progress.spending("read", source.is_stream):
+        replay = ReplaySource(source, _FRAMES)
+    if folder := options.dump and dump_folder(options.dump, task.job, task.executor.name):
+        notes.append(f"dumped {counted(len(replay.ahead), 'frame')} to {shown(folder)}")
+    for number, info in enumerate(devices if options.verify else devices[:1]):
+        purpose, wrong = _Purpose(options.verify, None if number else folder), []
+        with ExitStack() as stack:
+            inspector = StageInspector(stages, progress, stack, needs_last=bool(purpose.folder))
+            device = ExecutionObject(info, 1, progress.tick, is_cached=True)
+            for frame in replay.ahead:
+                try:
+                    inspector.run(device, frame, purpose)
+                except _WrongStage as found:
+                    wrong.append(found)
+        if first := min(wrong, key=lambda found: found.position, default=None):
+            name = f"stage {'.'.join(map(str, first.position))} ({first.stage.label})"
+            raise VerificationError(f"on {info.name}, {name} is wrong: {first.problem}", first.stage.place())
+    if options.verify:
+        notes.append(f"verified {counted(_checked_stages(stages), 'stage')} on {counted(len(replay.ahead), 'frame')}")
+    return replay
+
+
 class StageInspector:
-    """Reads the first frames early and looks at each stage's result. An Attempt calls it before it streams."""
+    """Takes single frames through a pipeline, with every value on the host."""
 
-    def __init__(self, task: Task, source: Source, progress: Progress) -> None:
-        self._task, self._stages, self._progress = task, task.executor.stages, progress
-        with progress.spending("read", source.is_stream):
-            self._source = ReplaySource(source, _FRAMES)
-        self._folder = task.options.dump and os.path.join(task.options.dump, _safe(task.job), _safe(task.executor.name))
+    def __init__(self, stages: Stages, progress: Progress, stack: ExitStack, needs_last: bool) -> None:
+        """Without `needs_last`, the host's stages after the last one on the device do not run."""
+        self._stages, self._progress, self._needs_last = stages, progress, needs_last
+        on_device = [at for at, node in stages.nodes.items() if isinstance(node.stage, DeviceStage | RegionStage)]
+        delayed = [node.others[DELAYED] for node in stages.nodes.values() if isinstance(node.stage, Delay)]
+        self._last = len(stages.nodes) if needs_last else max([0, *on_device, *delayed])
+        self._host_steps, self._inner = {}, {}
+        for number, node in list(stages.nodes.items())[: self._last]:
+            if isinstance(node.stage, HostStage):
+                context = HostContext(partial(stages.inputs_of, number), number in stages.stored)
+                self._host_steps[number] = stack.enter_context(closing(node.stage.start(context)))
+            elif isinstance(node.stage, RegionStage):
+                self._inner[number] = StageInspector(node.stage.inner, progress, stack, self._is_needed(number))
+        self._earlier = defaultdict[int, list[dict[int, Item]]](list)  # For each delay: the frames that it has had.
 
-    def run(self, notes: list[str]) -> Source:
-        """Returns a source that still begins with those frames. Raises VerificationError if a stage is wrong."""
-        frames, devices = self._source.ahead, self._task.assignment.devices
-        if self._folder:
-            notes.append(f"dumped {counted(len(frames), 'frame')} to {shown(self._folder)}")
-        for number, info in enumerate(devices if self._task.options.verify else devices[:1]):
-            device = ExecutionObject(info, 1, self._progress.tick, is_cached=True)
-            problems = [problem for frame in frames for problem in self._inspect(device, frame, is_dumped=number == 0)]
-            if problems:
-                _, stage, problem = min(problems, key=lambda found: found[0])
-                raise VerificationError(f"on {info.name}, {problem}", stage.place())
-        if self._task.options.verify:
-            notes.append(f"verified {counted(len(self._stages.on_device), 'stage')} on {counted(len(frames), 'frame')}")
-        return self._source
-
-    def _inspect(
-        self, device: ExecutionObject, frame: Frames, is_dumped: bool
-    ) -> Iterator[tuple[int, DeviceStage, str]]:
-        """Yields the frame's first wrong stage, if there is one and `--verify` is on."""
-        dump = self._dump if self._folder and is_dumped else lambda *_: None
-        dump(0, "input", frame)
-        stage_input = frame
-        for number, stage in enumerate(self._stages.on_device, 1):
-            # The plan has all the stages before this one, so that it is fused as it will be in the run.
-            plan = Stages(self._stages.on_device[:number], None).plan(frame.spec, device.device, 1)
-            if isinstance(stage, Kernel):
-                spec = stage.written(stage_input.spec)
-                array, problem = guarded_run(device, plan, frame.array(0), spec)
-                made = _frames(frame, spec, array)
-                problem = problem and f"for frame {frame.origin.first}, it {problem}"
-            else:
-                made = _frames(frame, plan.output_spec, device.run_one(plan, frame.array(0)))
-                if isinstance(stage, Network):
-                    problem = self._inspect_layers(device, stage, stage_input, made, partial(dump, number))
-                else:
-                    problem = _difference(stage, stage_input, made) if self._task.options.verify else None
-            dump(number, stage.label, made)
+    def run(self, device: ExecutionObject, frame: Frames, purpose: _Purpose) -> Item | None:
+        """Returns the frame's last value, or None if it is dropped or not needed. Raises _WrongStage."""
+        stages, values = self._stages, dict[int, Item]({SOURCE: frame})
+        if purpose.folder:
+            dump(purpose.folder, f"{purpose.prefix}00-input", frame)
+        for number in range(1, self._last + 1):
+            node = stages.nodes[number]
+            name = (
+                f"{purpose.prefix}{node.listed + 1:02}-{stages.listed[node.listed].label}" if node.listed >= 0 else ""
+            )
+            own = purpose._replace(position=(*purpose.position, node.listed + 1), prefix=f"{name}-")
+            if (made := self._make(device, number, values, own)) is None:
+                return None
+            values[number] = made
+            if purpose.folder and name and stages.results[node.listed] == number:
+                dump(purpose.folder, name, made)
             self._progress.tick()
-            if problem and self._task.options.verify:
-                yield number, stage, f"stage {number} ({stage.label}) is wrong: {problem}"
-                return
-            stage_input = stage_input if isinstance(stage, Kernel) and stage.save else made
-        if self._stages.on_host and self._folder and is_dumped and (on_host := self._stages.start_on_host()):
-            dump(len(self._stages.on_device) + 1, self._stages.on_host.label, on_host(stage_input))
+        return values.get(stages.last)
 
-    def _inspect_layers(
-        self, device: ExecutionObject, stage: Network, given: Frames, made: Frames, dump: Callable[[str, Frames], None]
-    ) -> str | None:
-        from runner.nn.fitting import split_frame
-        from runner.nn.layer_check import first_wrong_layer, layer_results
+    def _is_needed(self, number: int) -> bool:
+        return self._needs_last or number < self._last
 
-        fitted, frame = stage.fitted(given.spec), given.array(0)
-        results = layer_results(fitted, device.device, stage.precision, lambda plan: device.run_one(plan, frame))
-        results |= split_frame(fitted.graph.outputs, made.spec, made.array(0))
-        for number, layer in enumerate(fitted.fused.layers, 1):
-            name = f"{stage.label}-{number:03}-{file_name(layer.output.name)}"
-            dump(name, _frames(given, fitted.spec_of(layer.output), results[layer.output]))
-        problem = first_wrong_layer(fitted, stage.precision, frame, results) if self._task.options.verify else None
-        return problem and f"for frame {given.origin.first}, {problem}"
+    def _make(self, device: ExecutionObject, number: int, values: dict[int, Item], purpose: _Purpose) -> Item | None:
+        node, origin = self._stages.nodes[number], values[SOURCE].origin
+        stage, spec = node.stage, self._stages.values(origin.spec)[number].spec
+        if isinstance(stage, DeviceStage):
+            dump_layer = (
+                (lambda name, item: dump(folder, purpose.prefix + name, item)) if (folder := purpose.folder) else None
+            )
+            made, problem = check_device_node(device, self._stages, number, values, purpose.is_checked, dump_layer)
+            if problem:
+                raise _WrongStage(purpose.position, stage, problem)
+            return made
+        if isinstance(stage, Delay):
+            earlier = self._earlier[number]
+            earlier[:] = [each for each in earlier if each[SOURCE].origin.source == origin.source and number in each]
+            earlier.append(values)
+            found = earlier[-1 - stage.frames].get(node.others[DELAYED]) if earlier[stage.frames :] else None
+            return replace(found or earlier[0][node.given], origin=origin)  # type: ignore[type-var]
+        frame = HostFrame(origin, values[node.given], {name: values[value] for name, value in node.others.items()})
+        if number in self._stages.stored and spec:
+            frame.out, frame.out_spec = np.empty((1, spec.nbytes), np.uint8), spec
+        if isinstance(stage, RegionStage):
+            result = self._of_regions(device, number, stage, frame, purpose)
+        else:
+            (result,) = self._host_steps[number].run(iter([frame]))
+        if result is not None and frame.out_spec:
+            return Frames(origin, frame.out_spec, require_spec(stage, result, frame.out_spec).data)
+        return result
 
-    def _dump(self, number: int, label: str, item: FramesOrRecord) -> None:
-        assert self._folder is not None
-        os.makedirs(self._folder, exist_ok=True)
-        stem = os.path.join(self._folder, f"{item.origin.first:06}-{number:02}-{label}")
-        if isinstance(item, Record):
-            with open(f"{stem}.json", "w") as record:
-                json.dump(item.with_origin(), record)
-            return
-        if isinstance(item.spec, NamedSpec):
-            for name, array in item.spec.arrays(item.array(0)).items():
-                np.save(f"{stem}.{file_name(name)}.npy", array)
-            return
-        np.save(f"{stem}.npy", item.array(0))
-        if isinstance(item.spec, ImageSpec):
-            with open(f"{stem}.png", "wb") as picture:
-                picture.write(png_of(item.spec, item.array(0)))
+    def _of_regions(
+        self, device: ExecutionObject, number: int, stage: RegionStage, frame: HostFrame, purpose: _Purpose
+    ) -> Item | None:
+        """Looks at the first few regions. The rest run only if a later stage needs the value."""
+        inputs, given = self._stages.inputs_of(number, frame.origin.spec), frame.given
+        assert isinstance(given, Frames)
+        regions = stage.regions(inputs, frame.others)
+        device.run_one(Stages(()).plan(given.spec, device.device, 1), given.array(0))
+        outer, device.slots[0] = device.slots[0], Slot()
 
+        def results(count: int | None) -> Iterator[Item | None]:
+            for at, edges in enumerate(regions[:count]):
+                own = purpose._replace(prefix=f"{purpose.prefix}{at:02}-") if at < _REGIONS else _Purpose(False, None)
+                region, problem = cut_region(device, stage, outer.input, given, edges, own.is_checked)
+                if problem:
+                    raise _WrongStage(purpose.position, stage, problem)
+                yield self._inner[number].run(device, region, own)
 
-def _frames(like: Frames, spec: FrameSpec, array: Array) -> Frames:
-    return Frames(like.origin, spec, array.reshape(1, -1).view(np.uint8))
-
-
-def _difference(stage: DeviceStage, given: Frames, made: Frames) -> str | None:
-    expected = stage.reference(given.spec, given.array(0))
-    if expected is None:
+        if self._is_needed(number):
+            return stage.gather(inputs, frame, regions, results(None))
+        list(results(_REGIONS))
         return None
-    found = compare(made.origin, made.spec, made.array(0), expected, GoldenKeys(atol=_DENORMAL))
-    return f"it differs from its reference at {detail(found.miss)}" if found.miss else None
 
 
-def _safe(name: str) -> str:
-    """Returns the name as that of a single folder, escaped so that no other name gives the same."""
-    return re.sub(r"[%/\x00-\x1f]|^\.", lambda match: f"%{ord(match[0]):02X}", name)
+def _checked_stages(stages: Stages) -> int:
+    """Returns the number of listed stages that have work on the device, those of inner pipelines too."""
+    nodes = [node for node in stages.nodes.values() if node.listed >= 0]
+    inner = sum(_checked_stages(node.stage.inner) for node in nodes if isinstance(node.stage, RegionStage))
+    return inner + len({node.listed for node in nodes if isinstance(node.stage, DeviceStage | RegionStage)})

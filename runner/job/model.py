@@ -62,6 +62,7 @@ class SweepKeys(Keys):
 class OutputConfig(NamedTuple):
     """The output and the golden for one of a pipeline's results. `name` is that of a network's output, if any."""
 
+    value: int  # The number of the pipeline's value.
     name: str | None
     output: OutputKeys | None
     golden: GoldenKeys | None
@@ -93,7 +94,7 @@ class ExecutorConfig:
         """One OutputConfig for each output of a final network, with `%name` filled in, or else a single one."""
         paths: list[tuple[Keys, UserPath]] = [(self.output, self.output.path)] if self.output else []
         paths += [(self.golden, path) for path in self.golden.path or (UserPath("", ""),)] if self.golden else []
-        names = self.stages.output_names() if paths else []
+        names = self.stages.output_names(self.stages.last) if paths else []
         for keys, path in paths:
             if has_name(path) and not names:
                 raise keys.error("%name stands for each output of a network, and the pipeline ends in none", "path")
@@ -107,7 +108,7 @@ class ExecutorConfig:
             if (other := by_file.setdefault(file_name(name), name)) != name:
                 raise paths[0][0].error(f"the outputs '{other}' and '{name}' would share one file's name", "path")
         return [self._named_output(name, file) for file, name in by_file.items()] or [
-            OutputConfig(None, self.output, self.golden)
+            OutputConfig(self.stages.last, None, self.output, self.golden)
         ]
 
     @property
@@ -130,7 +131,9 @@ class ExecutorConfig:
     def _named_output(self, name: str, file: str) -> OutputConfig:
         output = self.output and self.output.model_copy(update={"path": with_name(self.output.path, file)})
         paths = tuple(with_name(path, file) for path in self.golden.path) if self.golden else ()
-        return OutputConfig(name, output, self.golden and self.golden.model_copy(update={"path": paths}))
+        return OutputConfig(
+            self.stages.last, name, output, self.golden and self.golden.model_copy(update={"path": paths})
+        )
 
 
 @dataclass(frozen=True, eq=False)

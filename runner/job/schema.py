@@ -38,7 +38,8 @@ def json_schema() -> Schema:
         "oneOf": [{"required": ["executors"]}, {"required": ["pipeline"]}],
         "$defs": {
             "executor": executor,
-            "pipeline": {"anyOf": [{"type": "string"}, {"type": "array", "items": or_variable(stage)}]},
+            "pipeline": {"anyOf": [{"type": "string"}, {"$ref": "#/$defs/stages"}]},
+            "stages": {"type": "array", "items": or_variable(stage)},
         },
     }
 
@@ -48,7 +49,7 @@ def _object(properties: Schema) -> Schema:
 
 
 def _mapping(model: type[Keys]) -> Schema:
-    fields = model.model_fields
+    fields = {key: model.model_fields[name] for key, name in model.fields_by_key().items()}
     properties = {
         name: or_variable(kind.schema) | {"description": fields[name].description}
         for name, kind in model.kinds().items()

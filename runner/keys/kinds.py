@@ -112,6 +112,14 @@ def _flag(value: Any) -> bool:
     return value
 
 
+def _name(value: Any, pattern: str) -> str:
+    if not isinstance(value, str) or not re.fullmatch(pattern, value):
+        raise ValueError(
+            f"expected a name of letters, digits, '_' and '-' that starts with a letter, not {described(value)}"
+        )
+    return str(value)
+
+
 class Size(NamedTuple):
     width: int
     height: int
@@ -168,6 +176,8 @@ def _path(value: Any) -> UserPath:
 
 NUMBER = number()
 TEXT = Kind(_text, "text", {"type": "string"})
+NEW_NAME = Kind(lambda value: _name(value, r"[^\W\d][\w-]*"), "name", {"type": "string"})
+VALUE_NAME = Kind(lambda value: _name(value, r"[^\W\d][\w-]*(\..+)?"), "name", {"type": "string"})  # Or NAME.OUTPUT.
 FLAG = Kind(_flag, "true, false", {"type": "boolean"})
 PATH = Kind(_path, "path", {"type": "string"})
 SIZE = Kind(

@@ -28,12 +28,13 @@ class Keys(BaseModel):
 
     @classmethod
     def parse(cls, node: ConfigNode) -> Self:
-        entries = node.mapping(list(cls.model_fields))
+        fields = cls.fields_by_key()
+        entries = node.mapping(list(fields))
         try:
-            model = cls.model_validate({key: child.plain() for key, child in entries.items()})
+            model = cls.model_validate({fields[key]: child.plain() for key, child in entries.items()})
         except ValidationError as invalid:
             problem = invalid.errors()[0]
-            key = str(problem["loc"][0])
+            key = str(problem["loc"][0]).removesuffix("_")
             if problem["type"] == "missing":
                 raise node.error(f"needs the key '{key}'") from None
             raise entries[key].error(problem["msg"].removeprefix("Value error, ")) from None
@@ -43,14 +44,20 @@ class Keys(BaseModel):
         return model
 
     @classmethod
+    def fields_by_key(cls) -> dict[str, str]:
+        """Returns the field of each key. That of a key which is a Python keyword, such as `from`, ends in `_`."""
+        return {name.removesuffix("_"): name for name in cls.model_fields}
+
+    @classmethod
     def kinds(cls) -> dict[str, Kind]:
-        return {name: field.metadata[0] for name, field in cls.model_fields.items()}
+        return {key: cls.model_fields[name].metadata[0] for key, name in cls.fields_by_key().items()}
 
     @classmethod
     def help(cls) -> list[tuple[str, str, str, str]]:
         """Returns a row for each key: its name, the values that it takes, its default and its meaning."""
         rows = []
-        for name, field in cls.model_fields.items():
+        for name, field_name in cls.fields_by_key().items():
+            field = cls.model_fields[field_name]
             default = field.default[0] if isinstance(field.default, tuple) and field.default else field.default
             shown = "required" if field.is_required() else "" if default in (None, ()) else str(default).lower()
             rows.append((name, cls.kinds()[name].text, shown, field.description or ""))
@@ -66,7 +73,7 @@ class Keys(BaseModel):
 
     def given(self, *keys: str) -> list[str]:
         """Returns those of `keys` that the user wrote."""
-        return [key for key in keys if key in self.model_fields_set]
+        return [key for key in keys if {key, f"{key}_"} & self.model_fields_set]
 
     def place(self, key: str | None = None) -> Place:
         if key is None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 import numpy as np
 
 from runner.compute.device import DeviceInfo
-from runner.compute.plan import Buffer, Plan
+from runner.compute.plan import Buffer, Plan, PlanSection
 from runner.frames.spec import Array, NamedSpec
 from runner.nn.fitting import FittedModel, split_frame
 from runner.nn.graph import REAL, Layer, Tensor
@@ -26,7 +26,8 @@ def layer_results(
         output_spec = NamedSpec.of({at: fitted.spec_of(each) for at, each in outputs.items()})
         source = Buffer(fitted.given.nbytes)
         steps, target = lower(graph, device, precision == "fp16", source, fitted.given, output_spec, outputs)
-        plan = Plan(fitted.given, output_spec, 1, source, target, tuple(steps))
+        sections, ends = (PlanSection((source,), slice(None), (target,)),), frozenset({source, target})
+        plan = Plan(fitted.given, output_spec, 1, source, target, tuple(steps), sections, host_buffers=ends)
         results |= split_frame(outputs, output_spec, run(plan))
     return results
 

@@ -9,6 +9,7 @@ from runner.errors import counted, shown
 from runner.frames.frame_log import FrameLog
 from runner.frames.frames import FramesOrRecord
 from runner.frames.md5 import PendingMd5
+from runner.frames.results import FrameResults
 from runner.frames.sinks.output_files import OutputFiles
 from runner.frames.sources.sequence import FileSequence
 from runner.golden.golden import Golden
@@ -46,12 +47,17 @@ class OutputSink(ResumableSink):
         With `are_files_written`, each of its files is in its place. `whole_file` is where its only file is instead.
         """
         self._name, self._progress, self._wants_pictures = config.name, progress, task.options.wants_pictures
+        self._value = config.value
         self._golden = Golden(config.golden, task.updates_golden, progress.tick) if config.golden else None
         self._output = output_files_of(config, standard_output)
         self._are_files_written = are_files_written
         self._keys, self._whole_file = config.output, whole_file
 
-    def write(self, item: FramesOrRecord) -> None:
+    def write(self, results: FrameResults) -> None:
+        for item in results.values.get(self._value, ()):
+            self._write(item)  # type: ignore[arg-type]
+
+    def _write(self, item: FramesOrRecord) -> None:
         item = item.named(self._name)
         if self._golden:
             with self._progress.spending("write"):

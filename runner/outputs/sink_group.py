@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from runner.checkpoint.checkpoints import Phase
 from runner.frames.frame_log import FrameLog, FrameRange
-from runner.frames.frames import FramesOrRecord
 from runner.frames.md5 import PendingMd5
+from runner.frames.results import FrameResults
 from runner.frames.sources.sequence import FileSequence
 from runner.outputs.losses import Losses
 from runner.outputs.resumable_sink import ResumableSink
@@ -28,12 +28,13 @@ class SinkGroup:
         output = task.executor.output
         self._losses = Losses(bool(output and output.kind == "y4m"), bool(output and Template(output.path).is_single))
 
-    def write(self, item: FramesOrRecord) -> None:
-        self._losses.observe(item)
+    def write(self, results: FrameResults) -> None:
+        for items in results.values.values():
+            self._losses.observe(items[0])  # type: ignore[arg-type]
         for sink in self._sinks:
-            sink.write(item)
+            sink.write(results)
         if self._logs_frames:
-            self._frame_log.add(item.origin)
+            self._frame_log.add(results.origin)
 
     def finish(self, source: FileSequence, result: ExecutorResult) -> None:
         """Completes the files, and puts the worst of the sinks' verdicts in `result`."""

@@ -15,7 +15,22 @@ class RecordFields(NamedTuple):
     fields: dict[str, Any]
 
 
-ArrayMessage: TypeAlias = FrameSpec | RecordFields  # The bytes of one frame follow each FrameSpec.
+class NewMap(NamedTuple):
+    """Comes before the first array of each `map`, which counts as a new input file."""
+
+
+class Dropped(NamedTuple):
+    """The result of an array that a stage has dropped."""
+
+
+class ListOf(NamedTuple):
+    """The result of an array is a list of so many frames, which follow."""
+
+    length: int
+
+
+# The bytes of one frame follow each FrameSpec.
+ArrayMessage: TypeAlias = FrameSpec | RecordFields | NewMap | Dropped | ListOf
 ArrayChannel: TypeAlias = Channel[ArrayMessage, ArrayMessage]
 
 

@@ -34,6 +34,12 @@ class Progress:
         """Records work that makes no frame, such as a build, so that the time-out starts again."""
         self._ticks += 1
 
+    def ticks_only(self) -> "Progress":
+        """Returns counters that are thrown away, except that their ticks count as this one's."""
+        other = Progress()
+        other.tick = self.tick  # type: ignore[method-assign]
+        return other
+
     def resume(self, frames: int, next_frame: int) -> None:
         self.frames, self._frames_before, self._resumed_from = frames, frames, next_frame
 

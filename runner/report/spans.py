@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-TRACKS = ("read", "upload", "kernels", "download", "write")
+TRACKS = ("read", "upload", "kernels", "download", "host", "write")
 
 
 class Span(NamedTuple):
@@ -13,6 +13,7 @@ class Span(NamedTuple):
     start: float  # By the monotonic clock, which all of a machine's processes share.
     end: float
     frames: int
+    # On the track "host", `device` is instead the number of the pipeline's section.
     device: int = 0  # An index into the executor's devices.
     kernel: str = ""
     flops: int = 0  # Per frame.

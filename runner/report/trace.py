@@ -18,8 +18,10 @@ def _events(pid: int, name: str, spans: Sequence[Span], zero: float) -> Iterator
     def described(kind: str, tid: int, **args: object) -> dict[str, Any]:
         return {"ph": "M", "name": kind, "pid": pid, "tid": tid, "ts": 0, "args": args}
 
-    devices = 1 + max((span.device for span in spans), default=0)
-    tracks = [(track, device) for track in TRACKS for device in range(1 if track in ("read", "write") else devices)]
+    devices = 1 + max((span.device for span in spans if span.track != "host"), default=0)
+    sections = sorted({span.device for span in spans if span.track == "host"})
+    numbers = {"read": [0], "write": [0], "host": sections}
+    tracks = [(track, number) for track in TRACKS for number in numbers.get(track, range(devices))]
     # Perfetto takes a thread's id to be unique in the whole trace.
     tids = {track: 1000 * pid + at for at, track in enumerate(tracks, 1)}
     yield described("process_name", 0, name=name)

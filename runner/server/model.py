@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from runner.compute.device import Inventory
 from runner.errors import JobError, Place
 from runner.frames.sources.keys import PHOTO_FORMATS
-from runner.frames.spec import FrameSpec, ImageSpec, image_spec
+from runner.frames.spec import ImageSpec, image_spec
 from runner.job.device_names import DeviceName
 from runner.job.model import ExecutorConfig, Job
 from runner.server.protocol import MESSAGE_BYTES, Command, Packet
@@ -38,7 +38,7 @@ class ServedModel:
 
     @property
     def has_boxes(self) -> bool:
-        return isinstance(self.task.executor.stages.on_host, YoloBoxes)
+        return isinstance(self.task.executor.stages.listed[-1], YoloBoxes)
 
     @property
     def devices(self) -> list[tuple[DeviceId, ...]]:
@@ -51,8 +51,9 @@ class ServedModel:
         """Returns the MODEL_INFO packet: the sizes, and the channel order, scales and biases of `to_tensor`."""
         stages = self.task.executor.stages
         is_bgr, scales, biases = False, [1.0] * 3, [0.0] * 3
-        for stage, spec in zip(stages.on_device, stages.specs(self.sample), strict=False):
-            if isinstance(stage, ToTensor):
+        for number, node in stages.nodes.items():
+            if isinstance(stage := node.stage, ToTensor):
+                spec = stages.inputs_of(number, self.sample).spec
                 channels = (stage.channels_for(stage.raster(spec)) * 3)[:3]
                 is_bgr, scales, biases = (
                     stage.channels == "bgr",
@@ -65,9 +66,9 @@ class ServedModel:
     def task_for(self, devices: Sequence[int], k: int) -> Task:
         """Returns a client's task, on the devices at the given indices, with the client's `k` in place of the job's."""
         executor, assignment = self.task.executor, self.task.assignment
-        if isinstance(last := executor.stages.on_host, TopK):
-            stages = replace(executor.stages, on_host=last.model_copy(update={"k": max(k, 1)}))
-            executor = replace(executor, stages=stages)
+        if isinstance(last := executor.stages.listed[-1], TopK):
+            last = last.model_copy(update={"k": max(k, 1)})
+        executor = replace(executor, stages=executor.stages.with_last(last))
         device_ids = tuple(device_id for at in devices for device_id in self.devices[at])
         chosen = DeviceAssignment(device_ids, tuple(assignment.devices[at] for at in devices), assignment.cores)
         return replace(self.task, executor=executor, assignment=chosen)
@@ -75,7 +76,7 @@ class ServedModel:
 
 def served_models(job: Job, inventory: Inventory, limit: Sequence[DeviceName], packet_bytes: int) -> list[ServedModel]:
     """Returns a model for each executor that can be served. Raises JobError if there is none, or one is invalid."""
-    served = [each for each in job.executors if isinstance(each.stages.on_host, TopK | YoloBoxes)]
+    served = [each for each in job.executors if isinstance(next(reversed(each.stages.listed), None), TopK | YoloBoxes)]
     if not served:
         raise JobError(
             "no executor ends in top_k or yolo_boxes, so there is nothing to serve", Place(job.file or "job")
@@ -85,27 +86,26 @@ def served_models(job: Job, inventory: Inventory, limit: Sequence[DeviceName], p
         longest = MESSAGE_BYTES[packet_bytes] - 1
         if executor.name.split() != [executor.name] or len(executor.name.encode(errors="replace")) > longest:
             raise executor.keys.error(f"clients ask for a model by one word of at most {longest} bytes", "name")
-        specs = _sample_specs(executor)
+        sample = _sample(executor)
         for device in assignment.devices:
-            Planner(executor.stages, executor.keys, device, None, may_vary=True).plan_for(specs[0])
-        assert isinstance(specs[0], ImageSpec)
+            Planner(executor.stages, executor.keys, device, None, may_vary=True).plan_for(sample)
         models.append(
             ServedModel(
-                Task(job.name, executor, assignment, Options()), specs[0], _input_and_output_sizes(executor, specs)
+                Task(job.name, executor, assignment, Options()), sample, _input_and_output_sizes(executor, sample)
             )
         )
     return models
 
 
-def _sample_specs(executor: ExecutorConfig) -> list[FrameSpec]:
-    """Returns the spec of an image that the pipeline accepts, followed by the spec of each stage's output for it."""
+def _sample(executor: ExecutorConfig) -> ImageSpec:
+    """Returns the spec of an image that the pipeline accepts."""
     name, stages = executor.input.format if executor.input.format in PHOTO_FORMATS else "rgb24", executor.stages
     for size in _network_sizes(executor):
         with suppress(JobError):
-            stages.checked_output(sample := image_spec(name, *size))
-            return stages.specs(sample)
-    stages.checked_output(sample := image_spec(name, *_FALLBACK_SIZE))
-    return stages.specs(sample)
+            stages.check(sample := image_spec(name, *size))
+            return sample
+    stages.check(sample := image_spec(name, *_FALLBACK_SIZE))
+    return sample
 
 
 def _network_sizes(executor: ExecutorConfig) -> Iterator[tuple[int, int]]:
@@ -117,10 +117,11 @@ def _network_sizes(executor: ExecutorConfig) -> Iterator[tuple[int, int]]:
                 yield sides[1], sides[0]
 
 
-def _input_and_output_sizes(executor: ExecutorConfig, specs: Sequence[FrameSpec]) -> tuple[int, ...]:
-    networks = (at for at, stage in enumerate(executor.stages.on_device) if isinstance(stage, Network))
-    image = [spec for spec in specs[: next(networks, len(specs)) + 1] if isinstance(spec, ImageSpec)][-1]
-    output = specs[-1]
-    is_scores = isinstance(executor.stages.on_host, TopK)
+def _input_and_output_sizes(executor: ExecutorConfig, sample: ImageSpec) -> tuple[int, ...]:
+    stages, values = executor.stages, executor.stages.values(sample)
+    networks = (number for number, node in stages.nodes.items() if isinstance(node.stage, Network))
+    image = [each.spec for each in values[: next(networks, None)] if isinstance(each.spec, ImageSpec)][-1]
+    output = stages.inputs_of(stages.last, sample).spec
+    is_scores = isinstance(stages.maker(stages.last), TopK)
     *channels, height, width = (output.count, 1, 1) if is_scores else output.shape
     return image.width, image.height, 1 if image.format.model == "gray" else 3, width, height, math.prod(channels)

@@ -62,7 +62,8 @@ def _likely_output(executor: ExecutorConfig, source: FileSequence) -> FrameSpec 
     config, *others = executor.output_configs
     with suppress(RunnerError, Unwritable):  # The run itself finds those errors, and reports them.
         if config.output and not others and (spec := source.peek()):
-            made = executor.stages.checked_output(spec)
+            if (made := executor.stages.check(spec)[config.value].spec) is None:
+                return None
             WRITERS[config.output.kind].check(made, config.output.path.extension)
             return None if isinstance(made, NamedSpec) else made
     return None
@@ -77,7 +78,7 @@ def _can_find_goldens(
         return False
     # Other goldens are read as frames like the output's, so those must be known to be alike.
     is_self_describing = golden.kind in _SELF_DESCRIBING and len(golden.path) == 1
-    are_files_even = None not in lengths and not executor.stages.on_host
+    are_files_even = None not in lengths and executor.stages.last in executor.stages.stored
     if not golden.is_by_stem:
         has_no_gaps = is_one_file or (not is_renumbered and executor.keys.on_bad_input != "skip")
         return has_no_gaps and (is_self_describing or (are_files_even and not files.may_vary))

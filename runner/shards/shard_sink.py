@@ -11,6 +11,7 @@ from runner.frames.frame_log import FrameLog
 from runner.frames.frames import Digests, Frames, FramesOrRecord
 from runner.frames.hashes import WRITTEN_WITH
 from runner.frames.md5 import PendingMd5
+from runner.frames.results import FrameResults
 from runner.frames.sources.sequence import FileSequence
 from runner.golden.checksum_check import hash_in
 from runner.golden.golden import Golden
@@ -64,7 +65,11 @@ class ShardSink(ResumableSink):
         self._path, self._fingerprint = task.split.spool(task.shard), 0
         self._spool: OutputFile | None = None
 
-    def write(self, item: FramesOrRecord) -> None:
+    def write(self, results: FrameResults) -> None:
+        for item in results.values.get(self._task.executor.stages.last, ()):
+            self._write(item)  # type: ignore[arg-type]
+
+    def _write(self, item: FramesOrRecord) -> None:
         with self._progress.spending("write"):
             for name, output in self._outputs.items():
                 output.write(item.named(name))

@@ -23,6 +23,10 @@ class Crop(PixelStage):
         "The rectangle's top edge, in pixels. By default it is centred vertically.", None
     )
 
+    @property
+    def has_fixed_output_size(self) -> bool:
+        return True
+
     def pixels(self, upstream: Pixels) -> Pixels:
         return Window(upstream, self.size, self._corner(upstream.raster))
 

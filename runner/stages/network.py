@@ -37,6 +37,7 @@ class Network(DeviceStage):
     label = "network"
     runs_user_code = False
     takes_named_tensors = True
+    has_named_outputs = True
 
     model: Annotated[UserPath, PATH] = key(
         "An `.onnx` file; an NNEF folder, `graph.nnef` or `.tgz`; or a folder from `runner compile`."
@@ -77,6 +78,12 @@ class Network(DeviceStage):
 
     def output_spec(self, spec: FrameSpec) -> FrameSpec:
         return replace(self.fitted(spec).made, playback=spec.playback)
+
+    def image_size(self, spec: FrameSpec) -> tuple[int, int] | None:
+        if len(spec.shape) not in (2, 3):
+            return None
+        is_channels_first = len(spec.shape) == 3 and spec.shape[0] <= 4
+        return spec.shape[is_channels_first + 1], spec.shape[is_channels_first]
 
     def lower(self, builder: PlanBuilder) -> None:
         from runner.nn.lowering import lower

@@ -24,6 +24,10 @@ class Pad(PixelStage):
     )
     fill: FillColour = key("The colour of the canvas.", (0,))
 
+    @property
+    def has_fixed_output_size(self) -> bool:
+        return True
+
     def pixels(self, upstream: Pixels) -> Pixels:
         source = upstream.raster
         return Padded(upstream, self.size, self._corner(source), fill_samples(self, self.fill, source))

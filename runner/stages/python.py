@@ -3,7 +3,7 @@ import json
 import os
 import sys
 import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from importlib.machinery import SourceFileLoader
@@ -20,7 +20,8 @@ from runner.frames.spec import DTYPES, FrameSpec, ImageSpec, NamedSpec, TensorSp
 from runner.keys.kinds import PATH, TEXT, UserPath
 from runner.keys.model import key
 from runner.stages.core import file_watch
-from runner.stages.core.base import DeviceStage, HostStage
+from runner.stages.core.host import HostContext, HostFrame, HostStage, HostStep
+from runner.stages.core.values import StageInputs
 
 _MODULE = "runner_python_stage"
 
@@ -31,14 +32,22 @@ class Python(HostStage):
     label = "python"
     runs_user_code = True
     takes_named_tensors = True
+    makes = "any"
 
     file: Annotated[UserPath, PATH] = key("The .py file that defines the function.")
     function: Annotated[str, TEXT] = key("The name of the function to call on each frame.")
 
+    @property
+    def keeps_state(self) -> bool:
+        return False
+
+    def output_spec(self, inputs: StageInputs) -> FrameSpec | None:
+        return inputs.given.spec
+
     def files(self) -> list[UserPath]:
         return [self.file]
 
-    def check_input(self, upstream: Sequence[DeviceStage], specs: Sequence[FrameSpec]) -> None:
+    def check_input(self, inputs: StageInputs) -> None:
         """Checks that the file mentions the function. It only parses the file, since a check must run no user code."""
         try:
             tree = ast.parse(Path(self.file).read_bytes())
@@ -54,7 +63,7 @@ class Python(HostStage):
                 f"{self.file} has no '{self.function}'; {choose_from(self.function, functions)}", "function"
             )
 
-    def start(self, upstream: Sequence[DeviceStage]) -> Callable[[Frames], FramesOrRecord]:
+    def start(self, context: HostContext) -> HostStep:
         loader = SourceFileLoader(_MODULE, os.fspath(self.file))
         spec = spec_from_loader(_MODULE, loader)
         assert spec is not None
@@ -64,9 +73,11 @@ class Python(HostStage):
             sys.modules[_MODULE] = module = module_from_spec(spec)
             loader.exec_module(module)
             function = getattr(module, self.function)
-        return partial(self._call, function)
+        return HostStep(partial(self._call, function))
 
-    def _call(self, function: Callable[[Any], Any], frame: Frames) -> FramesOrRecord:
+    def _call(self, function: Callable[[Any], Any], host_frame: HostFrame) -> FramesOrRecord | None:
+        frame = host_frame.given
+        assert isinstance(frame, Frames)
         # A copy, since the function may change or keep what it is given.
         given: Any = frame.array(0).copy()
         if isinstance(frame.spec, NamedSpec):
@@ -76,6 +87,8 @@ class Python(HostStage):
         where = f"frame {frame.origin.first} of {frame.origin.source}"
         with self._running_user_code(where):
             result = function(given)
+        if result is None:
+            return None
         try:
             if isinstance(result, Mapping):
                 return Record(frame.origin, _fields(result))

@@ -4,6 +4,8 @@ from runner.stages.argmax import Argmax
 from runner.stages.convert import Convert
 from runner.stages.core.base import Stage
 from runner.stages.crop import Crop
+from runner.stages.delay import Delay
+from runner.stages.each_box import EachBox
 from runner.stages.flip import Flip
 from runner.stages.kernel.stage import Kernel
 from runner.stages.lut.stage import Lut
@@ -12,6 +14,7 @@ from runner.stages.pad import Pad
 from runner.stages.python import Python
 from runner.stages.recursive_gaussian.stage import RecursiveGaussian
 from runner.stages.resize.stage import Resize
+from runner.stages.tiles.stage import Tiles
 from runner.stages.to_image import ToImage
 from runner.stages.to_tensor import ToTensor
 from runner.stages.top_k import TopK
@@ -33,6 +36,9 @@ _ALL: tuple[type[Stage], ...] = (
     Argmax,
     TopK,
     YoloBoxes,
+    Delay,
+    EachBox,
+    Tiles,
     Kernel,
     Python,
 )

@@ -1,5 +1,4 @@
 import math
-from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Annotated
 
@@ -9,8 +8,9 @@ from runner.frames.frames import Frames, Record
 from runner.frames.spec import Array, FrameSpec
 from runner.keys.kinds import Flag, whole
 from runner.keys.model import key
-from runner.stages.core.base import DeviceStage
+from runner.stages.core.host import HostContext, HostFrame, HostStep
 from runner.stages.core.labels import LabellingStage
+from runner.stages.core.values import StageInputs
 
 
 class TopK(LabellingStage):
@@ -22,13 +22,15 @@ class TopK(LabellingStage):
     k: Annotated[int, whole(1)] = key("The number of classes to list. A model with fewer classes lists them all.", 5)
     softmax: Flag = key("Applies softmax first, which turns the scores into probabilities.", False)
 
-    def check_input(self, upstream: Sequence[DeviceStage], specs: Sequence[FrameSpec]) -> None:
-        self.class_names(self._classes(specs[-1]))
+    def check_input(self, inputs: StageInputs) -> None:
+        self.class_names(self._classes(inputs.spec))
 
-    def start(self, upstream: Sequence[DeviceStage]) -> Callable[[Frames], Record]:
+    def start(self, context: HostContext) -> HostStep:
         names_for = cache(lambda spec: self.class_names(self._classes(spec)))
 
-        def record(frame: Frames) -> Record:
+        def record(given: HostFrame) -> Record:
+            frame = given.given
+            assert isinstance(frame, Frames)
             names, values = names_for(frame.spec), frame.array(0).reshape(-1).astype(float)
             best = _best(values, min(self.k, len(values)))
             scores = (softmax(values) if self.softmax else values)[best].astype(np.float32)
@@ -39,7 +41,7 @@ class TopK(LabellingStage):
             ]
             return Record(frame.origin, {"top": top})
 
-        return record
+        return HostStep(record)
 
     def _classes(self, spec: FrameSpec) -> int:
         if max(spec.shape) != spec.count:

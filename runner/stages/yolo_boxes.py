@@ -1,17 +1,17 @@
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Annotated, Any
 
 import numpy as np
 
 from runner.frames.frames import Frames, Record
-from runner.frames.spec import Array, FrameSpec, ImageSpec
+from runner.frames.spec import Array, FrameSpec
 from runner.keys.kinds import SIZE, Kind, Size, choice, number
 from runner.keys.model import key
-from runner.stages.core.base import DeviceStage
+from runner.stages.core.host import HostContext, HostFrame, HostStep
 from runner.stages.core.labels import LabellingStage
-from runner.stages.network import Network
+from runner.stages.core.values import StageInputs, ValueInfo
 from runner.stages.top_k import softmax
 
 _SIDE = number(1e-6)
@@ -61,15 +61,17 @@ class YoloBoxes(LabellingStage):
         for name in self.given("size" if self.layout == "v2" else "anchors"):
             raise self.error(f"does not apply to the layout {self.layout}", name)
 
-    def check_input(self, upstream: Sequence[DeviceStage], specs: Sequence[FrameSpec]) -> None:
-        self.class_names(self._classes(specs[-1]))
-        self._to_source(upstream, specs[0])
+    def check_input(self, inputs: StageInputs) -> None:
+        self.class_names(self._classes(inputs.spec))
+        self._to_source(inputs.given)
 
-    def start(self, upstream: Sequence[DeviceStage]) -> Callable[[Frames], Record]:
+    def start(self, context: HostContext) -> HostStep:
         names_for = lru_cache(_SIZES_KEPT)(lambda spec: self.class_names(self._classes(spec)))
-        to_source = lru_cache(_SIZES_KEPT)(lambda spec: self._to_source(upstream, spec))
+        to_source = lru_cache(_SIZES_KEPT)(lambda spec: self._to_source(context.inputs_for(spec).given))
 
-        def record(frame: Frames) -> Record:
+        def record(given: HostFrame) -> Record:
+            frame = given.given
+            assert isinstance(frame, Frames)
             names, placement = names_for(frame.spec), to_source(frame.origin.spec)
             with np.errstate(all="ignore"):
                 boxes, scores = self._decoded(frame.array(0).reshape(self._shape(frame.spec)))
@@ -89,7 +91,7 @@ class YoloBoxes(LabellingStage):
             found = [{"index": at, "label": names[at], **dict(zip(numbers, row, strict=True))} for at, row in rows]
             return Record(frame.origin, {"boxes": found})
 
-        return record
+        return HostStep(record)
 
     @property
     def _anchor_sides(self) -> Array:
@@ -124,21 +126,12 @@ class YoloBoxes(LabellingStage):
         scores = sigmoid[..., 4:] * softmax(cells[..., 5:])
         return boxes / (width, height, width, height), scores.reshape(len(boxes), -1)
 
-    def _to_source(self, upstream: Sequence[DeviceStage], source: FrameSpec) -> Array:
+    def _to_source(self, tensor: ValueInfo) -> Array:
         """Returns the affine map from the tensor's coordinates to fractions of the source frame."""
-        placement, spec, size = np.eye(3), source, None
-        for stage in (*upstream, None):
-            if isinstance(spec, ImageSpec):
-                size = spec.width, spec.height
-            elif isinstance(stage, Network) and len(spec.shape) in (2, 3):
-                is_channels_first = len(spec.shape) == 3 and spec.shape[0] <= 4
-                size = spec.shape[is_channels_first + 1], spec.shape[is_channels_first]
-            if stage:
-                placement, spec = placement @ stage.placement(spec), stage.output_spec(spec)
-        size = (1, 1) if self.layout == "v2" else self.size or size
+        size = (1, 1) if self.layout == "v2" else self.size or tensor.image_size
         if size is None:
             raise self.error(f"{self.layout} counts in pixels, and no image comes before it; give the network's 'size'")
-        return placement / (*size, 1)
+        return tensor.placement / (*size, 1)
 
 
 def _non_max_suppression(boxes: Array, classes: Array, best_first: Array, most_overlap: float) -> Iterator[int]:

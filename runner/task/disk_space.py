@@ -52,11 +52,17 @@ def refuse_what_cannot_fit(jobs: Sequence[Sequence[CheckedTask]], is_starting: b
 def _outputs(checked: CheckedTask) -> Iterator[tuple[Template, int, Place]]:
     """Yields each output whose size is known beforehand, with that size."""
     executor = checked.task.executor
-    is_one_size = not checked.may_vary or any(stage.has_fixed_output_size for stage in executor.stages.on_device)
-    if checked.spec is None or not checked.total or not is_one_size or executor.stages.on_host:
+    stages = executor.stages
+    if checked.spec is None or not checked.total or stages.drops_frames:
         return
-    for end, made in spec_of_each_output(executor, checked.spec):
-        for keys, path, kind in end.written(checked.task.updates_golden):
+    for config, made in spec_of_each_output(executor, checked.spec):
+        if (
+            not made
+            or config.value not in stages.stored
+            or (checked.may_vary and not stages.has_one_size(config.value))
+        ):
+            continue
+        for keys, path, kind in config.written(checked.task.updates_golden):
             if kind in _UNCOMPRESSED and not streams.is_stream(Template(path).render()):
                 yield Template(path), checked.total * made.nbytes, keys.place("path")
 

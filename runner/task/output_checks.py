@@ -10,31 +10,32 @@ from runner.storage import streams
 from runner.storage.template import Template
 
 
-def spec_of_each_output(executor: ExecutorConfig, spec: FrameSpec) -> list[tuple[OutputConfig, FrameSpec]]:
-    """Returns each of the executor's outputs, with the spec of what leaves the device for it."""
-    whole = executor.stages.checked_output(spec)
-    parts = {each.name: each.spec for each in whole.parts} if isinstance(whole, NamedSpec) else {}
-    return [
-        (config, whole if config.name is None else parts.get(config.name, whole)) for config in executor.output_configs
-    ]
+def spec_of_each_output(executor: ExecutorConfig, spec: FrameSpec) -> list[tuple[OutputConfig, FrameSpec | None]]:
+    """Returns each of the executor's outputs, with the spec of its frames, or None if that is not known beforehand."""
+    stages, found = executor.stages, []
+    values = stages.check(spec)
+    for config in executor.output_configs:
+        made = values[config.value].spec if stages.kind(config.value) in ("frames", "crops") else None
+        parts = {each.name: each.spec for each in made.parts} if isinstance(made, NamedSpec) else {}
+        found.append((config, parts.get(config.name or "", made)))
+    return found
 
 
 def check_outputs(executor: ExecutorConfig, spec: FrameSpec, source: Source | None, updates_golden: bool) -> None:
     """Raises JobError if an output or a golden cannot hold what the pipeline makes of frames like `spec`."""
-    on_host = executor.stages.on_host
-    for config, from_device in spec_of_each_output(executor, spec):
-        output, golden = config.output, config.golden
-        made = None if on_host else from_device
+    for config, made in spec_of_each_output(executor, spec):
+        output, golden, is_record = config.output, config.golden, executor.stages.kind(config.value) == "record"
         if isinstance(made, NamedSpec) and (output or golden):
             raise executor.input.error(
                 f"holds {made}, and only a network or a python stage takes several tensors", "path"
             )
         if golden and golden.kind in containers.RECORDS and made:
             raise golden.error(f"holds records, and the pipeline makes frames of {made}", "path")
-        if golden and golden.kind not in containers.RECORDS and on_host and on_host.makes_records:
-            raise golden.error(f"holds frames, and {on_host.label} makes records; name it .jsonl or .csv", "path")
+        if golden and golden.kind not in containers.RECORDS and is_record:
+            maker = executor.stages.name_of(config.value)
+            raise golden.error(f"holds frames, and {maker} makes records; name it .jsonl or .csv", "path")
         for keys, path, kind in config.written(updates_golden):
-            if made or (on_host and on_host.makes_records and not streams.is_stream(Template(path).render())):
+            if made or (is_record and not streams.is_stream(Template(path).render())):
                 try:
                     WRITERS[kind].check(made, path.extension)
                 except Unwritable as problem:

@@ -6,15 +6,19 @@ from functools import lru_cache
 
 from runner.compute.device import DeviceInfo
 from runner.compute.plan import Plan
+from runner.cores import usable_cores
 from runner.errors import JobError, in_units
 from runner.frames.spec import FrameSpec, ImageSpec, Playback, as_raster
 from runner.job.model import ExecutorKeys
+from runner.stages.core.host import HostStage
 from runner.stages.core.pipeline import Stages
+from runner.stages.core.regions import RegionStage
 
 # Bytes of input and output in a default batch: enough to hide the cost of a launch, and on a GPU to fill it.
 _CPU_BATCH_BYTES, _GPU_BATCH_BYTES = 36 << 20, 288 << 20
 _MOST_FRAMES, _MOST_FRAMES_LAUNCHED_SINGLY = 1024, 32
 _CPU_DEPTH, _GPU_DEPTH = 3, 6  # A batch for each step. On a GPU two are being read, and two are on the bus.
+_MOST_ADDED_DEPTH, _INNER_DEPTH = 2, 2
 _LEAST_BATCHES = 4
 _TYPICAL_PHOTO_BYTES = 1 << 20
 _PLANS_KEPT = 16
@@ -28,14 +32,39 @@ class Planner:
     """Makes the Plans of one device. A DeviceQueue asks it for each batch's, and the supervisor to check a job."""
 
     def __init__(
-        self, stages: Stages, keys: ExecutorKeys, device: DeviceInfo, total: int | None, may_vary: bool
+        self,
+        stages: Stages,
+        keys: ExecutorKeys,
+        device: DeviceInfo,
+        total: int | None,
+        may_vary: bool,
+        cut_by: str = "cut",
     ) -> None:
         self.device, self.is_batch_given = device, keys.batch is not None
-        self.depth = keys.depth or (_CPU_DEPTH if device.is_cpu else _GPU_DEPTH)
+        # Each further section has a batch on the device or on the host, beside those of the first.
+        self.depth = keys.depth or (_CPU_DEPTH if device.is_cpu else _GPU_DEPTH) + min(
+            len(stages.sections) - 1, _MOST_ADDED_DEPTH
+        )
+        if stages.is_inner:
+            self.depth = _INNER_DEPTH
+        elif total and len(stages.sections) + sum(isinstance(each, RegionStage) for each in stages.listed) > 1:
+            self.depth = keys.depth or min(self.depth, total)  # One huge photo needs only one slot.
+        self._cut_by = cut_by
         self._stages, self._keys, self._total, self._may_vary = stages, keys, total, may_vary
         self._memory = device.memory
         self._any_size: dict[tuple[FrameSpec, Playback], Plan] = {}
         self._sized = lru_cache(_PLANS_KEPT)(self._make)
+
+    @property
+    def may_be_slow(self) -> bool:
+        """Whether steps on the host, of unknown speed, must finish a whole batch before any of it can be saved."""
+        stages = self._stages
+        is_by_batch = len(stages.sections) > 1 or stages.keeps_state
+        return is_by_batch and any(each.runs_user_code or isinstance(each, RegionStage) for each in stages.all_stages())
+
+    def for_inner(self, stage: RegionStage) -> "Planner":
+        """Returns the planner of a stage's inner pipeline, on the same device. Its `batch` is always chosen here."""
+        return Planner(stage.inner, ExecutorKeys.model_construct(), self.device, None, False, stage.label)
 
     def plan_for(self, spec: FrameSpec) -> Plan:
         """Returns the plan for such frames. Raises JobError if a stage cannot take them, or they do not fit."""
@@ -57,13 +86,12 @@ class Planner:
         return False
 
     def _make(self, spec: FrameSpec, _playback: Playback) -> Plan:
-        specs = self._stages.specs(spec)
         room = _TYPICAL_PHOTO_BYTES if self._may_vary else None
-        single = self._stages.plan(spec, self.device, 1, room)
-        batch = self._keys.batch or self._default_batch(single, specs[-1])
-        batch = min(batch, self._total or batch)
+        single = self._stages.plan(spec, self.device, 1, room, self._cut_by)
+        batch = self._keys.batch or self._default_batch(single)
+        batch = 1 if self._stages.is_recursive else min(batch, self._total or batch)
         while True:
-            plan = single if batch == 1 else self._stages.plan(spec, self.device, batch, room)
+            plan = single if batch == 1 else self._stages.plan(spec, self.device, batch, room, self._cut_by)
             if not (problem := self._why_too_large(plan)):
                 return plan
             if batch > 1 and not self._keys.batch:
@@ -76,14 +104,16 @@ class Planner:
                 )
                 raise DoesNotFit(f"{problem}; {advice}", self._keys.place("batch" if self._keys.batch else None))
 
-    def _default_batch(self, single: Plan, made: FrameSpec) -> int:
+    def _default_batch(self, single: Plan) -> int:
         budget = _CPU_BATCH_BYTES if self.device.is_cpu else _GPU_BATCH_BYTES
-        frame_bytes = max(single.input.pitch + made.nbytes, sum(single.scratch_bytes) // 3)
+        frame_bytes = max(sum(buffer.pitch for buffer in single.slot_buffers), sum(single.scratch_bytes) // 3)
         cores = self.device.units if self.device.is_cpu else 1
         if self.device.is_cpu:  # With less than two frames each, cores wait for one another.
             budget = min(max(budget, 2 * cores * frame_bytes), 2 * budget)
         most = _MOST_FRAMES_LAUNCHED_SINGLY if single.user_launches else _MOST_FRAMES
-        batch = max(1, min(budget // frame_bytes, most))
+        on_host = (each for each in self._stages.all_stages() if isinstance(each, HostStage))
+        least = max((each.least_batch(usable_cores()) for each in on_host), default=1)
+        batch = max(least, min(budget // frame_bytes, most))
         # A short input is still cut into a few batches, so that steps overlap and every device gets some.
         batch = min(batch, -(-(self._total or _MOST_FRAMES * _LEAST_BATCHES) // _LEAST_BATCHES))
         return batch - batch % cores or batch

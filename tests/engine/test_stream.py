@@ -72,8 +72,8 @@ def test_a_default_batch_is_cut_to_a_seconds_work():
     source, counts = files.source(pattern="noise", format="gray", size="8x8", frames=400), []
 
     class Slow(Collector):
-        def write(self, item):
-            counts.append(item.origin.count)
+        def write(self, results):
+            counts.append(results.origin.count)
             self.queues[0].seconds_a_frame = 0.1
 
     streamed(["flip"], source, sink=Slow(), depth=1)

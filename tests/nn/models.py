@@ -89,7 +89,7 @@ def run(model, frames, schedule="cpu", **keys):
     else:
         spec = TensorSpec(first.dtype.name, first.shape)
     pipeline = [{"network": {"model": model, **keys}}]
-    made, results = harness.parse(pipeline).specs(spec)[-1], harness.run(pipeline, spec, frames, schedule)
+    made, results = harness.device_output(pipeline, spec), harness.run(pipeline, spec, frames, schedule)
     return list(map(made.arrays, results)) if isinstance(made, NamedSpec) else results
 
 

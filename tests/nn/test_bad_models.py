@@ -18,7 +18,7 @@ FRAME = TensorSpec("float32", (4, 6, 8))
 def refusal(model, spec=FRAME, then=(), **keys):
     """Returns the message of the JobError that checking the pipeline raises."""
     with pytest.raises(JobError) as caught:
-        harness.parse([{"network": {"model": model, **keys}}, *then]).checked_output(spec)
+        harness.parse([{"network": {"model": model, **keys}}, *then]).check(spec)
     return caught.value.message
 
 

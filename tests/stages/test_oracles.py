@@ -223,4 +223,4 @@ def test_alpha_is_scaled_with_the_depth():
 @pytest.mark.parametrize(("name", "made"), [("yuv420p", "yuv420p10le 4x4"), ("gbrp", "uint16 tensor [4, 4, 3]")])
 def test_a_lut_chooses_the_formats_that_stored_goldens_have(name, made):
     stages = parse([{"lut": {"gamma": 2, "dtype": "uint16", "channels": "all"}}])
-    assert str(stages.specs(image_spec(name, 4, 4))[-1]).startswith(made)
+    assert str(stages.values(image_spec(name, 4, 4))[-1].spec).startswith(made)

@@ -39,4 +39,4 @@ NV12, RGB, CHW = image_spec("nv12", 64, 48), image_spec("rgb24", 64, 48), Tensor
 )
 def test_refusal(spec, stage, message):
     with pytest.raises(JobError, match=re.escape(message)):
-        harness.parse([stage]).specs(spec)
+        harness.parse([stage]).values(spec)

@@ -8,9 +8,9 @@ from tests import files, harness
 
 
 def top(values, **keys):
-    stages, array = harness.parse([{"top_k": keys}]), np.asarray(values, np.float32)
-    spec = stages.checked_output(TensorSpec("float32", array.shape))
-    return stages.start_on_host()(files.frames(spec, [array])).fields["top"]
+    pipeline, array = [{"top_k": keys}], np.asarray(values, np.float32)
+    spec = harness.device_output(pipeline, TensorSpec("float32", array.shape))
+    return harness.on_host(pipeline, files.frames(spec, [array])).fields["top"]
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -2,7 +2,8 @@
 
 import pytest
 
-from runner.stages.core.base import DeviceStage, HostStage, PixelStage
+from runner.stages.core.base import DeviceStage, PixelStage
+from runner.stages.core.host import HostStage, HostStep
 from runner.stages.registry import STAGES
 from tests import harness
 from tests.stages.test_schedules import CASES, names_in
@@ -33,11 +34,10 @@ class NewPixelStage(PixelStage):
 class NewHostStage(HostStage):
     label = "new_host_stage"
 
-    def check_input(self, upstream, specs):
-        pass
+    makes = "any"
 
-    def start(self, upstream):
-        return lambda frame: frame
+    def start(self, context):
+        return HostStep(lambda frame: frame.given)
 
 
 @pytest.fixture

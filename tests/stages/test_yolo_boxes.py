@@ -15,11 +15,11 @@ NUMBERS = ("index", "score", "cx", "cy", "w", "h")
 
 def boxes(tensor, before=(), source=None, **keys):
     tensor = np.asarray(tensor, np.float32)
-    stages, spec = harness.parse([*before, {"yolo_boxes": keys}]), TensorSpec("float32", tensor.shape)
-    assert stages.checked_output(source or spec) == spec
+    pipeline, spec = [*before, {"yolo_boxes": keys}], TensorSpec("float32", tensor.shape)
+    assert harness.device_output(pipeline, source or spec) == spec
     frame = Frames(Origin(0, 1, "a", source or spec), spec, np.ascontiguousarray(tensor).reshape(1, -1).view(np.uint8))
     return np.reshape(
-        [[box[name] for name in NUMBERS] for box in stages.start_on_host()(frame).fields["boxes"]], (-1, 6)
+        [[box[name] for name in NUMBERS] for box in harness.on_host(pipeline, frame).fields["boxes"]], (-1, 6)
     )
 
 

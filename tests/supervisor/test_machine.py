@@ -100,7 +100,7 @@ def test_default_batch_and_depth_shrink_to_fit():
 
 
 def test_they_shrink_too_where_others_hold_the_memory(monkeypatch):
-    def prepare(self, plan):
+    def prepare(self, plan, slots):
         if sum(plan.allocations(len(self.slots))) > 5 << 18:
             raise MemoryError
 

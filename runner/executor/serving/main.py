@@ -10,7 +10,8 @@ from runner.executor.main import errors_explained, set_up_process
 from runner.executor.serving.client_images import ClientImages
 from runner.executor.serving.result_queue import ResultQueue
 from runner.executor.serving.shadow import read_shadow_file
-from runner.frames.frames import FramesOrRecord, Record
+from runner.frames.frames import Record
+from runner.frames.results import FrameResults
 from runner.frames.sinks.sink import Sink
 from runner.process.messages import Finished
 from runner.process.parent import Parent
@@ -62,9 +63,11 @@ class _Inference(Sink):
             self._is_ready = True
             self._changed.notify_all()
 
-    def write(self, item: FramesOrRecord) -> None:
-        assert isinstance(item, Record)
-        self._add_result(int(item.origin.source), item)
+    def write(self, results: FrameResults) -> None:
+        """Answers for a dropped image as for one that does not decode."""
+        records = [item for items in results.values.values() for item in items if isinstance(item, Record)]
+        for at in range(results.origin.count):
+            self._add_result(int(results.origin.source), records[at] if records else None)
 
     def _receive_images(self) -> bool:
         """Asks the client for images, and queues those that it sends. Returns whether more may follow."""

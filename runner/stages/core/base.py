@@ -1,49 +1,80 @@
 """The base classes of stages. A stage's fields are its YAML keys, and its docstring is its help."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from typing import ClassVar
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 import numpy as np
 
 from runner.compute.source import C_TYPES
-from runner.frames.frames import Frames, FramesOrRecord
 from runner.frames.samples import pack, unpack
 from runner.frames.spec import Array, FrameSpec, ImageSpec, TensorSpec, as_raster
-from runner.keys.kinds import UserPath
-from runner.keys.model import Keys
+from runner.keys.kinds import NEW_NAME, VALUE_NAME, UserPath
+from runner.keys.model import Keys, key
 from runner.stages.core.builder import PlanBuilder
+from runner.stages.core.values import Need, StageInputs, ValueKind
 from runner.stages.fusion.pixels import Pixels
+
+if TYPE_CHECKING:
+    from runner.stages.core.wiring import Wiring
 
 
 class Stage(Keys, ABC):
     """The base of all stages. Each trait's default is the one that is safe for a stage that forgets to declare it."""
 
     label: ClassVar[str]  # The stage's name in a job file.
+    takes: ClassVar[ValueKind] = "frames"
+    makes: ClassVar[ValueKind] = "frames"
     takes_named_tensors: ClassVar[bool] = False  # Whether its input may be several outputs of a network.
+    makes_its_input: ClassVar[bool] = False  # Whether its value is its inputs' own, from another frame.
+    has_named_outputs: ClassVar[bool] = False  # Whether `NAME.OUTPUT` can pick a part of what it makes.
     runs_user_code: ClassVar[bool] = True  # If so, the message about a crash or a hang names the stage.
+
+    as_: Annotated[str | None, NEW_NAME] = key("Names the value that the stage makes.", None, is_added=True)
+    from_: Annotated[str | None, VALUE_NAME] = key(
+        "The value to take. By default the last stage's; `source` is the input frame.", None, is_added=True
+    )
+
+    @classmethod
+    def help(cls) -> list[tuple[str, str, str, str]]:
+        """Returns the rows of the stage's own keys, without `as` and `from`, which every stage has."""
+        return [row for row in super().help() if row[0] not in ("as", "from")]
+
+    @classmethod
+    def part_of(cls, whole: "Stage", **fields: Any) -> Self:
+        """Returns a stage that `whole` adds to the graph as a step of its own. Its errors point at `whole`'s lines."""
+        part = cls.model_construct(**fields)
+        part._place, part._places = whole._place, whole._places
+        return part
+
+    @property
+    def passes_input_on(self) -> bool:
+        """Whether the next stage takes this one's input, and not what it makes."""
+        return False
+
+    @property
+    def saves(self) -> str | None:
+        """The name under which a later kernel can read what this stage makes, besides its `as`."""
+        return None
 
     def files(self) -> list[UserPath]:
         """Returns the files that the stage reads."""
         return []
 
+    def needs(self) -> list[Need]:
+        """Returns the named values that the stage reads besides its input."""
+        return []
 
-class HostStage(Stage):
-    """A stage that runs in Python, on frames that have left the device. It can only be a pipeline's last stage."""
+    def add_to(self, wiring: "Wiring", last: int) -> int:
+        """Adds the stage to a graph in which the previous stage made the value `last`, and returns its own value.
 
-    # Whether the output is always records. If not, it may be frames or records, which is known only once it has run.
-    makes_records: ClassVar[bool] = False
-
-    @abstractmethod
-    def check_input(self, upstream: Sequence["DeviceStage"], specs: Sequence[FrameSpec]) -> None:
-        """Raises JobError if the stage cannot take its input.
-
-        `specs` has the spec of the pipeline's input, and then that of each upstream stage's output.
+        A stage that works partly on the host and partly on the device overrides this, and adds a node for each part.
         """
+        return wiring.add(self, wiring.input_of(self, last))
 
-    @abstractmethod
-    def start(self, upstream: Sequence["DeviceStage"]) -> Callable[[Frames], FramesOrRecord]:
-        """Returns the function to call on each single frame."""
+    def output_names(self) -> list[str]:
+        """Returns the names of the stage's outputs, if it `has_named_outputs`. `%name` in a path stands for each."""
+        return []
 
 
 class DeviceStage(Stage):
@@ -52,7 +83,20 @@ class DeviceStage(Stage):
     # Whether every device makes the same bytes. If not, all shards run on one model of device, and a run that
     # resumes on another model gets a note.
     is_exact_everywhere: ClassVar[bool] = False
-    has_fixed_output_size: ClassVar[bool] = False  # Whether inputs of any size give outputs of one size.
+
+    @property
+    def has_fixed_output_size(self) -> bool:
+        """Whether inputs of any size give outputs of one size."""
+        return False
+
+    @property
+    def uses_placement(self) -> bool:
+        """Whether its launches depend on where its inputs lie in the source frame, and so on that frame's size."""
+        return False
+
+    def bound(self, inputs: StageInputs) -> "DeviceStage":
+        """Returns the stage to use for these values. One that has Needs returns a copy that knows their specs."""
+        return self
 
     @abstractmethod
     def output_spec(self, spec: FrameSpec) -> FrameSpec:
@@ -66,14 +110,18 @@ class DeviceStage(Stage):
         """Computes the output in NumPy, with the same bytes as the kernels. Returns None if there is no reference."""
         return None
 
-    def output_names(self) -> list[str]:
-        """Returns the names of the stage's outputs, if they have names that `%name` in a path can stand for."""
-        return []
+    def reference_with(self, spec: FrameSpec, frame: Array, others: Mapping[str, Array]) -> Array | None:
+        """Does the work of `reference` for a stage that has Needs. `others` has the frame of each."""
+        return self.reference(spec, frame)
+
+    def image_size(self, spec: FrameSpec) -> tuple[int, int] | None:
+        """Returns the width and height in which the stage sees an input that is no image, if it sees any."""
+        return None
 
     def placement(self, spec: FrameSpec) -> Array:
         """Returns the 3x3 affine map from a point of the output to the same point of the input.
 
-        Both points are in fractions of the width and height. yolo_boxes maps its boxes back to the source with it.
+        Both points are in fractions of the width and height. Boxes and masks are mapped between values with it.
         """
         return np.eye(3)
 

@@ -1,13 +1,13 @@
 """Collects the launches of a pipeline's stages into a Plan, and fuses neighbouring stages where that is faster."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Protocol
 
 from runner.compute import ragged
 from runner.compute.device import DeviceInfo
-from runner.compute.plan import Buffer, Copy, Launch, Plan, Step
+from runner.compute.plan import Buffer, Launch, Step
 from runner.frames.spec import Array, FrameSpec, ImageSpec
 from runner.stages.fusion.kernel import fused_launch, geometry
 from runner.stages.fusion.pixels import Pixels
@@ -15,7 +15,6 @@ from runner.stages.fusion.pixels import Pixels
 # Fusing repeats the upstream code for every sample that is read. Past this many reads, a store is cheaper.
 _MOST_READS = 12
 _GEOMETRIES_KEPT = 256
-_MANY_STEPS = 8  # From this many steps on, a CPU interleaves two batches.
 
 
 class Fusable(Protocol):
@@ -23,6 +22,9 @@ class Fusable(Protocol):
 
     @property
     def label(self) -> str: ...
+
+    @property
+    def has_fixed_output_size(self) -> bool: ...
 
     def raster(self, spec: FrameSpec) -> ImageSpec: ...
 
@@ -36,26 +38,31 @@ StandaloneLaunch = Callable[[Buffer, Buffer], Launch]
 class PlanBuilder:
     """A Plan under construction, for one input spec, device and batch size.
 
-    `Stages.plan` makes one, passes it to each stage's `lower` in turn, and then calls `plan`. `spec` describes
+    `build_plan` makes one, and passes it to each stage's `lower` in turn. `spec` describes
     the current frame, which is the output of the stages so far. A stage with kernels of its own gets its input from
-    `stored` and its output from `produce`, and calls `add`. A PixelStage calls `fuse` instead, and its code stays
+    `current_buffer` and its output from `new_output`, and calls `add`.
+    A PixelStage calls `fuse` instead, and its code stays
     pending until something needs the frame in a buffer.
     """
 
     def __init__(self, spec: FrameSpec, device: DeviceInfo, batch: int, frame_capacity: int | None = None) -> None:
         """With `frame_capacity`, the bytes to reserve for each input frame, the plan takes any size if it can."""
         self.device, self.batch, self.spec = device, batch, spec
-        self.saved: dict[str, Buffer] = {}  # The outputs of users' kernels, by the name in their `save` key.
+        self.others: Mapping[str, Buffer] = {}  # The values that the stage being lowered reads besides its input.
         self._input_spec, self._frame_capacity = spec, frame_capacity
-        self._input = self._buffer = Buffer(spec.nbytes)
-        self._steps: list[Step] = []
+        self.input = self._buffer = Buffer(spec.nbytes)
+        self.steps: list[Step] = []
         self._pending: Pixels | None = None
         self._fused: list[Fusable] = []
         self._standalone: StandaloneLaunch | None = None
-        self._geometry_of: Callable[[FrameSpec], Array] | None = None
+        self.geometry_of: Callable[[FrameSpec], Array] | None = None
 
     def add(self, step: Step) -> None:
-        self._steps.append(step)
+        self.steps.append(step)
+
+    def other(self, name: str) -> Buffer:
+        """Returns the buffer of one of the current stage's Needs."""
+        return self.others[name]
 
     def current_buffer(self) -> Buffer:
         """Returns the buffer that holds the current frame, after adding the launch for any pending stages."""
@@ -75,7 +82,7 @@ class PlanBuilder:
         return self._buffer
 
     def set_output(self, spec: FrameSpec, filled: Buffer) -> None:
-        """Sets the current frame to `filled`, a buffer of the caller's own. Call `stored` first."""
+        """Sets the current frame to `filled`, a buffer of the caller's own. Call `current_buffer` first."""
         self.spec, self._buffer = spec, filled
 
     def fuse(self, stage: Fusable, standalone: StandaloneLaunch | None = None) -> None:
@@ -90,15 +97,6 @@ class PlanBuilder:
         self._pending, self._standalone, self.spec = fused, standalone, fused.spec
         self._fused.append(stage)
 
-    def plan(self) -> Plan:
-        if self.current_buffer() is self._input:
-            self.add(Copy("copy", self._input, self.new_output(self.spec)))
-        ends = self._input, self._buffer
-        plan = Plan(self._input_spec, self.spec, self.batch, *ends, tuple(self._steps), self._geometry_of)
-        # A CPU driver's threads sleep at the end of each kernel, unless another batch has work for them.
-        has_many_gaps = self.device.uses_cpu_schedules and self.device.units > 1 and len(plan.steps) >= _MANY_STEPS
-        return replace(plan, streams=2) if has_many_gaps and not plan.user_launches else plan
-
     def _fused_launch(self, pixels: Pixels, target: Buffer) -> Launch:
         """Returns the launch for the pending stages. If it is the first and resizes, it may take any input size."""
         label = " + ".join(dict.fromkeys(stage.label for stage in self._fused))
@@ -106,12 +104,13 @@ class PlanBuilder:
         # A tensor can vary in size only if it is read as height x width x channels. Otherwise its axes are ambiguous.
         has_size_first = chain[0].raster.shape[:2] == self._input_spec.shape[:2]
         resamples = any(node.resamples for node in chain)
-        if self._frame_capacity is None or self._steps or not has_size_first or not resamples:
+        ends_in_one_size = any(stage.has_fixed_output_size for stage in self._fused)
+        if self._frame_capacity is None or self.steps or not (has_size_first and resamples and ends_in_one_size):
             return fused_launch(label, pixels, self.device, self._buffer, target)
-        self._geometry_of = lru_cache(_GEOMETRIES_KEPT)(partial(_geometry_of, tuple(self._fused)))
+        self.geometry_of = lru_cache(_GEOMETRIES_KEPT)(partial(_geometry_of, tuple(self._fused)))
         pitch = ragged.bytes_needed(geometry(pixels), max(self._frame_capacity, self._input_spec.nbytes))
-        self._input = replace(self._input, pitch=pitch)
-        return fused_launch(label, pixels, self.device, self._input, target, any_size=True)
+        self.input = replace(self.input, pitch=pitch)
+        return fused_launch(label, pixels, self.device, self.input, target, any_size=True)
 
 
 def _worth_fusing(fused: Pixels) -> bool:

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from runner.errors import counted, os_problem
 from runner.keys.kinds import PATH, Kind, UserPath
 from runner.keys.model import key
-from runner.stages.core.base import HostStage
+from runner.stages.core.host import HostStage
 
 
 def _names(items: list[Any]) -> tuple[str, ...]:
@@ -26,13 +26,18 @@ _LABELS = Kind(
 class LabellingStage(HostStage):
     """The base of the host stages that make records with the names of classes in them."""
 
-    makes_records = True
+    makes = "record"
+    drops_frames = False
 
     labels: Annotated[UserPath | tuple[str, ...] | None, _LABELS] = key(
         "The names of the classes, in order: a list, a text file with one name on each line, or a `.json` file. By "
         "default the classes' numbers.",
         None,
     )
+
+    @property
+    def keeps_state(self) -> bool:
+        return False
 
     def files(self) -> list[UserPath]:
         return [self.labels] if isinstance(self.labels, UserPath) else []

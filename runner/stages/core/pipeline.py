@@ -1,123 +1,238 @@
-"""Parses a pipeline's list of stages, checks it against an input, and makes its Plan for a device."""
+"""A pipeline: the graph of its stages, what they make of a frame, and their Plan for a device."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
 
 from runner.compute.device import DeviceInfo
 from runner.compute.plan import Plan
-from runner.errors import choose_from
-from runner.frames.frames import Frames, FramesOrRecord
-from runner.frames.spec import FrameSpec, NamedSpec, too_large
+from runner.errors import Place
+from runner.frames.spec import FrameSpec, ImageSpec, NamedSpec, Playback, too_large
 from runner.keys.kinds import UserPath
-from runner.keys.tree import ConfigNode, described
-from runner.stages.core.base import DeviceStage, HostStage, Stage
-from runner.stages.core.builder import PlanBuilder
-from runner.stages.registry import STAGES
+from runner.keys.tree import ConfigNode
+from runner.stages.core.base import DeviceStage, Stage
+from runner.stages.core.copies import CopyFrame
+from runner.stages.core.host import HostStage
+from runner.stages.core.lowering import BoundGraph, build_plan
+from runner.stages.core.parsing import parse_stages
+from runner.stages.core.regions import RegionStage
+from runner.stages.core.schedule import is_recursive, schedule
+from runner.stages.core.values import SOURCE, StageInputs, ValueInfo, ValueKind
+from runner.stages.core.wiring import StageNode, Wiring
+from runner.stages.delay import DELAYED, Delay
+
+_GRAPHS_KEPT = 256
 
 
-@dataclass(frozen=True)
 class Stages:
-    """The parsed stages of one pipeline: those that run on the device, and at most one last stage on the host.
+    """The stages of a pipeline, wired into a graph and cut into sections. It does not change once it is made.
 
-    The job loader makes it with `parse`. The checks before a run call `checked_output`, the Planner calls `plan` for
-    each kind of frame, and the engine calls `start_on_host`.
+    The job loader makes it with `parse`. The checks before a run call `check`, the Planner calls `plan` for each kind
+    of frame, and the engine follows `sections`.
     """
 
-    on_device: tuple[DeviceStage, ...]
-    on_host: HostStage | None
+    def __init__(
+        self, listed: Sequence[Stage], wanted: Sequence[tuple[str | None, Place]] = (), is_inner: bool = False
+    ) -> None:
+        """`wanted` has the `from` of each output and golden, or None for the last value, with its place."""
+        self.listed, self.is_inner = tuple(listed), is_inner
+        wiring = Wiring(self.listed, is_inner)
+        self.last = wiring.last if listed or is_inner else wiring.add(CopyFrame(), SOURCE)
+        # The value for each request, in order. With no request, the last value is still made and brought to the host.
+        self.wanted = tuple(wiring.value(name, place) if name else self.last for name, place in wanted) or (self.last,)
+        wiring.store_delayed_values()
+        self.nodes, self.names, self.results = wiring.nodes, wiring.names, wiring.results
+        self.stored = frozenset(wiring.stored)
+        self.readers = Counter([*(value for node in self.nodes.values() for value in node.inputs), *self.wanted])
+        for stage in (node.stage for node in self.nodes.values() if is_inner):
+            if isinstance(stage, HostStage) and stage.keeps_state:
+                raise stage.error("cannot keep state inside each_box or tiles, since a region has no frame before it")
+        planned = schedule(self.nodes, self.stored, self.wanted, is_inner)
+        self.sections, self.device_side = planned.sections, planned.device_side
 
     @classmethod
-    def parse(cls, node: ConfigNode) -> "Stages":
-        if not isinstance(node.value, list):
-            raise node.error(
-                f"expected a list of stages, each on a line that starts with '- ', not {described(node.plain())}"
-            )
-        stages = [_parse_stage(item) for item in node.value]
-        for stage in stages[:-1]:
-            if isinstance(stage, HostStage):
-                raise stage.error("runs on the host, so it can only be the last stage")
-        on_host = next((stage for stage in stages if isinstance(stage, HostStage)), None)
-        return cls(tuple(stage for stage in stages if isinstance(stage, DeviceStage)), on_host)
+    def parse(cls, node: ConfigNode, wanted: Sequence[tuple[str | None, Place]] = ()) -> "Stages":
+        return cls(parse_stages(node), wanted)
+
+    def with_last(self, stage: Stage) -> "Stages":
+        """Returns the pipeline with another last stage, and with only the last value wanted."""
+        return Stages((*self.listed[:-1], stage))
+
+    @property
+    def on_device(self) -> tuple[DeviceStage, ...]:
+        """The listed stages that run on the device."""
+        return tuple(stage for stage in self.listed if isinstance(stage, DeviceStage))
+
+    def kind(self, value: int) -> ValueKind:
+        return "frames" if value in self.stored else self.nodes[value].kind
+
+    def maker(self, value: int) -> Stage | None:
+        """Returns the stage that makes a value, or None for the source."""
+        return self.nodes[value].stage if value in self.nodes else None
+
+    def name_of(self, value: int) -> str:
+        """Returns what to call a value in a message: its name, or else its stage's."""
+        name = next((name for name, number in self.names.items() if number == value), None)
+        return name or self.nodes[value].stage.label
+
+    def all_stages(self) -> Iterator[Stage]:
+        """Yields the stage of every node, those of inner pipelines too."""
+        for node in self.nodes.values():
+            yield node.stage
+            if isinstance(node.stage, RegionStage):
+                yield from node.stage.inner.all_stages()
 
     def files(self) -> list[UserPath]:
-        return [path for stage in (*self.on_device, self.on_host) if stage for path in stage.files()]
+        return [path for stage in self.listed for path in stage.files()]
 
     @property
     def is_exact_everywhere(self) -> bool:
-        """Whether the stages on the device make the same bytes on every device."""
-        return all(stage.is_exact_everywhere for stage in self.on_device)
+        return all(stage.is_exact_everywhere for stage in self.all_stages() if isinstance(stage, DeviceStage))
+
+    @property
+    def drops_frames(self) -> bool:
+        """Whether some input frames may give no output."""
+        return any(map(_may_drop, self.nodes.values()))
+
+    @property
+    def keeps_state(self) -> bool:
+        """Whether a frame's results may depend on earlier frames of its input file."""
+        return self.frames_remembered != 0
+
+    @property
+    def frames_remembered(self) -> int | None:
+        """How many earlier frames of its file a frame's results can depend on, or None if there is no bound."""
+        reach, may_have_dropped = {SOURCE: 0}, False
+        for number, node in self.nodes.items():
+            stage = node.stage
+            if isinstance(stage, HostStage) and stage.keeps_state:
+                return None
+            if isinstance(stage, Delay) and (may_have_dropped or is_recursive(number, node)):
+                return None
+            reach[number] = max(reach[value] for value in node.inputs) + (
+                stage.frames if isinstance(stage, Delay) else 0
+            )
+            may_have_dropped |= _may_drop(node)
+        return max(reach.values())
+
+    @property
+    def is_recursive(self) -> bool:
+        """Whether a frame needs a value that a later stage made of the frame before, so that frames go one by one."""
+        return any(is_recursive(number, node) for number, node in self.nodes.items())
+
+    def unused(self) -> list[int]:
+        """Returns the positions of the listed stages whose values no stage, output or golden reads."""
+        read = {value for node in self.nodes.values() for value in node.inputs if value != SOURCE} | set(self.wanted)
+        return [
+            at
+            for at, (stage, value) in enumerate(zip(self.listed, self.results, strict=True))
+            if value not in read and (stage.saves or not stage.passes_input_on)
+        ]
 
     def user_code_note(self) -> str:
-        """Returns a line to append to the message about a crash or a hang, or "" if no stage runs the user's code.
-
-        The line names the stages that do, since they are the likeliest cause.
-        """
-        own = [stage for stage in (*self.on_device, self.on_host) if stage and stage.runs_user_code]
+        """Returns a line that names the user's own code, which is the likeliest cause of a crash or a hang."""
+        own = [stage for stage in self.all_stages() if stage.runs_user_code]
         named = ", ".join(
             f"{next(iter(stage.files()), stage.label)} ({replace(stage.place(), key='')})" for stage in own
         )
         return f"\nthe pipeline runs your own code: {named}" if own else ""
 
-    def specs(self, spec: FrameSpec) -> list[FrameSpec]:
-        """Returns the spec of the input, and then that of each device stage's output. Raises JobError."""
-        specs = [spec]
-        for stage in self.on_device:
-            _refuse_named_tensors(stage, specs[-1])
-            specs.append(stage.output_spec(specs[-1]))
-            if problem := too_large(specs[-1]):
-                raise stage.error(problem)
-        return specs
+    def graph(self, spec: FrameSpec) -> BoundGraph:
+        """Returns the graph for input frames of `spec`. Raises JobError if a stage cannot take what it would get."""
+        return _bound(self, spec, spec.playback)
 
-    def checked_output(self, spec: FrameSpec) -> FrameSpec:
-        """Returns the spec of the frames that leave the device, after checking that the host stage takes them."""
-        specs = self.specs(spec)
-        if self.on_host:
-            _refuse_named_tensors(self.on_host, specs[-1])
-            self.on_host.check_input(self.on_device, specs)
-        return specs[-1]
+    def values(self, spec: FrameSpec) -> Sequence[ValueInfo]:
+        return self.graph(spec).values
 
-    def start_on_host(self) -> Callable[[Frames], FramesOrRecord] | None:
-        """Starts the host stage, if there is one, and returns the function to call on each frame."""
-        return self.on_host.start(self.on_device) if self.on_host else None
+    def inputs_of(self, number: int, spec: FrameSpec) -> StageInputs:
+        return _inputs(self.nodes[number], self.values(spec))
 
-    def output_names(self) -> list[str]:
-        """Returns the names of the outputs of a network that ends the pipeline, or else an empty list."""
-        last = self.on_device[-1] if self.on_device and not self.on_host else None
-        return last.output_names() if last else []
+    def check(self, spec: FrameSpec) -> Sequence[ValueInfo]:
+        """Returns `values`, once the host's stages have also checked their inputs and their files."""
+        values = self.values(spec)
+        for node in self.nodes.values():
+            if isinstance(node.stage, HostStage):
+                node.stage.check_input(_inputs(node, values))
+            elif isinstance(node.stage, RegionStage):
+                node.stage.inner.check(node.stage.region_spec(_inputs(node, values).spec))
+        return values
 
-    def plan(self, spec: FrameSpec, device: DeviceInfo, batch: int, frame_capacity: int | None = None) -> Plan:
-        """Returns the Plan for batches of up to `batch` frames of `spec`. See PlanBuilder for `frame_capacity`."""
-        builder = PlanBuilder(spec, device, batch, frame_capacity)
-        for stage in self.on_device:
-            stage.lower(builder)
-        return builder.plan()
+    def has_one_size(self, value: int) -> bool:
+        """Whether a value has the same size for input frames of any size."""
+        while value != SOURCE:
+            if isinstance(stage := self.nodes[value].stage, DeviceStage) and stage.has_fixed_output_size:
+                return True
+            value = self.nodes[value].given
+        return False
 
+    def output_names(self, value: int) -> list[str]:
+        """Returns the names of a value's parts, if a network makes it."""
+        return maker.output_names() if (maker := self.maker(value)) else []
 
-def _refuse_named_tensors(stage: Stage, spec: FrameSpec) -> None:
-    if isinstance(spec, NamedSpec) and not stage.takes_named_tensors:
-        raise stage.error(f"takes one tensor, and gets {spec}; a network's 'outputs' can pick one")
-
-
-def _parse_stage(node: ConfigNode) -> Stage:
-    if isinstance(node.value, str):
-        name, keys = node.value, node.holding(None)
-    elif isinstance(node.value, dict) and len(node.value) == 1:
-        ((name, keys),) = node.value.items()
-    elif isinstance(node.value, dict) and node.value:
-        first, second, *_ = node.value
-        advice = (
-            "start each stage with '- '" if second.lower() in STAGES else f"indent '{second}' further, under '{first}'"
+    def plan(
+        self, spec: FrameSpec, device: DeviceInfo, batch: int, frame_capacity: int | None = None, cut_by: str = "cut"
+    ) -> Plan:
+        """With `frame_capacity`, the bytes to reserve for each input frame, the plan takes any size if it can."""
+        graph = self.graph(spec)
+        uses_size = any(isinstance(stage, DeviceStage) and stage.uses_placement for stage in graph.stages.values())
+        is_read_once = self.readers[SOURCE] == 1 and 1 in self.sections[0].on_device
+        drops = (any(_may_drop(self.nodes[abs(each)]) for each in section.on_host) for section in self.sections)
+        kept = (SOURCE in section.kept_on_host | section.kept_on_device for section in self.sections)
+        return build_plan(
+            graph,
+            self.sections,
+            device,
+            batch,
+            frame_capacity=frame_capacity if is_read_once and not uses_size and not self.is_inner else None,
+            cut_by=cut_by if self.is_inner else None,
+            moves_input=any(map(all, zip(drops, kept, strict=True))),
         )
-        raise node.value[second].error(f"an item of a pipeline has one stage; {advice}")
-    else:
-        raise node.error(
-            f"expected a stage, such as '- transpose' or '- lut: {{gamma: 2.2}}', not {described(node.plain())}"
-        )
-    if name.lower() not in STAGES:
-        advice = "put a space after the colon" if ":" in name else choose_from(name, STAGES)
-        raise node.error(f"unknown stage '{name}'; {advice}")
-    stage = STAGES[name.lower()]
-    if keys.value is not None and not isinstance(keys.value, dict):
-        example = f"{{{next(iter(stage.model_fields))}: ...}}" if stage.model_fields else "nothing"
-        raise keys.error(f"expected {example} after '{name}', not {described(keys.plain())}")
-    return stage.parse(replace(keys, place=replace(keys.place, key=stage.label)))
+
+
+def _may_drop(node: StageNode) -> bool:
+    return isinstance(node.stage, HostStage) and node.stage.drops_frames
+
+
+def _inputs(node: StageNode, values: Sequence[ValueInfo]) -> StageInputs:
+    others = {name: values[value] for name, value in node.others.items() if value < len(values)}
+    return StageInputs(values[node.given], others)
+
+
+@lru_cache(_GRAPHS_KEPT)
+def _bound(stages: Stages, spec: FrameSpec, _playback: Playback) -> BoundGraph:
+    values, bound = [ValueInfo(spec, np.eye(3), _size_of(spec))], {}
+    for number, node in stages.nodes.items():
+        stage, inputs = node.stage, _inputs(node, values)
+        made, placement, size = inputs.given
+        if isinstance(made, NamedSpec) and not stage.takes_named_tensors:
+            raise stage.error(f"takes one tensor, and gets {made}; a network's 'outputs', or NAME.OUTPUT, can pick one")
+        if isinstance(stage, DeviceStage):
+            stage = stage.bound(inputs)
+            made, size = stage.output_spec(inputs.spec), _size_of(made) or stage.image_size(inputs.spec) or size
+            placement = placement @ stage.placement(inputs.spec)
+        elif isinstance(stage, HostStage | RegionStage):
+            made = stage.output_spec(inputs)
+        if number in stages.stored and made is None:
+            raise stage.error("makes no image or tensor of a known size, which a later stage needs; give its 'output'")
+        if made and (problem := too_large(made)):
+            raise stage.error(problem)
+        values.append(ValueInfo(made, placement, _size_of(made) or size))
+        bound[number] = stage
+    for number, node in stages.nodes.items():
+        if isinstance(node.stage, Delay) and number in stages.stored:
+            first, delayed = values[node.given].spec, values[node.others[DELAYED]].spec
+            if first != delayed:
+                problem = (
+                    f"'{stages.name_of(node.others[DELAYED])}' is {delayed}, and the value for a file's first frame"
+                )
+                raise node.stage.error(
+                    f"{problem}, '{stages.name_of(node.given)}', is {first}; name one like it in 'first'"
+                )
+    return BoundGraph(stages.nodes, values, bound, stages.stored, stages.readers)
+
+
+def _size_of(spec: FrameSpec | None) -> tuple[int, int] | None:
+    return (spec.width, spec.height) if isinstance(spec, ImageSpec) else None

@@ -17,6 +17,7 @@ class Repack:
     source: ImageSpec
     target: ImageSpec
     order: tuple[int, ...]  # The source component of each target component.
+    has_fixed_output_size = False
 
     def raster(self, spec: FrameSpec) -> ImageSpec:
         return self.source

@@ -13,6 +13,8 @@ from runner.keys.kinds import PATH, TEXT, Flag, UserPath
 from runner.keys.model import key
 from runner.stages.core.base import DeviceStage
 from runner.stages.core.builder import PlanBuilder
+from runner.stages.core.values import Need
+from runner.stages.core.wiring import Wiring
 from runner.stages.kernel import keys as kinds
 from runner.stages.kernel.source import headers_of, user_program
 
@@ -59,12 +61,27 @@ class Kernel(DeviceStage):
         arrays = (arg for arg in self.args if isinstance(arg, UserPath))
         return [self.source, *arrays, *(UserPath(path, ".") for path in headers)]
 
-    def output_spec(self, spec: FrameSpec) -> FrameSpec:
-        written = self.written(spec)
-        return spec if self.save else written
+    @property
+    def passes_input_on(self) -> bool:
+        return bool(self.save)
+
+    @property
+    def saves(self) -> str | None:
+        return self.save
+
+    def needs(self) -> list[Need]:
+        return [Need(arg.name, "args", "frames") for arg in self.args if isinstance(arg, kinds.Saved)]
+
+    def add_to(self, wiring: Wiring, last: int) -> int:
+        saved = {name: wiring.saved[name] for name, *_ in self.needs() if name in wiring.saved}
+        for name, *_ in self.needs():
+            if name not in saved and name.partition(".")[0] not in wiring.names and not wiring.is_later(name):
+                advice = choose_from(name, [*wiring.saved, *wiring.names])
+                raise self.error(f"no earlier kernel saves '{name}', and no stage makes it; {advice}", "args")
+        return wiring.add(self, wiring.input_of(self, last), saved)
 
     def lower(self, builder: PlanBuilder) -> None:
-        spec, written = builder.spec, self.written(builder.spec)
+        spec, written = builder.spec, self.output_spec(builder.spec)
         sizes = _sizes(spec) | {f"OUT_{name}": value for name, value in _sizes(written).items()}
         if taken := sizes.keys() & (self.defines or {}).keys():
             raise self.error(f"{min(taken)} is defined already, from the frame", "defines")
@@ -76,26 +93,19 @@ class Kernel(DeviceStage):
         name = self.name or os.path.splitext(os.path.basename(self.source))[0]
         label = f"kernel {name}"
 
-        stored = builder.current_buffer()
-        source = _aligned(builder, stored.pitch)
-        if source.pitch == stored.pitch:
-            source = stored
-        else:
-            builder.add(Copy(label, stored, source))
+        source = _with_alignment(builder, builder.current_buffer(), label)
         args = [self._argument(arg, builder) for arg in self.args]
         target = _aligned(builder, written.nbytes)
-        if not self.save and target.pitch == written.nbytes:
+        if target.pitch == written.nbytes:
             target = builder.new_output(written)
         if self.zero:
             builder.add(Fill(label, target))
         work = self._work_sizes(written, sizes, builder.device.max_group)
         builder.add(UserLaunch(label, program, name, (source, target, *args), *work, self.place()))
-        if self.save:
-            builder.saved[self.save] = target
-        elif target.pitch != written.nbytes:
+        if target.pitch != written.nbytes:
             builder.add(Copy(label, target, builder.new_output(written)))
 
-    def written(self, spec: FrameSpec) -> FrameSpec:
+    def output_spec(self, spec: FrameSpec) -> FrameSpec:
         """Returns the spec of what the kernel writes, whether that goes to the next stage or is saved."""
         asked = self.output or {}
         if asked.keys() & {"dtype", "shape"}:
@@ -117,11 +127,7 @@ class Kernel(DeviceStage):
         if isinstance(arg, Untyped):
             return arg
         if isinstance(arg, kinds.Saved):
-            if arg.name not in builder.saved:
-                raise self.error(
-                    f"no earlier kernel saves '{arg.name}'; {choose_from(arg.name, builder.saved)}", "args"
-                )
-            return builder.saved[arg.name]
+            return _with_alignment(builder, builder.other(arg.name), self.label)
         try:
             array = np.lib.format.open_memmap(os.fspath(arg), "r")
         except OSError as error:
@@ -165,6 +171,15 @@ def _sizes(spec: FrameSpec) -> dict[str, int]:
         return _sizes(raster)
     *outer, height, width = (1, *spec.shape)
     return {"WIDTH": width, "HEIGHT": height, "CHANNELS": math.prod(outer), "COUNT": spec.count}
+
+
+def _with_alignment(builder: PlanBuilder, stored: Buffer, label: str) -> Buffer:
+    """Returns the buffer, or a copy of it if its frames do not start where the device allows a sub-buffer."""
+    aligned = _aligned(builder, stored.pitch)
+    if aligned.pitch == stored.pitch:
+        return stored
+    builder.add(Copy(label, stored, aligned))
+    return aligned
 
 
 def _aligned(builder: PlanBuilder, nbytes: int) -> Buffer:

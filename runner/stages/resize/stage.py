@@ -22,7 +22,6 @@ class Resize(PixelStage):
     label = "resize"
     runs_user_code = False
     is_exact_everywhere = True
-    has_fixed_output_size = True
 
     size: Annotated[Size, SIZE] = key("The size of the output.")
     method: Annotated[str, _METHOD] = key("How samples are interpolated.", "bilinear")
@@ -35,6 +34,10 @@ class Resize(PixelStage):
         "stretch",
     )
     fill: FillColour = key("The colour of the bars that `fit: letterbox` adds.", (0,))
+
+    @property
+    def has_fixed_output_size(self) -> bool:
+        return True
 
     def check(self) -> None:
         if self.antialias and self.method == "nearest":

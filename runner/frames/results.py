@@ -1,0 +1,21 @@
+"""What a pipeline hands to its sink."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, TypeAlias
+
+from runner.frames.crops import Crops
+from runner.frames.frames import Frames, Origin, Record
+
+Item: TypeAlias = Frames | Record | Crops
+
+
+class FrameResults(NamedTuple):
+    """The values that were wanted of consecutive frames of one input file. `stream` makes it, and a Sink takes it."""
+
+    origin: Origin
+    # For each value's number: items that cover the frames in order. It is empty if the frames were dropped.
+    values: Mapping[int, Sequence[Item]]
+
+    @property
+    def is_dropped(self) -> bool:
+        return not self.values

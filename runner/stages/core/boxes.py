@@ -1,0 +1,51 @@
+"""Finds where the boxes of a record lie in an image. Boxes are given in fractions of the source frame."""
+
+from typing import Any
+
+import numpy as np
+
+from runner import limits
+from runner.errors import RunnerError
+from runner.frames.frames import Record
+from runner.frames.results import Item
+from runner.frames.spec import Array, ImageSpec
+from runner.stages.core.base import Stage
+
+Box = dict[str, Any]
+COORDINATES = ("cx", "cy", "w", "h")
+
+
+def boxes_in(item: Item, stage: Stage, key: str | None) -> tuple[list[Box], Array]:
+    """Returns a record's boxes, and a row of cx, cy, w and h for each. Raises RunnerError if it has no such list."""
+
+    def wrong(problem: str) -> RunnerError:
+        return RunnerError(f"for frame {item.origin.first} of {item.origin.source}, {problem}", stage.place(key))
+
+    boxes = item.fields.get("boxes") if isinstance(item, Record) else None
+    if not isinstance(boxes, list):
+        raise wrong("the value is not a record with a list of 'boxes'")
+    if len(boxes) > limits.BOXES:
+        raise wrong(f"there are {len(boxes)} boxes, and the limit is {limits.BOXES}")
+    try:
+        rows = np.array([[box[name] for name in COORDINATES] for box in boxes], float).reshape(len(boxes), 4)
+    except (LookupError, TypeError, ValueError, OverflowError):
+        rows = np.array([np.nan])
+    if not np.isfinite(rows).all():
+        raise wrong("a box lacks one of the numbers cx, cy, w and h, which are fractions of the source frame")
+    return boxes, rows
+
+
+def transformed(rows: Array, matrix: Array) -> Array:
+    """Returns boxes under a 3x3 affine map that keeps their sides parallel to the axes."""
+    return np.c_[rows[:, :2] @ matrix[:2, :2].T + matrix[:2, 2], rows[:, 2:] @ abs(matrix[:2, :2]).T]
+
+
+def pixel_edges(rows: Array, image: ImageSpec, placement: Array, grow: float = 0) -> Array:
+    """Returns the left, top, right and bottom edge of each box in an image's pixels, cut off at its borders.
+
+    `placement` says where the image lies in the source frame. `grow` adds that fraction to each width and height.
+    """
+    size, placed = np.array([image.width, image.height]), transformed(rows, np.linalg.inv(placement))
+    half = abs(placed[:, 2:]) * (1 + grow) / 2
+    edges = np.c_[(placed[:, :2] - half) * size, (placed[:, :2] + half) * size]
+    return np.rint(edges.clip(0, np.tile(size, 2))).astype(np.int64)

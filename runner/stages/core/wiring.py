@@ -1,0 +1,132 @@
+"""Turns a list of stages into a graph, by resolving the names in their `as`, `from` and other keys."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from runner.errors import JobError, Place, choose_from
+from runner.stages.core.base import Stage
+from runner.stages.core.copies import PickOutput
+from runner.stages.core.values import KIND_NAMES, SOURCE, ValueKind
+
+_RESERVED = {"source": "the input frame", "info": "a python stage's facts about the frame"}
+
+
+@dataclass(frozen=True)
+class StageNode:
+    """One step of the graph, which makes the value with its own number. A listed stage may become several."""
+
+    stage: Stage
+    given: int  # The number of its input.
+    others: Mapping[str, int] = field(default_factory=dict)
+    kind: ValueKind = "frames"
+    listed: int = -1  # The position in the pipeline of the stage that it is part of, or -1 for none.
+
+    @property
+    def inputs(self) -> list[int]:
+        return [self.given, *self.others.values()]
+
+
+class Wiring:
+    """A graph under construction. Each stage adds its nodes in `Stage.add_to`."""
+
+    def __init__(self, stages: Sequence[Stage], is_inner: bool) -> None:
+        self.is_inner = is_inner  # Whether this is the pipeline inside `each_box` or `tiles`.
+        self.nodes: dict[int, StageNode] = {}
+        self.names = {"source": SOURCE}
+        self.saved: dict[str, int] = {}  # The outputs of kernels with `save`, which only `{buffer: NAME}` finds.
+        self.stored = {SOURCE}  # The values that lie in a batch's memory, as frames of a spec that is known beforehand.
+        self.results: list[int] = []  # The value of each listed stage.
+        self._later: dict[str, Stage] = {}
+        self._picked: dict[str, int] = {}
+        self._unresolved: list[tuple[int, str, str, Place]] = []
+        for stage in stages:
+            if (name := stage.as_) in _RESERVED:
+                raise stage.error(f"'{name}' is {_RESERVED[name]}; choose another name", "as")
+            if name and (first := self._later.setdefault(name, stage)) is not stage:
+                raise stage.error(f"'{name}' is given twice; the first is {_where(first)}", "as")
+        self._listed, last = -1, SOURCE
+        for self._listed, stage in enumerate(stages):
+            made = stage.add_to(self, last)
+            last = self.nodes[made].given if stage.passes_input_on else made
+            made = last if stage.passes_input_on and not stage.saves else made
+            self.results.append(made)
+            if stage.saves:
+                self.saved[stage.saves] = made
+            if stage.as_:
+                self.names[stage.as_] = made
+                del self._later[stage.as_]
+        self._listed, self.last = -1, last
+        for number, role, name, place in self._unresolved:
+            node, later = self.nodes[number], self.value(name, place)
+            self.require(later, node.kind, place, name)
+            self.nodes[number] = replace(node, others={**node.others, role: later})
+
+    def is_later(self, name: str) -> bool:
+        """Whether the stage that is being added, or a later one, makes the value of that name."""
+        return name.partition(".")[0] in self._later
+
+    def kind(self, value: int) -> ValueKind:
+        return self.nodes[value].kind if value in self.nodes else "frames"
+
+    def value(self, name: str, place: Place) -> int:
+        """Returns the number of a named value. For `NAME.OUTPUT`, it adds a node that picks the network's output."""
+        base, dot, output = name.partition(".")
+        if base in self._later:
+            raise JobError(
+                f"'{base}' is not made until later, by the stage {_where(self._later[base])}; "
+                "move that stage up, or take the value of the frame before with 'delay'",
+                place,
+            )
+        if base not in self.names:
+            raise JobError(f"no stage makes '{base}'; {choose_from(base, self.names)}", place)
+        if dot and name not in self._picked:
+            maker = self.nodes.get(self.names[base])
+            if maker is None or not maker.stage.has_named_outputs:
+                raise JobError(f"'{base}' is not made by a network, so it has no output '{output}'", place)
+            self._picked[name] = self.add(PickOutput.of(maker.stage, output, place), self.names[base])
+        return self._picked[name] if dot else self.names[base]
+
+    def input_of(self, stage: Stage, last: int) -> int:
+        """Returns the value that a listed stage takes: the one in its `from`, or else the last stage's."""
+        return self.value(stage.from_, stage.place("from")) if stage.from_ else last
+
+    def require(self, value: int, kind: ValueKind, place: Place, name: str | None = None) -> None:
+        """Raises JobError unless the value can be of that kind."""
+        found = self.kind(value)
+        if kind == "frames" and found == "any":
+            self.stored.add(value)
+        elif "any" not in (kind, found) and kind != found:
+            which = f"'{name}'" if name else f"the value of {self.nodes[value].stage.label}" if value else "the source"
+            advice = "" if name else "; name another with 'from'"
+            raise JobError(f"takes {KIND_NAMES[kind]}, and {which} is {KIND_NAMES[found]}{advice}", place)
+
+    def add(
+        self, stage: Stage, given: int, others: Mapping[str, int] | None = None, kind: ValueKind | None = None
+    ) -> int:
+        """Adds a node, and returns the number of its value. `others` has any Needs that are resolved already."""
+        self.require(given, stage.takes, stage.place("from" if stage.from_ else None), stage.from_)
+        found = dict(others or {})
+        for name, key, wanted in stage.needs():
+            if name not in found:
+                found[name] = self.value(name, stage.place(key))
+            self.require(found[name], wanted, stage.place(key), name)
+        number = len(self.nodes) + 1
+        self.nodes[number] = node = StageNode(stage, given, found, kind or stage.makes, self._listed)
+        if node.kind == "frames":
+            self.stored.add(number)
+        return number
+
+    def store_delayed_values(self) -> None:
+        """Makes a delay and its inputs all stored if the delay is, which shows only once every reader is known."""
+        for number, node in reversed(self.nodes.items()):
+            if number in self.stored and node.stage.makes_its_input:
+                self.stored.update(node.inputs)
+
+    def resolve_later(self, number: int, role: str, name: str, place: Place) -> None:
+        """Gives a node one more of its `others` once all stages have been added. Only a delay may use it."""
+        self._unresolved.append((number, role, name, place))
+
+
+def _where(stage: Stage) -> str:
+    place = stage.place()
+    return f"on line {place.line}" if place.line else f"'{stage.label}'"
