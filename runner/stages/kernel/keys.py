@@ -11,8 +11,7 @@ from typing import Any
 
 from runner.compute.plan import Untyped
 from runner.errors import choose_from
-from runner.frames.kinds import DTYPE, FORMAT, SHAPE
-from runner.keys.kinds import NUMBER, PATH, SIZE, TEXT, Kind, UserPath, or_variable, several, whole
+from runner.keys.kinds import NUMBER, PATH, TEXT, Kind, UserPath, several, whole
 from runner.keys.tree import described
 
 _OPERATORS = {
@@ -23,7 +22,6 @@ _OPERATORS = {
     ast.FloorDiv: operator.floordiv,
     ast.Mod: operator.mod,
 }
-_OUTPUT_KEYS = {"format": FORMAT, "size": SIZE, "dtype": DTYPE, "shape": SHAPE}
 
 
 @dataclass(frozen=True)
@@ -69,17 +67,6 @@ def _options(value: Any) -> tuple[str, ...]:
     return tuple(word for each in several(TEXT, 0).read(value) for word in shlex.split(each))
 
 
-def _output(value: Any) -> dict[str, Any]:
-    if not isinstance(value, dict):
-        raise ValueError(f"expected a mapping with format and size, or dtype and shape, not {described(value)}")
-    for name in value:
-        if name not in _OUTPUT_KEYS:
-            raise ValueError(f"unknown key '{name}'; {choose_from(name, _OUTPUT_KEYS)}")
-    if value.keys() & {"format", "size"} and value.keys() & {"dtype", "shape"}:
-        raise ValueError("give format and size for an image, or dtype and shape for a tensor, not some of each")
-    return {name: _OUTPUT_KEYS[name].read(each) for name, each in value.items()}
-
-
 def evaluate(expression: int | str, names: Mapping[str, int]) -> int:
     """Evaluates an integer expression of the frame's sizes, in which `/` rounds down. Raises ValueError."""
 
@@ -104,14 +91,5 @@ IDENTIFIER = Kind(_identifier, "name", {"type": "string"})
 ARGUMENTS = Kind(several(Kind(_argument, "", {}), 0, math.inf).read, "list", {})
 DEFINES = Kind(_defines, "mapping", {"type": "object"})
 OPTIONS = Kind(_options, "text or list", {"type": ["string", "array"]})
-OUTPUT = Kind(
-    _output,
-    "mapping",
-    {
-        "type": "object",
-        "properties": {name: or_variable(kind.schema) for name, kind in _OUTPUT_KEYS.items()},
-        "additionalProperties": False,
-    },
-)
 _EXTENT = Kind(lambda value: str(value) if isinstance(value, str) else whole(1).read(value), "", {})
 WORK_SIZE = Kind(several(_EXTENT, most=3).read, "up to 3 sizes", {"type": ["array", "string", "integer"]})

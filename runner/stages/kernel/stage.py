@@ -1,6 +1,5 @@
 import math
 import os
-from dataclasses import replace
 from typing import Annotated, Any
 
 import numpy as np
@@ -8,11 +7,12 @@ import numpy as np
 from runner.compute.plan import Argument, Buffer, Constant, Copy, Fill, Untyped, UserLaunch
 from runner.compute.source import ceil_div
 from runner.errors import choose_from, os_problem
-from runner.frames.spec import FrameSpec, ImageSpec, TensorSpec, as_raster, image_spec
+from runner.frames.spec import FrameSpec, ImageSpec, as_raster
 from runner.keys.kinds import PATH, TEXT, Flag, UserPath
 from runner.keys.model import key
 from runner.stages.core.base import DeviceStage
 from runner.stages.core.builder import PlanBuilder
+from runner.stages.core.declared_output import OUTPUT, declared_spec
 from runner.stages.core.values import Need
 from runner.stages.core.wiring import Wiring
 from runner.stages.kernel import keys as kinds
@@ -38,7 +38,7 @@ class Kernel(DeviceStage):
         "Preprocessor macros to define for the source.", None
     )
     options: Annotated[tuple[str, ...], kinds.OPTIONS] = key("Options for the OpenCL compiler.", ())
-    output: Annotated[dict[str, Any] | None, kinds.OUTPUT] = key(
+    output: Annotated[dict[str, Any] | None, OUTPUT] = key(
         "The output's `format` and `size`, or its `dtype` and `shape`. By default the same as the input's.", None
     )
     save: Annotated[str | None, TEXT] = key(
@@ -107,21 +107,7 @@ class Kernel(DeviceStage):
 
     def output_spec(self, spec: FrameSpec) -> FrameSpec:
         """Returns the spec of what the kernel writes, whether that goes to the next stage or is saved."""
-        asked = self.output or {}
-        if asked.keys() & {"dtype", "shape"}:
-            return TensorSpec(asked.get("dtype", spec.dtype), asked.get("shape", spec.shape), spec.playback)
-        if not asked:
-            return spec
-        raster = as_raster(spec)
-        if raster is None and "size" not in asked:
-            raise self.error(f"needs 'size' too, since {spec} has none", "output")
-        if "format" not in asked and not isinstance(spec, ImageSpec):
-            raise self.error(f"needs 'format' too, since {spec} has none", "output")
-        like = raster or image_spec("gray", 1, 1)
-        image = image_spec(asked.get("format", like.format.name), *asked.get("size", (like.width, like.height)))
-        if image.format.model == like.format.model:
-            image = replace(image, matrix=like.matrix, range=like.range)
-        return replace(image, playback=spec.playback)
+        return declared_spec(self, self.output or {}, spec)
 
     def _argument(self, arg: Untyped | UserPath | kinds.Saved, builder: PlanBuilder) -> Argument:
         if isinstance(arg, Untyped):
