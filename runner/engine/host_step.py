@@ -44,7 +44,7 @@ class NodeStep(ABC):
         pass
 
     def _host_frame(self, batch: Batch, frame: FrameState, given: Item) -> HostFrame:
-        others = {name: batch.item(value, frame) for name, value in self.node.others.items()}
+        others = {name: batch.item(value, frame) for name, value in self.node.others_read.items()}
         if not self._is_stored:
             return HostFrame(frame.origin, given, others)
         out = batch.rows(self.number)[frame.row : frame.row + 1]

@@ -103,7 +103,7 @@ def _lower(graph: BoundGraph, section: Section, builder: PlanBuilder, buffers: d
         assert isinstance(stage, DeviceStage)
         if node.given in buffers:
             builder.set_output(graph.spec(node.given), buffers[node.given])
-        builder.others = {name: buffers[value] for name, value in node.others.items()}
+        builder.others = {name: buffers[value] for name, value in node.others_read.items()}
         stage.lower(builder)
         is_read_next = any(graph.nodes[each].given == number for each in section.on_device[at + 1 : at + 2])
         if not is_read_next or graph.readers[number] > 1:

@@ -125,7 +125,8 @@ class Stages:
 
     def unused(self) -> list[int]:
         """Returns the positions of the listed stages whose values no stage, output or golden reads."""
-        read = {value for node in self.nodes.values() for value in node.inputs if value != SOURCE} | set(self.wanted)
+        named = (value for node in self.nodes.values() for value in (node.given, *node.others.values()))
+        read = {*named} - {SOURCE} | set(self.wanted)
         return [
             at
             for at, (stage, value) in enumerate(zip(self.listed, self.results, strict=True))
@@ -165,7 +166,8 @@ class Stages:
         while value != SOURCE:
             if isinstance(stage := self.nodes[value].stage, DeviceStage) and stage.has_fixed_output_size:
                 return True
-            value = self.nodes[value].given
+            node = self.nodes[value]
+            value = next(iter(node.others.values()), node.given) if stage.reads_only_specs else node.given
         return False
 
     def output_names(self, value: int) -> list[str]:

@@ -22,8 +22,13 @@ class StageNode:
     listed: int = -1  # The position in the pipeline of the stage that it is part of, or -1 for none.
 
     @property
+    def others_read(self) -> Mapping[str, int]:
+        """Those of `others` whose data it reads. The rest need not be kept or moved for it."""
+        return {} if self.stage.reads_only_specs else self.others
+
+    @property
     def inputs(self) -> list[int]:
-        return [self.given, *self.others.values()]
+        return [self.given, *self.others_read.values()]
 
 
 class Wiring:

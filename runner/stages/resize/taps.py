@@ -12,11 +12,14 @@ _OPENCV_SHARPNESS, _PILLOW_SHARPNESS = -0.75, -0.5
 
 
 class AxisScaling(NamedTuple):
-    """One axis of a resize: `source` samples are scaled to `scaled`, of which `kept` are computed, from `first` on."""
+    """One axis of a resize: `source` samples are scaled to `scaled`, of which `kept` are computed, from `first` on.
+
+    `scaled` and `first` have fractions only for `like`, whose first output sample may also lie just before the input.
+    """
 
     source: int
-    scaled: int
-    first: int
+    scaled: float
+    first: float
     kept: int
 
 
@@ -36,13 +39,14 @@ def fixed_tap_count(method: str, antialias: bool) -> int | None:
 
 @lru_cache(1024)
 def taps_for(method: str, antialias: bool, axis: AxisScaling) -> Taps:
-    outputs = np.arange(axis.first, axis.first + axis.kept, dtype=np.int64)
+    outputs = axis.first + np.arange(axis.kept, dtype=np.int64)
     if method == "nearest":
-        starts, weights = (2 * outputs + 1) * axis.source // (2 * axis.scaled), np.ones((1, axis.kept))
+        starts = ((2 * outputs + 1) * axis.source // (2 * axis.scaled)).clip(0, axis.source - 1)
+        weights = np.ones((1, axis.kept))
     elif method == "area":
         starts, weights = _coverage(outputs, axis)
     else:
-        centres = (2 * outputs + 1) * axis.source / (2 * axis.scaled) - 0.5
+        centres = ((2 * outputs + 1) * axis.source / (2 * axis.scaled)).clip(0, axis.source) - 0.5
         starts, weights = _antialiased(method, centres, axis) if antialias else _interpolating(method, centres)
     return Taps(starts.astype(np.int32), weights.astype(np.float32))
 
@@ -50,11 +54,11 @@ def taps_for(method: str, antialias: bool, axis: AxisScaling) -> Taps:
 def _coverage(outputs: Array, axis: AxisScaling) -> tuple[Array, Array]:
     """Returns the starts and weights of the `area` method.
 
-    Overlaps are counted in integer units, in which an input sample is `scaled` wide and an output sample `source`.
+    Overlaps are counted in units in which an input sample is `scaled` wide and an output sample `source`.
     """
     left, right = outputs * axis.source, (outputs + 1) * axis.source
     starts = left // axis.scaled
-    inputs = starts + np.arange(((right - 1) // axis.scaled - starts).max() + 1)[:, None]
+    inputs = starts + np.arange((-(-right // axis.scaled) - starts).max())[:, None]
     covered = np.minimum(right, (inputs + 1) * axis.scaled) - np.maximum(left, inputs * axis.scaled)
     return starts, np.maximum(covered, 0) / axis.source
 
