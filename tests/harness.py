@@ -11,6 +11,7 @@ from runner.errors import Place
 from runner.frames.samples import pack
 from runner.frames.spec import ImageSpec
 from runner.keys.tree import from_python
+from runner.stages.core.base import DeviceStage
 from runner.stages.core.host import HostContext, HostFrame
 from runner.stages.core.pipeline import Stages
 
@@ -72,9 +73,13 @@ def run_one(pipeline, spec, frame):
 
 
 def reference(pipeline, spec, frame):
-    for stage in parse(pipeline).on_device:
-        spec, frame = stage.output_spec(spec), stage.reference(spec, frame)
-    return frame
+    """The last value that the pipeline's stages on the device make, from their NumPy references."""
+    graph, values = parse(pipeline).graph(spec), [frame]
+    for number, node in graph.nodes.items():
+        if isinstance(stage := graph.stages[number], DeviceStage):
+            others = {name: values[value] for name, value in node.others.items()}
+            values.append(stage.reference_with(graph.spec(node.given), values[node.given], others))
+    return values[-1]
 
 
 def noise(spec, seed=0):

@@ -181,6 +181,16 @@ def as_raster(spec: FrameSpec) -> ImageSpec | None:
     return None
 
 
+def as_plane(spec: FrameSpec) -> ImageSpec | None:
+    """Returns a gray image's own spec, an image spec for a tensor of one channel, such as [1, H, W], or else None."""
+    if isinstance(spec, ImageSpec):
+        return spec if spec.format.model == "gray" else None
+    shape = spec.shape[:-1] if len(spec.shape) > 2 and spec.shape[-1] == 1 else spec.shape
+    if len(shape) < 2 or math.prod(shape[:-2]) > 1:
+        return None
+    return ImageSpec(tensor_format(spec.dtype, 1), shape[-1], shape[-2], playback=spec.playback)
+
+
 def as_image(spec: FrameSpec) -> ImageSpec | None:
     """Returns an image's own spec, that of the gray or RGB image in a tensor of 8- or 16-bit pixels, or else None."""
     if isinstance(spec, ImageSpec):

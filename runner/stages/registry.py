@@ -6,6 +6,7 @@ from runner.stages.core.base import Stage
 from runner.stages.crop import Crop
 from runner.stages.delay import Delay
 from runner.stages.each_box import EachBox
+from runner.stages.expr.stage import Expr
 from runner.stages.flip import Flip
 from runner.stages.kernel.stage import Kernel
 from runner.stages.lut.stage import Lut
@@ -30,6 +31,7 @@ _ALL: tuple[type[Stage], ...] = (
     Pad,
     Flip,
     Transpose,
+    Expr,
     ToTensor,
     ToImage,
     Network,

@@ -29,6 +29,13 @@ def convert(name, **keys):
     return {"convert": {"format": name, **keys}}
 
 
+def expr(value, **keys):
+    return {"expr": {"value": value, **keys}}
+
+
+MIRRORED = {"flip": {"as": "mirrored"}}
+DENOISE = "where(abs(source - x) < 90, 0.75 * x + 0.25 * source, source)"
+
 # An input is a pixel format, or a dtype and a shape in which "h" and "w" vary.
 CASES = [
     *((name, [{"lut": {"gamma": 2.2}}]) for name in ("gray", "rgba", "gray12le", "yuv420p", "p010le", "uyvy422")),
@@ -78,6 +85,12 @@ CASES = [
     ("bgr0", [{"lut": {"gamma": 2.2}}, "transpose", {"pad": {"size": "99x310", "fill": 9}}]),
     ("yv12", [convert("bgr565le"), convert("rgba64le"), resize(), convert("argb")]),
     ("rgba64le", [convert("rgbaf32le"), "transpose"]),
+    ("yuv420p", ["flip", expr(DENOISE)]),
+    ("rgb24", ["flip", expr(DENOISE), resize()]),
+    ("yuyv422", [MIRRORED, expr("x * 3 + mirrored / 7", format="yuv422p10le", **{"from": "source"})]),
+    ("bgra", [convert("gray16le", **{"as": "g"}), expr("x * g / 65535", **{"from": "source"}), "transpose"]),
+    (("float32", [3, "h", "w"]), [expr("floor(x * 9) / round(x * 3)"), expr("clip(x, -source, 2)", format="float16")]),
+    (("int16", [5, "h", "w"]), [expr("x * x * x * (-9 < x <= 2e4)", format="int32")]),
 ]
 # These share their code with the formats above, so only the slow tests run them.
 SLOW_CASES = [

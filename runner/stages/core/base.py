@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 import numpy as np
+from pydantic import PrivateAttr
 
 from runner.compute.source import C_TYPES
 from runner.frames.samples import pack, unpack
@@ -12,7 +13,7 @@ from runner.frames.spec import Array, FrameSpec, ImageSpec, TensorSpec, as_raste
 from runner.keys.kinds import NEW_NAME, VALUE_NAME, UserPath
 from runner.keys.model import Keys, key
 from runner.stages.core.builder import PlanBuilder
-from runner.stages.core.values import Need, StageInputs, ValueKind
+from runner.stages.core.values import Need, StageInputs, ValueInfo, ValueKind
 from runner.stages.fusion.pixels import Pixels
 
 if TYPE_CHECKING:
@@ -162,6 +163,33 @@ class PixelStage(DeviceStage):
         source = self.raster(spec)
         made = self.pixels(Pixels.stored(spec, source))
         return pack(made.raster, self.compute(source, made.raster, unpack(source, frame))).reshape(made.spec.shape)
+
+
+class CombiningStage(PixelStage):
+    """A PixelStage that also reads its Needs, each through `Pixels.side_input`.
+
+    `compute` gets the components of the input, followed by those of each side input in turn.
+    """
+
+    _others: Mapping[str, ValueInfo] = PrivateAttr({})
+
+    def bound(self, inputs: StageInputs) -> Self:
+        stage = self.model_copy()
+        stage._others = inputs.others
+        return stage
+
+    def spec_of(self, name: str) -> FrameSpec:
+        """Returns the spec of one of the Needs of a stage that is `bound`."""
+        spec = self._others[name].spec
+        assert spec is not None
+        return spec
+
+    def reference_with(self, spec: FrameSpec, frame: Array, others: Mapping[str, Array]) -> Array:
+        source = self.raster(spec)
+        made, components = self.pixels(Pixels.stored(spec, source)), unpack(source, frame)
+        for name, side in made.side_inputs.items():
+            components += unpack(side.raster, others[name])
+        return pack(made.raster, self.compute(source, made.raster, components)).reshape(made.spec.shape)
 
 
 def shaped_like(spec: FrameSpec, raster: ImageSpec) -> FrameSpec:

@@ -5,11 +5,12 @@ from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Protocol
 
+from runner import limits
 from runner.compute import ragged
 from runner.compute.device import DeviceInfo
 from runner.compute.plan import Buffer, Launch, Step
 from runner.frames.spec import Array, FrameSpec, ImageSpec
-from runner.stages.fusion.kernel import fused_launch, geometry
+from runner.stages.fusion.kernel import fused_launch, geometry, side_inputs
 from runner.stages.fusion.pixels import Pixels
 
 # Fusing repeats the upstream code for every sample that is read. Past this many reads, a store is cheaper.
@@ -54,6 +55,7 @@ class PlanBuilder:
         self.steps: list[Step] = []
         self._pending: Pixels | None = None
         self._fused: list[Fusable] = []
+        self._sides: list[Buffer] = []  # Of the pending stages' side inputs.
         self._standalone: StandaloneLaunch | None = None
         self.geometry_of: Callable[[FrameSpec], Array] | None = None
 
@@ -72,7 +74,7 @@ class PlanBuilder:
                 self.add(self._standalone(self._buffer, target))
             else:
                 self.add(self._fused_launch(self._pending, target))
-            self._buffer, self._pending, self._fused = target, None, []
+            self._buffer, self._pending, self._fused, self._sides = target, None, [], []
         return self._buffer
 
     def new_output(self, spec: FrameSpec) -> Buffer:
@@ -96,6 +98,8 @@ class PlanBuilder:
             fused = stage.pixels(Pixels.stored(self.spec, raster))
         self._pending, self._standalone, self.spec = fused, standalone, fused.spec
         self._fused.append(stage)
+        own = [name for node in fused.chain() for name in node.side_inputs][len(self._sides) :]
+        self._sides += map(self.other, own)
 
     def _fused_launch(self, pixels: Pixels, target: Buffer) -> Launch:
         """Returns the launch for the pending stages. If it is the first and resizes, it may take any input size."""
@@ -105,8 +109,9 @@ class PlanBuilder:
         has_size_first = chain[0].raster.shape[:2] == self._input_spec.shape[:2]
         resamples = any(node.resamples for node in chain)
         ends_in_one_size = any(stage.has_fixed_output_size for stage in self._fused)
-        if self._frame_capacity is None or self.steps or not (has_size_first and resamples and ends_in_one_size):
-            return fused_launch(label, pixels, self.device, self._buffer, target)
+        reads_only_input = not self.steps and not self._sides
+        if self._frame_capacity is None or not (reads_only_input and has_size_first and resamples and ends_in_one_size):
+            return fused_launch(label, pixels, self.device, self._buffer, target, self._sides)
         self.geometry_of = lru_cache(_GEOMETRIES_KEPT)(partial(_geometry_of, tuple(self._fused)))
         pitch = ragged.bytes_needed(geometry(pixels), max(self._frame_capacity, self._input_spec.nbytes))
         self.input = replace(self.input, pitch=pitch)
@@ -120,7 +125,7 @@ def _worth_fusing(fused: Pixels) -> bool:
         if resampled and (node.reads > 1 or node.resamples):
             return False
         reads, resampled = reads * node.reads, resampled or node.resamples
-    return reads <= _MOST_READS
+    return reads <= _MOST_READS and len(side_inputs(fused)) <= limits.SIDE_INPUTS
 
 
 def _geometry_of(stages: tuple[Fusable, ...], spec: FrameSpec) -> Array:

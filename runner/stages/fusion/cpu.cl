@@ -4,7 +4,7 @@
 // the frame, `run` returns false, and those cells are then made one at a time.
 
 #define SINGLY(grid, left, right, top, bottom) \
-    for (int j = top; j < bottom; j++) for (int i = left; i < right; i++) cell_##grid(in, out, geometry, i, j);
+    for (int j = top; j < bottom; j++) for (int i = left; i < right; i++) cell_##grid(THIS_FRAME, i, j);
 
 // Runs start at even positions. The last run overlaps the one before it, so that the tail of a row costs no more
 // than another run.
@@ -17,7 +17,7 @@
     if (lowest < 0) covered = 0; \
     for (int x = 0; x < covered; x += 16) \
         for (int y = top; y < lowest + 16; y += 16) \
-            if (!run_##grid(in, out, geometry, words, MIN(x, last), MIN(y, lowest))) \
+            if (!run_##grid(THIS_FRAME, words, MIN(x, last), MIN(y, lowest))) \
                 SINGLY(grid, x, MIN(x + 16, covered), y, MIN(y + 16, bottom)) \
     SINGLY(grid, 0, covered, lowest + 16, bottom)
 #else
@@ -25,7 +25,7 @@
 #define RUNS(grid) \
     for (int y = top; y < bottom; y++) \
         for (int x = 0; x < covered; x += 16) { \
-            while (x < covered && run_##grid(in, out, geometry, words, MIN(x, last), y)) x += 16; \
+            while (x < covered && run_##grid(THIS_FRAME, words, MIN(x, last), y)) x += 16; \
             SINGLY(grid, x, MIN(x + 16, covered), y, y + 1) \
         }
 #endif
@@ -47,5 +47,5 @@ WORKER void work(FRAME, int band) {
 
 __kernel void fused(BATCH) {
     LOCATE_FRAME(get_global_id(1))
-    work(in, out, geometry, get_global_id(0));
+    work(THIS_FRAME, get_global_id(0));
 }

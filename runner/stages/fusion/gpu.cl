@@ -4,7 +4,7 @@
 #define CELLS_OF_GRID(grid, columns, rows, shift_y) \
     if (x < columns) \
         for (int y = band * (BAND >> shift_y); y < MIN((band + 1) * (BAND >> shift_y), rows); y++) \
-            cell_##grid(in, out, geometry, x, y);
+            cell_##grid(THIS_FRAME, x, y);
 
 __kernel void fused(BATCH) {
     LOCATE_FRAME(get_global_id(2))

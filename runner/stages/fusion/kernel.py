@@ -1,6 +1,7 @@
 """Turns a chain of Pixels into one launch that computes the frame and stores it."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from runner.frames.formats import PADDING, PADDING_VALUE, Grid
 from runner.frames.spec import Array
 from runner.stages.fusion.code import CodeEmitter
 from runner.stages.fusion.index import Index, OffsetIndex, consecutive, uniform
-from runner.stages.fusion.pixels import Pixels, layout_parameters
+from runner.stages.fusion.pixels import Pixels, StoredPixels, layout_parameters
 from runner.stages.fusion.stores import TransposeBuffer, store_row
 
 _LANES = 16
@@ -21,15 +22,25 @@ _GPU_GROUP, _GPU_GROUP_WIDTH = 256, 32
 
 
 def fused_launch(
-    label: str, pixels: Pixels, device: DeviceInfo, stored: Buffer, target: Buffer, any_size: bool = False
+    label: str,
+    pixels: Pixels,
+    device: DeviceInfo,
+    stored: Buffer,
+    target: Buffer,
+    sides: Sequence[Buffer] = (),
+    any_size: bool = False,
 ) -> Launch:
-    """Returns the launch that reads `stored` and writes `pixels` to `target`. With `any_size` the input is ragged."""
+    """Returns the launch that reads `stored` and writes `pixels` to `target`. With `any_size` the input is ragged.
+
+    `sides` has the buffer of each of `side_inputs(pixels)`.
+    """
     first, raster = pixels.chain()[0].raster, pixels.raster
     transposed = sum(node.transposes for node in pixels.chain()) % 2
-    parts = [source.numbers(1), source.text("frame.cl", __file__)]
+    functions = dict.fromkeys(node.functions for node in pixels.chain() if node.functions)
+    parts = [source.numbers(1), *functions, source.text("frame.cl", __file__)]
     is_cpu, band = device.uses_cpu_schedules, _GPU_BAND
     if is_cpu:
-        parts += [source.numbers(_LANES), source.text("vectors.cl", __file__)]
+        parts += [source.numbers(_LANES), *functions, source.text("vectors.cl", __file__)]
         band = _CPU_TRANSPOSED_BAND if transposed else _CPU_BAND
     program = source.program(
         device,
@@ -48,6 +59,8 @@ def fused_launch(
         Constant.of(geometry(pixels)),
         *source.ints(first.count, raster.count, any_size),
     )
+    for side, buffer in zip(side_inputs(pixels), sides, strict=True):
+        args += (buffer, *source.ints(side.raster.count))
     bands = ceil_div(raster.height, band)
 
     def launch_within(most: int) -> Launch:
@@ -57,6 +70,11 @@ def fused_launch(
         return Launch(label, program, "fused", args, items, (across, down))
 
     return Launch(label, program, "fused", args, (bands,), (1,)) if is_cpu else regroupable(launch_within, _GPU_GROUP)
+
+
+def side_inputs(pixels: Pixels) -> list[StoredPixels]:
+    """Returns the stored frames that a chain reads besides its first."""
+    return [side for node in pixels.chain() for side in node.side_inputs.values()]
 
 
 def geometry(pixels: Pixels) -> Array:
@@ -93,6 +111,8 @@ def _generated(pixels: Pixels, with_vectors: bool, transposed: bool) -> str:
     ]
     lines = ['#line 1 "generated"', " \\\n    ".join(["#define PARAMETERS(words)", *declarations])]
     lines.append(f"#define WORDS {len(declarations)}")
+    sides = (f"visit({C_TYPES[side.raster.dtype]}, {side.pointer})" for side in side_inputs(pixels))
+    lines.append(f"#define EACH_SIDE(visit) {' '.join(sides)}")
     grids: dict[Grid, list[int]] = defaultdict(list)
     for index, plane in enumerate(pixels.raster.format.planes):
         grids[plane.grid].append(index)

@@ -20,17 +20,25 @@ class Pixels(ABC):
     reads = 1  # How many upstream samples the code for one sample reads.
     resamples = False  # Whether it scales the upstream frame to a size of its own.
     transposes = False
+    # OpenCL C that its code calls. It is included after numbers.cl, once for each number of lanes.
+    functions = ""
 
     def __init__(self, upstream: "Pixels | None", spec: FrameSpec, raster: ImageSpec) -> None:
         self._upstream = upstream
         self.spec, self.raster = spec, raster
         self.depth: int = upstream.depth + 1 if upstream else 0
         self.parameters: dict[str, int | Array] = {}
+        self.side_inputs: dict[str, StoredPixels] = {}  # By the names of the stage's Needs.
 
     @staticmethod
     def stored(spec: FrameSpec, raster: ImageSpec) -> "Pixels":
         """Returns the start of a chain, which loads its samples from the kernel's input buffer."""
-        return _Stored(spec, raster)
+        return StoredPixels(spec, raster)
+
+    def side_input(self, name: str, raster: ImageSpec) -> "Pixels":
+        """Returns Pixels that load one of the stage's Needs, from a further buffer of the kernel."""
+        pointer = self.parameter(f"side{len(self.side_inputs)}")
+        return self.side_inputs.setdefault(name, StoredPixels(raster, raster, pointer))
 
     @abstractmethod
     def read(self, code: CodeEmitter, components: Sequence[int], x: Index, y: Index) -> list[str]:
@@ -60,7 +68,10 @@ class Pixels(ABC):
 
     def all_parameters(self) -> dict[str, int | Array]:
         own = {"width": self.raster.width, "height": self.raster.height, **self.parameters}
-        return {self.parameter(name): value for name, value in own.items()}
+        parameters = {self.parameter(name): value for name, value in own.items()}
+        for side in self.side_inputs.values():
+            parameters |= side.all_parameters()
+        return parameters
 
 
 def layout_parameters(raster: ImageSpec) -> dict[str, int | Array]:
@@ -71,12 +82,15 @@ def layout_parameters(raster: ImageSpec) -> dict[str, int | Array]:
     return parameters
 
 
-class _Stored(Pixels):
-    """The frame in the kernel's input buffer."""
+class StoredPixels(Pixels):
+    """The frame in the kernel's input buffer, or in that of a side input. `pointer` is its name in the code."""
 
-    def __init__(self, spec: FrameSpec, raster: ImageSpec) -> None:
+    def __init__(self, spec: FrameSpec, raster: ImageSpec, pointer: str = "in") -> None:
         super().__init__(None, spec, raster)
-        self.parameters = layout_parameters(raster)
+        self.pointer, self.parameters = pointer, layout_parameters(raster)
+
+    def parameter(self, name: str) -> str:
+        return f"{self.pointer}_{name}"
 
     def read(self, code: CodeEmitter, components: Sequence[int], x: Index, y: Index) -> list[str]:
         fmt = self.raster.format
@@ -89,10 +103,10 @@ class _Stored(Pixels):
             row = f"{self.parameter(f'plane{plane}')} + {y.value(code)} * {self.parameter(f'row{plane}')}"
             offsets = [fmt.components[index].offset for index in indices]
             if code.is_prefetching:
-                code.line(f"__builtin_prefetch(in + ({row} + {x.value(code)} * {step}));")
+                code.line(f"__builtin_prefetch({self.pointer} + ({row} + {x.value(code)} * {step}));")
                 loaded = ["0"] * len(offsets)
             elif code.lanes == 1:
-                loaded = [f"in[{row} + {x.value(code)} * {step} + {offset}]" for offset in offsets]
+                loaded = [f"{self.pointer}[{row} + {x.value(code)} * {step} + {offset}]" for offset in offsets]
             elif y.is_uniform and isinstance(x, OffsetIndex) and not x.is_uniform:
                 loaded = self._load(code, row, x, step, offsets)
             else:
@@ -114,7 +128,7 @@ class _Stored(Pixels):
         start = code.uniform("int", f"{row} + {x.least} * {step}")
         code.require(f"{start} >= 0 && {start} <= {self.parameter('count')} - {span}")
         c_type, wide = C_TYPES[fmt.dtype], code.wide(kind_of(fmt))
-        loaded = load_vector(code, c_type, f"in + {start}", span)
+        loaded = load_vector(code, c_type, f"{self.pointer} + {start}", span)
         values = []
         for offset in offsets:
             picks = [(at - low) * step + offset for at in x.offsets]
@@ -142,7 +156,7 @@ class _Stored(Pixels):
         for offset in offsets:
             word, byte = divmod(offset * size, 4)
             if word not in words:
-                frame, start = "(__global const uchar *)in", f"({row}) * {size} + {4 * word}"
+                frame, start = f"(__global const uchar *){self.pointer}", f"({row}) * {size} + {4 * word}"
                 if y.is_uniform:
                     along = ", ".join(f"{at} * {step * size}" for at in (x.value(code), x.least, x.most))
                     words[word] = code.let("int", f"gather_in_row({frame}, {nbytes}, {start}, {along})")
