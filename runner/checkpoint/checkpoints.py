@@ -121,9 +121,13 @@ class Checkpoints:
         self._task.other_work.discard()
         self._last = self._began = time.monotonic()
 
+    def is_due(self) -> bool:
+        saving = self._saving
+        return time.monotonic() - self._last >= INTERVAL_SECONDS and (saving is None or saving.done())
+
     def offer(self, snapshot: Callable[[], State]) -> None:
         """Takes a snapshot and saves it on another thread, if a checkpoint is due. It is called between frames."""
-        if time.monotonic() - self._last >= INTERVAL_SECONDS and (self._saving is None or self._saving.done()):
+        if self.is_due():
             self.wait()
             self._last, self.exists = time.monotonic(), True
             self._saving = self._saver.submit(self._save, self._record("running", snapshot()))

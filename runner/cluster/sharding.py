@@ -138,6 +138,8 @@ class Sharding:
             split = cut(executor, files, store.spare_folder)
         store.discard()
         if len(split.ranges) < 2:
+            if executor.stages.frames_remembered is None:
+                self._note("ran without shards, as its stages remember every earlier frame of a file")
             return None
         self.task.store.discard()
         self.task.backup_store.discard()

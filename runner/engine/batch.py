@@ -11,6 +11,7 @@ from runner.frames.results import Item
 from runner.frames.sources.reader import Wait
 from runner.frames.spec import Array
 from runner.report.spans import Span
+from runner.storage.state import StaleCheckpoint
 
 
 @dataclass(eq=False, slots=True)
@@ -35,7 +36,9 @@ class Batch:
     pending_reads: list[Wait] = field(default_factory=list)  # Reads into the slot that other threads are still doing.
     outer: DeviceMemory | None = None  # For a batch of regions: the memory of the frames that they are cut from.
     frames: list[FrameState] | None = None  # Set by the first step on the host.
-    states: dict[str, bytes] | None = None  # If the sink has asked: each stage's state after this batch.
+    states: dict[str, bytes | StaleCheckpoint] | None = (
+        None  # If the sink has asked: each stage's state after this batch.
+    )
     spans: list[Span] = field(default_factory=list)
     host_seconds: dict[str, float] = field(default_factory=dict)  # By stage, in the last section.
     slowest_seconds: float = 0.0  # Of its transfers, kernels and earlier sections' steps on the host.

@@ -1,7 +1,7 @@
 """Takes batches through a pipeline's sections: waits for the device, runs the host's steps, and submits the next."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from runner.compute.clock import TimedStep
 from runner.compute.plan import Launch, Step
@@ -11,13 +11,13 @@ from runner.engine.delay_step import DelayStep, StoreStep
 from runner.engine.device_queue import DeviceQueue
 from runner.engine.host_step import HostStageStep, NodeStep
 from runner.engine.region_step import RegionStep
-from runner.frames.sinks.sink import PipelineState
 from runner.frames.spec import FrameSpec
 from runner.process.progress import Progress
 from runner.report.spans import Span
 from runner.stages.core.pipeline import Stages
 from runner.stages.core.regions import RegionStage
 from runner.stages.delay import Delay
+from runner.storage.state import StaleCheckpoint
 
 
 class SectionRunner:
@@ -36,7 +36,7 @@ class SectionRunner:
             if isinstance(step, RegionStep):
                 step.prepare(queue, spec)
 
-    def resume(self, state: PipelineState) -> None:
+    def resume(self, state: Mapping[str, bytes]) -> None:
         for number, saved in state.items():
             self._steps[int(number)].resume(saved)
 
@@ -111,8 +111,12 @@ class SectionRunner:
             if frame is None:
                 break
             yield frame
-        if batch.states is not None and (state := step.state()) is not None:
-            batch.states[str(step.number)] = state
+        if batch.states is not None:
+            try:
+                if (state := step.state()) is not None:
+                    batch.states[str(step.number)] = state
+            except StaleCheckpoint as reason:
+                batch.states[str(step.number)] = reason
 
     def _close_gaps(self, batch: Batch, section: int, kept: list[FrameState]) -> None:
         """Moves the rows of the frames that are left to the front, so that later kernels run for those alone."""

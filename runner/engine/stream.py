@@ -14,7 +14,7 @@ from runner.engine.batcher import Batcher
 from runner.engine.device_queue import DeviceQueue
 from runner.engine.sections import SectionRunner
 from runner.frames.results import FrameResults, Item
-from runner.frames.sinks.sink import PipelineState, Sink
+from runner.frames.sinks.sink import Sink
 from runner.frames.sources.source import Source
 from runner.frames.spec import FrameSpec
 from runner.process.drain import Drain
@@ -42,7 +42,7 @@ def stream(
     progress: Progress,
     *,
     prepare_for: FrameSpec | None = None,
-    state: PipelineState | None = None,
+    state: Mapping[str, bytes] | None = None,
     drain: Drain | None = None,
     on_batch: Callable[[BatchTiming], None] | None = None,
 ) -> None:

@@ -8,11 +8,12 @@ from runner.checkpoint.checkpoints import Checkpoints
 from runner.checkpoint.fingerprints import Fingerprints, fingerprints_for
 from runner.engine.stream import BatchTiming, stream
 from runner.errors import counted
+from runner.executor.memory import PipelineMemory
 from runner.executor.rehash import Rehash
 from runner.executor.verify import inspected
 from runner.frames.frame_log import FrameLog
 from runner.frames.results import FrameResults
-from runner.frames.sinks.sink import Sink
+from runner.frames.sinks.sink import PipelineState, Sink
 from runner.frames.sources.listing import Listing
 from runner.frames.sources.sequence import FileSequence, InputRange
 from runner.frames.sources.source import Source
@@ -48,9 +49,12 @@ class Attempt(Sink):
     def __init__(self, parent: Parent, task: Task, progress: Progress) -> None:
         self.result = ExecutorResult(task.executor.name, "error")
         self.drain = Drain()
-        self.is_saved = False  # Whether a checkpoint holds all that was done before a drain.
+        self.is_saved = False  # Whether a drain has left a checkpoint.
         self._parent, self._task, self._progress = parent, task, progress
         self._checkpoints: Checkpoints | None = None
+        self._memory = PipelineMemory(task.executor.stages, parent.notify)
+        self._read_up_to = 0
+        self._first_new_frame = 0  # Earlier frames are read only for the stages that remember them.
 
     def run(self) -> None:
         """Fills in `result`. Raises RunnerError if the work fails, and Drained if it is stopped."""
@@ -83,10 +87,34 @@ class Attempt(Sink):
             self._checkpoints.start_over()
 
     def write(self, results: FrameResults) -> None:
-        self._sinks.write(results)
-        self._progress.frames += results.origin.count
+        origin = results.origin
+        if origin.first + origin.count <= self._first_new_frame:
+            self._progress.tick()
+        else:
+            if origin.first < self._first_new_frame:
+                results = results.from_frame(self._first_new_frame)
+            self._memory.note_write()
+            self._sinks.write(results)
+            self._progress.frames += results.origin.count
+        self._read_up_to = origin.first + origin.count
         self.drain.check(_DRAIN_SECONDS)
-        if self._checkpoints:
+        self._offer_checkpoint()
+
+    def wants_state(self) -> bool:
+        is_due = self._checkpoints is not None and (self._checkpoints.is_due() or self.drain.requested_at is not None)
+        return is_due and self._memory.is_saved
+
+    def take_state(self, state: PipelineState) -> None:
+        self._memory.take(state)
+        self._offer_checkpoint()
+
+    def _can_save(self) -> bool:
+        return (
+            self._memory.allows_checkpoint and self._read_up_to >= self._first_new_frame and self._progress.frames > 0
+        )
+
+    def _offer_checkpoint(self) -> None:
+        if self._checkpoints and self._can_save():
             self._checkpoints.offer(self._snapshot)
 
     # Subclasses override the methods from here to `_file_sequence`, to change the source or the sinks.
@@ -126,7 +154,16 @@ class Attempt(Sink):
             self._progress.trace(timing.spans)
 
         first, on_batch = source.peek(), trace if is_traced else None
-        stream(self._task, source, sink, self._progress, prepare_for=first, drain=self.drain, on_batch=on_batch)
+        stream(
+            self._task,
+            source,
+            sink,
+            self._progress,
+            prepare_for=first,
+            state=self._memory.resumed_state,
+            drain=self.drain,
+            on_batch=on_batch,
+        )
 
     def _is_verdict_kept(self) -> bool:
         """Whether `--resume` may keep this verdict without running again."""
@@ -194,12 +231,14 @@ class Attempt(Sink):
 
     def _open_input(self, saved: State | None, frame_log: FrameLog | None) -> Source:
         self._is_resumed, notify = saved is not None, self._parent.notify
-        self._files = files = self._open_files((saved["input"], frame_log) if saved and frame_log else None)
+        resumed = (saved["input"], self._memory.resume(saved, frame_log)) if saved and frame_log else None
+        self._files = files = self._open_files(resumed)
         files.notes += self.result.notes
         # The lists are shared, so that the result has their entries however the run ends.
         self.result.skipped_inputs, self.result.notes, self._progress.total = files.skipped, files.notes, files.total
         if saved and frame_log:
             self._progress.resume(sum(each.end - each.first for each in frame_log), frame_log.last.end)
+            self._first_new_frame = frame_log.last.end if frame_log.has_new_ranges else 0
             if frame_log.kept:
                 notify(f"kept the results of {counted(frame_log.kept, 'input file')} from an earlier run")
             if frame_log.has_new_ranges:
@@ -220,9 +259,11 @@ class Attempt(Sink):
             self._files.require_unshrunk()
             self._finish()
         except BaseException as error:
-            if isinstance(error, Drained) and checkpoints and self._progress.frames:
-                checkpoints.save("running", self._snapshot())
-                self.is_saved = True
+            if isinstance(error, Drained) and checkpoints:
+                if self._can_save():
+                    checkpoints.save("running", self._snapshot())
+                checkpoints.wait()
+                self.is_saved = checkpoints.exists
             self._sinks.abandon(for_good=not (checkpoints and checkpoints.exists))
             raise
 
@@ -249,7 +290,12 @@ class Attempt(Sink):
 
     def _snapshot(self) -> State:
         devices = self._task.assignment.models
-        return {"input": self._files.snapshot(), "delivery": self._sinks.snapshot(), "devices": devices}
+        return {
+            "input": self._files.snapshot(),
+            "delivery": self._sinks.snapshot(),
+            "devices": devices,
+            **self._memory.snapshot(),
+        }
 
     def _verdict(self) -> State:
         golden = self.result.golden

@@ -3,7 +3,6 @@
 from runner.checkpoint.fingerprints import Fingerprints
 from runner.executor.attempt import Attempt, Resumed
 from runner.executor.main import run_attempt
-from runner.frames.results import FrameResults
 from runner.frames.sinks.sink import Sink
 from runner.frames.sources.sequence import FileSequence, InputRange
 from runner.frames.sources.source import Source
@@ -12,11 +11,13 @@ from runner.outputs.output_sink import OutputSink
 from runner.outputs.resumable_sink import ResumableSink
 from runner.process.messages import Finished
 from runner.process.parent import Parent
+from runner.process.progress import Progress
 from runner.shards.checkpoints import JoinCheckpoints, ShardCheckpoints
 from runner.shards.join import Join, usable_shared_output
 from runner.shards.shard_sink import ShardSink
 from runner.shards.split_store import listing_in
 from runner.shards.tasks import JoinTask, ShardTask
+from runner.task.task import Task
 
 
 def run_shard(parent: Parent, task: ShardTask) -> Finished:
@@ -39,6 +40,10 @@ class ShardAttempt(Attempt):
         split = self._task.split
         first_file, end_file, number, start, stop = split.ranges[self._task.shard]
         listing = listing_in(self._task.stored_split(), slice(first_file, end_file))
+        # Stages that remember a few frames are first given those. Otherwise a shard begins with a file, and needs none.
+        self._first_new_frame, overlap = start, self._task.executor.stages.frames_remembered or 0
+        if overlap and not split.is_renumbered:
+            start = max(start - overlap, number, self._task.executor.input.start)
         return self._file_sequence(resumed, listing, InputRange(number, start, stop, split.total, split.may_vary))
 
     def _check_disk_space(self, files: FileSequence, spec: FrameSpec) -> None:
@@ -56,6 +61,10 @@ class JoinAttempt(Attempt):
     """Passes what the shards have spooled to the ordinary sinks. It runs no pipeline."""
 
     _task: JoinTask
+
+    def __init__(self, parent: Parent, task: Task, progress: Progress) -> None:
+        super().__init__(parent, task, progress)
+        self._memory.is_saved = False  # It runs no stages, so it has no state to wait for.
 
     def _new_checkpoints(self) -> JoinCheckpoints:
         return JoinCheckpoints(self._task, self._parent.notify)
@@ -84,8 +93,8 @@ class JoinAttempt(Attempt):
     def _produce(self, source: Source, sink: Sink, is_traced: bool = False) -> None:
         sink.start()
         self._progress.start()
-        for item in self._join.items():
+        for results in self._join.results():
             self.drain.check()
             self._progress.tick()
-            if item:
-                sink.write(FrameResults(item.origin, {self._task.executor.stages.last: [item]}))
+            if results:
+                sink.write(results)

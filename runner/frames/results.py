@@ -19,3 +19,15 @@ class FrameResults(NamedTuple):
     @property
     def is_dropped(self) -> bool:
         return not self.values
+
+    def from_frame(self, number: int) -> "FrameResults":
+        """Returns the results of its frames from that number on, which must be one of them."""
+        skipped = number - self.origin.first
+        origin = self.origin.part(skipped, self.origin.count - skipped)
+        values = {
+            value: [items[0].part(skipped, origin.count)]
+            if isinstance(items[0], Frames) and not items[1:]
+            else items[skipped:]
+            for value, items in self.values.items()
+        }
+        return FrameResults(origin, values)

@@ -15,6 +15,8 @@ from runner.frames.sources.sequence import FileSequence
 from runner.frames.spec import Array, FrameSpec, NamedSpec
 from runner.job.model import ExecutorConfig
 from runner.shards.split import Layout, ShardRange, Split
+from runner.shards.spool import only_value
+from runner.stages.each_box import EachBox
 from runner.storage.output_file import through_link
 from runner.storage.spill import count_distinct
 from runner.storage.template import Template
@@ -30,8 +32,12 @@ def cut(executor: ExecutorConfig, files: FileSequence, spare_folder: str) -> Spl
     template = output and Template(output.path)
     lengths = [entry.length for entry in files.entries]
     is_renumbered = None in lengths and len(lengths) > 1 and not (keys.start or keys.frames)
-    keeps_files_whole = False
-    if is_renumbered:
+    keeps_files_whole, remembered = False, executor.stages.frames_remembered
+    # Stages tell files apart by name, and a shard can find the start of a file only where the lengths are known.
+    has_repeats = remembered != 0 and count_distinct(file.source for file in files.files) < len(files.files)
+    if has_repeats or (remembered is None and not is_renumbered and (None in lengths or keys.loop)):
+        ranges = [ShardRange(0, len(lengths), 0, keys.start, None)]
+    elif is_renumbered:
         ranges = _of_files(np.array([entry.size for entry in files.entries]), shards)
     elif None in lengths or keys.loop:
         edges = _edges(keys.start, keys.frames or _estimate(files) - keys.start, shards)
@@ -39,22 +45,36 @@ def cut(executor: ExecutorConfig, files: FileSequence, spare_folder: str) -> Spl
     else:
         firsts, edges = np.cumsum([0, *lengths]), _edges(keys.start, files.total or 0, shards)
         keeps_files_whole = bool(template and template.by_stem and not template.by_number and len(lengths) >= shards)
+        keeps_files_whole |= remembered is None
         ranges = _of_frames(firsts, _moved_to(firsts, edges) if keeps_files_whole else edges)
-    writes_files, folder, layout = False, spare_folder, None
+    writes_files, folder, layout, is_plain = False, spare_folder, None, _is_plain(executor)
     if output and template:
         if template.by_number:
-            writes_files = not is_renumbered
+            writes_files = is_plain and not is_renumbered
         elif template.by_stem:
-            writes_files = keeps_files_whole or (is_renumbered and output.kind in WITHOUT_FRAME_NUMBERS)
-        elif made and output.kind in _UNCOMPRESSED and not is_renumbered:
+            writes_files = is_plain and (keeps_files_whole or (is_renumbered and output.kind in WITHOUT_FRAME_NUMBERS))
+        elif is_plain and made and output.kind in _UNCOMPRESSED and not is_renumbered:
             layout = Layout(output.kind, made)
         if not writes_files:
             beside = os.path.dirname(through_link(template.render())) if template.is_single else template.fixed_folder
             folder = os.path.join(beside, f".runner-{os.path.basename(spare_folder)}")
     is_output_made = output is None or writes_files or layout is not None or output.kind in WRITTEN_WITH
-    compares = is_output_made and _can_find_goldens(executor, files, lengths, is_renumbered)
+    is_in_step = is_plain and not executor.stages.drops_frames  # Then a frame's number finds its golden.
+    compares = is_in_step and is_output_made and _can_find_goldens(executor, files, lengths, is_renumbered)
     facts = files.total, files.may_vary, is_renumbered, writes_files, folder, layout, compares
     return Split(os.urandom(8).hex(), tuple(ranges), *facts)
+
+
+def _is_plain(executor: ExecutorConfig) -> bool:
+    """Whether the executor has one output and one golden at most, of one value that is not an image for each box."""
+    configs, value = executor.output_configs, only_value(executor)
+    names = [config.name for config in configs]
+    has_boxes = any(isinstance(stage, EachBox) for stage in executor.stages.listed)
+    return (
+        value is not None
+        and len(set(names)) == len(names)
+        and (not has_boxes or executor.stages.kind(value) in ("frames", "record"))
+    )
 
 
 def _likely_output(executor: ExecutorConfig, source: FileSequence) -> FrameSpec | None:

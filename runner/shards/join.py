@@ -1,16 +1,17 @@
 """Reads what the shards have made, in order, so that the ordinary sinks get what one run would have given them."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from runner.checkpoint.fingerprints import Fingerprints, change_to
 from runner.errors import InputError, RunnerError
-from runner.frames.frames import Frames, FramesOrRecord
+from runner.frames.frames import Frames
+from runner.frames.results import FrameResults
 from runner.frames.sources.listing import InputFile, Listing
 from runner.frames.sources.sequence import FileSequence
 from runner.shards.shared_output import SharedOutput
 from runner.shards.split_store import listing_in
-from runner.shards.spool import Placed, needs_pixels, read_entries, summaries_of
+from runner.shards.spool import Placed, needs_pixels, only_value, read_results, summaries_of
 from runner.shards.tasks import JoinTask
 from runner.storage.state import StaleCheckpoint
 
@@ -56,34 +57,41 @@ class Join:
         outdated = [each for each in dict.fromkeys(opened) if change_to(*each)]
         return itertools.chain(dict(opened).items(), map(tuple, self._stored["stamps"]), outdated)
 
-    def items(self) -> Iterator[FramesOrRecord | None]:
-        """Yields the frames or records from `start` on, and None for each earlier entry, so that progress shows."""
+    def results(self) -> Iterator[FrameResults | None]:
+        """Yields the results from `start` on, and None for each earlier entry, so that progress shows."""
         shared = SharedOutput(self._split) if self._split.layout else None
         try:
             for summary in self._summaries:
                 if shared and summary.placed:
                     shared.require(summary.placed)
             if shared and usable_shared_output(self._task):
-                yield from self._items_completing(shared)
+                yield from self._results_completing(shared)
             else:
-                for item in self._entries(self._start):
-                    yield shared.read(item.origin) if shared and isinstance(item, Placed) else item
+                for results in self._entries(self._start):
+                    yield _with_pixels(results, shared, lambda placed: True) if shared and results else results
         except StaleCheckpoint as reason:
             raise RunnerError(f"{reason}; --resume makes it again") from None
 
-    def _items_completing(self, shared: SharedOutput) -> Iterator[FramesOrRecord | None]:
+    def _results_completing(self, shared: SharedOutput) -> Iterator[FrameResults | None]:
         """Also writes all spooled frames to the shared output, as an earlier attempt may not have synced them."""
         reads_back = needs_pixels(self._task.executor.output_configs, is_written=True)
-        for item in self._entries(0):
-            if isinstance(item, Frames) and not isinstance(item, Placed):
-                shared.write(item)
-            if item is None or item.origin.first < self._start:
-                yield None
-            else:
-                lacks_pixels = reads_back and isinstance(item, Placed) and not item.findings
-                yield shared.read(item.origin) if lacks_pixels else item
+        for results in filter(None, self._entries(0)):
+            for item in (item for items in results.values.values() for item in items):
+                if isinstance(item, Frames) and not isinstance(item, Placed):
+                    shared.write(item)
+            is_new = results.origin.first >= self._start
+            yield _with_pixels(results, shared, lambda placed: reads_back and not placed.findings) if is_new else None
         shared.complete(sum(each.frames for each in self._summaries))
 
-    def _entries(self, start: int) -> Iterator[FramesOrRecord | None]:
+    def _entries(self, start: int) -> Iterator[FrameResults | None]:
         for shard, offset in enumerate(self._offsets[:-1]):
-            yield from read_entries(self._split.spool(shard), offset, start)
+            yield from read_results(self._split.spool(shard), offset, start, only_value(self._task.executor))
+
+
+def _with_pixels(results: FrameResults, shared: SharedOutput, is_needed: Callable[[Placed], bool]) -> FrameResults:
+    """Returns the results with the pixels of those frames in the shared output that need them."""
+    values = {
+        value: [shared.read(item.origin) if isinstance(item, Placed) and is_needed(item) else item for item in items]
+        for value, items in results.values.items()
+    }
+    return FrameResults(results.origin, values)

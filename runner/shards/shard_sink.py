@@ -7,11 +7,12 @@ from functools import lru_cache
 from runner.checkpoint.checkpoints import Phase
 from runner.checkpoint.fingerprints import Fingerprints
 from runner.errors import shown
+from runner.frames.crops import Crops
 from runner.frames.frame_log import FrameLog
-from runner.frames.frames import Digests, Frames, FramesOrRecord
+from runner.frames.frames import Digests, Frames
 from runner.frames.hashes import WRITTEN_WITH
 from runner.frames.md5 import PendingMd5
-from runner.frames.results import FrameResults
+from runner.frames.results import FrameResults, Item
 from runner.frames.sources.sequence import FileSequence
 from runner.golden.checksum_check import hash_in
 from runner.golden.golden import Golden
@@ -21,7 +22,7 @@ from runner.process.progress import Progress
 from runner.result import ExecutorResult
 from runner.shards.shard_comparison import ShardComparison
 from runner.shards.shared_output import SharedOutputWriter
-from runner.shards.spool import Placed, Summary, needs_pixels, write_entry, write_summary
+from runner.shards.spool import Placed, Summary, needs_pixels, only_value, write_results, write_summary
 from runner.shards.tasks import ShardTask
 from runner.storage.output_file import OutputFile, publish, size_and_time_hash, sync_folder
 from runner.storage.state import StaleCheckpoint, State
@@ -53,32 +54,38 @@ class ShardSink(ResumableSink):
         self._outputs = {
             config.name: output for config in output_configs if writes_files and (output := output_files_of(config))
         }
-        self._keeps_pixels = needs_pixels(output_configs, is_written=writes_files)
+        self._is_one_value = only_value(task.executor) is not None
+        self._configs = {
+            value: [each for each in output_configs if each.value == value] for value in task.executor.stages.wanted
+        }
+        self._keeps_pixels = {value: needs_pixels(configs, writes_files) for value, configs in self._configs.items()}
         self._shared = task.split.layout and SharedOutputWriter(
             task.split, task.shard, may_write=not task.has_predecessor
         )
         self._comparison = _comparison_for(task, progress)
-        self._written_hashes = {
-            WRITTEN_WITH[kind] for *_, kind in output_configs[0].written(task.updates_golden) if kind in WRITTEN_WITH
-        }
-        self._golden_hash = lru_cache(1)(self._hash_of_golden)
+        self._golden_hash = lru_cache(len(self._configs))(self._hash_of_golden)
         self._path, self._fingerprint = task.split.spool(task.shard), 0
         self._spool: OutputFile | None = None
 
     def write(self, results: FrameResults) -> None:
-        for item in results.values.get(self._task.executor.stages.last, ()):
-            self._write(item)  # type: ignore[arg-type]
-
-    def _write(self, item: FramesOrRecord) -> None:
         with self._progress.spending("write"):
-            for name, output in self._outputs.items():
-                output.write(item.named(name))
-            findings = self._comparison.findings(item) if self._comparison else None
-            if self._shared and self._shared.place(item) and isinstance(item, Frames):
-                item = Placed.of(item.origin, item.spec, self._digests(item), findings)
-            elif isinstance(item, Frames) and not self._shared and (findings or not self._keeps_pixels):
-                item = Digests.of(item.origin, item.spec, self._digests(item), findings)
-            write_entry(self._opened().file, item)
+            if self._shared and results.is_dropped:
+                self._shared.all_fit = False  # Later frames no longer lie where their numbers say.
+            values = {value: [self._reduced(value, item) for item in items] for value, items in results.values.items()}
+            write_results(self._opened().file, FrameResults(results.origin, values), self._is_one_value)
+
+    def _reduced(self, value: int, item: Item) -> Item:
+        """Writes and compares what a shard can of an item, and returns what the join still needs of it."""
+        if isinstance(item, Crops):
+            return item
+        for name, output in self._outputs.items():
+            output.write(item.named(name))
+        findings = self._comparison.findings(item) if self._comparison else None
+        if self._shared and self._shared.place(item) and isinstance(item, Frames):
+            return Placed.of(item.origin, item.spec, self._digests(value, item), findings)
+        if isinstance(item, Frames) and not self._shared and (findings or not self._keeps_pixels[value]):
+            return Digests.of(item.origin, item.spec, self._digests(value, item), findings)
+        return item
 
     def finish(self, source: FileSequence) -> ExecutorResult:
         for output in self._outputs.values():
@@ -137,14 +144,17 @@ class ShardSink(ResumableSink):
         self._spool = self._spool or OutputFile(self._path)
         return self._spool
 
-    def _digests(self, frames: Frames) -> dict[str, list[str]]:
-        names = set(self._written_hashes)
-        if (golden := self._task.executor.output_configs[0].golden) and golden.kind in WRITTEN_WITH:
-            names |= self._golden_hash(frames.origin.stem if golden.is_by_stem else "")
+    def _digests(self, value: int, frames: Frames) -> dict[str, list[str]]:
+        """Returns the checksums that the value's output is written with, and those that its golden has."""
+        names = set()
+        for config in self._configs[value]:
+            names |= {
+                WRITTEN_WITH[kind] for *_, kind in config.written(self._task.updates_golden) if kind in WRITTEN_WITH
+            }
+            if (golden := config.golden) and golden.kind in WRITTEN_WITH:
+                names |= self._golden_hash(value, frames.origin.stem if golden.is_by_stem else "")
         return {name: list(frames.digests(name)) for name in names}
 
-    def _hash_of_golden(self, stem: str) -> set[str]:
-        golden = self._task.executor.output_configs[0].golden
-        assert golden is not None
-        name = hash_in(golden.for_stem(stem) if golden.is_by_stem else golden)
-        return {name} if name else set()
+    def _hash_of_golden(self, value: int, stem: str) -> set[str]:
+        goldens = (config.golden for config in self._configs[value] if config.golden)
+        return set(filter(None, (hash_in(each.for_stem(stem) if each.is_by_stem else each) for each in goldens)))

@@ -1,11 +1,14 @@
 """The spool file, in which one shard stores what it has made, in order, for the join to read.
 
-An entry is a line of JSON, and then its pixels if it has any. The last line is the Summary, and after it is its offset.
+An entry is a line of JSON, and then its pixels if it has any. An entry with `items` or `crops` stands for that many
+entries that follow it; with no items, its frames were dropped.
+The last line is the Summary, and after it is its offset.
 """
 
 import json
 import os
 import struct
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import BinaryIO, NamedTuple
@@ -13,14 +16,17 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 
 from runner.errors import RunnerError, shown
-from runner.frames.frames import Digests, Findings, Frames, FramesOrRecord, Origin, Record
+from runner.frames.crops import Crops
+from runner.frames.frames import Digests, Findings, Frames, Origin, Record
 from runner.frames.hashes import WRITTEN_WITH
-from runner.frames.spec import FrameSpec, spec_as_json, spec_from_json
-from runner.job.model import OutputConfig
+from runner.frames.results import FrameResults, Item
+from runner.frames.spec import Array, FrameSpec, spec_as_json, spec_from_json
+from runner.job.model import ExecutorConfig, OutputConfig
 from runner.shards.split import Split
 from runner.storage.state import State
 
-VERSION = 1
+VERSION = 2
+_READABLE_VERSIONS = (1, 2)  # Version 1 had one item for each frame, and neither drops nor crops.
 _OFFSET = struct.Struct("<Q")
 
 
@@ -38,6 +44,12 @@ class Summary(NamedTuple):
     version: int = VERSION
 
 
+def only_value(executor: ExecutorConfig) -> int | None:
+    """Returns the number of the value that the executor's outputs and goldens take, unless they take several."""
+    first, *others = set(executor.stages.wanted)
+    return None if others else first
+
+
 def needs_pixels(configs: Sequence[OutputConfig], is_written: bool) -> bool:
     """Whether a checksum of each frame is too little for the goldens, and for outputs that are yet to be written."""
     kinds = [keys.kind for config in configs for keys in (config.golden, None if is_written else config.output) if keys]
@@ -48,19 +60,33 @@ class Placed(Digests):
     """Frames whose pixels are in the shared output."""
 
 
-def write_entry(file: BinaryIO, item: FramesOrRecord) -> None:
-    origin = item.origin
-    entry: dict[str, object] = {"origin": [origin.first, origin.count, origin.source, spec_as_json(origin.spec)]}
+def write_results(file: BinaryIO, results: FrameResults, is_one_value: bool) -> None:
+    """Writes an entry for each item. With `is_one_value`, each entry stands for frames of its own."""
+    items = [(value, item) for value, each in results.values.items() for item in each]
+    if not is_one_value or not items:
+        _write_line(file, results.origin, {"items": len(items)})
+    for value, item in items:
+        _write_item(file, item, {} if is_one_value else {"value": value})
+
+
+def _write_item(file: BinaryIO, item: Item, entry: dict[str, object]) -> None:
     if isinstance(item, Record):
-        entry["record"] = item.fields
+        _write_line(file, item.origin, entry | {"record": item.fields})
+    elif isinstance(item, Crops):
+        _write_line(file, item.origin, entry | {"crops": len(item)})
+        for box, crop in item:
+            _write_item(file, crop, {"box": box})
     else:
         entry |= {"spec": spec_as_json(item.spec), "bytes": item.data.nbytes}
         entry |= {"digests": item.by_hash, "findings": item.findings} if isinstance(item, Digests) else {}
-        entry |= {"placed": True} if isinstance(item, Placed) else {}
-    file.write(f"{json.dumps(entry)}\n".encode())
-    if entry.get("bytes"):
-        assert isinstance(item, Frames)
-        file.write(item.data.data)
+        _write_line(file, item.origin, entry | ({"placed": True} if isinstance(item, Placed) else {}))
+        if item.data.nbytes:
+            file.write(item.data.data)
+
+
+def _write_line(file: BinaryIO, origin: Origin, entry: dict[str, object]) -> None:
+    where = [origin.first, origin.count, origin.source, spec_as_json(origin.spec)]
+    file.write(f"{json.dumps({'origin': where, **entry})}\n".encode())
 
 
 def write_summary(file: BinaryIO, summary: Summary) -> None:
@@ -71,7 +97,7 @@ def _read_summary(path: str, split: str) -> Summary:
     with _reading(path) as (file, end):
         file.seek(end)
         summary = Summary(**json.loads(file.readline()))
-        if (summary.split, summary.version) != (split, VERSION):
+        if summary.split != split or summary.version not in _READABLE_VERSIONS:
             raise ValueError
     return summary
 
@@ -80,28 +106,56 @@ def summaries_of(split: Split) -> list[Summary]:
     return [_read_summary(split.spool(shard), split.id) for shard in range(len(split.ranges))]
 
 
-def read_entries(path: str, offset: int, start: int) -> Iterator[FramesOrRecord | None]:
-    """Yields the entries, with `offset` added to frame numbers, and None for each entry before the frame `start`."""
-    memory, specs = np.empty(0, np.uint8), _SpecCache()
+def read_results(path: str, offset: int, start: int, value: int | None) -> Iterator[FrameResults | None]:
+    """Yields what was written, with `offset` added to frame numbers, and None for frames before the frame `start`.
+
+    `value` is the number of the only value, if there is only one.
+    """
     with _reading(path) as (file, end):
+        reader = _EntryReader(file, offset, start)
         while file.tell() < end:
-            entry = json.loads(file.readline())
-            (first, count, source, source_spec), nbytes = entry["origin"], entry.get("bytes", 0)
-            origin = Origin(first + offset, count, source, specs.of("source", source_spec))
-            if origin.first < start:
-                file.seek(nbytes, os.SEEK_CUR)
-                yield None
-            elif "record" in entry:
-                yield Record(origin, entry["record"])
-            elif "digests" in entry:
-                kind = Placed if "placed" in entry else Digests
-                findings = Findings(*entry["findings"]) if entry.get("findings") else None
-                yield kind.of(origin, specs.of("made", entry["spec"]), entry["digests"], findings)
-            else:
-                memory = memory if memory.size >= nbytes else np.empty(nbytes, np.uint8)
-                if file.readinto(memory[:nbytes].data) != nbytes:  # type: ignore[attr-defined]
-                    raise ValueError
-                yield Frames(origin, specs.of("made", entry["spec"]), memory[:nbytes].reshape(count, -1))
+            entry, origin = reader.line()
+            values = defaultdict[int, list[Item]](list)
+            if "items" not in entry:
+                values[value or 0].append(reader.item(entry, origin, 0))
+            for at in range(entry.get("items", 0)):
+                part, its_origin = reader.line()
+                values[part["value"]].append(reader.item(part, its_origin, at))
+            yield FrameResults(origin, dict(values)) if origin.first >= start else None
+
+
+class _EntryReader:
+    def __init__(self, file: BinaryIO, offset: int, start: int) -> None:
+        self._file, self._offset, self._start, self._specs = file, offset, start, _SpecCache()
+        self._memory = defaultdict[int, Array](lambda: np.empty(0, np.uint8))  # For each of the items that go together.
+
+    def line(self) -> tuple[State, Origin]:
+        entry = json.loads(self._file.readline())
+        first, count, source, spec = entry["origin"]
+        return entry, Origin(first + self._offset, count, source, self._specs.of("source", spec))
+
+    def item(self, entry: State, origin: Origin, at: int) -> Item:
+        """Reads the rest of an entry. The pixels of one that lies before `start` are passed over."""
+        if "record" in entry:
+            return Record(origin, entry["record"])
+        if "crops" in entry:
+            lines = (self.line()[0] for _ in range(entry["crops"]))
+            return Crops(origin, ((line["box"], self._frames(line, origin, at)) for line in lines))
+        return self._frames(entry, origin, at)
+
+    def _frames(self, entry: State, origin: Origin, at: int) -> Frames:
+        spec, nbytes = self._specs.of(f"made {entry.get('value')}", entry["spec"]), entry["bytes"]
+        if "digests" in entry:
+            findings = Findings(*entry["findings"]) if entry.get("findings") else None
+            return (Placed if "placed" in entry else Digests).of(origin, spec, entry["digests"], findings)
+        if origin.first < self._start:
+            self._file.seek(nbytes, os.SEEK_CUR)
+            return Digests.of(origin, spec, {})
+        if self._memory[at].size < nbytes:
+            self._memory[at] = np.empty(nbytes, np.uint8)
+        if self._file.readinto((pixels := self._memory[at][:nbytes]).data) != nbytes:  # type: ignore[attr-defined]
+            raise ValueError
+        return Frames(origin, spec, pixels.reshape(origin.count, -1))
 
 
 class _SpecCache:

@@ -1,4 +1,4 @@
-"""An executor's checkpoint on disk: a record that is replaced, and a journal of its lists that grows."""
+"""An executor's checkpoint on disk: a record that is replaced, a journal of its lists, and a file for any bytes."""
 
 import itertools
 import json
@@ -22,6 +22,7 @@ from runner.storage.state import NewItems, StaleCheckpoint, State
 VERSION = 1
 FOLDER = ".runner"
 _IN_JOURNAL = "in the journal"
+_IN_A_FILE = "in the file"
 _ITEMS_A_LINE = 256
 
 
@@ -40,6 +41,8 @@ class CheckpointStore:
             folder, name = platformdirs.user_state_path("runner"), job_file or ""
         key = xxhash.xxh3_64_hexdigest(json.dumps([name, *identity]).encode())
         self.path, self._journal = folder / f"{key}.json", folder / f"{key}.journal"
+        self._files = folder / f"{key}.state"  # A folder, in which each file is named by the hash of its bytes.
+        self._unwritten_files: dict[str, bytes] = {}
         self._begin_journal()
 
     def summary(self) -> State:
@@ -62,15 +65,16 @@ class CheckpointStore:
             checksum, lists = record.pop("checksum"), self._read_journal(record["journal_bytes"])
             if checksum != self._checksum(record):
                 raise ValueError
+            return self._restored(record, lists)
         except (OSError, ValueError, LookupError, TypeError):
             raise StaleCheckpoint(f"its checkpoint, {shown(self.path)}, is damaged") from None
-        return _with_lists(record, lists)
 
     def discard(self) -> None:
         self._begin_journal()
         for path in (self.path, self._journal):
             with suppress(OSError):
                 os.remove(through_lease(path))
+        shutil.rmtree(through_lease(self._files), ignore_errors=True)
 
     def copy_to(self, other: "CheckpointStore") -> None:
         """Replaces the other's checkpoint with this one. A kill meanwhile leaves it missing or seen to be damaged."""
@@ -84,6 +88,9 @@ class CheckpointStore:
         if isinstance(value, NewItems):
             self._unwritten += [(place, value)] if value.items else []
             return {_IN_JOURNAL: place}
+        if isinstance(value, bytes):
+            self._unwritten_files[name := xxhash.xxh3_128_hexdigest(value)] = value
+            return {_IN_A_FILE: name}
         if isinstance(value, dict):
             return {name: self.as_json(each, f"{place}/{name}") for name, each in value.items()}
         return value
@@ -94,8 +101,11 @@ class CheckpointStore:
             self.path.with_name(".gitignore").write_text("*\n")
 
     def save(self, settled: State, is_durable: bool) -> None:
-        """One that `is_durable` survives a loss of power, and any other is then at worst found to be damaged."""
+        """Replaces the checkpoint. Unless it `is_durable`, it may be found damaged after a loss of power."""
         self.make_folder()
+        files, self._unwritten_files = self._unwritten_files, {}
+        if files:
+            self._write_files(files, is_durable)
         if self._unwritten:
             self._extend_journal(is_durable)
         record = {"version": VERSION, **settled, "journal_bytes": self._written}
@@ -104,6 +114,35 @@ class CheckpointStore:
         os.replace(through_lease(newer), self.path)
         if is_durable:
             sync_folder(str(self.path.parent))
+        self._remove_files_but(files)
+
+    def _restored(self, value: Any, lists: Mapping[str, Sequence[Any]]) -> Any:
+        """Undoes `as_json`. Raises OSError or ValueError if a file of bytes is missing or damaged."""
+        if not isinstance(value, dict):
+            return value
+        if _IN_JOURNAL in value:
+            return lists[value[_IN_JOURNAL]]
+        if name := value.get(_IN_A_FILE):
+            if xxhash.xxh3_128_hexdigest(content := (self._files / name).read_bytes()) != name:
+                raise ValueError
+            return content
+        return {name: self._restored(each, lists) for name, each in value.items()}
+
+    def _write_files(self, files: Mapping[str, bytes], is_durable: bool) -> None:
+        """Each takes its name only when whole, since the last record may name a file with the same bytes."""
+        os.makedirs(through_lease(self._files), exist_ok=True)
+        for name, content in files.items():
+            _write_at(partial := self._files / f"{name}.partial", 0, [content], is_durable)
+            os.replace(through_lease(partial), through_lease(self._files / name))
+        if is_durable:
+            sync_folder(str(self._files))
+
+    def _remove_files_but(self, kept: Mapping[str, bytes]) -> None:
+        with suppress(OSError):
+            for name in set(os.listdir(self._files)) - kept.keys():
+                os.remove(through_lease(self._files / name))
+            if not kept:
+                os.rmdir(through_lease(self._files))
 
     def _begin_journal(self) -> None:
         self._digest, self._written, self._unwritten = xxhash.xxh3_128(), 0, []
@@ -146,13 +185,3 @@ def _write_at(path: Path, offset: int, content: Iterable[bytes], is_durable: boo
         if is_durable:
             os.fsync(file.fileno())
         return os.fstat(file.fileno()).st_size
-
-
-def _with_lists(value: Any, lists: Mapping[str, Sequence[Any]]) -> Any:
-    if not isinstance(value, dict):
-        return value
-    return (
-        lists[value[_IN_JOURNAL]]
-        if _IN_JOURNAL in value
-        else {name: _with_lists(each, lists) for name, each in value.items()}
-    )

@@ -5,8 +5,10 @@ from collections.abc import Mapping
 from typing import TypeAlias
 
 from runner.frames.results import FrameResults
+from runner.storage.state import StaleCheckpoint
 
-PipelineState: TypeAlias = Mapping[str, bytes]  # What each stage that remembers earlier frames holds between batches.
+# What each stage that remembers earlier frames holds between batches, or why that cannot be saved.
+PipelineState: TypeAlias = Mapping[str, bytes | StaleCheckpoint]
 
 
 class Sink(ABC):

@@ -168,6 +168,7 @@ class FileSequence(Source):
         Before the first read, `known_file` can give the number at which some file begins. The files before that one
         then need not be decoded to count their frames.
         """
+        number = max(number, self._start)
         self._start, self._delivered = number, number - self._keys.start
         if self._reader:
             with self._reporting_errors(self._file):
