@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import signal
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -39,6 +40,10 @@ class InputError(RunnerError):
     """A file of frames is missing or broken."""
 
 
+class ProcessCrash(RunnerError):
+    """A process that an executor started has crashed or been killed. It is retried like a crash of the executor."""
+
+
 def choose_from(word: str, known: Iterable[str]) -> str:
     """Returns advice for an unknown `word`: the closest known one, or else the list of all."""
     choices = list(known)
@@ -62,6 +67,19 @@ def os_problem(error: OSError) -> str:
     """Returns the path and reason of an OSError, without its error number."""
     reason = error.strerror or str(error)
     return f"{shown(os.path.normpath(os.fsdecode(error.filename)))}: {reason}" if error.filename else reason
+
+
+def how_it_ended(code: int | None) -> str:
+    """Describes a process that ended before its work was done, from its exit code or minus its signal's number."""
+    if code is None:
+        return "the process stopped answering before it had finished"
+    if code >= 0:
+        return f"the process exited with status {code} before it had finished"
+    name = signal.Signals(-code).name if -code in set(signal.Signals) else f"signal {-code}"
+    if name == "SIGKILL":
+        return "the process was killed (SIGKILL), by a user or for lack of memory"
+    hint = "; this happens when an input shrinks or its disk goes away" if name == "SIGBUS" else ""
+    return f"the process crashed with {name} ({signal.strsignal(-code)}){hint}"
 
 
 def counted(number: int, noun: str) -> str:

@@ -10,6 +10,7 @@ JOB_NESTING = 40
 TEXT_LENGTH = 65_536
 BATCH = 65_535  # The most that a GPU launch takes along its last dimension.
 DEPTH = 64
+WORKERS = 256  # Of one python stage.
 SHARDS = 10_000
 SWEEP_POINTS = 10_000  # Per job.
 TRACE_SPANS = 100_000  # Per executor. Trace viewers cannot open more than a few times this many.

@@ -26,20 +26,25 @@ IGNORED = "ignored"  # As a fingerprint, it withdraws the earlier fingerprints o
 Fingerprints: TypeAlias = Iterable[tuple[str, str]]  # Pairs of a path and its fingerprint.
 
 
-def digest_of(executor: ExecutorConfig, updates_golden: bool) -> str:
-    """Returns a digest of the keys that decide the result. It leaves out those, such as `timeout`, that do not."""
+def digest_of(executor: ExecutorConfig, updates_golden: bool, is_timed: bool = False) -> str:
+    """Returns a digest of the keys that decide the result. It leaves out those, such as `timeout`, that do not.
+
+    With `is_timed`, it also covers the keys of stages that change only their speed.
+    """
     listed = executor.stages.listed  # Version 0.1 had a list of stages on the device, and then one or none on the host.
     stages = (listed[:-1], listed[-1]) if listed and isinstance(listed[-1], HostStage) else (listed, None)
     parts = executor.input, stages, executor.output, executor.golden, executor.keys.on_bad_input, updates_golden
-    return digest_of_keys(parts)
+    return digest_of_keys(parts, is_timed)
 
 
-def digest_of_keys(parts: object) -> str:
+def digest_of_keys(parts: object, is_timed: bool = False) -> str:
     """Returns a digest of nested keys. Checkpoints store it, so a Keys class or field must never be renamed."""
 
     def plain(value: object) -> object:
         if isinstance(value, Keys):
-            return [type(value).__name__, dict(value), sorted(value.model_fields_set)]
+            omitted = frozenset() if is_timed else value.speed_keys
+            keys = {name: each for name, each in value if name not in omitted}
+            return [type(value).__name__, keys, sorted(value.model_fields_set - omitted)]
         return os.fspath(value) if isinstance(value, os.PathLike) else repr(value)
 
     return xxhash.xxh3_128_hexdigest(json.dumps(parts, default=plain).encode())

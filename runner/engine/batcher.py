@@ -131,7 +131,7 @@ class Batcher:
         rows = batch.slot.input.host[: count * plan.input.pitch].reshape(count, -1)
         while True:
             origin = self._read(batch, rows)
-            if origins and (origins[-1].source, origins[-1].first + origins[-1].count) == (origin.source, origin.first):
+            if origins and origins[-1].part(origins[-1].count, origin.count) == origin:
                 origins[-1] = origins[-1].part(0, origins[-1].count + origin.count)
             else:
                 origins.append(origin)

@@ -78,7 +78,8 @@ class HostStageStep(NodeStep):
         stage = self.node.stage
         assert isinstance(stage, HostStage)
         self._keeps_state = stage.keeps_state
-        self._step = stage.start(HostContext(self._inputs_for, self._is_stored))
+        is_written_at_once = not stages.is_inner and stages.sections[-1].on_host[-1:] == [number]
+        self._step = stage.start(HostContext(self._inputs_for, self._is_stored, is_kept=not is_written_at_once))
 
     def run(self, batch: Batch, frames: Iterator[FrameState]) -> Iterator[FrameState]:
         pending = deque[tuple[FrameState, HostFrame | None]]()

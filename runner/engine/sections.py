@@ -27,8 +27,12 @@ class SectionRunner:
         """Starts the stages that run on the host. With `is_timed`, each batch gets the spans of its steps."""
         self.stages, self._progress, self._devices, self._is_timed = stages, progress, devices, is_timed
         self._steps: dict[int, NodeStep] = {}
-        for number in (number for section in stages.sections for number in section.on_host):
-            self._steps[number] = self._new_step(number)
+        try:
+            for number in (number for section in stages.sections for number in section.on_host):
+                self._steps[number] = self._new_step(number)
+        except BaseException:
+            self.close()
+            raise
 
     def prepare(self, queue: DeviceQueue, spec: FrameSpec) -> None:
         """Builds and allocates for the inner pipelines."""

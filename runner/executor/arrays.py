@@ -30,7 +30,7 @@ class _ArraySource(Source):
     def __init__(self, channel: ArrayChannel) -> None:
         self._channel = channel
         self._spec: FrameSpec | None = None
-        self._number = self._maps = 0
+        self._number = self._maps = self._map_start = 0
 
     @property
     def name(self) -> str:
@@ -41,16 +41,14 @@ class _ArraySource(Source):
             if isinstance(header := self._channel.receive(), ImageSpec | TensorSpec):
                 self._spec = header
             else:
-                self._maps += 1
+                self._maps, self._map_start = self._maps + 1, self._number
         return self._spec
 
     def read(self, rows: Array) -> Origin:
         assert self._spec is not None
         self._channel.receive_into(bytes_of(rows[0]))
-        origin, self._spec = (
-            Origin(self._number, 1, f"array {self._maps}" if self._maps > 1 else "array", self._spec),
-            None,
-        )
+        name = f"array {self._maps}" if self._maps > 1 else "array"
+        origin, self._spec = Origin(self._number, 1, name, self._spec, self._number - self._map_start), None
         self._number += 1
         return origin
 

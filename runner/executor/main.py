@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 
 from runner.compute.execution_object import DeviceError
 from runner.compute.opencl import pin_to_cores
-from runner.errors import RunnerError, os_problem
+from runner.errors import ProcessCrash, RunnerError, os_problem
 from runner.executor.attempt import Attempt
 from runner.executor.verify import VerificationError
 from runner.process.drain import Drained
@@ -33,7 +33,8 @@ def run_attempt(parent: Parent, task: Task, kind: type[Attempt]) -> Finished:
         attempt.conclude("interrupted", "; --resume goes on from there" if attempt.is_saved else "")
     except RunnerError as error:
         attempt.conclude("fail" if isinstance(error, VerificationError) else "error", str(error))
-        is_crash = isinstance(error, DeviceError)  # On a CPU, the same fault would have ended the process.
+        # On a CPU, or without workers, the same fault would have ended the process.
+        is_crash = isinstance(error, DeviceError | ProcessCrash)
     progress.send_spans(parent)
     return Finished(attempt.result, is_crash)
 

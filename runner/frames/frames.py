@@ -24,6 +24,18 @@ class Origin:
     count: int
     source: str  # The name of the input file. `spec` describes the frames as they were read.
     spec: FrameSpec
+    source_frame: int = 0  # The number of the first frame within its own file.
+
+    @property
+    def time(self) -> float:
+        """The first frame's time within its file, in seconds."""
+        frames, seconds = self.spec.playback.rate
+        return self.source_frame * seconds / frames
+
+    @property
+    def file_start(self) -> tuple[str, int]:
+        """The file, and the number that its frame 0 has in the whole input, which differs in each lap of a loop."""
+        return self.source, self.first - self.source_frame
 
     @property
     def stem(self) -> str:
@@ -35,7 +47,7 @@ class Origin:
         return (raster.width, raster.height) if raster else (None, None)
 
     def part(self, index: int, count: int = 1) -> "Origin":
-        return Origin(self.first + index, count, self.source, self.spec)
+        return Origin(self.first + index, count, self.source, self.spec, self.source_frame + index)
 
 
 def stem_of(source: str) -> str:

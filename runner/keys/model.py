@@ -2,7 +2,7 @@
 
 from collections.abc import Generator
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, ValidationError
 
@@ -22,6 +22,8 @@ def key(help: str, default: Any = ..., is_added: bool = False) -> Any:
 
 class Keys(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    speed_keys: ClassVar[frozenset[str]] = frozenset()  # They change no result, so a checkpoint's digest omits them.
 
     _place: Place = PrivateAttr(Place("job"))
     _places: dict[str, Place] = PrivateAttr({})

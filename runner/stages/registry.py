@@ -12,7 +12,7 @@ from runner.stages.kernel.stage import Kernel
 from runner.stages.lut.stage import Lut
 from runner.stages.network import Network
 from runner.stages.pad import Pad
-from runner.stages.python import Python
+from runner.stages.python.stage import Python
 from runner.stages.recursive_gaussian.stage import RecursiveGaussian
 from runner.stages.resize.stage import Resize
 from runner.stages.tiles.stage import Tiles

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from typing import NamedTuple, TypeAlias
 
-from runner.errors import os_problem
+from runner.errors import how_it_ended, os_problem
 from runner.process.channel import Channel
 from runner.process.fork_requests import EXIT_SECONDS
 from runner.process.launcher import Launcher
@@ -182,22 +182,10 @@ class ChildProcess:
             problem = f"timed out: no frame or build finished in {self._timeout:g} s, so it was killed"
         elif self._status == "error" and self._last_message is None:
             output = "".join(f"\n  {line[:300]}" for line in self._last_lines if line.strip())
-            problem = _cause_of_death(code) + (f"; its last output:{output}" if output else "")
+            problem = how_it_ended(code) + (f"; its last output:{output}" if output else "")
         # SIGBUS is how a mapped input shows that it has shrunk, and a bad input is not tried again.
         is_crash = bool(problem) and code != -signal.SIGBUS
         self._ended = Ended(
             self._last_message, self._status, problem, is_crash, self.heartbeat, self._pid, code is None
         )
         return self._ended
-
-
-def _cause_of_death(code: int | None) -> str:
-    if code is None:
-        return "the process stopped answering before it had finished"
-    if code >= 0:
-        return f"the process exited with status {code} before it had finished"
-    name = signal.Signals(-code).name if -code in set(signal.Signals) else f"signal {-code}"
-    if name == "SIGKILL":
-        return "the process was killed (SIGKILL), by a user or for lack of memory"
-    hint = "; this happens when an input shrinks or its disk goes away" if name == "SIGBUS" else ""
-    return f"the process crashed with {name} ({signal.strsignal(-code)}){hint}"

@@ -163,7 +163,8 @@ def _digest_inputs(
     paths = [*fingerprints.stage_and_golden_files(executor), *(file.path for file in checked.files)]
     keys = {name: value for name, value in executor.keys if name != "shards"}  # A sweep does not shard.
     how = [type(executor.keys).__name__, keys, sorted(executor.keys.model_fields_set - {"shards"})]
-    return fingerprints.digest_of(executor, False), fingerprints.digest_of_keys(how), list(fingerprints_of(paths))
+    what = fingerprints.digest_of(executor, updates_golden=False, is_timed=True)
+    return what, fingerprints.digest_of_keys(how), list(fingerprints_of(paths))
 
 
 def _git_commit(job_file: str | None) -> str | None:

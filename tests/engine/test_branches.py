@@ -98,7 +98,7 @@ def test_a_recursive_delay_through_the_device_and_the_host(clips, schedules, bat
 
 
 def test_a_python_result_of_another_size_than_planned_names_the_cure(clips):
-    with pytest.raises(RunnerError, match=r"made .*\[8, 13\] of frame 0 of 0.npy, and a later .*'output'"):
+    with pytest.raises(RunnerError, match=r"frame 0 of 0.npy, .*\[8, 13\], and a later .*'output'"):
         run([python("shrink"), "flip"])
 
 

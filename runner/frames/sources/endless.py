@@ -66,4 +66,4 @@ class PregeneratedSource(Source):
 
     def _advance(self, count: int) -> Origin:
         self._next += count
-        return Origin(self._next - count, count, self._name, self._spec)
+        return Origin(self._next - count, count, self._name, self._spec, self._next - count)

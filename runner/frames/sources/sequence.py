@@ -111,7 +111,7 @@ class FileSequence(Source):
         self._validated = SpillMap()  # By path: the frame counts of the files that have been validated to their ends.
         self._resumed_source = frame_log.last.source if resumed else None
         self.entries = self._scan_files()
-        self._file = self.files[0]
+        self._file, self._file_start = self.files[0], 0  # The file that is being read, and the number of its frame 0.
         self._reader: Reader | None = None
         self._delivered = sum(kept.end - kept.first for kept in frame_log.kept_ranges())
         self._readers = self._readers_in_order()
@@ -202,7 +202,8 @@ class FileSequence(Source):
     def _advance(self, count: int, spec: FrameSpec) -> Origin:
         self.number += count
         self._delivered += count
-        return Origin(self.number - count, count, self._file.source, spec)
+        first = self.number - count
+        return Origin(first, count, self._file.source, spec, first - self._file_start)
 
     def _open(self, file: InputFile) -> Reader:
         spec = self._keys.declared
@@ -282,6 +283,7 @@ class FileSequence(Source):
                         self.leave_out(entry.file, error)
                         self.number += entry.length or 1
                         continue
+                    self._file_start = self.number
                     with self._reporting_errors(entry.file):
                         self._skip_to(self._start, reader)
                     yield reader

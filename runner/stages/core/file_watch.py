@@ -4,7 +4,8 @@ import os
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.util import source_from_cache
@@ -23,23 +24,41 @@ class _ThreadState(threading.local):
 
 
 _listener: Listener | None = None
-_folder: str | None = None  # The folder of the user's code, once that code has been called.
+_folders: tuple[str, ...] = ()  # The folder of each stage's code, once that code has been called.
 _thread = _ThreadState()
 
 
 def listen(listener: Listener | None) -> None:
     """Sets the one listener of this process."""
-    global _listener, _folder
-    _listener, _folder = listener, None
+    global _listener, _folders
+    _listener, _folders = listener, ()
+
+
+def collect() -> deque[tuple[str, bool]]:
+    """In a forked process, replaces any listener with one that appends to the result, for the parent's `report`."""
+    opened = deque[tuple[str, bool]]()
+    if _listener:
+        listen(lambda path, is_written: opened.append((path, is_written)))
+    return opened
+
+
+def report(opened: Iterable[tuple[str, bool]]) -> None:
+    """Tells the listener of the files that the user's code has opened in another process."""
+    if listener := _listener:
+        for path, is_written in opened:
+            with suppress(OSError, ValueError):
+                listener(path, is_written)
 
 
 @contextmanager
 def watching(folder: str) -> Iterator[None]:
     """Marks this thread as running the user's code, whose file is in `folder`."""
-    global _folder
+    global _folders
     if _listener:
         _add_hook()
-    _folder, _thread.is_calling_user = folder, True
+    if folder not in _folders:
+        _folders += (folder,)
+    _thread.is_calling_user = True
     try:
         yield
     finally:
@@ -52,13 +71,13 @@ def _add_hook() -> None:
 
 
 def _on_event(event: str, args: tuple[Any, ...]) -> None:
-    if event not in _EVENTS or _listener is None or _folder is None or _thread.is_in_listener:
+    if event not in _EVENTS or _listener is None or not _folders or _thread.is_in_listener:
         return
     _thread.is_in_listener = True  # The listener opens files too.
     try:
         if _thread.is_calling_user or _is_user_thread():
             with suppress(OSError, ValueError):  # The call that is being audited reports a bad path itself.
-                for path, is_written in _files_of(event, args, _folder):
+                for path, is_written in _files_of(event, args):
                     _listener(path, is_written)
     finally:
         _thread.is_in_listener = False
@@ -70,7 +89,7 @@ def _is_user_thread() -> bool:
     return not any(name.startswith("runner.") and name != __name__ for name in modules)
 
 
-def _files_of(event: str, args: tuple[Any, ...], folder: str) -> Iterator[tuple[str, bool]]:
+def _files_of(event: str, args: tuple[Any, ...]) -> Iterator[tuple[str, bool]]:
     """Yields each path that an audit event concerns, and whether the event writes or removes it."""
     if event == "open" and not isinstance(args[0], int):
         path = _absolute(args[0])
@@ -79,7 +98,7 @@ def _files_of(event: str, args: tuple[Any, ...], folder: str) -> Iterator[tuple[
     elif event == "import" and args[1]:  # Only an extension module comes with its file.
         yield _absolute(args[1]), False
     elif event == "import" and "." not in args[0]:  # A module of that name would be found here first.
-        yield os.path.join(folder, f"{args[0]}.py"), False
+        yield from ((os.path.join(folder, f"{args[0]}.py"), False) for folder in _folders)
     elif event == "ctypes.dlopen" and args[0] and "/" in os.fsdecode(args[0]):
         yield _absolute(args[0]), False
     elif event == "os.remove":

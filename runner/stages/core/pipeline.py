@@ -217,6 +217,8 @@ def _bound(stages: Stages, spec: FrameSpec, _playback: Playback) -> BoundGraph:
             placement = placement @ stage.placement(inputs.spec)
         elif isinstance(stage, HostStage | RegionStage):
             made = stage.output_spec(inputs)
+            if made and inputs.given.spec is None:  # A record has no rate of its own, and its boxes lie in the source.
+                made, placement = replace(made, playback=spec.playback), np.eye(3)
         if number in stages.stored and made is None:
             raise stage.error("makes no image or tensor of a known size, which a later stage needs; give its 'output'")
         if made and (problem := too_large(made)):

@@ -1,0 +1,1 @@
+"""The `python` stage, which calls the user's own function or class."""
