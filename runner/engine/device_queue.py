@@ -58,7 +58,8 @@ class DeviceQueue:
         """
         if self.planner.is_batch_given or not (self.seconds_a_frame or plan.user_launches or self.planner.may_be_slow):
             return plan.batch
-        return min(max(int(_MOST_BATCH_SECONDS / (self.seconds_a_frame or math.inf)), 1), plan.batch)
+        frames, unit = int(_MOST_BATCH_SECONDS / (self.seconds_a_frame or math.inf)), self.planner.frames_at_once
+        return min(max(frames - frames % unit, unit), plan.batch)
 
     @property
     def load(self) -> tuple[float, int]:

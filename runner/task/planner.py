@@ -50,6 +50,8 @@ class Planner:
         elif total and len(stages.sections) + sum(isinstance(each, RegionStage) for each in stages.listed) > 1:
             self.depth = keys.depth or min(self.depth, total)  # One huge photo needs only one slot.
         self._cut_by = cut_by
+        self._on_host = [each for each in stages.all_stages() if isinstance(each, HostStage)]
+        self.frames_at_once = max((each.frames_at_once(usable_cores()) for each in self._on_host), default=1)
         self._stages, self._keys, self._total, self._may_vary = stages, keys, total, may_vary
         self._memory = device.memory
         self._any_size: dict[tuple[FrameSpec, Playback], Plan] = {}
@@ -111,12 +113,11 @@ class Planner:
         if self.device.is_cpu:  # With less than two frames each, cores wait for one another.
             budget = min(max(budget, 2 * cores * frame_bytes), 2 * budget)
         most = _MOST_FRAMES_LAUNCHED_SINGLY if single.user_launches else _MOST_FRAMES
-        on_host = (each for each in self._stages.all_stages() if isinstance(each, HostStage))
-        least = max((each.least_batch(usable_cores()) for each in on_host), default=1)
+        least = max((each.least_batch(usable_cores()) for each in self._on_host), default=1)
         batch = max(least, min(budget // frame_bytes, most))
         # A short input is still cut into a few batches, so that steps overlap and every device gets some.
         batch = min(batch, -(-(self._total or _MOST_FRAMES * _LEAST_BATCHES) // _LEAST_BATCHES))
-        return batch - batch % cores or batch
+        return max(batch - batch % cores or batch, self.frames_at_once)
 
     def _why_too_large(self, plan: Plan) -> str | None:
         sizes, device = plan.allocations(self.depth), self.device

@@ -8,12 +8,14 @@ from contextlib import closing
 import numpy as np
 import pytest
 
+from runner.checkpoint.checkpoints import Checkpoints
 from runner.errors import JobError, RunnerError
 from runner.frames.frames import Frames, Origin
 from runner.frames.spec import TensorSpec
 from runner.stages.core.host import HostContext, HostFrame
 from runner.storage.state import StaleCheckpoint
 from tests import harness
+from tests.checkpoint.test_breaks import attempt
 from tests.stages.python_stages import python, run, save_clips
 
 OWN = """
@@ -106,6 +108,24 @@ def test_an_instance_that_cannot_be_pickled_goes_on_without_a_state(clips):
         with pytest.raises(StaleCheckpoint, match=r"python stage's Locked in own.py cannot be pickled .*lock"):
             step.state()
         assert feed(step, 2, 1) == 3
+
+
+@pytest.mark.parametrize(("name", "has_note"), [("Sum", False), ("Locked", True)])
+@pytest.mark.parametrize("save_at", [6, 14])
+def test_a_resume_inside_a_file(project, clips, monkeypatch, name, has_note, save_at):
+    monkeypatch.setattr(Checkpoints, "is_due", lambda _: True)
+    project.job({"input": "[012].npy", "pipeline": [python(name), python("Sum")], "output": "out.npy", "batch": 2})
+    attempt(save_at=save_at, break_at=save_at + 2)
+    notes = attempt(resume=True)["notes"]
+    assert notes[0] == f"resumed from frame {save_at}" and ("cannot be pickled" in notes[-1]) == has_note
+    expected = np.concatenate([clip.cumsum(0, np.uint8).cumsum(0, np.uint8) for clip in clips])
+    np.testing.assert_array_equal(np.load("out.npy"), expected)
+
+
+def test_shards_give_the_same_sums(project, clips):
+    executor = {"input": "[012].npy", "pipeline": [python("Sum")], "output": "out.npy", "shards": 4}
+    assert project.run(project.job(executor)).code == 0
+    np.testing.assert_array_equal(np.load("out.npy"), np.concatenate([clip.cumsum(0, np.uint8) for clip in clips]))
 
 
 def test_two_stages_of_one_file_have_their_own_globals(clips):

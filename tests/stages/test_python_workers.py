@@ -13,9 +13,11 @@ from runner.checkpoint.fingerprints import digest_of
 from runner.errors import ProcessCrash, RunnerError
 from runner.job.loader import load_jobs
 from runner.stages.python.workers import _WorkerProcess
+from tests import files
 from tests.checkpoint.test_breaks import attempt
 from tests.conftest import RUNNER, wait_until
 from tests.stages.python_stages import python, run, save_clips
+from tests.streaming import streamed
 
 OWN = """
     import ctypes, os, random, signal, time
@@ -52,6 +54,14 @@ OWN = """
         draws.append([np.random.random(), random.random()])
         links = [f"/proc/self/fd/{each}" for each in os.listdir("/proc/self/fd") if each not in "12"]
         return {"pid": os.getpid(), "draw": draws[0], "open": [os.readlink(x) for x in links if os.path.exists(x)]}
+
+    def meet(frame):
+        open(f"met-{os.getpid()}", "w").close()
+        for _ in range(2000):
+            if sum(name.startswith("met-") for name in os.listdir()) == 3:
+                return frame
+            time.sleep(0.01)
+        raise TimeoutError
 
     def depend(frame, info):
         if info.frame == 3:
@@ -101,6 +111,11 @@ def test_a_cheap_function_gets_several_frames_in_a_message(project, monkeypatch)
     monkeypatch.setattr(_WorkerProcess, "answer", lambda self, calls: sizes.append(len(calls)) or answer(self, calls))
     assert run([python("source_frame", with_="info", workers=2)], batch=100) == [{"at": at} for at in range(800)]
     assert max(sizes) > 10
+
+
+def test_the_first_default_batch_of_a_short_input_has_a_frame_for_each_worker(frames):
+    made, _ = streamed([python("meet", workers=3), "flip"], files.source(path="2.npy"))
+    np.testing.assert_array_equal(made, frames[12:, :, ::-1])
 
 
 def test_workers_have_their_own_random_state_hold_nothing_of_the_executor_and_end(frames):

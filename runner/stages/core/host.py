@@ -70,6 +70,10 @@ class HostStage(Stage, ABC):
     def check_input(self, inputs: StageInputs) -> None:
         """Raises JobError if the stage cannot take these values, or its files are wrong. It is called before a run."""
 
+    def frames_at_once(self, cores: int) -> int:
+        """Returns how many frames the stage's workers take at a time. No default batch is cut shorter than that."""
+        return 1
+
     def least_batch(self, cores: int) -> int:
         """Returns how many frames a default batch should have at least, to keep the stage's workers busy."""
         return 1

@@ -122,15 +122,18 @@ class Python(HostStage):
         if parameters and (problem := parameters.problem_with(self._keywords())):
             raise self.error(f"{self.function} {problem}", "with" if self.with_ else "function")
 
+    def frames_at_once(self, cores: int) -> int:
+        return self.workers if isinstance(self.workers, int) else min(cores, limits.WORKERS)
+
     def least_batch(self, cores: int) -> int:
-        workers = self._worker_count(cores)
+        workers = self.frames_at_once(cores)
         return max(_FRAMES_A_WORKER * workers, _LEAST_FRAMES) if workers > 1 else 1
 
     def start(self, context: HostContext) -> HostStep:
         refusal = None if self.keeps_state else self._class_refusal()
         has_output = self.output is not None
         keys = FunctionKeys(os.fspath(self.file), self.function, self._keywords(), has_output, refusal, self.place())
-        if (workers := self._worker_count(usable_cores())) == 1:
+        if (workers := self.frames_at_once(usable_cores())) == 1:
             return FunctionStep(keys, context.is_kept)
         from runner.stages.python.workers import WorkerPool  # Most runs start sooner without multiprocessing.
 
@@ -138,9 +141,6 @@ class Python(HostStage):
 
     def _keywords(self) -> dict[str, str]:
         return {name: keyword_for(name) for name in self.with_}
-
-    def _worker_count(self, cores: int) -> int:
-        return self.workers if isinstance(self.workers, int) else min(cores, limits.WORKERS)
 
     def _class_refusal(self) -> str:
         if self.workers != 1:
