@@ -65,3 +65,9 @@ def test_python(checkout, capsys):
     checkout.write("stage.py", *blocks("python", page="stages").values())
     with runner.Pipeline([{"python": {"file": "stage.py", "function": "exposure"}}], format="gray") as pipeline:
         assert list(pipeline.map([np.array([[0, 100]], np.uint8)])) == [{"mean": 50, "dark": 0.5}]
+    stages = [{"function": "first_second", "with": "info", "workers": 2}, {"function": "Brightest"}]
+    frames = np.random.default_rng(0).integers(0, 256, (30, 2, 2), np.uint8)
+    with runner.Pipeline([{"python": {"file": "stage.py", **each}} for each in stages], format="gray") as pipeline:
+        for clip in (frames, frames[::-1]):
+            made = [each for each in pipeline.map(clip) if each is not None]
+            np.testing.assert_array_equal(made, np.maximum.accumulate(clip[:25]))

@@ -32,6 +32,7 @@ def cut(executor: ExecutorConfig, files: FileSequence, spare_folder: str) -> Spl
     template = output and Template(output.path)
     lengths = [entry.length for entry in files.entries]
     is_renumbered = None in lengths and len(lengths) > 1 and not (keys.start or keys.frames)
+    is_renumbered &= not executor.stages.reads_frame_numbers
     keeps_files_whole, remembered = False, executor.stages.frames_remembered
     # Stages tell files apart by name, and a shard can find the start of a file only where the lengths are known.
     has_repeats = remembered != 0 and count_distinct(file.source for file in files.files) < len(files.files)

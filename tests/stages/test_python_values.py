@@ -10,6 +10,7 @@ import pytest
 from runner.errors import JobError, RunnerError
 from runner.frames.spec import Playback, image_spec
 from tests import harness
+from tests.conftest import ffmpeg, needs_ffmpeg
 from tests.stages.python_stages import python, run, save_clips
 
 OWN = """
@@ -84,6 +85,19 @@ def test_info_in_shards(project, frames):
     assert project.run(project.job(executor)).code == 0
     records = map(json.loads, (project / "out.jsonl").read_text().splitlines())
     assert [each["all"]["source_frame"] for each in records] == [*range(11), 0, *range(6)]
+
+
+@needs_ffmpeg
+def test_info_in_shards_of_videos_whose_lengths_are_unknown(project, frames):
+    for name, length in (("a", 5), ("b", 7)):
+        ffmpeg(
+            "-f", "lavfi", "-i", "testsrc=size=32x32:rate=10", "-frames:v", str(length), "-c:v", "mpeg4", f"{name}.mp4"
+        )
+    executor = {"input": "*.mp4", "pipeline": [python("facts", with_="info")], "output": "out.jsonl", "shards": 3}
+    assert project.run(project.job(executor)).code == 0
+    records = map(json.loads, (project / "out.jsonl").read_text().splitlines())
+    expected = enumerate([("a.mp4", at) for at in range(5)] + [("b.mp4", at) for at in range(7)])
+    assert [each["by_name"] for each in records] == [[frame, name, at, at / 10] for frame, (name, at) in expected]
 
 
 @both_ways

@@ -63,6 +63,11 @@ class HostStage(Stage, ABC):
         """Whether a result may depend on earlier frames of the same input file."""
         return True
 
+    @property
+    def reads_frame_numbers(self) -> bool:
+        """Whether a result may depend on the frame's number in the whole input, which shards must then know."""
+        return False
+
     def output_spec(self, inputs: StageInputs) -> FrameSpec | None:
         """Returns the spec of the frames that it makes, or None for a record. It is called for each new frame size."""
         return None

@@ -98,6 +98,10 @@ class Stages:
         return any(map(_may_drop, self.nodes.values()))
 
     @property
+    def reads_frame_numbers(self) -> bool:
+        return any(isinstance(stage, HostStage) and stage.reads_frame_numbers for stage in self.all_stages())
+
+    @property
     def keeps_state(self) -> bool:
         """Whether a frame's results may depend on earlier frames of its input file."""
         return self.frames_remembered != 0

@@ -85,6 +85,10 @@ class Python(HostStage):
         """A name of unknown kind counts as a class, except where `start` would refuse one."""
         return self._kind == "class" or (self._kind == "unknown" and self.workers == 1 and not self._is_inner)
 
+    @property
+    def reads_frame_numbers(self) -> bool:
+        return INFO in self.with_
+
     def files(self) -> list[UserPath]:
         return [self.file]
 
