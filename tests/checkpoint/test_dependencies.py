@@ -127,7 +127,7 @@ def test_headers_are_found_however_they_are_named(project, options, line):
     project.write("inc/deep/last.h", "")
     project.write("inc/unused.h", "")
     source = project.write("kernels/k.cl", line + KERNEL)
-    found = headers_of(str(source), {}, tuple(options.format(folder=project.folder).split()))
+    found = headers_of(str(source), {}, tuple(options.format(folder=project.folder).split())).texts
     assert {os.path.relpath(path) for path in found} == {"inc/outer.h", "inc/deep/inner.h", "inc/deep/last.h"}
 
 

@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from runner.compute.plan import Program
 from runner.errors import shown
@@ -24,9 +25,24 @@ _PATH_OPTION = re.compile(
 )
 
 
-def user_program(path: str, defines: Mapping[str, str], options: tuple[str, ...]) -> Program:
+_LITERAL_OR_COMMENT = re.compile(r"""("(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*')|/\*.*?\*/|//[^\n]*""", re.DOTALL)
+_CONTINUATION = re.compile(r"\\[ \t]*\n")
+# Token pasting can spell any name. Digraphs and trigraphs can hide that, or an include.
+_HIDES_NAMES = re.compile(r"##|%:|\?\?[=/']")
+_HIDES_OPTIONS = re.compile(r"(?:^|\s)(?:@|-Wp,|-X)")
+
+
+class Headers(NamedTuple):
+    texts: dict[str, str]  # By real path.
+    is_complete: bool  # Whether every include names a file, and that file was found.
+
+
+def user_program(path: str, sizes: Mapping[str, int], defines: Mapping[str, str], options: tuple[str, ...]) -> Program:
+    """Returns the program, with only those `sizes` defined that it may use, so that other sizes can share its build."""
     folder = os.path.dirname(path)
-    text, headers = _read(path), headers_of(path, defines, options)
+    text, (headers, is_complete) = _read(path), headers_of(path, defines, options)
+    used = _used(sizes, [text, *headers.values(), *defines.values()], " ".join(options)) if is_complete else sizes
+    defines = {macro: str(sizes[macro]) for macro in used} | dict(defines)
     name = re.sub(r'["\\?\x00-\x1f]', "_", os.fsencode(shown(path)).decode(errors="replace"))
     lines = [
         # Some drivers key their cache on this text alone, and would miss an edited header.
@@ -42,12 +58,22 @@ def user_program(path: str, defines: Mapping[str, str], options: tuple[str, ...]
     return Program("\n".join(lines), ("-cl-kernel-arg-info", *options), folder, is_self_contained)
 
 
+def _used(macros: Iterable[str], texts: list[str], options: str) -> list[str]:
+    """Returns the macros that the texts or the compiler's options may refer to, which in any doubt is all of them."""
+    joined = [_CONTINUATION.sub("", text) for text in texts]
+    code = "\n".join(_LITERAL_OR_COMMENT.sub(lambda found: found[1] or " ", text) for text in joined)
+    if _HIDES_NAMES.search(f"{code} {options}") or _HIDES_OPTIONS.search(options):
+        return list(macros)
+    words = set(re.findall(r"\w+", code))
+    return [macro for macro in macros if macro in words or macro in options]
+
+
 def _read(path: str) -> str:
     return Path(path).read_text("utf-8-sig", errors="replace")
 
 
-def headers_of(path: str, defines: Mapping[str, str], options: tuple[str, ...]) -> dict[str, str]:
-    """Returns the text of each file that the source may include, directly or not, by its real path.
+def headers_of(path: str, defines: Mapping[str, str], options: tuple[str, ...]) -> Headers:
+    """Returns each file that the source may include, directly or not.
 
     Conditions are not evaluated and every folder is searched, so there may be more than the compiler reads.
     """
@@ -60,14 +86,19 @@ def headers_of(path: str, defines: Mapping[str, str], options: tuple[str, ...]) 
     macro_include_folders: dict[str, None] = {}  # The folders of the files that have such a line.
     headers, seen, unread = dict[str, str](), set[tuple[str, str]](), [("", forced), (folders[0], _read(path))]
 
-    def find(names: Iterable[str], own_folders: Iterable[str]) -> None:
+    is_complete = True
+
+    def find(names: Iterable[str], own_folders: Iterable[str]) -> bool:
+        is_any_found = False
         for folder, name in itertools.product([*own_folders, *folders], names):
             if os.path.isfile(found := os.path.join(folder, name)):
+                is_any_found = True
                 header, its_folder = os.path.realpath(found), os.path.realpath(os.path.dirname(found))
                 if (header, its_folder) not in seen:
                     seen.add((header, its_folder))
                     headers[header] = _read(header)
                     unread.append((its_folder, headers[header]))
+        return is_any_found
 
     while unread:
         folder, text = unread.pop()
@@ -77,13 +108,13 @@ def headers_of(path: str, defines: Mapping[str, str], options: tuple[str, ...]) 
             if directive == "define":
                 macro_names |= dict.fromkeys(_possible_names(rest))
             elif names := _NAME.findall(rest):  # In an #if, that is the argument of __has_include.
-                find(names, [folder])
+                is_complete &= find(names, [folder]) or directive in ("if", "elif")
             elif directive in ("include", "import"):
                 macro_names |= dict.fromkeys(_possible_names(rest))
                 macro_include_folders[folder] = None
         if macro_include_folders and not unread:
             find(macro_names, macro_include_folders)
-    return headers
+    return Headers(headers, is_complete and not macro_include_folders)
 
 
 def _possible_names(text: str) -> list[str]:

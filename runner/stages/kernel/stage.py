@@ -54,7 +54,7 @@ class Kernel(DeviceStage):
 
     def files(self) -> list[UserPath]:
         headers = (
-            headers_of(os.fspath(self.source), self.defines or {}, self.options)
+            headers_of(os.fspath(self.source), self.defines or {}, self.options).texts
             if os.access(self.source, os.R_OK) and os.path.isfile(self.source)
             else ()
         )
@@ -86,8 +86,7 @@ class Kernel(DeviceStage):
         if taken := sizes.keys() & (self.defines or {}).keys():
             raise self.error(f"{min(taken)} is defined already, from the frame", "defines")
         try:
-            defines = {name: str(value) for name, value in sizes.items()} | (self.defines or {})
-            program = user_program(os.fspath(self.source), defines, self.options)
+            program = user_program(os.fspath(self.source), sizes, self.defines or {}, self.options)
         except OSError as error:
             raise self.error(os_problem(error), "source") from None
         name = self.name or os.path.splitext(os.path.basename(self.source))[0]
