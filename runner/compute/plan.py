@@ -79,6 +79,13 @@ def regroupable(launch_within: Callable[[int], Launch], most: int) -> Launch:
     return replace(launch_within(most), regrouped=launch_within)
 
 
+def with_buffers(launch: Launch, substitute: Callable[[Buffer], Buffer]) -> Launch:
+    """Returns the same launch on other Buffers."""
+    args, regrouped = (substitute(arg) if isinstance(arg, Buffer) else arg for arg in launch.args), launch.regrouped
+    again = (lambda most: with_buffers(regrouped(most), substitute)) if regrouped else None
+    return replace(launch, args=tuple(args), regrouped=again)
+
+
 @dataclass(frozen=True)
 class TiledLaunch(Launch):
     """A one-dimensional launch over the rows of all of a batch's frames together, cut into tiles.

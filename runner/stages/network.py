@@ -2,10 +2,14 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated
+from functools import cache
+from typing import TYPE_CHECKING, Annotated, NamedTuple
+from weakref import WeakKeyDictionary
 
 from pydantic import PrivateAttr
 
+from runner.compute.device import DeviceInfo
+from runner.compute.plan import Buffer, Launch, with_buffers
 from runner.errors import os_problem
 from runner.frames.spec import FrameSpec
 from runner.keys.kinds import PATH, Kind, UserPath, choice, several
@@ -29,6 +33,16 @@ def _tensor_name(value: object) -> str:
 
 _PRECISION = choice(("fp32", "fp16"), {"float32": "fp32", "float16": "fp16"})
 _NAMES = several(Kind(_tensor_name, "name", {"type": ["string", "integer"]}))
+
+
+class _LoweredModel(NamedTuple):
+    source: Buffer
+    launches: list[Launch]
+    target: Buffer
+
+
+# By device, precision and the pitch of the input, for as long as the fitted model is kept.
+_LOWERED = WeakKeyDictionary["FittedModel", dict[tuple[DeviceInfo, str, int], _LoweredModel]]()
 
 
 class Network(DeviceStage):
@@ -86,18 +100,27 @@ class Network(DeviceStage):
         return spec.shape[is_channels_first + 1], spec.shape[is_channels_first]
 
     def lower(self, builder: PlanBuilder) -> None:
+        """Reuses the launches of earlier plans, so that plans for other frame sizes share the uploaded weights."""
+        fitted, given = self.fitted(builder.spec), builder.current_buffer()
+        known, kind = _LOWERED.setdefault(fitted, {}), (builder.device, self.precision, given.pitch)
+        if kind not in known:
+            known[kind] = self._lowered(fitted, builder.device, Buffer(given.pitch))
+        source, launches, target = known[kind]
+        # Every buffer is replaced, since one plan may run the same network twice.
+        own = cache(lambda buffer: given if buffer is source else replace(buffer))
+        for launch in launches:
+            builder.add(with_buffers(launch, own))
+        builder.set_output(self.output_spec(builder.spec), own(target))
+
+    def _lowered(self, fitted: "FittedModel", device: DeviceInfo, source: Buffer) -> _LoweredModel:
         from runner.nn.lowering import lower
 
-        fitted, model, device = self.fitted(builder.spec), self.opened(), builder.device
-        launches, target = lower(
-            fitted.fused, device, self.precision == "fp16", builder.current_buffer(), builder.spec, fitted.made
-        )
+        model = self.opened()
+        launches, target = lower(fitted.fused, device, self.precision == "fp16", source, fitted.given, fitted.made)
         programs = {
             each: replace(each, binary=model.binary_of(each, device)) for each in {step.program for step in launches}
         }
-        for launch in launches:
-            builder.add(replace(launch, program=programs[launch.program]))
-        builder.set_output(self.output_spec(builder.spec), target)
+        return _LoweredModel(source, [replace(each, program=programs[each.program]) for each in launches], target)
 
     @contextmanager
     def _reporting_model_errors(self) -> Iterator[None]:
