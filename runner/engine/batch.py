@@ -21,6 +21,7 @@ class FrameState:
     origin: Origin
     row: int  # Its place in the batch's buffers, which moves up when earlier frames are dropped.
     is_dropped: bool = False
+    restarted_delays: tuple[int, ...] = ()  # The delays for which it is the first frame of a file, or of a new size.
     items: dict[int, Item] = field(default_factory=dict)  # The values that are not stored in those buffers.
 
 

@@ -44,6 +44,7 @@ class DelayStep(NodeStep):
         for frame in (each for each in every if not each.is_dropped):
             file = frame.origin.source, batch.plan.values[self.number][1] if self._is_stored else None
             if file != history.file:
+                frame.restarted_delays += (self.number,)
                 history = _History(file, deque([self._value(batch, frame, self.node.given, side)] * self._length))
             used.append(oldest := history.values[0])
             if self._is_stored:

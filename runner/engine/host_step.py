@@ -45,10 +45,11 @@ class NodeStep(ABC):
 
     def _host_frame(self, batch: Batch, frame: FrameState, given: Item) -> HostFrame:
         others = {name: batch.item(value, frame) for name, value in self.node.others_read.items()}
+        restarted = tuple(name for name, value in self.node.others.items() if value in frame.restarted_delays)
         if not self._is_stored:
-            return HostFrame(frame.origin, given, others)
+            return HostFrame(frame.origin, given, others, restarted_delays=restarted)
         out = batch.rows(self.number)[frame.row : frame.row + 1]
-        return HostFrame(frame.origin, given, others, out, batch.plan.values[self.number][1])
+        return HostFrame(frame.origin, given, others, out, batch.plan.values[self.number][1], restarted)
 
     def _keep(self, frame: FrameState, given: HostFrame, result: Item | None) -> None:
         if result is None:

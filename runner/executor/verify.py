@@ -19,6 +19,7 @@ from runner.frames.frames import Frames
 from runner.frames.results import Item
 from runner.frames.sources.replay import ReplaySource
 from runner.frames.sources.source import Source
+from runner.frames.spec import FrameSpec
 from runner.process.progress import Progress
 from runner.stages.core.base import DeviceStage, Stage
 from runner.stages.core.host import HostContext, HostFrame, HostStage
@@ -128,10 +129,13 @@ class StageInspector:
         if isinstance(stage, Delay):
             earlier = self._earlier[number]
             earlier[:] = [each for each in earlier if each[SOURCE].origin.source == origin.source and number in each]
+            if earlier and number in self._stages.stored and _spec_of(earlier[-1][number]) != spec:
+                earlier.clear()
             earlier.append(values)
             found = earlier[-1 - stage.frames].get(node.others[DELAYED]) if earlier[stage.frames :] else None
             return replace(found or earlier[0][node.given], origin=origin)  # type: ignore[type-var]
         frame = HostFrame(origin, values[node.given], {name: values[value] for name, value in node.others.items()})
+        frame.restarted_delays = tuple(name for name, at in node.others.items() if len(self._earlier[at]) == 1)
         if number in self._stages.stored and spec:
             frame.out, frame.out_spec = np.empty((1, spec.nbytes), np.uint8), spec
         if isinstance(stage, RegionStage):
@@ -164,6 +168,10 @@ class StageInspector:
             return stage.gather(inputs, frame, regions, results(None))
         list(results(_REGIONS))
         return None
+
+
+def _spec_of(item: Item) -> FrameSpec | None:
+    return item.spec if isinstance(item, Frames) else None
 
 
 def _checked_stages(stages: Stages) -> int:

@@ -10,11 +10,13 @@ from runner.stages.expr.stage import Expr
 from runner.stages.flip import Flip
 from runner.stages.kernel.stage import Kernel
 from runner.stages.lut.stage import Lut
+from runner.stages.measure.stage import Measure
 from runner.stages.network import Network
 from runner.stages.pad import Pad
 from runner.stages.python.stage import Python
 from runner.stages.recursive_gaussian.stage import RecursiveGaussian
 from runner.stages.resize.stage import Resize
+from runner.stages.select import Select
 from runner.stages.tiles.stage import Tiles
 from runner.stages.to_image import ToImage
 from runner.stages.to_tensor import ToTensor
@@ -38,6 +40,8 @@ _ALL: tuple[type[Stage], ...] = (
     Argmax,
     TopK,
     YoloBoxes,
+    Measure,
+    Select,
     Delay,
     EachBox,
     Tiles,

@@ -17,6 +17,7 @@ class TopK(LabellingStage):
     """Makes a record of the best classes: `{"top": [{"index", "label", "score"}]}`. Ties go to the lower index."""
 
     label = "top_k"
+    record_fields = ("top",)
     runs_user_code = False
 
     k: Annotated[int, whole(1)] = key("The number of classes to list. A model with fewer classes lists them all.", 5)

@@ -39,6 +39,7 @@ class YoloBoxes(LabellingStage):
     """Makes a record of boxes, best first: `{"boxes": [{"index", "label", "score", "cx", "cy", "w", "h"}]}`."""
 
     label = "yolo_boxes"
+    record_fields = ("boxes",)
     runs_user_code = False
 
     layout: Annotated[str, choice(_SHAPES)] = key("The version of YOLO whose output layout the tensor has.")

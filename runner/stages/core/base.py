@@ -29,6 +29,7 @@ class Stage(Keys, ABC):
     takes_named_tensors: ClassVar[bool] = False  # Whether its input may be several outputs of a network.
     makes_its_input: ClassVar[bool] = False  # Whether its value is its inputs' own, from another frame.
     has_named_outputs: ClassVar[bool] = False  # Whether `NAME.OUTPUT` can pick a part of what it makes.
+    record_fields: ClassVar[tuple[str, ...]] = ()  # Those of the records that it makes, if they are always the same.
     reads_only_specs: ClassVar[bool] = False  # Whether it reads only the specs and placements of its Needs.
     runs_user_code: ClassVar[bool] = True  # If so, the message about a crash or a hang names the stage.
 

@@ -22,6 +22,7 @@ class HostFrame:
     # If a device reads the stage's result: the memory for its bytes, which the stage may fill to save a copy.
     out: Array | None = None
     out_spec: FrameSpec | None = None
+    restarted_delays: tuple[str, ...] = ()  # The Needs that are delays with no frame before this one.
 
 
 class HostContext(NamedTuple):
