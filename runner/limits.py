@@ -19,6 +19,7 @@ MODEL_BYTES = 2**33  # The unpacked size of a model archive.
 STAGES = 10_000  # In one pipeline.
 DELAY_FRAMES = 1_000
 BOXES = 100_000  # In one frame.
+KEY_POINTS = 2_000_000  # In one frame.
 TILES = 1_000_000  # Of one frame.
 SIDE_INPUTS = 48  # The named values that one kernel reads. Every device has room for that many arguments.
 EXPRESSION_LENGTH = 4_096

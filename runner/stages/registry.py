@@ -12,6 +12,8 @@ from runner.stages.kernel.stage import Kernel
 from runner.stages.lut.stage import Lut
 from runner.stages.measure.stage import Measure
 from runner.stages.network import Network
+from runner.stages.overlay.blend import Blend
+from runner.stages.overlay.draw import Draw
 from runner.stages.pad import Pad
 from runner.stages.python.stage import Python
 from runner.stages.recursive_gaussian.stage import RecursiveGaussian
@@ -34,6 +36,8 @@ _ALL: tuple[type[Stage], ...] = (
     Flip,
     Transpose,
     Expr,
+    Blend,
+    Draw,
     ToTensor,
     ToImage,
     Network,

@@ -54,19 +54,26 @@ def checked_corner(
     return corner[0], corner[1]
 
 
-def fill_samples(stage: PixelStage, fill: tuple[float, ...], raster: ImageSpec) -> Array:
+def fill_samples(stage: PixelStage, fill: tuple[float, ...], raster: ImageSpec, key: str = "fill") -> Array:
     """Returns the fill colour as a sample for each component. `fill` is full range, at the frame's own bit depth."""
     fmt, channels = raster.format, len(raster.format.components)
     if not fmt.is_float and not all(fmt.floor <= level <= fmt.peak for level in fill):
-        raise stage.error(f"levels of {fmt.name} go from {fmt.floor} to {fmt.peak}", "fill")
+        raise stage.error(f"levels of {fmt.name} go from {fmt.floor} to {fmt.peak}", key)
     if len(fill) not in ((1, channels) if fmt.model == "tensor" else (1, 3, max(channels, 3))):
-        raise stage.error(f"expected one level, or one for each channel, not {len(fill)}", "fill")
+        raise stage.error(f"expected one level, or one for each channel, not {len(fill)}", key)
     if fmt.model == "tensor":
         return quantize(np.broadcast_to(np.array(fill, float), channels), fmt)
     rgb = ImageSpec(replace(FORMATS["rgb24"], dtype=fmt.dtype, depth=fmt.depth), 1, 1)
     matrix, offset = colour_map(rgb, raster)
     colours = (matrix * np.array(fill[:3])).sum(axis=1) + offset
     return quantize(np.append(colours, fill[3:] or fmt.peak)[:channels], fmt)
+
+
+def sample_literal(sample: np.generic) -> str:
+    """Returns a sample as the generated code holds it."""
+    if sample.dtype == np.float32:
+        return float_literal(sample.item())
+    return f"(int){(sample.view(np.uint16) if sample.dtype == np.float16 else sample).item()}L"
 
 
 def placed(components: list[Array], target: ImageSpec, corner: Corner, fill: Array) -> list[Array]:
@@ -106,7 +113,7 @@ class Padded(Window):
 
     def read(self, code: CodeEmitter, components: Sequence[int], x: Index, y: Index) -> list[str]:
         kind = kind_of(self.raster.format)
-        values = [code.let(kind, self._literal(index)) for index in components]
+        values = [code.let(kind, sample_literal(self._fill[index])) for index in components]
         position = self.upstream_position(code, components[0], x, y)
         axes = [(at, self.upstream.length(components[0], axis)) for axis, at in enumerate(position)]
         overlaps = " && ".join(f"{at.most} >= 0 && {at.least} < {length}" for at, length in axes)
@@ -116,9 +123,3 @@ class Padded(Window):
             for value, found in zip(values, self.upstream.read(code, components, *position), strict=True):
                 code.line(f"{value} = ({inside}) ? {found} : {value};")
         return values
-
-    def _literal(self, component: int) -> str:
-        sample = self._fill[component]
-        if sample.dtype == np.float32:
-            return float_literal(sample)
-        return f"(int){int(sample.view(np.uint16) if sample.dtype == np.float16 else sample)}L"
