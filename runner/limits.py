@@ -12,6 +12,7 @@ BATCH = 65_535  # The most that a GPU launch takes along its last dimension.
 DEPTH = 64
 WORKERS = 256  # Of one python stage.
 SHARDS = 10_000
+OUTPUTS = 100  # The entries of one executor's `output`, or of its `golden`.
 SWEEP_POINTS = 10_000  # Per job.
 TRACE_SPANS = 100_000  # Per executor. Trace viewers cannot open more than a few times this many.
 TABLE_BYTES = 2**24

@@ -30,7 +30,7 @@ class Collector(Sink):
 def streamed(pipeline, source, schedules=("cpu",), sink=None, prepare_for=None, **keys):
     """Returns the frames that come out, and the device queues. A schedule is a name of the harness's, or a device."""
     sink, devices = sink or Collector(), tuple(harness.schedules().get(each, each) for each in schedules)
-    executor = ExecutorConfig("test", files.parse(ExecutorKeys, **keys), None, harness.parse(pipeline), None, None)
+    executor = ExecutorConfig("test", files.parse(ExecutorKeys, **keys), None, harness.parse(pipeline))
     task = Task("test", executor, DeviceAssignment((), devices, ()), Options())
 
     def new_queue(*args):

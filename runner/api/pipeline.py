@@ -42,8 +42,6 @@ class Pipeline:
             ExecutorKeys.parse(from_python({"devices": devices, "timeout": timeout}, _PLACE)),
             InputKeys.parse(from_python({"path": "-", **colour}, _PLACE)),
             load_pipeline(from_python(stages, _PLACE), Variables({}, VariableNames())),
-            output=None,
-            golden=None,
         )
         self._checked: FrameSpec | None = None
         self._process: PipelineProcess | None = PipelineProcess(self._executor)

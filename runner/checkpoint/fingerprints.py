@@ -33,7 +33,9 @@ def digest_of(executor: ExecutorConfig, updates_golden: bool, is_timed: bool = F
     """
     listed = executor.stages.listed  # Version 0.1 had a list of stages on the device, and then one or none on the host.
     stages = (listed[:-1], listed[-1]) if listed and isinstance(listed[-1], HostStage) else (listed, None)
-    parts = executor.input, stages, executor.output, executor.golden, executor.keys.on_bad_input, updates_golden
+    # It also had one output and one golden, or none, and not lists of them.
+    outputs, goldens = (each if each[1:] else next(iter(each), None) for each in (executor.outputs, executor.goldens))
+    parts = executor.input, stages, outputs, goldens, executor.keys.on_bad_input, updates_golden
     return digest_of_keys(parts, is_timed)
 
 

@@ -88,13 +88,13 @@ def _tallies(saved: State) -> Iterator[State]:
 
 
 def _treats_files_apart(executor: ExecutorConfig) -> bool:
-    """Whether each input file is read whole, and has an output and a golden of its own."""
-    keys, output, golden = executor.input, executor.output, executor.golden
+    """Whether each input file is read whole, and has outputs and goldens of its own."""
+    keys, outputs, goldens = executor.input, executor.outputs, executor.goldens
     return bool(
-        (output or golden)
+        (outputs or goldens)
         and not (keys.start or keys.frames or keys.loop)
-        and (output is None or Template(output.path).by_stem)
-        and (golden is None or golden.is_by_stem)
+        and all(Template(output.path).by_stem for output in outputs)
+        and all(golden.is_by_stem for golden in goldens)
     )
 
 
@@ -107,7 +107,7 @@ def _are_sources_unchanged(saved: State, new: NewInputs) -> bool:
 
 def _is_verdict_additive(saved: State, executor: ExecutorConfig) -> bool:
     """Whether the earlier files' verdicts stand. With `max_bad_frames`, more frames could change which have failed."""
-    allows_bad_frames = bool(executor.golden and executor.golden.max_bad_frames)
+    allows_bad_frames = any(golden.max_bad_frames for golden in executor.goldens)
     return not any(
         tally["problem_count"] or (allows_bad_frames and tally["result"]["mismatched"]) for tally in _tallies(saved)
     )
@@ -115,9 +115,10 @@ def _is_verdict_additive(saved: State, executor: ExecutorConfig) -> bool:
 
 def _has_frame_numbers(saved: State, executor: ExecutorConfig) -> bool:
     """Whether the outputs, their names or the report of a mismatch hold the numbers of the earlier frames."""
-    output = executor.output
-    is_numbered = output and (Template(output.path).by_number or output.kind not in WITHOUT_FRAME_NUMBERS)
-    return bool(is_numbered) or any(tally["result"]["mismatched"] for tally in _tallies(saved))
+    is_numbered = any(
+        Template(output.path).by_number or output.kind not in WITHOUT_FRAME_NUMBERS for output in executor.outputs
+    )
+    return is_numbered or any(tally["result"]["mismatched"] for tally in _tallies(saved))
 
 
 def _shifts_frame_numbers(new: NewInputs, done: Container[str]) -> bool:

@@ -34,8 +34,9 @@ def _describe_executor(checked: CheckedTask) -> Iterator[str]:
     frames = f", {counted(checked.total, 'frame')}" if checked.total else ""
     rows = [("input", f"{source}{frames}"), ("", str(spec or "known once it starts"))]
     rows += _stage_rows(executor.stages, spec)
-    rows.append(("output", str(executor.output.path) if executor.output else "discarded"))
-    rows.append(("golden", ", ".join(map(str, executor.golden.path)) if executor.golden else "none"))
+    outputs = [_with_value(str(output.path), output.from_) for output in executor.outputs]
+    goldens = [_with_value(golden.title, golden.from_) for golden in executor.goldens]
+    rows += [("output", text) for text in outputs or ["discarded"]] + [("golden", text) for text in goldens or ["none"]]
     width = max(len(name) for name, _ in rows)
     yield from (f"{name:{width}}  {text}".rstrip() for name, text in rows)
     if checked.problem:
@@ -46,6 +47,10 @@ def _describe_executor(checked: CheckedTask) -> Iterator[str]:
     for planner in checked.planners() if spec else ():
         assert spec is not None
         yield from _describe_plan(planner.device.name, planner, executor.stages, spec)
+
+
+def _with_value(path: str, name: str | None) -> str:
+    return f"{path}, from {name}" if name else path
 
 
 def _stage_rows(stages: Stages, spec: FrameSpec | None) -> Iterator[tuple[str, str]]:

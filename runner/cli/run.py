@@ -60,8 +60,8 @@ def run(
     )
     limit, loaded = device_limit(devices), load_jobs(jobs, variables(settings), only or ())
     refuse_overwriting([(file.flag, file.path) for file in reports], loaded)
-    outputs = (executor.output for job in loaded for executor in job.executors)
-    is_piping = any(output and output.path.is_standard_stream for output in outputs) or "-" in asked.values()
+    outputs = (output for job in loaded for executor in job.executors for output in executor.outputs)
+    is_piping = any(output.path.is_standard_stream for output in outputs) or "-" in asked.values()
     out = terminal.console(stderr=is_piping)
     with (
         prepared(context.obj if cluster is None else cluster, loaded, limit, options) as ready,

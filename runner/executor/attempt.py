@@ -136,7 +136,7 @@ class Attempt(Sink):
             spec = files.peek()
         if spec is None:  # An input without frames has raised, so this is a resume with only the verdict left to do.
             return files
-        check_outputs(task.executor, spec, files, task.updates_golden)
+        check_outputs(task, spec, files)
         self._check_disk_space(files, spec)
         if task.options.verify or task.options.dump:
             return inspected(task, files, self._progress, files.notes)

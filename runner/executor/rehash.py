@@ -7,7 +7,7 @@ from contextlib import suppress
 import numpy as np
 
 from runner.frames.frame_log import FrameLog, FrameRange
-from runner.frames.frames import Frames, FramesOrRecord, Origin
+from runner.frames.frames import Frames, Origin
 from runner.frames.md5 import PendingMd5
 from runner.frames.results import FrameResults
 from runner.frames.sinks.sink import Sink
@@ -62,17 +62,13 @@ class Rehash(Sink):
             each.md5.require_as_at_checkpoint()
 
     def write(self, results: FrameResults) -> None:
-        for items in results.values.values():
-            for item in items:
-                self._write(item)  # type: ignore[arg-type]
-
-    def _write(self, item: FramesOrRecord) -> None:
         self._drain.check()
-        first, count = item.origin.first, min(item.origin.count, self._end - item.origin.first)
-        for each in self._without_file:
-            # An item never spans two input files, so it lies wholly before or after the start of a sum.
-            if first >= each.first_frame and isinstance(frames := item.named(each.output_name), Frames):
-                each.md5.update(frames.data[:count])
+        first, count = results.origin.first, results.origin.count
+        # Results never span two input files, so they lie wholly before or after the start of a sum.
+        for each in (each for each in self._without_file if first >= each.first_frame):
+            for item in results.items(each.value, each.output_name):
+                if isinstance(item, Frames):
+                    each.md5.update(item.data)
         self._progress.frames += count
         self._reached = first + count
         if self._reached >= self._end:

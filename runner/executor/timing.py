@@ -44,7 +44,7 @@ class _TimingSink(Sink):
         self._parent, self._task, self._progress = parent, task, progress
         self._seconds, self._pattern_bytes = seconds, pattern_bytes
         outputs = stored_outputs(task.executor)
-        self._scratches = {name: Scratch(keys, task.options.node) for name, keys in outputs.items()}
+        self._scratches = [(config, Scratch(keys, task.options.node)) for config, keys in outputs]
         self._state, self._batches = "cold", 0
         self._warm_at = self._began = 0.0
         self._host_seconds = Counter[str]()
@@ -56,10 +56,10 @@ class _TimingSink(Sink):
         self._parent.on_command(ExecutorCommand.START_TIMING, self._get_ready)
 
     def write(self, results: FrameResults) -> None:
-        for name, scratch in self._scratches.items():
+        for config, scratch in self._scratches:
             with self._progress.spending("write"):
-                for item in results.values.get(self._task.executor.stages.last, ()):
-                    scratch.write(item.named(name))  # type: ignore[union-attr]
+                for item in results.items(config.value, config.name):
+                    scratch.write(item)
         self._progress.frames += results.origin.count
 
     def add_batch(self, timing: BatchTiming) -> None:

@@ -45,5 +45,6 @@ class PendingMd5(NamedTuple):
 
     md5: Md5
     first_frame: int
+    value: int | None = None  # Which of the pipeline's values it covers, if several are wanted.
     output_name: str | None = None  # Which of a network's several outputs it covers.
     raw_file: str | None = None  # A file that holds exactly the bytes of those frames, if there is one.

@@ -1,10 +1,10 @@
 """What a pipeline hands to its sink."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from runner.frames.crops import Crops
-from runner.frames.frames import Frames, Origin, Record
+from runner.frames.frames import Frames, FramesOrRecord, Origin, Record
 
 Item: TypeAlias = Frames | Record | Crops
 
@@ -31,3 +31,9 @@ class FrameResults(NamedTuple):
             for value, items in self.values.items()
         }
         return FrameResults(origin, values)
+
+    def items(self, value: int | None, output_name: str | None = None) -> Iterator[FramesOrRecord]:
+        """Yields one value's frames and records, with each crop as a frame. None stands for the only value."""
+        for item in next(iter(self.values.values()), ()) if value is None else self.values.get(value, ()):
+            for each in (crop for _, crop in item) if isinstance(item, Crops) else (item,):
+                yield each.named(output_name)

@@ -4,7 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 
-from runner.errors import InputError, counted, shown
+from runner.errors import InputError, counted
 from runner.frames.frames import FramesOrRecord
 from runner.golden.keys import GoldenKeys
 from runner.golden.tally import Tally
@@ -24,7 +24,7 @@ class Check(ABC):
 
     def __init__(self, keys: GoldenKeys, tally: Tally) -> None:
         self.keys, self.tally = keys, tally
-        self.name = ", ".join(map(shown, keys.path)) or f"the pattern {keys.pattern}"
+        self.name = keys.title
         self.frames_seen = 0
         self.on_progress: Callable[[], None] = lambda: None  # Called while frames of the golden are skipped.
         if keys.is_plain_path:

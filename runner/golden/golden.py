@@ -21,7 +21,7 @@ from runner.golden.tally import Tally
 from runner.result import GoldenResult, Status
 from runner.storage.lease import through_lease
 from runner.storage.spill import SpillList, SpillSet, count_distinct
-from runner.storage.state import AppendLog, State
+from runner.storage.state import AppendLog, StaleCheckpoint, State
 from runner.storage.template import partial_path
 
 
@@ -132,6 +132,8 @@ class Golden:
 
     def resume(self, state: State, frame_log: FrameLog, is_running: bool) -> None:
         """Restores a snapshot, and skips what was already compared. May raise StaleCheckpoint."""
+        if bool(self._replacement) != bool(state["fresh"]):
+            raise StaleCheckpoint("other goldens are to be updated")
         sources = frame_log.sources()
         if self._by_stem:
             self._source, self._stems = frame_log.last.source, SpillSet(stem_of(each.source) for each in frame_log)

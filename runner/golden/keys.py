@@ -3,10 +3,11 @@
 import os
 from typing import Annotated
 
+from runner.errors import shown
 from runner.frames import containers
 from runner.frames.sources.keys import InputKeys
 from runner.frames.sources.listing import names_many
-from runner.keys.kinds import Flag, number
+from runner.keys.kinds import VALUE_NAME, Flag, number
 from runner.keys.model import key
 from runner.storage import streams
 from runner.storage.template import Template
@@ -37,6 +38,11 @@ class GoldenKeys(InputKeys):
     )
     max_bad_frames: Annotated[float, number(0, 1)] = key("The fraction of frames that may fail the comparison.", 0)
     update: Flag = key("Whether `--update-golden` may replace this golden.", True)
+    from_: Annotated[str | None, VALUE_NAME] = key(
+        "The value to compare: a name from `as`, `source`, or `NAME.OUTPUT`. By default the last stage's.",
+        None,
+        is_added=True,
+    )
 
     def check(self) -> None:
         super().check()
@@ -49,7 +55,7 @@ class GoldenKeys(InputKeys):
             allowed, advice = (*_OWN_KEYS, "atol", "rtol", "min_iou"), "it holds records"
         else:
             allowed, advice = tuple(set(GoldenKeys.model_fields) - {"min_iou"}), "it holds frames, not boxes"
-        if extra := sorted(self.model_fields_set - set(allowed)):
+        if extra := sorted(self.model_fields_set - {*allowed, "from_"}):
             raise self.error(f"does not apply to this golden: {advice}", extra[0])
         if self.kind in (*containers.CHECKSUMS, *containers.RECORDS) and not self.is_plain_path:
             raise self.error("must be one file, or one for each input file with %stem", "path")
@@ -59,6 +65,11 @@ class GoldenKeys(InputKeys):
     @property
     def kind(self) -> str:
         return (self.path and containers.by_extension(os.fspath(self.path[0]))) or "raw"
+
+    @property
+    def title(self) -> str:
+        """What messages call it."""
+        return ", ".join(map(shown, self.path)) or f"the pattern {self.pattern}"
 
     @property
     def written_kind(self) -> str:

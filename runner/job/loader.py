@@ -1,11 +1,14 @@
 """Reads the jobs of one command."""
 
+import itertools
 import os
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias, TypeVar
 
+from runner import limits
 from runner.errors import JobError, Place, choose_from, shown
+from runner.frames import containers
 from runner.frames.sinks.keys import OutputKeys
 from runner.frames.sources.keys import InputKeys
 from runner.frames.sources.listing import natural_order
@@ -17,6 +20,7 @@ from runner.keys.kinds import PATH, TEXT, Kind
 from runner.keys.model import Keys
 from runner.keys.tree import ConfigNode, described, from_python
 from runner.stages.core.pipeline import Stages
+from runner.storage.template import Template
 
 JobSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
 _SomeKeys = TypeVar("_SomeKeys", bound=Keys)
@@ -51,15 +55,15 @@ def require_known(settings: Mapping[str, ConfigNode], known: set[str]) -> None:
             raise JobError(f"no job has the variable '{name}'; {advice}", replace(value.place, key=""))
 
 
-def load_pipeline(node: ConfigNode, variables: Variables) -> Stages:
+def load_pipeline(node: ConfigNode, variables: Variables, wanted: Sequence[tuple[str | None, Place]] = ()) -> Stages:
     """Loads a pipeline from a list of stages or the path of a file, and fills in the job's variables."""
     if not isinstance(node.value, str):
-        return Stages.parse(node)
+        return Stages.parse(node, wanted)
     document = read_yaml(os.fspath(_read(PATH, node)), node.place)
     if not isinstance(document.value, dict) or "pipeline" not in document.mapping(PIPELINE_FILE_KEYS):
         raise document.error("a pipeline file has its list of stages under 'pipeline:'")
     entries = document.mapping()
-    return Stages.parse(variables.with_defaults(declared(entries.get("vars"))).substitute(entries["pipeline"]))
+    return Stages.parse(variables.with_defaults(declared(entries.get("vars"))).substitute(entries["pipeline"]), wanted)
 
 
 def documents(sources: Iterable[JobSource]) -> Iterable[tuple[ConfigNode, str | None]]:
@@ -103,6 +107,8 @@ def load_job(
         given = defaults | item.mapping(executor_keys)
         if not needs_input:
             given["input"] = _server_input(given.get("input", item.holding(None)))
+            # A server answers with the last stage's value, whichever values the job's files would take.
+            given = {key: node for key, node in given.items() if key not in ("output", "golden")}
         executor = _load_executor(item, given, f"executor-{number}", variables)
         if executor.name in executors:
             raise executor.keys.error(f"another executor is named '{executor.name}'; names are unique in a job", "name")
@@ -119,14 +125,42 @@ def _load_executor(
     for required, example in (("input", "a path"), ("pipeline", "a list of stages, or [] to copy")):
         if required not in parts:
             raise entries.get(required, item).error(f"an executor needs '{required}': {example}")
-    return ExecutorConfig(
-        keys.name or default_name,
-        keys,
-        _with_path(InputKeys, parts["input"]),
-        load_pipeline(parts["pipeline"], variables),
-        _with_path(OutputKeys, parts["output"]) if "output" in parts else None,
-        _with_path(GoldenKeys, parts["golden"]) if "golden" in parts else None,
+    input_keys = _with_path(InputKeys, parts["input"])
+    outputs = tuple(_with_path(OutputKeys, each) for each in _entries(parts.get("output")))
+    goldens = tuple(_with_path(GoldenKeys, each) for each in _entries(parts.get("golden"), _are_files_of_one_golden))
+    wanted: dict[str | None, Place] = {}
+    for entry in itertools.chain[OutputKeys | GoldenKeys](outputs, goldens):
+        wanted.setdefault(entry.from_, entry.place("from"))
+    stages = load_pipeline(parts["pipeline"], variables, list(wanted.items()))
+    return ExecutorConfig(keys.name or default_name, keys, input_keys, stages, outputs, goldens)
+
+
+def _entries(
+    node: ConfigNode | None, is_one_entry: Callable[[list[ConfigNode]], bool] = lambda _: False
+) -> list[ConfigNode]:
+    """Returns the entries of `output` or `golden`, each of which takes one entry or a list of them."""
+    if node is None:
+        return []
+    if not isinstance(node.value, list) or not node.value or _is_bare_dash(node) or is_one_entry(node.value):
+        return [node]
+    if len(node.value) > limits.OUTPUTS:
+        raise node.error(f"has {len(node.value)} entries, and the most is {limits.OUTPUTS}")
+    return node.value
+
+
+def _are_files_of_one_golden(items: list[ConfigNode]) -> bool:
+    """Whether a list has only paths of frames, which are read one after another as a single golden."""
+    if any(isinstance(item.value, dict | list) for item in items):
+        return False
+    return not any(
+        Template(path).by_stem or containers.by_extension(path.text) in (*containers.CHECKSUMS, *containers.RECORDS)
+        for path in (_read(PATH, item) for item in items)
     )
+
+
+def _is_bare_dash(node: ConfigNode) -> bool:
+    """Whether the user wrote `-` without quotes, which YAML reads as a list of nothing."""
+    return node.value == [ConfigNode(None, node.place, node.folder)]
 
 
 def _server_input(node: ConfigNode) -> ConfigNode:
@@ -136,7 +170,7 @@ def _server_input(node: ConfigNode) -> ConfigNode:
 
 
 def _with_path(model: type[_SomeKeys], node: ConfigNode) -> _SomeKeys:
-    if node.value == [ConfigNode(None, node.place, node.folder)]:
+    if _is_bare_dash(node):
         raise node.error("quote this: write '-' for standard input or output")
     return model.parse(node if isinstance(node.value, dict) else node.holding({"path": node}))
 

@@ -1,10 +1,10 @@
 """A job, with its variables filled in and every key checked."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, NamedTuple
+from typing import Annotated, NamedTuple, TypeVar
 
 from runner import limits
 from runner.frames.sinks.keys import OutputKeys
@@ -16,6 +16,8 @@ from runner.keys.model import Keys, key
 from runner.stages.core.pipeline import Stages
 from runner.storage import streams
 from runner.storage.template import file_name, has_name, with_name
+
+_Entry = TypeVar("_Entry", OutputKeys, GoldenKeys)
 
 
 class ExecutorKeys(Keys):
@@ -60,12 +62,13 @@ class SweepKeys(Keys):
 
 
 class OutputConfig(NamedTuple):
-    """The output and the golden for one of a pipeline's results. `name` is that of a network's output, if any."""
+    """An output, a golden, or one of each, for one of a pipeline's values. `name` is that of a network's output."""
 
     value: int  # The number of the pipeline's value.
     name: str | None
     output: OutputKeys | None
     golden: GoldenKeys | None
+    is_held: bool = False  # Whether the executor has any golden, whose verdict the output must then wait for.
 
     def written(self, updates_golden: bool) -> Iterator[tuple[Keys, UserPath, str]]:
         """Yields the keys, path and kind of each output or golden that a run writes."""
@@ -77,7 +80,7 @@ class OutputConfig(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class ExecutorConfig:
-    """One entry of a job's `executors`: its keys, input, pipeline, output and golden, all validated.
+    """One entry of a job's `executors`: its keys, input, pipeline, outputs and goldens, all validated.
 
     The loader builds it. The supervisor checks it and passes it, in a Task, to the executor process that runs it.
     """
@@ -86,30 +89,24 @@ class ExecutorConfig:
     keys: ExecutorKeys
     input: InputKeys
     stages: Stages
-    output: OutputKeys | None
-    golden: GoldenKeys | None
+    outputs: tuple[OutputKeys, ...] = ()
+    goldens: tuple[GoldenKeys, ...] = ()
 
     @cached_property
     def output_configs(self) -> list[OutputConfig]:
-        """One OutputConfig for each output of a final network, with `%name` filled in, or else a single one."""
-        paths: list[tuple[Keys, UserPath]] = [(self.output, self.output.path)] if self.output else []
-        paths += [(self.golden, path) for path in self.golden.path or (UserPath("", ""),)] if self.golden else []
-        names = self.stages.output_names(self.stages.last) if paths else []
-        for keys, path in paths:
-            if has_name(path) and not names:
-                raise keys.error("%name stands for each output of a network, and the pipeline ends in none", "path")
-            if names[1:] and not has_name(path):
-                advice = "put %name in the path, or pick one with the network's 'outputs'"
-                raise keys.error(
-                    f"holds one tensor a frame, and the network makes {', '.join(names)}; {advice}", "path"
-                )
-        by_file: dict[str, str] = {}
-        for name in names:
-            if (other := by_file.setdefault(file_name(name), name)) != name:
-                raise paths[0][0].error(f"the outputs '{other}' and '{name}' would share one file's name", "path")
-        return [self._named_output(name, file) for file, name in by_file.items()] or [
-            OutputConfig(self.stages.last, None, self.output, self.golden)
-        ]
+        """The outputs and goldens, with `%name` filled in. Those of the same value are paired, in order.
+
+        An executor with neither has one OutputConfig, for its last value.
+        """
+        outputs, goldens = self._for_each_name(self.outputs), self._for_each_name(self.goldens)
+        is_held, configs = bool(goldens), []
+        for value, name, output in outputs:
+            paired = next((at for at, each in enumerate(goldens) if each[:2] == (value, name)), None)
+            configs.append(
+                OutputConfig(value, name, output, None if paired is None else goldens.pop(paired)[2], is_held)
+            )
+        configs += [OutputConfig(value, name, None, golden, is_held) for value, name, golden in goldens]
+        return configs or [OutputConfig(self.stages.last, None, None, None)]
 
     @property
     def is_resumable(self) -> bool:
@@ -121,19 +118,56 @@ class ExecutorConfig:
         return any(map(streams.is_pipe, self._paths()))
 
     def _paths(self) -> Iterator[str]:
-        paths = (
-            *self.input.path,
-            *([self.output.path] if self.output else []),
-            *(self.golden.path if self.golden else ()),
-        )
+        entries: tuple[OutputKeys | GoldenKeys, ...] = (*self.outputs, *self.goldens)
+        paths = (*self.input.path, *(path for keys in entries for path in _paths_of(keys)))
         return ("-" if path.is_standard_stream else os.fspath(path) for path in paths)
 
-    def _named_output(self, name: str, file: str) -> OutputConfig:
-        output = self.output and self.output.model_copy(update={"path": with_name(self.output.path, file)})
-        paths = tuple(with_name(path, file) for path in self.golden.path) if self.golden else ()
-        return OutputConfig(
-            self.stages.last, name, output, self.golden and self.golden.model_copy(update={"path": paths})
-        )
+    def _for_each_name(self, entries: Sequence[_Entry]) -> list[tuple[int, str | None, _Entry]]:
+        """Returns each entry with its value. One for a network's value is repeated for each of its outputs."""
+        found: list[tuple[int, str | None, _Entry]] = []
+        for keys in entries:
+            value = self.stages.requested[keys.from_] if keys.from_ else self.stages.last
+            names = self.stages.output_names(value)
+            _check_names(keys, names)
+            found += [(value, name, _named(keys, name)) for name in names] or [(value, None, keys)]
+        _refuse_repeated_paths(keys for *_, keys in found)
+        return found
+
+
+def _paths_of(keys: OutputKeys | GoldenKeys) -> tuple[UserPath, ...]:
+    return keys.path if isinstance(keys, GoldenKeys) else (keys.path,)
+
+
+def _check_names(keys: OutputKeys | GoldenKeys, names: list[str]) -> None:
+    """Raises JobError unless the paths have `%name` where a network's outputs need it, and only for a network."""
+    for path in _paths_of(keys) or (UserPath("", ""),):
+        if has_name(path) and not names:
+            which = f"'{keys.from_}' is not a whole network's value" if keys.from_ else "the pipeline ends in none"
+            raise keys.error(f"%name stands for each output of a network, and {which}", "path")
+        if names[1:] and not has_name(path):
+            advice = "put %name in the path, or pick one with the network's 'outputs'"
+            advice += f" or with 'from: {keys.from_}.{names[0]}'" if keys.from_ else ""
+            raise keys.error(f"holds one tensor a frame, and the network makes {', '.join(names)}; {advice}", "path")
+    by_file: dict[str, str] = {}
+    for name in names:
+        if (other := by_file.setdefault(file_name(name), name)) != name:
+            raise keys.error(f"the outputs '{other}' and '{name}' would share one file's name", "path")
+
+
+def _named(keys: _Entry, name: str) -> _Entry:
+    paths = tuple(with_name(path, file_name(name)) for path in _paths_of(keys))
+    return keys.model_copy(update={"path": paths if isinstance(keys, GoldenKeys) else paths[0]})
+
+
+def _refuse_repeated_paths(entries: Iterable[OutputKeys | GoldenKeys]) -> None:
+    first_with: dict[str, Keys] = {}
+    for keys in entries:
+        for path in _paths_of(keys):
+            first = first_with.setdefault("-" if path.is_standard_stream else os.path.realpath(path), keys)
+            if first is not keys:
+                name, line = "standard output" if path.is_standard_stream else path, first.place("path").line
+                where = f"; the first is on line {line}" if line else ""
+                raise keys.error(f"{name} is the path of two entries{where}", "path")
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from runner import limits
 from runner.frames.sinks.keys import OutputKeys
 from runner.frames.sources.keys import InputKeys
 from runner.golden.keys import GoldenKeys
@@ -20,7 +21,9 @@ def json_schema() -> Schema:
     executor = _mapping(ExecutorKeys)
     executor["properties"]["pipeline"] = {"$ref": "#/$defs/pipeline"}
     for name, model in (("input", InputKeys), ("output", OutputKeys), ("golden", GoldenKeys)):
-        executor["properties"][name] = {"anyOf": [model.kinds()["path"].schema, _mapping(model), {"type": "null"}]}
+        entry = [model.kinds()["path"].schema, _mapping(model)]
+        listed = {"type": "array", "items": {"anyOf": entry}, "minItems": 1, "maxItems": limits.OUTPUTS}
+        executor["properties"][name] = {"anyOf": [*entry, *([] if name == "input" else [listed]), {"type": "null"}]}
     sweep = _mapping(SweepKeys)
     sweep["properties"]["matrix"] = {"type": ["object", "array"], "description": "A list of values for each variable."}
     top = {

@@ -1,8 +1,13 @@
 """Notes on what an input has and its frames or their output lack, such as depth, HDR and timing."""
 
-from runner.frames.frames import Frames, FramesOrRecord
+from collections.abc import Sequence
+
+from runner.frames.frames import Frames
+from runner.frames.results import FrameResults
 from runner.frames.spec import FrameSpec, ImageSpec
+from runner.job.model import OutputConfig
 from runner.storage.state import State
+from runner.storage.template import Template
 
 _FFMPEG_NAMES = {"bt709": "bt709", "bt2020": "bt2020nc"}
 
@@ -10,8 +15,10 @@ _FFMPEG_NAMES = {"bt709": "bt709", "bt2020": "bt2020nc"}
 class Losses:
     """Looks at everything that a SinkGroup writes, and keeps a note on the first loss of each kind."""
 
-    def __init__(self, writes_y4m: bool, writes_one_file: bool) -> None:
-        self._writes_y4m, self._writes_one_file = writes_y4m, writes_one_file
+    def __init__(self, configs: Sequence[OutputConfig]) -> None:
+        y4m = [(each.value, each.output) for each in configs if each.output and each.output.kind == "y4m"]
+        self._y4m_values = [value for value, _ in y4m]
+        self._writes_one_file = any(Template(output.path).is_single for _, output in y4m)
         self._notes: dict[str, str] = {}
         self._first_rate: list[int] | None = None
         self._last_seen: FrameSpec | None = None
@@ -20,9 +27,9 @@ class Losses:
     def notes(self) -> list[str]:
         return list(self._notes.values())
 
-    def observe(self, item: FramesOrRecord) -> None:
-        source, spec = item.origin.source, item.origin.spec
-        if spec is self._last_seen or not isinstance(spec, ImageSpec):
+    def observe(self, results: FrameResults) -> None:
+        source, spec = results.origin.source, results.origin.spec
+        if results.is_dropped or spec is self._last_seen or not isinstance(spec, ImageSpec):
             return
         self._last_seen, playback = spec, spec.playback
         if whole := playback.lossless_format:
@@ -31,8 +38,9 @@ class Losses:
         if playback.transfer:
             note = f"{source} is HDR ({playback.transfer}), and is not tone-mapped, so it will look dull as it is"
             self._notes.setdefault("transfer", note)
-        if self._writes_y4m and isinstance(item, Frames) and isinstance(item.spec, ImageSpec):
-            self._observe_y4m(source, spec, item.spec)
+        for item in (results.values[value][0] for value in self._y4m_values):
+            if isinstance(item, Frames) and isinstance(item.spec, ImageSpec):
+                self._observe_y4m(source, spec, item.spec)
 
     def state(self) -> State:
         return {"notes": list(self._notes.items()), "first_rate": self._first_rate}

@@ -2,15 +2,15 @@
 
 import itertools
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 
 from runner.checkpoint.checkpoints import Phase
-from runner.errors import counted, shown
 from runner.frames.frame_log import FrameLog
 from runner.frames.frames import FramesOrRecord
 from runner.frames.md5 import PendingMd5
 from runner.frames.results import FrameResults
-from runner.frames.sinks.output_files import OutputFiles
+from runner.frames.sinks.output_files import IsBad, OutputFiles
 from runner.frames.sources.sequence import FileSequence
 from runner.golden.golden import Golden
 from runner.job.model import OutputConfig
@@ -25,12 +25,12 @@ from runner.task.task import Task
 
 
 def output_files_of(config: OutputConfig, standard_output: int = 1) -> OutputFiles | None:
-    keys, hold = config.output, config.golden is not None
+    keys, hold = config.output, config.is_held
     return OutputFiles(Template(keys.path), keys.kind, keys.place("path"), hold, standard_output) if keys else None
 
 
 class OutputSink(ResumableSink):
-    """The `output` and the `golden` of one of a pipeline's outputs. The SinkGroup passes every frame to it."""
+    """The output and the golden of one OutputConfig. The SinkGroup passes every frame to it."""
 
     def __init__(
         self,
@@ -48,17 +48,24 @@ class OutputSink(ResumableSink):
         """
         self._name, self._progress, self._wants_pictures = config.name, progress, task.options.wants_pictures
         self._value = config.value
-        self._golden = Golden(config.golden, task.updates_golden, progress.tick) if config.golden else None
+        self._golden = Golden(config.golden, task.updates(config), progress.tick) if config.golden else None
         self._output = output_files_of(config, standard_output)
         self._are_files_written = are_files_written
         self._keys, self._whole_file = config.output, whole_file
+        self._has_failed: IsBad = self.is_bad
+        if config.golden and (task.executor.goldens[1:] or not config.name):
+            self.title = f"golden {config.golden.title}"
+        elif config.name:
+            self.title = f"output '{config.name}'"
+
+    def follow_verdict(self, is_bad: IsBad) -> None:
+        self._has_failed = is_bad
 
     def write(self, results: FrameResults) -> None:
-        for item in results.values.get(self._value, ()):
-            self._write(item)  # type: ignore[arg-type]
+        for item in results.items(self._value, self._name):
+            self._write(item)
 
     def _write(self, item: FramesOrRecord) -> None:
-        item = item.named(self._name)
         if self._golden:
             with self._progress.spending("write"):
                 self._golden.write(item)
@@ -69,7 +76,7 @@ class OutputSink(ResumableSink):
                 self._output.write(item)
 
     def finish(self, source: FileSequence) -> ExecutorResult:
-        result, golden, output = ExecutorResult(self._name or "", "pass"), self._golden, self._output
+        result, golden, output = ExecutorResult("", "pass"), self._golden, self._output
         if output and self._whole_file:
             output.adopt_whole(self._whole_file)
         elif output:
@@ -79,18 +86,21 @@ class OutputSink(ResumableSink):
             sources = (file.source for file in itertools.chain(source.files, source.deferred_files))
             result.status, result.message, result.golden = golden.finish(sources, source.skipped, self._wants_pictures)
         if output:
-            if failed := output.bad_paths(self._is_bad):
-                more = f", and {counted(len(failed) - 1, 'more file')} likewise" if failed[1:] else ""
-                result.message += f"\nthe output is kept as {shown(failed_path(failed[0]))}{more}"
             result.notes += output.leftover_note()
         return result
+
+    def is_bad(self, source: str | None) -> bool:
+        return self._golden is not None and self._golden.is_bad(source)
+
+    def failed_files(self) -> Sequence[str]:
+        return self._output.bad_paths(self._has_failed) if self._output else ()
 
     def publish(self, again: bool) -> None:
         if self._golden:
             self._golden.publish(again)
         if self._output:
             self._move_whole_file()
-            self._output.publish(self._is_bad, again=again)
+            self._output.publish(self._has_failed, again=again)
 
     def abandon(self, for_good: bool) -> None:
         if self._output:
@@ -103,13 +113,6 @@ class OutputSink(ResumableSink):
         return {"output": output, "golden": golden, "canvas": self._whole_file}
 
     def resume(self, state: State, frame_log: FrameLog, phase: Phase) -> None:
-        def places(path: str, source: str | None) -> list[str]:
-            """Returns the names that a completed file may have in this phase."""
-            partial, named = partial_path(path), failed_path(path) if self._is_bad(source) else path
-            if self._output and self._output.is_kept(source):
-                return [named]
-            return {"running": [partial], "naming": [partial, named], "finished": [named]}[phase]
-
         if phase != "running":
             self._whole_file = state.get("canvas") if phase == "naming" else None
             self._move_whole_file()
@@ -119,12 +122,26 @@ class OutputSink(ResumableSink):
             self._golden.resume(state["golden"], frame_log, phase == "running")
         if self._output and not self._whole_file:
             self._output.resume(state["output"], frame_log)
+
+    def require_files(self, phase: Phase) -> None:
+        def places(path: str, source: str | None) -> list[str]:
+            """Returns the names that a completed file may have in this phase."""
+            partial, named = partial_path(path), failed_path(path) if self._has_failed(source) else path
+            if self._output and self._output.is_kept(source):
+                return [named]
+            return {"running": [partial], "naming": [partial, named], "finished": [named]}[phase]
+
+        if self._output and not self._whole_file:
             self._output.require_closed_files(places)
 
     def pending_md5s(self, frame_log: FrameLog) -> list[PendingMd5]:
         golden, output = self._golden, self._output
         return [
-            each._replace(output_name=self._name, raw_file=output.raw_file_from(each.first_frame) if output else None)
+            each._replace(
+                value=self._value,
+                output_name=self._name,
+                raw_file=output.raw_file_from(each.first_frame) if output else None,
+            )
             for each in (golden.pending_md5s(frame_log) if golden else []) + (output.pending_md5s() if output else [])
         ]
 
@@ -136,6 +153,3 @@ class OutputSink(ResumableSink):
                     through_lease(self._whole_file), partial_path(through_link(Template(self._keys.path).render()))
                 )
         self._whole_file = None
-
-    def _is_bad(self, source: str | None) -> bool:
-        return self._golden is not None and self._golden.is_bad(source)

@@ -1,10 +1,12 @@
 """The interface of a sink that takes part in checkpoints and in the verdict."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 
 from runner.checkpoint.checkpoints import Phase
 from runner.frames.frame_log import FrameLog
 from runner.frames.md5 import PendingMd5
+from runner.frames.sinks.output_files import IsBad
 from runner.frames.sinks.sink import Sink
 from runner.frames.sources.sequence import FileSequence
 from runner.result import ExecutorResult
@@ -13,6 +15,22 @@ from runner.storage.state import State
 
 class ResumableSink(Sink):
     """A sink whose files take their final names only after its verdict has been saved. A SinkGroup calls it."""
+
+    title = ""  # What to call it in a message, if the executor has several sinks.
+
+    def follow_verdict(self, is_bad: IsBad) -> None:
+        """Takes the function that says which input files have failed any of the executor's goldens."""
+
+    def is_bad(self, source: str | None) -> bool:
+        """After `finish` or `resume`, returns whether that input file, or any for None, has failed its own golden."""
+        return False
+
+    def failed_files(self) -> Sequence[str]:
+        """Once every sink has finished, returns the paths of the files that will get `.failed` names."""
+        return ()
+
+    def require_files(self, phase: Phase) -> None:
+        """Once every sink has resumed, raises StaleCheckpoint if a file that it had completed has changed."""
 
     @abstractmethod
     def finish(self, source: FileSequence) -> ExecutorResult:

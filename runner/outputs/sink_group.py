@@ -5,15 +5,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from runner.checkpoint.checkpoints import Phase
+from runner.errors import counted, shown
 from runner.frames.frame_log import FrameLog, FrameRange
 from runner.frames.md5 import PendingMd5
 from runner.frames.results import FrameResults
 from runner.frames.sources.sequence import FileSequence
+from runner.job.model import ExecutorConfig
 from runner.outputs.losses import Losses
 from runner.outputs.resumable_sink import ResumableSink
 from runner.result import ExecutorResult, GoldenResult
 from runner.storage.state import State
-from runner.storage.template import Template
+from runner.storage.template import failed_path
 from runner.task.task import Task
 
 
@@ -25,12 +27,12 @@ class SinkGroup:
 
     def __init__(self, task: Task, sinks: Sequence[ResumableSink]) -> None:
         self._sinks, self._logs_frames, self._frame_log = sinks, task.keeps_checkpoints, FrameLog()
-        output = task.executor.output
-        self._losses = Losses(bool(output and output.kind == "y4m"), bool(output and Template(output.path).is_single))
+        self._losses = Losses(task.executor.output_configs)
+        for sink in () if _are_judged_apart(task.executor) else sinks:
+            sink.follow_verdict(self._is_bad)
 
     def write(self, results: FrameResults) -> None:
-        for items in results.values.values():
-            self._losses.observe(items[0])  # type: ignore[arg-type]
+        self._losses.observe(results)
         for sink in self._sinks:
             sink.write(results)
         if self._logs_frames:
@@ -39,10 +41,16 @@ class SinkGroup:
     def finish(self, source: FileSequence, result: ExecutorResult) -> None:
         """Completes the files, and puts the worst of the sinks' verdicts in `result`."""
         verdicts = [sink.finish(source) for sink in self._sinks]
-        worst = max(verdicts, key=lambda verdict: ("pass", "fail", "error").index(verdict.status))
+        worst = max(verdicts, key=_severity)
         result.status, result.golden = worst.status, worst.golden and _combined(worst.golden, verdicts)
-        prefix = "output '{}': " if verdicts[1:] else ""
-        result.message = "\n".join(prefix.format(each.name) + each.message for each in verdicts if each.message)
+        lines = []
+        for sink, verdict in zip(self._sinks, verdicts, strict=True):
+            if verdict.message:
+                lines.append(f"{sink.title}: {verdict.message}" if verdicts[1:] else verdict.message)
+            if failed := sink.failed_files():
+                more = f", and {counted(len(failed) - 1, 'more file')} likewise" if failed[1:] else ""
+                lines.append(f"the output is kept as {shown(failed_path(failed[0]))}{more}")
+        result.message = "\n".join(lines)
         result.notes += [note for verdict in verdicts for note in verdict.notes] + self._losses.notes
 
     def publish(self, again: bool = False) -> None:
@@ -67,15 +75,33 @@ class SinkGroup:
             self._losses.resume(state["losses"])
         for sink, saved in zip(self._sinks, state["routes"].values(), strict=True):
             sink.resume(saved, log, phase)
+        for sink in self._sinks:
+            sink.require_files(phase)
         return log
 
     def pending_md5s(self) -> list[PendingMd5]:
         return [each for sink in self._sinks for each in sink.pending_md5s(self._frame_log)]
 
+    def _is_bad(self, source: str | None) -> bool:
+        return any(sink.is_bad(source) for sink in self._sinks)
+
+
+def _are_judged_apart(executor: ExecutorConfig) -> bool:
+    """Whether it has one output and one golden, of one value. With `%name`, each file then goes by its own golden."""
+    is_one_pair = len(executor.outputs) == len(executor.goldens) == 1
+    return is_one_pair and all(config.output and config.golden for config in executor.output_configs)
+
+
+def _severity(verdict: ExecutorResult) -> tuple[int, float]:
+    """Orders verdicts by their status, and then by the share of frames that differ. One without a golden is least."""
+    golden = verdict.golden
+    return ("pass", "fail", "error").index(verdict.status), golden.mismatched / (golden.checked or 1) if golden else -1
+
 
 def _combined(worst: GoldenResult, verdicts: list[ExecutorResult]) -> GoldenResult:
-    """Returns the worst golden's result, with the largest error and the updated files of all the goldens."""
+    """Returns the worst golden's result, with the largest error, least agreement and updated files of them all."""
     goldens = [verdict.golden for verdict in verdicts if verdict.golden]
     errors = (golden.max_abs_error for golden in goldens if golden.max_abs_error is not None)
     updated = [path for each in goldens for path in each.updated]
-    return replace(worst, max_abs_error=max(errors, default=None), updated=updated)
+    agreement = min((each.top1_agreement for each in goldens if each.top1_agreement is not None), default=None)
+    return replace(worst, max_abs_error=max(errors, default=None), top1_agreement=agreement, updated=updated)

@@ -147,7 +147,9 @@ def refuse_conflicts(executor_files: Sequence[ExecutorFiles]) -> None:
             if other.template and (
                 any(path in other.written for path in writer.written) or name == "-" == other.template.render()
             ):
-                raise JobError(f"{writer.template} is also the output of '{other.executor.name}'", writer.output_place)
+                whose = "another" if other.executor is writer.executor else "the"
+                clash = f"{writer.template} is also {whose} output of '{other.executor.name}'"
+                raise JobError(clash, writer.output_place)
         for reader in executor_files:
             for role, path in reads(reader.executor):
                 # An output of a kind that the folder's reader passes over does no harm there.

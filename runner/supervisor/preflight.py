@@ -11,6 +11,7 @@ from runner.frames.sources.listing import InputFile, could_match, list_files, ma
 from runner.frames.sources.sequence import FileSequence
 from runner.job.device_names import DeviceName, read_devices
 from runner.job.model import ExecutorConfig, Job
+from runner.keys.kinds import UserPath
 from runner.shards.split_store import SplitStore
 from runner.storage.template import Template
 from runner.supervisor.path_conflicts import ExecutorFiles, Writers, reads, refuse_conflicts
@@ -69,8 +70,8 @@ def check_jobs(
                 job_file=job.file and os.path.abspath(job.file),
                 find_other_work=SplitStore,  # An earlier run of the job on a cluster may have left some.
             )
-            if options.update_golden and "a golden" not in awaited:
-                task = _with_update(task, executors, updaters)
+            if options.update_golden:
+                task = _with_updates(task, executors, writers, updaters)
             is_pending = bool(awaited - {"a golden"})
             tasks.append(_inspect(task, awaited="an input" in awaited, can_plan="read by a stage" not in awaited))
             files = None if is_pending else tasks[-1].files or _files(executor)
@@ -104,7 +105,7 @@ def _inspect(task: Task, awaited: bool, can_plan: bool) -> CheckedTask:
     if not can_plan:
         return replace(found, spec=None)
     if found.spec:
-        check_outputs(executor, found.spec, source, task.updates_golden)
+        check_outputs(task, found.spec, source)
         try:
             for planner in found.planners():
                 planner.plan_for(found.spec)
@@ -115,16 +116,31 @@ def _inspect(task: Task, awaited: bool, can_plan: bool) -> CheckedTask:
     return found
 
 
-def _with_update(task: Task, executors: list[ExecutorConfig], updaters: dict[str, ExecutorConfig]) -> Task:
+def _with_updates(
+    task: Task, executors: list[ExecutorConfig], writers: Writers, updaters: dict[str, ExecutorConfig]
+) -> Task:
     """Lets the first executor that names a golden update it. Later ones wait, and are checked against the update."""
-    golden = task.executor.output_configs[0].golden
-    if golden is None or golden.pattern:
-        return task
-    path = os.path.realpath(golden.path[0])
-    if path in updaters:
-        return replace(task, needs=(*task.needs, updaters[path]))
-    sample = Template(golden.path[0]).render("stem")
-    is_protected = any(
+    goldens = [config.golden for config in task.executor.output_configs if config.golden]
+    needs, fixed, updates_any = list(task.needs), set(), False
+    for golden in goldens:
+        if golden.pattern or any(map(writers.of, golden.path)):  # An earlier job's output is not a golden to replace.
+            fixed.add(golden.path)
+        elif (path := os.path.realpath(golden.path[0])) in updaters:
+            fixed.add(golden.path)
+            needs += [] if updaters[path] in needs else [updaters[path]]
+        elif _is_protected(golden.path[0], executors):
+            fixed.add(golden.path)
+        elif reason := golden.why_not_writable():
+            raise golden.error(f"cannot be updated, as {reason}; mark it 'update: false'", "path")
+        else:
+            updaters[path], updates_any = task.executor, True
+    return replace(task, needs=tuple(needs), updates_golden=updates_any, fixed_goldens=frozenset(fixed))
+
+
+def _is_protected(golden: UserPath, executors: list[ExecutorConfig]) -> bool:
+    """Whether any executor marks that golden `update: false`, or reads it as an input."""
+    path, sample = os.path.realpath(golden), Template(golden).render("stem")
+    return any(
         any(
             path in map(os.path.realpath, config.golden.path)
             for config in other.output_configs
@@ -133,9 +149,3 @@ def _with_update(task: Task, executors: list[ExecutorConfig], updaters: dict[str
         or any(could_match(each, sample) and may_hold_frames(sample, other.input, each) for each in other.input.path)
         for other in executors
     )
-    if is_protected:
-        return task
-    if reason := golden.why_not_writable():
-        raise golden.error(f"cannot be updated, as {reason}; mark it 'update: false'", "path")
-    updaters[path] = task.executor
-    return replace(task, updates_golden=True)

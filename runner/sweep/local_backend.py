@@ -42,9 +42,7 @@ class LocalBackend(Backend):
 
     def _check(self, tasks: Sequence[Task]) -> Outcome:
         results: Outcome = {}
-        for group in _concurrent_groups(
-            [replace(task, executor=replace(task.executor, output=None)) for task in tasks]
-        ):
+        for group in _concurrent_groups([replace(task, executor=replace(task.executor, outputs=())) for task in tasks]):
             with self._watcher:
                 for task, event in self._run(group, Task.entry_point):
                     if isinstance(event, Ended):
@@ -104,9 +102,7 @@ def _concurrent_groups(tasks: Sequence[Task]) -> list[list[Task]]:
 
 
 def _scratch_folders(tasks: Sequence[Task]) -> Iterator[str]:
-    return (
-        scratch_folder(keys, task.options.node) for task in tasks for keys in stored_outputs(task.executor).values()
-    )
+    return (scratch_folder(keys, task.options.node) for task in tasks for _, keys in stored_outputs(task.executor))
 
 
 @contextmanager

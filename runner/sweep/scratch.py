@@ -11,7 +11,7 @@ import xxhash
 from runner.frames.frames import FramesOrRecord, Origin
 from runner.frames.sinks.keys import OutputKeys
 from runner.frames.sinks.output_files import OutputFiles
-from runner.job.model import ExecutorConfig
+from runner.job.model import ExecutorConfig, OutputConfig
 from runner.keys.kinds import UserPath
 from runner.storage import streams
 from runner.storage.template import Template, existing_folder
@@ -29,13 +29,13 @@ def scratch_folder(keys: OutputKeys, node: str) -> str:
     return os.path.join(existing_folder(path), f".runner-scratch-{xxhash.xxh3_64_hexdigest(os.fsencode(path + node))}")
 
 
-def stored_outputs(executor: ExecutorConfig) -> dict[str | None, OutputKeys]:
-    """Returns the outputs that go to files, by name.
+def stored_outputs(executor: ExecutorConfig) -> list[tuple[OutputConfig, OutputKeys]]:
+    """Returns the outputs that go to files.
 
     A timed run discards what would go to a pipe or a device, since their speed is not the job's.
     """
-    outputs = {config.name: config.output for config in executor.output_configs if config.output}
-    return {name: keys for name, keys in outputs.items() if not streams.is_stream(Template(keys.path).render())}
+    outputs = ((config, config.output) for config in executor.output_configs if config.output)
+    return [(config, keys) for config, keys in outputs if not streams.is_stream(Template(keys.path).render())]
 
 
 class Scratch:

@@ -62,7 +62,7 @@ def _outputs(checked: CheckedTask) -> Iterator[tuple[Template, int, Place]]:
             or (checked.may_vary and not stages.has_one_size(config.value))
         ):
             continue
-        for keys, path, kind in config.written(checked.task.updates_golden):
+        for keys, path, kind in config.written(checked.task.updates(config)):
             if kind in _UNCOMPRESSED and not streams.is_stream(Template(path).render()):
                 yield Template(path), checked.total * made.nbytes, keys.place("path")
 

@@ -1,4 +1,4 @@
-"""Checks that the last stage, the outputs and the goldens can take what a pipeline makes."""
+"""Checks that the outputs and the goldens can take what a pipeline makes."""
 
 from runner.frames import containers
 from runner.frames.sinks.output_files import WRITERS
@@ -6,8 +6,10 @@ from runner.frames.sinks.writer import Unwritable
 from runner.frames.sources.source import Source
 from runner.frames.spec import FrameSpec, NamedSpec
 from runner.job.model import ExecutorConfig, OutputConfig
+from runner.keys.kinds import UserPath
 from runner.storage import streams
 from runner.storage.template import Template
+from runner.task.task import Task
 
 
 def spec_of_each_output(executor: ExecutorConfig, spec: FrameSpec) -> list[tuple[OutputConfig, FrameSpec | None]]:
@@ -21,8 +23,9 @@ def spec_of_each_output(executor: ExecutorConfig, spec: FrameSpec) -> list[tuple
     return found
 
 
-def check_outputs(executor: ExecutorConfig, spec: FrameSpec, source: Source | None, updates_golden: bool) -> None:
+def check_outputs(task: Task, spec: FrameSpec, source: Source | None) -> None:
     """Raises JobError if an output or a golden cannot hold what the pipeline makes of frames like `spec`."""
+    executor = task.executor
     for config, made in spec_of_each_output(executor, spec):
         output, golden, is_record = config.output, config.golden, executor.stages.kind(config.value) == "record"
         if isinstance(made, NamedSpec) and (output or golden):
@@ -30,12 +33,23 @@ def check_outputs(executor: ExecutorConfig, spec: FrameSpec, source: Source | No
                 f"holds {made}, and only a network or a python stage takes several tensors", "path"
             )
         if golden and golden.kind in containers.RECORDS and made:
-            raise golden.error(f"holds records, and the pipeline makes frames of {made}", "path")
+            maker = f"'{golden.from_}' is" if golden.from_ else "the pipeline makes"
+            raise golden.error(f"holds records, and {maker} frames of {made}", "path")
         if golden and golden.kind not in containers.RECORDS and is_record:
             maker = executor.stages.name_of(config.value)
-            raise golden.error(f"holds frames, and {maker} makes records; name it .jsonl or .csv", "path")
-        for keys, path, kind in config.written(updates_golden):
-            if made or (is_record and not streams.is_stream(Template(path).render())):
+            found = f"'{golden.from_}' is a record" if golden.from_ else f"{maker} makes records"
+            raise golden.error(f"holds frames, and {found}; name it .jsonl or .csv", "path")
+        if (
+            output
+            and output.from_
+            and is_record
+            and output.kind not in containers.RECORDS
+            and not _is_stream(output.path)
+        ):
+            problem = f"{output.path} holds frames, and '{output.from_}' is a record"
+            raise output.error(f"{problem}; write .jsonl or .csv", "path")
+        for keys, path, kind in config.written(task.updates(config)):
+            if made or (is_record and not _is_stream(path)):
                 try:
                     WRITERS[kind].check(made, path.extension)
                 except Unwritable as problem:
@@ -44,3 +58,7 @@ def check_outputs(executor: ExecutorConfig, spec: FrameSpec, source: Source | No
                 raise keys.error(
                     f"{path} holds one frame, and there are {source.total}; put %06d or %stem in it", "path"
                 )
+
+
+def _is_stream(path: UserPath) -> bool:
+    return streams.is_stream(Template(path).render())

@@ -7,7 +7,8 @@ from functools import cached_property
 from typing import ClassVar
 
 from runner.errors import JobError
-from runner.job.model import ExecutorConfig
+from runner.job.model import ExecutorConfig, OutputConfig
+from runner.keys.kinds import UserPath
 from runner.storage import streams
 from runner.storage.checkpoint_store import CheckpointStore
 from runner.storage.lease import Lease
@@ -48,13 +49,18 @@ class Task:
     executor: ExecutorConfig
     assignment: DeviceAssignment
     options: Options
-    updates_golden: bool = False
+    updates_golden: bool = False  # Whether it updates any of its goldens.
     needs: tuple[ExecutorConfig, ...] = ()  # The executors that write what it reads, which must have passed.
     job_file: str | None = None
     attempt: int = 1
     lost_attempts: int = 0  # The attempts that were lost with a cluster's node, which `retries` does not count.
     lease: Lease | None = None
     find_other_work: Callable[["Task"], OtherWork] | None = None
+    fixed_goldens: frozenset[tuple[UserPath, ...]] = frozenset()  # The `path` of each that it only compares with.
+
+    def updates(self, config: OutputConfig) -> bool:
+        """Whether it updates that golden."""
+        return self.updates_golden and config.golden is not None and config.golden.path not in self.fixed_goldens
 
     @property
     def has_predecessor(self) -> bool:
@@ -88,5 +94,5 @@ class Task:
         """The real paths of its outputs and of the goldens that it updates, with their placeholders."""
         configs = self.executor.output_configs
         paths = [config.output.path for config in configs if config.output]
-        paths += [config.golden.path[0] for config in configs if config.golden and self.updates_golden]
+        paths += [config.golden.path[0] for config in configs if config.golden and self.updates(config)]
         return [os.path.realpath(path) for path in paths if not streams.is_stream(Template(path).render())]

@@ -68,7 +68,7 @@ def test_a_path_counts_from_where_it_was_written(project, monkeypatch):
     project.write("configs/p.yaml", "pipeline: [kernel: {source: k.cl}]")
     text = "executors: [{input: $folder/a.y4m, output: ~/b.y4m, golden: c.y4m, pipeline: ../configs/p.yaml}]"
     (executor,) = load(project, text, "folder=here").executors
-    paths = executor.input.path[0], executor.output.path, executor.golden.path[0], executor.stages.files()[0]
+    paths = executor.input.path[0], executor.outputs[0].path, executor.goldens[0].path[0], executor.stages.files()[0]
     expected = project / "here/a.y4m", "/home/me/b.y4m", project / "jobs/c.y4m", project / "configs/k.cl"
     assert list(map(os.fspath, paths)) == list(map(str, expected))
 

@@ -3,7 +3,7 @@
 from typing import Annotated
 
 from runner.frames import containers
-from runner.keys.kinds import PATH, UserPath, choice
+from runner.keys.kinds import PATH, VALUE_NAME, UserPath, choice
 from runner.keys.model import Keys, key
 
 
@@ -15,6 +15,11 @@ class OutputKeys(Keys):
     )
     container: Annotated[str | None, choice(("raw", "y4m", *containers.CHECKSUMS, *containers.RECORDS))] = key(
         "The file format to write, if the path's extension does not determine it.", None
+    )
+    from_: Annotated[str | None, VALUE_NAME] = key(
+        "The value to write: a name from `as`, `source`, or `NAME.OUTPUT`. By default the last stage's.",
+        None,
+        is_added=True,
     )
 
     def check(self) -> None:

@@ -43,6 +43,7 @@ class Stages:
         self.last = wiring.last if listed or is_inner else wiring.add(CopyFrame(), SOURCE)
         # The value for each request, in order. With no request, the last value is still made and brought to the host.
         self.wanted = tuple(wiring.value(name, place) if name else self.last for name, place in wanted) or (self.last,)
+        self.requested = dict(zip((name for name, _ in wanted), self.wanted, strict=False))  # By their `from`.
         wiring.store_delayed_values()
         self.nodes, self.names, self.results = wiring.nodes, wiring.names, wiring.results
         self.stored = frozenset(wiring.stored)
