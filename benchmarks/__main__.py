@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.defaults import Defaults
+from benchmarks.graphs import Graphs
 from benchmarks.serving import Serving
 
 TABLES = {
@@ -23,6 +24,7 @@ def main() -> None:
     parser.add_argument("--folder", default="/dev/shm", help="a RAM-backed folder with 5 GB free")
     args = parser.parse_args()
     tables = [importlib.import_module(f"benchmarks.{name}") for name in TABLES[args.device]] + [
+        Graphs(args.device),
         Defaults(args.device),
         Serving(args.device),
     ]
@@ -35,7 +37,7 @@ def main() -> None:
                 print("\n|", " | ".join(table.HEADINGS), "|\n|" + " --- |" * len(table.HEADINGS))
             with tempfile.TemporaryDirectory(dir=args.folder) as folder:
                 for row in table.rows(name, Path(folder), args.seconds, args.repeats):
-                    print("|", " | ".join(row), "|", flush=True)
+                    print("|", " | ".join([*row, *[""] * (len(table.HEADINGS) - len(row))]), "|", flush=True)
 
 
 main()

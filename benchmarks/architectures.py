@@ -9,7 +9,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 Weights = Callable[[str, tuple[int, ...]], np.ndarray]
-SIDE, CLASSES = 224, 1000
+SIDE, CLASSES, DETECTOR_SIDE = 224, 1000, 640
 _INCEPTIONS = {
     "3a": (64, 96, 128, 16, 32, 32),
     "3b": (128, 128, 192, 32, 96, 64),
@@ -71,9 +71,16 @@ class _Network:
         features = self.node("Flatten", self.node("GlobalAveragePool", x), name="features")
         weights = self.weight(f"{name}.weight", CLASSES, self.channels[x]), self.weight(f"{name}.bias", CLASSES)
         self.node("Gemm", features, *weights, name="logits", transB=1)
-        image = helper.make_tensor_value_info("image", onnx.TensorProto.FLOAT, ["batch", 3, SIDE, SIDE])
-        logits = helper.make_tensor_value_info("logits", onnx.TensorProto.FLOAT, ["batch", CLASSES])
-        graph = helper.make_graph(self._nodes, "classifier", [image], [logits], self._constants)
+        return self.model("classifier", SIDE, "logits", CLASSES)
+
+    def constant(self, name: str, array: np.ndarray) -> str:
+        self._constants.append(numpy_helper.from_array(array, name))
+        return name
+
+    def model(self, name: str, side: int, output: str, *shape: int) -> onnx.ModelProto:
+        image = helper.make_tensor_value_info("image", onnx.TensorProto.FLOAT, ["batch", 3, side, side])
+        made = helper.make_tensor_value_info(output, onnx.TensorProto.FLOAT, ["batch", *shape])
+        graph = helper.make_graph(self._nodes, name, [image], [made], self._constants)
         return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
 
 
@@ -139,6 +146,22 @@ def googlenet(weights: Weights = seeded) -> onnx.ModelProto:
         if block in ("3b", "4e"):
             x = pooled(x, 3 if block == "3b" else 2)
     return net.classifier(x, "fc")
+
+
+def detector() -> onnx.ModelProto:
+    """Returns the layers of YOLOv3-tiny's first scale, with a head for one class in the layout of YOLOv8."""
+    net, x = _Network(seeded, half=False), "image"
+    for at, (channels, size) in enumerate([*((16 << n, 3) for n in range(7)), (256, 1), (512, 3)]):
+        x = net.node("LeakyRelu", net.conv(x, f"conv{at}", f"bn{at}", channels, size), alpha=0.1)
+        x = net.node("MaxPool", x, kernel_shape=[2, 2], strides=[2, 2]) if at < 5 else x
+    cells = DETECTOR_SIDE // 32
+    x = net.node("Sigmoid", net.conv(x, "head", "head_bn", 5, 1))
+    x = net.node("Reshape", x, net.constant("shape", np.array([0, 5, -1])))
+    offsets = np.zeros((5, cells * cells), np.float32)
+    offsets[:2], offsets[2:4] = np.mgrid[:cells, :cells][::-1].reshape(2, -1) * 32, 24
+    scaled = net.node("Mul", x, net.constant("scales", np.float32([[32], [32], [48], [48], [1]])))
+    net.node("Add", scaled, net.constant("offsets", offsets), name="boxes")
+    return net.model("detector", DETECTOR_SIDE, "boxes", 5, cells * cells)
 
 
 NETWORKS = {

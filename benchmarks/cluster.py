@@ -16,11 +16,12 @@ import numpy as np
 import psutil
 
 from benchmarks.contenders import seconds_of
+from benchmarks.timing import compared
 from benchmarks.work import FRAMES, HEIGHT, WIDTH, write_clip
 from benchmarks.work import WORK as FRAME_WORK
 from scripts.rack import Rack
 
-HEADINGS = ("work", "two workers", "one worker", "ratio")
+HEADINGS = ("work", "two workers", "one worker", "ratio", "spread")
 WORK = ("cluster", "tasks")
 Row = tuple[str, ...]
 _FRAMES_A_SECOND, _TINY_TASKS, _ROUNDS = 200, 40, 3
@@ -92,10 +93,11 @@ def _blurs(folder: Path, seconds: float, repeats: int) -> Iterator[Row]:
         with _warm_rack(folder, workers) as rack:
             return [by_hand, *(frames / _run(folder, rack, executors) for executors in work[workers])]
 
-    two, one = np.median([(rates(2), rates(1)) for _ in range(repeats)], axis=0)
+    turns = np.array([(rates(2), rates(1)) for _ in range(repeats)])
     names = ["two jobs, by hand without Dask", "two jobs", *(f"two shards, {name}" for name in sharded)]
-    for name, ours, single in zip(names, two, one, strict=True):
-        yield f"blur, {name}", f"{ours:.0f}", f"{single:.0f}", f"{ours / single:.2f}x"
+    for at, name in enumerate(names):
+        ours, single, *ratios = compared(turns[:, :, at].tolist())
+        yield f"blur, {name}", f"{ours:.0f}", f"{single:.0f}", *ratios
 
 
 def _tasks(folder: Path, repeats: int) -> Iterator[Row]:

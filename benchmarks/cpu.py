@@ -12,9 +12,10 @@ import numpy as np
 
 from benchmarks.ceilings import memory_rate, write_rate
 from benchmarks.contenders import contenders, last_result, runner_command, seconds_of
+from benchmarks.timing import compared
 from benchmarks.work import FRAMES, SIDE, WORK, Work, write_clip
 
-HEADINGS = ("work", "runner", "FFmpeg", "OpenCV", "ratio", "of the ceiling")
+HEADINGS = ("work", "runner", "FFmpeg", "OpenCV", "ratio", "spread", "of the ceiling")
 Row = tuple[str, ...]
 Timed = Callable[[int], list[str]]
 
@@ -39,7 +40,7 @@ def rows(name: str, folder: Path, seconds: float, repeats: int) -> Iterator[Row]
     yield _row(f"{name}, one pass written", rates, partial(write_rate, output, FRAMES, made))
     output.unlink(missing_ok=True)
     if name == "blur":
-        yield from ((*row, "") for row in _blur_extras(work, clip, seconds, repeats))
+        yield from _blur_extras(work, clip, seconds, repeats)
 
 
 def _blur_extras(work: Work, clip: Path, seconds: float, repeats: int) -> Iterator[Row]:
@@ -60,7 +61,7 @@ def _blur_extras(work: Work, clip: Path, seconds: float, repeats: int) -> Iterat
         f"{long / short:.2f}x",
     )
     write_clip(work, clip, letterboxed=True)
-    boxed = _rates({"runner": plain}, seconds, repeats)["runner"]
+    boxed = median(_rates({"runner": plain}, seconds, repeats)["runner"])
     yield "blur, two thirds black", f"{boxed:.0f}", "", "", f"{boxed / without:.2f}x the photo"
 
 
@@ -87,21 +88,23 @@ def _frames_for(command: Timed, seconds: float) -> int:
 
 def _rates(
     commands: dict[str, Timed], seconds: float | None, repeats: int, before_each: Callable[[], None] = lambda: None
-) -> dict[str, float]:
+) -> dict[str, list[float]]:
     frames = {who: _frames_for(command, seconds) if seconds else FRAMES for who, command in commands.items()}
     samples: dict[str, list[float]] = {who: [] for who in commands}
     for _ in range(repeats):
         for who, command in commands.items():
             before_each()
             samples[who].append(frames[who] / seconds_of(command(frames[who])))
-    return {who: median(rates) for who, rates in samples.items()}
+    return samples
 
 
-def _row(name: str, rates: dict[str, float], ceiling: Callable[[], float]) -> Row:
-    best_peer = max(rate for who, rate in rates.items() if who != "runner")
-    cells = (f"{rates[who]:.0f}" if who in rates else "absent" for who in HEADINGS[1:-2])
+def _row(name: str, samples: dict[str, list[float]], ceiling: Callable[[], float]) -> Row:
+    rates = {who: median(each) for who, each in samples.items()}
+    best_peer = max(rates.keys() - {"runner"}, key=rates.__getitem__)
+    ratios = compared(list(zip(samples["runner"], samples[best_peer], strict=True)))[2:]
+    cells = (f"{rates[who]:.0f}" if who in rates else "absent" for who in HEADINGS[1:-3])
     most = median(ceiling() for _ in range(5))
-    return name, *cells, f"{rates['runner'] / best_peer:.2f}x", f"{rates['runner'] / most:.0%} of {most:.0f}"
+    return name, *cells, *ratios, f"{rates['runner'] / most:.0%} of {most:.0f}"
 
 
 def _peak_megabytes(command: list[str]) -> float:

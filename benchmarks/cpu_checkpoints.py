@@ -5,9 +5,9 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from statistics import median
 from types import SimpleNamespace
 
+from benchmarks.timing import compared
 from benchmarks.work import FRAMES, HEIGHT, WIDTH, write_clip
 from benchmarks.work import WORK as FRAME_WORK
 from runner.checkpoint import checkpoints
@@ -18,7 +18,7 @@ from runner.process.progress import Progress
 from runner.supervisor.preflight import check_jobs
 from runner.task.task import Options
 
-HEADINGS = ("work", "with checkpoints", "without", "ratio")
+HEADINGS = ("work", "with checkpoints", "without", "ratio", "spread")
 WORK = ("checkpoints",)
 
 
@@ -30,8 +30,8 @@ def rows(name: str, folder: Path, seconds: float, repeats: int) -> Iterator[tupl
         executor = {"devices": "cpu", "input": source, "pipeline": work.pipeline}
         source["frames"] = round(_rate(executor, usual) * seconds)
         turns = [(_rate(executor, usual), _rate(executor, math.inf)) for _ in range(repeats)]
-        saving, plain = map(median, zip(*turns, strict=True))
-        yield f"{work.name}, written", f"{saving:.0f}", f"{plain:.0f}", f"{saving / plain:.2f}x"
+        saving, plain, *ratios = compared(turns)
+        yield f"{work.name}, written", f"{saving:.0f}", f"{plain:.0f}", *ratios
 
 
 def _rate(executor: dict, interval: float) -> float:

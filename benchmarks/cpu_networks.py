@@ -2,17 +2,16 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from statistics import median
 
 import numpy as np
 import onnx
 import onnxruntime
 
 from benchmarks.architectures import NETWORKS, SIDE
-from benchmarks.timing import calls_a_second, require_close, steady_rate
+from benchmarks.timing import calls_a_second, compared, require_close, steady_rate
 from runner.cores import usable_cores
 
-HEADINGS = ("work", "runner", "onnxruntime", "ratio")
+HEADINGS = ("work", "runner", "onnxruntime", "ratio", "spread")
 WORK = tuple(NETWORKS)
 _IMAGES = 64
 _BATCHES = (1, 4, 16)
@@ -34,5 +33,5 @@ def rows(name: str, folder: Path, seconds: float, repeats: int) -> Iterator[tupl
     require_close(name, np.load(output)[:4], session.run(None, {"image": images[:4]})[0], 1e-4)
     batch = max(_BATCHES, key=lambda batch: theirs(batch, seconds / 4))
     turns = [(steady_rate(executor, source, int(rate * seconds)), theirs(batch, seconds)) for _ in range(repeats)]
-    ours, peer = map(median, zip(*turns, strict=True))
-    yield f"{name}, fp32", f"{ours:.1f}", f"{peer:.1f} (batch {batch})", f"{ours / peer:.2f}x"
+    ours, peer, *ratios = compared(turns)
+    yield f"{name}, fp32", f"{ours:.1f}", f"{peer:.1f} (batch {batch})", *ratios

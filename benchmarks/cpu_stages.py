@@ -9,11 +9,11 @@ import cv2
 import numpy as np
 
 from benchmarks.ceilings import memory_rate
-from benchmarks.timing import calls_a_second, resident
+from benchmarks.timing import calls_a_second, compared, resident
 from benchmarks.work import HEIGHT, PHOTO, SIGMA, WIDTH
 from runner.frames.spec import image_spec
 
-HEADINGS = ("stage", "runner", "OpenCV", "ratio", "of the ceiling")
+HEADINGS = ("stage", "runner", "OpenCV", "ratio", "spread", "of the ceiling")
 Peer = Callable[[np.ndarray, np.ndarray], object]
 _FRAMES = 12
 _METHODS = {
@@ -99,7 +99,7 @@ def _compared(source: str, stage: Any, peer: Peer, seconds: float, repeats: int)
         for _ in range(repeats)
     ]
     runners, opencvs, most = map(median, zip(*turns, strict=True))
-    return f"{runners:.0f}", f"{opencvs:.0f}", f"{runners / opencvs:.2f}x", f"{runners / most:.0%}"
+    return f"{runners:.0f}", f"{opencvs:.0f}", *compared([turn[:2] for turn in turns])[2:], f"{runners / most:.0%}"
 
 
 def _frame(name: str, shift: int) -> np.ndarray:

@@ -8,11 +8,11 @@ import numpy as np
 
 from benchmarks.contenders import last_result, runner_command, seconds_of
 from benchmarks.links import CONTENDED, link_rates
-from benchmarks.timing import calls_a_second, resident
+from benchmarks.timing import calls_a_second, compared, resident
 from benchmarks.work import FRAMES, HEIGHT, SIGMA, WIDTH, WORK, Work, write_clip
 from runner.frames.spec import image_spec
 
-HEADINGS = ("work", "runner", "against", "ratio", "other links")
+HEADINGS = ("work", "runner", "against", "ratio", "spread", "other links")
 Row = tuple[str, ...]
 _RESIDENT_FRAMES = 16
 
@@ -42,7 +42,7 @@ def rows(name: str, folder: Path, seconds: float, repeats: int) -> Iterator[Row]
         f"{name}, from a file",
         f"{ours:.0f}",
         f"{slowest} {rates[slowest]:.0f}",
-        f"{ours / rates[slowest]:.0%}",
+        *compared([(turn["runner"], turn[slowest]) for turn in turns[1:]])[2:],
         others,
     )
 
@@ -65,5 +65,5 @@ def _resident_blur(work: Work, clip: Path, seconds: float, repeats: int) -> Row:
     gap = np.abs(out.get().astype(np.int16) - blurred).mean()
     assert gap < work.tolerance, f"runner and CuPy differ by {gap:.3g} on average"
     turns = [[len(frames) * calls_a_second(batch, seconds) for batch in (ours, peer)] for _ in range(repeats)]
-    runners, cupys = map(median, zip(*turns, strict=True))
-    return "blur, frames resident", f"{runners:.0f}", f"CuPy {cupys:.0f}", f"{runners / cupys:.1f}x", ""
+    runners, cupys, *ratios = compared(turns)
+    return "blur, frames resident", f"{runners:.0f}", f"CuPy {cupys:.0f}", *ratios, ""

@@ -5,18 +5,17 @@ import json
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from statistics import median
 
 import numpy as np
 import onnx
 
 from benchmarks.architectures import NETWORKS, SIDE, seeded
 from benchmarks.photos import MEAN, PHOTOS, STD, classifier, write_photos
-from benchmarks.timing import calls_a_second, require_close, resident, steady_rate
+from benchmarks.timing import calls_a_second, compared, require_close, resident, steady_rate
 from runner.cores import usable_cores
 from runner.frames.spec import TensorSpec
 
-HEADINGS = ("work", "runner", "PyTorch", "ratio")
+HEADINGS = ("work", "runner", "PyTorch", "ratio", "spread")
 WORK = ("resnet50", "resnet50-fp16", "googlenet", "googlenet-fp16", "jpegs")
 Row = tuple[str, ...]
 _BATCH = 64
@@ -136,5 +135,5 @@ def _as_cuda_graph(model: Callable, x: object) -> tuple[Callable[[], None], obje
 
 
 def _row(name: str, turns: list[list[float]]) -> Row:
-    ours, theirs = map(median, zip(*turns, strict=True))
-    return name, f"{ours:.0f}", f"{theirs:.0f}", f"{ours / theirs:.2f}x"
+    ours, theirs, *ratios = compared(turns)
+    return name, f"{ours:.0f}", f"{theirs:.0f}", *ratios

@@ -9,20 +9,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import cycle, islice
 from pathlib import Path
-from statistics import median
 
 import onnx
 
 from benchmarks.architectures import NETWORKS
 from benchmarks.photos import PHOTOS, classifier, write_photos
-from benchmarks.timing import steady_rate
+from benchmarks.timing import compared, steady_rate
 from scripts.infcom_client import Client
 
 
 @dataclass
 class Serving:
     device: str
-    HEADINGS = ("work", "served", "runner run", "ratio")
+    HEADINGS = ("work", "served", "runner run", "ratio", "spread")
     WORK = ("serve",)
 
     def rows(self, _name: str, folder: Path, seconds: float, repeats: int) -> Iterator[tuple[str, ...]]:
@@ -55,8 +54,8 @@ class Serving:
                         assert labels == [[each["index"] for each in record["top"]] for record in records]
                 finally:
                     server.terminate()
-            served, ran = map(median, zip(*turns, strict=True))
-            yield f"JPEGs to top-5, {network}, {precision}", f"{served:.0f}", f"{ran:.0f}", f"{served / ran:.0%}"
+            served, ran, *ratios = compared(turns)
+            yield f"JPEGs to top-5, {network}, {precision}", f"{served:.0f}", f"{ran:.0f}", *ratios
 
 
 def _served(port: int, images: list[bytes]) -> tuple[float, list[list[int]]]:

@@ -2,8 +2,9 @@
 
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from statistics import median
 from typing import Any
 
 import numpy as np
@@ -26,9 +27,10 @@ def calls_a_second(call: Callable[[], object], seconds: float) -> float:
     return calls / (time.perf_counter() - began)
 
 
-def steady_rate(executor: dict[str, Any], source: str, frames: int) -> float:
-    """Returns the `fps` of a job that loops over `source`."""
-    result = runner.run({"executors": [{**executor, "input": {"path": source, "frames": frames, "loop": True}}]})
+def steady_rate(executor: dict[str, Any], source: str | dict[str, Any], frames: int) -> float:
+    """Returns the `fps` of a job that loops over `source`, which is a path or the keys of an input."""
+    keys = (source if isinstance(source, dict) else {"path": source}) | {"frames": frames, "loop": True}
+    result = runner.run({"executors": [{**executor, "input": keys}]})
     if not result:
         sys.exit(result.jobs[0].executors[0].message)
     return result.jobs[0].executors[0].fps
@@ -50,6 +52,13 @@ def resident(
     device.submit(slot, plan, len(frames), frames.nbytes)
     device.wait(slot)
     return lambda: device.run_resident(slot, plan), slot.output.host.view(made.dtype).reshape(-1, *made.shape).copy()
+
+
+def compared(turns: Sequence[Sequence[float]]) -> tuple[float, float, str, str]:
+    """Returns the median of runner's and of its peer's rates, their ratio, and the range of the ratios of the turns."""
+    ours, theirs = map(median, zip(*turns, strict=True))
+    ratios = [own / other for own, other in turns]
+    return ours, theirs, f"{ours / theirs:.2f}x", f"{min(ratios):.2f} to {max(ratios):.2f}"
 
 
 def require_close(work: str, ours: np.ndarray, theirs: np.ndarray, tolerance: float) -> None:

@@ -58,13 +58,13 @@ WORK = {
 }
 
 
-def write_clip(work: Work, path: Path, letterboxed: bool = False) -> None:
+def write_clip(work: Work, path: Path, letterboxed: bool = False, frames: int = FRAMES) -> None:
     """Writes frames of a slightly noisy photo that moves sideways, so that no two frames are alike."""
     rng = np.random.default_rng(0)
     photo = cv2.resize(cv2.imread(str(PHOTO), cv2.IMREAD_COLOR_RGB), (WIDTH, HEIGHT), interpolation=cv2.INTER_CUBIC)
     photo = cv2.add(photo, rng.integers(0, 6, photo.shape, np.uint8))
     with path.open("wb") as file:
-        for number in range(FRAMES):
+        for number in range(frames):
             frame = np.roll(photo, 4 * number, axis=1)
             if letterboxed:
                 frame[:, : WIDTH // 3] = frame[:, -WIDTH // 3 :] = 0

@@ -33,7 +33,26 @@ def record(pixels):
     level = int(pixels.sum())
     top = [{{"index": level % 5, "label": 'a "b",\\nc'}}] * (level % 3)
     return {{"top": top, f"column{{level % 97 // 90 * level % 7}}": level}}
+def some(pixels):
+    return frame(pixels) if pixels[0, 0] % 3 else None
+def boxes(pixels):
+    count = int(frame(pixels)[0, 0]) % 3
+    return {{"boxes": [dict(label="a", cx=0.3 + 0.3 * at, cy=0.5, w=0.4, h=0.5) for at in range(count)]}}
+class Total:
+    total = 0
+    def __call__(self, pixels):
+        self.total = self.total + frame(pixels)
+        return self.total
 """
+
+
+def _python(function: str, **keys: Any) -> dict[str, Any]:
+    return {"python": {"file": "../in/stages.py", "function": function, **keys}}
+
+
+_RECURSIVE = [{"delay": {"from": "mixed", "as": "last"}}, {"expr": {"value": "(3 * last + source) / 4", "as": "mixed"}}]
+_FIND = _python("boxes", **{"as": "found"})
+_EACH_BOX = {"each_box": {"from": "source", "boxes": "found", "size": "8x8", "pipeline": ["flip"], "as": "crops"}}
 CLIP, CLIPS = {"path": "../in/all.npy", "format": "gray"}, {"path": "../in/clips", "format": "gray"}
 PHOTOS = {"input": "../in/photos", "on_bad_input": "skip"}
 # The executor's keys and the command's flags, for each kind of job. The goldens in `in` differ from the output in a
@@ -49,6 +68,40 @@ KINDS: dict[str, tuple[dict[str, Any], list[str]]] = {
     "md5": ({"input": CLIP, "output": "out/a.md5", "golden": "out/goldens/%stem.framemd5"}, ["--update-golden"]),
     "jsonl": ({**PHOTOS, "output": "out/a.jsonl"}, []),
     "csv": ({"input": CLIPS, "output": "out/a.csv", "golden": "out/golden.jsonl"}, ["--update-golden"]),
+    "delayed": (
+        {"input": CLIPS, "pipeline": [_python("frame"), "flip", {"delay": {"frames": 3}}], "output": "out/a.npy"},
+        [],
+    ),
+    "measured": (
+        {
+            "input": CLIP,
+            "pipeline": [
+                {"measure": {"as": "stats"}},
+                {"select": {"min": {"change": 85}}},
+                _python("frame", **{"from": "source"}),
+            ],
+            "output": ["out/%04d.png", {"path": "out/a.csv", "from": "stats"}],
+        },
+        [],
+    ),
+    "recursive": ({"input": CLIP, "pipeline": [*_RECURSIVE, _python("frame")], "output": "out/a.y4m"}, []),
+    "class": ({"input": CLIPS, "pipeline": [_python("Total"), "flip"], "output": "out/%stem.raw"}, []),
+    "dropped": (
+        {"input": CLIPS, "pipeline": [_python("some"), "flip"], "output": "out/%stem.y4m", "golden": "out/a.framehash"},
+        ["--update-golden"],
+    ),
+    "boxes": (
+        {
+            "input": CLIPS,
+            "pipeline": [_FIND, _EACH_BOX, {"blend": {"from": "source", "over": 0, "where": "found"}}],
+            "output": [
+                "out/a.raw",
+                {"path": "out/a.jsonl", "from": "found"},
+                {"path": "out/crops/%04d-%02b.png", "from": "crops"},
+            ],
+        },
+        [],
+    ),
 }
 # The processes to kill, or Ctrl-C. Those listed twice are chosen twice as often.
 _STOP_METHODS = ("executor", "executor", "supervisor", "supervisor", "fork server", "everything", "Ctrl-C")
@@ -78,7 +131,7 @@ def write_job(kind: str, folder: Path) -> list[str]:
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()
     keys, flags = KINDS[kind]
-    last = {"python": {"file": "../in/stages.py", "function": "record" if kind in ("jsonl", "csv") else "frame"}}
+    last = _python("record" if kind in ("jsonl", "csv") else "frame")
     (folder / "job.yaml").write_text(
         json.dumps({"executors": [{"devices": "cpu:0", "pipeline": ["flip", last], **keys}]})
     )
