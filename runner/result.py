@@ -73,6 +73,7 @@ class ExecutorResult:
     pid: int | None = None
     attempts: int = 0
     frames: int = 0
+    dropped: int = 0  # Those of the frames that a stage left out of the outputs.
     resumed_from: int = 0
     skipped_inputs: list[str] = field(default_factory=list)
     setup_seconds: float = 0.0

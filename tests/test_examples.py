@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 from PIL import Image, ImageOps
 
+from scripts.make_scene import PLACES
 from tests import oracles
 from tests.conftest import ROOT
 
@@ -37,3 +38,37 @@ def test_the_examples_pass_and_are_right(project):
     with open("out/exposure.csv", newline="") as file:
         means = {row["source"]: float(row["mean"]) for row in csv.DictReader(file)}
     assert abs(means["cat.png"] - np.mean(cat.convert("L"))) < 0.01
+    check_the_examples_that_branch(np.asarray(cat))
+
+
+def check_the_examples_that_branch(cat):
+    scene, drawn = (np.asarray(Image.open(path)) for path in ("data/scene.png", "out/boxes.png"))
+    with open("out/boxes.csv", newline="") as file:
+        boxes = list(csv.DictReader(file))
+    shapes = cv2.connectedComponentsWithStats(np.uint8(cv2.cvtColor(scene, cv2.COLOR_RGB2GRAY) > 128))[2][1:]
+    assert len(boxes) == len(shapes) == len(PLACES)
+    for label, left, top, side, _ in PLACES:
+        (box,) = (
+            each for each in boxes if 0 < float(each["cx"]) * 480 - left < side > float(each["cy"]) * 270 - top > 0
+        )
+        cx, cy, w, h = (float(box[name]) for name in ("cx", "cy", "w", "h"))
+        extent = np.multiply([cx - w / 2, cy - h / 2, w, h], [480, 270] * 2)
+        assert box["label"] == label and abs(shapes[:, :4] - extent).max(axis=1).min() <= 5
+        x, y = round(extent[0]), round(cy * 270)
+        assert (drawn[y, x] != scene[y, x]).any() and (drawn[y, x + 3] == scene[y, x + 3]).all()
+
+    gray = cv2.blur(cv2.cvtColor(cat, cv2.COLOR_RGB2GRAY), (5, 5))
+    masked, around = np.asarray(Image.open("out/mask/cat.png")), np.ones((9, 9), np.uint8)
+    is_bright, is_dark = cv2.erode(gray, around) > 150, cv2.dilate(gray, around) < 100
+    assert is_bright.any() and np.array_equal(masked[is_bright], cat[is_bright])
+    assert abs(masked - oracles.deriche(cat, 6))[is_dark].max() < 0.55
+
+    clip = np.fromfile("data/clip.nv12", np.uint8).reshape(4, -1).astype(float)
+    last = clip[0]
+    for number, frame in enumerate(np.fromfile("out/denoised.nv12", np.uint8).reshape(12, -1)):
+        source = clip[number % 4]
+        last = np.rint(np.where(abs(source - last) < 12, 0.75 * last + 0.25 * source, source))
+        np.testing.assert_array_equal(frame, last)
+
+    doubled = np.asarray(Image.open("out/doubled/cat.png"), int)
+    assert abs(doubled - cv2.resize(cat, (450, 300), interpolation=cv2.INTER_CUBIC)).max() <= 1

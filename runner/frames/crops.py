@@ -3,6 +3,7 @@
 import tempfile
 import weakref
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -32,4 +33,5 @@ class Crops:
         """Yields each box's number and its image, which has the frame's origin."""
         for box, spec, offset in self._entries:
             self._file.seek(offset)
-            yield box, Frames(self.origin, spec, np.frombuffer(self._file.read(spec.nbytes), np.uint8)[None])
+            pixels = np.frombuffer(self._file.read(spec.nbytes), np.uint8)[None]
+            yield box, Frames(replace(self.origin, box=box), spec, pixels)

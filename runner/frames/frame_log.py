@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from runner.frames.frames import Origin
-from runner.storage.state import AppendLog
+from runner.storage.state import AppendLog, State
 
 
 class FrameRange(NamedTuple):
@@ -17,7 +17,7 @@ class FrameRange(NamedTuple):
 
 
 class FrameLog:
-    """The frames processed so far, as ranges. Checkpoints save it, and OutputFiles derives its file names from it.
+    """The frames processed so far, as ranges. Checkpoints save it.
 
     `completed` holds every range but the last, which may still grow.
     """
@@ -29,6 +29,16 @@ class FrameLog:
         self._last: FrameRange | None = None
         for frame_range in ranges:
             self._begin(frame_range)
+
+    @classmethod
+    def resumed(cls, state: State) -> "FrameLog":
+        ranges = (FrameRange(*each) for each in itertools.chain(state["runs"], state["last_run"]))
+        log = cls(ranges, state.get("kept", 0))
+        log.completed.resume()
+        return log
+
+    def state(self) -> State:
+        return {"runs": self.completed.new_items(), "last_run": [self._last] if self._last else [], "kept": self.kept}
 
     @property
     def last(self) -> FrameRange:

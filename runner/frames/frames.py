@@ -25,6 +25,7 @@ class Origin:
     source: str  # The name of the input file. `spec` describes the frames as they were read.
     spec: FrameSpec
     source_frame: int = 0  # The number of the first frame within its own file.
+    box: int = 0  # For an image that `each_box` has made: the number of its box.
 
     @property
     def time(self) -> float:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from runner.errors import InputError, RunnerError, counted, os_problem, shown
 from runner.frames import containers
 from runner.frames.frame_log import FrameLog
-from runner.frames.frames import Frames, FramesOrRecord, stem_of
+from runner.frames.frames import Frames, FramesOrRecord, Origin, stem_of
 from runner.frames.md5 import PendingMd5
 from runner.frames.sinks.output_files import OutputFiles
 from runner.golden.check import Check, NoGolden
@@ -50,6 +50,9 @@ class Golden:
         )
         self._check: Check | None = None
         self._source: str | None = None  # With `%stem`: the input file whose golden is open.
+        self._has_frames = False  # Whether that golden, or the only one, has been given anything to compare.
+        # Records are paired by their input files, so a resume must know which frames had one.
+        self._compared = FrameLog() if keys.kind in containers.RECORDS and not self._by_stem else None
         self._counts_before = (0, 0)
         self._stems = SpillSet()  # The stems of the input files, to find the goldens that have none.
         self._mismatching = AppendLog[str | None]()
@@ -62,12 +65,21 @@ class Golden:
             if self._broken and not update:
                 raise self._broken
 
-    def write(self, item: FramesOrRecord) -> None:
-        if self._by_stem and item.origin.source != self._source:
+    def pass_over(self, origin: Origin) -> None:
+        """Takes the place of `write` for frames that gave nothing to compare."""
+        if self._by_stem and origin.source != self._source:
             self._close()
-            self._source = item.origin.source
-            self._stems.add(item.origin.stem)
+            self._source, self._has_frames = origin.source, False
+            self._counts_before = self._tally.result.mismatched, self._tally.problem_count
+            self._stems.add(origin.stem)
+
+    def write(self, item: FramesOrRecord) -> None:
+        self.pass_over(item.origin)
+        if self._by_stem and not self._has_frames:
             self._open(self._keys.for_stem(item.origin.stem))
+        self._has_frames = True
+        if self._compared is not None:
+            self._compared.add(item.origin)
         if self._check:
             with self._recording_golden_errors():
                 self._check.write(item)
@@ -91,6 +103,9 @@ class Golden:
         `sources` are all of the input's files, whether or not `start` and `frames` reached them.
         """
         self._close()
+        if self._replacement and self._replacement.is_empty:
+            self._replacement, self._failed_sources = None, SpillSet([""])
+            return "error", f"{self._keys.title} was not updated, since the output has no frames", GoldenResult()
         self._collect_failed_sources()
         orphans = self._orphans(sources, set(skipped))
         if self._replacement:
@@ -112,8 +127,8 @@ class Golden:
         """After `finish`, replaces the goldens that are to be updated."""
         if self._replacement:
             self._replacement.publish(self._has_failed, discard_good=True, again=again)
-            for path in self._replacement.leftovers() if self._failed_sources and not self._by_stem else ():
-                os.remove(through_lease(path))  # The old sequence had more files than the new one.
+            for path in self._outdated(self._replacement):
+                os.remove(through_lease(path))
 
     def abandon(self, keep: bool = False) -> None:
         if self._replacement:
@@ -124,6 +139,8 @@ class Golden:
             "tally": self._tally.state(),
             "check": self._check and self._check.state(),
             "fresh": self._replacement and self._replacement.snapshot(),
+            "has_frames": self._has_frames,
+            "compared": self._compared and self._compared.state(),
             "counts_before": self._counts_before,
             "mismatching": self._mismatching.new_items(),
             "unusable": self._unusable.new_items(),
@@ -134,7 +151,10 @@ class Golden:
         """Restores a snapshot, and skips what was already compared. May raise StaleCheckpoint."""
         if bool(self._replacement) != bool(state["fresh"]):
             raise StaleCheckpoint("other goldens are to be updated")
-        sources = frame_log.sources()
+        self._has_frames = state.get("has_frames", True)
+        if self._compared is not None:  # In version 0.1, every frame had a record.
+            self._compared = FrameLog.resumed(state["compared"]) if "compared" in state else FrameLog(frame_log)
+        sources = (self._compared or frame_log).sources()
         if self._by_stem:
             self._source, self._stems = frame_log.last.source, SpillSet(stem_of(each.source) for each in frame_log)
             if state["check"]:
@@ -178,9 +198,19 @@ class Golden:
         self, replacement: OutputFiles, orphans: Sequence[str], with_details: bool
     ) -> tuple[Status, str, GoldenResult]:
         replacement.finish()
-        updated = list(map(shown, replacement.bad_paths(self._has_failed)))
+        updated = list(
+            map(shown, itertools.chain(replacement.bad_paths(self._has_failed), self._outdated(replacement)))
+        )
         result = replace(self._tally.finish(with_details), passing_tolerance=None, updated=updated)
         return ("fail", "\n".join(orphans[:3]), result) if orphans else ("pass", "", result)
+
+    def _outdated(self, replacement: OutputFiles) -> Sequence[str]:
+        """Returns the golden files that an update removes, because the output no longer has their frames."""
+        if not self._failed_sources or not self._by_stem:
+            return replacement.leftovers() if self._failed_sources else ()
+        stems = SpillSet(map(stem_of, self._failed_sources))
+        matches = (self._by_stem.match(path) for path in replacement.leftovers(stems))
+        return SpillList(match[0] for match in matches if match and match["stem"] in stems)
 
     def _orphans(self, sources: Iterable[str], skipped: set[str]) -> Sequence[str]:
         """Returns a message for each golden file whose input file is gone or was skipped."""
@@ -196,15 +226,24 @@ class Golden:
         )
 
     def _open(self, keys: GoldenKeys) -> None:
-        self._counts_before = self._tally.result.mismatched, self._tally.problem_count
         with self._recording_golden_errors():
             self._check = open_check(keys, self._tally)
             self._check.on_progress = self._on_progress
 
+    def _existing_golden(self) -> str | None:
+        """Returns the name of the current golden, if there is one."""
+        if not self._by_stem or self._source is None:
+            return self._check.name if self._check else None
+        keys = self._keys.for_stem(stem_of(self._source))
+        return keys.title if keys.template and any(keys.template.existing()) else None
+
     def _close(self) -> None:
+        if not self._has_frames and (name := self._existing_golden()):
+            self._tally.problem(f"{name} has frames, and the output has none")
         if self._check:
             with self._recording_golden_errors():
-                self._check.finish()
+                if self._has_frames:
+                    self._check.finish()
                 self._check.close()
         self._check = None
         if self._tally.result.mismatched > self._counts_before[0]:

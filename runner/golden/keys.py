@@ -96,7 +96,7 @@ class GoldenKeys(InputKeys):
 
     def why_not_writable(self) -> str | None:
         """Returns the reason that the output cannot be saved as this golden and read back exactly, or None."""
-        if self.template is None or (not self.is_plain_path and not self.template.by_number):
+        if self.template is None or (not self.is_plain_path and not self.template.is_numbered):
             return "it is not one file, or one pattern of files"
         if self.kind == "npz":
             return ".npz cannot be written a frame at a time"

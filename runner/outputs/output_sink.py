@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from runner.checkpoint.checkpoints import Phase
 from runner.frames.frame_log import FrameLog
-from runner.frames.frames import FramesOrRecord
+from runner.frames.frames import FramesOrRecord, stem_of
 from runner.frames.md5 import PendingMd5
 from runner.frames.results import FrameResults
 from runner.frames.sinks.output_files import IsBad, OutputFiles
@@ -19,6 +19,7 @@ from runner.process.progress import Progress
 from runner.result import ExecutorResult
 from runner.storage.lease import through_lease
 from runner.storage.output_file import through_link
+from runner.storage.spill import SpillSet
 from runner.storage.state import StaleCheckpoint, State
 from runner.storage.template import Template, failed_path, partial_path
 from runner.task.task import Task
@@ -47,12 +48,13 @@ class OutputSink(ResumableSink):
         With `are_files_written`, each of its files is in its place. `whole_file` is where its only file is instead.
         """
         self._name, self._progress, self._wants_pictures = config.name, progress, task.options.wants_pictures
-        self._value = config.value
+        self._value, self._may_have_gaps = config.value, task.executor.stages.may_have_gaps(config.value)
         self._golden = Golden(config.golden, task.updates(config), progress.tick) if config.golden else None
         self._output = output_files_of(config, standard_output)
         self._are_files_written = are_files_written
         self._keys, self._whole_file = config.output, whole_file
         self._has_failed: IsBad = self.is_bad
+        self._stems_with_gaps = SpillSet()  # Of the input files that may have got no output.
         if config.golden and (task.executor.goldens[1:] or not config.name):
             self.title = f"golden {config.golden.title}"
         elif config.name:
@@ -62,8 +64,13 @@ class OutputSink(ResumableSink):
         self._has_failed = is_bad
 
     def write(self, results: FrameResults) -> None:
+        item = None
         for item in results.items(self._value, self._name):
             self._write(item)
+        if item is None:
+            self._stems_with_gaps.add(results.origin.stem)
+            if self._golden:
+                self._golden.pass_over(results.origin)
 
     def _write(self, item: FramesOrRecord) -> None:
         if self._golden:
@@ -86,7 +93,7 @@ class OutputSink(ResumableSink):
             sources = (file.source for file in itertools.chain(source.files, source.deferred_files))
             result.status, result.message, result.golden = golden.finish(sources, source.skipped, self._wants_pictures)
         if output:
-            result.notes += output.leftover_note()
+            result.notes += output.leftover_note(self._stems_with_gaps)
         return result
 
     def is_bad(self, source: str | None) -> bool:
@@ -118,6 +125,8 @@ class OutputSink(ResumableSink):
             self._move_whole_file()
         elif self._whole_file != state.get("canvas"):
             raise StaleCheckpoint("its output is to be put together in another way")
+        if self._may_have_gaps:
+            self._stems_with_gaps = SpillSet(stem_of(each.source) for each in frame_log)
         if self._golden:
             self._golden.resume(state["golden"], frame_log, phase == "running")
         if self._output and not self._whole_file:

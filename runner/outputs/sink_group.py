@@ -1,12 +1,11 @@
 """Passes what a pipeline makes to each of an executor's sinks, and combines their verdicts."""
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 
 from runner.checkpoint.checkpoints import Phase
 from runner.errors import counted, shown
-from runner.frames.frame_log import FrameLog, FrameRange
+from runner.frames.frame_log import FrameLog
 from runner.frames.md5 import PendingMd5
 from runner.frames.results import FrameResults
 from runner.frames.sources.sequence import FileSequence
@@ -27,12 +26,13 @@ class SinkGroup:
 
     def __init__(self, task: Task, sinks: Sequence[ResumableSink]) -> None:
         self._sinks, self._logs_frames, self._frame_log = sinks, task.keeps_checkpoints, FrameLog()
-        self._losses = Losses(task.executor.output_configs)
+        self._losses, self._dropped = Losses(task.executor.output_configs), 0
         for sink in () if _are_judged_apart(task.executor) else sinks:
             sink.follow_verdict(self._is_bad)
 
     def write(self, results: FrameResults) -> None:
         self._losses.observe(results)
+        self._dropped += results.origin.count * results.is_dropped
         for sink in self._sinks:
             sink.write(results)
         if self._logs_frames:
@@ -50,7 +50,7 @@ class SinkGroup:
             if failed := sink.failed_files():
                 more = f", and {counted(len(failed) - 1, 'more file')} likewise" if failed[1:] else ""
                 lines.append(f"the output is kept as {shown(failed_path(failed[0]))}{more}")
-        result.message = "\n".join(lines)
+        result.message, result.dropped = "\n".join(lines), self._dropped
         result.notes += [note for verdict in verdicts for note in verdict.notes] + self._losses.notes
 
     def publish(self, again: bool = False) -> None:
@@ -62,15 +62,13 @@ class SinkGroup:
             sink.abandon(for_good)
 
     def snapshot(self) -> State:
-        log, sinks = self._frame_log, {str(at): sink.snapshot() for at, sink in enumerate(self._sinks)}
-        ranges = {"runs": log.completed.new_items(), "last_run": [log.last], "kept": log.kept}
-        return {**ranges, "routes": sinks, "losses": self._losses.state()}
+        sinks = {str(at): sink.snapshot() for at, sink in enumerate(self._sinks)}
+        return {**self._frame_log.state(), "routes": sinks, "losses": self._losses.state(), "dropped": self._dropped}
 
     def resume(self, state: State, phase: Phase) -> FrameLog:
         """Returns the log of the frames before the checkpoint. Raises StaleCheckpoint."""
-        ranges = (FrameRange(*each) for each in itertools.chain(state["runs"], state["last_run"]))
-        self._frame_log = log = FrameLog(ranges, state.get("kept", 0))
-        log.completed.resume()
+        self._frame_log = log = FrameLog.resumed(state)
+        self._dropped = state.get("dropped", 0)
         if "losses" in state:  # Version 0.1 did not save them.
             self._losses.resume(state["losses"])
         for sink, saved in zip(self._sinks, state["routes"].values(), strict=True):

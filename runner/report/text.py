@@ -44,6 +44,7 @@ def golden_summary(result: ExecutorResult) -> str:
 def remarks(result: ExecutorResult) -> list[str]:
     """Returns the lines to show besides the status and the message: notes, updated goldens and top-1 agreement."""
     golden, lines = result.golden, list(result.notes)
+    lines += [f"{result.dropped} of {counted(result.frames, 'frame')} dropped"] if result.dropped else []
     if golden:
         lines += [f"updated {path}" for path in golden.updated]
         if golden.top1_agreement is not None:

@@ -48,8 +48,9 @@ class ShardSink(ResumableSink):
             task.split.id,
             task.executor.output_configs,
         )
-        for golden in (config.golden for config in output_configs if config.golden):
-            Golden(golden, task.updates_golden)  # This reports a missing or broken golden now, not in the join.
+        for config in output_configs:
+            if config.golden:
+                Golden(config.golden, task.updates(config))  # This reports a broken golden now, not in the join.
         writes_files = task.split.shards_write_files
         self._outputs = {
             config.name: output for config in output_configs if writes_files and (output := output_files_of(config))
@@ -149,7 +150,7 @@ class ShardSink(ResumableSink):
         names = set()
         for config in self._configs[value]:
             names |= {
-                WRITTEN_WITH[kind] for *_, kind in config.written(self._task.updates_golden) if kind in WRITTEN_WITH
+                WRITTEN_WITH[kind] for *_, kind in config.written(self._task.updates(config)) if kind in WRITTEN_WITH
             }
             if (golden := config.golden) and golden.kind in WRITTEN_WITH:
                 names |= self._golden_hash(value, frames.origin.stem if golden.is_by_stem else "")

@@ -1,4 +1,4 @@
-"""Paths that stand for many files: `%stem` for each input file, `%06d` for each frame."""
+"""Paths that stand for many files: `%stem` for each input file, `%06d` for each frame, `%02b` for each box."""
 
 import os
 import re
@@ -9,7 +9,8 @@ from functools import cached_property
 from runner.keys.kinds import UserPath
 from runner.storage.wildcards import files_matching
 
-_PLACEHOLDER = re.compile(r"(%stem|%\d{0,2}d|%%)")
+# A box's number needs its zero, since names from the web often contain %20b or %b5.
+_PLACEHOLDER = re.compile(r"(%stem|%\d{0,2}d|%0\db|%%)")
 _LONGEST_NAME = 120
 
 
@@ -34,9 +35,18 @@ class Template:
     def by_number(self) -> bool:
         return any(part.endswith("d") for part in self._parts[1::2])
 
+    @cached_property
+    def by_box(self) -> bool:
+        return any(part.endswith("b") for part in self._parts[1::2])
+
+    @property
+    def is_numbered(self) -> bool:
+        """Whether each of its files holds one frame or one box."""
+        return self.by_number or self.by_box
+
     @property
     def is_single(self) -> bool:
-        return not self.by_stem and not self.by_number
+        return not self.by_stem and not self.is_numbered
 
     @property
     def fixed_folder(self) -> str:
@@ -47,25 +57,25 @@ class Template:
     def _fixed_parts(self) -> int:
         return next((at for at, part in enumerate(self._parts) if at % 2 and part != "%%"), len(self._parts))
 
-    def render(self, stem: str = "", number: int = 0) -> str:
+    def render(self, stem: str = "", number: int = 0, box: int = 0) -> str:
         if self.path.is_standard_stream:
             return "-"
         parts = self._parts.copy()
         for at in range(1, len(parts), 2):
-            if parts[at].endswith("d"):  # As in FFmpeg, %6d pads with zeros too.
-                parts[at] = str(number).zfill(int(parts[at][1:-1] or 0))
+            if parts[at][-1] in "db":  # As in FFmpeg, %6d pads with zeros too.
+                parts[at] = str(number if parts[at][-1] == "d" else box).zfill(int(parts[at][1:-1] or 0))
             else:
                 parts[at] = stem if parts[at] == "%stem" else "%"
         return "".join(parts)
 
     def with_stem(self, stem: str) -> UserPath:
         """Returns the path for one input file. The file's name is never taken for wildcards or placeholders."""
-        if self.by_number:
+        if self.is_numbered:
             return UserPath(self.path.folder, self.path.text.replace("%stem", stem.replace("%", "%%")))
         return UserPath(self.render(stem), ".")
 
     def match(self, path: str) -> re.Match[str] | None:
-        """Matches a path against the template. The groups are `stem` and `number`, where the template has them."""
+        """Matches a path against the template. The groups are `stem`, `number` and `box`, where it has them."""
         return self._regex.fullmatch(path)
 
     def existing(self, leftovers: bool = False) -> Iterator[str]:
@@ -85,7 +95,8 @@ class Template:
             if at % 2 == 0 or part == "%%":
                 pattern += "%" if at % 2 else re.escape(part)
                 continue
-            name, body = ("stem", ".+") if part == "%stem" else ("number", rf"\d{{{int(part[1:-1] or 1)},}}")
+            name = {"m": "stem", "d": "number", "b": "box"}[part[-1]]
+            body = ".+" if name == "stem" else rf"\d{{{int(part[1:-1] or 1)},}}"
             pattern += body if name in named else f"(?P<{name}>{body})"
             named.add(name)
         return re.compile(pattern, re.DOTALL)

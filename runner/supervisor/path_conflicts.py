@@ -69,7 +69,9 @@ class ExecutorFiles:
 
     @property
     def _has_unknown_names(self) -> bool:
-        return self.template is not None and (self.template.by_number or (self.template.by_stem and self.files is None))
+        return self.template is not None and (
+            self.template.is_numbered or (self.template.by_stem and self.files is None)
+        )
 
     @cached_property
     def _real_template(self) -> Template:

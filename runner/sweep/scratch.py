@@ -47,7 +47,7 @@ class Scratch:
 
     def __init__(self, keys: OutputKeys, node: str) -> None:
         self._keys, self._folder, template = keys, scratch_folder(keys, node), Template(keys.path)
-        name = "%06d" if template.by_number or keys.kind == "image" else "%stem" if template.by_stem else "all"
+        name = "%06d" if template.is_numbered or keys.kind == "image" else "%stem" if template.by_stem else "all"
         self._name = name + keys.path.extension.replace("%", "")
         self._parts = self._frames = self._files = 0
         self._previous: Origin | None = None
@@ -63,7 +63,7 @@ class Scratch:
             self._begin_part()
         # The input loops, and no file may be written twice, so frames and input files are numbered afresh.
         origin, before = item.origin, self._previous
-        self._files += not before or (before.source, before.first + before.count) != (origin.source, origin.first)
+        self._files += not before or before.file_start != origin.file_start
         source = str(self._files) if "%stem" in self._name else origin.source
         self._output.write(replace(item, origin=replace(origin, first=self._frames, source=source)))
         self._previous, self._frames = origin, self._frames + origin.count

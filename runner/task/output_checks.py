@@ -7,6 +7,8 @@ from runner.frames.sources.source import Source
 from runner.frames.spec import FrameSpec, NamedSpec
 from runner.job.model import ExecutorConfig, OutputConfig
 from runner.keys.kinds import UserPath
+from runner.keys.model import Keys
+from runner.stages.core.values import ValueKind
 from runner.storage import streams
 from runner.storage.template import Template
 from runner.task.task import Task
@@ -54,10 +56,20 @@ def check_outputs(task: Task, spec: FrameSpec, source: Source | None) -> None:
                     WRITERS[kind].check(made, path.extension)
                 except Unwritable as problem:
                     raise keys.error(f"{path} {problem}", "path") from None
-            if kind == "image" and Template(path).is_single and source and (source.total or 0) > 1:
+            _check_box_number(keys, path, kind, executor.stages.kind(config.value))
+            is_every_frame = not executor.stages.may_have_gaps(config.value)
+            if kind == "image" and is_every_frame and Template(path).is_single and source and (source.total or 0) > 1:
                 raise keys.error(
                     f"{path} holds one frame, and there are {source.total}; put %06d or %stem in it", "path"
                 )
+
+
+def _check_box_number(keys: Keys, path: UserPath, kind: str, made: ValueKind) -> None:
+    template = Template(path)
+    if template.by_box and made not in ("crops", "any"):
+        raise keys.error("has a box's number, and its value is not an image for each box, as each_box makes", "path")
+    if made == "crops" and not template.by_box and (kind == "image" or template.by_number):
+        raise keys.error(f"{path} holds one image, and there is one for each box; put %02b in it", "path")
 
 
 def _is_stream(path: UserPath) -> bool:

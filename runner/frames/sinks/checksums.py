@@ -1,6 +1,6 @@
 """Writes checksum files in FFmpeg's layout, and md5sum's."""
 
-from typing import ClassVar
+from typing import BinaryIO, ClassVar
 
 from runner.frames.frames import Frames
 from runner.frames.hashes import FRAMECRC, WRITTEN_WITH
@@ -58,7 +58,8 @@ class FramecrcWriter(FramehashWriter):
 
 
 class Md5Writer(FrameWriter):
-    def begin(self, spec: FrameSpec) -> None:
+    def __init__(self, file: BinaryIO, extension: str) -> None:
+        super().__init__(file, extension)
         self.md5 = Md5()
 
     def write_frames(self, frames: Frames) -> None:
@@ -69,7 +70,6 @@ class Md5Writer(FrameWriter):
 
     def resume(self, state: State, length: int) -> None:
         super().resume(state, length)
-        self.md5 = Md5()
         self.md5.resume(state)
 
     def finish(self) -> None:

@@ -11,7 +11,7 @@ class OutputKeys(Keys):
     """Where frames go. A path on its own stands for `{path: ...}`."""
 
     path: Annotated[UserPath, PATH] = key(
-        "The file to write, or `-` for standard output. The path may contain `%stem`, `%name` and `%06d`."
+        "The file to write, or `-` for standard output. The path may contain `%stem`, `%name`, `%06d` and `%02b`."
     )
     container: Annotated[str | None, choice(("raw", "y4m", *containers.CHECKSUMS, *containers.RECORDS))] = key(
         "The file format to write, if the path's extension does not determine it.", None

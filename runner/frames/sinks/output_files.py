@@ -1,19 +1,19 @@
 """Sends each frame to its output file, and gives the files their final names once they are known to be good."""
 
-import itertools
 import os
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from runner.cores import usable_cores
 from runner.errors import Place, RunnerError, counted, os_problem, shown
-from runner.frames.frame_log import FrameLog, FrameRange
+from runner.frames.frame_log import FrameLog
 from runner.frames.frames import Frames, FramesOrRecord, Origin, stem_of
 from runner.frames.md5 import PendingMd5
 from runner.frames.sinks import checksums, raw, records
+from runner.frames.sinks.file_names import FileNames
 from runner.frames.sinks.photo import PhotoWriter
 from runner.frames.sinks.writer import Unwritable, Writer
 from runner.storage import streams
@@ -61,8 +61,7 @@ class OutputFiles:
         self.is_stream = template.is_single and streams.is_stream(template.render())
         self._hold, self._standard_output = hold or template.is_single, standard_output
         self._current: _OpenFile | None = None
-        self._frame_log = FrameLog()  # File names derive from it, which takes less memory than a list of them.
-        self._stems = SpillSet()
+        self._names = FileNames(template)
         self._kept = SpillSet()  # The input files whose outputs an earlier run has already published.
         self._fingerprint = 0  # The sum of the fingerprints of the closed files.
         self._unsynced_folders: set[str] = set()
@@ -78,10 +77,10 @@ class OutputFiles:
                 )
             return
         if self._current is None or not self._template.is_single:
-            name = self._template.render(item.origin.stem, item.origin.first)
-            if self._current is None or name != self._current.name:
+            name = self._names.name_for(item.origin)
+            if self._current is None or name != self._current.name or self._template.by_box:
                 self._open_next(name, item)
-            self._frame_log.add(item.origin)
+            self._names.add(item.origin)
         assert self._current is not None
         with self._reporting_errors(self._current.name):
             self._current.writer.write(item)
@@ -91,23 +90,31 @@ class OutputFiles:
     def adopt(self, origin: Origin) -> None:
         """Takes the place of `write` for frames whose files another process has written and closed."""
         template = self._template
-        if template.by_number or not self._stems or origin.source != self._frame_log.last.source:
+        if template.by_number or origin.source != self._names.last_source:
             for number in range(origin.first, origin.first + (origin.count if template.by_number else 1)):
                 name = template.render(origin.stem, number)
-                self._reserve_name(name, origin)
+                self._refuse_taken(name, origin)
                 path = through_link(name)
                 self._fingerprint += size_and_time_hash(partial_path(path) if self._hold else path)
-        self._frame_log.add(origin)
+        self._names.add(origin)
 
     def adopt_whole(self, path: str) -> None:
         """Takes the place of all writes for a single file that another process has completed at `path`.
 
         The caller must move that file to its partial name before `publish`.
         """
-        self._frame_log, self._fingerprint = FrameLog([FrameRange("", 0, 1)]), size_and_time_hash(path)
+        self._names, self._fingerprint = FileNames(self._template, [("", 0, 1)]), size_and_time_hash(path)
+
+    @property
+    def is_empty(self) -> bool:
+        return self._names.last_source is None
 
     def finish(self) -> None:
-        """Returns once every file is complete and synced."""
+        """Returns once every file is complete and synced. A single file is made even if it got no frame."""
+        if self.is_empty and self._template.is_single and self._kind != "image":
+            self._names = FileNames(self._template, [("", 0, 1)])
+            with self._reporting_errors(name := self._template.render()):
+                self._current = self._open_file(name, self._kind)
         self._close_current()
         self._await_closing(leaving=0)
 
@@ -146,22 +153,30 @@ class OutputFiles:
             with suppress(OSError):
                 os.remove(through_lease(partial_path(path)))
 
-    def leftovers(self) -> Sequence[str]:
-        """Returns the numbered files that an earlier, longer run left among this run's."""
-        if not self._template.by_number:
-            return ()
-        ours = SpillSet(name for name, _ in self._names())
-        return SpillList(SpillSet(path for path in self._template.existing() if path not in ours))
+    def leftovers(self, stems: Container[str] = ()) -> Sequence[str]:
+        """Returns the files that an earlier run left among this run's, and that look as if they were this run's.
 
-    def leftover_note(self) -> list[str]:
-        if not (paths := self.leftovers()):
+        Those are numbered files, a single file that got no frame, and the `%stem` files of `stems`.
+        """
+        template = self._template
+        if not (template.is_numbered or stems or (template.is_single and self.is_empty and not self.is_stream)):
+            return ()
+        ours = SpillSet(name for name, _ in self._names)
+        others = (path for path in template.existing() if path not in ours)
+        if template.by_stem and not template.is_numbered:
+            others = (path for path in others if (match := template.match(path)) and match["stem"] in stems)
+        return SpillList(SpillSet(others))
+
+    def leftover_note(self, stems: Container[str]) -> list[str]:
+        if not (paths := self.leftovers(stems)):
             return []
         names = shown(paths[0]) + (f" to {os.path.basename(paths[-1])}" if paths[1:] else "")
-        return [f"{counted(len(paths), 'numbered file')} left over from another run: {names}"]
+        noun = "numbered file" if self._template.is_numbered else "file"
+        return [f"{counted(len(paths), noun)} left over from another run: {names}"]
 
     def snapshot(self) -> Callable[[], State]:
         """Captures the state for a checkpoint, and returns a function that syncs the files and returns that state."""
-        if self._template.by_number or self._kind == "image":  # The open file has had its one frame.
+        if self._template.is_numbered or self._kind == "image":  # The open file has had its one frame.
             self._close_current()
         fingerprint, closing, current, folders = (
             self._fingerprint,
@@ -172,13 +187,14 @@ class OutputFiles:
         self._unsynced_folders = {os.path.dirname(current.target.path)} if current else set()
         with self._reporting_errors(str(self._template)):
             mark = current and current.target.mark(current.writer.rewritten_bytes)
-        writer = current and current.writer.state()
+        writer, names = current and current.writer.state(), self._names.state()
 
         def synced() -> State:
             with self._reporting_errors(str(self._template)):
                 state = {
                     "mark": mark and mark(),
                     "writer": writer,
+                    "names": names,
                     "stamp": fingerprint + sum(each.result() for each in closing),
                 }
                 for folder in folders:
@@ -189,14 +205,18 @@ class OutputFiles:
 
     def resume(self, state: State, frame_log: FrameLog) -> None:
         """Restores a snapshot, and reopens the file that was being written. May raise StaleCheckpoint."""
-        self._frame_log = FrameLog(itertools.islice(frame_log, 1 if self._template.is_single else None))
-        self._stems, self._fingerprint = (
-            SpillSet(self._stem(frame_range.source) for frame_range in self._frame_log),
-            state["stamp"],
+        template, self._fingerprint = self._template, state["stamp"]
+        # Version 0.1 wrote every frame that it read, and saved no names.
+        self._names = (
+            FileNames.resumed(template, state["names"]) if "names" in state else FileNames(template, frame_log)
         )
         self._kept = SpillSet(frame_range.source for frame_range in frame_log.kept_ranges())
         if state["mark"]:
-            name = self._template.render(stem_of(frame_log.last.source))
+            source = self._names.last_source
+            name = template.render(stem_of(source or ""))
+            self._first_frame_of_open_file = next(
+                each.first for each in frame_log if template.is_single or each.source == source
+            )
             with self._reporting_errors(name):
                 self._current = self._open_file(name, self._kind, state["mark"])
                 self._current.writer.resume(state["writer"], state["mark"]["end"])
@@ -204,18 +224,14 @@ class OutputFiles:
     def pending_md5s(self) -> list[PendingMd5]:
         """After `resume`, returns the MD5 of the open file if that is an `.md5` file."""
         if self._current and isinstance(writer := self._current.writer, checksums.Md5Writer):
-            return [PendingMd5(writer.md5, self._first_frame_of_open_file())]
+            return [PendingMd5(writer.md5, self._first_frame_of_open_file)]
         return []
 
     def raw_file_from(self, frame: int) -> str | None:
         """After `resume`, returns the path of the open file if it is raw and begins with that frame."""
-        if self._current and self._kind == "raw" and self._first_frame_of_open_file() == frame:
+        if self._current and self._kind == "raw" and self._first_frame_of_open_file == frame:
             return partial_path(self._current.target.path)
         return None
-
-    def _first_frame_of_open_file(self) -> int:
-        stem = self._stem(self._frame_log.last.source)
-        return next(frame_range.first for frame_range in self._frame_log if self._stem(frame_range.source) == stem)
 
     def require_closed_files(self, places: Callable[[str, str | None], list[str]]) -> None:
         """Raises StaleCheckpoint if a file that was closed before the checkpoint is gone or has changed.
@@ -231,27 +247,14 @@ class OutputFiles:
         if total != self._fingerprint:
             raise StaleCheckpoint(f"{self._template} has changed")
 
-    def _names(self) -> Iterator[tuple[str, str | None]]:
-        """Yields the name of each file so far, with its input file, or with None if it may hold frames of several."""
-        template = self._template
-        named = (
-            (template.render(stem_of(source), number), None if template.is_single else source)
-            for source, first, end in self._frame_log
-            for number in range(first, end if template.by_number else first + 1)
-        )
-        return (next(alike) for _, alike in itertools.groupby(named, lambda each: each[0]))
-
     def _files(self) -> Iterator[tuple[str, str | None]]:
-        return ((through_link(name), source) for name, source in self._names() if not streams.is_stream(name))
-
-    def _stem(self, source: str) -> str:
-        return stem_of(source) if self._template.by_stem else ""
+        return ((through_link(name), source) for name, source in self._names if not streams.is_stream(name))
 
     def _write_numbered(self, frames: list[Frames]) -> None:
         """Writes each frame to its own file, in parallel if they are large. It waits, as their memory is reused."""
 
         def write_one(frame: Frames) -> _OpenFile:
-            name = self._template.render(frame.origin.stem, frame.origin.first)
+            name = self._names.name_for(frame.origin)
             with self._reporting_errors(name):
                 (opened := self._open_file(name, self._kind)).writer.write(frame)
             return opened
@@ -262,17 +265,16 @@ class OutputFiles:
         ):
             self._close_current()
             self._current = opened
-            self._frame_log.add(frame.origin)
+            self._names.add(frame.origin)
 
-    def _reserve_name(self, name: str, origin: Origin) -> None:
-        if not self._template.by_number:
-            if (stem := self._stem(origin.source)) in self._stems:
-                raise RunnerError(f"{shown(name)} would be written twice, again for {origin.source}", self._place)
-            self._stems.add(stem)
+    def _refuse_taken(self, name: str, origin: Origin) -> None:
+        if self._names.is_taken(name):
+            advice = "; put %06d in the path" if self._template.by_box else ""
+            raise RunnerError(f"{shown(name)} would be written twice, again for {origin.source}{advice}", self._place)
 
     def _open_next(self, name: str, item: FramesOrRecord) -> None:
         self._close_current()
-        self._reserve_name(name, item.origin)
+        self._refuse_taken(name, item.origin)
         # Records have no raw form, and a pipe has no extension that could select another kind.
         kind = "jsonl" if self.is_stream and self._kind == "raw" and not isinstance(item, Frames) else self._kind
         with self._reporting_errors(name):

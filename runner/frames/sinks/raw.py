@@ -7,7 +7,7 @@ import numpy as np
 from runner.frames import nnef_tensor, y4m
 from runner.frames.frames import Frames
 from runner.frames.sinks.writer import FrameWriter, Unwritable
-from runner.frames.spec import FrameSpec, ImageSpec
+from runner.frames.spec import FrameSpec, ImageSpec, TensorSpec
 from runner.storage.state import State
 
 _NPY_ALIGNMENT = 64
@@ -66,9 +66,8 @@ class NpyWriter(RawWriter):
         self._count += frames.origin.count
 
     def finish(self) -> None:
-        assert self._first is not None
         self.file.seek(0)
-        self.file.write(self.header(self._first, self._count))
+        self.file.write(self.header(self._first or TensorSpec("uint8", ()), self._count))
 
     def state(self) -> State:
         return super().state() | {"count": self._count}

@@ -49,14 +49,14 @@ def names_many(path: UserPath) -> bool:
     """Returns whether a path is a folder, glob or numbered pattern. An existing file's name is never a pattern."""
     if os.path.lexists(path):
         return os.path.isdir(path)
-    return bool(_WILDCARD.search(path.text)) or Template(path).by_number
+    return bool(_WILDCARD.search(path.text)) or Template(path).is_numbered
 
 
 def could_match(path: UserPath, candidate: str) -> bool:
     """Returns whether a file written at `candidate` would be among those that `path` names."""
     if not names_many(path):
         return os.path.realpath(path) == os.path.realpath(candidate) or os.fspath(path) == os.path.dirname(candidate)
-    if Template(path).by_number:
+    if Template(path).is_numbered:
         return bool(Template(path).match(candidate))
     prefix, pattern = _split(path)
     names = os.path.relpath(os.path.realpath(candidate), os.path.realpath(prefix)).split("/")
@@ -109,7 +109,7 @@ def _split(path: UserPath) -> tuple[str, str]:
 
 
 def _expand(path: UserPath) -> tuple[str, Iterable[str]]:
-    if Template(path).by_number and not os.path.isdir(path):
+    if Template(path).is_numbered and not os.path.isdir(path):
         found = SpillList(Template(path).existing())
         folders = (folder for folder, _ in itertools.groupby(found, os.path.dirname))
         return reduce(lambda a, b: os.path.commonpath([a, b]), folders) if found else "", found

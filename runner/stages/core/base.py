@@ -44,7 +44,7 @@ class Stage(Keys, ABC):
         return [row for row in super().help() if row[0] not in ("as", "from")]
 
     @classmethod
-    def part_of(cls, whole: "Stage", **fields: Any) -> Self:
+    def part_of(cls, whole: "Stage", /, **fields: Any) -> Self:
         """Returns a stage that `whole` adds to the graph as a step of its own. Its errors point at `whole`'s lines."""
         part = cls.model_construct(**fields)
         part._place, part._places = whole._place, whole._places

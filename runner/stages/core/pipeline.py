@@ -98,6 +98,10 @@ class Stages:
         """Whether some input frames may give no output."""
         return any(map(_may_drop, self.nodes.values()))
 
+    def may_have_gaps(self, value: int) -> bool:
+        """Whether some input frames may give nothing of that value, because they are dropped or have no boxes."""
+        return self.drops_frames or self.kind(value) in ("crops", "any")
+
     @property
     def reads_frame_numbers(self) -> bool:
         return any(isinstance(stage, HostStage) and stage.reads_frame_numbers for stage in self.all_stages())

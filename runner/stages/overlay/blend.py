@@ -29,7 +29,7 @@ def _name_or_colour(value: Any) -> str | tuple[float, ...]:
         if not re.fullmatch(r"#[0-9a-fA-F]{6}", value or ""):
             raise ValueError(f"expected a name, or a colour such as '#00ff00' in quotes, not {described(value)}")
         return str(value)
-    return VALUE_NAME.read(value) if isinstance(value, str) and re.match(r"[^\W\d]", value) else _LEVELS.read(value)  # type: ignore[no-any-return]
+    return VALUE_NAME.read(value) if isinstance(value, str) and re.match(r"[^\W\d]", value) else _LEVELS.read(value)
 
 
 _OVER = Kind(_name_or_colour, "name, level, [r, g, b] or '#rrggbb'", {"anyOf": [{"type": "string"}, _LEVELS.schema]})
@@ -108,9 +108,9 @@ class Blend(CombiningStage):
             cures = [f"'convert: {{{', '.join(keys)}}}'"] if keys else []
             if (other.width, other.height) != (spec.width, spec.height):
                 cures.append(f"'resize: {{size: {spec.width}x{spec.height}}}' (or 'like')")
-            advice = cures and f"make it match with {' and '.join(cures)}"
+            advice = f"make it match with {' and '.join(cures)}" if cures else ""
         else:
-            advice = other != spec and "they must have one type and shape, and to_image makes an image of a tensor"
+            advice = "" if other == spec else "they need one type and shape, and to_image makes an image of a tensor"
         if advice:
             raise self.error(f"'{name}' is {other}, and the input is {spec}; {advice}", "over")
 

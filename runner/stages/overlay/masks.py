@@ -1,6 +1,7 @@
 """The steps that turn `blend`'s `where` into a full-range gray image of 8 or 16 bits."""
 
 from dataclasses import replace
+from typing import ClassVar
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from runner.stages.core.base import PixelStage
 from runner.stages.core.boxes import boxes_in, pixel_edges
 from runner.stages.core.builder import PlanBuilder
 from runner.stages.core.host import HostFrame
-from runner.stages.core.values import StageInputs
+from runner.stages.core.values import StageInputs, ValueKind
 from runner.stages.fusion.pixels import Pixels
 from runner.stages.overlay.plane import FRAME, HostPlane
 from runner.stages.resize.stage import Resize
@@ -61,7 +62,7 @@ class BoxMask(HostPlane):
     """Makes a mask that is full wherever a box of its input lies."""
 
     label = "blend"
-    takes = "record"
+    takes: ClassVar[ValueKind] = "record"
 
     grow: float
 
