@@ -62,6 +62,7 @@ def attempt(flags=(), save_at=None, break_at=None, names=None, **options):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(checkpoints.Checkpoints, "offer", offer)
+        patch.setattr(checkpoints.Checkpoints, "is_due", lambda self: True)
         patch.setattr(output, "publish", publish_or_break)
         run = Attempt(notes, task_of(flags, **options), progress)
         try:

@@ -27,7 +27,9 @@ def clips(tmp_path, monkeypatch):
 
 
 def job(**keys):
-    Path("job.yaml").write_text(json.dumps({"executors": [{"input": "in", "pipeline": PIPELINE, **keys}]}, indent=1))
+    Path("job.yaml").write_text(
+        json.dumps({"executors": [{"input": {"path": "in", "format": "gray"}, "pipeline": PIPELINE, **keys}]}, indent=1)
+    )
 
 
 def of(path, name, **keys):
@@ -129,7 +131,7 @@ def test_other_mistakes_are_refused():
     job(output=["-", of("-", "source")])
     with pytest.raises(JobError, match="standard output is the path of two entries"):
         task_of()
-    job(pipeline=["to_tensor", {"top_k": {"as": "best"}}], output=of("a.npy", "best"))
+    job(pipeline=[{"measure": {"as": "best"}}], output=of("a.npy", "best"))
     with pytest.raises(JobError, match="holds frames, and 'best' is a record"):
         task_of()
     job(output=[f"{number}.raw" for number in range(101)])

@@ -10,6 +10,9 @@ import numpy as np
 import pytest
 
 import runner
+from runner.frames.results import FrameResults
+from runner.frames.sinks.keys import OutputKeys
+from runner.job.model import OutputConfig
 from runner.outputs.losses import Losses
 from tests import files
 from tests.conftest import ROOT, RUNNER, ffmpeg, needs_ffmpeg
@@ -20,12 +23,13 @@ pytestmark = needs_ffmpeg
 CLIP = ["-f", "lavfi", "-i", "testsrc=s=32x24:r=30", "-frames:v", 20, "-pix_fmt", "yuv420p"]
 
 
-def notes_for(path, writes_y4m=True, writes_one_file=True, **keys):
+def notes_for(path, output="out.y4m", **keys):
     """The notes pass through a checkpoint after every frame."""
-    losses = Losses(writes_y4m, writes_one_file)
+    configs = [OutputConfig(0, None, files.parse(OutputKeys, path=output), None)]
+    losses = Losses(configs)
     for frame in files.read(path=path, **keys):
-        losses.see(frame)
-        state, losses = json.loads(json.dumps(losses.state())), Losses(writes_y4m, writes_one_file)
+        losses.observe(FrameResults(frame.origin, {0: [frame]}))
+        state, losses = json.loads(json.dumps(losses.state())), Losses(configs)
         losses.resume(state)
     return "\n".join(losses.notes)
 
@@ -39,11 +43,11 @@ def test_an_ordinary_clip_has_none(project, name):
 def test_timing_that_y4m_cannot_keep(project):
     ffmpeg(*CLIP, "-vf", "setpts='if(gt(N,9),PTS+N-9,PTS)'", "-vsync", "vfr", "variable.mp4")
     assert "variable.mp4 has a variable frame rate" in notes_for("variable.mp4")
-    assert notes_for("variable.mp4", writes_y4m=False) == ""
+    assert notes_for("variable.mp4", output="out.raw") == ""
     for rate in (24, 30):
         ffmpeg(*CLIP, "-r", rate, f"at{rate}.mp4")
     assert re.search("at30.mp4 has another frame rate .* 24 frames a second", notes_for("at*.mp4"))
-    assert notes_for("at*.mp4", writes_one_file=False) == ""
+    assert notes_for("at*.mp4", output="%stem.y4m") == ""
 
 
 def test_depth_unless_the_format_was_asked_for(project):

@@ -9,7 +9,8 @@ from tests.engine.test_branches import every_way
 from tests.streaming import streamed
 
 MIX = """
-    __kernel void mix3(__global const uchar *in, __global uchar *out, __global const uchar *a, __global const uchar *b) {
+    __kernel void mix3(__global const uchar *in, __global uchar *out,
+                       __global const uchar *a, __global const uchar *b) {
         int at = get_global_id(0);
         out[at] = in[at] + 3 * a[at] + 5 * b[at];
     }

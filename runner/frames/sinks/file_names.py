@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from runner.frames.frames import Origin, stem_of
 from runner.storage.spill import SpillSet
@@ -22,13 +22,13 @@ class _Written(NamedTuple):
 class FileNames:
     """Derives the names from ranges of frame numbers, which takes less memory than a list. OutputFiles keeps one."""
 
-    def __init__(self, template: Template, written: Iterable[Iterable[object]] = ()) -> None:
+    def __init__(self, template: Template, written: Iterable[Iterable[Any]] = ()) -> None:
         self._template = template
         self._completed = AppendLog[_Written]()
         self._last: _Written | None = None
         self._taken = SpillSet()  # Without a frame's number in the path, two frames can ask for the same name.
         for each in itertools.islice(written, 1 if template.is_single else None):
-            self._begin(_Written._make(each))
+            self._begin(_Written(*each))
 
     @classmethod
     def resumed(cls, template: Template, state: State) -> "FileNames":

@@ -14,12 +14,12 @@ from runner.stages.fusion.code import CodeEmitter
 FUNCTIONS = source.text("operations.cl", __file__)
 
 
-class Operator(NamedTuple):
+class Formula(NamedTuple):
     name: str  # A key of _OPERATORS.
     operands: "tuple[Term, ...]"
 
 
-Term: TypeAlias = Operator | str | float  # A string is the name of a value.
+Term: TypeAlias = Formula | str | float  # A string is the name of a value.
 
 
 class _Operator(NamedTuple):
@@ -59,7 +59,7 @@ def emit(code: CodeEmitter, term: Term, variables: Mapping[str, str], fmt: Pixel
     def variable(term: Term) -> str:
         if isinstance(term, str):
             return variables[term]
-        if not isinstance(term, Operator):
+        if not isinstance(term, Formula):
             return code.let("float", source.float_literal(term))
         template = _OPERATORS[term.name].template
         return code.let("float", template.format(*map(variable, term.operands), n=code.lanes))
@@ -74,7 +74,7 @@ def evaluate(term: Term, arrays: Mapping[str, Array], fmt: PixelFormat) -> Array
     """Computes in NumPy what the code of `emit` does."""
 
     def array(term: Term) -> Array:
-        if not isinstance(term, Operator):
+        if not isinstance(term, Formula):
             return np.asarray(arrays[term] if isinstance(term, str) else term, np.float32)
         return np.asarray(_OPERATORS[term.name].function(*map(array, term.operands)), np.float32)
 

@@ -9,7 +9,7 @@ from runner import limits
 from runner.errors import choose_from, counted
 from runner.keys.kinds import Kind
 from runner.keys.tree import described
-from runner.stages.expr.operations import Operator, Term
+from runner.stages.expr.operations import Formula, Term
 
 INPUT = "x"
 _LARGEST = 3.4028235e38
@@ -133,7 +133,7 @@ class _TreeReader:
         # The middle of a chained comparison is computed twice, so nested chains can outgrow the text.
         if self.size > limits.EXPRESSION_LENGTH:
             raise ValueError(f"an expression has at most {limits.EXPRESSION_LENGTH} operations")
-        return Operator(name, operands)
+        return Formula(name, operands)
 
 
 def _checked_function(name: str, count: int, has_keywords: bool) -> str:

@@ -24,6 +24,7 @@ class FunctionKeys(NamedTuple):
     name: str
     keywords: Mapping[str, str]  # The parameter for each name in `with`.
     has_output: bool
+    is_named: bool
     class_refusal: str | None  # Why the name must not be a class, if it must not.
     place: Place
 
@@ -61,7 +62,7 @@ class FunctionStep(HostStep):
         with self._running_user_code(call.where):
             result = self._callable_for(call.origin)(given, **named)
         try:
-            return None if result is None else item_of(result, call)
+            return None if result is None else item_of(result, call, keys.is_named)
         except ValueError as problem:
             cure = self._cure(call) if isinstance(problem, NotAsDeclared) else ""
             raise RunnerError(f"for {call.where}, {keys.name} returned {problem}{cure}", keys.place) from None

@@ -19,10 +19,13 @@ class NotAsDeclared(ValueError):
     """The result is not the frame that later stages and outputs were planned for. The message says what it is."""
 
 
-def item_of(result: Any, call: FrameCall) -> FramesOrRecord:
+def item_of(result: Any, call: FrameCall, is_named: bool) -> FramesOrRecord:
     """Raises ValueError with a description of the result, if it is neither a frame nor a record."""
     if isinstance(result, np.ndarray | np.generic):
-        return _of_array(_plain(result), call)
+        if result.dtype == bool and isinstance(image := call.expected, ImageSpec):
+            return _of_array(_plain(result * np.dtype(image.dtype).type(image.format.peak)), call)
+        # A named value may be a mask, in which 1 is full only if it is a tensor.
+        return _of_array(_plain(result), call, is_tensor=is_named and result.dtype == bool)
     if isinstance(result, tuple | list) and len(result) == 3 and all(isinstance(each, np.ndarray) for each in result):
         return _of_planes([_plain(each) for each in result], call)
     if not isinstance(result, Mapping):
@@ -45,14 +48,14 @@ def _frames(call: FrameCall, spec: FrameSpec, array: Array) -> Frames:
     return Frames(call.origin, spec, array.reshape(1, -1).view(np.uint8))
 
 
-def _of_array(array: Array, call: FrameCall) -> Frames:
+def _of_array(array: Array, call: FrameCall, is_tensor: bool = False) -> Frames:
     if spec := call.expected:
         if (array.dtype, array.shape) != (np.dtype(spec.dtype), spec.shape or (1,)):
             raise NotAsDeclared(f"an array of {_described(array)}")
         return _frames(call, spec, array)
     if (dtype := array.dtype.name) not in DTYPES or not array.size:
         raise ValueError(f"an array of {_described(array)}, and not one with numbers in it")
-    given = call.values[0].spec if isinstance(call.values[0], Frames) else None
+    given = call.values[0].spec if isinstance(call.values[0], Frames) and not is_tensor else None
     return _frames(call, _spec_of(dtype, array.shape, given, (given or call.origin.spec).playback), array)
 
 

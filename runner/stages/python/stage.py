@@ -136,7 +136,9 @@ class Python(HostStage):
     def start(self, context: HostContext) -> HostStep:
         refusal = None if self.keeps_state else self._class_refusal()
         has_output = self.output is not None
-        keys = FunctionKeys(os.fspath(self.file), self.function, self._keywords(), has_output, refusal, self.place())
+        keys = FunctionKeys(
+            os.fspath(self.file), self.function, self._keywords(), has_output, bool(self.as_), refusal, self.place()
+        )
         if (workers := self.frames_at_once(usable_cores())) == 1:
             return FunctionStep(keys, context.is_kept)
         from runner.stages.python.workers import WorkerPool  # Most runs start sooner without multiprocessing.
