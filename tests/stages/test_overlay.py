@@ -12,6 +12,7 @@ from runner.frames.samples import unpack
 from runner.frames.spec import image_spec
 from tests import files, harness
 from tests.engine.test_branches import every_way
+from tests.nn.models import Onnx
 from tests.stages.python_stages import python
 from tests.streaming import streamed
 
@@ -175,3 +176,10 @@ def test_mistakes_are_named(clip, stage, error, message):
     pipeline = [FOUND, {"resize": {"from": "source", "size": "8x8", "as": "small"}}, {label: keys | {"from": "source"}}]
     with pytest.raises(error, match=message):
         run(pipeline, [box(0, 0, 9, 9, keypoints=[1, 2])])
+
+
+def test_boxes_may_come_from_a_function_of_a_networks_several_outputs(clip):
+    g = Onnx(x=(1, 3, HEIGHT, WIDTH))
+    g.save("m.onnx", g.Identity("x", name="a"), g.Neg("x", name="b"))
+    pipeline = ["to_tensor", {"network": {"model": "m.onnx"}}, FOUND, {"draw": {"from": "source", "boxes": "found"}}]
+    np.testing.assert_array_equal(run([*pipeline, {"blend": {"over": 0, "where": "found"}}]), 0 * clip)

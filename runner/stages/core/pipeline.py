@@ -218,7 +218,7 @@ def _bound(stages: Stages, spec: FrameSpec, _playback: Playback) -> BoundGraph:
     for number, node in stages.nodes.items():
         stage, inputs = node.stage, _inputs(node, values)
         made, placement, size = inputs.given
-        if isinstance(made, NamedSpec) and not stage.takes_named_tensors:
+        if isinstance(made, NamedSpec) and node.given in stages.stored and not stage.takes_named_tensors:
             raise stage.error(f"takes one tensor, and gets {made}; a network's 'outputs', or NAME.OUTPUT, can pick one")
         if isinstance(stage, DeviceStage):
             stage = stage.bound(inputs)
