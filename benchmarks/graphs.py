@@ -84,6 +84,7 @@ class Graphs:
         outputs = [str(frames), {"path": str(records), "from": "found"}]
 
         def script(count: int) -> float:
+            frames.unlink(missing_ok=True)
             began = time.perf_counter()
             with frames.open("wb") as pixels, records.open("w") as lines:
                 for at in range(count):
@@ -93,7 +94,12 @@ class Graphs:
             return count / (time.perf_counter() - began)
 
         # The frames go to memory, which holds only so many.
-        ours = self._rate(source, pipeline, seconds if self.device == "cpu" else 0.6, output=outputs)
+        run = self._rate(source, pipeline, seconds if self.device == "cpu" else min(seconds, 3), output=outputs)
+
+        def ours() -> float:
+            frames.unlink(missing_ok=True)  # No contender is charged for freeing the last one's file.
+            return run()
+
         if self.device == "cpu":
             made = np.fromfile(frames, np.uint8, clip[0].size).astype(float)
             count = max(round(script(8) * seconds), 8)
@@ -144,12 +150,14 @@ class Graphs:
         onnx.save(resnet(18 if self.device == "cpu" else 50), model := str(folder / "classifier.onnx"))
         network = {"model": model, "precision": "fp32" if self.device == "cpu" else "fp16"}
         classifier = [{"to_tensor": {"scale": 1 / 255}}, {"network": network}, {"top_k": {"k": 1}}]
+        # Like a detector's last stage, the function that stands in for one reads a small value, and not the frame.
+        thumbnail = {"resize": {"size": "64x36", "method": "nearest"}}
         find = {"python": {"file": str(folder / "stages.py"), "function": "boxes", "as": "found"}}
         each_box = {"each_box": {"from": "source", "boxes": "found", "size": [SIDE, SIDE], "pipeline": classifier}}
         np.save(
             crops := str(folder / "crops.npy"), [cv2.resize(each[300:570, 900:1092], (SIDE, SIDE)) for each in clip]
         )
-        ours = self._rate(source, [find, each_box], seconds)
+        ours = self._rate(source, [thumbnail, find, each_box], seconds)
         theirs = self._rate({"path": crops, "format": "rgb24"}, classifier, seconds)
         yield f"`each_box`, {_BOXES} boxes a frame, in boxes", "crops cut beforehand", lambda: _BOXES * ours(), theirs
 

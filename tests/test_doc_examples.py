@@ -47,6 +47,8 @@ def test_jobs(checkout, name):
 def test_pipelines(checkout, name):
     g = Onnx(x=(1, 3, 224, 224))
     g.save(checkout / "resnet18.onnx", g.MatMul(g.Flatten(g.GlobalAveragePool("x")), normal(0, 3, 8)))
+    g = Onnx(x=(1, 3, 256, 256))
+    g.save(checkout / "matte.onnx", g.Sigmoid(g.Conv("x", normal(0, 1, 3, 1, 1))))
     checkout.write("imagenet.txt", "\n".join("abcdefgh"))
     checkout.write("invert.cl", *blocks("c").values())
     pipeline = "printed.yaml" if "pipeline:" in PIPELINES[name] else yaml.safe_load(PIPELINES[name])

@@ -60,6 +60,8 @@ class ConfigNode:
 def _key_advice(key: str, child: ConfigNode, known: list[str]) -> str:
     if child.value is None and ":" in key:
         return "put a space after the colon"
+    if child.value is None and key.count(")") > key.count("("):
+        return "a comma ends a value inside { }: put the expression in quotes"
     if child.value is None and key[:1].isdigit():
         return "a comma ends a value inside { }: write decimals with a point, and lists in [ ]"
     return choose_from(key, known)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from runner.errors import counted
 from runner.report.text import golden_summary, place_of, printable, rate, remarks
 from runner.result import ExecutorResult, Result
 
@@ -23,7 +24,7 @@ def render(result: Result) -> str:
                 SubElement(
                     case, _ELEMENTS[executor.status], type=executor.status, message=message.partition("\n")[0]
                 ).text = message
-            speed = f"{executor.frames} frames at {rate(executor.fps)} frames/s on {place_of(executor)}"
+            speed = f"{counted(executor.frames, 'frame')} at {rate(executor.fps)} frames/s on {place_of(executor)}"
             lines = [speed, f"golden: {golden_summary(executor)}", *remarks(executor)]
             SubElement(case, "system-out").text = printable("\n".join(lines))
     indent(root)

@@ -13,6 +13,7 @@ from rich.progress import BarColumn, Progress, TaskID, TextColumn
 from rich.table import Table
 from rich.text import Text
 
+from runner.errors import counted
 from runner.report.progress import Observer, silence
 from runner.report.text import device_list, golden_summary, place_of, printable, rate, remarks, totals
 from runner.result import ExecutorResult, Result
@@ -83,7 +84,8 @@ def _state(frames: int, total: int | None, fps: float) -> str:
     if not fps:
         return "starting"
     left = f", {timedelta(seconds=round(max(total - frames, 0) / fps))} left" if total else ""
-    return f"{frames}{f'/{total}' if total else ''} frames, {rate(fps)} frames/s{left}"
+    done = f"{frames}/{total} frames" if total else counted(frames, "frame")
+    return f"{done}, {rate(fps)} frames/s{left}"
 
 
 class _LogObserver(Observer):

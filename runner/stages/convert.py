@@ -104,7 +104,7 @@ class Convert(PixelStage):
                 )
 
 
-class _Formula(NamedTuple):
+class _ComponentFormula(NamedTuple):
     """One output component, as `offset` plus a sum of `terms`. A term is an input component and its factor."""
 
     offset: float
@@ -113,7 +113,7 @@ class _Formula(NamedTuple):
 
 
 @lru_cache(64)
-def _formulas(source: ImageSpec, target: ImageSpec) -> list[_Formula]:
+def _formulas(source: ImageSpec, target: ImageSpec) -> list[_ComponentFormula]:
     formulas = []
     for index, (factors, offset) in enumerate(zip(*colour_map(source, target), strict=True)):
         terms = tuple((term, float(factor)) for term, factor in enumerate(factors) if factor)
@@ -123,16 +123,16 @@ def _formulas(source: ImageSpec, target: ImageSpec) -> list[_Formula]:
             and source.format.peak == target.format.peak
             and source.format.components[term].grid == target.format.components[index].grid
         )
-        formulas.append(_Formula(float(offset), terms, term if is_same else None))
+        formulas.append(_ComponentFormula(float(offset), terms, term if is_same else None))
     if len(target.format.components) > _ALPHA:
         formulas.append(_alpha_formula(source.format, target.format))
     return formulas
 
 
-def _alpha_formula(source: PixelFormat, target: PixelFormat) -> _Formula:
+def _alpha_formula(source: PixelFormat, target: PixelFormat) -> _ComponentFormula:
     if len(source.components) <= _ALPHA:
-        return _Formula(target.peak, ())
-    return _Formula(0, ((_ALPHA, target.peak / source.peak),), _ALPHA if source.peak == target.peak else None)
+        return _ComponentFormula(target.peak, ())
+    return _ComponentFormula(0, ((_ALPHA, target.peak / source.peak),), _ALPHA if source.peak == target.peak else None)
 
 
 class _Converted(Pixels):
@@ -167,7 +167,7 @@ class _Converted(Pixels):
                 values.append(self._evaluate(code, formula, inputs))
         return values
 
-    def _evaluate(self, code: CodeEmitter, formula: _Formula, inputs: dict[int, str]) -> str:
+    def _evaluate(self, code: CodeEmitter, formula: _ComponentFormula, inputs: dict[int, str]) -> str:
         fmt, parts = self.raster.format, [f"{float_literal(factor)} * {inputs[term]}" for term, factor in formula.terms]
         if formula.offset or fmt.is_float or not parts:  # Adding 0 changes only a float's -0.
             parts.insert(0, code.splat("float", float_literal(formula.offset)))

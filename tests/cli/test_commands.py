@@ -47,7 +47,7 @@ def test_without_a_driver_the_command_to_get_one_is_given(project):
 
 def test_stages_lists_every_key(project):
     listing = project.cli("stages").out
-    assert all(name in listing for stage in STAGES.values() for name in (stage.label, *stage.model_fields))
+    assert all(name in listing for stage in STAGES.values() for name in (stage.label, *stage.fields_by_key()))
     assert "bilinear, nearest, bicubic, area" in project.cli("stages", "Resize").out
     assert "did you mean 'resize'" in project.cli("stages", "resise").err
 

@@ -116,8 +116,9 @@ def test_neighbours_still_fuse_and_each_value_crosses_once():
     [
         (["flip: {as: first}", "flip: {from: frist}"], ":4: from: no stage makes 'frist'; did you mean 'first'?"),
         (["flip: {as: a}", "flip: {as: a}"], ":4: as: 'a' is given twice; the first is on line 3"),
+        (["flip: {from: b, as: b}"], ":3: from: 'b' is this stage's own value; take that of the frame before with"),
+        (["expr: {value: min(x, 3)}"], "a comma ends a value inside { }: put the expression in quotes"),
         (["flip: {from: b}", "flip: {as: b}"], ":3: from: 'b' is not made until later, by the stage on line 4; move"),
-        (["flip: {from: a, as: a}"], "with 'delay'"),
         (["flip: {as: source}"], ":3: as: 'source' is the input frame"),
         (["flip: {as: a b}"], ":3: as: expected a name"),
         (["top_k: {as: best}", "flip: {from: best}"], ":4: from: takes an image or a tensor, and 'best' is a record"),

@@ -15,6 +15,6 @@ def test_the_schema_takes_the_examples_and_refuses_slips(project):
     assert len(examples) > 5
     for path in examples:
         validator.validate(yaml.safe_load(path.read_text()))
-    for slip in ({"devise": "cpu"}, {"pipeline": [{"lut": {"gama": 2}}]}, {"pipeline": ["resize"]}, {"batch": 0}):
+    for slip in ({"devise": "cpu"}, {"pipeline": [{"lut": {"gama": 2}}]}, {"pipeline": ["crop"]}, {"batch": 0}):
         with pytest.raises(jsonschema.ValidationError):
             validator.validate({"executors": [slip]})

@@ -56,7 +56,7 @@ def test_a_wrong_frame(tmp_path, spec, words):
 def test_several_outputs_are_refused_before_a_stage_that_takes_one_tensor(tmp_path):
     path = convolution(tmp_path / "m.onnx")
     for stage in ("top_k", "argmax", "flip"):
-        assert "'outputs' can pick one" in refusal(path, then=[stage], outputs=["sums", "y"])
+        assert "NAME.OUTPUT, can pick one" in refusal(path, then=[stage], outputs=["sums", "y"])
 
 
 def test_a_truncated_onnx_file_is_refused(tmp_path):

@@ -37,8 +37,9 @@ def outcome_of(project, executor, **keywords):
     return chaos.verdict_of(result) | {"notes": result["notes"]}, chaos.files_of(project / "job")
 
 
-def assert_as_one_run(project, rack, executor, **keywords):
+def assert_as_one_run(project, rack, executor, notes=(), **keywords):
     expected = outcome_of(project, executor, **keywords)
+    expected[0]["notes"] += notes
     assert outcome_of(project, executor | {"shards": 5}, cluster=rack.address, **keywords) == expected
     assert not [path for path in project.folder.rglob(".runner*/*") if path.is_dir() or path.suffix == ".spool"]
     return expected[0]
@@ -49,7 +50,8 @@ def test_shards_leave_the_files_and_the_verdict_of_one_run(project, rack, inputs
     (project / "in").symlink_to(inputs)
     keys, flags = KINDS[kind]
     last = {"python": {"file": "../in/stages.py", "function": "record" if kind in ("jsonl", "csv") else "frame"}}
-    verdict = assert_as_one_run(project, rack, {"pipeline": ["flip", last], **keys}, update_golden=bool(flags))
+    notes = ["ran without shards, as its stages remember every earlier frame of a file"] * (kind == "recursive")
+    verdict = assert_as_one_run(project, rack, {"pipeline": ["flip", last], **keys}, notes, update_golden=bool(flags))
     assert verdict["status"] == ("fail" if "check" in kind or kind == "y4m" else "pass")
 
 

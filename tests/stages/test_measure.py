@@ -1,5 +1,7 @@
 """`measure`, against NumPy and OpenCV."""
 
+from functools import partial
+
 import cv2
 import numpy as np
 import pytest
@@ -16,18 +18,14 @@ from tests.streaming import streamed
 
 def expected(clip):
     """Returns the records of one file's gray frames, which are given in 8-bit levels."""
-    clip = np.asarray(clip, float)
+    clip, close = np.asarray(clip, float), partial(pytest.approx, rel=1e-9, abs=1e-9)
     changes = [None, *abs(np.diff(clip, axis=0)).mean(axis=(1, 2))]
     return [
-        pytest.approx(
-            {
-                **{name: getattr(gray, name)() for name in ("mean", "std", "min", "max")},
-                "sharpness": cv2.Laplacian(gray, cv2.CV_64F).var(),
-                "change": change,
-            },
-            rel=1e-9,
-            abs=1e-9,
-        )
+        {
+            **{name: close(getattr(gray, name)()) for name in ("mean", "std", "min", "max")},
+            "sharpness": close(cv2.Laplacian(gray, cv2.CV_64F).var()),
+            "change": None if change is None else close(change),
+        }
         for gray, change in zip(clip, changes, strict=True)
     ]
 

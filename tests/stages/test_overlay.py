@@ -8,8 +8,11 @@ import pytest
 
 from runner.errors import JobError, RunnerError
 from runner.frames.formats import FORMATS
+from runner.frames.frames import Origin, Record
 from runner.frames.samples import unpack
 from runner.frames.spec import image_spec
+from runner.stages.core.host import HostFrame
+from runner.stages.overlay.plane import PLANE
 from tests import files, harness
 from tests.engine.test_branches import every_way
 from tests.nn.models import Onnx
@@ -144,6 +147,21 @@ def test_every_format_is_painted_only_where_the_box_is(clip, name, schedule):
             outside = given[: rows // 5] if label == "draw" else ours[0, 0]
             assert (ours[: rows // 5] == outside).all()
             assert label == "blend" or len(set(ours[rows // 5, inside[1]])) == 1
+
+
+@pytest.mark.parametrize("schedule", harness.schedules())
+@pytest.mark.parametrize("name", QUICK)
+def test_drawn_boxes_have_the_bytes_of_the_reference(clip, name, schedule):
+    spec, boxes = image_spec(name, WIDTH, HEIGHT), [box(9 * at, 11 + at, 40 + 9 * at, 90, index=at) for at in range(12)]
+    (frame := harness.noise(spec)).tofile("clip.raw")
+    pipeline = [FOUND, {"draw": {"from": "source", "boxes": "found"}}]
+    made = run(pipeline, boxes, [schedule], files.source(path="clip.raw", format=name, size=[WIDTH, HEIGHT]))[0]
+    stages, origin = harness.parse(pipeline), Origin(0, 1, "clip.raw", spec)
+    _, marks, draw = stages.graph(spec).stages.values()
+    plane, found = np.empty((HEIGHT, WIDTH), np.uint8), HostFrame(origin, Record(origin, {"boxes": boxes}), {})
+    marks.fill(found, stages.inputs_of(2, spec), image_spec("gray", WIDTH, HEIGHT), plane)
+    np.testing.assert_array_equal(made, draw.reference_with(spec, frame, {PLANE: plane}))
+    assert (made != frame).any()
 
 
 @pytest.mark.parametrize("schedule", harness.schedules())

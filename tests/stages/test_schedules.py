@@ -91,6 +91,7 @@ CASES = [
     ("bgra", [convert("gray16le", **{"as": "g"}), expr("x * g / 65535", **{"from": "source"}), "transpose"]),
     (("float32", [3, "h", "w"]), [expr("floor(x * 9) / round(x * 3)"), expr("clip(x, -source, 2)", format="float16")]),
     (("int16", [5, "h", "w"]), [expr("x * x * x * (-9 < x <= 2e4)", format="int32")]),
+    ("nv12", [convert("gray", **{"as": "m"}), {"blend": {"from": "source", "over": "#20c060", "where": "m"}}]),
 ]
 # These share their code with the formats above, so only the slow tests run them.
 SLOW_CASES = [
@@ -113,6 +114,10 @@ def specs_for(source, seed):
 
 def names_in(pipeline):
     return [stage if isinstance(stage, str) else next(iter(stage)) for stage in pipeline]
+
+
+# `draw` has a step on the host, so test_overlay.py runs it through the engine.
+COVERED = {"draw", *(name for _, pipeline in CASES for name in names_in(pipeline))}
 
 
 def every_pair():
@@ -138,4 +143,4 @@ def test_schedule_gives_the_bytes_of_the_reference(source, pipeline, schedule):
 
 def test_every_built_in_stage_has_a_case():
     exact = {name for name, stage in STAGES.items() if issubclass(stage, DeviceStage)} - {"kernel", "network"}
-    assert {name for _, pipeline in CASES for name in names_in(pipeline)} == exact
+    assert exact == COVERED

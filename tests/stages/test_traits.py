@@ -6,7 +6,7 @@ from runner.stages.core.base import DeviceStage, PixelStage
 from runner.stages.core.host import HostStage, HostStep
 from runner.stages.registry import STAGES
 from tests import harness
-from tests.stages.test_schedules import CASES, names_in
+from tests.stages.test_schedules import COVERED
 
 EXACT = [label for label, stage in STAGES.items() if issubclass(stage, DeviceStage) and stage.is_exact_everywhere]
 
@@ -78,4 +78,4 @@ def test_an_exact_stage_has_a_numpy_reference_of_its_own(label):
 
 @pytest.mark.parametrize("label", EXACT)
 def test_an_exact_stage_has_a_case_in_test_schedules(label):
-    assert any(label in names_in(pipeline) for _, pipeline in CASES)
+    assert label in COVERED

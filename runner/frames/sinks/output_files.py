@@ -167,7 +167,7 @@ class OutputFiles:
             others = (path for path in others if (match := template.match(path)) and match["stem"] in stems)
         return SpillList(SpillSet(others))
 
-    def leftover_note(self, stems: Container[str]) -> list[str]:
+    def leftover_note(self, stems: Container[str] = ()) -> list[str]:
         if not (paths := self.leftovers(stems)):
             return []
         names = shown(paths[0]) + (f" to {os.path.basename(paths[-1])}" if paths[1:] else "")

@@ -49,7 +49,7 @@ class Wiring:
                 raise stage.error(f"'{name}' is {_RESERVED[name]}; choose another name", "as")
             if name and (first := self._later.setdefault(name, stage)) is not stage:
                 raise stage.error(f"'{name}' is given twice; the first is {_where(first)}", "as")
-        self._listed, last = -1, SOURCE
+        self._stages, self._listed, last = stages, -1, SOURCE
         for self._listed, stage in enumerate(stages):
             made = stage.add_to(self, last)
             last = self.nodes[made].given if stage.passes_input_on else made
@@ -76,6 +76,8 @@ class Wiring:
     def value(self, name: str, place: Place) -> int:
         """Returns the number of a named value. For `NAME.OUTPUT`, it adds a node that picks the network's output."""
         base, dot, output = name.partition(".")
+        if base in self._later and self._later[base] is self._stages[self._listed]:
+            raise JobError(f"'{base}' is this stage's own value; take that of the frame before with 'delay'", place)
         if base in self._later:
             raise JobError(
                 f"'{base}' is not made until later, by the stage {_where(self._later[base])}; "
