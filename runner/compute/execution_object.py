@@ -14,7 +14,7 @@ from runner.compute.binary_cache import BinaryCache
 from runner.compute.bound_plan import BoundPlan
 from runner.compute.clock import DeviceClock, DeviceTimes, TimedStep
 from runner.compute.device import DeviceInfo
-from runner.compute.memory import BatchMemory, BorrowedMemory, DeviceMemory, SharedMemory, StagedMemory
+from runner.compute.memory import BatchMemory, BorrowedMemory, DeviceMemory, MemoryPool, SharedMemory, StagedMemory
 from runner.compute.opencl import cl, open_device
 from runner.compute.plan import Buffer, Constant, Launch, Plan, Program, UserLaunch
 from runner.compute.programs import ProgramCache
@@ -175,6 +175,20 @@ class ExecutionObject:
         """Makes each copy, from its first to its second, in order. The slot's last section must be done."""
         with self._driver_errors():
             copy_rows(self._rows, slot, copies)
+
+    def new_pool(self) -> MemoryPool:
+        return MemoryPool(self._rows, SharedMemory if self.device.uses_cpu_schedules else StagedMemory)
+
+    def renew(self, slot: Slot, buffer: Buffer, pool: MemoryPool) -> None:
+        """Gives a one-frame batch unused memory for a buffer, so that the old stays unchanged for whoever holds it."""
+        with self._driver_errors():
+            slot.replace_memory(buffer, pool.take(buffer.pitch))
+
+    def read(self, memory: DeviceMemory, into: Array) -> Array:
+        """Fills the array from the start of memory that no running kernel writes, and returns it."""
+        with self._driver_errors():
+            cl.enqueue_copy(self._rows, into, memory.buffer)
+        return into
 
     def run_one(self, plan: Plan, frame: Array, others: Mapping[int, Array] | None = None) -> Array:
         """Runs a plan of one section on one frame, and returns the output's bytes. No other batch may be in flight."""

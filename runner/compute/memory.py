@@ -4,7 +4,10 @@ An allocation never changes size. It is freed with its last reference, so code t
 allocations that it uses until the command is done. A driver does not keep host memory alive.
 """
 
+import copy
 import mmap
+import weakref
+from collections import deque
 from contextlib import suppress
 from typing import Any, TypeAlias
 
@@ -89,6 +92,21 @@ class StagedMemory(DeviceMemory):
 
 
 HostVisible: TypeAlias = SharedMemory | StagedMemory
+
+
+class MemoryPool:
+    """Lends allocations, and takes each back for reuse when the last reference to the loan is dropped."""
+
+    def __init__(self, queue: Any, kind: type[HostVisible]) -> None:
+        self._queue, self._kind, self._free = queue, kind, deque[HostVisible]()
+
+    def take(self, nbytes: int) -> HostVisible:
+        """Returns memory that nothing else refers to. Free allocations that are too small are given up."""
+        while self._free and self._free[0].nbytes < nbytes:
+            self._free.popleft()
+        memory = self._free.popleft() if self._free else self._kind(self._queue, nbytes)
+        weakref.finalize(loan := copy.copy(memory), self._free.append, memory)
+        return loan
 
 
 class BatchMemory:

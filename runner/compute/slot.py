@@ -41,6 +41,11 @@ class Slot:
         assert self.plan is not None
         return self.memory[self.plan.slot_buffers.index(buffer)]
 
+    def replace_memory(self, buffer: Buffer, memory: DeviceMemory) -> None:
+        """Makes the batch's later sections use `memory` for that buffer."""
+        assert self.plan is not None
+        self.memory[self.plan.slot_buffers.index(buffer)] = memory
+
     def rows(self, buffer: Buffer, count: int) -> Array:
         """Returns the host's view of a buffer, with a row of bytes for each frame."""
         assert self.plan is not None

@@ -1,4 +1,7 @@
-"""Runs a `delay`. Frames are copied where they are, and only those that the next batch needs are kept on the host."""
+"""Runs a `delay`. Frames are copied where they are, and only those that the next batch needs are kept on the host.
+
+A short recursive delay on one device copies nothing: the memory of the later value becomes a later batch's delay.
+"""
 
 import pickle
 import threading
@@ -9,29 +12,49 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from runner.compute.memory import DeviceMemory, MemoryPool
 from runner.compute.rows import BufferRow
 from runner.engine.batch import Batch, FrameState
 from runner.engine.host_step import NodeStep
 from runner.frames.frames import Frames
+from runner.stages.core.base import DeviceStage
 from runner.stages.core.pipeline import Stages
 from runner.stages.core.schedule import is_recursive
 from runner.stages.delay import DELAYED, Delay
 
+_MOST_FRAMES_ON_DEVICE = 4  # The planner does not count their memory.
+
+
+class _OnDevice(NamedTuple):
+    """A frame that stays in the memory in which it was made."""
+
+    memory: DeviceMemory
+    nbytes: int
+
 
 class _History(NamedTuple):
     file: object  # Tells the input files apart, and the stretches of one file that have frames of another size.
-    # The values of the last frames, oldest first: arrays or BufferRows if they are stored, and otherwise items.
+    # The values of the last frames, oldest first: arrays, BufferRows or _OnDevice if they are stored, or else items.
     values: deque[Any]
 
 
 class DelayStep(NodeStep):
     """Gives each frame the remembered value. A recursive delay's StoreStep adds the next, in a later section."""
 
-    def __init__(self, stages: Stages, number: int) -> None:
+    def __init__(self, stages: Stages, number: int, devices: int) -> None:
         super().__init__(stages, number)
         assert isinstance(self.node.stage, Delay)
         self._length, self._is_recursive = self.node.stage.frames, is_recursive(number, self.node)
         self._device_side = stages.device_side
+        self._stays_on_device = (
+            self._is_recursive
+            and devices == 1
+            and self._length <= _MOST_FRAMES_ON_DEVICE
+            and number in stages.device_side[number]
+            and isinstance(stages.maker(self.node.others[DELAYED]), DeviceStage)
+            and not any(stage.runs_user_code for stage in stages.on_device)  # A user's kernel may write to its input.
+        )
+        self._pool: MemoryPool | None = None
         self._history = _History(None, deque())
         self._taken_from: _History | None = None  # The history that the frame in flight began with.
         self._is_stored_yet = threading.Semaphore()
@@ -47,6 +70,10 @@ class DelayStep(NodeStep):
                 frame.restarted_delays += (self.number,)
                 history = _History(file, deque([self._value(batch, frame, self.node.given, side)] * self._length))
             used.append(oldest := history.values[0])
+            if self._stays_on_device:
+                self._renew_memory(batch, oldest)
+            if isinstance(oldest, _OnDevice):
+                continue
             if self._is_stored:
                 copies.append((oldest, self._value(batch, frame, self.number, side)))
             else:
@@ -65,10 +92,18 @@ class DelayStep(NodeStep):
         """Remembers the later value of a recursive delay's only frame in flight. A dropped frame leaves no trace."""
         if not frame.is_dropped and (history := self._taken_from):
             oldest, side = history.values.popleft(), self._device_side[-self.number]
-            history.values.append(self._value(batch, frame, self.node.others[DELAYED], side))
+            newest = self._value(batch, frame, self.node.others[DELAYED], side)
+            if self._stays_on_device:
+                newest = _OnDevice(batch.slot.memory_of(newest.buffer), newest.buffer.pitch)
+            history.values.append(newest)
             self._history = self._on_host(batch, history, [oldest])
         if batch.states is not None:
-            batch.states[str(self.number)] = pickle.dumps(self._history)
+            read = batch.queue.device.read
+            values = deque(
+                read(each.memory, np.empty(each.nbytes, np.uint8)) if isinstance(each, _OnDevice) else each
+                for each in self._history.values
+            )
+            batch.states[str(self.number)] = pickle.dumps(self._history._replace(values=values))
         self._is_stored_yet.release()
 
     def state(self) -> bytes | None:
@@ -76,6 +111,16 @@ class DelayStep(NodeStep):
 
     def resume(self, state: bytes) -> None:
         self._history = pickle.loads(state)
+
+    def _renew_memory(self, batch: Batch, oldest: Any) -> None:
+        """Replaces the slot's memory for the delay and the later value, since other batches may still be reading it."""
+        device, values = batch.queue.device, batch.plan.values
+        self._pool = self._pool or device.new_pool()
+        if isinstance(oldest, _OnDevice):
+            batch.slot.replace_memory(values[self.number][0], oldest.memory)
+        else:
+            device.renew(batch.slot, values[self.number][0], self._pool)
+        device.renew(batch.slot, values[self.node.others[DELAYED]][0], self._pool)
 
     def _value(self, batch: Batch, frame: FrameState, value: int, device_side: set[int]) -> Any:
         if self._is_stored:

@@ -92,7 +92,7 @@ class SectionRunner:
             return StoreStep(self.stages, delay)
         stage = self.stages.nodes[number].stage
         if isinstance(stage, Delay):
-            return DelayStep(self.stages, number)
+            return DelayStep(self.stages, number, self._devices)
         if isinstance(stage, RegionStage):
             return RegionStep(self.stages, number, self._inner_runner)
         return HostStageStep(self.stages, number)

@@ -97,6 +97,29 @@ def test_a_recursive_delay_through_the_device_and_the_host(clips, schedules, bat
     np.testing.assert_array_equal(run(pipeline, schedules, batch, depth), expected)
 
 
+@every_way
+@pytest.mark.parametrize("frames", [1, 3, 5])
+@pytest.mark.parametrize("shown", ["state", "last"])
+def test_a_recursive_delay_on_the_device_with_drops_and_files_of_other_sizes(
+    clips, schedules, batch, depth, frames, shown
+):
+    rng = np.random.default_rng(0)
+    for number, size in enumerate([(40, 50), (3, 3), (90, 70)], len(clips)):
+        clips.append(rng.integers(0, 250, (25, *size), np.uint8))
+        np.save(f"{number}.npy", clips[-1])
+    pipeline = [{"delay": {"from": "state", "frames": frames, "as": "last"}}, python("drop_odd", **{"from": "source"})]
+    pipeline += [{"expr": {"from": "source", "value": "abs(x - last)", "as": "state"}}, python("invert")]
+    expected = []
+    for clip in clips:
+        states = []
+        for frame in clip[clip[:, 0, 0] % 2 == 0]:
+            states = states or [frame] * frames
+            states.append(abs(frame.astype(int) - (last := states[-frames])))
+            expected.append((last if shown == "last" else states[-1]).T)
+    made = run([*pipeline, {"transpose": {"from": shown}}], schedules, batch, depth)
+    assert [each.tolist() for each in made] == [each.tolist() for each in expected]
+
+
 def test_a_python_result_of_another_size_than_planned_names_the_cure(clips):
     with pytest.raises(RunnerError, match=r"frame 0 of 0.npy, .*\[8, 13\], and a later .*'output'"):
         run([python("shrink"), "flip"])
