@@ -13,6 +13,8 @@ def launches(conv: Convolution) -> list[Launch]:
     lanes = source.vector_lanes(conv.device)
     # AVX-512 has twice the registers, and so room for twice the rows.
     rows, vectors = 12 if conv.device.avx512f else 6, 2
+    if conv.columns <= lanes:  # The first layer of many detectors would leave a second vector empty.
+        rows, vectors = 12, 1
     width = vectors * lanes
     tiles, max_tiles = ceil_div(conv.columns, width), _BLOCK_COLUMNS // width
     blocks = ceil_div(tiles, max_tiles)
