@@ -76,6 +76,9 @@ class SectionRunner:
             batch.spans.append(Span("host", label, began, began := began + seconds, batch.count, section))
         if kept:
             batch.queue.device.submit(batch.slot, batch.plan, len(kept), section=section + 1, outer=batch.outer)
+        for number in self.stages.sections[section + 1].on_host[:1]:
+            if isinstance(step := self._steps[number], RegionStep):
+                step.begin(batch, kept)
 
     def frames_of(self, batch: Batch) -> Iterator[FrameState]:
         """Takes a batch whose first section has been submitted through all sections, on this thread."""

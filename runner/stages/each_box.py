@@ -44,7 +44,8 @@ class EachBox(RegionStage):
         edges = pixel_edges(boxes_in(others[self.boxes], self, "boxes")[1], image, inputs.given.placement, self.grow)
         size, unit = np.array([image.width, image.height]), 1 << np.array(image.format.chroma)
         low = np.minimum(edges[:, :2], size - 1) // unit * unit
-        return np.c_[low, np.minimum(-(-np.maximum(edges[:, 2:], low + 1) // unit) * unit, size)]
+        high = np.minimum(-(-np.maximum(edges[:, 2:], low + 1) // unit) * unit, size)
+        return np.concatenate([low, high], axis=1)
 
     def gather(self, inputs: StageInputs, frame: HostFrame, regions: Array, results: Iterator[Item | None]) -> Item:
         record = frame.others[self.boxes]

@@ -18,7 +18,7 @@ from runner.stages.core.regions import RegionStage
 _CPU_BATCH_BYTES, _GPU_BATCH_BYTES = 36 << 20, 288 << 20
 _MOST_FRAMES, _MOST_FRAMES_LAUNCHED_SINGLY = 1024, 32
 _CPU_DEPTH, _GPU_DEPTH = 3, 6  # A batch for each step. On a GPU two are being read, and two are on the bus.
-_MOST_ADDED_DEPTH, _INNER_DEPTH = 2, 2
+_MOST_ADDED_DEPTH, _CPU_INNER_DEPTH, _GPU_INNER_DEPTH = 2, 2, 3
 _LEAST_BATCHES = 4
 _TYPICAL_PHOTO_BYTES = 1 << 20
 _PLANS_KEPT = 16
@@ -46,8 +46,8 @@ class Planner:
             len(stages.sections) - 1, _MOST_ADDED_DEPTH
         )
         if stages.is_inner:
-            self.depth = _INNER_DEPTH
-        elif total and len(stages.sections) + sum(isinstance(each, RegionStage) for each in stages.listed) > 1:
+            self.depth = _CPU_INNER_DEPTH if device.is_cpu else _GPU_INNER_DEPTH
+        elif total and len(stages.sections) > 1:
             self.depth = keys.depth or min(self.depth, total)  # One huge photo needs only one slot.
         self._cut_by = cut_by
         self._on_host = [each for each in stages.all_stages() if isinstance(each, HostStage)]

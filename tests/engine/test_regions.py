@@ -23,6 +23,10 @@ STAGES = f"""
             dict(label="a", cx=(l + r) / 80, cy=(t + b) / 60, w=(r - l) / 40, h=(b - t) / 30) for l, t, r, b in edges
         ]}}
 
+    def pixels(frame):
+        places = range(int(frame[0, 0, 0]) % 4 * 400)
+        return {{"boxes": [dict(cx=(n % 40 + 0.5) / 40, cy=(n // 40 + 0.5) / 30, w=1 / 40, h=1 / 30) for n in places]}}
+
     def total(frame):
         return {{"total": int(frame.sum())}}
 
@@ -85,6 +89,17 @@ def test_inner_records_join_their_boxes_and_an_inner_drop_removes_its_box(photos
     expected = [[("a", int(crop.sum())) for crop in crops if crop.mean() > 128] for crops in plain]
     assert [[(box["label"], box["total"]) for box in each["boxes"]] for each in made] == expected
     assert 0 < sum(map(len, expected)) < sum(map(len, plain))
+
+
+@every_way
+def test_more_boxes_than_the_slots_hold_stay_with_their_frames(photos, schedules, batch, depth):
+    np.save("a.npy", photos := photos | np.uint8([0, 32, 32] * 4)[:, None, None, None])
+    pipeline = [python("bright"), python("pixels", **{"as": "found"}), each_box(python("total"), size="1x1")]
+    made, _ = streamed(pipeline, files.source(path="a.npy"), schedules, batch=batch, depth=depth)
+    kept = [photo for photo in photos if photo.mean() > 128]
+    expected = [photo.sum(axis=2).reshape(-1)[: int(photo[0, 0, 0]) % 4 * 400].tolist() for photo in kept]
+    assert [[box["total"] for box in each["boxes"]] for each in made] == expected
+    assert 0 < len(kept) < len(photos) and sum(map(len, expected)) > 3 * 1024
 
 
 def test_boxes_are_found_in_a_flipped_and_letterboxed_image(photos):

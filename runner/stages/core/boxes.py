@@ -13,6 +13,7 @@ from runner.stages.core.base import Stage
 
 Box = dict[str, Any]
 COORDINATES = ("cx", "cy", "w", "h")
+_IDENTITY = np.eye(3)
 
 
 def boxes_in(item: Item, stage: Stage, key: str | None) -> tuple[list[Box], Array]:
@@ -45,7 +46,8 @@ def pixel_edges(rows: Array, image: ImageSpec, placement: Array, grow: float = 0
 
     `placement` says where the image lies in the source frame. `grow` adds that fraction to each width and height.
     """
-    size, placed = np.array([image.width, image.height]), transformed(rows, np.linalg.inv(placement))
-    half = abs(placed[:, 2:]) * (1 + grow) / 2
-    edges = np.c_[(placed[:, :2] - half) * size, (placed[:, :2] + half) * size]
-    return np.rint(edges.clip(0, np.tile(size, 2))).astype(np.int64)
+    size = np.array([image.width, image.height])
+    placed = rows if (placement == _IDENTITY).all() else transformed(rows, np.linalg.inv(placement))
+    centres, half = placed[:, :2], abs(placed[:, 2:]) * (1 + grow) / 2
+    edges = np.minimum(np.maximum(np.array([centres - half, centres + half]) * size, 0), size)
+    return np.concatenate(np.rint(edges).astype(np.int64), axis=1)

@@ -80,11 +80,12 @@ class _Scheduler:
             self._read(node.given)
             self.device_side[number] = self._on_device.keys() | {number} if is_on_device else self._only_on_device()
         elif isinstance(node.stage, RegionStage):
-            if self.sections[-1].on_host:  # With a thread of its own, it overlaps with the stage that finds the boxes.
-                self.sections.append(Section())
             self._bring([node.given], to_device=True)
             self._bring(node.others.values(), to_device=False)
-            self._read(node.given)
+            # Its regions are submitted as the section before ends, so its own section must have no kernels.
+            self.sections.append(Section())
+            for value in node.inputs:
+                self._read(value)
         else:
             self._bring(node.inputs, to_device=False)
         self.sections[-1].on_host.append(number)
