@@ -12,7 +12,7 @@ import pytest
 from runner.checkpoint.fingerprints import digest_of
 from runner.errors import ProcessCrash, RunnerError
 from runner.job.loader import load_jobs
-from runner.stages.python.workers import _WorkerProcess
+from runner.stages.python.workers import WorkerPool
 from tests import files
 from tests.checkpoint.test_breaks import attempt
 from tests.conftest import RUNNER, wait_until
@@ -107,8 +107,8 @@ def test_results_of_any_size_and_cost_come_in_order(project, workers, batch):
 def test_a_cheap_function_gets_several_frames_in_a_message(project, monkeypatch):
     project.write("own.py", OWN)
     save_clips((800,))
-    sizes, answer = [], _WorkerProcess.answer
-    monkeypatch.setattr(_WorkerProcess, "answer", lambda self, calls: sizes.append(len(calls)) or answer(self, calls))
+    sizes, answer = [], WorkerPool._answer
+    monkeypatch.setattr(WorkerPool, "_answer", lambda self, calls: sizes.append(len(calls)) or answer(self, calls))
     assert run([python("source_frame", with_="info", workers=2)], batch=100) == [{"at": at} for at in range(800)]
     assert max(sizes) > 10
 

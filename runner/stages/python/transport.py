@@ -21,6 +21,7 @@ class WorkerRequest(NamedTuple):
     """Consecutive calls, each as the fields of its Origin, its values and the spec that its result must have."""
 
     calls: list[tuple[tuple[Any, ...], list[Packed], FrameSpec | None]]
+    area: int  # The number of the SharedPixels that has their pixels.
     end: int  # The offset at which their pixels end, and those of the results begin.
 
 
@@ -35,10 +36,11 @@ class WorkerReply(NamedTuple):
 
 
 class SharedPixels:
-    """Memory that the executor and one worker use in turn. It is made before the fork, and either side can grow it."""
+    """Memory that the executor and any one worker use in turn. It is made before the forks, and each can grow it."""
 
     def __init__(self) -> None:
         self.descriptor = os.memfd_create("python stage")
+        self.start = 0  # The end of the frames that a user's code has kept, which must stay as they are.
         self.end = 0  # The offset at which `pack` puts the next frame.
         self._mapped: mmap.mmap | bytearray = bytearray()
 

@@ -27,15 +27,15 @@ _MOST_SECONDS, _MOST_RESULT_BYTES = 0.1, 16 << 20
 
 
 def run_worker(
-    keys: FunctionKeys, executor: int, connection: Connection, pixels: SharedPixels, running: Array
+    keys: FunctionKeys, executor: int, connection: Connection, areas: list[SharedPixels], running: Array
 ) -> NoReturn:
     """Serves requests in a process that has just been forked. `running[0]` gets the position of each call."""
     try:
         gc.freeze()  # Collecting the executor's garbage here could call its driver, or remove its temporary files.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         if os.getppid() == executor:
-            _release_descriptors(kept={connection.fileno(), pixels.descriptor})
-            _serve(keys, connection, pixels, running)
+            _release_descriptors(kept={connection.fileno(), *(each.descriptor for each in areas)})
+            _serve(keys, connection, areas, running)
     except (EOFError, ConnectionError):
         pass
     except BaseException:
@@ -58,7 +58,7 @@ def _release_descriptors(kept: set[int]) -> None:
     sys.stdout, sys.stderr = (open(each, "w", 1, errors="backslashreplace", closefd=False) for each in (1, 2))  # noqa: SIM115
 
 
-def _serve(keys: FunctionKeys, connection: Connection, pixels: SharedPixels, running: Array) -> None:
+def _serve(keys: FunctionKeys, connection: Connection, areas: list[SharedPixels], running: Array) -> None:
     opened = file_watch.collect()
     # Each worker loads the file itself, since the threads that libraries start would not survive a fork.
     try:
@@ -74,6 +74,7 @@ def _serve(keys: FunctionKeys, connection: Connection, pixels: SharedPixels, run
     copies = False
     while True:
         request: WorkerRequest = connection.recv()
+        pixels = areas[request.area]
         began, inputs = time.monotonic(), pixels.array(request.end)
         results, problem = _make_calls(step, request, inputs, pixels, running, copies)
         alive = weakref.ref(inputs)

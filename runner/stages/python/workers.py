@@ -9,10 +9,10 @@ import warnings
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from multiprocessing.connection import Pipe
 from queue import SimpleQueue
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -33,6 +33,7 @@ _CHECK_SECONDS = 0.5
 
 # Consecutive calls, each with the memory for its result if the engine has any.
 _Calls: TypeAlias = list[tuple[FrameCall, Array | None]]
+_Item = TypeVar("_Item")
 
 
 class _Answer(NamedTuple):
@@ -44,8 +45,8 @@ class _Answer(NamedTuple):
 class _WorkerProcess:
     """The executor's side of one worker. One thread at a time may use it, and any may `kill` it."""
 
-    def __init__(self, keys: FunctionKeys) -> None:
-        self._keys, self._pixels, self._start = keys, SharedPixels(), 0
+    def __init__(self, keys: FunctionKeys, areas: list[SharedPixels]) -> None:
+        self._keys = keys
         self._running = np.frombuffer(mmap.mmap(-1, 8), np.int64)
         self._connection, theirs = Pipe()
         self._exit_code: int | None = None
@@ -55,31 +56,11 @@ class _WorkerProcess:
         with theirs, warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # Of forks with threads.
             self._pid = os.fork()
             if self._pid == 0:
-                run_worker(keys, executor, theirs, self._pixels, self._running)
+                run_worker(keys, executor, theirs, areas, self._running)
 
     def wait_until_loaded(self) -> None:
-        if error := self._exchange(None, []).error:
+        if error := self.exchange(None, []).error:
             raise error
-
-    def answer(self, calls: _Calls) -> _Answer:
-        """Has the worker make the calls, or the first of them, and copies their results out of the shared memory."""
-        pixels, packed = self._pixels, []
-        pixels.end = self._start
-        for (origin, values, expected), _ in calls:
-            packed.append((tuple(vars(origin).values()), [pixels.pack(value) for value in values], expected))
-        reply = self._exchange(WorkerRequest(packed, pixels.end), calls)
-        if reply.keeps_inputs:
-            self._start = pixels.end
-        ends = (each[1] + each[0].nbytes for each in reversed(reply.results) if isinstance(each, tuple))
-        shared, results = pixels.array(next(ends, 0)), list[FramesOrRecord | None]()
-        for (call, out), made in zip(calls, reply.results, strict=False):
-            result = None if made is None else unpacked(made, call.origin, shared)
-            if isinstance(result, Frames):
-                out = np.empty_like(result.data) if out is None else out
-                out[:] = result.data
-                result = Frames(call.origin, result.spec, out)
-            results.append(result)
-        return _Answer(results, reply.error, reply.seconds)
 
     def kill(self) -> None:
         with self._reaping:
@@ -90,9 +71,8 @@ class _WorkerProcess:
         """Waits for a worker that has been killed, and frees what it used."""
         self._reap(0)
         self._connection.close()
-        self._pixels.close()
 
-    def _exchange(self, request: WorkerRequest | None, calls: _Calls) -> WorkerReply:
+    def exchange(self, request: WorkerRequest | None, calls: _Calls) -> WorkerReply:
         """Sends a request, if there is one, and returns the next reply. Raises ProcessCrash if the worker has ended."""
         if self._crash:
             raise self._crash
@@ -125,17 +105,23 @@ class _WorkerProcess:
 class WorkerPool(HostStep):
     """Gives each free worker the next few frames, and yields the results in order.
 
-    There is a thread for each worker, so that large frames are copied to and from shared memory on all cores at once.
+    Each request has a thread and an area of shared memory. A large pool has more of those than workers, so that
+    frames are copied in and out while the workers go on with other requests.
     """
 
     def __init__(self, keys: FunctionKeys, count: int) -> None:
         self._names, self._workers = keys.value_names, list[_WorkerProcess]()
-        self._threads, self._free = ThreadPoolExecutor(count, "python"), SimpleQueue[_WorkerProcess]()
+        requests = count + count // 3
+        self._threads, self._free = ThreadPoolExecutor(requests, "python"), SimpleQueue[_WorkerProcess]()
+        self._areas, self._free_areas = list[SharedPixels](), SimpleQueue[int]()
         self._seconds_a_frame, self._batch_frames = _REQUEST_SECONDS, 0  # As they were last seen.
         sys.stdout.flush()  # A worker must not inherit text that is still to be written.
         try:
+            for area in range(requests):
+                self._areas.append(SharedPixels())
+                self._free_areas.put(area)
             for _ in range(count):
-                self._workers.append(_WorkerProcess(keys))
+                self._workers.append(_WorkerProcess(keys, self._areas))
             for worker in self._workers:
                 worker.wait_until_loaded()
                 self._free.put(worker)
@@ -162,6 +148,8 @@ class WorkerPool(HostStep):
         self._threads.shutdown(cancel_futures=True)
         for worker in workers:
             worker.close()
+        while self._areas:
+            self._areas.pop().close()
 
     def _grouped(self, frames: Iterator[HostFrame]) -> Iterator[_Calls]:
         """Yields the calls of each request. Requests get shorter as a batch ends, so that workers finish together."""
@@ -182,11 +170,17 @@ class WorkerPool(HostStep):
             yield calls
 
     def _answer(self, calls: _Calls) -> _Answer:
-        worker = self._free.get()
-        try:
-            return worker.answer(calls)
-        finally:
-            self._free.put(worker)
+        """Has a worker make the calls, or the first of them, and copies their results out of the shared memory."""
+        with _borrowed(self._free_areas) as area:
+            pixels, packed = self._areas[area], []
+            pixels.end = pixels.start
+            for (origin, values, expected), _ in calls:
+                packed.append((tuple(vars(origin).values()), [pixels.pack(value) for value in values], expected))
+            with _borrowed(self._free) as worker:
+                reply = worker.exchange(WorkerRequest(packed, area, pixels.end), calls)
+            if reply.keeps_inputs:
+                pixels.start = pixels.end
+            return _Answer(_copied_results(reply, calls, pixels), reply.error, reply.seconds)
 
     def _oldest_results(self, pending: deque[tuple[_Calls, Future[_Answer]]]) -> Iterator[FramesOrRecord | None]:
         calls, future = pending.popleft()
@@ -198,3 +192,25 @@ class WorkerPool(HostStep):
         yield from results
         if error:
             raise error
+
+
+@contextmanager
+def _borrowed(free: SimpleQueue[_Item]) -> Iterator[_Item]:
+    item = free.get()
+    try:
+        yield item
+    finally:
+        free.put(item)
+
+
+def _copied_results(reply: WorkerReply, calls: _Calls, pixels: SharedPixels) -> list[FramesOrRecord | None]:
+    ends = (each[1] + each[0].nbytes for each in reversed(reply.results) if isinstance(each, tuple))
+    shared, results = pixels.array(next(ends, 0)), list[FramesOrRecord | None]()
+    for (call, out), made in zip(calls, reply.results, strict=False):
+        result = None if made is None else unpacked(made, call.origin, shared)
+        if isinstance(result, Frames):
+            out = np.empty_like(result.data) if out is None else out
+            out[:] = result.data
+            result = Frames(call.origin, result.spec, out)
+        results.append(result)
+    return results
