@@ -44,6 +44,8 @@ class NodeStep(ABC):
         pass
 
     def _host_frame(self, batch: Batch, frame: FrameState, given: Item) -> HostFrame:
+        if not (self.node.others or self._is_stored):
+            return HostFrame(frame.origin, given, {})
         others = {name: batch.item(value, frame) for name, value in self.node.others_read.items()}
         restarted = tuple(name for name, value in self.node.others.items() if value in frame.restarted_delays)
         if not self._is_stored:
@@ -80,7 +82,8 @@ class HostStageStep(NodeStep):
         assert isinstance(stage, HostStage)
         self._keeps_state = stage.keeps_state
         is_written_at_once = not stages.is_inner and stages.sections[-1].on_host[-1:] == [number]
-        self._step = stage.start(HostContext(self._inputs_for, self._is_stored, is_kept=not is_written_at_once))
+        is_ready = any(section.on_host[:1] == [number] for section in stages.sections)
+        self._step = stage.start(HostContext(self._inputs_for, self._is_stored, not is_written_at_once, is_ready))
 
     def run(self, batch: Batch, frames: Iterator[FrameState]) -> Iterator[FrameState]:
         pending = deque[tuple[FrameState, HostFrame | None]]()

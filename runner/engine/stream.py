@@ -3,6 +3,7 @@
 import itertools
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from queue import SimpleQueue
@@ -21,6 +22,7 @@ from runner.process.drain import Drain
 from runner.process.progress import Progress
 from runner.report.spans import Span
 from runner.stages.core.pipeline import Stages
+from runner.stages.core.regions import RegionStage
 from runner.task.planner import Planner
 from runner.task.task import Task
 
@@ -117,11 +119,14 @@ def _advanced_on_a_thread(batches: Iterator[Batch], runner: SectionRunner, secti
 def _results(batch: Batch, runner: SectionRunner, section: int) -> Iterator[FrameResults]:
     """Yields the batch's results, for as many consecutive frames at a time as are ready together."""
     stages = runner.stages
-    if stages.sections[section].on_host:
+    batch.host_seconds, steps = {}, [stages.nodes[abs(number)].stage for number in stages.sections[section].on_host]
+    # The user's code may be slow, and an inner pipeline's images last only until the next is made.
+    if any(stage.runs_user_code or isinstance(stage, RegionStage) for stage in steps):
         for frame in runner.run_on_host(batch, section):
             yield _of_frames(batch, stages, [frame])
         return
-    batch.host_seconds = {}
+    if steps:
+        deque(runner.run_on_host(batch, section), maxlen=0)
     if batch.frames is None:
         rows = itertools.accumulate((origin.count for origin in batch.origins), initial=0)
         for origin, row in zip(batch.origins, rows, strict=False):

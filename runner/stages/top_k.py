@@ -1,6 +1,8 @@
 import math
+from collections.abc import Iterator
 from functools import cache
-from typing import Annotated
+from itertools import islice
+from typing import Annotated, cast
 
 import numpy as np
 
@@ -11,6 +13,8 @@ from runner.keys.model import key
 from runner.stages.core.host import HostContext, HostFrame, HostStep
 from runner.stages.core.labels import LabellingStage
 from runner.stages.core.values import StageInputs
+
+_SCORES_AT_ONCE = 30_000  # The C library maps larger arrays anew each time, which is slow.
 
 
 class TopK(LabellingStage):
@@ -24,30 +28,44 @@ class TopK(LabellingStage):
     softmax: Flag = key("Applies softmax first, which turns the scores into probabilities.", False)
 
     def check_input(self, inputs: StageInputs) -> None:
-        self.class_names(self._classes(inputs.spec))
+        self.class_names(self.classes(inputs.spec))
 
     def start(self, context: HostContext) -> HostStep:
-        names_for = cache(lambda spec: self.class_names(self._classes(spec)))
+        return _TopKStep(self, context.is_ready)
 
-        def record(given: HostFrame) -> Record:
-            frame = given.given
-            assert isinstance(frame, Frames)
-            names, values = names_for(frame.spec), frame.array(0).reshape(-1).astype(float)
-            best = _best(values, min(self.k, len(values)))
-            scores = (softmax(values) if self.softmax else values)[best].astype(np.float32)
-            top = [
-                # JSON has no NaN or infinity.
-                {"index": index, "label": names[index], "score": score if math.isfinite(score) else None}
-                for index, score in zip(best.tolist(), scores.tolist(), strict=True)
-            ]
-            return Record(frame.origin, {"top": top})
-
-        return HostStep(record)
-
-    def _classes(self, spec: FrameSpec) -> int:
+    def classes(self, spec: FrameSpec) -> int:
         if max(spec.shape) != spec.count:
             raise self.error(f"takes one score for each class, not {spec}; argmax makes a class map")
         return spec.count
+
+
+class _TopKStep(HostStep):
+    """Ranks several frames at once where it can, since NumPy's calls would otherwise cost more than a fast network."""
+
+    def __init__(self, stage: TopK, reads_ahead: bool) -> None:
+        self._stage, self._reads_ahead = stage, reads_ahead
+        self._names_for = cache(lambda spec: stage.class_names(stage.classes(spec)))
+
+    def run(self, frames: Iterator[HostFrame]) -> Iterator[Record]:
+        given = (cast(Frames, frame.given) for frame in frames)
+        for first in given:
+            more = _SCORES_AT_ONCE // first.spec.count if self._reads_ahead else 0
+            yield from self._records([first, *islice(given, more)])
+
+    def _records(self, frames: list[Frames]) -> Iterator[Record]:
+        spec, names = frames[0].spec, self._names_for(frames[0].spec)
+        values = np.concatenate([frame.data for frame in frames]).view(spec.dtype)
+        values = values.astype(np.result_type(values, np.float32), copy=False)
+        best = _best(values, min(self._stage.k, spec.count))
+        values = softmax(values.astype(float)) if self._stage.softmax else values
+        scores = np.take_along_axis(values, best, 1).astype(np.float32)
+        for frame, indices, row in zip(frames, best.tolist(), scores.tolist(), strict=True):
+            top = [
+                # JSON has no NaN or infinity.
+                {"index": index, "label": names[index], "score": score if math.isfinite(score) else None}
+                for index, score in zip(indices, row, strict=True)
+            ]
+            yield Record(frame.origin, {"top": top})
 
 
 def softmax(values: Array) -> Array:
@@ -57,7 +75,9 @@ def softmax(values: Array) -> Array:
 
 
 def _best(values: Array, count: int) -> Array:
-    """Returns the indices of the `count` largest values. A NaN ranks first, so that a broken network is noticed."""
-    ranks = np.where(np.isnan(values), -np.inf, -values)
-    contenders = np.flatnonzero(ranks <= np.partition(ranks, count - 1)[count - 1])
-    return contenders[np.argsort(ranks[contenders], kind="stable")[:count]]
+    """Returns the indices of each row's `count` largest. A NaN ranks first, so that a broken network is noticed."""
+    ranks = np.fmax(-values, -np.inf)
+    contenders = np.flatnonzero(ranks <= np.partition(ranks, count - 1)[:, count - 1, None])
+    rows, columns = np.divmod(contenders, values.shape[1])
+    ranked = columns[np.lexsort((ranks[rows, columns], rows))]
+    return ranked[np.searchsorted(rows, np.arange(len(values)))[:, None] + np.arange(count)]

@@ -5,6 +5,7 @@ from scipy.special import softmax
 from runner.errors import JobError
 from runner.frames.spec import TensorSpec
 from tests import files, harness
+from tests.streaming import streamed
 
 
 def top(values, **keys):
@@ -18,6 +19,15 @@ def test_ties_go_to_the_lower_index(seed):
     values = np.random.default_rng(seed).integers(-3, 4, 30).tolist()
     best = sorted(range(30), key=lambda at: (-values[at], at))[: 2 * seed + 1]
     assert top(values, k=2 * seed + 1) == [{"index": at, "label": str(at), "score": values[at]} for at in best]
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "uint8", "int32"])
+def test_the_frames_of_a_batch_are_ranked_apart(project, dtype):
+    clip = np.random.default_rng(0).integers(0, 200, (150, 700)).astype(dtype)
+    np.save("a.npy", clip[:, :, None, None, None])
+    made, _ = streamed(["top_k"], files.source(path="a.npy"), batch=100)
+    expected = [sorted(enumerate(row), key=lambda each: -each[1])[:5] for row in clip.tolist()]
+    assert [[(each["index"], each["score"]) for each in record["top"]] for record in made] == expected
 
 
 def test_softmax_survives_large_scores():

@@ -31,6 +31,7 @@ class HostContext(NamedTuple):
     inputs_for: Callable[[FrameSpec], StageInputs]  # Takes a frame's `origin.spec`. It is cached.
     is_stored: bool  # Whether a later stage needs the result as frames of exactly `output_spec`.
     is_kept: bool = True  # Whether a result may still be read after the next has been made.
+    is_ready: bool = False  # Whether a batch's inputs all exist at once, so that reading ahead delays no result.
 
 
 class HostStep:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -111,7 +111,7 @@ class Stages:
         """Whether a frame's results may depend on earlier frames of its input file."""
         return self.frames_remembered != 0
 
-    @property
+    @cached_property
     def frames_remembered(self) -> int | None:
         """How many earlier frames of its file a frame's results can depend on, or None if there is no bound."""
         reach, may_have_dropped = {SOURCE: 0}, False
