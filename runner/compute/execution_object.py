@@ -58,12 +58,12 @@ class ExecutionObject:
         with self._driver_errors():
             self._context = cl.Context([open_device(device.address)])
             profiled = cl.command_queue_properties.PROFILING_ENABLE
-            self._upload, self._compute, self._download, self._rows, second = (
-                cl.CommandQueue(self._context, properties=profiled) for _ in range(5)
+            self._upload, self._compute, self._download, self._inner_download, self._rows, second = (
+                cl.CommandQueue(self._context, properties=profiled) for _ in range(6)
             )
         self.slots = [Slot() for _ in range(depth)]
         self._in_flight: dict[Slot, _BatchResources] = {}
-        self._queues = self._upload, self._compute, second, self._download
+        self._queues = self._upload, self._compute, second, self._download, self._inner_download
         # After an error, this object can be dropped while the device is still at work.
         weakref.finalize(self, _finish_quietly, self._queues, self._in_flight)
         # The two kernel queues. The first is the current one, and they alternate if the plan has two streams.
@@ -92,7 +92,8 @@ class ExecutionObject:
                     ).wait()
             # PoCL generates a kernel's code at its first launch, so the plan runs once here.
             # Users' kernels are skipped, since they may not expect a dummy frame.
-            for stream in islice(self._kernel_queues, min(plan.streams, len(slots))):
+            first = int(self._has_own_queues(plan))
+            for stream in islice(self._kernel_queues, first, first + min(plan.streams, len(slots))):
                 batch = self._batch(slots[0], plan, stream, outer=slots[0].input)
                 self._enqueue(slots[0], batch, stream, slice(None), 1, [], built_in_only=True)
                 _finish(self._queues, self._in_flight)
@@ -130,7 +131,10 @@ class ExecutionObject:
         uploads, steps, downloads = plan.sections[section]
         with self._submitting, self._driver_errors():
             self._kernel_queues.rotate(plan.streams > 1 and len(self.slots) > 1)
-            stream = self._kernel_queues[0]
+            stream, upload, download = self._kernel_queues[0], self._upload, self._download
+            if self._has_own_queues(plan):
+                stream = self._kernel_queues[1]
+                upload, download = stream.queue, self._inner_download
             batch = self._batch(slot, plan, stream, outer)
             slot.steps, slot.count = batch.plan.steps[steps], count
             if self.device.uses_cpu_schedules:
@@ -146,15 +150,15 @@ class ExecutionObject:
                     is_ragged = buffer is plan.input and plan.geometry_of
                     return memory.buffer, memory.host[: nbytes if is_ragged else count * buffer.pitch]
 
-                slot.uploads = [cl.enqueue_copy(self._upload, *sides(each), is_blocking=False) for each in uploads]
+                slot.uploads = [cl.enqueue_copy(upload, *sides(each), is_blocking=False) for each in uploads]
                 slot.launches = self._enqueue(slot, batch, stream, steps, count, slot.uploads)
                 last = (slot.launches or slot.uploads)[-1:]
                 slot.downloads = [
-                    cl.enqueue_copy(self._download, *reversed(sides(each)), is_blocking=False, wait_for=last)
+                    cl.enqueue_copy(download, *reversed(sides(each)), is_blocking=False, wait_for=last)
                     for each in downloads
                 ]
             slot.submitted_at = time.monotonic()
-            for queue in (self._upload, stream.queue, self._download):
+            for queue in (upload, stream.queue, download):
                 queue.flush()
 
     def wait(self, slot: Slot, timeline: list[TimedStep] | None = None) -> DeviceTimes:
@@ -207,6 +211,10 @@ class ExecutionObject:
             stream = self._kernel_queues[0]
             self._enqueue(slot, self._batch(slot, plan, stream), stream, slice(None), plan.batch, [])[-1].wait()
             del self._in_flight[slot]
+
+    def _has_own_queues(self, plan: Plan) -> bool:
+        """Whether it is an inner pipeline's on a GPU. On the usual queues it would wait for later frames' uploads."""
+        return plan.outer is not None and not self.device.uses_cpu_schedules
 
     def _enqueue(
         self,

@@ -5,6 +5,9 @@ then the offset and the row length of each of four planes, then for each grid th
 So one plan serves frames and regions of every size.
 """
 
+from collections.abc import Iterator
+from functools import lru_cache
+
 import numpy as np
 
 from runner.compute import source
@@ -16,6 +19,7 @@ from runner.frames.spec import Array, ImageSpec
 
 _HEADER_WORDS = 12
 _GPU_GROUP_WIDTH = 64
+_LENGTHS_KEPT = 2048
 
 
 def _tap_offsets(region: ImageSpec) -> tuple[dict[Grid, int], int]:
@@ -68,17 +72,19 @@ def fill_tables(tables: Array, frame: ImageSpec, region: ImageSpec, rows: Array,
         n for extent in frame.extents for n in (extent.offset, extent.row_length)
     ]
     for grid, start in _tap_offsets(region)[0].items():
-        for positions, weights in _taps(frame, region, grid, edges):
-            end = start + 4 * positions.shape[1]
-            taps = words[:, start:end].reshape(len(words), -1, 4)
-            taps[..., :2], taps[..., 2:], start = positions, weights.view(np.int32), end
+        for taps in _taps(frame, region, grid, edges):
+            words[:, start : start + taps[0].size] = taps.reshape(len(taps), -1)
+            start += taps[0].size
 
 
 def cut_reference(frame: ImageSpec, pixels: Array, region: ImageSpec, edges: Array) -> Array:
     """Computes in NumPy what the kernel makes of one region."""
     made = []
     for component, samples in zip(frame.format.components, unpack(frame, pixels), strict=True):
-        ((columns,), (across,)), ((rows,), (down,)) = _taps(frame, region, component.grid, edges[None])
+        (columns, across), (rows, down) = (
+            (taps[0, :, :2], taps[0, :, 2:].view(np.float32))
+            for taps in _taps(frame, region, component.grid, edges[None])
+        )
         near = samples[rows[:, :, None, None], columns]  # Row, its tap, column, its tap.
         with np.errstate(all="ignore"):
             blended = down[:, :1, None] * near[:, 0].astype(np.float32) + down[:, 1:, None] * near[:, 1].astype(
@@ -89,20 +95,25 @@ def cut_reference(frame: ImageSpec, pixels: Array, region: ImageSpec, edges: Arr
     return pack(region, made)
 
 
-def _taps(frame: ImageSpec, region: ImageSpec, grid: Grid, edges: Array) -> list[tuple[Array, Array]]:
-    """Returns the two positions and two weights of each column of each region, and then those of each row.
+def _taps(frame: ImageSpec, region: ImageSpec, grid: Grid, edges: Array) -> Iterator[Array]:
+    """Yields the two positions and the bits of the two weights of each column of each region, and then of each row.
 
     Beyond the edge of a region or of the frame, the last sample inside is repeated.
     """
-    found = []
     sizes = zip(grid, grid.size(frame.width, frame.height), grid.size(region.width, region.height), strict=True)
     for axis, (shift, whole, scaled) in enumerate(sizes):
-        low, high = edges[:, axis, None] >> shift, -(-edges[:, axis + 2, None] >> shift)
-        centres = (2 * np.arange(scaled) + 1) * (high - low) / (2 * scaled) - 0.5
-        starts = np.floor(centres)
-        positions, weights = np.empty((*centres.shape, 2), np.int32), np.empty((*centres.shape, 2), np.float32)
-        last = np.minimum(high, whole) - 1
-        positions[..., 0], positions[..., 1] = (starts + low).clip(low, last), (starts + low + 1).clip(low, last)
-        weights[..., 0], weights[..., 1] = 1 - (centres - starts), 1 - (starts + 1 - centres)
-        found.append((positions, weights))
-    return found
+        low, high = edges[:, axis] >> shift, -(-edges[:, axis + 2] >> shift)
+        taps = np.stack([_taps_from_zero(length, scaled) for length in (high - low).tolist()])
+        low, last = low.astype(np.int32)[:, None], np.minimum(high, whole).astype(np.int32)[:, None] - 1
+        for positions in (taps[..., 0], taps[..., 1]):
+            np.minimum(positions + low, last, out=positions)
+        yield taps
+
+
+@lru_cache(_LENGTHS_KEPT)
+def _taps_from_zero(length: int, scaled: int) -> Array:
+    centres = (2 * np.arange(scaled) + 1) * length / (2 * scaled) - 0.5
+    starts = np.floor(centres)
+    positions = np.c_[starts, starts + 1].clip(0).astype(np.int32)
+    weights = np.c_[1 - (centres - starts), 1 - (starts + 1 - centres)].astype(np.float32)
+    return np.c_[positions, weights.view(np.int32)]

@@ -26,8 +26,8 @@ from runner.stages.python.function import FunctionKeys
 from runner.stages.python.transport import SharedPixels, WorkerReply, WorkerRequest, unpacked
 from runner.stages.python.worker_main import run_worker
 
-# A request has enough frames to hide the cost of its messages, and few enough to stay in a core's cache.
-_REQUEST_SECONDS, _REQUEST_BYTES = 0.02, 2 << 20
+# A request has enough frames to hide the cost of its messages, which the executor handles one at a time.
+_REQUEST_SECONDS, _REQUEST_BYTES = 0.05, 8 << 20
 _REQUESTS_AHEAD = 4  # For each worker.
 _CHECK_SECONDS = 0.5
 
@@ -114,7 +114,7 @@ class WorkerPool(HostStep):
         requests = count + count // 3
         self._threads, self._free = ThreadPoolExecutor(requests, "python"), SimpleQueue[_WorkerProcess]()
         self._areas, self._free_areas = list[SharedPixels](), SimpleQueue[int]()
-        self._seconds_a_frame, self._batch_frames = _REQUEST_SECONDS, 0  # As they were last seen.
+        self._seconds_a_frame, self._batch_frames = _REQUEST_SECONDS, sys.maxsize  # As they were last seen.
         sys.stdout.flush()  # A worker must not inherit text that is still to be written.
         try:
             for area in range(requests):
@@ -160,7 +160,7 @@ class WorkerPool(HostStep):
             for value in call.values:
                 if isinstance(value, Frames | list):
                     nbytes += value.data.size if isinstance(value, Frames) else sum(each.data.size for each in value)
-            share = (self._batch_frames - done) // (2 * len(self._workers) or 1)
+            share = (self._batch_frames - done) // (len(self._workers) or 1)
             is_long = len(calls) * self._seconds_a_frame >= _REQUEST_SECONDS or nbytes >= _REQUEST_BYTES
             if is_long or len(calls) >= share:
                 yield calls
