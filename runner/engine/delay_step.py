@@ -8,6 +8,7 @@ import threading
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -54,6 +55,12 @@ class DelayStep(NodeStep):
             and isinstance(stages.maker(self.node.others[DELAYED]), DeviceStage)
             and not any(stage.runs_user_code for stage in stages.on_device)  # A user's kernel may write to its input.
         )
+        # If the next section makes the later value, the frames' kernels can be queued without waiting for one another.
+        self._is_made_next = self._stays_on_device and any(
+            section.on_host[-1:] == [number] and self.node.others[DELAYED] in following.on_device
+            for section, following in pairwise(stages.sections)
+        )
+        self._stored_early: dict[Batch, _History] = {}
         self._pool: MemoryPool | None = None
         self._history = _History(None, deque())
         self._taken_from: _History | None = None  # The history that the frame in flight began with.
@@ -84,12 +91,31 @@ class DelayStep(NodeStep):
         batch.queue.device.copy_rows(batch.slot, copies)
         if self._is_recursive:
             self._taken_from = self._on_host(batch, history)
+            if self._is_made_next and batch.plan.streams == 1:  # One queue runs the kernels in order.
+                self._stored_early[batch] = self._remember(batch, *every)
         else:
             self._history = self._on_host(batch, history, used)
         return iter(every)
 
     def store(self, batch: Batch, frame: FrameState) -> None:
-        """Remembers the later value of a recursive delay's only frame in flight. A dropped frame leaves no trace."""
+        """Ends a recursive delay's work on a batch of one frame, once the later value has been made."""
+        history = self._stored_early.pop(batch, None) or self._remember(batch, frame)
+        if batch.states is not None:
+            read = batch.queue.device.read
+            values = deque(
+                read(each.memory, np.empty(each.nbytes, np.uint8)) if isinstance(each, _OnDevice) else each
+                for each in history.values
+            )
+            batch.states[str(self.number)] = pickle.dumps(history._replace(values=values))
+
+    def state(self) -> bytes | None:
+        return None if self._is_recursive else pickle.dumps(self._history)
+
+    def resume(self, state: bytes) -> None:
+        self._history = pickle.loads(state)
+
+    def _remember(self, batch: Batch, frame: FrameState) -> _History:
+        """Adds the frame's later value to the history, and lets the next frame begin. A dropped frame adds nothing."""
         if not frame.is_dropped and (history := self._taken_from):
             oldest, side = history.values.popleft(), self._device_side[-self.number]
             newest = self._value(batch, frame, self.node.others[DELAYED], side)
@@ -97,20 +123,12 @@ class DelayStep(NodeStep):
                 newest = _OnDevice(batch.slot.memory_of(newest.buffer), newest.buffer.pitch)
             history.values.append(newest)
             self._history = self._on_host(batch, history, [oldest])
-        if batch.states is not None:
-            read = batch.queue.device.read
-            values = deque(
-                read(each.memory, np.empty(each.nbytes, np.uint8)) if isinstance(each, _OnDevice) else each
-                for each in self._history.values
-            )
-            batch.states[str(self.number)] = pickle.dumps(self._history._replace(values=values))
+        # Later frames change the history and reuse its arrays, so a checkpoint gets a copy.
+        saved = _History(
+            self._history.file, deque(map(_copied, self._history.values if batch.states is not None else ()))
+        )
         self._is_stored_yet.release()
-
-    def state(self) -> bytes | None:
-        return None if self._is_recursive else pickle.dumps(self._history)
-
-    def resume(self, state: bytes) -> None:
-        self._history = pickle.loads(state)
+        return saved
 
     def _renew_memory(self, batch: Batch, oldest: Any) -> None:
         """Replaces the slot's memory for the delay and the later value, since other batches may still be reading it."""
@@ -142,6 +160,10 @@ class DelayStep(NodeStep):
         return _History(
             history.file, deque(copies[each] if isinstance(each, BufferRow) else each for each in history.values)
         )
+
+
+def _copied(value: Any) -> Any:
+    return value.copy() if isinstance(value, np.ndarray) else value
 
 
 class StoreStep(NodeStep):

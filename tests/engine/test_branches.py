@@ -100,14 +100,16 @@ def test_a_recursive_delay_through_the_device_and_the_host(clips, schedules, bat
 @every_way
 @pytest.mark.parametrize("frames", [1, 3, 5])
 @pytest.mark.parametrize("shown", ["state", "last"])
+@pytest.mark.parametrize("order", [1, -1])
 def test_a_recursive_delay_on_the_device_with_drops_and_files_of_other_sizes(
-    clips, schedules, batch, depth, frames, shown
+    clips, schedules, batch, depth, frames, shown, order
 ):
     rng = np.random.default_rng(0)
     for number, size in enumerate([(40, 50), (3, 3), (90, 70)], len(clips)):
         clips.append(rng.integers(0, 250, (25, *size), np.uint8))
         np.save(f"{number}.npy", clips[-1])
     pipeline = [{"delay": {"from": "state", "frames": frames, "as": "last"}}, python("drop_odd", **{"from": "source"})]
+    pipeline = pipeline[::order]
     pipeline += [{"expr": {"from": "source", "value": "abs(x - last)", "as": "state"}}, python("invert")]
     expected = []
     for clip in clips:
