@@ -80,7 +80,15 @@ WORKER void convolve(
     float panel[BLOCK_ROWS * PANEL_PITCH] __attribute__((aligned(64)));
     value sums[BLOCK_TILES][BLOCK_ROWS * VECTORS];
     int whole_rows = (rows + ROWS - 1) / ROWS * ROWS;
-    for (int row = 0; row < whole_rows; row++) corners[row] = corner_of(&g, first_row + MIN(row, rows - 1));
+    // Stepping along a row of the image avoids the divisions, which cost as much as a first layer's products.
+    int last_x = (g.out_width - 1) * g.stride_x - g.left;
+    Corner corner = corner_of(&g, first_row);
+    for (int row = 0; row < whole_rows; row++) {
+        corners[row] = corner;
+        if (row + 1 >= rows) continue;
+        if (corner.x == last_x) corner = corner_of(&g, first_row + row + 1);
+        else corner.x += g.stride_x, corner.offset += (long)g.stride_x * g.column_stride;
+    }
 
     for (int k = 0; k < depth; k += stretch) {
         int length = MIN(stretch, depth - k);
