@@ -3,11 +3,9 @@
 import threading
 import time
 import weakref
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache
-from itertools import islice
 from typing import Any, NamedTuple
 
 from runner.compute.binary_cache import BinaryCache
@@ -66,8 +64,8 @@ class ExecutionObject:
         self._queues = self._upload, self._compute, second, self._download, self._inner_download
         # After an error, this object can be dropped while the device is still at work.
         weakref.finalize(self, _finish_quietly, self._queues, self._in_flight)
-        # The two kernel queues. The first is the current one, and they alternate if the plan has two streams.
-        self._kernel_queues = deque([_KernelQueue(self._compute, []), _KernelQueue(second, [])])
+        self._kernel_queues = _KernelQueue(self._compute, []), _KernelQueue(second, [])
+        self._turn = 0  # Counts the batches of plans with two streams, which take the two queues in turn.
         self._midpoint_event: list[Any] = []  # The middle launch of the latest batch, if two batches may overlap.
         self._programs = ProgramCache(self._context, on_build, BinaryCache(device) if is_cached else None)
         self._constants = weakref.WeakKeyDictionary[Constant, Any]()
@@ -92,8 +90,7 @@ class ExecutionObject:
                     ).wait()
             # PoCL generates a kernel's code at its first launch, so the plan runs once here.
             # Users' kernels are skipped, since they may not expect a dummy frame.
-            first = int(self._has_own_queues(plan))
-            for stream in islice(self._kernel_queues, first, first + min(plan.streams, len(slots))):
+            for stream in self._kernel_queues_of(plan):
                 batch = self._batch(slots[0], plan, stream, outer=slots[0].input)
                 self._enqueue(slots[0], batch, stream, slice(None), 1, [], built_in_only=True)
                 _finish(self._queues, self._in_flight)
@@ -130,10 +127,10 @@ class ExecutionObject:
         """
         uploads, steps, downloads = plan.sections[section]
         with self._submitting, self._driver_errors():
-            self._kernel_queues.rotate(plan.streams > 1 and len(self.slots) > 1)
-            stream, upload, download = self._kernel_queues[0], self._upload, self._download
+            streams = self._kernel_queues_of(plan)
+            self._turn += len(streams) > 1
+            stream, upload, download = streams[self._turn % len(streams)], self._upload, self._download
             if self._has_own_queues(plan):
-                stream = self._kernel_queues[1]
                 upload, download = stream.queue, self._inner_download
             batch = self._batch(slot, plan, stream, outer)
             slot.steps, slot.count = batch.plan.steps[steps], count
@@ -211,6 +208,12 @@ class ExecutionObject:
             stream = self._kernel_queues[0]
             self._enqueue(slot, self._batch(slot, plan, stream), stream, slice(None), plan.batch, [])[-1].wait()
             del self._in_flight[slot]
+
+    def _kernel_queues_of(self, plan: Plan) -> tuple[_KernelQueue, ...]:
+        """A plan of one stream always gets the same queue, so its batches run in order whatever other plans do."""
+        if self._has_own_queues(plan):
+            return self._kernel_queues[1:]
+        return self._kernel_queues[: min(plan.streams, len(self.slots))]
 
     def _has_own_queues(self, plan: Plan) -> bool:
         """Whether it is an inner pipeline's on a GPU. On the usual queues it would wait for later frames' uploads."""

@@ -1,5 +1,7 @@
 """`each_box` and `tiles`, against OpenCV, SciPy and the same stages on whole frames."""
 
+import itertools
+
 import cv2
 import numpy as np
 import pytest
@@ -100,6 +102,18 @@ def test_more_boxes_than_the_slots_hold_stay_with_their_frames(photos, schedules
     expected = [photo.sum(axis=2).reshape(-1)[: int(photo[0, 0, 0]) % 4 * 400].tolist() for photo in kept]
     assert [[box["total"] for box in each["boxes"]] for each in made] == expected
     assert 0 < len(kept) < len(photos) and sum(map(len, expected)) > 3 * 1024
+
+
+def test_an_inner_pipeline_of_many_kernels_leaves_a_recursive_filter_in_order(project):
+    np.save("a.npy", clip := np.random.default_rng(0).integers(0, 256, (150, 600, 800), np.uint8))
+    blurs = [{"recursive_gaussian": {"sigma": 1}}] * 8
+    pipeline = [{"resize": {"size": "16x16"}}, {"tiles": {"size": "16x16", "pipeline": blurs}}]
+    pipeline += [{"delay": {"from": "state", "as": "last"}}]
+    pipeline += [{"expr": {"from": "source", "value": "abs(x - last)", "as": "state"}}]
+    expected = list(itertools.accumulate(clip, cv2.absdiff, initial=clip[0]))[1:]
+    for depth in [3, 6] * 5:  # Kernels on two queues would overtake one another only now and then.
+        made, _ = streamed(pipeline, files.source(path="a.npy"), depth=depth)
+        assert [np.array_equal(*pair) for pair in zip(made, expected, strict=True)] == [True] * len(clip)
 
 
 def test_boxes_are_found_in_a_flipped_and_letterboxed_image(photos):
