@@ -76,7 +76,7 @@ def softmax(values: Array) -> Array:
 
 def _best(values: Array, count: int) -> Array:
     """Returns the indices of each row's `count` largest. A NaN ranks first, so that a broken network is noticed."""
-    ranks = np.fmax(-values, -np.inf)
+    ranks = np.where(np.isnan(values), -np.inf, -values)
     contenders = np.flatnonzero(ranks <= np.partition(ranks, count - 1)[:, count - 1, None])
     rows, columns = np.divmod(contenders, values.shape[1])
     ranked = columns[np.lexsort((ranks[rows, columns], rows))]

@@ -35,11 +35,11 @@ def test_softmax_survives_large_scores():
     assert [each["score"] for each in found] == pytest.approx(softmax([1002, 1000, -np.inf]))
 
 
-def test_a_nan_ranks_first():
-    assert top([3, np.nan, 5], k=2) == [
-        {"index": 1, "label": "1", "score": None},
-        {"index": 2, "label": "2", "score": 5},
-    ]
+@pytest.mark.parametrize("bits", [0x7FC00000, 0x7FA00000], ids=["quiet", "signalling"])
+def test_a_nan_ranks_first(bits):
+    values = np.float32([3, 0, 5])
+    values.view(np.uint32)[1] = bits
+    assert top(values, k=2) == [{"index": 1, "label": "1", "score": None}, {"index": 2, "label": "2", "score": 5}]
 
 
 @pytest.mark.parametrize(
