@@ -83,7 +83,8 @@ class HostStageStep(NodeStep):
         self._keeps_state = stage.keeps_state
         is_written_at_once = not stages.is_inner and stages.sections[-1].on_host[-1:] == [number]
         is_ready = any(section.on_host[:1] == [number] for section in stages.sections)
-        self._step = stage.start(HostContext(self._inputs_for, self._is_stored, not is_written_at_once, is_ready))
+        context = HostContext(self._inputs_for, self._is_stored, is_kept=not is_written_at_once, is_ready=is_ready)
+        self._step = stage.start(context)
 
     def run(self, batch: Batch, frames: Iterator[FrameState]) -> Iterator[FrameState]:
         pending = deque[tuple[FrameState, HostFrame | None]]()

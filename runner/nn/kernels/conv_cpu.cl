@@ -80,7 +80,7 @@ WORKER void convolve(
     float panel[BLOCK_ROWS * PANEL_PITCH] __attribute__((aligned(64)));
     value sums[BLOCK_TILES][BLOCK_ROWS * VECTORS];
     int whole_rows = (rows + ROWS - 1) / ROWS * ROWS;
-    // Stepping along a row of the image avoids the divisions, which cost as much as a first layer's products.
+    // Stepping along a row of the image avoids the divisions, which show in a layer with few channels.
     int last_x = (g.out_width - 1) * g.stride_x - g.left;
     Corner corner = corner_of(&g, first_row);
     for (int row = 0; row < whole_rows; row++) {
