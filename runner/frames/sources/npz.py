@@ -11,7 +11,7 @@ import numpy as np
 
 from runner.frames.sources.keys import InputKeys
 from runner.frames.sources.reader import BadFile, CountedReader
-from runner.frames.sources.tensors import as_declared, frame_of, npy_header
+from runner.frames.sources.tensors import PARSING_HEADER, as_declared, frame_of, npy_header
 from runner.frames.spec import Array, NamedSpec, NamedTensor, TensorSpec
 
 
@@ -43,7 +43,9 @@ class NpzReader(CountedReader):
         spec, start = frame_of(header), header.offset
         if header.fortran_order or not header.dtype.isnative:
             member.seek(0)
-            member, start = io.BytesIO(np.lib.format.read_array(member).astype(spec.dtype).tobytes()), 0
+            with PARSING_HEADER:
+                array = np.lib.format.read_array(member)
+            member, start = io.BytesIO(array.astype(spec.dtype).tobytes()), 0
         self._members.append((member, start))
         return spec, header.shape[0]
 
