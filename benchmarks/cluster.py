@@ -105,14 +105,16 @@ def _tasks(folder: Path, repeats: int) -> Iterator[Row]:
     for workers in (2, 1):
         with _warm_rack(folder, workers) as rack:
             run = partial(_run, folder, rack)
-            firsts.append(median(run([_TINY]) for _ in range(repeats + 2)))
+            firsts.append([run([_TINY]) for _ in range(repeats + 2)])
             for name, executors in (("job", [_TINY] * _TINY_TASKS), ("shard", [_TINY | {"shards": _TINY_TASKS}])):
-                costs[name].append(1000 * (median(run(executors) for _ in range(repeats)) - firsts[-1]) / _TINY_TASKS)
+                costs[name].append([1000 * (run(executors) - median(firsts[-1])) / _TINY_TASKS for _ in range(repeats)])
             if workers == 1:
                 few, many = (_serial_seconds(rack, partial(run, [_TINY | {"shards": n}])) for n in (2, _TINY_TASKS))
-    yield "a command with one tiny job, seconds", *(f"{each:.2f}" for each in firsts), ""
+    two, one, *ratios = compared(list(zip(*firsts, strict=True)))
+    yield "a command with one tiny job, seconds", f"{two:.2f}", f"{one:.2f}", *ratios
     for name, each in costs.items():
-        yield f"each further tiny {name}, ms", *(f"{cost:.0f}" for cost in each), ""
+        two, one, *ratios = compared(list(zip(*each, strict=True)))
+        yield f"each further tiny {name}, ms", f"{two:.0f}", f"{one:.0f}", *ratios
     for name, less, more in zip(("submitter", "scheduler"), few, many, strict=True):
         yield f"of that, the {name}'s processor time, ms", "", f"{1000 * (more - less) / (_TINY_TASKS - 2):.1f}", ""
 

@@ -10,12 +10,12 @@ import numpy as np
 
 import runner
 from benchmarks.contenders import seconds_of
-from benchmarks.timing import steady_rate
+from benchmarks.timing import compared, steady_rate
 from benchmarks.work import HEIGHT, WIDTH, write_clip
 from benchmarks.work import WORK as FRAME_WORK
 from runner.cores import usable_cores
 
-HEADINGS = ("work", "runner", "against", "ratio")
+HEADINGS = ("work", "runner", "against", "ratio", "spread")
 WORK = ("scaling", "small", "start-up")
 Row = tuple[str, ...]
 _FURTHER_JOBS = 10
@@ -42,21 +42,18 @@ def _scaling(folder: Path, seconds: float, repeats: int) -> Iterator[Row]:
 
     source["frames"] = round(rate(1) * seconds)
     counts = [1 << power for power in range(usable_cores().bit_length())]
-    alone, *together = map(median, zip(*([*map(rate, counts)] for _ in range(repeats)), strict=True))
-    for count, total in zip(counts[1:], together, strict=True):
-        yield f"blur, {count} executors on a core each", f"{total:.0f}", f"one, {alone:.0f}", f"{total / alone:.2f}x"
+    turns = [{count: rate(count) for count in counts} for _ in range(repeats)]
+    for count in counts[1:]:
+        total, alone, *ratios = compared([(turn[count], turn[1]) for turn in turns])
+        yield f"blur, {count} executors on a core each", f"{total:.0f}", f"one, {alone:.0f}", *ratios
 
 
 def _small_frames(folder: Path, seconds: float, repeats: int) -> Iterator[Row]:
     np.save(clip := str(folder / "small.npy"), np.random.default_rng(0).integers(0, 256, (100_000, 64, 64), np.uint8))
     executor = {"devices": "cpu:0", "pipeline": [{"lut": {"gamma": 2.2}}]}
     frames = round(steady_rate(executor, clip, 100_000) * seconds)
-    yield (
-        "lut of 64x64 gray, on one core",
-        f"{median(steady_rate(executor, clip, frames) for _ in range(repeats)):.0f}",
-        "",
-        "",
-    )
+    rates = [steady_rate(executor, clip, frames) for _ in range(repeats)]
+    yield "lut of 64x64 gray, on one core", f"{median(rates):.0f}", "", "", f"{min(rates):.0f} to {max(rates):.0f}"
 
 
 def _start_up(folder: Path, _seconds: float, repeats: int) -> Iterator[Row]:
@@ -73,6 +70,8 @@ def _start_up(folder: Path, _seconds: float, repeats: int) -> Iterator[Row]:
     run = [sys.executable, "-m", "runner", "run"]
     commands = [sys.executable, "-c", _CONTEXT], [*run, str(jobs[0])], [*run, *map(str, jobs)]
     turns = [[*map(seconds_of, commands)] for _ in range(3 * repeats)]
-    context, one, many = map(median, zip(*turns, strict=True))
-    for work, took in (("a one-frame job, seconds", one), ("each further job", (many - one) / _FURTHER_JOBS)):
-        yield work, f"{took:.2f}", f"opening a context, {context:.2f}", f"{took / context:.2f}x"
+    first = [(one, context) for context, one, _ in turns]
+    further = [((many - one) / _FURTHER_JOBS, context) for context, one, many in turns]
+    for work, pairs in (("a one-frame job, seconds", first), ("each further job", further)):
+        took, context, *ratios = compared(pairs)
+        yield work, f"{took:.2f}", f"opening a context, {context:.2f}", *ratios

@@ -15,7 +15,7 @@ _MATRICES = {"cpu": {"batch": [1, 2, 8, 32], "depth": [2, 4]}, "gpu": {"batch": 
 @dataclass
 class Defaults:
     device: str
-    HEADINGS = ("work", "defaults", "best point", "ratio")
+    HEADINGS = ("work", "defaults", "best point", "ratio", "spread")
     WORK = ("defaults",)
 
     def rows(self, _name: str, folder: Path, seconds: float, repeats: int) -> Iterator[tuple[str, ...]]:
@@ -33,4 +33,5 @@ class Defaults:
             default, *others = json.loads(found.read_text())["points"]
             best = max(others, key=lambda point: point["fps"])
             at = f"{best['fps']:.0f} (batch {best['vars']['batch']}, depth {best['vars']['depth']})"
-            yield work.name, f"{default['fps']:.0f}", at, f"{default['fps'] / best['fps']:.0%}"
+            spread = f"{default['fps_low'] / best['fps_high']:.2f} to {default['fps_high'] / best['fps_low']:.2f}"
+            yield work.name, f"{default['fps']:.0f}", at, f"{default['fps'] / best['fps']:.2f}x", spread
