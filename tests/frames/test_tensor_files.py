@@ -11,9 +11,10 @@ STACK = np.arange(72).reshape(3, 4, 2, 3)
 
 
 @pytest.mark.parametrize("saved", [STACK.astype("<f4"), STACK.astype(">i2"), np.asfortranarray(STACK.astype("u1"))])
-def test_npy_in_any_order(project, saved):
-    np.save("a.npy", saved)
-    np.testing.assert_array_equal(files.arrays(path="a.npy"), STACK)
+@pytest.mark.parametrize(("path", "save"), [("a.npy", np.save), ("a.npz", np.savez), ("a.npz", np.savez_compressed)])
+def test_arrays_in_any_order(project, saved, path, save):
+    save(path, saved)
+    np.testing.assert_array_equal(files.arrays(path=path), STACK)
 
 
 def test_numpy_reads_what_we_write(project):

@@ -11,7 +11,7 @@ import numpy as np
 
 from runner.frames.sources.keys import InputKeys
 from runner.frames.sources.reader import BadFile, CountedReader
-from runner.frames.sources.tensors import PARSING_HEADER, as_declared, frame_of, npy_header
+from runner.frames.sources.tensors import as_declared, frame_of, npy_header
 from runner.frames.spec import Array, NamedSpec, NamedTensor, TensorSpec
 
 
@@ -42,9 +42,8 @@ class NpzReader(CountedReader):
         header = npy_header(member)
         spec, start = frame_of(header), header.offset
         if header.fortran_order or not header.dtype.isnative:
-            member.seek(0)
-            with PARSING_HEADER:
-                array = np.lib.format.read_array(member)
+            elements = np.frombuffer(member.read(header.shape[0] * spec.nbytes), header.dtype)
+            array = elements.reshape(header.shape, order="F" if header.fortran_order else "C")
             member, start = io.BytesIO(array.astype(spec.dtype).tobytes()), 0
         self._members.append((member, start))
         return spec, header.shape[0]

@@ -16,7 +16,7 @@ from runner.frames.sources.reader import ArrayReader, BadFile, Reader
 from runner.frames.spec import DTYPES, FrameSpec, TensorSpec, image_of_array, image_spec
 
 # NumPy parses a header with `ast`, which can fail in Python 3.11 if an input's and a golden's threads both do.
-PARSING_HEADER = threading.Lock()
+_PARSING_HEADER = threading.Lock()
 
 
 class ArrayHeader(NamedTuple):
@@ -30,7 +30,7 @@ def npy_header(file: IO[bytes]) -> ArrayHeader:
     try:
         version = np.lib.format.read_magic(file)
         read_header = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
-        with PARSING_HEADER:
+        with _PARSING_HEADER:
             shape, fortran_order, dtype = read_header(file)
     except (ValueError, SyntaxError, TokenError) as error:
         raise BadFile(f"is not a whole .npy file ({error})") from None
