@@ -119,13 +119,14 @@ def _advanced_on_a_thread(batches: Iterator[Batch], runner: SectionRunner, secti
 def _results(batch: Batch, runner: SectionRunner, section: int) -> Iterator[FrameResults]:
     """Yields the batch's results, for as many consecutive frames at a time as are ready together."""
     stages = runner.stages
-    batch.host_seconds, steps = {}, [stages.nodes[abs(number)].stage for number in stages.sections[section].on_host]
+    batch.host_seconds = {}  # An earlier section's times would remain if this one has no host stages.
+    host_stages = [stages.nodes[abs(number)].stage for number in stages.sections[section].on_host]
     # The user's code may be slow, and an inner pipeline's images last only until the next is made.
-    if any(stage.runs_user_code or isinstance(stage, RegionStage) for stage in steps):
+    if any(stage.runs_user_code or isinstance(stage, RegionStage) for stage in host_stages):
         for frame in runner.run_on_host(batch, section):
             yield _of_frames(batch, stages, [frame])
         return
-    if steps:
+    if host_stages:
         deque(runner.run_on_host(batch, section), maxlen=0)
     if batch.frames is None:
         rows = itertools.accumulate((origin.count for origin in batch.origins), initial=0)
