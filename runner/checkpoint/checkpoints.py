@@ -42,6 +42,12 @@ def refuse_discarding(task: Task) -> None:
         )
 
 
+def has_work_to_resume(task: Task) -> bool:
+    """Whether the task has an unfinished checkpoint, which this run saved or was resuming."""
+    found, options = task.store.summary() if task.keeps_checkpoints else {}, task.options
+    return bool(found) and found["phase"] != "finished" and (options.resume or found["run"] == options.run)
+
+
 def require_same_job(saved: State, job: str) -> None:
     """Raises StaleCheckpoint if the job's digest has changed. The version of runner that saved it does not matter."""
     if saved["job"] != job:

@@ -49,7 +49,6 @@ class Attempt(Sink):
     def __init__(self, parent: Parent, task: Task, progress: Progress) -> None:
         self.result = ExecutorResult(task.executor.name, "error")
         self.drain = Drain()
-        self.is_saved = False  # Whether a drain has left a checkpoint.
         self._parent, self._task, self._progress = parent, task, progress
         self._checkpoints: Checkpoints | None = None
         self._memory = PipelineMemory(task.executor.stages, parent.notify)
@@ -211,7 +210,6 @@ class Attempt(Sink):
         try:
             rehash.run(lambda before: self._open_files((saved["input"], before)), self._produce)
         except Drained:
-            self.is_saved = True
             self._sinks.abandon(for_good=False)
             raise
         if frames and not is_long:
@@ -263,7 +261,6 @@ class Attempt(Sink):
                 if self._can_save():
                     checkpoints.save("running", self._snapshot())
                 checkpoints.wait()
-                self.is_saved = checkpoints.exists
             self._sinks.abandon(for_good=not (checkpoints and checkpoints.exists))
             raise
 

@@ -30,7 +30,7 @@ def run_attempt(parent: Parent, task: Task, kind: type[Attempt]) -> Finished:
         with errors_explained(task):
             attempt.run()
     except Drained:
-        attempt.conclude("interrupted", "; --resume goes on from there" if attempt.is_saved else "")
+        attempt.conclude("interrupted", "")
     except RunnerError as error:
         attempt.conclude("fail" if isinstance(error, VerificationError) else "error", str(error))
         # On a CPU, or without workers, the same fault would have ended the process.

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from runner import limits
+from runner.checkpoint.checkpoints import has_work_to_resume
 from runner.process.launcher import Launcher
 from runner.process.messages import ExecutorCommand, Heartbeat, Note, Traced
 from runner.report.progress import Observer
@@ -105,7 +106,9 @@ class Supervisor(BaseSupervisor):
     def _retry_or_record(self, task: Task, ended: Ended) -> None:
         result = ended.result_for(task)
         if result.status == "interrupted":
-            result.message = f"stopped by {self._stop_reason}{result.message}"
+            # The executor cannot say this itself, as one that is still starting is killed at once.
+            advice = "; --resume goes on from there" if has_work_to_resume(task) else ""
+            result.message = f"stopped by {self._stop_reason}{result.message}{advice}"
         has_retries = task.attempt - task.lost_attempts <= task.executor.keys.retries
         # A process that has not exited may still complete a write to the files that a retry would go on with.
         is_safe = task.executor.is_resumable and not ended.is_stuck

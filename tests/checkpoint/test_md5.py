@@ -14,6 +14,13 @@ CLIPS[:, :, 0, 0] = np.arange(30).reshape(3, 10)  # Each frame carries its numbe
 STAGE = """
     import glob, os, signal, time
 
+    def interrupt():
+        os.kill(int(open("supervisor.pid").read()), signal.SIGINT)
+
+    if os.environ.get("INTERRUPTS") == "while starting":
+        interrupt()
+        time.sleep(30)
+
     def frame(pixels):
         number = int(pixels[0, 0])
         with open("calls.log", "a") as log:
@@ -25,7 +32,7 @@ STAGE = """
                 time.sleep(0.01)
             os.kill(os.getpid(), signal.SIGKILL)
         if os.environ.get("INTERRUPTS") and number == 2:
-            os.kill(int(open("supervisor.pid").read()), signal.SIGINT)
+            interrupt()
         if os.environ.get("INTERRUPTS") and number > 2:
             time.sleep(0.5)
         return pixels ^ int(os.environ.get("MASK", 0))
@@ -78,10 +85,11 @@ def test_frames_that_come_out_differently_start_the_run_over(project, monkeypatc
     assert (project / "out.md5").read_text()[:32] == md5_of(CLIPS ^ 128)
 
 
-def test_ctrl_c_while_frames_are_made_again_keeps_the_checkpoint(project, monkeypatch):
+@pytest.mark.parametrize("when", ["while starting", "at a frame"])
+def test_ctrl_c_while_frames_are_made_again_keeps_the_checkpoint(project, monkeypatch, when):
     killed_run(project, monkeypatch, output="out.md5")
     with monkeypatch.context() as patch:
-        patch.setenv("INTERRUPTS", "1")
+        patch.setenv("INTERRUPTS", when)
         stopped = project.run(
             "job.yaml", "--resume", preexec_fn=lambda: project.write("supervisor.pid", str(os.getpid()))
         )
