@@ -21,6 +21,7 @@ STAGES = 10_000  # In one pipeline.
 DELAY_FRAMES = 1_000
 BOXES = 100_000  # In one frame.
 KEY_POINTS = 2_000_000  # In one frame.
+RECORD_ELEMENTS = 2**24  # Of a tensor that is written as a record.
 TILES = 1_000_000  # Of one frame.
 SIDE_INPUTS = 48  # The named values that one kernel reads. Every device has room for that many arguments.
 EXPRESSION_LENGTH = 4_096

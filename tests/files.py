@@ -58,7 +58,7 @@ def record(fields, frame=0, name="a.jpg"):
 
 def write(path, *items):
     keys = parse(OutputKeys, path=path)
-    output = OutputFiles(Template(keys.path), keys.kind, keys.place(), hold=False)
+    output = OutputFiles(Template(keys.path), keys.kind, keys.place(), hold=False, options=keys.write_options())
     for item in items:
         output.write(item)
     output.finish()

@@ -14,7 +14,7 @@ from runner.checkpoint.opened_files import OpenedFiles
 from runner.errors import JobError, os_problem
 from runner.storage.checkpoint_store import CheckpointStore
 from runner.storage.spill import SpillSet
-from runner.storage.state import AppendLog, StaleCheckpoint, State
+from runner.storage.state import AppendLog, NotSaved, StaleCheckpoint, State
 from runner.task.task import Task
 from runner.version import __version__
 
@@ -65,7 +65,7 @@ class Checkpoints:
         self._saving: Future[None] | None = None
         self._began = self._last = time.monotonic()
         self._seconds_before = 0.0
-        self._has_reported_failure = False
+        self._has_reported_failure = self._has_given_up = False
         self.exists = False
         self.opened_files = OpenedFiles()
         self.new_inputs: NewInputs | None = None  # Input files that the loaded checkpoint does not know.
@@ -199,9 +199,13 @@ class Checkpoints:
         return {"phase": phase, "seconds": seconds, **self._header(), **files, **state}
 
     def _save(self, record: State) -> None:
-        settled = self._store.as_json(record)
         try:
-            self._store.save(settled, is_durable=self.is_durable)
+            settled = None if self._has_given_up else self._store.as_json(record)
+        except NotSaved:  # Each snapshot builds on the one before, so no later one can be saved either.
+            settled, self._has_given_up = None, True
+        try:
+            if settled:
+                self._store.save(settled, is_durable=self.is_durable)
         except OSError as error:
             if not self._has_reported_failure:
                 self._notify(f"a checkpoint could not be saved: {os_problem(error)}")

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from runner.compute.plan import Launch, TiledLaunch, UserLaunch
 from runner.errors import counted, in_units
+from runner.frames.sinks.keys import OutputKeys
 from runner.frames.spec import FrameSpec
 from runner.report.text import device_list
 from runner.stages.core.host import HostStage
@@ -13,6 +14,7 @@ from runner.stages.core.regions import RegionStage
 from runner.stages.delay import DELAYED, Delay
 from runner.supervisor.preflight import CheckedJob
 from runner.task.checked import CheckedTask
+from runner.task.output_checks import spec_of_each_output
 from runner.task.planner import Planner
 
 
@@ -34,7 +36,10 @@ def _describe_executor(checked: CheckedTask) -> Iterator[str]:
     frames = f", {counted(checked.total, 'frame')}" if checked.total else ""
     rows = [("input", f"{source}{frames}"), ("", str(spec or "known once it starts"))]
     rows += _stage_rows(executor.stages, spec)
-    outputs = [_with_value(str(output.path), output.from_) for output in executor.outputs]
+    outputs = [_with_value(_with_codec(output), output.from_) for output in executor.outputs]
+    for config, made in spec_of_each_output(executor, spec) if spec else ():
+        if config.output and (held := config.conversion(made)):
+            rows.append(("convert", f"-> {held}, for {config.output.path}"))
     goldens = [_with_value(golden.title, golden.from_) for golden in executor.goldens]
     rows += [("output", text) for text in outputs or ["discarded"]] + [("golden", text) for text in goldens or ["none"]]
     width = max(len(name) for name, _ in rows)
@@ -46,7 +51,11 @@ def _describe_executor(checked: CheckedTask) -> Iterator[str]:
         yield f"note: nothing uses the value of {stage.label} ({replace(stage.place(), key='')})"
     for planner in checked.planners() if spec else ():
         assert spec is not None
-        yield from _describe_plan(planner.device.name, planner, executor.stages, spec)
+        yield from _describe_plan(planner.device.name, planner, executor.stages_for(spec), spec)
+
+
+def _with_codec(output: OutputKeys) -> str:
+    return ", ".join(filter(None, [str(output.path), output.write_options().codec]))
 
 
 def _with_value(path: str, name: str | None) -> str:

@@ -131,8 +131,8 @@ class Batcher:
         rows = batch.slot.input.host[: count * plan.input.pitch].reshape(count, -1)
         while True:
             origin = self._read(batch, rows)
-            if origins and origins[-1].part(origins[-1].count, origin.count) == origin:
-                origins[-1] = origins[-1].part(0, origins[-1].count + origin.count)
+            if origins and (extended := origins[-1].extended(origin)):
+                origins[-1] = extended
             else:
                 origins.append(origin)
             rows, batch.nbytes = rows[origin.count :], batch.nbytes + origin.count * spec.nbytes

@@ -56,7 +56,7 @@ def stream(
     Kernels for frames like `prepare_for` are built before the clock starts. `state` is one that the sink took in an
     earlier run. Once `drain` is requested, the batches in flight are written and Drained is raised.
     """
-    stages, keys, devices = task.executor.stages, task.executor.keys, task.assignment.devices
+    stages, keys, devices = task.executor.stages_for(prepare_for), task.executor.keys, task.assignment.devices
     with closing(SectionRunner(stages, progress, len(devices), is_timed=on_batch is not None)) as runner:
         runner.resume(state or {})
         planners = (Planner(stages, keys, device, source.total, source.may_vary) for device in devices)
@@ -131,7 +131,9 @@ def _results(batch: Batch, runner: SectionRunner, section: int) -> Iterator[Fram
     if batch.frames is None:
         rows = itertools.accumulate((origin.count for origin in batch.origins), initial=0)
         for origin, row in zip(batch.origins, rows, strict=False):
-            yield FrameResults(origin, {value: [batch.stored(value, origin, row)] for value in stages.wanted})
+            yield FrameResults(
+                origin, {key: [batch.stored(value, origin, row)] for key, value in stages.delivered.items()}
+            )
         return
     frames = iter(batch.frames)
     for origin in batch.origins:
@@ -144,9 +146,7 @@ def _of_frames(batch: Batch, stages: Stages, frames: list[FrameState]) -> FrameR
     first = frames[0]
     origin = first.origin.part(0, len(frames)) if frames[1:] else first.origin
     values: dict[int, list[Item]] = {}
-    for value in () if first.is_dropped else stages.wanted:
+    for key, value in () if first.is_dropped else stages.delivered.items():
         is_stored = value in stages.stored
-        values[value] = (
-            [batch.stored(value, origin, first.row)] if is_stored else [each.items[value] for each in frames]
-        )
+        values[key] = [batch.stored(value, origin, first.row)] if is_stored else [each.items[value] for each in frames]
     return FrameResults(origin, values)

@@ -113,7 +113,12 @@ class Attempt(Sink):
         )
 
     def _offer_checkpoint(self) -> None:
-        if self._checkpoints and self._can_save():
+        if (
+            self._checkpoints
+            and self._checkpoints.is_due()
+            and self._can_save()
+            and self._sinks.is_ready_for_checkpoint
+        ):
             self._checkpoints.offer(self._snapshot)
 
     # Subclasses override the methods from here to `_file_sequence`, to change the source or the sinks.
@@ -257,6 +262,7 @@ class Attempt(Sink):
             self._files.require_unshrunk()
             self._finish()
         except BaseException as error:
+            self._sinks.end_input(is_complete=False)
             if isinstance(error, Drained) and checkpoints:
                 if self._can_save():
                     checkpoints.save("running", self._snapshot())
@@ -267,6 +273,7 @@ class Attempt(Sink):
     def _finish(self) -> None:
         """Saves the verdict before the files take their names, so that a resume can complete the naming."""
         checkpoints = self._checkpoints
+        self._sinks.end_input(is_complete=True)
         if checkpoints:
             checkpoints.wait()
         self._sinks.finish(self._files, self.result)

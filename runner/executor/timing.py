@@ -44,7 +44,7 @@ class _TimingSink(Sink):
         self._parent, self._task, self._progress = parent, task, progress
         self._seconds, self._pattern_bytes = seconds, pattern_bytes
         outputs = stored_outputs(task.executor)
-        self._scratches = [(config, Scratch(keys, task.options.node)) for config, keys in outputs]
+        self._scratches = [(config, Scratch(keys, config.options, task.options.node)) for config, keys in outputs]
         self._state, self._batches = "cold", 0
         self._warm_at = self._began = 0.0
         self._host_seconds = Counter[str]()
@@ -58,7 +58,7 @@ class _TimingSink(Sink):
     def write(self, results: FrameResults) -> None:
         for config, scratch in self._scratches:
             with self._progress.spending("write"):
-                for item in results.items(config.value, config.name):
+                for item in config.items_to_write(results):
                     scratch.write(item)
         self._progress.frames += results.origin.count
 

@@ -7,6 +7,9 @@ from runner.frames.spec import Array, ImageSpec
 # The weights of red and blue in luma.
 MATRICES = {"bt601": (0.299, 0.114), "bt709": (0.2126, 0.0722), "bt2020": (0.2627, 0.0593)}
 RANGES = ("limited", "full")
+TAGGED_MATRICES = {1: "bt709", 9: "bt2020", 10: "bt2020"}  # By their numbers in ITU-T H.273. Others are read as bt601.
+MATRIX_TAGS = {"bt601": 6, "bt709": 1, "bt2020": 9}
+RANGE_TAGS = {"limited": 1, "full": 2}  # The values of FFmpeg's AVColorRange.
 HDR_TRANSFERS = {16: "PQ", 18: "HLG"}  # By their numbers in ITU-T H.273, which video, AVIF and HEIC share.
 
 

@@ -13,12 +13,12 @@ VIDEOS = (
     *(".vob", ".dv", ".m1v", ".m2v", ".m2t", ".asf", ".f4v", ".3g2", ".qt", ".mjpg", ".obu"),
 )
 CHECKSUMS = ("framemd5", "framecrc", "framehash", "md5")
-RECORDS = ("jsonl", "csv")
+RECORDS = ("jsonl", "csv", "json", "parquet")
 # Users expect these extensions to mean a file format, so such an output gets raw bytes only with `container: raw`.
 _UNWRITABLE = (
     *(".avif", ".heic", ".heif", ".hif"),
     *(".exr", ".hdr", ".pfm", ".pam", ".jxl", ".jp2", ".j2k", ".tga", ".dds", ".dpx", ".ico", ".qoi", ".psd", ".dng"),
-    *(".svg", ".pdf", ".dcm", ".nii", ".nrrd", ".fits", ".json", ".ndjson", ".parquet", ".arrow", ".feather", ".tsv"),
+    *(".svg", ".pdf", ".dcm", ".nii", ".nrrd", ".fits", ".ndjson", ".arrow", ".feather", ".tsv"),
     *(".txt", ".xml", ".yaml", ".yml", ".html", ".xlsx", ".db", ".sqlite", ".h5", ".hdf5", ".mat", ".zarr", ".pt"),
     *(".pth", ".pkl", ".pickle", ".safetensors", ".onnx", ".pb", ".tfrecord", ".zip", ".tar", ".gz", ".tgz", ".bz2"),
     *(".xz", ".zst", ".7z", ".wav", ".mp3", ".ogg", ".sha1", ".sha256"),

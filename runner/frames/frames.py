@@ -3,13 +3,24 @@
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeAlias
+from fractions import Fraction
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
 from runner.errors import RunnerError
 from runner.frames.hashes import HASHES
 from runner.frames.spec import Array, FrameSpec, ImageSpec, NamedSpec, as_raster
+
+TIME_FIELDS = ("time", "source_frame")  # The last fields of every record.
+
+
+class Timing(NamedTuple):
+    """When one frame is shown, in seconds from the start of its file."""
+
+    time: Fraction
+    duration: Fraction
+    left_out: int = 0  # The number of earlier frames of its file that `every` or `fps` did not take.
 
 
 @dataclass(frozen=True)
@@ -26,17 +37,25 @@ class Origin:
     spec: FrameSpec
     source_frame: int = 0  # The number of the first frame within its own file.
     box: int = 0  # For an image that `each_box` has made: the number of its box.
+    timing: Timing | None = None  # Only for a single frame. Without it, times follow from `source_frame` and the rate.
+    sound_file: str = ""  # The path of the input file, if that has sound.
+
+    @property
+    def exact_timing(self) -> Timing:
+        """The timing of the first frame."""
+        frames, seconds = self.spec.playback.rate
+        return self.timing or Timing(Fraction(self.source_frame * seconds, frames), Fraction(seconds, frames))
 
     @property
     def time(self) -> float:
         """The first frame's time within its file, in seconds."""
         frames, seconds = self.spec.playback.rate
-        return self.source_frame * seconds / frames
+        return float(self.timing.time) if self.timing else self.source_frame * seconds / frames
 
     @property
     def file_start(self) -> tuple[str, int]:
         """The file, and the number that its frame 0 has in the whole input, which differs in each lap of a loop."""
-        return self.source, self.first - self.source_frame
+        return self.source, self.first - self.source_frame + (self.timing.left_out if self.timing else 0)
 
     @property
     def stem(self) -> str:
@@ -48,7 +67,14 @@ class Origin:
         return (raster.width, raster.height) if raster else (None, None)
 
     def part(self, index: int, count: int = 1) -> "Origin":
+        if self.timing:
+            return self
         return Origin(self.first + index, count, self.source, self.spec, self.source_frame + index)
+
+    def extended(self, following: "Origin") -> "Origin | None":
+        """Returns one Origin for these frames and those that follow, or None if they need one each."""
+        is_next = not self.timing and self.part(self.count, following.count) == following
+        return self.part(0, self.count + following.count) if is_next else None
 
 
 def stem_of(source: str) -> str:
@@ -103,13 +129,21 @@ class Digests(Frames):
     @classmethod
     def of(
         cls, origin: Origin, spec: FrameSpec, by_hash: dict[str, list[str]], findings: Findings | None = None
-    ) -> "Digests":
+    ) -> Self:
         return cls(origin, spec, np.empty((origin.count, 0), np.uint8), by_hash, findings)
 
     def digests(self, hash_name: str) -> Iterable[str]:
         if hash_name not in self.by_hash:
             raise RunnerError(f"the golden has changed to {hash_name} since the frames were made; run them again")
         return self.by_hash[hash_name]
+
+
+@dataclass(frozen=True)
+class Encoded(Digests):
+    """Frames that a shard has encoded as video, in a file of segments."""
+
+    segment_file: str = ""
+    number_in_shard: int = 0  # The number that the shard gave the first frame.
 
 
 @dataclass(frozen=True)
@@ -123,10 +157,15 @@ class Record:
         return self
 
     def with_origin(self) -> dict[str, Any]:
+        """Returns the fields with those that every record has. A field of its own is never replaced by those."""
         width, height = self.origin.size
-        return {"frame": self.origin.first, "source": self.origin.source, "width": width, "height": height} | (
-            self.fields
-        )
+        first = {"frame": self.origin.first, "source": self.origin.source, "width": width, "height": height}
+        return first | self.fields | self.time_fields()
+
+    def time_fields(self) -> dict[str, Any]:
+        """Returns `time` and `source_frame`, apart from one that the record has a field of its own for."""
+        last = zip(TIME_FIELDS, (round(self.origin.time, 6), self.origin.source_frame), strict=True)
+        return {name: value for name, value in last if name not in self.fields}
 
 
 FramesOrRecord: TypeAlias = Frames | Record

@@ -1,14 +1,27 @@
-"""The kinds of job key that describe frames: pixel format, colour matrix and range, dtype and shape."""
+"""The kinds of job key that describe frames: pixel format, colour matrix and range, dtype, shape and rate."""
 
 from dataclasses import replace
+from fractions import Fraction
+from typing import Any
 
 from runner.frames.colour import MATRICES, RANGES
 from runner.frames.formats import ALIASES, FORMATS
 from runner.frames.spec import DTYPES
-from runner.keys.kinds import choice, several, whole
+from runner.keys.kinds import choice, number, several, whole
 
 FORMAT = replace(choice(FORMATS, ALIASES), text="pixel format")
 MATRIX = choice(MATRICES, {"bt.601": "bt601", "bt.709": "bt709", "bt.2020": "bt2020"})
 RANGE = choice(RANGES, {"tv": "limited", "pc": "full"})
 DTYPE = choice(DTYPES)
 SHAPE = replace(several(whole(1), most=8), text="list of lengths")
+
+_RATES = number(0.00001, 100_000)
+
+
+def _rate(value: Any) -> Fraction:
+    """Reads a rate as the ratio that was meant, such as 30000/1001. Its terms fit the 32 bits that containers have."""
+    rate = Fraction(_RATES.read(value))
+    return rate.limit_denominator(min(10**6, int(10**9 / rate)))
+
+
+RATE = replace(_RATES, read=_rate, text="number or ratio from 0.00001 to 100000")

@@ -34,6 +34,9 @@ class Playback(NamedTuple):
     transfer: str = ""  # The name of the HDR transfer function, if there is one.
     has_variable_rate: bool = False  # Whether timestamps have deviated from the times that `rate` implies.
     lossless_format: str = ""  # If decoding dropped some of the file's depth or alpha: the format that would keep it.
+    # A video's primaries, transfer function, matrix and range, by FFmpeg's numbers, which are those of ITU-T H.273.
+    colour_tags: tuple[int, ...] = ()
+    has_sound: bool = False
 
 
 class PlaneExtent(NamedTuple):
@@ -157,6 +160,14 @@ def image_spec(name: str, width: int, height: int, matrix: str | None = None, ra
     return ImageSpec(fmt, width, height, matrix or "bt601", range or ("limited" if fmt.model == "yuv" else "full"))
 
 
+def in_format(spec: ImageSpec, fmt: PixelFormat, matrix: str | None = None, range: str | None = None) -> ImageSpec:
+    """Returns the spec of the image once it is converted. By default it keeps its matrix, and its range if it can."""
+    kept_range = spec.range if spec.format.model == fmt.model else None
+    converted = image_spec(fmt.name, spec.width, spec.height, matrix or spec.matrix, range or kept_range)
+    playback = spec.playback if fmt.chroma == spec.format.chroma else spec.playback._replace(siting="jpeg")
+    return replace(converted, playback=playback)
+
+
 def image_of_array(name: str, shape: tuple[int, ...]) -> ImageSpec | None:
     """Returns the spec of the image in format `name` that an array of `shape` holds, if there is one."""
     if len(shape) not in (2, 3):
@@ -196,7 +207,8 @@ def as_image(spec: FrameSpec) -> ImageSpec | None:
     if isinstance(spec, ImageSpec):
         return spec
     names = (name for name in ("gray", "gray16le", "rgb24", "rgb48le", "rgba") if FORMATS[name].dtype == spec.dtype)
-    return next(filter(None, (image_of_array(name, spec.shape) for name in names)), None)
+    image = next(filter(None, (image_of_array(name, spec.shape) for name in names)), None)
+    return image and replace(image, playback=spec.playback)
 
 
 def spec_as_json(spec: FrameSpec | None) -> list[Any] | None:
@@ -210,8 +222,10 @@ def spec_as_json(spec: FrameSpec | None) -> list[Any] | None:
 def spec_from_json(stored: list[Any] | None) -> FrameSpec | None:
     if stored is None:
         return None
-    (rate, aspect, *flags), name, *rest = stored
-    playback = Playback(tuple(rate), tuple(aspect), *flags)
+    fields, name, *rest = stored
+    playback = Playback._make(
+        [*(tuple(each) if isinstance(each, list) else each for each in fields), *Playback()[len(fields) :]]
+    )
     if isinstance(name, dict):
         parts = {part: TensorSpec(dtype, tuple(shape)) for part, (_, dtype, shape) in name.items()}
         return replace(NamedSpec.of(parts), playback=playback)

@@ -17,7 +17,7 @@ COLOUR_SPACES = {
 _TAGS = {name: tag for tag, name in COLOUR_SPACES.items()}
 
 
-def parse_header(line: bytes) -> ImageSpec:
+def parse_header(line: bytes, default_rate: tuple[int, int] = Playback().rate) -> ImageSpec:
     """Returns the spec of the stream's frames. Raises ValueError with a message for the user."""
     words = line.decode("latin-1").split()[1:]
     tags = {word[0]: word[1:] for word in words}
@@ -33,7 +33,7 @@ def parse_header(line: bytes) -> ImageSpec:
     spec = image_spec(COLOUR_SPACES[space], int(tags["W"]), int(tags["H"]), range=colour_range)
     usual = Playback()
     interlacing = tags["I"] if tags.get("I") in ("t", "b") else usual.interlacing
-    rate, aspect = _ratio(tags.get("F", "")) or usual.rate, _ratio(tags.get("A", "")) or usual.aspect
+    rate, aspect = _ratio(tags.get("F", "")) or default_rate, _ratio(tags.get("A", "")) or usual.aspect
     return replace(spec, playback=Playback(rate, aspect, interlacing, siting or usual.siting))
 
 

@@ -216,7 +216,9 @@ class InputCheck(SampleCheck):
 
 
 def frames_check(keys: GoldenKeys, tally: Tally) -> SampleCheck:
-    is_bare = keys.is_plain_path and not keys.given("format", "size", "dtype", "shape", "start", "frames")
+    is_bare = keys.is_plain_path and not keys.given(
+        "format", "size", "dtype", "shape", "start", "frames", "every", "fps"
+    )
     return RawCheck(keys, tally) if is_bare and _is_raw(keys) else InputCheck(keys, tally)
 
 

@@ -106,6 +106,6 @@ class GoldenKeys(InputKeys):
             return f"runner does not write {self.path[0].extension}"
         if streams.is_stream(os.fspath(self.path[0])):
             return "it is a pipe or a device"
-        if picks := self.given("start", "frames", "loop", "stride", "scanlines", "offset"):
+        if picks := self.given("start", "frames", "loop", "every", "fps", "stride", "scanlines", "offset"):
             return f"it has '{picks[0]}'"
         return None

@@ -1,16 +1,18 @@
-"""Checks against goldens that hold records, as JSON Lines or CSV."""
+"""Checks against goldens that hold records, as JSON Lines, JSON, CSV or Parquet."""
 
 import csv
 import itertools
 import json
 from collections import defaultdict, deque
 from collections.abc import Generator, Iterable, Iterator
+from contextlib import suppress
 from typing import Any, TextIO
 
 from runner.errors import counted, escaped
-from runner.frames.frames import FramesOrRecord, Origin, Record
-from runner.frames.sinks.records import listed_field, rows_of_any_length
-from runner.frames.spec import TensorSpec
+from runner.frames.frames import TIME_FIELDS, FramesOrRecord, Origin, Record
+from runner.frames.sinks.parquet import MISSING_PYARROW
+from runner.frames.sinks.records import listed_field, records_of, rows_of_any_length, with_escapes, with_nulls
+from runner.frames.spec import ImageSpec, TensorSpec
 from runner.golden.check import Check, NoGolden
 from runner.golden.compare import Comparison
 from runner.golden.keys import GoldenKeys
@@ -20,6 +22,17 @@ from runner.result import Mismatch
 from runner.storage.state import State
 
 _ORIGIN = ("frame", "source", "width", "height")
+
+
+class _StoredRecord(Record):
+    """A record from a file. It has only the time that the file gives it, which another file may lack."""
+
+    def with_origin(self) -> dict[str, Any]:
+        fields = super().with_origin()
+        return {name: value for name, value in fields.items() if name in self.fields or name in _ORIGIN}
+
+    def time_fields(self) -> dict[str, Any]:
+        return {name: self.fields.get(name) for name in TIME_FIELDS}
 
 
 class RecordCheck(Check):
@@ -37,9 +50,13 @@ class RecordCheck(Check):
         self._read_ahead: dict[str, deque[Any]] = defaultdict(deque)
 
     def compare(self, item: FramesOrRecord) -> None:
-        if not isinstance(item, Record):
+        if not isinstance(item, Record) and isinstance(item.spec, ImageSpec):
             raise self.broken(f"holds records, and the pipeline makes frames of {item.spec}")
-        origin, actual = item.origin, item.with_origin()
+        for record in records_of(item):
+            self._compare_record(record)
+
+    def _compare_record(self, record: Record) -> None:
+        origin, actual = record.origin, record.with_origin()
         stored = self._next_for(origin.source)
         if stored is None:
             mismatch = Mismatch(origin.first, origin.source, f"{self.name} has no record for it")
@@ -47,10 +64,15 @@ class RecordCheck(Check):
             return
         expected = stored
         if self.keys.kind == "csv":
-            actual = _with_escapes(actual)
-            expected = _with_escapes(_from_rows(stored, actual))
-        # A golden from another program may well lack the size, and frame numbers shift when files are added.
-        ignored = {"frame", "source"} | (set(_ORIGIN) - expected.keys())
+            actual = with_escapes(actual)
+            expected = with_escapes(_from_rows(stored, actual))
+        elif self.keys.kind == "json":
+            actual = with_nulls(actual)
+        elif self.keys.kind == "parquet":
+            actual = with_escapes(actual)
+            expected = _from_columns(stored, actual)
+        # A golden may well lack the size and the time, and frame numbers shift when files are added.
+        ignored = {"frame", "source"} | ({*_ORIGIN, *record.time_fields()} - (expected.keys() & actual.keys()))
         actual, expected = ({k: v for k, v in fields.items() if k not in ignored} for fields in (actual, expected))
         self.tally.add(origin, compare_records(origin, actual, expected, self.keys))
         if "top" in actual and "top" in expected:
@@ -64,7 +86,7 @@ class RecordCheck(Check):
             width, height, frame = fields.get("width"), fields.get("height"), fields.get("frame")
             spec = TensorSpec("uint8", (height, width) if type(width) is type(height) is int else (1,))
             origin = Origin(frame if isinstance(frame, int) else number, 1, source, spec)
-            yield Record(origin, {name: value for name, value in fields.items() if name not in _ORIGIN})
+            yield _StoredRecord(origin, {name: value for name, value in fields.items() if name not in _ORIGIN})
 
     def resume(self, state: State, sources: Iterable[str]) -> None:
         super().resume(state, sources)
@@ -96,9 +118,14 @@ class RecordCheck(Check):
         return None
 
     def _read(self) -> Generator[tuple[str, Any], None, None]:
+        if self.keys.kind == "parquet":
+            yield from self._read_parquet()
+            return
         with open(self.keys.path[0], encoding="utf-8-sig", newline="") as file:
             try:
-                yield from self._read_csv(file) if self.keys.kind == "csv" else self._read_jsonl(file)
+                yield from {"csv": self._read_csv, "jsonl": self._read_jsonl, "json": self._read_json}[self.keys.kind](
+                    file
+                )
             except UnicodeDecodeError:
                 raise self.broken("is not UTF-8 text; save it as UTF-8") from None
             except csv.Error as error:
@@ -112,9 +139,33 @@ class RecordCheck(Check):
                 record = json.loads(line)
             except (ValueError, RecursionError) as error:
                 raise self.broken(f"is not one JSON object on line {number}: {getattr(error, 'msg', error)}") from None
-            if not isinstance(record, dict) or not isinstance(record.get("source"), str):
-                raise self.broken(f"has no record with a 'source' on line {number}")
-            yield escaped(record["source"]), record
+            yield self._with_source(record, f"on line {number}")
+
+    def _read_json(self, file: TextIO) -> Iterator[tuple[str, Any]]:
+        try:
+            records = json.loads(file.read())
+        except (json.JSONDecodeError, RecursionError) as error:
+            raise self.broken(f"is not valid JSON: {error}") from None
+        if not isinstance(records, list):
+            raise self.broken("is not a JSON array of records")
+        return (self._with_source(record, f"as item {number}") for number, record in enumerate(records, 1))
+
+    def _read_parquet(self) -> Iterator[tuple[str, Any]]:
+        try:
+            import pyarrow.parquet as pq
+        except ImportError:
+            raise self.broken(MISSING_PYARROW) from None
+        with open(self.keys.path[0], "rb") as file:
+            try:
+                rows = (row for batch in pq.ParquetFile(file).iter_batches(64) for row in batch.to_pylist())
+                yield from (self._with_source(row, f"in row {number}") for number, row in enumerate(rows, 1))
+            except (ValueError, NotImplementedError) as error:
+                raise self.broken(f"is not valid Parquet: {error}") from None
+
+    def _with_source(self, record: Any, where: str) -> tuple[str, Any]:
+        if not isinstance(record, dict) or not isinstance(record.get("source"), str):
+            raise self.broken(f"has no record with a 'source' {where}")
+        return escaped(record["source"]), record
 
     def _read_csv(self, file: TextIO) -> Iterator[tuple[str, Any]]:
         is_spaced = ", " in file.readline()
@@ -138,13 +189,17 @@ class RecordCheck(Check):
             yield _text(source), list(group)
 
 
-def _with_escapes(value: Any) -> Any:
-    """Returns a record with all its text as a CSV file holds it."""
-    if isinstance(value, dict):
-        return {escaped(name): _with_escapes(each) for name, each in value.items()}
-    if isinstance(value, list):
-        return list(map(_with_escapes, value))
-    return escaped(value) if isinstance(value, str) else value
+def _from_columns(stored: Any, like: Any) -> Any:
+    """Rebuilds a value from Parquet, which has null for a field that it lacks, and JSON text for mixed types."""
+    if isinstance(stored, str) and stored != like:
+        with suppress(ValueError, RecursionError):
+            return json.loads(stored)
+    if isinstance(stored, dict) and isinstance(like, dict):
+        kept = {name: each for name, each in stored.items() if each is not None or name in like}
+        return {name: _from_columns(each, like.get(name)) for name, each in kept.items()}
+    if isinstance(stored, list) and isinstance(like, list) and len(stored) == len(like):
+        return list(map(_from_columns, stored, like))
+    return stored
 
 
 def _from_rows(rows: list[dict[str, str]], like: dict[str, Any]) -> dict[str, Any]:
@@ -167,7 +222,7 @@ def _from_rows(rows: list[dict[str, str]], like: dict[str, Any]) -> dict[str, An
 
 def _guessed(rows: list[dict[str, str]]) -> dict[str, Any]:
     """Rebuilds a record with no other to go by. The column names say whether the rows are boxes, labels or neither."""
-    like: dict[str, Any] = dict.fromkeys(name for name in _ORIGIN if name in rows[0])
+    like: dict[str, Any] = dict.fromkeys(name for name in (*_ORIGIN, *TIME_FIELDS) if name in rows[0])
     if "cx" in rows[0] or "score" in rows[0]:
         like["boxes" if "cx" in rows[0] else "top"] = [{"label": ""} if row.get("label") else {} for row in rows]
     elif rows[1:]:

@@ -10,7 +10,7 @@ from runner.golden.keys import GoldenKeys
 from runner.result import Mismatch
 
 _COORDINATES = ("cx", "cy", "w", "h")
-_EXACT = ("index", "label", "width", "height")
+_EXACT = ("index", "label", "width", "height", "source_frame")
 _ABSENT = "nothing"
 
 

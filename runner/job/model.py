@@ -3,17 +3,23 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Annotated, NamedTuple, TypeVar
 
 from runner import limits
+from runner.frames.frames import Frames, FramesOrRecord
+from runner.frames.results import FrameResults
 from runner.frames.sinks.keys import OutputKeys
+from runner.frames.sinks.options import WriteOptions
+from runner.frames.sinks.output_files import WRITERS
 from runner.frames.sources.keys import InputKeys
+from runner.frames.spec import FrameSpec, ImageSpec
 from runner.golden.keys import GoldenKeys
 from runner.job.device_names import DEVICES, DeviceName
 from runner.keys.kinds import TEXT, UserPath, choice, number, whole
 from runner.keys.model import Keys, key
-from runner.stages.core.pipeline import Stages
+from runner.stages.core.pipeline import AddedStage, Stages
+from runner.stages.output_conversion import ConvertForOutput
 from runner.storage import streams
 from runner.storage.template import file_name, has_name, with_name
 
@@ -69,6 +75,24 @@ class OutputConfig(NamedTuple):
     output: OutputKeys | None
     golden: GoldenKeys | None
     is_held: bool = False  # Whether the executor has any golden, whose verdict the output must then wait for.
+    options: WriteOptions = WriteOptions()  # Those of the output.
+    own_key: int = -1  # In FrameResults: where the value is once it is converted, if others take it as it was.
+
+    def conversion(self, spec: FrameSpec | None) -> ImageSpec | None:
+        """Returns the spec that the output's file needs such frames to be converted to, if it needs any."""
+        return WRITERS[self.output.kind].conversion(spec, self.options) if self.output else None
+
+    @property
+    def converter(self) -> ConvertForOutput:
+        assert self.output is not None
+        held = partial(WRITERS[self.output.kind].held, options=self.options)
+        return ConvertForOutput.to(held, self.output.place("path"))
+
+    def items_to_write(self, results: FrameResults) -> Iterator[FramesOrRecord]:
+        """Yields the value's frames and records, in a format that the output's file can hold."""
+        for item in results.items(self.own_key if self.own_key in results.values else self.value, self.name):
+            needs_conversion = type(item) is Frames and self.conversion(item.spec)
+            yield self.converter.on_host(item) if needs_conversion and isinstance(item, Frames) else item
 
     def written(self, updates_golden: bool) -> Iterator[tuple[Keys, UserPath, str]]:
         """Yields the keys, path and kind of each output or golden that a run writes."""
@@ -99,14 +123,26 @@ class ExecutorConfig:
         An executor with neither has one OutputConfig, for its last value.
         """
         outputs, goldens = self._for_each_name(self.outputs), self._for_each_name(self.goldens)
-        is_held, configs = bool(goldens), []
+        is_held, configs = bool(goldens), list[OutputConfig]()
         for value, name, output in outputs:
             paired = next((at for at, each in enumerate(goldens) if each[:2] == (value, name)), None)
-            configs.append(
-                OutputConfig(value, name, output, None if paired is None else goldens.pop(paired)[2], is_held)
-            )
+            golden, options = None if paired is None else goldens.pop(paired)[2], output.write_options(self.input)
+            configs.append(OutputConfig(value, name, output, golden, is_held, options, -1 - len(configs)))
         configs += [OutputConfig(value, name, None, golden, is_held) for value, name, golden in goldens]
         return configs or [OutputConfig(self.stages.last, None, None, None)]
+
+    def stages_for(self, first: FrameSpec | None) -> Stages:
+        """Returns the pipeline, with a conversion for each output that cannot hold what it makes of that frame."""
+        added, configs = [], self.output_configs
+        for config in (each for each in configs if first and each.output):
+            assert first is not None and config.output is not None
+            kind = self.stages.kind(config.value)
+            # What a python stage returns is known beforehand only if a later stage or a video needs it to be.
+            is_known = kind == "frames" or (kind == "any" and config.output.kind == "video")
+            if is_known and config.conversion(self.stages.values(first)[config.value].spec):
+                is_shared = config.golden or sum(each.value == config.value for each in configs) > 1
+                added.append(AddedStage(config.converter, config.value, config.own_key if is_shared else config.value))
+        return self.stages.with_added(added)
 
     @property
     def is_resumable(self) -> bool:

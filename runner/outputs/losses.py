@@ -1,11 +1,10 @@
 """Notes on what an input has and its frames or their output lack, such as depth, HDR and timing."""
 
-from collections.abc import Sequence
-
 from runner.frames.frames import Frames
 from runner.frames.results import FrameResults
-from runner.frames.spec import FrameSpec, ImageSpec
-from runner.job.model import OutputConfig
+from runner.frames.sinks.held_formats import loses_alpha
+from runner.frames.spec import FrameSpec, ImageSpec, as_image
+from runner.job.model import ExecutorConfig, OutputConfig
 from runner.storage.state import State
 from runner.storage.template import Template
 
@@ -15,10 +14,12 @@ _FFMPEG_NAMES = {"bt709": "bt709", "bt2020": "bt2020nc"}
 class Losses:
     """Looks at everything that a SinkGroup writes, and keeps a note on the first loss of each kind."""
 
-    def __init__(self, configs: Sequence[OutputConfig]) -> None:
-        y4m = [(each.value, each.output) for each in configs if each.output and each.output.kind == "y4m"]
-        self._y4m_values = [value for value, _ in y4m]
-        self._writes_one_file = any(Template(output.path).is_single for _, output in y4m)
+    def __init__(self, executor: ExecutorConfig) -> None:
+        self._executor, configs = executor, executor.output_configs
+        self._y4m = [each for each in configs if each.output and each.output.kind == "y4m"]
+        self._videos = [each for each in configs if each.output and each.output.kind == "video"]
+        self._writes_one_file = any(each.output and Template(each.output.path).is_single for each in self._y4m)
+        self._keeps_sound = any(each.options.keeps_sound for each in self._videos)
         self._notes: dict[str, str] = {}
         self._first_rate: list[int] | None = None
         self._last_seen: FrameSpec | None = None
@@ -28,25 +29,54 @@ class Losses:
         return list(self._notes.values())
 
     def observe(self, results: FrameResults) -> None:
-        source, spec = results.origin.source, results.origin.spec
-        if results.is_dropped or spec is self._last_seen or not isinstance(spec, ImageSpec):
+        source, spec, keys = results.origin.source, results.origin.spec, self._executor.input
+        if self._keeps_sound and spec.playback.has_sound and (results.is_dropped or keys.is_sampled):
+            note = f"frames of {source} are left out; the others keep their times, and its sound is kept whole"
+            self._notes.setdefault("sound", note)
+        if results.is_dropped or (spec == self._last_seen and spec.playback == self._last_seen.playback):
             return
         self._last_seen, playback = spec, spec.playback
+        if keys.rate and not keys.is_sampled and playback.rate != keys.default_rate:
+            self._notes.setdefault("rate", f"{source} states its own frame rate, so 'rate' does not apply to it")
+        for config in self._executor.output_configs:
+            self._observe_conversion(config, spec)
+        if not isinstance(spec, ImageSpec):
+            return
+        if self._videos and playback.interlacing != "p":
+            note = f"{source} is interlaced, and its fields are encoded together as progressive frames"
+            self._notes.setdefault("interlacing", note)
         if whole := playback.lossless_format:
             note = f"{source} has more depth or alpha than {spec.format.name} holds; 'format: {whole}' keeps it"
             self._notes.setdefault(f"format {whole}", note)
-        if playback.transfer:
+        if playback.transfer and len(self._videos) < len(self._executor.output_configs):  # A video keeps the tag.
             note = f"{source} is HDR ({playback.transfer}), and is not tone-mapped, so it will look dull as it is"
             self._notes.setdefault("transfer", note)
-        for item in (results.values[value][0] for value in self._y4m_values):
-            if isinstance(item, Frames) and isinstance(item.spec, ImageSpec):
-                self._observe_y4m(source, spec, item.spec)
+        for config in self._y4m:
+            made = next((item.spec for item in results.items(config.value) if isinstance(item, Frames)), None)
+            if isinstance(written := config.conversion(made) or made, ImageSpec):
+                self._observe_y4m(source, spec, written)
 
     def state(self) -> State:
         return {"notes": list(self._notes.items()), "first_rate": self._first_rate}
 
     def resume(self, state: State) -> None:
         self._notes, self._first_rate = dict(state["notes"]), state["first_rate"]
+
+    def _observe_conversion(self, config: OutputConfig, given: FrameSpec) -> None:
+        if config.output is None or config.output.kind not in ("image", "video", "y4m"):
+            return
+        spec = self._executor.stages.values(given)[config.value].spec
+        if (made := spec and as_image(spec)) and (held := config.conversion(made)):
+            lost = ["depth"] * (held.format.depth < made.format.depth) + ["alpha"] * loses_alpha(
+                made.format, held.format
+            )
+            written = f"{config.output.path} is written as {held.format.name}"
+            if lost:
+                note = f"{written}, and loses the {' and the '.join(lost)} of {made.format.name}"
+                self._notes.setdefault(f"conversion {config.own_key}", note)
+            if (config.conversion(made.resized(2, 2)) or made).format != held.format:
+                note = f"{written}, which few players take, since a side of {made.width}x{made.height} is odd"
+                self._notes.setdefault(f"odd size {config.own_key}", note)
 
     def _observe_y4m(self, source: str, given: ImageSpec, made: ImageSpec) -> None:
         rate = list(made.playback.rate)

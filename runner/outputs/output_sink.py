@@ -2,15 +2,16 @@
 
 import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from runner.checkpoint.checkpoints import Phase
 from runner.frames.frame_log import FrameLog
-from runner.frames.frames import FramesOrRecord, stem_of
+from runner.frames.frames import stem_of
 from runner.frames.md5 import PendingMd5
 from runner.frames.results import FrameResults
 from runner.frames.sinks.output_files import IsBad, OutputFiles
+from runner.frames.sinks.writer import Writer
 from runner.frames.sources.sequence import FileSequence
 from runner.golden.golden import Golden
 from runner.job.model import OutputConfig
@@ -25,9 +26,11 @@ from runner.storage.template import Template, failed_path, partial_path
 from runner.task.task import Task
 
 
-def output_files_of(config: OutputConfig, standard_output: int = 1) -> OutputFiles | None:
-    keys, hold = config.output, config.is_held
-    return OutputFiles(Template(keys.path), keys.kind, keys.place("path"), hold, standard_output) if keys else None
+def output_files_of(config: OutputConfig, progress: Progress, standard_output: int = 1) -> OutputFiles | None:
+    if (keys := config.output) is None:
+        return None
+    options = config.options._replace(on_progress=progress.tick)
+    return OutputFiles(Template(keys.path), keys.kind, keys.place("path"), config.is_held, standard_output, options)
 
 
 class OutputSink(ResumableSink):
@@ -50,7 +53,7 @@ class OutputSink(ResumableSink):
         self._name, self._progress, self._wants_pictures = config.name, progress, task.options.wants_pictures
         self._value, self._may_have_gaps = config.value, task.executor.stages.may_have_gaps(config.value)
         self._golden = Golden(config.golden, task.updates(config), progress.tick) if config.golden else None
-        self._output = output_files_of(config, standard_output)
+        self._config, self._output = config, output_files_of(config, progress, standard_output)
         self._are_files_written = are_files_written
         self._keys, self._whole_file = config.output, whole_file
         self._has_failed: IsBad = self.is_bad
@@ -64,23 +67,26 @@ class OutputSink(ResumableSink):
         self._has_failed = is_bad
 
     def write(self, results: FrameResults) -> None:
-        item = None
+        golden, output, item = self._golden, self._output, None
         for item in results.items(self._value, self._name):
-            self._write(item)
+            if golden:
+                with self._progress.spending("write"):
+                    golden.write(item)
+            if output and self._are_files_written:
+                output.adopt(item.origin)
+        if output and not self._are_files_written and not self._whole_file:
+            with self._progress.spending("write", output.is_stream):
+                for each in self._config.items_to_write(results):
+                    output.write(each)
         if item is None:
             self._stems_with_gaps.add(results.origin.stem)
-            if self._golden:
-                self._golden.pass_over(results.origin)
+            if golden:
+                golden.pass_over(results.origin)
+            if output:
+                output.pass_over(results.origin)
 
-    def _write(self, item: FramesOrRecord) -> None:
-        if self._golden:
-            with self._progress.spending("write"):
-                self._golden.write(item)
-        if self._output and self._are_files_written:
-            self._output.adopt(item.origin)
-        elif self._output and not self._whole_file:
-            with self._progress.spending("write", self._output.is_stream):
-                self._output.write(item)
+    def open_writers(self) -> Iterator[Writer]:
+        return filter(None, [self._output.open_writer] if self._output else [])
 
     def finish(self, source: FileSequence) -> ExecutorResult:
         result, golden, output = ExecutorResult("", "pass"), self._golden, self._output
@@ -93,7 +99,7 @@ class OutputSink(ResumableSink):
             sources = (file.source for file in itertools.chain(source.files, source.deferred_files))
             result.status, result.message, result.golden = golden.finish(sources, source.skipped, self._wants_pictures)
         if output:
-            result.notes += output.leftover_note(self._stems_with_gaps)
+            result.notes += [*output.notes.values(), *output.leftover_note(self._stems_with_gaps)]
         return result
 
     def is_bad(self, source: str | None) -> bool:

@@ -1,13 +1,14 @@
 """The interface of a sink that takes part in checkpoints and in the verdict."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from runner.checkpoint.checkpoints import Phase
 from runner.frames.frame_log import FrameLog
 from runner.frames.md5 import PendingMd5
 from runner.frames.sinks.output_files import IsBad
 from runner.frames.sinks.sink import Sink
+from runner.frames.sinks.writer import Writer
 from runner.frames.sources.sequence import FileSequence
 from runner.result import ExecutorResult
 from runner.storage.state import State
@@ -31,6 +32,10 @@ class ResumableSink(Sink):
 
     def require_files(self, phase: Phase) -> None:
         """Once every sink has resumed, raises StaleCheckpoint if a file that it had completed has changed."""
+
+    @abstractmethod
+    def open_writers(self) -> Iterable[Writer]:
+        """Returns the writers of the output files that may get more frames."""
 
     @abstractmethod
     def finish(self, source: FileSequence) -> ExecutorResult:

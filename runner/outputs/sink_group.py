@@ -26,7 +26,7 @@ class SinkGroup:
 
     def __init__(self, task: Task, sinks: Sequence[ResumableSink]) -> None:
         self._sinks, self._logs_frames, self._frame_log = sinks, task.keeps_checkpoints, FrameLog()
-        self._losses, self._dropped = Losses(task.executor.output_configs), 0
+        self._losses, self._dropped = Losses(task.executor), 0
         for sink in () if _are_judged_apart(task.executor) else sinks:
             sink.follow_verdict(self._is_bad)
 
@@ -37,6 +37,16 @@ class SinkGroup:
             sink.write(results)
         if self._logs_frames:
             self._frame_log.add(results.origin)
+
+    @property
+    def is_ready_for_checkpoint(self) -> bool:
+        return all(writer.is_ready_for_checkpoint for sink in self._sinks for writer in sink.open_writers())
+
+    def end_input(self, is_complete: bool) -> None:
+        """Tells the writers that no more frames will come. A checkpoint may be waiting for them to know that."""
+        for sink in self._sinks:
+            for writer in sink.open_writers():
+                writer.end_input(is_complete)
 
     def finish(self, source: FileSequence, result: ExecutorResult) -> None:
         """Completes the files, and puts the worst of the sinks' verdicts in `result`."""

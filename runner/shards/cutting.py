@@ -10,12 +10,14 @@ from runner.errors import RunnerError
 from runner.frames import containers
 from runner.frames.hashes import WRITTEN_WITH
 from runner.frames.sinks.output_files import WITHOUT_FRAME_NUMBERS, WRITERS
+from runner.frames.sinks.videos.codecs import SEGMENT_FRAMES
 from runner.frames.sinks.writer import Unwritable
+from runner.frames.sources.keys import InputKeys
 from runner.frames.sources.sequence import FileSequence
 from runner.frames.spec import Array, FrameSpec, NamedSpec
 from runner.job.model import ExecutorConfig
 from runner.shards.split import Layout, ShardRange, Split
-from runner.shards.spool import only_value
+from runner.shards.spool import is_video, only_value
 from runner.stages.each_box import EachBox
 from runner.storage.output_file import through_link
 from runner.storage.spill import count_distinct
@@ -41,20 +43,24 @@ def cut(executor: ExecutorConfig, files: FileSequence, spare_folder: str) -> Spl
     elif is_renumbered:
         ranges = _of_files(np.array([entry.size for entry in files.entries]), shards)
     elif None in lengths or keys.loop:
-        edges = _edges(keys.start, keys.frames or _estimate(files) - keys.start, shards)
+        edges = _edges(keys.start, keys.frames or _estimate(files, keys) - keys.start, shards)
+        edges = _between_segments(executor, edges, np.zeros(1, int))
         ranges = [ShardRange(0, len(lengths), 0, *each) for each in itertools.zip_longest(edges[:-1], edges[1:-1])]
     else:
         firsts, edges = np.cumsum([0, *lengths]), _edges(keys.start, files.total or 0, shards)
-        keeps_files_whole = bool(template and template.by_stem and not template.by_number and len(lengths) >= shards)
+        keeps_files_whole = bool(template and template.by_stem and not template.by_frame and len(lengths) >= shards)
         keeps_files_whole |= remembered is None
-        ranges = _of_frames(firsts, _moved_to(firsts, edges) if keeps_files_whole else edges)
+        edges = _moved_to(firsts, edges) if keeps_files_whole else _between_segments(executor, edges, firsts)
+        ranges = _of_frames(firsts, edges)
     writes_files, folder, layout, is_plain = False, spare_folder, None, _is_plain(executor)
     if output and template:
         if template.by_number:
             writes_files = is_plain and not is_renumbered
         elif template.by_stem:
-            writes_files = is_plain and (keeps_files_whole or (is_renumbered and output.kind in WITHOUT_FRAME_NUMBERS))
-        elif is_plain and made and output.kind in _UNCOMPRESSED and not is_renumbered:
+            writes_files = is_plain and (
+                output.kind in WITHOUT_FRAME_NUMBERS if is_renumbered else keeps_files_whole or template.by_frame
+            )
+        elif template.is_single and is_plain and made and output.kind in _UNCOMPRESSED and not is_renumbered:
             layout = Layout(output.kind, made)
         if not writes_files:
             beside = os.path.dirname(through_link(template.render())) if template.is_single else template.fixed_folder
@@ -85,7 +91,7 @@ def _likely_output(executor: ExecutorConfig, source: FileSequence) -> FrameSpec 
         if config.output and not others and (spec := source.peek()):
             if (made := executor.stages.check(spec)[config.value].spec) is None:
                 return None
-            WRITERS[config.output.kind].check(made, config.output.path.extension)
+            WRITERS[config.output.kind].check(made, config.options)
             return None if isinstance(made, NamedSpec) else made
     return None
 
@@ -119,6 +125,18 @@ def _moved_to(places: Array, edges: list[int]) -> list[int]:
     return sorted({edges[0], edges[-1], *(place for place in nearest if edges[0] < place < edges[-1])})
 
 
+def _between_segments(executor: ExecutorConfig, edges: list[int], firsts: Array) -> list[int]:
+    """Moves the inner edges to where a video's encoder starts afresh anyway, so that shards change no byte of it."""
+    videos = [config for config in executor.output_configs if is_video(config)]
+    if not videos:
+        return edges
+    starts = firsts if videos[0].options.is_by_stem else firsts[:1]
+    ends = [*starts[1:], edges[-1]]
+    return _moved_to(
+        np.concatenate([np.arange(*each, SEGMENT_FRAMES) for each in zip(starts, ends, strict=True)]), edges
+    )
+
+
 def _of_frames(firsts: Array, edges: list[int]) -> list[ShardRange]:
     ranges = []
     for start, stop in itertools.pairwise(edges):
@@ -134,10 +152,10 @@ def _of_files(sizes: Array, shards: int) -> list[ShardRange]:
     return [ShardRange(first, end, 0, 0, None) for first, end in itertools.pairwise(edges)]
 
 
-def _estimate(files: FileSequence) -> int:
+def _estimate(files: FileSequence, keys: InputKeys) -> int:
     """Returns about how many frames there are. An error only makes shards uneven, as the last runs to the real end."""
     with suppress(ImportError):
         from runner.frames.sources.video import stated_frames
 
-        return sum(entry.length or stated_frames(entry.file.path) for entry in files.entries)
+        return sum(entry.length or stated_frames(entry.file.path, keys) for entry in files.entries)
     return 0

@@ -1,6 +1,7 @@
 """The sink of a shard, which writes the shard's own output files, its part of the shared output, and its spool."""
 
 import os
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
 
@@ -13,20 +14,33 @@ from runner.frames.frames import Digests, Frames
 from runner.frames.hashes import WRITTEN_WITH
 from runner.frames.md5 import PendingMd5
 from runner.frames.results import FrameResults, Item
+from runner.frames.sinks.output_files import OutputFiles
+from runner.frames.sinks.writer import Writer
 from runner.frames.sources.sequence import FileSequence
 from runner.golden.checksum_check import hash_in
 from runner.golden.golden import Golden
+from runner.job.model import OutputConfig
+from runner.keys.kinds import UserPath
 from runner.outputs.output_sink import output_files_of
 from runner.outputs.resumable_sink import ResumableSink
 from runner.process.progress import Progress
 from runner.result import ExecutorResult
 from runner.shards.shard_comparison import ShardComparison
 from runner.shards.shared_output import SharedOutputWriter
-from runner.shards.spool import Placed, Summary, needs_pixels, only_value, write_results, write_summary
+from runner.shards.spool import (
+    Placed,
+    Summary,
+    is_video,
+    needs_pixels,
+    only_value,
+    segment_file,
+    write_results,
+    write_summary,
+)
 from runner.shards.tasks import ShardTask
 from runner.storage.output_file import OutputFile, publish, size_and_time_hash, sync_folder
 from runner.storage.state import StaleCheckpoint, State
-from runner.storage.template import partial_path
+from runner.storage.template import Template, partial_path
 
 
 def _comparison_for(task: ShardTask, progress: Progress) -> ShardComparison | None:
@@ -35,6 +49,14 @@ def _comparison_for(task: ShardTask, progress: Progress) -> ShardComparison | No
         return None
     golden_start = max(task.executor.input.start, own.number if golden.is_by_stem else 0)
     return ShardComparison(golden, own.start, golden_start, progress.tick)
+
+
+def _segments_of(config: OutputConfig, task: ShardTask, progress: Progress) -> OutputFiles:
+    """Returns the file in which the shard encodes its part of a video, for the join to put in the container."""
+    assert config.output is not None
+    folder, name = os.path.split(segment_file(task.split.spool(task.shard), config.own_key))
+    options = config.options._replace(on_progress=progress.tick)
+    return OutputFiles(Template(UserPath(folder, name)), "segments", config.output.place("path"), True, options=options)
 
 
 class ShardSink(ResumableSink):
@@ -52,9 +74,14 @@ class ShardSink(ResumableSink):
             if config.golden:
                 Golden(config.golden, task.updates(config))  # This reports a broken golden now, not in the join.
         writes_files = task.split.shards_write_files
-        self._outputs = {
-            config.name: output for config in output_configs if writes_files and (output := output_files_of(config))
-        }
+        self._outputs = [
+            (config, output)
+            for config in output_configs
+            if writes_files and (output := output_files_of(config, progress))
+        ]
+        self._outputs += [
+            (config, _segments_of(config, task, progress)) for config in output_configs if is_video(config)
+        ]
         self._is_one_value = only_value(task.executor) is not None
         self._configs = {
             value: [each for each in output_configs if each.value == value] for value in task.executor.stages.wanted
@@ -72,15 +99,22 @@ class ShardSink(ResumableSink):
         with self._progress.spending("write"):
             if self._shared and results.is_dropped:
                 self._shared.all_fit = False  # Later frames no longer lie where their numbers say.
-            values = {value: [self._reduced(value, item) for item in items] for value, items in results.values.items()}
+            values = {
+                key: [self._reduced(key, item) for item in items] for key, items in results.values.items() if key >= 0
+            }
+            for config, output in self._outputs:
+                if results.is_dropped:
+                    output.pass_over(results.origin)
+                for item in config.items_to_write(results):
+                    output.write(item)
+                    if is_video(config) and isinstance(item, Frames):
+                        values.setdefault(config.own_key, []).append(Digests.of(item.origin, item.spec, {}))
             write_results(self._opened().file, FrameResults(results.origin, values), self._is_one_value)
 
     def _reduced(self, value: int, item: Item) -> Item:
-        """Writes and compares what a shard can of an item, and returns what the join still needs of it."""
+        """Places and compares what a shard can of an item, and returns what the join still needs of it."""
         if isinstance(item, Crops):
             return item
-        for name, output in self._outputs.items():
-            output.write(item.named(name))
         findings = self._comparison.findings(item) if self._comparison else None
         if self._shared and self._shared.place(item) and isinstance(item, Frames):
             return Placed.of(item.origin, item.spec, self._digests(value, item), findings)
@@ -88,8 +122,11 @@ class ShardSink(ResumableSink):
             return Digests.of(item.origin, item.spec, self._digests(value, item), findings)
         return item
 
+    def open_writers(self) -> Iterator[Writer]:
+        return filter(None, (output.open_writer for _, output in self._outputs))
+
     def finish(self, source: FileSequence) -> ExecutorResult:
-        for output in self._outputs.values():
+        for _, output in self._outputs:
             output.finish()
         if self._comparison:
             self._comparison.close()
@@ -107,18 +144,18 @@ class ShardSink(ResumableSink):
         sync_folder(os.path.dirname(self._path))
 
     def abandon(self, for_good: bool) -> None:
-        for each in (*self._outputs.values(), self._shared, self._spool):
+        for each in (*(output for _, output in self._outputs), self._shared, self._spool):
             if each:
                 each.abandon()
 
     def snapshot(self) -> State:
-        outputs = {str(at): output.snapshot() for at, output in enumerate(self._outputs.values())}
+        outputs = {str(at): output.snapshot() for at, (_, output) in enumerate(self._outputs)}
         shared = self._shared and {"mark": self._shared.mark(), "all_fit": self._shared.all_fit}
         comparison, mark = self._comparison and self._comparison.state(), self._spool and self._spool.mark(0)
         return {"outputs": outputs, "patch": shared, "forecheck": comparison, "mark": mark, "stamp": self._fingerprint}
 
     def resume(self, state: State, frame_log: FrameLog, phase: Phase) -> None:
-        for output, saved in zip(self._outputs.values(), state["outputs"].values(), strict=True):
+        for (_, output), saved in zip(self._outputs, state["outputs"].values(), strict=True):
             output.resume(saved, frame_log)
             output.require_closed_files(lambda path, _: [partial_path(path)])
         if self._shared:
@@ -138,8 +175,9 @@ class ShardSink(ResumableSink):
         raise StaleCheckpoint(f"{shown(self._path)} is gone or has changed")
 
     def pending_md5s(self, frame_log: FrameLog) -> list[PendingMd5]:
-        outputs = self._outputs.items()
-        return [each._replace(output_name=name) for name, output in outputs for each in output.pending_md5s()]
+        return [
+            each._replace(output_name=config.name) for config, output in self._outputs for each in output.pending_md5s()
+        ]
 
     def _opened(self) -> OutputFile:
         self._spool = self._spool or OutputFile(self._path)

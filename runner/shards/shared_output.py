@@ -9,6 +9,7 @@ import numpy as np
 
 from runner.errors import shown
 from runner.frames.frames import Frames, FramesOrRecord, Origin
+from runner.frames.sinks.options import WriteOptions
 from runner.frames.sinks.output_files import WRITERS
 from runner.frames.sinks.raw import RawWriter
 from runner.shards.split import Split
@@ -42,7 +43,7 @@ class SharedOutput:
 
     def write(self, frames: Frames) -> None:
         (file := self._opened()).seek(self.offset(frames.origin.first))
-        self._writer(file, "").write_frames(frames)
+        self._writer(file, WriteOptions()).write_frames(frames)
 
     def read(self, origin: Origin) -> Frames:
         """Returns frames whose pixels are valid until the next call."""

@@ -11,22 +11,25 @@ import struct
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
+from fractions import Fraction
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
 from runner.errors import RunnerError, shown
 from runner.frames.crops import Crops
-from runner.frames.frames import Digests, Findings, Frames, Origin, Record
+from runner.frames.frames import Digests, Encoded, Findings, Frames, Origin, Record, Timing
 from runner.frames.hashes import WRITTEN_WITH
 from runner.frames.results import FrameResults, Item
 from runner.frames.spec import Array, FrameSpec, spec_as_json, spec_from_json
 from runner.job.model import ExecutorConfig, OutputConfig
 from runner.shards.split import Split
 from runner.storage.state import State
+from runner.storage.template import partial_path
 
 VERSION = 2
-_READABLE_VERSIONS = (1, 2)  # Version 1 had one item for each frame, and neither drops nor crops.
+_READABLE_VERSIONS = (1, 2)  # Version 1 had one item for each frame, and no drops, crops, times or video.
 _OFFSET = struct.Struct("<Q")
 
 
@@ -45,14 +48,27 @@ class Summary(NamedTuple):
 
 
 def only_value(executor: ExecutorConfig) -> int | None:
-    """Returns the number of the value that the executor's outputs and goldens take, unless they take several."""
+    """Returns the number of the value that the executor's outputs and goldens take, unless they take several.
+
+    A video's encoded frames count as a value of their own.
+    """
     first, *others = set(executor.stages.wanted)
-    return None if others else first
+    return None if others or any(map(is_video, executor.output_configs)) else first
+
+
+def is_video(config: OutputConfig) -> bool:
+    return config.output is not None and config.output.kind == "video"
+
+
+def segment_file(spool: str, key: int) -> str:
+    """Returns the path that a shard's segments of one video would have. They stay under its partial name."""
+    return f"{spool}{key}"
 
 
 def needs_pixels(configs: Sequence[OutputConfig], is_written: bool) -> bool:
     """Whether a checksum of each frame is too little for the goldens, and for outputs that are yet to be written."""
-    kinds = [keys.kind for config in configs for keys in (config.golden, None if is_written else config.output) if keys]
+    outputs = [config.output for config in configs if not is_written and not is_video(config)]
+    kinds = [keys.kind for keys in (*outputs, *(config.golden for config in configs)) if keys]
     return any(kind not in WRITTEN_WITH or configs[1:] for kind in kinds)
 
 
@@ -85,7 +101,9 @@ def _write_item(file: BinaryIO, item: Item, entry: dict[str, object]) -> None:
 
 
 def _write_line(file: BinaryIO, origin: Origin, entry: dict[str, object]) -> None:
-    where = [origin.first, origin.count, origin.source, spec_as_json(origin.spec)]
+    where = [origin.first, origin.count, origin.source, spec_as_json(origin.spec), origin.source_frame]
+    if timing := origin.timing:
+        where += [str(timing.time), str(timing.duration), timing.left_out, origin.sound_file]
     file.write(f"{json.dumps({'origin': where, **entry})}\n".encode())
 
 
@@ -127,12 +145,20 @@ def read_results(path: str, offset: int, start: int, value: int | None) -> Itera
 class _EntryReader:
     def __init__(self, file: BinaryIO, offset: int, start: int) -> None:
         self._file, self._offset, self._start, self._specs = file, offset, start, _SpecCache()
+        self._file_start = "", 0  # Stands in for the `source_frame` that version 1 lacks.
         self._memory = defaultdict[int, Array](lambda: np.empty(0, np.uint8))  # For each of the items that go together.
 
     def line(self) -> tuple[State, Origin]:
         entry = json.loads(self._file.readline())
-        first, count, source, spec = entry["origin"]
-        return entry, Origin(first + self._offset, count, source, self._specs.of("source", spec))
+        first, count, source, spec, *later = entry["origin"]
+        if source != self._file_start[0]:
+            self._file_start = source, first
+        source_frame, *timed = later or [first - self._file_start[1]]
+        timing = Timing(Fraction(timed[0]), Fraction(timed[1]), timed[2]) if timed else None
+        spec = self._specs.of("source", spec)
+        return entry, Origin(
+            first + self._offset, count, source, spec, source_frame, 0, timing, timed[3] if timed else ""
+        )
 
     def item(self, entry: State, origin: Origin, at: int) -> Item:
         """Reads the rest of an entry. The pixels of one that lies before `start` are passed over."""
@@ -145,6 +171,9 @@ class _EntryReader:
 
     def _frames(self, entry: State, origin: Origin, at: int) -> Frames:
         spec, nbytes = self._specs.of(f"made {entry.get('value')}", entry["spec"]), entry["bytes"]
+        if entry.get("value", 0) < 0:
+            path = partial_path(segment_file(self._file.name, entry["value"]))
+            return replace(Encoded.of(origin, spec, {}), segment_file=path, number_in_shard=origin.first - self._offset)
         if "digests" in entry:
             findings = Findings(*entry["findings"]) if entry.get("findings") else None
             return (Placed if "placed" in entry else Digests).of(origin, spec, entry["digests"], findings)

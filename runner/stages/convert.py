@@ -1,5 +1,4 @@
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import lru_cache
 from typing import Annotated, NamedTuple
 
@@ -10,7 +9,7 @@ from runner.frames.colour import colour_map
 from runner.frames.formats import FORMATS, Grid, PixelFormat
 from runner.frames.kinds import FORMAT, MATRIX, RANGE
 from runner.frames.samples import quantize
-from runner.frames.spec import Array, FrameSpec, ImageSpec, as_image, image_spec
+from runner.frames.spec import Array, FrameSpec, ImageSpec, as_image, in_format
 from runner.keys.kinds import choice
 from runner.keys.model import key
 from runner.stages.core.base import PixelStage
@@ -84,12 +83,7 @@ class Convert(PixelStage):
         fmt = FORMATS[self.format] if self.format else source.format
         if fmt.model == "rgb":
             self._refuse_colour_meant_for_input(source, fmt)
-        kept_range = source.range if source.format.model == fmt.model else None
-        target = image_spec(
-            fmt.name, source.width, source.height, self.matrix or source.matrix, self.range or kept_range
-        )
-        playback = source.playback if fmt.chroma == source.format.chroma else source.playback._replace(siting="jpeg")
-        return replace(target, playback=playback)
+        return in_format(source, fmt, self.matrix, self.range)
 
     def _refuse_colour_meant_for_input(self, source: ImageSpec, fmt: PixelFormat) -> None:
         for name, asked, harmless in (

@@ -3,14 +3,14 @@ from collections.abc import Collection
 from typing import Annotated, Any
 
 from runner.errors import RunnerError, choose_from
-from runner.frames.frames import Record
+from runner.frames.frames import TIME_FIELDS, Record
 from runner.keys.kinds import NUMBER, Kind, or_variable
 from runner.keys.model import key
 from runner.keys.tree import described
 from runner.stages.core.host import HostContext, HostFrame, HostStage, HostStep
 from runner.stages.core.wiring import Wiring
 
-_NUMBERS_OF_EVERY_RECORD = ("frame", "width", "height")
+_NUMBERS_OF_EVERY_RECORD = ("frame", "width", "height", *TIME_FIELDS)
 
 
 def _bounds(value: Any) -> dict[str, float]:

@@ -2,8 +2,8 @@
 
 import fcntl
 import os
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
 import xxhash
@@ -103,6 +103,25 @@ def _open_locked(path: str, flags: int) -> int:
     except OSError:  # Not every network file system has locks.
         pass
     return descriptor
+
+
+@contextmanager
+def replacing(file: BinaryIO) -> Iterator[BinaryIO]:
+    """Yields a second file, which then takes the place of the open `file`, so that a kill leaves one of them whole."""
+    with suppress(FileNotFoundError):  # A lost node may still have it open.
+        os.remove(partial_path(file.name))
+    with open(partial_path(file.name), "w+b", opener=_open_locked) as successor:
+        try:
+            yield successor
+            successor.flush()
+        except BaseException:
+            os.remove(successor.name)
+            raise
+        os.fsync(successor.fileno())
+        os.replace(successor.name, file.name)
+        file.flush()
+        os.dup2(successor.fileno(), file.fileno(), inheritable=False)
+    file.seek(0, os.SEEK_END)
 
 
 def sample_of(file: BinaryIO, start: int, end: int) -> str:

@@ -18,6 +18,10 @@ class StaleCheckpoint(Exception):
     """A checkpoint cannot be resumed. The message is a clause that gives the reason."""
 
 
+class NotSaved(Exception):
+    """Raised by a function in a State, if what it was waiting for will never be in its file."""
+
+
 class NewItems(NamedTuple):
     """The items that were appended to an AppendLog since the last checkpoint."""
 

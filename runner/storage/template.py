@@ -1,4 +1,4 @@
-"""Paths that stand for many files: `%stem` for each input file, `%06d` for each frame, `%02b` for each box."""
+"""Paths that stand for many files: `%stem` for each input file, `%06d` or `%06i` for each frame, `%02b` for boxes."""
 
 import os
 import re
@@ -9,8 +9,8 @@ from functools import cached_property
 from runner.keys.kinds import UserPath
 from runner.storage.wildcards import files_matching
 
-# A box's number needs its zero, since names from the web often contain %20b or %b5.
-_PLACEHOLDER = re.compile(r"(%stem|%\d{0,2}d|%0\db|%%)")
+# The last two numbers need their zero, since names from the web often contain %20in, %20b or %b5.
+_PLACEHOLDER = re.compile(r"(%stem|%\d{0,2}d|%0\d{1,2}i|%0\db|%%)")
 _LONGEST_NAME = 120
 
 
@@ -36,13 +36,22 @@ class Template:
         return any(part.endswith("d") for part in self._parts[1::2])
 
     @cached_property
+    def by_source_frame(self) -> bool:
+        return any(part.endswith("i") for part in self._parts[1::2])
+
+    @cached_property
+    def by_frame(self) -> bool:
+        """Whether each frame has files of its own, by its number in the whole input or in its own file."""
+        return self.by_number or self.by_source_frame
+
+    @cached_property
     def by_box(self) -> bool:
         return any(part.endswith("b") for part in self._parts[1::2])
 
     @property
     def is_numbered(self) -> bool:
         """Whether each of its files holds one frame or one box."""
-        return self.by_number or self.by_box
+        return self.by_frame or self.by_box
 
     @property
     def is_single(self) -> bool:
@@ -57,13 +66,13 @@ class Template:
     def _fixed_parts(self) -> int:
         return next((at for at, part in enumerate(self._parts) if at % 2 and part != "%%"), len(self._parts))
 
-    def render(self, stem: str = "", number: int = 0, box: int = 0) -> str:
+    def render(self, stem: str = "", number: int = 0, box: int = 0, source_frame: int = 0) -> str:
         if self.path.is_standard_stream:
             return "-"
-        parts = self._parts.copy()
+        parts, numbers = self._parts.copy(), {"d": number, "b": box, "i": source_frame}
         for at in range(1, len(parts), 2):
-            if parts[at][-1] in "db":  # As in FFmpeg, %6d pads with zeros too.
-                parts[at] = str(number if parts[at][-1] == "d" else box).zfill(int(parts[at][1:-1] or 0))
+            if parts[at][-1] in numbers:  # As in FFmpeg, %6d pads with zeros too.
+                parts[at] = str(numbers[parts[at][-1]]).zfill(int(parts[at][1:-1] or 0))
             else:
                 parts[at] = stem if parts[at] == "%stem" else "%"
         return "".join(parts)
@@ -75,7 +84,7 @@ class Template:
         return UserPath(self.render(stem), ".")
 
     def match(self, path: str) -> re.Match[str] | None:
-        """Matches a path against the template. The groups are `stem`, `number` and `box`, where it has them."""
+        """Matches a path against the template. The groups are `stem`, `number`, `source_frame` and `box`, if any."""
         return self._regex.fullmatch(path)
 
     def existing(self, leftovers: bool = False) -> Iterator[str]:
@@ -95,7 +104,7 @@ class Template:
             if at % 2 == 0 or part == "%%":
                 pattern += "%" if at % 2 else re.escape(part)
                 continue
-            name = {"m": "stem", "d": "number", "b": "box"}[part[-1]]
+            name = {"m": "stem", "d": "number", "i": "source_frame", "b": "box"}[part[-1]]
             body = ".+" if name == "stem" else rf"\d{{{int(part[1:-1] or 1)},}}"
             pattern += body if name in named else f"(?P<{name}>{body})"
             named.add(name)

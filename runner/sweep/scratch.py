@@ -10,7 +10,9 @@ import xxhash
 
 from runner.frames.frames import FramesOrRecord, Origin
 from runner.frames.sinks.keys import OutputKeys
+from runner.frames.sinks.options import WriteOptions
 from runner.frames.sinks.output_files import OutputFiles
+from runner.frames.sinks.videos.codecs import SEGMENT_FRAMES
 from runner.job.model import ExecutorConfig, OutputConfig
 from runner.keys.kinds import UserPath
 from runner.storage import streams
@@ -45,10 +47,11 @@ class Scratch:
     one.
     """
 
-    def __init__(self, keys: OutputKeys, node: str) -> None:
+    def __init__(self, keys: OutputKeys, options: WriteOptions, node: str) -> None:
         self._keys, self._folder, template = keys, scratch_folder(keys, node), Template(keys.path)
         name = "%06d" if template.is_numbered or keys.kind == "image" else "%stem" if template.by_stem else "all"
         self._name = name + keys.path.extension.replace("%", "")
+        self._options = options
         self._parts = self._frames = self._files = 0
         self._previous: Origin | None = None
         self._remover = ThreadPoolExecutor(1, "scratch")
@@ -56,7 +59,8 @@ class Scratch:
         self._begin_part()
 
     def write(self, item: FramesOrRecord) -> None:
-        if time.monotonic() > self._part_ends:
+        # A video that was cut more often than a real one would be timed with too many key frames.
+        if time.monotonic() > self._part_ends and (self._keys.kind != "video" or self._frames >= self._least_frames):
             if self._removing:
                 self._removing.result()
             self._removing = self._remover.submit(_remove, self._output, os.path.join(self._folder, str(self._parts)))
@@ -70,8 +74,11 @@ class Scratch:
 
     def _begin_part(self) -> None:
         self._parts, self._part_ends = self._parts + 1, time.monotonic() + _SECONDS_PER_PART
+        self._least_frames = (self._frames // SEGMENT_FRAMES + 1) * SEGMENT_FRAMES
         template = Template(UserPath(os.path.join(self._folder, str(self._parts)), self._name))
-        self._output = OutputFiles(template, self._keys.kind, self._keys.place("path"), hold=False)
+        self._output = OutputFiles(
+            template, self._keys.kind, self._keys.place("path"), hold=False, options=self._options
+        )
 
 
 def _remove(output: OutputFiles, folder: str) -> None:

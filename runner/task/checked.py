@@ -23,6 +23,5 @@ class CheckedTask:
 
     def planners(self) -> list[Planner]:
         executor, total = self.task.executor, None if self.task.options.is_sweep else self.total
-        return [
-            Planner(executor.stages, executor.keys, each, total, self.may_vary) for each in self.task.assignment.devices
-        ]
+        stages = executor.stages_for(self.spec)
+        return [Planner(stages, executor.keys, each, total, self.may_vary) for each in self.task.assignment.devices]

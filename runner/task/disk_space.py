@@ -64,7 +64,11 @@ def _outputs(checked: CheckedTask) -> Iterator[tuple[Template, int, Place]]:
             continue
         for keys, path, kind in config.written(checked.task.updates(config)):
             if kind in _UNCOMPRESSED and not streams.is_stream(Template(path).render()):
-                yield Template(path), checked.total * made.nbytes, keys.place("path")
+                yield (
+                    Template(path),
+                    checked.total * ((keys is config.output and config.conversion(made)) or made).nbytes,
+                    keys.place("path"),
+                )
 
 
 def _size(path: str) -> int:

@@ -1,10 +1,11 @@
 """Checks that the outputs and the goldens can take what a pipeline makes."""
 
 from runner.frames import containers
+from runner.frames.sinks.options import WriteOptions
 from runner.frames.sinks.output_files import WRITERS
 from runner.frames.sinks.writer import Unwritable
 from runner.frames.sources.source import Source
-from runner.frames.spec import FrameSpec, NamedSpec
+from runner.frames.spec import FrameSpec, ImageSpec, NamedSpec
 from runner.job.model import ExecutorConfig, OutputConfig
 from runner.keys.kinds import UserPath
 from runner.keys.model import Keys
@@ -34,7 +35,7 @@ def check_outputs(task: Task, spec: FrameSpec, source: Source | None) -> None:
             raise executor.input.error(
                 f"holds {made}, and only a network or a python stage takes several tensors", "path"
             )
-        if golden and golden.kind in containers.RECORDS and made:
+        if golden and golden.kind in containers.RECORDS and isinstance(made, ImageSpec):
             maker = f"'{golden.from_}' is" if golden.from_ else "the pipeline makes"
             raise golden.error(f"holds records, and {maker} frames of {made}", "path")
         if golden and golden.kind not in containers.RECORDS and is_record:
@@ -53,10 +54,15 @@ def check_outputs(task: Task, spec: FrameSpec, source: Source | None) -> None:
         for keys, path, kind in config.written(task.updates(config)):
             if made or (is_record and not _is_stream(path)):
                 try:
-                    WRITERS[kind].check(made, path.extension)
+                    if keys is output:
+                        WRITERS[kind].check(config.conversion(made) or made, config.options)
+                    else:
+                        WRITERS[kind].check(made, WriteOptions(path.extension))
                 except Unwritable as problem:
                     raise keys.error(f"{path} {problem}", "path") from None
             _check_box_number(keys, path, kind, executor.stages.kind(config.value))
+            if kind == "parquet" and _is_stream(path):
+                raise keys.error("Parquet cannot be written to a pipe or a device; write jsonl there", "path")
             is_every_frame = not executor.stages.may_have_gaps(config.value)
             if kind == "image" and is_every_frame and Template(path).is_single and source and (source.total or 0) > 1:
                 raise keys.error(
@@ -68,7 +74,11 @@ def _check_box_number(keys: Keys, path: UserPath, kind: str, made: ValueKind) ->
     template = Template(path)
     if template.by_box and made not in ("crops", "any"):
         raise keys.error("has a box's number, and its value is not an image for each box, as each_box makes", "path")
-    if made == "crops" and not template.by_box and (kind == "image" or template.by_number):
+    if made == "crops" and kind == "video":
+        raise keys.error(
+            f"{path} holds one image for each frame, and there is one for each box; write image files", "path"
+        )
+    if made == "crops" and not template.by_box and (kind == "image" or template.by_frame):
         raise keys.error(f"{path} holds one image, and there is one for each box; put %02b in it", "path")
 
 

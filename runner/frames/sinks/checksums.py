@@ -5,6 +5,7 @@ from typing import BinaryIO, ClassVar
 from runner.frames.frames import Frames
 from runner.frames.hashes import FRAMECRC, WRITTEN_WITH
 from runner.frames.md5 import Md5
+from runner.frames.sinks.options import WriteOptions
 from runner.frames.sinks.writer import FrameWriter
 from runner.frames.spec import FrameSpec, ImageSpec, spec_as_json, spec_from_json
 from runner.storage.state import State
@@ -58,8 +59,8 @@ class FramecrcWriter(FramehashWriter):
 
 
 class Md5Writer(FrameWriter):
-    def __init__(self, file: BinaryIO, extension: str) -> None:
-        super().__init__(file, extension)
+    def __init__(self, file: BinaryIO, options: WriteOptions) -> None:
+        super().__init__(file, options)
         self.md5 = Md5()
 
     def write_frames(self, frames: Frames) -> None:

@@ -17,6 +17,7 @@ class _Written(NamedTuple):
     first: int
     end: int
     box: int = 0
+    source_frame: int = 0  # That of the first frame.
 
 
 class FileNames:
@@ -44,7 +45,7 @@ class FileNames:
         return self._last and self._last.source
 
     def name_for(self, origin: Origin) -> str:
-        return self._template.render(origin.stem, origin.first, origin.box)
+        return self._template.render(origin.stem, origin.first, origin.box, origin.source_frame)
 
     def is_taken(self, name: str) -> bool:
         return not self._template.by_number and name in self._taken
@@ -53,18 +54,19 @@ class FileNames:
         template, last, end = self._template, self._last, origin.first + origin.count
         if last and not template.is_numbered and (template.is_single or last.source == origin.source):
             return
-        if last and not template.by_box and (last.source, last.end) == (origin.source, origin.first):
+        is_next = last and (last.source, last.end) == (origin.source, origin.first) and not template.by_box
+        if last and is_next and (not template.by_source_frame or _follows(last, origin)):
             self._last = last._replace(end=end)
+            self._note_taken(_Written(origin.source, origin.first, end, origin.box, origin.source_frame))
         else:
-            self._begin(_Written(origin.source, origin.first, end, origin.box))
+            self._begin(_Written(origin.source, origin.first, end, origin.box, origin.source_frame))
 
     def __iter__(self) -> Iterator[tuple[str, str | None]]:
         """Yields the name of each file, with its input file, or with None if it may hold frames of several."""
-        template = self._template
         named = (
-            (template.render(stem_of(source), number, box), None if template.is_single else source)
-            for source, first, end, box in itertools.chain(self._completed, [self._last] if self._last else [])
-            for number in range(first, end if template.by_number else first + 1)
+            (name, None if self._template.is_single else written[0])
+            for written in itertools.chain(self._completed, [self._last] if self._last else [])
+            for name in self._names_of(_Written(*written))
         )
         return (next(alike) for _, alike in itertools.groupby(named, lambda each: each[0]))
 
@@ -72,5 +74,17 @@ class FileNames:
         if self._last:
             self._completed.append(self._last)
         self._last = written
-        if not self._template.by_number:
-            self._taken.add(self._template.render(stem_of(written.source), box=written.box))
+        self._note_taken(written)
+
+    def _note_taken(self, written: _Written) -> None:
+        for name in () if self._template.by_number else self._names_of(written):
+            self._taken.add(name)
+
+    def _names_of(self, written: _Written) -> Iterator[str]:
+        source, first, end, box, source_frame = written
+        for at in range(end - first if self._template.by_frame else 1):
+            yield self._template.render(stem_of(source), first + at, box, source_frame + at)
+
+
+def _follows(written: _Written, origin: Origin) -> bool:
+    return origin.source_frame == written.source_frame + written.end - written.first

@@ -14,7 +14,10 @@ from runner.frames.frames import Frames, FramesOrRecord, Origin, stem_of
 from runner.frames.md5 import PendingMd5
 from runner.frames.sinks import checksums, raw, records
 from runner.frames.sinks.file_names import FileNames
+from runner.frames.sinks.options import WriteOptions
+from runner.frames.sinks.parquet import ParquetWriter
 from runner.frames.sinks.photo import PhotoWriter
+from runner.frames.sinks.video import SegmentWriter, VideoWriter
 from runner.frames.sinks.writer import Unwritable, Writer
 from runner.storage import streams
 from runner.storage.lease import through_lease
@@ -29,14 +32,19 @@ WRITERS: dict[str, type[Writer]] = {
     "npy": raw.NpyWriter,
     "dat": raw.DatWriter,
     "image": PhotoWriter,
+    "video": VideoWriter,
+    "segments": SegmentWriter,
     "framehash": checksums.FramehashWriter,
     "framemd5": checksums.Framemd5Writer,
     "framecrc": checksums.FramecrcWriter,
     "md5": checksums.Md5Writer,
     "jsonl": records.JsonlWriter,
     "csv": records.CsvWriter,
+    "json": records.JsonWriter,
+    "parquet": ParquetWriter,
 }
-WITHOUT_FRAME_NUMBERS = ("raw", "y4m", "npy", "image", "md5")  # Their bytes do not depend on frame numbers.
+WITHOUT_FRAME_NUMBERS = ("raw", "y4m", "npy", "image", "video", "md5")  # Their bytes do not depend on frame numbers.
+_NEVER_EMPTY = ("image", "video", "segments")
 
 _LEAST_PARALLEL_BYTES = 1 << 18
 IsBad = Callable[[str | None], bool]  # Says whether the frames of an input file, or of any for None, have failed.
@@ -55,9 +63,19 @@ class OutputFiles:
     file gets a Writer and an OutputFile, and a pool of threads finishes and syncs it under its `.partial` name.
     """
 
-    def __init__(self, template: Template, kind: str, place: Place, hold: bool, standard_output: int = 1) -> None:
+    def __init__(
+        self,
+        template: Template,
+        kind: str,
+        place: Place,
+        hold: bool,
+        standard_output: int = 1,
+        options: WriteOptions | None = None,
+    ) -> None:
         """With `hold`, complete files keep their partial names until `publish`. A single file always does."""
         self._template, self._kind, self._place = template, kind, place
+        self._options = options or WriteOptions(template.path.extension)
+        self.notes: dict[str, str] = {}  # The first of each kind from its writers.
         self.is_stream = template.is_single and streams.is_stream(template.render())
         self._hold, self._standard_output = hold or template.is_single, standard_output
         self._current: _OpenFile | None = None
@@ -70,7 +88,7 @@ class OutputFiles:
         self._closing: deque[Future[int]] = deque()
 
     def write(self, item: FramesOrRecord) -> None:
-        if self._template.by_number and isinstance(item, Frames) and item.origin.count > 1:
+        if self._template.by_frame and isinstance(item, Frames) and item.origin.count > 1:
             for first in range(0, item.origin.count, self._threads):
                 self._write_numbered(
                     [item.part(at) for at in range(first, min(first + self._threads, item.origin.count))]
@@ -78,7 +96,7 @@ class OutputFiles:
             return
         if self._current is None or not self._template.is_single:
             name = self._names.name_for(item.origin)
-            if self._current is None or name != self._current.name or self._template.by_box:
+            if self._current is None or name != self._current.name or self._template.is_numbered:
                 self._open_next(name, item)
             self._names.add(item.origin)
         assert self._current is not None
@@ -87,12 +105,21 @@ class OutputFiles:
             if self.is_stream:
                 self._current.target.file.flush()
 
+    def pass_over(self, origin: Origin) -> None:
+        """Takes the place of `write` for frames that gave nothing to write."""
+        if self._current:
+            self._current.writer.pass_over(origin)
+
+    @property
+    def open_writer(self) -> Writer | None:
+        return self._current and self._current.writer
+
     def adopt(self, origin: Origin) -> None:
         """Takes the place of `write` for frames whose files another process has written and closed."""
         template = self._template
-        if template.by_number or origin.source != self._names.last_source:
-            for number in range(origin.first, origin.first + (origin.count if template.by_number else 1)):
-                name = template.render(origin.stem, number)
+        if template.by_frame or origin.source != self._names.last_source:
+            for at in range(origin.count if template.by_frame else 1):
+                name = self._names.name_for(origin.part(at))
                 self._refuse_taken(name, origin)
                 path = through_link(name)
                 self._fingerprint += size_and_time_hash(partial_path(path) if self._hold else path)
@@ -111,7 +138,7 @@ class OutputFiles:
 
     def finish(self) -> None:
         """Returns once every file is complete and synced. A single file is made even if it got no frame."""
-        if self.is_empty and self._template.is_single and self._kind != "image":
+        if self.is_empty and self._template.is_single and self._kind not in _NEVER_EMPTY:
             self._names = FileNames(self._template, [("", 0, 1)])
             with self._reporting_errors(name := self._template.render()):
                 self._current = self._open_file(name, self._kind)
@@ -192,10 +219,11 @@ class OutputFiles:
         def synced() -> State:
             with self._reporting_errors(str(self._template)):
                 state = {
+                    "writer": writer and {name: each() if callable(each) else each for name, each in writer.items()},
                     "mark": mark and mark(),
-                    "writer": writer,
                     "names": names,
                     "stamp": fingerprint + sum(each.result() for each in closing),
+                    "notes": self.notes.copy(),
                 }
                 for folder in folders:
                     sync_folder(folder)
@@ -205,7 +233,7 @@ class OutputFiles:
 
     def resume(self, state: State, frame_log: FrameLog) -> None:
         """Restores a snapshot, and reopens the file that was being written. May raise StaleCheckpoint."""
-        template, self._fingerprint = self._template, state["stamp"]
+        template, self._fingerprint, self.notes = self._template, state["stamp"], state.get("notes", {})
         # Version 0.1 wrote every frame that it read, and saved no names.
         self._names = (
             FileNames.resumed(template, state["names"]) if "names" in state else FileNames(template, frame_log)
@@ -259,6 +287,8 @@ class OutputFiles:
                 (opened := self._open_file(name, self._kind)).writer.write(frame)
             return opened
 
+        for frame in frames:
+            self._refuse_taken(self._names.name_for(frame.origin), frame.origin)
         is_parallel = frames[0].spec.nbytes >= _LEAST_PARALLEL_BYTES
         for frame, opened in zip(
             frames, self._pool.map(write_one, frames) if is_parallel else map(write_one, frames), strict=True
@@ -269,7 +299,7 @@ class OutputFiles:
 
     def _refuse_taken(self, name: str, origin: Origin) -> None:
         if self._names.is_taken(name):
-            advice = "; put %06d in the path" if self._template.by_box else ""
+            advice = "; put %06d in the path" if self._template.is_numbered else ""
             raise RunnerError(f"{shown(name)} would be written twice, again for {origin.source}{advice}", self._place)
 
     def _open_next(self, name: str, item: FramesOrRecord) -> None:
@@ -284,10 +314,11 @@ class OutputFiles:
         target = OutputFile(name, self._standard_output, mark)
         if not target.is_stream:
             self._unsynced_folders.add(os.path.dirname(target.path))
-        return _OpenFile(name, target, WRITERS[kind](target.file, self._template.path.extension))
+        return _OpenFile(name, target, WRITERS[kind](target.file, self._options))
 
     def _close_current(self) -> None:
         if self._current:
+            self._current.writer.end_input(is_complete=True)
             self._closing.append(self._pool.submit(self._close_file, self._current))
             self._current = None
             self._await_closing(leaving=2 * self._threads)
@@ -296,6 +327,8 @@ class OutputFiles:
         """Completes and syncs a file, publishes it unless it is held, and returns its fingerprint."""
         with self._reporting_errors(open_file.name):
             open_file.writer.finish()
+            for kind, note in open_file.writer.notes.items():
+                self.notes.setdefault(kind, note)
             fingerprint = open_file.target.sync_and_close()
             if not self._hold and not open_file.target.is_stream:
                 publish(open_file.target.path)

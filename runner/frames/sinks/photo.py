@@ -6,14 +6,16 @@ from typing import Any
 import numpy as np
 
 from runner.frames.containers import IMAGES
-from runner.frames.formats import PixelFormat, packed_format
+from runner.frames.formats import packed_format
 from runner.frames.frames import Frames
 from runner.frames.samples import unpack
+from runner.frames.sinks.held_formats import nearest_held
+from runner.frames.sinks.options import WriteOptions
 from runner.frames.sinks.writer import FrameWriter, Unwritable
-from runner.frames.spec import Array, FrameSpec, NamedSpec, as_image, as_raster
+from runner.frames.spec import Array, FrameSpec, ImageSpec, NamedSpec, as_image, as_raster, in_format
 
 _HOLD_ALPHA = ("PNG", "TIFF", "WEBP")
-_DEPTHS = {"PNG": (8, 16), "PPM": (8, 16), "TIFF": (8, 16, 32)}
+_DTYPES = {"PNG": ("uint8", "uint16"), "PPM": ("uint8", "uint16"), "TIFF": ("uint8", "uint16", "float32")}
 _MOST_TIFF_CHANNELS = 65_535
 _OPTIONS: dict[str, dict[str, object]] = {
     "PNG": {"compress_level": 1},
@@ -26,15 +28,26 @@ class PhotoWriter(FrameWriter):
     _pixels: Array | None = None
 
     @classmethod
-    def check(cls, spec: FrameSpec | None, extension: str) -> None:
-        super().check(spec, extension)
+    def held(cls, spec: ImageSpec, options: WriteOptions) -> ImageSpec:
+        fmt, codec = spec.format, IMAGES[options.extension]
+        dtypes, channels = _DTYPES.get(codec, ("uint8",)), (1, 3, 4) if codec in _HOLD_ALPHA else (1, 3)
+        is_whole_depth = fmt.depth == 8 or fmt.depth == 8 * fmt.itemsize
+        dtype = "uint8" if fmt.depth == 8 else fmt.dtype
+        if fmt.model != "yuv" and is_whole_depth and dtype in dtypes and len(fmt.components) in channels:
+            return spec  # `write_frames` reorders channels and planes.
+        held = (packed_format(dtype, count) or "" for dtype in dtypes for count in channels)
+        return in_format(spec, nearest_held(fmt, held))
+
+    @classmethod
+    def check(cls, spec: FrameSpec | None, options: WriteOptions) -> None:
+        super().check(spec, options)
         assert spec is not None
-        image, codec = as_image(spec), IMAGES[extension]
+        image, codec = as_image(spec), IMAGES[options.extension]
         if image is None:
             is_stack_of_planes = len(spec.shape) == 3 and spec.shape[0] <= _MOST_TIFF_CHANNELS
             if codec != "TIFF" or isinstance(spec, NamedSpec) or not (as_raster(spec) or is_stack_of_planes):
                 raise Unwritable(f"holds an image, not {spec}; end the pipeline with to_image, or write .npy")
-        elif (better := _nearest_held(image.format, codec)) is not None:
+        elif (better := cls.held(image, options).format.name) != image.format.name:
             raise Unwritable(f"cannot hold {image.format.name}; end the pipeline with 'convert: {{format: {better}}}'")
 
     def write_frames(self, frames: Frames) -> None:
@@ -45,18 +58,21 @@ class PhotoWriter(FrameWriter):
             return
         fmt = image.format
         components = unpack(image, frames.array(0))
-        self._is_planar = len(fmt.planes) > 1 and fmt.depth > 8 and IMAGES[self.extension] == "TIFF"
+        self._is_planar = len(fmt.planes) > 1 and fmt.depth > 8 and IMAGES[self.options.extension] == "TIFF"
         pixels = np.stack(components, 0 if self._is_planar else -1) if components[1:] else components[0].copy()
         self._pixels = pixels.astype(np.uint8, copy=False) if fmt.depth == 8 else pixels
 
     def finish(self) -> None:
-        pixels, codec = self._pixels, IMAGES[self.extension]
+        pixels, codec = self._pixels, IMAGES[self.options.extension]
         assert pixels is not None and self._first is not None
         image = as_image(self._first)
         if image and (image.format.depth == 8 or image.format.name == "gray16le"):
             from PIL import Image
 
-            Image.fromarray(pixels).save(self.file, codec, **_OPTIONS.get(codec, {}))
+            quality = self.options.quality
+            Image.fromarray(pixels).save(
+                self.file, codec, **{"quality": quality} if quality else _OPTIONS.get(codec, {})
+            )
         elif codec == "PNG":
             import imagecodecs
 
@@ -79,12 +95,3 @@ class PhotoWriter(FrameWriter):
             pixels = pixels[0] if self._is_planar else pixels[..., 0]
         tifffile.imwrite(whole := io.BytesIO(), pixels, metadata=None, software=False, **layout)
         self.file.write(whole.getbuffer())  # tifffile seeks, which a pipe does not allow.
-
-
-def _nearest_held(fmt: PixelFormat, codec: str) -> str | None:
-    """Returns the nearest format that such a file holds, or None if it holds `fmt` itself."""
-    depths, channels = _DEPTHS.get(codec, (8,)), len(fmt.components)
-    held_channels = channels if codec in _HOLD_ALPHA else min(channels, 3)
-    if fmt.model != "yuv" and fmt.depth in depths and channels == held_channels:
-        return None
-    return packed_format("uint16" if fmt.depth > 8 and 16 in depths else "uint8", held_channels)

@@ -6,8 +6,10 @@ import numpy as np
 
 from runner.frames import nnef_tensor, y4m
 from runner.frames.frames import Frames
+from runner.frames.sinks.held_formats import nearest_held
+from runner.frames.sinks.options import WriteOptions
 from runner.frames.sinks.writer import FrameWriter, Unwritable
-from runner.frames.spec import FrameSpec, ImageSpec, TensorSpec
+from runner.frames.spec import FrameSpec, ImageSpec, TensorSpec, in_format
 from runner.storage.state import State
 
 _NPY_ALIGNMENT = 64
@@ -36,8 +38,12 @@ class Y4mWriter(RawWriter):
     marker = y4m.FRAME
 
     @classmethod
-    def check(cls, spec: FrameSpec | None, extension: str) -> None:
-        super().check(spec, extension)
+    def held(cls, spec: ImageSpec, options: WriteOptions) -> ImageSpec:
+        return in_format(spec, nearest_held(spec.format, y4m.COLOUR_SPACES.values()))
+
+    @classmethod
+    def check(cls, spec: FrameSpec | None, options: WriteOptions) -> None:
+        super().check(spec, options)
         if not isinstance(spec, ImageSpec):
             raise Unwritable(f"holds images, not {spec}; end the pipeline with to_image, or write .npy")
         if not y4m.holds(spec):

@@ -1,64 +1,130 @@
-"""Writes records as JSON Lines or CSV."""
+"""Writes records as JSON Lines, JSON or CSV."""
 
+import codecs
 import csv
 import io
 import itertools
 import json
 import math
 import os
+from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any, BinaryIO
 
+from runner import limits
 from runner.errors import escaped, shown
-from runner.frames.frames import Frames, FramesOrRecord
+from runner.frames.frames import TIME_FIELDS, FramesOrRecord, Record
+from runner.frames.sinks.options import WriteOptions
 from runner.frames.sinks.writer import Unwritable, Writer
-from runner.frames.spec import FrameSpec
+from runner.frames.spec import FrameSpec, ImageSpec, NamedSpec
+from runner.storage.output_file import replacing
 from runner.storage.state import StaleCheckpoint, State
-from runner.storage.template import partial_path
 
 # A spreadsheet runs a cell that begins with one of these, unless an apostrophe comes first.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 
 
-class RecordWriter(Writer):
-    @classmethod
-    def check(cls, spec: FrameSpec | None, extension: str) -> None:
-        if spec is not None:
-            raise Unwritable(f"holds records, not {spec}; write .npy, or end with a python stage that returns a dict")
+def records_of(item: FramesOrRecord) -> Iterator[Record]:
+    """Yields the record itself, or for tensors a record each, whose field `value` has the elements in nested lists."""
+    if isinstance(item, Record):
+        yield item
+    else:
+        yield from (Record(item.origin.part(at), {"value": item.array(at).tolist()}) for at in range(len(item.data)))
 
-    def _fields(self, item: FramesOrRecord) -> dict[str, Any]:
-        if isinstance(item, Frames):
-            self.check(item.spec, self.extension)
-        assert not isinstance(item, Frames)
-        return item.with_origin()
+
+def with_escapes(value: Any) -> Any:
+    """Returns the value with all its text as a file in UTF-8 holds it."""
+    if isinstance(value, dict):
+        return {escaped(name): with_escapes(each) for name, each in value.items()}
+    if isinstance(value, list):
+        return list(map(with_escapes, value))
+    return escaped(value) if isinstance(value, str) else value
+
+
+def with_nulls(value: Any) -> Any:
+    """Returns the value with null for each NaN and infinity, which strict JSON does not have."""
+    if isinstance(value, dict):
+        return {name: with_nulls(each) for name, each in value.items()}
+    if isinstance(value, list):
+        return list(map(with_nulls, value))
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+class RecordWriter(Writer):
+    _has_times = True  # A file that version 0.1 began goes on without `time` and `source_frame`.
+
+    @classmethod
+    def check(cls, spec: FrameSpec | None, options: WriteOptions) -> None:
+        if isinstance(spec, ImageSpec | NamedSpec):
+            raise Unwritable(f"holds records, not {spec}; write .npy, or end with a python stage that returns a dict")
+        if spec and spec.count > limits.RECORD_ELEMENTS:
+            raise Unwritable(f"holds tensors of up to {limits.RECORD_ELEMENTS} elements, not a {spec}; write .npy")
+
+    def write(self, item: FramesOrRecord) -> None:
+        if not isinstance(item, Record):
+            self.check(item.spec, self.options)
+        for record in records_of(item):
+            left_out = () if self._has_times else record.time_fields()
+            self.write_fields({name: value for name, value in record.with_origin().items() if name not in left_out})
+
+    @abstractmethod
+    def write_fields(self, fields: dict[str, Any]) -> None: ...
+
+    def state(self) -> State:
+        return {"has_times": self._has_times}
+
+    def resume(self, state: State, length: int) -> None:
+        super().resume(state, length)
+        self._has_times = state.get("has_times", False)
 
     def _write_text(self, text: str) -> None:
         self.file.write(escaped(text).encode())
 
 
 class JsonlWriter(RecordWriter):
-    def write(self, item: FramesOrRecord) -> None:
-        self._write_text(json.dumps(self._fields(item), ensure_ascii=False) + "\n")
+    def write_fields(self, fields: dict[str, Any]) -> None:
+        self._write_text(json.dumps(fields, ensure_ascii=False) + "\n")
+
+
+class JsonWriter(RecordWriter):
+    """Writes one array, with a line for each record."""
+
+    _is_begun = False
+
+    def write_fields(self, fields: dict[str, Any]) -> None:
+        try:
+            text = json.dumps(fields, ensure_ascii=False, allow_nan=False)
+        except ValueError:
+            text = json.dumps(with_nulls(fields), ensure_ascii=False)
+        self._write_text((",\n" if self._is_begun else "[\n") + text)
+        self._is_begun = True
+
+    def finish(self) -> None:
+        self._write_text("\n]\n" if self._is_begun else "[]\n")
+
+    def resume(self, state: State, length: int) -> None:
+        super().resume(state, length)
+        self._is_begun = length > 0
 
 
 class CsvWriter(RecordWriter):
     rewritten_bytes = math.inf
 
-    def __init__(self, file: BinaryIO, extension: str) -> None:
-        super().__init__(file, extension)
+    def __init__(self, file: BinaryIO, options: WriteOptions) -> None:
+        super().__init__(file, options)
         self._columns: list[str] = []
         self._rows = 0
 
-    def write(self, item: FramesOrRecord) -> None:
-        rows = [{cell(name): cell(value) for name, value in row.items()} for row in rows_of(self._fields(item))]
+    def write_fields(self, fields: dict[str, Any]) -> None:
+        rows = [{cell(name): cell(value) for name, value in row.items()} for row in rows_of(fields)]
         if new := [name for name in dict.fromkeys(name for row in rows for name in row) if name not in self._columns]:
             self._add_columns(new)
         self._write_rows([row.get(name, "") for name in self._columns] for row in rows)
         self._rows += len(rows)
 
     def state(self) -> State:
-        return {"rows": self._rows}
+        return super().state() | {"rows": self._rows}
 
     def resume(self, state: State, length: int) -> None:
         """Truncates the file by its number of rows, not by `length`, since columns may have been added since."""
@@ -76,21 +142,19 @@ class CsvWriter(RecordWriter):
 
     def _add_columns(self, new: list[str]) -> None:
         """Adds columns, and rewrites the earlier rows to match. Records need not all have the same fields."""
-        self._columns += new
+        earlier_columns, self._columns = self._columns, self._columns + new
+        if self._has_times:
+            self._columns.sort(key=TIME_FIELDS.__contains__)
         if not self._rows:
             self._write_rows([self._columns])
             return
         if not self.file.readable():
             raise Unwritable(f"has no column for '{new[0]}', and a pipe cannot be given one; write jsonl")
-        # The rows go to a second file that then replaces the first, so that a kill leaves one of them complete.
-        with open(partial_path(self.file.name), "w+", encoding="utf-8", newline="") as wider:
-            earlier = (row + [""] * len(new) for row in itertools.islice(self._stored_rows(), 1, None))
-            csv.writer(wider).writerows(itertools.chain([self._columns], earlier))
-            wider.flush()
-            os.fsync(wider.fileno())
-            os.replace(wider.name, self.file.name)
-            os.dup2(wider.fileno(), self.file.fileno(), inheritable=False)
-        self.file.seek(0, os.SEEK_END)
+        with replacing(self.file) as successor:
+            wider = csv.DictWriter(codecs.getwriter("utf-8")(successor), self._columns)
+            wider.writeheader()
+            rows = itertools.islice(self._stored_rows(), 1, None)
+            wider.writerows(dict(zip(earlier_columns, row, strict=False)) for row in rows)
 
     def _write_rows(self, rows: Iterable[list[str]]) -> None:
         text = io.StringIO()

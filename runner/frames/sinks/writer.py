@@ -3,8 +3,9 @@
 from abc import ABC, abstractmethod
 from typing import BinaryIO
 
-from runner.frames.frames import Frames, FramesOrRecord, Record
-from runner.frames.spec import FrameSpec, spec_as_json, spec_from_json
+from runner.frames.frames import Frames, FramesOrRecord, Origin, Record
+from runner.frames.sinks.options import WriteOptions
+from runner.frames.spec import FrameSpec, ImageSpec, as_image, spec_as_json, spec_from_json
 from runner.storage.state import State
 
 
@@ -20,21 +21,45 @@ class Writer(ABC):
 
     rewritten_bytes: float = 0  # How many bytes at the start of the file the writer may later change.
 
-    def __init__(self, file: BinaryIO, extension: str) -> None:
-        self.file, self.extension = file, extension
+    def __init__(self, file: BinaryIO, options: WriteOptions) -> None:
+        self.file, self.options = file, options
+        self.notes: dict[str, str] = {}  # After `finish`: what the user should know, by its kind.
+
+    @classmethod
+    def held(cls, spec: ImageSpec, options: WriteOptions) -> ImageSpec:
+        """Returns the spec that such images must be converted to, which is their own if the file can hold them."""
+        return spec
+
+    @classmethod
+    def conversion(cls, spec: FrameSpec | None, options: WriteOptions) -> ImageSpec | None:
+        """Returns the spec that such frames must be converted to, or None if they are to be left as they are."""
+        image = spec and as_image(spec)
+        return held if image and (held := cls.held(image, options)) != image else None
 
     @classmethod
     @abstractmethod
-    def check(cls, spec: FrameSpec | None, extension: str) -> None:
+    def check(cls, spec: FrameSpec | None, options: WriteOptions) -> None:
         """Raises Unwritable unless such frames, or records if `spec` is None, can be written."""
 
     @abstractmethod
     def write(self, item: FramesOrRecord) -> None: ...
 
+    def pass_over(self, origin: Origin) -> None:  # noqa: B027
+        """Takes the place of `write` for later frames that the pipeline has dropped."""
+
+    def end_input(self, is_complete: bool) -> None:  # noqa: B027
+        """Says that no more frames will come, so that a checkpoint does not wait for those."""
+
+    @property
+    def is_ready_for_checkpoint(self) -> bool:
+        """Whether a checkpoint is worth taking now. One may be taken regardless."""
+        return True
+
     def finish(self) -> None:  # noqa: B027 (most kinds need no ending)
         """Completes the file. This may run on another thread, so it must not use the `data` of earlier Frames."""
 
     def state(self) -> State:
+        """Returns what `resume` needs. A value may be a function, which waits until its frames are in the file."""
         return {}
 
     def resume(self, state: State, length: int) -> None:
@@ -50,13 +75,13 @@ class FrameWriter(Writer):
     _first: FrameSpec | None = None
 
     @classmethod
-    def check(cls, spec: FrameSpec | None, extension: str) -> None:
+    def check(cls, spec: FrameSpec | None, options: WriteOptions) -> None:
         if spec is None:
             raise Unwritable("holds frames, and the pipeline makes records; write .jsonl or .csv")
 
     def write(self, item: FramesOrRecord) -> None:
         if isinstance(item, Record) or item.spec != self._first:
-            self.check(None if isinstance(item, Record) else item.spec, self.extension)
+            self.check(None if isinstance(item, Record) else item.spec, self.options)
         assert isinstance(item, Frames)
         if self._first is None:
             self._first = item.spec

@@ -1,11 +1,12 @@
 """The keys of an input."""
 
 from dataclasses import replace
+from fractions import Fraction
 from typing import Annotated, NamedTuple
 
 from runner.errors import choose_from
-from runner.frames.kinds import DTYPE, FORMAT, MATRIX, RANGE, SHAPE
-from runner.frames.spec import FrameSpec, ImageSpec, TensorSpec, image_spec, too_large
+from runner.frames.kinds import DTYPE, FORMAT, MATRIX, RANGE, RATE, SHAPE
+from runner.frames.spec import FrameSpec, ImageSpec, Playback, TensorSpec, image_spec, too_large
 from runner.keys.kinds import PATH, SIZE, Flag, Size, UserPath, choice, several, whole
 from runner.keys.model import Keys, key
 
@@ -62,6 +63,17 @@ class InputKeys(Keys):
     )
     dtype: Annotated[str | None, DTYPE] = key("The element type of raw tensors.", None)
     shape: Annotated[tuple[int, ...] | None, SHAPE] = key("The shape of one raw tensor.", None)
+    rate: Annotated[Fraction | None, RATE] = key(
+        "The frames a second of input that states none, such as raw frames or photos. By default 25.",
+        None,
+        is_added=True,
+    )
+    every: Annotated[int, whole(1, 10**6)] = key(
+        "Takes every Nth frame of each file, beginning with its first.", 1, is_added=True
+    )
+    fps: Annotated[Fraction | None, RATE] = key(
+        "Takes the first frame at or after each multiple of 1/`fps` seconds, in each file.", None, is_added=True
+    )
     start: Annotated[int, whole(0, _MOST)] = key("The number of the first frame to read, counting from 0.", 0)
     frames: Annotated[int | None, whole(1, _MOST)] = key("The number of frames to read. By default all of them.", None)
     loop: Flag = key("Goes back to frame 0 at the end of the input, until `frames` frames have been read.", False)
@@ -71,6 +83,8 @@ class InputKeys(Keys):
             raise self.error("needs either 'path' or 'pattern'")
         if self.given("format", "size") and (others := self.given("dtype", "shape")):
             raise self.error("give format and size for video, or dtype and shape for tensors", others[0])
+        if self.fps and self.every > 1:
+            raise self.error("give 'every' or 'fps', not both", "fps")
         if self.frames is None and (self.loop or self.pattern):
             raise self.error("would never end; add 'frames'", "pattern" if self.pattern else "loop")
         if any(path.is_standard_stream for path in self.path) and (self.loop or len(self.path) > 1):
@@ -92,8 +106,20 @@ class InputKeys(Keys):
     def declared(self) -> FrameSpec | None:
         """The frame that the keys describe in full, as a raw file needs."""
         if self.format and self.size:
-            return image_spec(self.format, *self.size, self.matrix, self.range)
-        return TensorSpec(self.dtype, self.shape) if self.dtype and self.shape else None
+            return self.with_rate(image_spec(self.format, *self.size, self.matrix, self.range))
+        return self.with_rate(TensorSpec(self.dtype, self.shape)) if self.dtype and self.shape else None
+
+    @property
+    def default_rate(self) -> tuple[int, int]:
+        return self.rate.as_integer_ratio() if self.rate else Playback().rate
+
+    @property
+    def is_sampled(self) -> bool:
+        return self.every > 1 or self.fps is not None
+
+    def with_rate(self, spec: FrameSpec) -> FrameSpec:
+        """Returns the spec of frames from a file that states no rate."""
+        return replace(spec, playback=spec.playback._replace(rate=self.default_rate)) if self.rate else spec
 
     def photo_format(self, exactly_as: str | None = None) -> PhotoFormat:
         """Returns how to decode image files. With `exactly_as`, the default is that format where it loses nothing."""

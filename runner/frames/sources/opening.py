@@ -2,7 +2,7 @@
 
 import fcntl
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from io import BufferedReader
 
@@ -12,6 +12,7 @@ from runner.frames.sources.keys import InputKeys
 from runner.frames.sources.npz import NpzReader
 from runner.frames.sources.raw import RawFileReader, RawLayout, RawStreamReader
 from runner.frames.sources.reader import BadFile, MissingDecoder, Reader
+from runner.frames.sources.sampling import sampled
 from runner.frames.sources.tensors import open_nnef, open_npy
 from runner.frames.sources.y4m import Y4mReader
 from runner.frames.spec import ImageSpec, too_large
@@ -21,7 +22,9 @@ _PIPE_BYTES = 1 << 20
 _SINGLE_PICTURES = ("JPEG", "BMP", "PPM")
 
 
-def open_reader(path: str, keys: InputKeys, photos_as: str | None = None) -> Reader:
+def open_reader(
+    path: str, keys: InputKeys, photos_as: str | None = None, on_progress: Callable[[], None] = lambda: None
+) -> Reader:
     """Returns the file's Reader. Raises BadFile or OSError if the file is at fault, and JobError if the keys are.
 
     With `photos_as`, image files are decoded to that format only where nothing is lost by it.
@@ -31,11 +34,11 @@ def open_reader(path: str, keys: InputKeys, photos_as: str | None = None) -> Rea
         file = on_failure.enter_context(open(0 if path == "-" else path, "rb", closefd=path != "-"))
         if is_stream:
             _prepare_stream(file)
-        reader = _open_as(_kind(path, file, keys, is_stream), path, file, keys, is_stream, photos_as)
+        reader = _open_as(_kind(path, file, keys, is_stream), path, file, keys, is_stream, photos_as, on_progress)
         if problem := too_large(reader.spec):
             raise BadFile(f"is too large: {problem}")
         on_failure.pop_all()
-    return reader
+    return sampled(reader, keys, on_progress)
 
 
 def count_pictures(path: str, keys: InputKeys) -> int:
@@ -87,7 +90,13 @@ def _kind(path: str, file: BufferedReader, keys: InputKeys, is_stream: bool) -> 
 
 
 def _open_as(
-    kind: str, path: str, file: BufferedReader, keys: InputKeys, is_stream: bool, photos_as: str | None
+    kind: str,
+    path: str,
+    file: BufferedReader,
+    keys: InputKeys,
+    is_stream: bool,
+    photos_as: str | None,
+    on_progress: Callable[[], None],
 ) -> Reader:
     if kind == "raw":
         return _open_raw(file, keys, is_stream)
@@ -101,16 +110,17 @@ def _open_as(
         raise BadFile("is not an image file, so 'palette: index' does not apply to it")
     reader: Reader
     if kind == "y4m":
-        reader = Y4mReader(file, is_stream)
+        reader = Y4mReader(file, is_stream, keys.default_rate)
     elif kind == "video":
         try:
             from runner.frames.sources.video import VideoReader
         except ImportError:
             raise MissingDecoder("needs the 'video' extra; run: pip install av") from None
         file.close()
-        reader = VideoReader(path, keys)
+        reader = VideoReader(path, keys, on_progress=on_progress)
     else:
         reader = {"npy": open_npy, "npz": NpzReader, "nnef": open_nnef}[kind](file, keys)
+        reader.spec = keys.with_rate(reader.spec)
     try:
         tagged = keys.tagged(reader.spec)
     except ValueError as problem:

@@ -51,7 +51,7 @@ class PhotoReader(Reader):
             with _decoding(f" at frame {self._next}" if self.count > 1 else ""):
                 spec, self._pixels = self._decode(self._image_file.page(self._next))
             try:
-                self.spec = self._keys.tagged(spec) if self._keys else spec
+                self.spec = self._keys.with_rate(self._keys.tagged(spec)) if self._keys else spec
             except ValueError as problem:
                 raise BadFile(str(problem)) from None
         return self._pixels is not None

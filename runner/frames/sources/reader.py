@@ -2,10 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from fractions import Fraction
 from typing import TypeAlias
 
 import numpy as np
 
+from runner.frames.frames import Timing
 from runner.frames.spec import Array, FrameSpec
 
 # A function that returns once background threads have filled the rows of a read. It must be called exactly once.
@@ -28,6 +30,7 @@ class Reader(ABC):
     """
 
     spec: FrameSpec  # The spec of the next frame.
+    timing: Timing | None = None  # That of the next frame, unless the rate implies it. Reads are then of one frame.
     count: int | None = None  # The number of whole frames, if that is known without reading them.
     defect: str | None = None  # The damage that follows those frames, if any, as a BadFile message.
 
@@ -60,6 +63,16 @@ class Reader(ABC):
 
     def close(self) -> None:  # noqa: B027 (most readers hold nothing open)
         pass
+
+
+class TimedReader(Reader):
+    """A Reader whose file has a timestamp for each frame."""
+
+    rounding = Fraction(0)  # The most seconds by which storing a timestamp may have lowered it.
+
+    @abstractmethod
+    def next_time(self) -> Fraction | None:
+        """Returns the time of the next frame, without decoding that if possible, or None at the end."""
 
 
 def wait_for_read(count: int, wait: Wait | None) -> int:

@@ -11,13 +11,14 @@ from typing import NamedTuple
 from runner.errors import InputError, counted, shown
 from runner.frames import containers
 from runner.frames.frame_log import FrameLog, FrameRange
-from runner.frames.frames import Origin
+from runner.frames.frames import Origin, Timing
 from runner.frames.sources.decoders import Decoders
 from runner.frames.sources.keys import InputKeys
 from runner.frames.sources.listing import InputFile, Listing, list_files, names_many
 from runner.frames.sources.opening import count_pictures, open_reader
 from runner.frames.sources.pattern import BarsReader, NoiseReader
 from runner.frames.sources.reader import BadFile, Reader, Wait
+from runner.frames.sources.sampling import frames_taken, sampled, step_of
 from runner.frames.sources.skips import Skips
 from runner.frames.sources.source import Source
 from runner.frames.sources.validation import count_readable_frames
@@ -138,16 +139,16 @@ class FileSequence(Source):
 
     def read(self, rows: Array) -> Origin:
         assert self._reader is not None
-        spec = self._reader.spec
+        spec, timing = self._reader.spec, self._reader.timing
         with self._reporting_errors(self._file):
-            return self._advance(self._reader.read(rows[: self.left(len(rows))]), spec)
+            return self._advance(self._reader.read(rows[: self.left(len(rows))]), spec, timing)
 
     def read_later(self, rows: Array) -> tuple[Origin, Wait | None]:
         assert self._reader is not None
-        spec = self._reader.spec
+        spec, timing = self._reader.spec, self._reader.timing
         with self._reporting_errors(self._file):
             count, wait = self._reader.read_later(rows[: self.left(len(rows))])
-        return self._advance(count, spec), wait and self._reporting_errors(self._file)(wait)
+        return self._advance(count, spec, timing), wait and self._reporting_errors(self._file)(wait)
 
     def map(self, frames: int) -> tuple[Origin, Array] | None:
         assert self._reader is not None
@@ -199,19 +200,22 @@ class FileSequence(Source):
         """Returns how many frames may still be read before the end of the range, up to `at_most`."""
         return int(min(at_most, self._stop - self.number))
 
-    def _advance(self, count: int, spec: FrameSpec) -> Origin:
+    def _advance(self, count: int, spec: FrameSpec, timing: Timing | None = None) -> Origin:
         self.number += count
         self._delivered += count
         first = self.number - count
-        return Origin(first, count, self._file.source, spec, first - self._file_start)
+        source_frame = first - self._file_start + (timing.left_out if timing else 0)
+        sound_file = self._file.path if spec.playback.has_sound else ""
+        return Origin(first, count, self._file.source, spec, source_frame, 0, timing, sound_file)
 
     def _open(self, file: InputFile) -> Reader:
-        spec = self._keys.declared
-        if self._keys.pattern is None or spec is None:
-            return open_reader(file.path, self._keys, self._photos_as)
-        if self._keys.pattern == "bars" and isinstance(spec, ImageSpec):
-            return BarsReader(spec, int(self._end), self._keys.seed)
-        return NoiseReader(spec, int(self._end), self._keys.seed)
+        keys, spec = self._keys, self._keys.declared
+        if keys.pattern is None or spec is None:
+            return open_reader(file.path, keys, self._photos_as, self._on_progress)
+        count = math.ceil(int(self._end) * step_of(keys, keys.default_rate))
+        if keys.pattern == "bars" and isinstance(spec, ImageSpec):
+            return sampled(BarsReader(spec, count, keys.seed), keys, self._on_progress)
+        return sampled(NoiseReader(spec, count, keys.seed), keys, self._on_progress)
 
     def _scan_files(self) -> SpillList[FileEntry]:
         entries = SpillList[FileEntry]()
@@ -240,7 +244,8 @@ class FileSequence(Source):
                 size = os.path.getsize(file.path) if file.path not in ("", "-") else 0
                 if kind == "image":
                     pictures = count_pictures(file.path, self._keys)
-                    return FileEntry(file, pictures, is_photo=pictures == 1, size=size if pictures > 1 else 0)
+                    taken = frames_taken(pictures, step_of(self._keys, self._keys.default_rate))
+                    return FileEntry(file, taken, is_photo=pictures == 1, size=size if pictures > 1 else 0)
                 if kind == "video" or streams.is_stream(file.path):
                     return FileEntry(file, None, size=size)
                 with closing(self._open(file)) as reader:

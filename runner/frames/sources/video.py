@@ -1,67 +1,116 @@
 """Reads a video file as frames, through PyAV."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 import av
 
-from runner.frames.colour import HDR_TRANSFERS
+from runner.frames.colour import HDR_TRANSFERS, MATRIX_TAGS, RANGE_TAGS, TAGGED_MATRICES
 from runner.frames.formats import FORMATS
+from runner.frames.frames import Timing
 from runner.frames.sources.keys import InputKeys
-from runner.frames.sources.reader import BadFile, MissingDecoder, Reader
-from runner.frames.sources.videos.decoding import PYAV_VERSION, VideoDecoder, has_separate_alpha, open_container
+from runner.frames.sources.reader import BadFile, MissingDecoder, TimedReader
+from runner.frames.sources.sampling import frames_taken, step_of
+from runner.frames.sources.videos.clock import Clock, fraction_of, start_of
+from runner.frames.sources.videos.decoding import (
+    PYAV_VERSION,
+    VideoDecoder,
+    has_separate_alpha,
+    open_container,
+    sound_tracks,
+)
 from runner.frames.sources.videos.pixels import Orientation, copy_pixels, default_format, interlacing_of, reformatted
+from runner.frames.sources.videos.seeking import SeekingDecoder
 from runner.frames.spec import Array, ImageSpec, Playback, image_spec, too_large
 
 _LEAST_PYAV = (18, 1, 1)  # Earlier ones leave the right edge of some frames unwritten when they convert to RGBA.
-# By the values of FFmpeg's AVColorSpace and AVColorRange.
-_MATRICES = {1: "bt709", 9: "bt2020", 10: "bt2020"}
-_RANGES = {1: "limited", 2: "full"}
+_RANGES = {tag: name for name, tag in RANGE_TAGS.items()}
+_NO_TIMESTAMPS = 0x80  # FFmpeg's AVFMT_NOTIMESTAMPS.
+_MILLISECOND = Fraction(1, 1000)
 
 
-class VideoReader(Reader):
+class VideoReader(TimedReader):
     spec: ImageSpec
+    timing: Timing
 
-    def __init__(self, path: str, keys: InputKeys) -> None:
+    def __init__(
+        self, path: str, keys: InputKeys, threads: int = 0, on_progress: Callable[[], None] = lambda: None
+    ) -> None:
+        """With `threads` at 0, the decoder takes as many as there are cores."""
         if PYAV_VERSION < _LEAST_PYAV:
             raise MissingDecoder(f"needs PyAV 18.1.1 or later, not {av.__version__}; run: pip install -U av")
         self._keys = keys
         self._frame: Any = None
         self._rotation: int | None = None
         self._interlacing = ""  # The first frame's, which FFmpeg also takes for the whole stream.
-        try:
-            self._container = open_container(path)
-        except av.FFmpegError as error:
-            raise BadFile(f"cannot be opened as video: {error.strerror}") from None
-        if not self._container.streams.video:
-            raise BadFile("has no video stream")
-        self._stream: Any = self._container.streams.best("video")
-        if self._stream.codec_context is None:
-            raise BadFile("is in a codec that PyAV cannot decode")
-        self._rate = _fraction(self._stream.guessed_rate)
-        self._rate_checker = _RateChecker(self._rate, self._stream.time_base)
         wants_alpha = keys.format is not None and len(FORMATS[keys.format].components) == 4
-        self._drops_alpha = keys.format is None and has_separate_alpha(self._stream)
-        self._frames = iter(VideoDecoder(path, self._container, self._stream, wants_alpha))
+        self._frames = SeekingDecoder(path, partial(VideoDecoder, path, wants_alpha, threads, on_progress))
+        container, stream = self._frames.decoder.container, self._frames.decoder.stream
+        self._drops_alpha = keys.format is None and has_separate_alpha(stream)
+        self._aspect = fraction_of(stream.sample_aspect_ratio)
+        self._has_sound = bool(sound_tracks(container))
+        self._set_up_timing(container, stream)
         if not self.has_next():
             raise BadFile("has no frames")
 
     def has_next(self) -> bool:
-        if self._frame is None and (frame := next(self._frames, None)) is not None:
+        if self._frame is None and (frame := self._frames.take()) is not None:
             self._accept(frame)
         return self._frame is not None
+
+    def next_time(self) -> Fraction | None:
+        if self._frame is None and (timestamp := self._frames.next_timestamp()) is not None:
+            return self._clock.time_of(timestamp)
+        return self.timing.time if self.has_next() else None
 
     def read(self, rows: Array) -> int:
         frame, self._frame = self._frame, None
         copy_pixels(frame, self._orientation, self.spec, rows[0])
         return 1
 
+    def skip(self, frames: int) -> int:
+        for skipped in range(frames):
+            if self._frame is None and (timestamp := self._frames.next_timestamp()) is not None:
+                self._frames.skip()
+                self._advance_clock(timestamp, self._period)
+            elif not self.has_next():
+                return skipped
+            self._frame = None
+        return frames
+
     def close(self) -> None:
-        self._container.close()
+        self._frames.close()
+
+    def _set_up_timing(self, container: Any, stream: Any) -> None:
+        self._has_timestamps = not container.format.flags & _NO_TIMESTAMPS
+        rate = (None if self._has_timestamps else self._keys.rate) or fraction_of(stream.guessed_rate)
+        self._rate = rate.as_integer_ratio() if rate else self._keys.default_rate
+        self._period, self._tick = 1 / Fraction(*self._rate), fraction_of(stream.time_base) or _MILLISECOND
+        if self._period % self._tick:
+            self.rounding = min(self._tick, _MILLISECOND) / 2
+        # AVI stores only the order of decoding. Its timestamps therefore come out of the decoder some frames late.
+        self._is_by_decoding = container.format.name == "avi"
+        self._clock = Clock(stream, None if self._is_by_decoding else start_of(container))
+        self._regular_time: Fraction | None = None  # The time that the next frame would have at a constant rate.
+        self._has_variable_rate = False
+
+    def _advance_clock(self, timestamp: int | None, duration: Fraction) -> None:
+        time = self._clock.advance(timestamp, self._period)
+        if not self._has_variable_rate:
+            regular = time if self._regular_time is None else self._regular_time
+            self._has_variable_rate, self._regular_time = 2 * abs(time - regular) > self._period, regular + self._period
+        self.timing = Timing(time, duration)
 
     def _accept(self, frame: Any) -> None:
+        timestamp = frame.dts if self._is_by_decoding else frame.pts
+        duration = (
+            self._has_variable_rate and self._has_timestamps and frame.duration > 0 and frame.duration * self._tick
+        )
+        self._advance_clock(timestamp if self._has_timestamps else None, duration or self._period)
         # Reading side data keeps a frame alive until the next garbage collection, so it is read only on a change.
         if frame.rotation != self._rotation:
             self._rotation, self._orientation = frame.rotation, Orientation.of(frame)
@@ -69,7 +118,7 @@ class VideoReader(Reader):
         name = keys.format or default_format(frame.format, self._orientation)
         if transposes and FORMATS[name].chroma.x != FORMATS[name].chroma.y:
             raise BadFile(f"is turned on its side, which {name} cannot hold; leave 'format' out")
-        matrix = keys.matrix or _MATRICES.get(frame.colorspace, "bt601")
+        matrix = keys.matrix or TAGGED_MATRICES.get(frame.colorspace, "bt601")
         colour_range = keys.range or _RANGES.get(frame.color_range, "full" if "yuvj" in stored else None)
         playback = self._playback(frame)
         if name != stored.replace("yuvj", "yuv"):
@@ -82,56 +131,27 @@ class VideoReader(Reader):
         self._frame = frame
 
     def _playback(self, frame: Any) -> Playback:
-        usual = Playback()
         self._interlacing = self._interlacing or interlacing_of(frame)
-        aspect = _fraction(self._stream.sample_aspect_ratio)
-        if aspect and self._orientation.transposes:
-            aspect = 1 / aspect
+        aspect = 1 / self._aspect if self._aspect and self._orientation.transposes else self._aspect
+        matrix = MATRIX_TAGS[self._keys.matrix] if self._keys.matrix else frame.colorspace
         return Playback(
-            rate=self._rate.as_integer_ratio() if self._rate else usual.rate,
-            aspect=aspect.as_integer_ratio() if aspect else usual.aspect,
+            rate=self._rate,
+            aspect=aspect.as_integer_ratio() if aspect else Playback().aspect,
             interlacing=self._interlacing,
             siting="mpeg2",
             transfer=HDR_TRANSFERS.get(frame.color_trc, ""),
-            has_variable_rate=self._rate_checker.has_deviated(frame.pts),
+            has_variable_rate=self._has_variable_rate,
             lossless_format="rgba" if self._drops_alpha else "",
+            colour_tags=(frame.color_primaries, frame.color_trc, matrix, frame.color_range),
+            has_sound=self._has_sound,
         )
 
 
-class _RateChecker:
-    """Compares frames' timestamps with the times that a constant rate would give them."""
-
-    def __init__(self, rate: Fraction | None, time_base: Any) -> None:
-        self._frames_per_tick = float(rate or 0) * float(time_base or 0)
-        self._due: float | None = None  # The next frame's time, counted in frames.
-        self._has_deviated = False
-
-    def has_deviated(self, timestamp: int | None) -> bool:
-        """Takes the next frame's timestamp, and returns whether any so far was off by more than half a frame."""
-        if timestamp is not None and self._frames_per_tick:
-            time = timestamp * self._frames_per_tick
-            if self._due is None or time < self._due - 2:  # Time starts again where recordings are joined.
-                self._due = time
-            self._has_deviated |= abs(time - self._due) > 0.5
-        if self._due is not None:
-            self._due += 1
-        return self._has_deviated
-
-
-def stated_frames(path: str) -> int:
-    """Returns the number of frames that the header states, which may be wrong, or 0 if it states none."""
+def stated_frames(path: str, keys: InputKeys) -> int:
+    """Returns the number of frames to take by what the header states, which may be wrong, or 0 if it states none."""
     with suppress(av.FFmpegError), open_container(path) as container:
         if stream := container.streams.best("video"):
-            rate = _fraction(stream.guessed_rate) or 0
-            return stream.frames or round((container.duration or 0) / av.time_base * rate)
+            rate = fraction_of(stream.guessed_rate) or Fraction(*keys.default_rate)
+            frames = stream.frames or round((container.duration or 0) / av.time_base * rate)
+            return frames_taken(frames, step_of(keys, rate.as_integer_ratio()))
     return 0
-
-
-def _fraction(ratio: Any) -> Fraction | None:
-    """Converts a ratio from PyAV, which is a Fraction or, from version 19, a class of its own.
-
-    Returns None for an unknown ratio, which PyAV gives as None or with a 0.
-    """
-    if ratio is None or ratio.numerator <= 0 or ratio.denominator <= 0:
-        return None
-    return Fraction(ratio.numerator, ratio.denominator)

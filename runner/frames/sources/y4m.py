@@ -13,7 +13,7 @@ _LONGEST_LINE = 1 << 20
 
 
 class Y4mReader(RawStreamReader):
-    def __init__(self, file: BufferedReader, is_stream: bool) -> None:
+    def __init__(self, file: BufferedReader, is_stream: bool, default_rate: tuple[int, int]) -> None:
         line = file.readline(_LONGEST_LINE)
         if not line.startswith(y4m.MAGIC):
             raise BadFile(
@@ -22,7 +22,7 @@ class Y4mReader(RawStreamReader):
         if not line.endswith(b"\n"):
             raise BadFile("ends inside its y4m header")
         try:
-            super().__init__(file, RawLayout(y4m.parse_header(line)))
+            super().__init__(file, RawLayout(y4m.parse_header(line, default_rate)))
         except ValueError as problem:
             raise BadFile(f"cannot be read: {problem}") from None
         if not is_stream:

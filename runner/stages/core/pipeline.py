@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,6 +28,14 @@ from runner.stages.delay import DELAYED, Delay
 _GRAPHS_KEPT = 256
 
 
+class AddedStage(NamedTuple):
+    """A stage that the user did not list, the value that it takes, and the key under which a sink gets its own."""
+
+    stage: DeviceStage
+    value: int
+    key: int
+
+
 class Stages:
     """The stages of a pipeline, wired into a graph and cut into sections. It does not change once it is made.
 
@@ -35,15 +44,24 @@ class Stages:
     """
 
     def __init__(
-        self, listed: Sequence[Stage], wanted: Sequence[tuple[str | None, Place]] = (), is_inner: bool = False
+        self,
+        listed: Sequence[Stage],
+        wanted: Sequence[tuple[str | None, Place]] = (),
+        is_inner: bool = False,
+        added: Sequence[AddedStage] = (),
     ) -> None:
         """`wanted` has the `from` of each output and golden, or None for the last value, with its place."""
-        self.listed, self.is_inner = tuple(listed), is_inner
+        self.listed, self.is_inner, self._asked_for = tuple(listed), is_inner, wanted
         wiring = Wiring(self.listed, is_inner)
         self.last = wiring.last if listed or is_inner else wiring.add(CopyFrame(), SOURCE)
         # The value for each request, in order. With no request, the last value is still made and brought to the host.
         self.wanted = tuple(wiring.value(name, place) if name else self.last for name, place in wanted) or (self.last,)
         self.requested = dict(zip((name for name, _ in wanted), self.wanted, strict=False))  # By their `from`.
+        # The value that a sink gets under each key. A key is that value's own number, unless a stage was added.
+        self.delivered = {value: value for value in self.wanted}
+        if added:
+            self.delivered |= {key: wiring.add(stage, value) for stage, value, key in added}
+            self.wanted = tuple(self.delivered.values())
         wiring.store_delayed_values()
         self.nodes, self.names, self.results = wiring.nodes, wiring.names, wiring.results
         self.stored = frozenset(wiring.stored)
@@ -61,6 +79,10 @@ class Stages:
     def with_last(self, stage: Stage) -> "Stages":
         """Returns the pipeline with another last stage, and with only the last value wanted."""
         return Stages((*self.listed[:-1], stage))
+
+    def with_added(self, added: Sequence[AddedStage]) -> "Stages":
+        """Returns the pipeline with more stages after its last. Its values keep their numbers."""
+        return Stages(self.listed, self._asked_for, added=added) if added else self
 
     @property
     def on_device(self) -> tuple[DeviceStage, ...]:

@@ -1,1 +1,1 @@
-"""Helpers of VideoReader: decoding packets, checking a container's structure, and copying a frame's pixels."""
+"""Helpers of VideoReader: decoding packets, timing and skipping frames, checking a container, and copying pixels."""

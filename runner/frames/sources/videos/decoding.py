@@ -1,9 +1,10 @@
 """Decodes a video file's packets, and distinguishes damage and lost frames from trimmed or concatenated recordings."""
 
 import itertools
+import math
 import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import av
@@ -28,6 +29,19 @@ def open_container(path: str) -> Any:
     return av.open(f"file:{path}", options={"protocol_whitelist": "file"}, **lenient)
 
 
+def read_only(container: Any, stream: Any) -> Iterator[Any]:
+    """Returns the packets of one stream, and lets the demuxer pass over the bytes of the others."""
+    for other in container.streams:
+        if other.index != stream.index:
+            other.discard = av.stream.Discard.all
+    return (packet for packet in container.demux(stream) if packet.size)
+
+
+def sound_tracks(container: Any) -> list[Any]:
+    """Returns the streams of sound that can be decoded. TS may announce a track that it does not have."""
+    return [each for each in container.streams.audio if each.codec_context and each.codec_context.sample_rate]
+
+
 def has_separate_alpha(stream: Any) -> bool:
     tags = {name.lower(): value for name, value in stream.metadata.items()}
     return tags.get("alpha_mode") == "1" and stream.codec_context.name in _ALPHA_DECODERS
@@ -36,16 +50,37 @@ def has_separate_alpha(stream: Any) -> bool:
 class VideoDecoder:
     """Iterates once over the frames of a video stream. Raises BadFile if the file turns out to be damaged."""
 
-    def __init__(self, path: str, container: Any, stream: Any, wants_alpha: bool) -> None:
-        self._path, self._container, self._stream = path, container, stream
-        self._codec = stream.codec_context
+    def __init__(self, path: str, wants_alpha: bool, threads: int, on_progress: Callable[[], None]) -> None:
+        try:
+            self.container = open_container(path)
+        except av.FFmpegError as error:
+            raise BadFile(f"cannot be opened as video: {error.strerror}") from None
+        if not self.container.streams.video:
+            raise BadFile("has no video stream")
+        self.stream = stream = self.container.streams.best("video")
+        if stream.codec_context is None:
+            raise BadFile("is in a codec that PyAV cannot decode")
+        self._path, self._on_progress, self._codec = path, on_progress, stream.codec_context
         if wants_alpha and has_separate_alpha(stream):
             self._codec = av.CodecContext.create(_ALPHA_DECODERS[self._codec.name], "r")
-        self._codec.thread_type = "AUTO"
+        self._codec.thread_type, self._codec.thread_count = "AUTO", threads
         # A decoder would otherwise hide damage. H.264's marks the frames that it has patched, and with `explode` it
         # also stops at the harmless references to earlier frames that a cut leaves.
         self._codec.options = {"err_detect": "crccheck" if self._codec.name == "h264" else "crccheck+explode"}
         self._reached = 0.0  # The end of the latest packet of any stream, in seconds.
+        self._latest_sent = -math.inf  # The highest timestamp that the codec has been sent.
+        self._skips_to: int | None = None
+
+    def skip_to(self, timestamp: int) -> bool:
+        """Passes over the packets before a key frame, unless the codec has had that. Returns whether it will.
+
+        Some frames from before it may still come out.
+        """
+        self._skips_to = timestamp if timestamp > self._latest_sent else None
+        return self._skips_to is not None
+
+    def close(self) -> None:
+        self.container.close()
 
     def __iter__(self) -> Iterator[Any]:
         try:
@@ -58,6 +93,13 @@ class VideoDecoder:
     def _frames(self) -> Iterator[Any]:
         is_leading = None  # Whether a recording that begins between key frames has yet to give a frame.
         for packet, is_damaged in self._packets():
+            self._on_progress()
+            if self._skips_to is not None:
+                if packet.pts != self._skips_to:
+                    continue
+                self._skips_to = None
+                self._codec.flush_buffers()
+            self._latest_sent = self._latest_sent if packet.pts is None else max(self._latest_sent, packet.pts)
             is_leading = not packet.is_keyframe if is_leading is None else is_leading
             try:
                 frames = [] if is_damaged else self._codec.decode(packet)
@@ -74,7 +116,7 @@ class VideoDecoder:
     def _packets(self) -> Iterator[tuple[Any, bool]]:
         """Yields each packet of the stream, with whether it is damaged."""
         packets = self._demuxed()
-        if self._container.format.name != "mpegts":
+        if self.container.format.name != "mpegts":
             yield from ((packet, packet.is_corrupt) for packet in packets)
             return
         window = deque(itertools.islice(packets, _PARSER_DELAY + 1))
@@ -84,15 +126,15 @@ class VideoDecoder:
             window.extend(itertools.islice(packets, 1))
 
     def _demuxed(self) -> Iterator[Any]:
-        for packet in self._container.demux():
+        for packet in self.container.demux():
             time = packet.dts if packet.pts is None else packet.pts
             if time is not None and packet.stream.type != "data":  # A timecode is one packet as long as the clip.
                 self._reached = max(self._reached, (time + (packet.duration or 0)) * float(packet.time_base))
-            if packet.stream.index == self._stream.index:
+            if packet.stream.index == self.stream.index:
                 yield packet
 
     def _require_whole(self, has_ended: bool) -> None:
-        demuxer, stated = self._container.format.name, (self._container.duration or 0) / av.time_base
+        demuxer, stated = self.container.format.name, (self.container.duration or 0) / av.time_base
         is_short = has_lost_frames(self._path, demuxer)
         if is_short is None and has_ended and demuxer.startswith(_STATE_DURATIONS):
             is_short = self._reached < stated - _SLACK_SECONDS

@@ -89,13 +89,13 @@ def copy_pixels(frame: Any, orientation: Orientation, spec: ImageSpec, row: Arra
     stored = spec.resized(frame.width, frame.height)
     packed = np.empty(stored.nbytes, np.uint8) if any(orientation) else row
     for target, plane in zip(planes_of(stored, packed), frame.planes, strict=True):
-        target.view(np.uint8)[:] = _lines(plane, len(target), target[0].nbytes)
+        target.view(np.uint8)[:] = lines_of(plane, len(target), target[0].nbytes)
     if any(orientation):
         turned = [orientation.applied(samples) for samples in unpack(stored, packed)]
         row[:] = pack(spec, turned).reshape(-1).view(np.uint8)
 
 
-def _lines(plane: Any, rows: int, row_bytes: int) -> Array:
+def lines_of(plane: Any, rows: int, row_bytes: int) -> Array:
     """Returns a view of a plane's rows, made from its address.
 
     A bottom-up plane has a negative stride and points to its last row in memory, so PyAV's buffer cannot be used.

@@ -1,0 +1,1 @@
+"""Helpers of VideoWriter: codecs and containers, encoding in segments, sound, and writing the container."""
