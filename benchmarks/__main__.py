@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.defaults import Defaults
+from benchmarks.files import Files
 from benchmarks.graphs import Graphs
 from benchmarks.serving import Serving
 
@@ -25,6 +26,7 @@ def main() -> None:
     args = parser.parse_args()
     tables = [importlib.import_module(f"benchmarks.{name}") for name in TABLES[args.device]] + [
         Graphs(args.device),
+        Files(args.device),
         Defaults(args.device),
         Serving(args.device),
     ]

@@ -90,6 +90,20 @@ KINDS: dict[str, tuple[dict[str, Any], list[str]]] = {
         {"input": CLIPS, "pipeline": [_python("some"), "flip"], "output": "out/%stem.y4m", "golden": "out/a.framehash"},
         ["--update-golden"],
     ),
+    "video": ({"input": "../in/clip.mkv", "output": ["out/a.mp4", "out/a.framehash"]}, []),
+    "video by clip": ({"input": CLIPS | {"every": 2}, "output": {"path": "out/%stem.mkv", "codec": "ffv1"}}, []),
+    "recursive video": (
+        {"input": "../in/clip.mkv", "pipeline": [*_RECURSIVE, _python("some")], "output": "out/a.mkv"},
+        [],
+    ),
+    "sampled": (
+        {
+            "input": {"path": "../in/clip.mkv", "fps": 11},
+            "pipeline": [_python("record", **{"as": "levels"})],
+            "output": [{"path": "out/%stem/%04i.jpg", "from": "source", "quality": 80}, "out/a.parquet", "out/a.json"],
+        },
+        [],
+    ),
     "boxes": (
         {
             "input": CLIPS,
@@ -117,6 +131,7 @@ def write_inputs(folder: Path, pause: float) -> None:
     np.save(folder / "all.npy", frames)
     np.save(folder / "golden.npy", golden)
     golden.tofile(folder / "golden.raw")
+    _write_clip(folder / "clip.mkv", np.concatenate([frames, frames[:60]]))
     for first in range(0, FRAMES, 20):
         np.save(folder / "clips" / f"{first}.npy", frames[first : first + 20])
         np.save(folder / "goldens" / f"{first}.npy", golden[first : first + 20])
@@ -124,6 +139,22 @@ def write_inputs(folder: Path, pause: float) -> None:
         Image.fromarray(frame[: 20 + number % 3]).save(path := folder / "photos" / f"{number}.png")
         if number % 50 == 9:
             os.truncate(path, 60)
+
+
+def _write_clip(path: Path, frames: np.ndarray) -> None:
+    """Writes gray frames at uneven times, with sound."""
+    import av
+
+    with av.open(str(path), "w") as output:
+        video = output.add_stream("ffv1", 25, width=64, height=48, pix_fmt="gray")
+        sound = output.add_stream("aac", 8000, layout="mono")
+        for number, pixels in enumerate(frames):
+            frame = av.VideoFrame.from_ndarray(pixels, "gray")
+            frame.pts = number + number // 7
+            output.mux(video.encode(frame))
+        tone = av.AudioFrame.from_ndarray(np.sin(np.arange(100_000, dtype=np.float32) / 3)[None] / 2, "fltp", "mono")
+        tone.sample_rate, tone.pts = 8000, 0
+        output.mux([*video.encode(), *sound.encode(tone), *sound.encode()])
 
 
 def write_job(kind: str, folder: Path) -> list[str]:

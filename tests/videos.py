@@ -5,7 +5,9 @@ import subprocess
 
 import numpy as np
 
-from tests.conftest import ffmpeg
+from tests.conftest import ROOT, ffmpeg
+
+PHOTO = ROOT / "data/photos/cat.png"
 
 # The pitch rises with time, so that no two stretches of the sound are alike.
 CHIRP = "aevalsrc=0.4*sin(2*PI*(200+300*t)*t):s={rate}:d={seconds}"

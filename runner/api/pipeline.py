@@ -69,6 +69,9 @@ class Pipeline:
         try:
             for at, each in enumerate(arrays):
                 spec, frame = _named_frame(each) if isinstance(each, Mapping) else self._frame(_as_array(each))
+                while not process.has_room_for(spec):
+                    if (result := process.result()) is not None:
+                        yield result
                 process.send(self._checked_spec(spec), frame, is_first=not at)
                 while process.has_result():
                     if (result := process.result()) is not None:

@@ -1,9 +1,11 @@
 """The parent's side of the executor process behind a `runner.Pipeline`."""
 
+import os
 import socket
 import sys
 import threading
 import weakref
+from collections import deque
 from concurrent.futures import Future
 from contextlib import suppress
 from queue import SimpleQueue
@@ -11,10 +13,21 @@ from typing import Any
 
 import numpy as np
 
+from runner.api.array_ring import ArrayRing
 from runner.errors import RunnerError
 from runner.frames.spec import Array, FrameSpec, NamedSpec
 from runner.job.model import ExecutorConfig
-from runner.process.array_messages import ArrayChannel, Dropped, ListOf, NewMap, RecordFields, array_channel, bytes_of
+from runner.process.array_messages import (
+    SHARED_BYTES,
+    ArrayChannel,
+    Dropped,
+    ListOf,
+    NewMap,
+    RecordFields,
+    SharedFrame,
+    array_channel,
+    bytes_of,
+)
 from runner.process.launcher import Launcher
 from runner.process.messages import Failed
 from runner.supervisor.child import Ended, Printed
@@ -32,25 +45,34 @@ class PipelineProcess:
     """
 
     def __init__(self, executor: ExecutorConfig) -> None:
-        self.pending = 0  # The number of arrays whose results have not been handed back.
+        self.pending = deque[bool]()  # For each array whose result has not been handed back: whether it is in the ring.
         launcher, (ours, theirs) = Launcher(), socket.socketpair()
         self.close = weakref.finalize(self, _shut_down, ours, launcher)
-        with theirs:
+        with theirs, open(os.memfd_create("arrays"), "r+b") as memory:
+            memory.truncate(SHARED_BYTES)
+            self._ring = ArrayRing(memory.fileno())
             (assignment,) = assign_devices(device_requests([executor]), take_inventory(launcher), ())
             task, watcher = Task("", executor, assignment, Options()), Watcher[Task](launcher)
             entry_point, timeout = "runner.executor.arrays:map_arrays", executor.keys.timeout
-            watcher.start(task, entry_point, task, timeout=timeout, descriptors=[theirs.fileno()])
+            watcher.start(task, entry_point, task, timeout=timeout, descriptors=[theirs.fileno(), memory.fileno()])
         self._channel, self._results, failure = array_channel(ours), SimpleQueue[Any](), Future[RunnerError]()
         threading.Thread(target=_watch, args=(watcher, ours, failure), name="runner watcher", daemon=True).start()
         args = self._channel, self._results, failure
         threading.Thread(target=_receive, args=args, name="runner results", daemon=True).start()
 
+    def has_room_for(self, spec: FrameSpec) -> bool:
+        """Whether such an array can be sent before another result is taken."""
+        return not self._ring.takes(spec.nbytes) or self._ring.place_for(spec.nbytes) is not None
+
     def send(self, spec: FrameSpec, array: Array, is_first: bool) -> None:
-        self.pending += 1
+        self.pending.append(is_shared := self._ring.takes(spec.nbytes))
         with suppress(ConnectionError):  # The reason arrives among the results.
             if is_first:
                 self._channel.send(NewMap())
-            self._channel.send(spec, bytes_of(array))
+            if is_shared:
+                self._channel.send(SharedFrame(spec, self._ring.put(np.asarray(bytes_of(array)))))
+            else:
+                self._channel.send(spec, bytes_of(array))
 
     def has_result(self) -> bool:
         return not self._results.empty()
@@ -60,7 +82,8 @@ class PipelineProcess:
         found = self._results.get()
         if isinstance(found, RunnerError):
             raise found
-        self.pending -= 1
+        if self.pending.popleft():
+            self._ring.release_oldest()
         return found
 
 
@@ -94,7 +117,7 @@ def _next_result(channel: ArrayChannel) -> Any:
         return header.fields
     if isinstance(header, ListOf):
         return [_next_result(channel) for _ in range(header.length)]
-    if isinstance(header, Dropped | NewMap):
+    if isinstance(header, Dropped | NewMap | SharedFrame):
         return None
     channel.receive_into(bytes_of(array := np.empty(header.shape, header.dtype)))
     return header.arrays(array) if isinstance(header, NamedSpec) else array

@@ -38,7 +38,7 @@ def _describe_executor(checked: CheckedTask) -> Iterator[str]:
     rows += _stage_rows(executor.stages, spec)
     outputs = [_with_value(_with_codec(output), output.from_) for output in executor.outputs]
     for config, made in spec_of_each_output(executor, spec) if spec else ():
-        if config.output and (held := config.conversion(made)):
+        if config.output and (held := config.conversion(made, executor.stages.kind(config.value) == "frames")):
             rows.append(("convert", f"-> {held}, for {config.output.path}"))
     goldens = [_with_value(golden.title, golden.from_) for golden in executor.goldens]
     rows += [("output", text) for text in outputs or ["discarded"]] + [("golden", text) for text in goldens or ["none"]]

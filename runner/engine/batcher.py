@@ -19,7 +19,7 @@ from runner.process.progress import Progress
 from runner.report.spans import Span
 
 _LEAST_READ_SECONDS = 20e-6  # Shorter waits are left out of a trace.
-_MOST_PENDING_READS = 32  # Each holds a file open.
+_MOST_PENDING_READS = 192  # Each may hold a file open.
 
 
 class Batcher:
@@ -80,7 +80,7 @@ class Batcher:
                     queue = self._wait_for_a_slot()
                 self._drain.check()
                 filling.append(self._begin(queue, spec))
-                submit(leaving=1 if filling[-1].pending_reads else 0)
+                submit(leaving=1 if filling[-1].pending_reads and self._source.is_ready() else 0)
         finally:
             submit()
 

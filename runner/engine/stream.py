@@ -59,7 +59,10 @@ def stream(
     stages, keys, devices = task.executor.stages_for(prepare_for), task.executor.keys, task.assignment.devices
     with closing(SectionRunner(stages, progress, len(devices), is_timed=on_batch is not None)) as runner:
         runner.resume(state or {})
-        planners = (Planner(stages, keys, device, source.total, source.may_vary) for device in devices)
+        planners = (
+            Planner(stages, keys, device, source.total, source.may_vary, is_likely_uniform=source.is_likely_uniform)
+            for device in devices
+        )
         queues = [DeviceQueue(planner, progress.tick, number) for number, planner in enumerate(planners)]
         if prepare_for:
             for queue in queues:

@@ -1,7 +1,9 @@
-"""The entry point of the executor behind a `runner.Pipeline`, whose source and sink are a socket."""
+"""The entry point of the executor behind a `runner.Pipeline`, whose source and sink are its parent."""
 
 import select
 import socket
+
+import numpy as np
 
 from runner.engine.stream import stream
 from runner.executor.main import errors_explained, set_up_process
@@ -9,9 +11,20 @@ from runner.frames.crops import Crops
 from runner.frames.frames import Origin, Record
 from runner.frames.results import FrameResults, Item
 from runner.frames.sinks.sink import Sink
+from runner.frames.sources.parallel_read import begin_filling
+from runner.frames.sources.reader import Wait
 from runner.frames.sources.source import Source
 from runner.frames.spec import Array, FrameSpec, ImageSpec, TensorSpec
-from runner.process.array_messages import ArrayChannel, Dropped, ListOf, RecordFields, array_channel, bytes_of
+from runner.process.array_messages import (
+    ArrayChannel,
+    Dropped,
+    ListOf,
+    RecordFields,
+    SharedFrame,
+    array_channel,
+    bytes_of,
+    shared_memory,
+)
 from runner.process.parent import Parent
 from runner.process.progress import Progress
 from runner.task.task import Task
@@ -20,16 +33,19 @@ from runner.task.task import Task
 def map_arrays(parent: Parent, task: Task) -> None:
     """Streams until it fails or its parent closes the socket, so it never returns."""
     progress, channel = set_up_process(parent, task), array_channel(socket.socket(fileno=parent.descriptors[0]))
+    # A stage that remembers a frame could still refer to its memory after the parent has used that again.
+    source = _ArraySource(channel, shared_memory(parent.descriptors[1]), may_map=not task.executor.stages.keeps_state)
     with errors_explained(task):
-        stream(task, _ArraySource(channel), _ArraySink(channel, progress), progress)
+        stream(task, source, _ArraySink(channel, progress), progress)
 
 
 class _ArraySource(Source):
-    is_stream = may_vary = True
+    is_stream = may_vary = is_likely_uniform = True
 
-    def __init__(self, channel: ArrayChannel) -> None:
-        self._channel = channel
+    def __init__(self, channel: ArrayChannel, shared: Array, may_map: bool) -> None:
+        self._channel, self._shared, self._may_map = channel, shared, may_map
         self._spec: FrameSpec | None = None
+        self._offset: int | None = None  # Of the next frame, if that is in the shared memory.
         self._number = self._maps = self._map_start = 0
 
     @property
@@ -39,14 +55,38 @@ class _ArraySource(Source):
     def peek(self) -> FrameSpec | None:
         while self._spec is None:
             if isinstance(header := self._channel.receive(), ImageSpec | TensorSpec):
-                self._spec = header
+                self._spec, self._offset = header, None
+            elif isinstance(header, SharedFrame):
+                self._spec, self._offset = header
             else:
                 self._maps, self._map_start = self._maps + 1, self._number
         return self._spec
 
     def read(self, rows: Array) -> Origin:
+        origin, wait = self.read_later(rows)
+        if wait:
+            wait()
+        return origin
+
+    def read_later(self, rows: Array) -> tuple[Origin, Wait | None]:
+        if self._offset is None:
+            self._channel.receive_into(bytes_of(rows[0]))
+            return self._advance(), None
+        frame = self._shared[self._offset :][: rows[0].size]
+        return self._advance(), begin_filling(lambda row: np.copyto(row, frame), rows[0])
+
+    def map(self, frames: int) -> tuple[Origin, Array] | None:
+        if self._offset is None or not self._may_map:
+            return None
+        start, maps, origin = self._offset, self._maps, self._advance()
+        while origin.count < frames and self.is_ready() and self.peek() == origin.spec and self._maps == maps:
+            if self._offset != start + origin.count * origin.spec.nbytes:
+                break
+            origin = origin.part(0, origin.count + self._advance().count)
+        return origin, self._shared[start:][: origin.count * origin.spec.nbytes].reshape(origin.count, -1)
+
+    def _advance(self) -> Origin:
         assert self._spec is not None
-        self._channel.receive_into(bytes_of(rows[0]))
         name = f"array {self._maps}" if self._maps > 1 else "array"
         origin, self._spec = Origin(self._number, 1, name, self._spec, self._number - self._map_start), None
         self._number += 1

@@ -12,6 +12,7 @@ from runner.errors import RunnerError
 from runner.frames.hashes import HASHES
 from runner.frames.spec import Array, FrameSpec, ImageSpec, NamedSpec, as_raster
 
+UNKNOWN_FRAME = -1  # As a `source_frame`. Its record then has no time either.
 TIME_FIELDS = ("time", "source_frame")  # The last fields of every record.
 
 
@@ -164,6 +165,8 @@ class Record:
 
     def time_fields(self) -> dict[str, Any]:
         """Returns `time` and `source_frame`, apart from one that the record has a field of its own for."""
+        if self.origin.source_frame == UNKNOWN_FRAME:
+            return {}
         last = zip(TIME_FIELDS, (round(self.origin.time, 6), self.origin.source_frame), strict=True)
         return {name: value for name, value in last if name not in self.fields}
 

@@ -5,12 +5,11 @@ import itertools
 import json
 from collections import defaultdict, deque
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import suppress
 from typing import Any, TextIO
 
 from runner.errors import counted, escaped
 from runner.frames.frames import TIME_FIELDS, FramesOrRecord, Origin, Record
-from runner.frames.sinks.parquet import MISSING_PYARROW
+from runner.frames.sinks.parquet import AS_JSON, MISSING_PYARROW
 from runner.frames.sinks.records import listed_field, records_of, rows_of_any_length, with_escapes, with_nulls
 from runner.frames.spec import ImageSpec, TensorSpec
 from runner.golden.check import Check, NoGolden
@@ -50,7 +49,7 @@ class RecordCheck(Check):
         self._read_ahead: dict[str, deque[Any]] = defaultdict(deque)
 
     def compare(self, item: FramesOrRecord) -> None:
-        if not isinstance(item, Record) and isinstance(item.spec, ImageSpec):
+        if not isinstance(item, Record) and (isinstance(item.spec, ImageSpec) or self.keys.kind == "csv"):
             raise self.broken(f"holds records, and the pipeline makes frames of {item.spec}")
         for record in records_of(item):
             self._compare_record(record)
@@ -157,8 +156,11 @@ class RecordCheck(Check):
             raise self.broken(MISSING_PYARROW) from None
         with open(self.keys.path[0], "rb") as file:
             try:
-                rows = (row for batch in pq.ParquetFile(file).iter_batches(64) for row in batch.to_pylist())
-                yield from (self._with_source(row, f"in row {number}") for number, row in enumerate(rows, 1))
+                table = pq.ParquetFile(file)
+                as_json = [field.name for field in table.schema_arrow if field.metadata == AS_JSON]
+                for number, row in enumerate((row for batch in table.iter_batches(64) for row in batch.to_pylist()), 1):
+                    row |= {name: json.loads(row[name]) for name in as_json if row[name] is not None}
+                    yield self._with_source(row, f"in row {number}")
             except (ValueError, NotImplementedError) as error:
                 raise self.broken(f"is not valid Parquet: {error}") from None
 
@@ -190,10 +192,7 @@ class RecordCheck(Check):
 
 
 def _from_columns(stored: Any, like: Any) -> Any:
-    """Rebuilds a value from Parquet, which has null for a field that it lacks, and JSON text for mixed types."""
-    if isinstance(stored, str) and stored != like:
-        with suppress(ValueError, RecursionError):
-            return json.loads(stored)
+    """Leaves out the nulls that Parquet has for the fields that a record lacks."""
     if isinstance(stored, dict) and isinstance(like, dict):
         kept = {name: each for name, each in stored.items() if each is not None or name in like}
         return {name: _from_columns(each, like.get(name)) for name, each in kept.items()}

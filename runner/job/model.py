@@ -1,7 +1,8 @@
 """A job, with its variables filled in and every key checked."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Annotated, NamedTuple, TypeVar
@@ -13,7 +14,7 @@ from runner.frames.sinks.keys import OutputKeys
 from runner.frames.sinks.options import WriteOptions
 from runner.frames.sinks.output_files import WRITERS
 from runner.frames.sources.keys import InputKeys
-from runner.frames.spec import FrameSpec, ImageSpec
+from runner.frames.spec import FrameSpec, ImageSpec, as_image
 from runner.golden.keys import GoldenKeys
 from runner.job.device_names import DEVICES, DeviceName
 from runner.keys.kinds import TEXT, UserPath, choice, number, whole
@@ -77,22 +78,30 @@ class OutputConfig(NamedTuple):
     is_held: bool = False  # Whether the executor has any golden, whose verdict the output must then wait for.
     options: WriteOptions = WriteOptions()  # Those of the output.
     own_key: int = -1  # In FrameResults: where the value is once it is converted, if others take it as it was.
+    is_only_reader: bool = False  # Whether no golden and no other output takes its value.
 
-    def conversion(self, spec: FrameSpec | None) -> ImageSpec | None:
-        """Returns the spec that the output's file needs such frames to be converted to, if it needs any."""
-        return WRITERS[self.output.kind].conversion(spec, self.options) if self.output else None
+    def conversion(self, spec: FrameSpec | None, on_device: bool = True) -> ImageSpec | None:
+        """Returns the spec that such frames are converted to for the output's file, if they are."""
+        image = as_image(spec) if spec and self.output else None
+        return held if image and (held := self._held(on_device)(image)) != image else None
 
-    @property
-    def converter(self) -> ConvertForOutput:
+    def converter(self, on_device: bool) -> ConvertForOutput:
         assert self.output is not None
-        held = partial(WRITERS[self.output.kind].held, options=self.options)
-        return ConvertForOutput.to(held, self.output.place("path"))
+        return ConvertForOutput.to(self._held(on_device), self.output.place("path"))
+
+    def _held(self, on_device: bool) -> Callable[[ImageSpec], ImageSpec]:
+        assert self.output is not None
+        writer = WRITERS[self.output.kind]
+        # A shard passes a value that others take too on as it is, so only what is needed may be done to that.
+        return partial(writer.preferred if on_device and self.is_only_reader else writer.held, options=self.options)
 
     def items_to_write(self, results: FrameResults) -> Iterator[FramesOrRecord]:
         """Yields the value's frames and records, in a format that the output's file can hold."""
         for item in results.items(self.own_key if self.own_key in results.values else self.value, self.name):
-            needs_conversion = type(item) is Frames and self.conversion(item.spec)
-            yield self.converter.on_host(item) if needs_conversion and isinstance(item, Frames) else item
+            needs_conversion = type(item) is Frames and self.conversion(item.spec, on_device=False)
+            yield (
+                self.converter(on_device=False).on_host(item) if needs_conversion and isinstance(item, Frames) else item
+            )
 
     def written(self, updates_golden: bool) -> Iterator[tuple[Keys, UserPath, str]]:
         """Yields the keys, path and kind of each output or golden that a run writes."""
@@ -123,25 +132,28 @@ class ExecutorConfig:
         An executor with neither has one OutputConfig, for its last value.
         """
         outputs, goldens = self._for_each_name(self.outputs), self._for_each_name(self.goldens)
+        readers = Counter(value for value, *_ in (*outputs, *goldens))
         is_held, configs = bool(goldens), list[OutputConfig]()
         for value, name, output in outputs:
             paired = next((at for at, each in enumerate(goldens) if each[:2] == (value, name)), None)
             golden, options = None if paired is None else goldens.pop(paired)[2], output.write_options(self.input)
-            configs.append(OutputConfig(value, name, output, golden, is_held, options, -1 - len(configs)))
+            configs.append(
+                OutputConfig(value, name, output, golden, is_held, options, -1 - len(configs), readers[value] == 1)
+            )
         configs += [OutputConfig(value, name, None, golden, is_held) for value, name, golden in goldens]
         return configs or [OutputConfig(self.stages.last, None, None, None)]
 
     def stages_for(self, first: FrameSpec | None) -> Stages:
         """Returns the pipeline, with a conversion for each output that cannot hold what it makes of that frame."""
-        added, configs = [], self.output_configs
-        for config in (each for each in configs if first and each.output):
+        added = []
+        for config in (each for each in self.output_configs if first and each.output):
             assert first is not None and config.output is not None
             kind = self.stages.kind(config.value)
             # What a python stage returns is known beforehand only if a later stage or a video needs it to be.
             is_known = kind == "frames" or (kind == "any" and config.output.kind == "video")
             if is_known and config.conversion(self.stages.values(first)[config.value].spec):
-                is_shared = config.golden or sum(each.value == config.value for each in configs) > 1
-                added.append(AddedStage(config.converter, config.value, config.own_key if is_shared else config.value))
+                key = config.value if config.is_only_reader else config.own_key
+                added.append(AddedStage(config.converter(on_device=True), config.value, key))
         return self.stages.with_added(added)
 
     @property

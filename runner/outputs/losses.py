@@ -22,6 +22,7 @@ class Losses:
         self._keeps_sound = any(each.options.keeps_sound for each in self._videos)
         self._notes: dict[str, str] = {}
         self._first_rate: list[int] | None = None
+        self._kinds_seen = set[object]()
         self._last_seen: FrameSpec | None = None
 
     @property
@@ -33,9 +34,14 @@ class Losses:
         if self._keeps_sound and spec.playback.has_sound and (results.is_dropped or keys.is_sampled):
             note = f"frames of {source} are left out; the others keep their times, and its sound is kept whole"
             self._notes.setdefault("sound", note)
-        if results.is_dropped or (spec == self._last_seen and spec.playback == self._last_seen.playback):
+        if results.is_dropped or spec is self._last_seen:
             return
         self._last_seen, playback = spec, spec.playback
+        # A folder of photos may have thousands of sizes, which matter here only if they are odd.
+        kind = (spec.format.name, spec.matrix, spec.width % 2, spec.height % 2) if isinstance(spec, ImageSpec) else spec
+        if (kind, playback) in self._kinds_seen:
+            return
+        self._kinds_seen.add((kind, playback))
         if keys.rate and not keys.is_sampled and playback.rate != keys.default_rate:
             self._notes.setdefault("rate", f"{source} states its own frame rate, so 'rate' does not apply to it")
         for config in self._executor.output_configs:
@@ -74,7 +80,7 @@ class Losses:
             if lost:
                 note = f"{written}, and loses the {' and the '.join(lost)} of {made.format.name}"
                 self._notes.setdefault(f"conversion {config.own_key}", note)
-            if (config.conversion(made.resized(2, 2)) or made).format != held.format:
+            if config.options.codec and (config.conversion(made.resized(2, 2)) or made).format != held.format:
                 note = f"{written}, which few players take, since a side of {made.width}x{made.height} is odd"
                 self._notes.setdefault(f"odd size {config.own_key}", note)
 

@@ -1,5 +1,6 @@
 """The messages on the second socket of a `runner.Pipeline`, which carries its arrays and their results."""
 
+import mmap
 import socket
 from typing import Any, NamedTuple, TypeAlias
 
@@ -9,6 +10,7 @@ from runner.frames.spec import Array, FrameSpec
 from runner.process.channel import Channel
 
 _BUFFER_BYTES = 1 << 22
+SHARED_BYTES = 192 << 20
 
 
 class RecordFields(NamedTuple):
@@ -29,14 +31,25 @@ class ListOf(NamedTuple):
     length: int
 
 
+class SharedFrame(NamedTuple):
+    """An array in the shared memory. It stays there until its result has been sent."""
+
+    spec: FrameSpec
+    offset: int
+
+
 # The bytes of one frame follow each FrameSpec.
-ArrayMessage: TypeAlias = FrameSpec | RecordFields | NewMap | Dropped | ListOf
+ArrayMessage: TypeAlias = FrameSpec | SharedFrame | RecordFields | NewMap | Dropped | ListOf
 ArrayChannel: TypeAlias = Channel[ArrayMessage, ArrayMessage]
 
 
 def array_channel(connection: socket.socket) -> ArrayChannel:
     connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
     return Channel(connection)
+
+
+def shared_memory(descriptor: int) -> Array:
+    return np.frombuffer(mmap.mmap(descriptor, SHARED_BYTES), np.uint8)
 
 
 def bytes_of(array: Array) -> memoryview:

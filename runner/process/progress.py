@@ -3,8 +3,8 @@
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 
 from runner import limits
 from runner.process.messages import Heartbeat, Traced
@@ -47,15 +47,10 @@ class Progress:
         """Ends the set-up time, and starts the clock by which the frame rate is measured."""
         self._started = time.monotonic()
 
-    @contextmanager
-    def spending(self, step: str, on_pipe: bool = False) -> Iterator[None]:
+    def spending(self, step: str, on_pipe: bool = False) -> "_Spending":
         """Adds the block's time to a step. With `on_pipe`, that time does not count towards the time-out."""
-        began, self._on_pipe[step] = time.monotonic(), on_pipe
-        try:
-            yield
-        finally:
-            self._on_pipe[step] = False
-            self.busy[step] += time.monotonic() - began if self._started else 0
+        self._on_pipe[step] = on_pipe
+        return _Spending(self, step)
 
     def heartbeat(self) -> Heartbeat:
         now, launches_done = time.monotonic(), self.launches_done
@@ -90,3 +85,21 @@ class Progress:
                     time.sleep(_HEARTBEAT_SECONDS)
 
         threading.Thread(target=report, name="heartbeat", daemon=True).start()
+
+
+class _Spending:
+    """It is entered several times for each frame, and a generator would cost three times as much."""
+
+    __slots__ = ("_began", "_progress", "_step")
+
+    def __init__(self, progress: Progress, step: str) -> None:
+        self._progress, self._step = progress, step
+
+    def __enter__(self) -> None:
+        self._began = time.monotonic()
+
+    def __exit__(self, *_: object) -> None:
+        progress = self._progress
+        progress._on_pipe[self._step] = False
+        if progress._started:
+            progress.busy[self._step] += time.monotonic() - self._began

@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from runner.frames.sinks.output_files import WITHOUT_FRAME_NUMBERS, WRITERS
 from runner.frames.sinks.videos.codecs import SEGMENT_FRAMES
 from runner.frames.sinks.writer import Unwritable
 from runner.frames.sources.keys import InputKeys
+from runner.frames.sources.opening import open_reader
+from runner.frames.sources.reader import BadFile
 from runner.frames.sources.sequence import FileSequence
 from runner.frames.spec import Array, FrameSpec, NamedSpec
 from runner.job.model import ExecutorConfig
@@ -69,7 +71,7 @@ def cut(executor: ExecutorConfig, files: FileSequence, spare_folder: str) -> Spl
     is_in_step = is_plain and not executor.stages.drops_frames  # Then a frame's number finds its golden.
     compares = is_in_step and is_output_made and _can_find_goldens(executor, files, lengths, is_renumbered)
     facts = files.total, files.may_vary, is_renumbered, writes_files, folder, layout, compares
-    return Split(os.urandom(8).hex(), tuple(ranges), *facts)
+    return Split(os.urandom(8).hex(), tuple(ranges), *facts, has_times=True)
 
 
 def _is_plain(executor: ExecutorConfig) -> bool:
@@ -154,8 +156,10 @@ def _of_files(sizes: Array, shards: int) -> list[ShardRange]:
 
 def _estimate(files: FileSequence, keys: InputKeys) -> int:
     """Returns about how many frames there are. An error only makes shards uneven, as the last runs to the real end."""
-    with suppress(ImportError):
-        from runner.frames.sources.video import stated_frames
+    return sum(entry.length or _stated_count(entry.file.path, keys) for entry in files.entries)
 
-        return sum(entry.length or stated_frames(entry.file.path, keys) for entry in files.entries)
+
+def _stated_count(path: str, keys: InputKeys) -> int:
+    with suppress(BadFile, OSError, RunnerError), closing(open_reader(path, keys)) as reader:
+        return reader.stated_count
     return 0

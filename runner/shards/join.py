@@ -85,7 +85,7 @@ class Join:
 
     def _entries(self, start: int) -> Iterator[FrameResults | None]:
         for shard, offset in enumerate(self._offsets[:-1]):
-            yield from read_results(self._split.spool(shard), offset, start, only_value(self._task.executor))
+            yield from read_results(self._split, shard, offset, start, only_value(self._task.executor))
 
 
 def _with_pixels(results: FrameResults, shared: SharedOutput, is_needed: Callable[[Placed], bool]) -> FrameResults:

@@ -37,6 +37,7 @@ class Split:
     folder: str  # Holds the spools and the shared output.
     layout: Layout | None = None  # The layout of the shared output, if there is one.
     shards_compare: bool = False  # Whether shards compare with a golden of frames. If not, the join does.
+    has_times: bool = False  # Version 0.1 spooled none, so the records of a split that it made go without.
 
     @property
     def shared_output(self) -> str:

@@ -19,7 +19,7 @@ import numpy as np
 
 from runner.errors import RunnerError, shown
 from runner.frames.crops import Crops
-from runner.frames.frames import Digests, Encoded, Findings, Frames, Origin, Record, Timing
+from runner.frames.frames import UNKNOWN_FRAME, Digests, Encoded, Findings, Frames, Origin, Record, Timing
 from runner.frames.hashes import WRITTEN_WITH
 from runner.frames.results import FrameResults, Item
 from runner.frames.spec import Array, FrameSpec, spec_as_json, spec_from_json
@@ -124,13 +124,13 @@ def summaries_of(split: Split) -> list[Summary]:
     return [_read_summary(split.spool(shard), split.id) for shard in range(len(split.ranges))]
 
 
-def read_results(path: str, offset: int, start: int, value: int | None) -> Iterator[FrameResults | None]:
+def read_results(split: Split, shard: int, offset: int, start: int, value: int | None) -> Iterator[FrameResults | None]:
     """Yields what was written, with `offset` added to frame numbers, and None for frames before the frame `start`.
 
     `value` is the number of the only value, if there is only one.
     """
-    with _reading(path) as (file, end):
-        reader = _EntryReader(file, offset, start)
+    with _reading(split.spool(shard)) as (file, end):
+        reader = _EntryReader(file, offset, start, split.has_times)
         while file.tell() < end:
             entry, origin = reader.line()
             values = defaultdict[int, list[Item]](list)
@@ -143,17 +143,15 @@ def read_results(path: str, offset: int, start: int, value: int | None) -> Itera
 
 
 class _EntryReader:
-    def __init__(self, file: BinaryIO, offset: int, start: int) -> None:
+    def __init__(self, file: BinaryIO, offset: int, start: int, has_times: bool) -> None:
         self._file, self._offset, self._start, self._specs = file, offset, start, _SpecCache()
-        self._file_start = "", 0  # Stands in for the `source_frame` that version 1 lacks.
+        self._has_times = has_times
         self._memory = defaultdict[int, Array](lambda: np.empty(0, np.uint8))  # For each of the items that go together.
 
     def line(self) -> tuple[State, Origin]:
         entry = json.loads(self._file.readline())
         first, count, source, spec, *later = entry["origin"]
-        if source != self._file_start[0]:
-            self._file_start = source, first
-        source_frame, *timed = later or [first - self._file_start[1]]
+        source_frame, timed = (later[0], later[1:]) if self._has_times else (UNKNOWN_FRAME, [])
         timing = Timing(Fraction(timed[0]), Fraction(timed[1]), timed[2]) if timed else None
         spec = self._specs.of("source", spec)
         return entry, Origin(

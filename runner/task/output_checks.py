@@ -35,7 +35,12 @@ def check_outputs(task: Task, spec: FrameSpec, source: Source | None) -> None:
             raise executor.input.error(
                 f"holds {made}, and only a network or a python stage takes several tensors", "path"
             )
-        if golden and golden.kind in containers.RECORDS and isinstance(made, ImageSpec):
+        if (
+            golden
+            and golden.kind in containers.RECORDS
+            and made
+            and (isinstance(made, ImageSpec) or golden.kind == "csv")
+        ):
             maker = f"'{golden.from_}' is" if golden.from_ else "the pipeline makes"
             raise golden.error(f"holds records, and {maker} frames of {made}", "path")
         if golden and golden.kind not in containers.RECORDS and is_record:

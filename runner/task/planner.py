@@ -20,7 +20,7 @@ _MOST_FRAMES, _MOST_FRAMES_LAUNCHED_SINGLY = 1024, 32
 _CPU_DEPTH, _GPU_DEPTH = 3, 6  # A batch for each step. On a GPU two are being read, and two are on the bus.
 _MOST_ADDED_DEPTH, _CPU_INNER_DEPTH, _GPU_INNER_DEPTH = 2, 2, 3
 _LEAST_BATCHES = 4
-_TYPICAL_PHOTO_BYTES = 1 << 20
+_TYPICAL_PHOTO_BYTES, _LARGE_PHOTO_BYTES = 1 << 20, 16 << 20
 _PLANS_KEPT = 16
 
 
@@ -39,6 +39,7 @@ class Planner:
         total: int | None,
         may_vary: bool,
         cut_by: str = "cut",
+        is_likely_uniform: bool = False,
     ) -> None:
         self.device, self.is_batch_given = device, keys.batch is not None
         # Each further section has a batch on the device or on the host, beside those of the first.
@@ -54,6 +55,7 @@ class Planner:
         self.frames_at_once = max((each.frames_at_once(usable_cores()) for each in self._on_host), default=1)
         self._stages, self._keys, self._total, self._may_vary = stages, keys, total, may_vary
         self._memory = device.memory
+        self._is_uniform_so_far, self._first_spec = is_likely_uniform, list[FrameSpec]()
         self._any_size: dict[tuple[FrameSpec, Playback], Plan] = {}
         self._sized = lru_cache(_PLANS_KEPT)(self._make)
 
@@ -70,10 +72,15 @@ class Planner:
 
     def plan_for(self, spec: FrameSpec) -> Plan:
         """Returns the plan for such frames. Raises JobError if a stage cannot take them, or they do not fit."""
+        if self._is_uniform_so_far:
+            self._first_spec = self._first_spec or [spec]
+            self._is_uniform_so_far = self._first_spec == [spec]
+            if self._is_uniform_so_far:
+                return self._sized(spec, spec.playback, False)
         kind = (_sizeless(spec) if self._may_vary else spec, spec.playback)
         if kind in self._any_size:
             return self._any_size[kind]
-        plan = self._sized(spec, spec.playback)
+        plan = self._sized(spec, spec.playback, self._may_vary)
         if plan.geometry_of:
             self._any_size[kind] = plan
         return plan
@@ -87,8 +94,8 @@ class Planner:
             return bool(self.plan_for(spec))
         return False
 
-    def _make(self, spec: FrameSpec, _playback: Playback) -> Plan:
-        room = _TYPICAL_PHOTO_BYTES if self._may_vary else None
+    def _make(self, spec: FrameSpec, _playback: Playback, takes_any_size: bool) -> Plan:
+        room = _TYPICAL_PHOTO_BYTES if takes_any_size else None
         single = self._stages.plan(spec, self.device, 1, room, self._cut_by)
         batch = self._keys.batch or self._default_batch(single)
         batch = 1 if self._stages.is_recursive else min(batch, self._total or batch)
@@ -109,6 +116,8 @@ class Planner:
     def _default_batch(self, single: Plan) -> int:
         budget = _CPU_BATCH_BYTES if self.device.is_cpu else _GPU_BATCH_BYTES
         frame_bytes = max(sum(buffer.pitch for buffer in single.slot_buffers), sum(single.scratch_bytes) // 3)
+        if single.geometry_of and frame_bytes > _LARGE_PHOTO_BYTES:  # Those that are being decoded need memory too.
+            budget = min(budget, _GPU_BATCH_BYTES // 2)
         cores = self.device.units if self.device.is_cpu else 1
         if self.device.is_cpu:  # With less than two frames each, cores wait for one another.
             budget = min(max(budget, 2 * cores * frame_bytes), 2 * budget)

@@ -62,6 +62,26 @@ def test_map_yields_in_order_for_any_size_and_layout():
         assert list(pipeline.map([])) == []
 
 
+@pytest.mark.parametrize(
+    "stages", [["flip"], [{"resize": {"size": "1000x1000"}}, "flip"], ["flip", {"delay": {"frames": 1}}]]
+)
+def test_map_takes_more_large_arrays_than_its_shared_memory_holds(stages):
+    """The caller reuses its array, and small arrays, which go another way, come between the large ones."""
+    picture = np.random.default_rng(0).integers(0, 256, (1000, 1000, 3), np.uint8)
+    is_resized, late = stages[0] != "flip", int(stages[-1] != "flip")
+
+    def arrays(reused):
+        for number in range(200):
+            is_small = is_resized and number % 7 == 6
+            yield np.full((2, 2, 3), number, np.uint8) if is_small else np.add(picture, number, out=reused)
+
+    with runner.Pipeline(stages, "cpu", "rgb24") as pipeline:
+        for number, made in enumerate(pipeline.map(arrays(picture.copy()))):
+            expected = number if is_resized and number % 7 == 6 else picture[:, ::-1] + max(number - late, 0)
+            assert (made == expected).all(), number
+    assert number == 199
+
+
 def test_a_crash_is_an_exception_and_the_pipeline_goes_on(project):
     project.write("k.cl", "__kernel void k(__global uchar *in, __global uchar *out) { out[(long)*in << 44] = 7; }")
     with runner.Pipeline([{"kernel": {"source": "k.cl"}}], "cpu") as pipeline:

@@ -118,7 +118,7 @@ def test_a_colour_photo_has_no_indices(project):
         files.read(path="a.png", palette="index")
 
 
-@pytest.mark.parametrize("name", ["x.json", "x.parquet", "x.exr", "x.AVIF", "x.heic", "x.h5", "x.yuv.gz", "x.vob"])
+@pytest.mark.parametrize("name", ["x.xml", "x.arrow", "x.exr", "x.AVIF", "x.heic", "x.h5", "x.yuv.gz", "x.vob"])
 def test_a_well_known_extension_gets_raw_bytes_only_if_asked(project, name):
     with pytest.raises(RunnerError, match="cannot be written"):
         files.parse(OutputKeys, path=name)

@@ -106,7 +106,7 @@ def test_anchors_merge_and_an_own_value_replaces_a_default_whole(project):
         ("devices: [cpu:0]", "batch: 0", ":6: batch: expected a whole number from 1"),
         ("devices: [cpu:0]", "output: *.png", "quote this"),
         ("devices: [cpu:0]", "output: -", "write '-'"),
-        ("devices: [cpu:0]", "output: a.mp4", "write .y4m"),
+        ("devices: [cpu:0]", "output: a.avi", "or .y4m"),
         ("    devices", "\tdevices", ":6: not valid YAML"),
         ("size: $size", "size: $size, loop: yes", "expected true or false"),
         ("size: $size", "size: $size, loop: true", "would never end"),

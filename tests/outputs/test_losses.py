@@ -12,9 +12,10 @@ import pytest
 import runner
 from runner.frames.results import FrameResults
 from runner.frames.sinks.keys import OutputKeys
-from runner.job.model import OutputConfig
+from runner.frames.sources.keys import InputKeys
+from runner.job.model import ExecutorConfig, ExecutorKeys
 from runner.outputs.losses import Losses
-from tests import files
+from tests import files, harness
 from tests.conftest import ROOT, RUNNER, ffmpeg, needs_ffmpeg
 
 pytest.importorskip("av")
@@ -25,11 +26,12 @@ CLIP = ["-f", "lavfi", "-i", "testsrc=s=32x24:r=30", "-frames:v", 20, "-pix_fmt"
 
 def notes_for(path, output="out.y4m", **keys):
     """The notes pass through a checkpoint after every frame."""
-    configs = [OutputConfig(0, None, files.parse(OutputKeys, path=output), None)]
-    losses = Losses(configs)
+    keys = files.parse(ExecutorKeys), files.parse(InputKeys, path=path)
+    executor = ExecutorConfig("", *keys, harness.parse([]), (files.parse(OutputKeys, path=output),))
+    losses = Losses(executor)
     for frame in files.read(path=path, **keys):
-        losses.observe(FrameResults(frame.origin, {0: [frame]}))
-        state, losses = json.loads(json.dumps(losses.state())), Losses(configs)
+        losses.observe(FrameResults(frame.origin, {executor.stages.last: [frame]}))
+        state, losses = json.loads(json.dumps(losses.state())), Losses(executor)
         losses.resume(state)
     return "\n".join(losses.notes)
 

@@ -77,9 +77,7 @@ def test_a_short_batch_is_not_held_back_even_by_a_bad_image(server):
     assert found[0] >= 0 and [found[tag] for tag in (1, 2, 3)] == [-1] * 3
 
 
-def test_decoder_processes_take_the_bytes_that_were_sent(monkeypatch):
-    monkeypatch.setattr("runner.frames.sources.decoders._LEAST_PHOTOS", 1)
-    monkeypatch.setattr("runner.frames.sources.decoders._LEAST_CORES", 1)
+def test_the_decoders_take_the_bytes_that_were_sent():
     sent, bad, found = [*PHOTOS, b"junk", PHOTOS[2] + bytes(5 << 20), *PHOTOS], [], {}
     images = ClientImages("rgb24", threading.Condition(), bad.append)
     for tag, content in enumerate(sent):

@@ -50,7 +50,7 @@ def test_shards_leave_the_files_and_the_verdict_of_one_run(project, rack, inputs
     (project / "in").symlink_to(inputs)
     keys, flags = KINDS[kind]
     last = {"python": {"file": "../in/stages.py", "function": "record" if kind in ("jsonl", "csv") else "frame"}}
-    notes = ["ran without shards, as its stages remember every earlier frame of a file"] * (kind == "recursive")
+    notes = ["ran without shards, as its stages remember every earlier frame of a file"] * ("recursive" in kind)
     verdict = assert_as_one_run(project, rack, {"pipeline": ["flip", last], **keys}, notes, update_golden=bool(flags))
     assert verdict["status"] == ("fail" if "check" in kind or kind == "y4m" else "pass")
 

@@ -1,17 +1,14 @@
 """The source of frames in an executor that serves a client."""
 
-import io
-import math
 import threading
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 
 from runner.frames.frames import Origin
-from runner.frames.sources.decoders import Decoders
-from runner.frames.sources.keys import InputKeys, PhotoFormat
-from runner.frames.sources.photo import PhotoReader
+from runner.frames.sources.images.plain import PhotoOpener
+from runner.frames.sources.keys import PhotoFormat
+from runner.frames.sources.pools.photos import PhotoPool
 from runner.frames.sources.reader import BadFile, MissingDecoder, Reader
 from runner.frames.sources.source import Source
 from runner.frames.spec import Array, FrameSpec
@@ -38,10 +35,8 @@ class ClientImages(Source):
         self._pending_images = self._pending_bytes = 0  # These count the images that are not yet decoded.
         self._has_ended = False
         self.is_client_keeping_up = False  # Whether the client sends as many images as it is asked for.
-        self._decoders = Decoders(
-            InputKeys.model_construct(format=format_name), None, math.inf, partial(_open, format_name)
-        )
-        self._decoders.start_processes()  # They start while the model loads, so that no image waits for them.
+        opener = PhotoOpener(PhotoFormat(format_name), most_pixels=MAX_PIXELS)
+        self._decoders = PhotoPool[bytes](opener.open, finds_damage_first=True, most_in_group=2)
         self._decoding = deque[tuple[int, int, Callable[[], Reader]]]()  # Tag, size in bytes, and result.
         self._reader: Reader | None = None
         self._tag = self._number = 0
@@ -78,7 +73,7 @@ class ClientImages(Source):
         while self._reader is None:
             while self._encoded and len(self._decoding) <= self._decoders.ahead:
                 tag, content = self._encoded.popleft()
-                self._decoding.append((tag, len(content), self._decoders.begin(content)))
+                self._decoding.append((tag, len(content), self._decoders.begin(bytes(content))))
             if self._decoding:
                 self._collect(*self._decoding.popleft())
                 continue
@@ -105,7 +100,3 @@ class ClientImages(Source):
         with self._changed:
             self._pending_images, self._pending_bytes = self._pending_images - 1, self._pending_bytes - nbytes
             self._changed.notify_all()
-
-
-def _open(format_name: str, content: bytearray) -> Reader:
-    return PhotoReader(io.BytesIO(content), PhotoFormat(format_name), most_pixels=MAX_PIXELS)

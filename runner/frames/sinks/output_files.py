@@ -46,6 +46,7 @@ WRITERS: dict[str, type[Writer]] = {
 WITHOUT_FRAME_NUMBERS = ("raw", "y4m", "npy", "image", "video", "md5")  # Their bytes do not depend on frame numbers.
 _NEVER_EMPTY = ("image", "video", "segments")
 
+_MOST_BYTES_CLOSING = 448 << 20
 _LEAST_PARALLEL_BYTES = 1 << 18
 IsBad = Callable[[str | None], bool]  # Says whether the frames of an input file, or of any for None, have failed.
 
@@ -86,13 +87,15 @@ class OutputFiles:
         self._threads = usable_cores() + 2  # The threads both encode and wait for the disk.
         self._pool = ThreadPoolExecutor(self._threads, "write")
         self._closing: deque[Future[int]] = deque()
+        self._most_closing = 2 * self._threads
 
     def write(self, item: FramesOrRecord) -> None:
+        if self._kind == "image" and isinstance(item, Frames):  # Each waits for its thread with a copy of its frame.
+            self._most_closing = min(2 * self._threads, _MOST_BYTES_CLOSING // item.spec.nbytes + 1)
         if self._template.by_frame and isinstance(item, Frames) and item.origin.count > 1:
-            for first in range(0, item.origin.count, self._threads):
-                self._write_numbered(
-                    [item.part(at) for at in range(first, min(first + self._threads, item.origin.count))]
-                )
+            at_once = 1 if self._kind == "image" else self._threads  # An image is encoded later, as its file closes.
+            for first in range(0, item.origin.count, at_once):
+                self._write_numbered([item.part(at) for at in range(first, min(first + at_once, item.origin.count))])
             return
         if self._current is None or not self._template.is_single:
             name = self._names.name_for(item.origin)
@@ -289,7 +292,7 @@ class OutputFiles:
 
         for frame in frames:
             self._refuse_taken(self._names.name_for(frame.origin), frame.origin)
-        is_parallel = frames[0].spec.nbytes >= _LEAST_PARALLEL_BYTES
+        is_parallel = frames[1:] and frames[0].spec.nbytes >= _LEAST_PARALLEL_BYTES
         for frame, opened in zip(
             frames, self._pool.map(write_one, frames) if is_parallel else map(write_one, frames), strict=True
         ):
@@ -321,7 +324,7 @@ class OutputFiles:
             self._current.writer.end_input(is_complete=True)
             self._closing.append(self._pool.submit(self._close_file, self._current))
             self._current = None
-            self._await_closing(leaving=2 * self._threads)
+            self._await_closing(leaving=self._most_closing)
 
     def _close_file(self, open_file: _OpenFile) -> int:
         """Completes and syncs a file, publishes it unless it is held, and returns its fingerprint."""

@@ -17,6 +17,7 @@ from runner.frames.spec import Array, FrameSpec
 from runner.storage.state import State
 
 MISSING_PYARROW = "needs the 'parquet' extra; run: pip install pyarrow"
+AS_JSON = {b"encoding": b"json"}  # The metadata of a column whose values have no one type, and are JSON text.
 _GROUP_BYTES = 8 << 20  # Of the spool, for each row group.
 
 
@@ -61,7 +62,12 @@ class ParquetWriter(SpoolingWriter):
                 types[name] = _widened(types.get(name, pa.null()), [row.get(name) for row in rows])
         names = sorted(types, key=TIME_FIELDS.__contains__)
         types = {name: None if types[name] is None or _has_empty_struct(types[name]) else types[name] for name in names}
-        schema = pa.schema([(name, pa.string() if kind is None else kind) for name, kind in types.items()])
+        schema = pa.schema(
+            [
+                pa.field(name, pa.string(), metadata=AS_JSON) if kind is None else (name, kind)
+                for name, kind in types.items()
+            ]
+        )
         spool.seek(start)
         with pq.ParquetWriter(
             target, schema if types else pa.schema([("frame", pa.int64()), ("source", pa.string())])

@@ -1,35 +1,40 @@
 """Writes image files, each of which holds one frame."""
 
 import io
+from collections import deque
 from typing import Any
 
 import numpy as np
 
+from runner.cores import usable_cores
 from runner.frames.containers import IMAGES
-from runner.frames.formats import packed_format
+from runner.frames.formats import FORMATS, packed_format
 from runner.frames.frames import Frames
-from runner.frames.samples import unpack
+from runner.frames.samples import planes_of, unpack
 from runner.frames.sinks.held_formats import nearest_held
 from runner.frames.sinks.options import WriteOptions
 from runner.frames.sinks.writer import FrameWriter, Unwritable
+from runner.frames.sources.parallel_read import copy_in_parallel
 from runner.frames.spec import Array, FrameSpec, ImageSpec, NamedSpec, as_image, as_raster, in_format
 
 _HOLD_ALPHA = ("PNG", "TIFF", "WEBP")
 _DTYPES = {"PNG": ("uint8", "uint16"), "PPM": ("uint8", "uint16"), "TIFF": ("uint8", "uint16", "float32")}
 _MOST_TIFF_CHANNELS = 65_535
-_OPTIONS: dict[str, dict[str, object]] = {
-    "PNG": {"compress_level": 1},
-    "JPEG": {"quality": 95, "subsampling": 0},
-    "WEBP": {"lossless": True, "exact": True},
-}
+_spare = deque[Any](maxlen=usable_cores())  # Memory of earlier frames. New memory would cost a fault for each page.
 
 
 class PhotoWriter(FrameWriter):
     _pixels: Array | None = None
 
     @classmethod
+    def preferred(cls, spec: ImageSpec, options: WriteOptions) -> ImageSpec:
+        return _as_jpeg_stores(spec, options) or cls.held(spec, options)
+
+    @classmethod
     def held(cls, spec: ImageSpec, options: WriteOptions) -> ImageSpec:
         fmt, codec = spec.format, IMAGES[options.extension]
+        if fmt.model == "yuv" and (stored := _as_jpeg_stores(spec, options)):
+            return stored
         dtypes, channels = _DTYPES.get(codec, ("uint8",)), (1, 3, 4) if codec in _HOLD_ALPHA else (1, 3)
         is_whole_depth = fmt.depth == 8 or fmt.depth == 8 * fmt.itemsize
         dtype = "uint8" if fmt.depth == 8 else fmt.dtype
@@ -47,36 +52,48 @@ class PhotoWriter(FrameWriter):
             is_stack_of_planes = len(spec.shape) == 3 and spec.shape[0] <= _MOST_TIFF_CHANNELS
             if codec != "TIFF" or isinstance(spec, NamedSpec) or not (as_raster(spec) or is_stack_of_planes):
                 raise Unwritable(f"holds an image, not {spec}; end the pipeline with to_image, or write .npy")
-        elif (better := cls.held(image, options).format.name) != image.format.name:
-            raise Unwritable(f"cannot hold {image.format.name}; end the pipeline with 'convert: {{format: {better}}}'")
+        elif (better := cls.held(image, options)) != image:
+            raise Unwritable(
+                f"cannot hold {image.format.name}; end the pipeline with 'convert: {{format: {better.format.name}}}'"
+            )
 
     def write_frames(self, frames: Frames) -> None:
         if self._pixels is not None or frames.origin.count > 1:
             raise Unwritable("holds one frame, and there are more; put %06d in the path")
         if (image := as_image(frames.spec)) is None:
-            self._pixels, self._is_planar = frames.array(0).copy(), as_raster(frames.spec) is None
+            self._pixels, self._is_planar = _spare_copy(frames.array(0)), as_raster(frames.spec) is None
             return
         fmt = image.format
-        components = unpack(image, frames.array(0))
         self._is_planar = len(fmt.planes) > 1 and fmt.depth > 8 and IMAGES[self.options.extension] == "TIFF"
-        pixels = np.stack(components, 0 if self._is_planar else -1) if components[1:] else components[0].copy()
-        self._pixels = pixels.astype(np.uint8, copy=False) if fmt.depth == 8 else pixels
+        self._pixels = _spare_copy(frames.array(0))
 
     def finish(self) -> None:
-        pixels, codec = self._pixels, IMAGES[self.options.extension]
-        assert pixels is not None and self._first is not None
+        assert self._pixels is not None and self._first is not None
+        pixels = self._pixels
         image = as_image(self._first)
-        if image and (image.format.depth == 8 or image.format.name == "gray16le"):
+        if image and image.format.model == "yuv":
+            self.file.write(_jpeg_of_planes(planes_of(image, pixels), self.options.quality))
+        elif image and image.format.name != packed_format(image.dtype, len(image.format.components)):
+            pixels = np.stack(unpack(image, pixels), 0 if self._is_planar else -1)
+            self._encode(pixels.astype(np.uint8, copy=False) if image.format.depth == 8 else pixels, image)
+        else:
+            self._encode(pixels.reshape(image.shape) if image else pixels, image)
+        _spare.append(self._pixels.base)
+        self._pixels = None
+
+    def _encode(self, pixels: Array, image: ImageSpec | None) -> None:
+        codec, quality = IMAGES[self.options.extension], self.options.quality
+        if codec == "PNG":
+            from runner.frames import png
+
+            self.file.writelines(png.encode(np.atleast_3d(pixels)))
+        elif codec == "JPEG":
+            self.file.write(_jpeg(np.atleast_3d(pixels), quality))
+        elif image and (image.format.depth == 8 or image.format.name == "gray16le"):
             from PIL import Image
 
-            quality = self.options.quality
-            Image.fromarray(pixels).save(
-                self.file, codec, **{"quality": quality} if quality else _OPTIONS.get(codec, {})
-            )
-        elif codec == "PNG":
-            import imagecodecs
-
-            self.file.write(imagecodecs.png_encode(pixels, level=1))
+            lossless = {"lossless": True, "exact": True} if codec == "WEBP" else {}
+            Image.fromarray(pixels).save(self.file, codec, **{"quality": quality} if quality else lossless)
         elif codec == "PPM":
             self.file.write(b"P6\n%d %d\n65535\n" % pixels.shape[1::-1] + pixels.astype(">u2").tobytes())
         else:
@@ -95,3 +112,40 @@ class PhotoWriter(FrameWriter):
             pixels = pixels[0] if self._is_planar else pixels[..., 0]
         tifffile.imwrite(whole := io.BytesIO(), pixels, metadata=None, software=False, **layout)
         self.file.write(whole.getbuffer())  # tifffile seeks, which a pipe does not allow.
+
+
+def _spare_copy(frame: Array) -> Array:
+    """Returns a copy whose `base` may be put in `_spare` afterwards."""
+    try:
+        memory = _spare.pop()
+    except IndexError:
+        memory = None
+    if memory is None or memory.size < frame.nbytes:
+        memory = np.empty(frame.nbytes, np.uint8)
+    copy_in_parallel(memory[: frame.nbytes], frame.reshape(-1).view(np.uint8))
+    return memory[: frame.nbytes].view(frame.dtype).reshape(frame.shape)
+
+
+def _jpeg(pixels: Array, quality: int | None) -> bytes:
+    import imagecodecs
+
+    if pixels.shape[2] == 1:
+        return bytes(imagecodecs.jpeg8_encode(pixels[..., 0], quality or 95))
+    return bytes(imagecodecs.jpeg8_encode(pixels, quality or 95, subsampling="420" if quality else "444"))
+
+
+def _as_jpeg_stores(spec: ImageSpec, options: WriteOptions) -> ImageSpec | None:
+    """Returns the spec of the samples in a colour JPEG with a `quality`, or None for any other file.
+
+    At an odd size, the encoder would read past the end of each row of such planes.
+    """
+    if spec.width % 2 or spec.height % 2:
+        return None
+    is_such = options.quality and IMAGES[options.extension] == "JPEG" and spec.format.model != "gray"
+    return in_format(spec, FORMATS["yuv420p"], "bt601", "full") if is_such else None
+
+
+def _jpeg_of_planes(planes: list[Array], quality: int | None) -> bytes:
+    import simplejpeg
+
+    return simplejpeg.encode_jpeg_yuv_planes(*planes, quality, fastdct=False)

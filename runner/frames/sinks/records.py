@@ -52,11 +52,12 @@ def with_nulls(value: Any) -> Any:
 
 
 class RecordWriter(Writer):
+    holds_tensors = True
     _has_times = True  # A file that version 0.1 began goes on without `time` and `source_frame`.
 
     @classmethod
     def check(cls, spec: FrameSpec | None, options: WriteOptions) -> None:
-        if isinstance(spec, ImageSpec | NamedSpec):
+        if spec and (isinstance(spec, ImageSpec | NamedSpec) or not cls.holds_tensors):
             raise Unwritable(f"holds records, not {spec}; write .npy, or end with a python stage that returns a dict")
         if spec and spec.count > limits.RECORD_ELEMENTS:
             raise Unwritable(f"holds tensors of up to {limits.RECORD_ELEMENTS} elements, not a {spec}; write .npy")
@@ -110,6 +111,7 @@ class JsonWriter(RecordWriter):
 
 class CsvWriter(RecordWriter):
     rewritten_bytes = math.inf
+    holds_tensors = False
 
     def __init__(self, file: BinaryIO, options: WriteOptions) -> None:
         super().__init__(file, options)

@@ -5,7 +5,7 @@ from typing import BinaryIO
 
 from runner.frames.frames import Frames, FramesOrRecord, Origin, Record
 from runner.frames.sinks.options import WriteOptions
-from runner.frames.spec import FrameSpec, ImageSpec, as_image, spec_as_json, spec_from_json
+from runner.frames.spec import FrameSpec, ImageSpec, spec_as_json, spec_from_json
 from runner.storage.state import State
 
 
@@ -31,10 +31,9 @@ class Writer(ABC):
         return spec
 
     @classmethod
-    def conversion(cls, spec: FrameSpec | None, options: WriteOptions) -> ImageSpec | None:
-        """Returns the spec that such frames must be converted to, or None if they are to be left as they are."""
-        image = spec and as_image(spec)
-        return held if image and (held := cls.held(image, options)) != image else None
+    def preferred(cls, spec: ImageSpec, options: WriteOptions) -> ImageSpec:
+        """Takes the place of `held` where a device converts the frames, and may then do some of the writer's work."""
+        return cls.held(spec, options)
 
     @classmethod
     @abstractmethod

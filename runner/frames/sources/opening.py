@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from io import BufferedReader
 
-from runner.errors import shown
+from runner.errors import InputError, shown
 from runner.frames import containers, signatures
 from runner.frames.sources.keys import InputKeys
+from runner.frames.sources.listing import InputFile
 from runner.frames.sources.npz import NpzReader
 from runner.frames.sources.raw import RawFileReader, RawLayout, RawStreamReader
 from runner.frames.sources.reader import BadFile, MissingDecoder, Reader
@@ -23,22 +24,48 @@ _SINGLE_PICTURES = ("JPEG", "BMP", "PPM")
 
 
 def open_reader(
-    path: str, keys: InputKeys, photos_as: str | None = None, on_progress: Callable[[], None] = lambda: None
+    path: str,
+    keys: InputKeys,
+    photos_as: str | None = None,
+    on_progress: Callable[[], None] = lambda: None,
+    threads: int = 0,
 ) -> Reader:
     """Returns the file's Reader. Raises BadFile or OSError if the file is at fault, and JobError if the keys are.
 
-    With `photos_as`, image files are decoded to that format only where nothing is lost by it.
+    With `photos_as`, image files are decoded to that format only where nothing is lost by it. `threads` is for a
+    video's decoder, and 0 lets that choose.
     """
     is_stream = streams.is_stream(path)
     with ExitStack() as on_failure, _needing_decoders(path, keys):
         file = on_failure.enter_context(open(0 if path == "-" else path, "rb", closefd=path != "-"))
         if is_stream:
             _prepare_stream(file)
-        reader = _open_as(_kind(path, file, keys, is_stream), path, file, keys, is_stream, photos_as, on_progress)
+        kind = _kind(path, file, keys, is_stream)
+        reader = _open_as(kind, path, file, keys, is_stream, photos_as, on_progress, threads)
         if problem := too_large(reader.spec):
             raise BadFile(f"is too large: {problem}")
         on_failure.pop_all()
     return sampled(reader, keys, on_progress)
+
+
+class ReportingErrors:
+    """A context that turns a failure to read a file into an InputError, which names the file and the job's key."""
+
+    def __init__(self, file: InputFile, keys: InputKeys) -> None:
+        self._file, self._keys = file, keys
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        if error and isinstance(error, BadFile | OSError):
+            name = "standard input" if self._file.path == "-" else shown(self._file.path)
+            problem = f"{name}: {error.strerror or error}" if isinstance(error, OSError) else f"{name} {error}"
+            raise InputError(problem, self._keys.place("path")) from None
+
+    def call(self, work: Callable[[], None]) -> None:
+        with self:
+            work()
 
 
 def count_pictures(path: str, keys: InputKeys) -> int:
@@ -97,6 +124,7 @@ def _open_as(
     is_stream: bool,
     photos_as: str | None,
     on_progress: Callable[[], None],
+    threads: int,
 ) -> Reader:
     if kind == "raw":
         return _open_raw(file, keys, is_stream)
@@ -117,7 +145,7 @@ def _open_as(
         except ImportError:
             raise MissingDecoder("needs the 'video' extra; run: pip install av") from None
         file.close()
-        reader = VideoReader(path, keys, on_progress=on_progress)
+        reader = VideoReader(path, keys, threads, on_progress)
     else:
         reader = {"npy": open_npy, "npz": NpzReader, "nnef": open_nnef}[kind](file, keys)
         reader.spec = keys.with_rate(reader.spec)

@@ -6,12 +6,14 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import cache, partial
 from typing import TypeVar
 
+import numpy as np
+
 from runner.cores import usable_cores
-from runner.frames.sources.reader import BadFile, Wait
+from runner.frames.sources.reader import BadFile, Fill, Wait
 from runner.frames.spec import Array
 
 _Part = TypeVar("_Part")
-_MOST_THREADS = 16
+_MOST_THREADS, _MOST_COPYING = 16, 6
 _LEAST_CHUNK = 1 << 20  # In bytes. Handing a smaller chunk to a thread costs more than it saves.
 _BEST_CHUNK = 8 << 20
 
@@ -50,6 +52,24 @@ def begin_reading_into(descriptor: int, target: Array, offset: int) -> Wait | No
         return read_fully(duplicate, flat[start : start + chunk], offset + start)
 
     return begin_reading(descriptor, read, range(0, flat.size, chunk), flat.size)
+
+
+def begin_filling(fill: Fill, row: Array) -> Wait | None:
+    """Calls `fill`, on a thread if the row is large and there are cores to spare. Returns a Wait if so."""
+    if row.size < _LEAST_CHUNK or _threads() <= 2:
+        fill(row)
+        return None
+    return _pool().submit(fill, row).result
+
+
+def copy_in_parallel(target: Array, source: Array) -> None:
+    """Copies flat arrays of bytes. One thread cannot keep many others supplied with large frames."""
+    parts = max(min(_threads(), _MOST_COPYING, source.size // _LEAST_CHUNK), 1)
+    own, *others = (slice(source.size * at // parts, source.size * (at + 1) // parts) for at in range(parts))
+    copies = [_pool().submit(np.copyto, target[part], source[part]) for part in others]
+    target[own] = source[own]
+    for copy in copies:
+        copy.result()
 
 
 def read_fully(descriptor: int, flat: Array, offset: int) -> int:

@@ -13,7 +13,7 @@ from runner.frames.formats import FORMATS, PixelFormat
 from runner.frames.sources.images import conversion, pillow_files
 from runner.frames.sources.images.image_file import ImageFile, ImagePage
 from runner.frames.sources.keys import InputKeys, PhotoFormat
-from runner.frames.sources.reader import BadFile, MissingDecoder, Reader
+from runner.frames.sources.reader import BadFile, Fill, MissingDecoder, Reader
 from runner.frames.spec import Array, FrameSpec, ImageSpec, Playback, as_raster, image_spec, too_large
 
 _FILES = {
@@ -27,7 +27,7 @@ _FILES = {
 
 
 class PhotoReader(Reader):
-    """Reads the frames of one image file. It decodes the first when created, so threads can open photos ahead."""
+    """Reads the frames of any image file. It decodes the first when created, so threads can open photos ahead."""
 
     count: int
 
@@ -57,9 +57,14 @@ class PhotoReader(Reader):
         return self._pixels is not None
 
     def read(self, rows: Array) -> int:
-        assert self._pixels is not None
-        rows[0].view(self.spec.dtype).reshape(self._pixels.shape)[:] = self._pixels
-        return self.skip(1)
+        self.detach()(rows[0])
+        return 1
+
+    def detach(self) -> Fill:
+        pixels, dtype = self._pixels, self.spec.dtype
+        assert pixels is not None
+        self.skip(1)
+        return lambda row: np.copyto(row.view(dtype).reshape(pixels.shape), pixels, "unsafe")
 
     def skip(self, frames: int) -> int:
         if skipped := min(frames, self.count - self._next):

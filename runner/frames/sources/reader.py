@@ -12,6 +12,8 @@ from runner.frames.spec import Array, FrameSpec
 
 # A function that returns once background threads have filled the rows of a read. It must be called exactly once.
 Wait: TypeAlias = Callable[[], None]
+# A function that puts the pixels of one frame in a row of bytes, on any thread. It raises what reading does.
+Fill: TypeAlias = Callable[[Array], None]
 
 
 class BadFile(Exception):
@@ -32,6 +34,7 @@ class Reader(ABC):
     spec: FrameSpec  # The spec of the next frame.
     timing: Timing | None = None  # That of the next frame, unless the rate implies it. Reads are then of one frame.
     count: int | None = None  # The number of whole frames, if that is known without reading them.
+    stated_count = 0  # If `count` is None: the number of frames that the file's header suggests, if any.
     defect: str | None = None  # The damage that follows those frames, if any, as a BadFile message.
 
     @abstractmethod
@@ -45,6 +48,11 @@ class Reader(ABC):
     def read_later(self, rows: Array) -> tuple[int, Wait | None]:
         """Starts a `read`, and returns its count with a Wait if the rows are still being filled."""
         return self.read(rows), None
+
+    def detach(self) -> Fill:
+        """Passes on to the frame after the next, and returns what is left of the work of reading the next."""
+        self.read(pixels := np.empty((1, self.spec.nbytes), np.uint8))
+        return lambda row: np.copyto(row, pixels[0])
 
     def is_ready(self) -> bool:
         """Returns whether `has_next` would return without waiting for another process."""

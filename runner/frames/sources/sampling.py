@@ -7,7 +7,7 @@ from fractions import Fraction
 
 from runner.frames.frames import Timing
 from runner.frames.sources.keys import InputKeys
-from runner.frames.sources.reader import Reader, TimedReader, Wait, wait_for_read
+from runner.frames.sources.reader import Fill, Reader, TimedReader, Wait, wait_for_read
 from runner.frames.spec import Array, FrameSpec
 
 
@@ -34,7 +34,7 @@ class SampledReader(Reader):
         self._due = self._found_at = Fraction(0)
         self._whole_spec: FrameSpec | None = None
         self.count = None if whole.count is None else frames_taken(whole.count, self._step)
-        self.defect = whole.defect
+        self.defect, self.stated_count = whole.defect, frames_taken(whole.stated_count, self._step)
         self._take_spec()
 
     def has_next(self) -> bool:
@@ -53,6 +53,11 @@ class SampledReader(Reader):
         count, wait = self._whole.read_later(rows[:1])
         self._note_taken()
         return count, wait
+
+    def detach(self) -> Fill:
+        fill = self._whole.detach()
+        self._note_taken()
+        return fill
 
     def is_ready(self) -> bool:
         return self._step == 1 and self._whole.is_ready()

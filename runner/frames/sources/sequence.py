@@ -3,20 +3,20 @@
 import itertools
 import math
 import os
-from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, suppress
+from functools import partial
 from typing import NamedTuple
 
 from runner.errors import InputError, counted, shown
 from runner.frames import containers
 from runner.frames.frame_log import FrameLog, FrameRange
 from runner.frames.frames import Origin, Timing
-from runner.frames.sources.decoders import Decoders
 from runner.frames.sources.keys import InputKeys
 from runner.frames.sources.listing import InputFile, Listing, list_files, names_many
-from runner.frames.sources.opening import count_pictures, open_reader
+from runner.frames.sources.opening import ReportingErrors, count_pictures, open_reader
 from runner.frames.sources.pattern import BarsReader, NoiseReader
+from runner.frames.sources.pools.lookahead import Begun, FileKind, Lookahead
 from runner.frames.sources.reader import BadFile, Reader, Wait
 from runner.frames.sources.sampling import frames_taken, sampled, step_of
 from runner.frames.sources.skips import Skips
@@ -39,6 +39,7 @@ class FileEntry(NamedTuple):
     is_bad: bool = False
     size: int = 0
     is_kept: bool = False  # Whether an earlier run has already processed the file.
+    is_video: bool = False
 
 
 class InputRange(NamedTuple):
@@ -148,7 +149,7 @@ class FileSequence(Source):
         spec, timing = self._reader.spec, self._reader.timing
         with self._reporting_errors(self._file):
             count, wait = self._reader.read_later(rows[: self.left(len(rows))])
-        return self._advance(count, spec, timing), wait and self._reporting_errors(self._file)(wait)
+        return self._advance(count, spec, timing), wait and partial(self._reporting_errors(self._file).call, wait)
 
     def map(self, frames: int) -> tuple[Origin, Array] | None:
         assert self._reader is not None
@@ -191,9 +192,9 @@ class FileSequence(Source):
 
     def require_unshrunk(self) -> None:
         """Raises InputError if a file has shrunk during the run, which can look like a normal end or like zeros."""
-        for entry in self.entries:
+        for entry in (each for each in self.entries if each.size and not each.is_photo):
             with self._reporting_errors(entry.file), suppress(FileNotFoundError):
-                if entry.size and entry.file not in self.skips and os.path.getsize(entry.file.path) < entry.size:
+                if entry.file not in self.skips and os.path.getsize(entry.file.path) < entry.size:
                     raise BadFile("became shorter while it was being read")
 
     def left(self, at_most: int) -> int:
@@ -208,10 +209,10 @@ class FileSequence(Source):
         sound_file = self._file.path if spec.playback.has_sound else ""
         return Origin(first, count, self._file.source, spec, source_frame, 0, timing, sound_file)
 
-    def _open(self, file: InputFile) -> Reader:
+    def _open(self, path: str, threads: int = 0) -> Reader:
         keys, spec = self._keys, self._keys.declared
         if keys.pattern is None or spec is None:
-            return open_reader(file.path, keys, self._photos_as, self._on_progress)
+            return open_reader(path, keys, self._photos_as, self._on_progress, threads)
         count = math.ceil(int(self._end) * step_of(keys, keys.default_rate))
         if keys.pattern == "bars" and isinstance(spec, ImageSpec):
             return sampled(BarsReader(spec, count, keys.seed), keys, self._on_progress)
@@ -245,10 +246,10 @@ class FileSequence(Source):
                 if kind == "image":
                     pictures = count_pictures(file.path, self._keys)
                     taken = frames_taken(pictures, step_of(self._keys, self._keys.default_rate))
-                    return FileEntry(file, taken, is_photo=pictures == 1, size=size if pictures > 1 else 0)
+                    return FileEntry(file, taken, is_photo=pictures == 1, size=size)
                 if kind == "video" or streams.is_stream(file.path):
-                    return FileEntry(file, None, size=size)
-                with closing(self._open(file)) as reader:
+                    return FileEntry(file, None, size=size, is_video=kind == "video")
+                with closing(self._open(file.path)) as reader:
                     count = reader.count or 0
                     if reader.count is not None and not count >= wanted and (reader.defect or not count):
                         raise BadFile(reader.defect or "has no frames")
@@ -259,11 +260,12 @@ class FileSequence(Source):
 
     def _readers_in_order(self) -> Generator[Reader, None, None]:
         """Yields a Reader for each file that has frames from `start` on, positioned at the first of those."""
-        photos = 1 if self._only_peeks else (self._keys.loop and self.total) or len(self.entries)
-        with closing(Decoders(self._keys, self._photos_as, photos)) as decoders:
+        checks_first = self._skip_bad or self._only_peeks
+        lookahead = Lookahead[FileEntry](self._keys, self._photos_as, self._open, checks_first, self._only_peeks)
+        with closing(lookahead):
             for lap in itertools.count():
                 lap_start = self.number
-                for entry, decoding in self._decoding_ahead(decoders):
+                for entry, begun in lookahead.begun(self._entries_to_begin()):
                     self._file = entry.file
                     self._on_progress()
                     if self.number >= self._stop:
@@ -272,13 +274,15 @@ class FileSequence(Source):
                         self.number += entry.length or 0
                         continue
                     # A range of a looped input may begin in a later lap, which must skip the same files as the first.
-                    length = self._validate(entry, math.inf if lap else self._end - self.number)
+                    length = self._validate(entry, math.inf if lap else self._end - self.number, begun)
                     if entry.file in self.skips or self.number + (length or math.inf) <= self._start:
+                        if begun and begun.clip:
+                            begun.clip.close()
                         self.number += length or entry.length or 1
                         continue
                     try:
                         with self._reporting_errors(entry.file):
-                            reader = decoding() if decoding else self._open(entry.file)
+                            reader = begun.opened() if begun else self._open(entry.file.path)
                             if entry.is_photo and reader.count != 1:
                                 reader.close()
                                 raise BadFile(f"is named as one picture, and has {reader.count}; correct its extension")
@@ -297,7 +301,7 @@ class FileSequence(Source):
                 self._check_length(self.number)
                 self._first_entry = 0
 
-    def _validate(self, entry: FileEntry, wanted: float) -> int | None:
+    def _validate(self, entry: FileEntry, wanted: float, begun: Begun | None) -> int | None:
         """With `skip_bad`, reads up to `wanted` frames of a file in advance, and leaves the file out if that fails.
 
         Frames cannot be taken back once they are delivered, and damage may show only at a file's end, as with a
@@ -310,11 +314,13 @@ class FileSequence(Source):
             return int(known)
         if file.source == self._resumed_source and self.number < self._start:  # It was validated before the checkpoint.
             return None
+        if begun and begun.clip and (frames := begun.clip.count_if_whole()):
+            return frames
         if self._only_peeks:
             wanted = max(self._start - self.number, 0) + 1
         is_open = False
         try:
-            with self._reporting_errors(file), closing(self._open(file)) as reader:
+            with self._reporting_errors(file), closing(self._open(file.path)) as reader:
                 is_open = True
                 frames = count_readable_frames(reader, wanted, self._on_progress)
                 if frames < min(wanted, entry.length or 0):
@@ -333,18 +339,14 @@ class FileSequence(Source):
             self.number += skipped
             self._on_progress()
 
-    def _decoding_ahead(self, decoders: Decoders) -> Iterator[tuple[FileEntry, Callable[[], Reader] | None]]:
-        """Yields each entry, with a function that returns its Reader if it is a photo that is being decoded ahead."""
-        entries = self.entries[self._first_entry :]
-        firsts = itertools.accumulate((entry.length or math.inf for entry in entries), initial=self.number)
-        waiting: deque[tuple[FileEntry, Callable[[], Reader] | None]] = deque()
-        for entry, first in zip(entries, firsts, strict=False):
-            is_wanted = entry.is_photo and not entry.is_bad and first >= self._start
-            waiting.append((entry, decoders.begin(entry.file.path) if is_wanted else None))
-            while len(waiting) > decoders.ahead:
-                yield waiting.popleft()
-        while waiting:
-            yield waiting.popleft()
+    def _entries_to_begin(self) -> Iterator[tuple[FileEntry, FileKind]]:
+        """Yields each entry for the Lookahead. One that may begin before `start` is left alone, as it may seek."""
+        first: float = self.number  # The least number that the entry's first frame can have.
+        for entry in self.entries[self._first_entry :]:
+            is_wanted = self._start <= max(first, self.number) < self._stop and not entry.is_bad
+            kind: FileKind = "photo" if entry.is_photo else "clip" if entry.is_video else "other"
+            yield entry, kind if is_wanted else "other"
+            first += entry.length or 1
 
     def leave_out(self, file: InputFile, error: InputError, has_good_frames: bool = False) -> None:
         """Records a bad file as skipped, or raises `error` if bad files are not to be skipped."""
@@ -371,12 +373,5 @@ class FileSequence(Source):
                 f"{name} has {counted(found, 'frame')}, not {wanted}; 'loop: true' repeats them", keys.place("frames")
             )
 
-    @contextmanager
-    def _reporting_errors(self, file: InputFile) -> Iterator[None]:
-        """Turns a failure to read `file` into an InputError that names the file and the job's key."""
-        try:
-            yield
-        except (BadFile, OSError) as error:
-            name = "standard input" if file.path == "-" else shown(file.path)
-            problem = f"{name} {error}" if isinstance(error, BadFile) else f"{name}: {error.strerror or error}"
-            raise InputError(problem, self._keys.place("path")) from None
+    def _reporting_errors(self, file: InputFile) -> ReportingErrors:
+        return ReportingErrors(file, self._keys)

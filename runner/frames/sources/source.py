@@ -16,6 +16,7 @@ class Source(ABC):
     total: int | None = None  # The number of frames that the source will deliver, if that is known.
     is_stream = False  # Whether reading may wait on another process.
     may_vary = False  # Whether its frames may differ in size.
+    is_likely_uniform = False  # If they may: whether the first size is worth kernels of its own.
 
     @abstractmethod
     def peek(self) -> FrameSpec | None:
@@ -35,7 +36,7 @@ class Source(ABC):
         return self.read(rows), None
 
     def map(self, frames: int) -> tuple[Origin, Array] | None:
-        """After `peek`, returns the next `frames`, or all that are left, without copying. Returns None if it cannot."""
+        """After `peek`, returns up to `frames` frames without copying them, or None if it cannot."""
         return None
 
     def is_ready(self) -> bool:

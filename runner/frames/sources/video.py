@@ -1,7 +1,6 @@
 """Reads a video file as frames, through PyAV."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from fractions import Fraction
 from functools import partial
@@ -13,16 +12,9 @@ from runner.frames.colour import HDR_TRANSFERS, MATRIX_TAGS, RANGE_TAGS, TAGGED_
 from runner.frames.formats import FORMATS
 from runner.frames.frames import Timing
 from runner.frames.sources.keys import InputKeys
-from runner.frames.sources.reader import BadFile, MissingDecoder, TimedReader
-from runner.frames.sources.sampling import frames_taken, step_of
+from runner.frames.sources.reader import BadFile, Fill, MissingDecoder, TimedReader
 from runner.frames.sources.videos.clock import Clock, fraction_of, start_of
-from runner.frames.sources.videos.decoding import (
-    PYAV_VERSION,
-    VideoDecoder,
-    has_separate_alpha,
-    open_container,
-    sound_tracks,
-)
+from runner.frames.sources.videos.decoding import PYAV_VERSION, VideoDecoder, has_separate_alpha, sound_tracks
 from runner.frames.sources.videos.pixels import Orientation, copy_pixels, default_format, interlacing_of, reformatted
 from runner.frames.sources.videos.seeking import SeekingDecoder
 from runner.frames.spec import Array, ImageSpec, Playback, image_spec, too_large
@@ -46,6 +38,8 @@ class VideoReader(TimedReader):
         self._keys = keys
         self._frame: Any = None
         self._rotation: int | None = None
+        self._kind: object = None
+        self._reformat: Callable[[Any], Any] | None = None
         self._interlacing = ""  # The first frame's, which FFmpeg also takes for the whole stream.
         wants_alpha = keys.format is not None and len(FORMATS[keys.format].components) == 4
         self._frames = SeekingDecoder(path, partial(VideoDecoder, path, wants_alpha, threads, on_progress))
@@ -54,6 +48,7 @@ class VideoReader(TimedReader):
         self._aspect = fraction_of(stream.sample_aspect_ratio)
         self._has_sound = bool(sound_tracks(container))
         self._set_up_timing(container, stream)
+        self.stated_count = stream.frames or round((container.duration or 0) / av.time_base / self._period)
         if not self.has_next():
             raise BadFile("has no frames")
 
@@ -68,9 +63,12 @@ class VideoReader(TimedReader):
         return self.timing.time if self.has_next() else None
 
     def read(self, rows: Array) -> int:
-        frame, self._frame = self._frame, None
-        copy_pixels(frame, self._orientation, self.spec, rows[0])
+        self.detach()(rows[0])
         return 1
+
+    def detach(self) -> Fill:
+        frame, self._frame = self._frame, None
+        return partial(copy_pixels, frame, self._orientation, self.spec)
 
     def skip(self, frames: int) -> int:
         for skipped in range(frames):
@@ -114,21 +112,28 @@ class VideoReader(TimedReader):
         # Reading side data keeps a frame alive until the next garbage collection, so it is read only on a change.
         if frame.rotation != self._rotation:
             self._rotation, self._orientation = frame.rotation, Orientation.of(frame)
+        # Working out a spec takes longer than decoding a small frame, and few frames differ from the one before.
+        tags = frame.colorspace, frame.color_range, frame.color_primaries, frame.color_trc, self._has_variable_rate
+        if (kind := (frame.format.name, frame.width, frame.height, self._rotation, tags)) != self._kind:
+            self._take_spec(frame)
+            self._kind = kind
+        self._frame = self._reformat(frame) if self._reformat else frame
+
+    def _take_spec(self, frame: Any) -> None:
         keys, stored, transposes = self._keys, frame.format.name, self._orientation.transposes
         name = keys.format or default_format(frame.format, self._orientation)
         if transposes and FORMATS[name].chroma.x != FORMATS[name].chroma.y:
             raise BadFile(f"is turned on its side, which {name} cannot hold; leave 'format' out")
         matrix = keys.matrix or TAGGED_MATRICES.get(frame.colorspace, "bt601")
         colour_range = keys.range or _RANGES.get(frame.color_range, "full" if "yuvj" in stored else None)
-        playback = self._playback(frame)
+        playback, self._reformat = self._playback(frame), None
         if name != stored.replace("yuvj", "yuv"):
-            frame = reformatted(frame, name, matrix, colour_range)
+            self._reformat = partial(reformatted, name=name, matrix=matrix, colour_range=colour_range)
             colour_range = colour_range if FORMATS[name].model == "yuv" else None
         size = (frame.height, frame.width) if transposes else (frame.width, frame.height)
         self.spec = replace(image_spec(name, *size, matrix, colour_range), playback=playback)
         if problem := too_large(self.spec):
             raise BadFile(f"is too large: {problem}")
-        self._frame = frame
 
     def _playback(self, frame: Any) -> Playback:
         self._interlacing = self._interlacing or interlacing_of(frame)
@@ -145,13 +150,3 @@ class VideoReader(TimedReader):
             colour_tags=(frame.color_primaries, frame.color_trc, matrix, frame.color_range),
             has_sound=self._has_sound,
         )
-
-
-def stated_frames(path: str, keys: InputKeys) -> int:
-    """Returns the number of frames to take by what the header states, which may be wrong, or 0 if it states none."""
-    with suppress(av.FFmpegError), open_container(path) as container:
-        if stream := container.streams.best("video"):
-            rate = fraction_of(stream.guessed_rate) or Fraction(*keys.default_rate)
-            frames = stream.frames or round((container.duration or 0) / av.time_base * rate)
-            return frames_taken(frames, step_of(keys, rate.as_integer_ratio()))
-    return 0

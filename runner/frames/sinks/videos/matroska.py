@@ -41,7 +41,11 @@ def _elements(data: bytes, at: int, end: int) -> Iterator[tuple[int, int, int]]:
 
 
 def _element(kind: int, content: bytes) -> bytes:
-    return kind.to_bytes((kind.bit_length() + 7) // 8) + _size(len(content), ((len(content) + 1).bit_length() + 6) // 7) + content
+    return (
+        kind.to_bytes((kind.bit_length() + 7) // 8)
+        + _size(len(content), ((len(content) + 1).bit_length() + 6) // 7)
+        + content
+    )
 
 
 def _size(size: int, size_bytes: int) -> bytes:

@@ -47,28 +47,28 @@ def jpeg_has_every_scan(content: bytes) -> bool:
     return not missing
 
 
-def _png_chunks(content: bytes) -> Iterator[tuple[bytes, bytes]]:
+def png_chunks(content: bytes) -> Iterator[tuple[bytes, memoryview]]:
     """Yields the type and all the bytes of each chunk."""
-    start = _PNG_SIGNATURE_BYTES
+    start, view = _PNG_SIGNATURE_BYTES, memoryview(content)
     while start + 8 <= len(content):
         length, kind = struct.unpack_from(">I4s", content, start)
-        yield kind, content[start : start + length + 12]
+        yield kind, view[start : start + length + 12]
         start += length + 12
 
 
 def png_without_metadata(content: bytes, keep_exif: bool) -> bytes:
     kept = (
         chunk
-        for kind, chunk in _png_chunks(content)
-        if kind in _PIXEL_CHUNKS or (keep_exif and kind == b"eXIf" and _has_right_checksum(chunk))
+        for kind, chunk in png_chunks(content)
+        if kind in _PIXEL_CHUNKS or (keep_exif and kind == b"eXIf" and has_right_checksum(chunk))
     )
     return b"".join([content[:_PNG_SIGNATURE_BYTES], *kept])
 
 
 def png_has_damaged_pixels(content: bytes) -> bool:
     """Returns whether a chunk of compressed pixels fails its checksum, which Pillow does not check."""
-    return not all(_has_right_checksum(chunk) for kind, chunk in _png_chunks(content) if kind in (b"IDAT", b"fdAT"))
+    return not all(has_right_checksum(chunk) for kind, chunk in png_chunks(content) if kind in (b"IDAT", b"fdAT"))
 
 
-def _has_right_checksum(chunk: bytes) -> bool:
-    return zlib.crc32(memoryview(chunk)[4:-4]) == int.from_bytes(chunk[-4:])
+def has_right_checksum(chunk: memoryview) -> bool:
+    return zlib.crc32(chunk[4:-4]) == int.from_bytes(chunk[-4:])

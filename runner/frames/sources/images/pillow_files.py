@@ -44,7 +44,7 @@ class PillowFile(ImageFile):
         def decode(keep_depth: bool) -> Decoded:
             return self._decode_deep(index) if is_deep and keep_depth else self._decode()
 
-        return ImagePage(spec_of(image, is_deep), decode, self._orientation, self._transfer())
+        return ImagePage(spec_of(image, is_deep), decode, self.orientation, self._transfer())
 
     def _open(self) -> Any:
         return open_with_pillow(self.plugin, self._file)
@@ -60,7 +60,7 @@ class PillowFile(ImageFile):
     def _decode(self) -> Decoded:
         return loaded(self._image)
 
-    def _orientation(self) -> int:
+    def orientation(self) -> int:
         with suppress(Exception):  # Broken metadata must not make the pixels unreadable.
             return int(self._image.getexif().get(ExifTags.Base.Orientation, 1))
         return 1

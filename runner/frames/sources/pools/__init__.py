@@ -1,0 +1,1 @@
+"""The threads that decode photos and videos ahead of the source that reads them."""

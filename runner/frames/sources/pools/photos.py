@@ -1,0 +1,183 @@
+"""Decodes photos on every core, ahead of the source that reads them."""
+
+import threading
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from queue import SimpleQueue
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from runner.cores import usable_cores
+from runner.frames.sources.parallel_read import begin_filling
+from runner.frames.sources.reader import Fill, Reader, Wait, wait_for_read
+from runner.frames.spec import Array
+
+_Photo = TypeVar("_Photo")
+_MOST_BYTES_AHEAD = 560 << 20
+_GROUP_BYTES = 3 << 20
+
+
+class _Threads:
+    """Runs functions that raise nothing, at a tenth of the cost of an executor's futures."""
+
+    def __init__(self, name: str) -> None:
+        self._name, self._work, self._threads = name, SimpleQueue[Callable[[], None] | None](), list[threading.Thread]()
+        self._most = usable_cores()
+
+    def run(self, work: Callable[[], None]) -> None:
+        self._work.put(work)
+        if len(self._threads) < self._most:
+            self._threads.append(thread := threading.Thread(target=self._serve, name=self._name, daemon=True))
+            thread.start()
+
+    def close(self) -> None:
+        """Lets the threads end once they have done their work."""
+        self._most = 0
+        self._work.put(None)
+
+    def _serve(self) -> None:
+        while work := self._work.get():
+            work()
+            del work  # It may hold a photo's pixels.
+        self._work.put(None)
+
+
+class PhotoPool(Generic[_Photo]):
+    """Opens photos on one set of threads, and decodes them on another.
+
+    A photo is decoded straight into its batch if it has its place there when its turn comes. Otherwise it goes to
+    spare memory and is copied later, so that no core waits for a batch. Small photos go to the threads in groups.
+    """
+
+    def __init__(self, opener: Callable[[_Photo], Reader], finds_damage_first: bool, most_in_group: int = 8) -> None:
+        """With `finds_damage_first`, a photo is decoded before its Reader is returned, so that reading cannot fail."""
+        self.opener, self.finds_damage_first, self._most_in_group = opener, finds_damage_first, most_in_group
+        self.openers, self.decoders, self.spare = _Threads("open"), _Threads("decode"), deque[Array]()
+        self._most_groups, self._group = usable_cores() + 2, _Group(self)
+        self.expect(_GROUP_BYTES)
+
+    def expect(self, nbytes: int) -> None:
+        """Sizes groups, and `ahead`, which is how many photos may be begun besides the one that is being read."""
+        self._group_size = max(min(_GROUP_BYTES // nbytes, self._most_in_group), 1)
+        self.ahead = min(self._most_groups * self._group_size, _MOST_BYTES_AHEAD // nbytes + 1)
+
+    def begin(self, photo: _Photo) -> Callable[[], Reader]:
+        """Returns a function that waits for the photo's Reader, and raises what the opener does."""
+        if self._group.is_begun:
+            self._group = _Group(self)
+        self._group.photos.append(pooled := _PooledPhoto(self._group, photo))
+        if len(self._group.photos) >= self._group_size:
+            self._group.begin()
+        return pooled.opened
+
+    def close(self) -> None:
+        self.openers.close()
+        self.decoders.close()
+
+
+class _Group:
+    """Photos that one thread opens in turn, and that another then decodes."""
+
+    def __init__(self, pool: PhotoPool[Any]) -> None:
+        self.pool, self.photos, self.is_begun, self.is_decoded = pool, list["_PooledPhoto"](), False, False
+        # The first two are held until that work is done. The third guards `is_decoded` and the photos' rows.
+        self.opening, self.decoding, self.placing = threading.Lock(), threading.Lock(), threading.Lock()
+        self.opening.acquire()
+        self.decoding.acquire()
+
+    def begin(self) -> None:
+        self.is_begun = True
+        self.pool.openers.run(self._open)
+
+    def _open(self) -> None:
+        if nbytes := max(photo.open() for photo in self.photos):
+            self.pool.expect(nbytes)
+        if self.pool.finds_damage_first:
+            self._decode()
+        else:
+            self.pool.decoders.run(self._decode)
+        self.opening.release()
+
+    def _decode(self) -> None:
+        photos, self.photos = self.photos, []
+        for photo in photos:
+            photo.decode()
+        with self.placing:
+            self.is_decoded, placed = True, [photo for photo in photos if photo.row is not None]
+        for photo in placed:
+            photo.copy()
+        self.decoding.release()
+
+
+class _PooledPhoto(Reader):
+    count = 1
+    row: Array | None = None  # Its place in a batch.
+    _other: Reader | None = None  # The Reader of a file that turns out to have several pictures, or a defect.
+    _fill: Fill | None = None
+    _spare: Array | None = None
+    _error: BaseException | None = None
+
+    def __init__(self, group: _Group, photo: object) -> None:
+        self._group, self._photo = group, photo
+
+    def opened(self) -> Reader:
+        if not self._group.is_begun:
+            self._group.begin()
+        with self._group.opening:
+            if self._error:
+                raise self._error
+        return self._other or self
+
+    def has_next(self) -> bool:
+        return self.row is None
+
+    def read(self, rows: Array) -> int:
+        return wait_for_read(*self.read_later(rows))
+
+    def read_later(self, rows: Array) -> tuple[int, Wait | None]:
+        with self._group.placing:
+            self.row, is_decoded = rows[0], self._group.is_decoded
+        if is_decoded and not self._error:
+            return 1, begin_filling(lambda _: self.copy(), self.row)
+        return 1, self._wait
+
+    def open(self) -> int:
+        """Returns the bytes of its pixels, or 0 if it has none to decode."""
+        try:
+            reader = self._group.pool.opener(self._photo)
+            if reader.count == 1 and not reader.defect:
+                self.spec, self._fill = reader.spec, reader.detach()
+                return self.spec.nbytes
+            self._other = reader
+        except BaseException as error:
+            self._error = error
+        return 0
+
+    def decode(self) -> None:
+        fill, self._fill, row = self._fill, None, self.row
+        try:
+            if fill and row is not None:
+                fill(row)
+            elif fill:
+                self._spare = self._spare_memory()
+                fill(self._spare[: self.spec.nbytes])
+        except BaseException as error:
+            self._error = error
+
+    def copy(self) -> None:
+        if self._spare is not None and self.row is not None:
+            self.row[:] = self._spare[: self.spec.nbytes]
+            self._group.pool.spare.append(self._spare)
+
+    def _wait(self) -> None:
+        with self._group.decoding:
+            if self._error:
+                raise self._error
+
+    def _spare_memory(self) -> Array:
+        with suppress(IndexError):  # New memory would cost a fault for each page.
+            if (memory := self._group.pool.spare.pop()).size >= self.spec.nbytes:
+                return memory
+        return np.empty(self.spec.nbytes, np.uint8)
