@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
@@ -51,7 +52,7 @@ class Scratch:
         self._keys, self._folder, template = keys, scratch_folder(keys, node), Template(keys.path)
         name = "%06d" if template.is_numbered or keys.kind == "image" else "%stem" if template.by_stem else "all"
         self._name = name + keys.path.extension.replace("%", "")
-        self._options = options
+        self._options = options._replace(input_start=sys.maxsize, is_input_limited=True)  # A part has its own sound.
         self._parts = self._frames = self._files = 0
         self._previous: Origin | None = None
         self._remover = ThreadPoolExecutor(1, "scratch")

@@ -128,6 +128,14 @@ def test_a_rate_that_does_not_apply_gets_a_note(project):
     assert project.run("job.yaml").only["notes"] == ["a.mp4 states its own frame rate, so 'rate' does not apply to it"]
 
 
+def test_sampling_photos_gets_a_note(project):
+    source = files.source(path=str(videos.PHOTO.parent), every=2)
+    assert (len(files.drain(source)), source.notes) == (
+        3,
+        ["'every' chooses within each file, so it takes every photo"],
+    )
+
+
 def test_keys():
     assert files.parse(InputKeys, path="a", fps="1/60").fps == Fraction(1, 60)
     for keys, message in [({"fps": 0}, "from"), ({"every": 1.5}, "whole"), ({"every": 2, "fps": 1}, "not both")]:

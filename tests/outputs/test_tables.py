@@ -46,6 +46,12 @@ def test_parquet_columns_fit_every_row(project, monkeypatch, group_bytes):
     )
 
 
+def test_an_integer_that_no_float_holds_stays_exact(project, monkeypatch):
+    monkeypatch.setattr(parquet, "_GROUP_BYTES", 1)
+    files.write("a.parquet", files.record({"n": 2**60 + 1}), files.record({"n": 0.5}))
+    assert pq.read_table("a.parquet")["n"].to_pylist() == [str(2**60 + 1), "0.5"]
+
+
 def test_no_records_make_an_empty_table(project):
     files.write("a.json")
     files.write("a.parquet")

@@ -1,10 +1,15 @@
 """Encoded video, as FFmpeg and ffprobe read it back."""
 
+import os
+from contextlib import suppress
+
 import numpy as np
 import pytest
 from PIL import Image
 
 import runner
+from runner.frames.sinks.options import WriteOptions
+from runner.frames.spec import image_spec
 from tests import videos
 from tests.conftest import ROOT, ffmpeg, needs_ffmpeg
 
@@ -66,6 +71,17 @@ def test_ffv1_gives_the_frames_back(project, pixel_format):
     source = {"pattern": "noise", "format": pixel_format, "size": "34x18", "frames": 30}
     run(source, [{"path": "a.mkv", "codec": "ffv1"}, "a.raw"])
     assert videos.decoded("a.mkv", pixel_format).tobytes() == (project / "a.raw").read_bytes()
+
+
+def test_av1_leaves_every_thread_its_scheduling_policy():
+    from runner.frames.sinks.videos.encoding import opened_encoder
+
+    encoder = opened_encoder(image_spec("yuv420p", 64, 64), WriteOptions(codec="av1"))
+    policies = set()
+    for thread in os.listdir("/proc/self/task"):
+        with suppress(ProcessLookupError):
+            policies.add(os.sched_getscheduler(int(thread)))
+    assert encoder.is_open and os.SCHED_FIFO not in policies
 
 
 def test_lossless_h264_gives_the_frames_back(project):

@@ -18,6 +18,11 @@ KINDS = chaos.KINDS | {
     "numbered, checked": ({"input": chaos.CLIP, "output": "out/%04d.png", "golden": "../in/golden.npy"}, []),
     "pattern": ({"input": PATTERN, "output": "out/a.y4m"}, []),
     "a stretch": ({"input": chaos.CLIPS | {"start": 33, "frames": 101}, "output": "out/%stem.framecrc"}, []),
+    "by source frame": ({"input": chaos.CLIP | {"every": 7}, "output": "out/%stem/%03i.png"}, []),
+    "clips to videos": (
+        {"input": "../in/*.mkv", "output": "out/%stem.mov", "golden": "out/a.framehash"},
+        ["--update-golden"],
+    ),
     "nothing kept": (chaos.PHOTOS, []),
 }
 

@@ -3,6 +3,7 @@
 import importlib.util
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -60,6 +61,10 @@ class ParquetWriter(SpoolingWriter):
         for rows in self._groups(spool):
             for name in dict.fromkeys(name for row in rows for name in row):
                 types[name] = _widened(types.get(name, pa.null()), [row.get(name) for row in rows])
+        # A type can fit each group and still not their union, as a float does not fit a very large integer.
+        spool.seek(start)
+        for rows in self._groups(spool):
+            types |= {name: None for name, kind in types.items() if not _fits([row.get(name) for row in rows], kind)}
         names = sorted(types, key=TIME_FIELDS.__contains__)
         types = {name: None if types[name] is None or _has_empty_struct(types[name]) else types[name] for name in names}
         schema = pa.schema(
@@ -108,6 +113,14 @@ def _widened(kind: Any, values: list[Any]) -> Any:
         return pa.unify_schemas(schemas, promote_options="permissive").field(0).type
     except (pa.ArrowException, OverflowError, TypeError):
         return None
+
+
+def _fits(values: list[Any], kind: Any) -> bool:
+    import pyarrow as pa
+
+    with suppress(pa.ArrowException, OverflowError, TypeError):
+        return kind is None or _column(values, kind) is not None
+    return False
 
 
 def _has_empty_struct(kind: Any) -> bool:

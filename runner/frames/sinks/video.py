@@ -19,6 +19,8 @@ from runner.storage.state import State
 if TYPE_CHECKING:
     from runner.frames.sinks.videos.encoding import SegmentEncoder
 
+_MOST_SEGMENTS_WAITED = 2
+
 
 class SegmentWriter(FrameWriter, SpoolingWriter):
     """Encodes frames into a spool of segments, which is all that a shard makes of a video.
@@ -36,7 +38,8 @@ class SegmentWriter(FrameWriter, SpoolingWriter):
         self._segment_key: object = None
         self._latest: Future[State] | None = None  # Of the last segment that has been begun.
         self._frames_given = self._frames_taken = 0  # The second is higher while frames are being passed over.
-        self._frames_stored = self._place_in_segment = self._segments_since_checkpoint = 0
+        self._frames_stored = self._place_in_segment = 0
+        self._segments_since_checkpoint = _MOST_SEGMENTS_WAITED  # Short files would otherwise never get a checkpoint.
 
     @classmethod
     def held(cls, spec: ImageSpec, options: WriteOptions) -> ImageSpec:
@@ -80,7 +83,9 @@ class SegmentWriter(FrameWriter, SpoolingWriter):
     def is_ready_for_checkpoint(self) -> bool:
         """A checkpoint early in a segment would hold up the next, so that a kill could cost two segments."""
         return (
-            not self._encoder or 4 * self._place_in_segment >= 3 * self._length or self._segments_since_checkpoint > 2
+            not self._encoder
+            or 4 * self._place_in_segment >= 3 * self._length
+            or self._segments_since_checkpoint > _MOST_SEGMENTS_WAITED
         )
 
     def state(self) -> State:

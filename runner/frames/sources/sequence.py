@@ -113,6 +113,8 @@ class FileSequence(Source):
         self._validated = SpillMap()  # By path: the frame counts of the files that have been validated to their ends.
         self._resumed_source = frame_log.last.source if resumed else None
         self.entries = self._scan_files()
+        if keys.is_sampled and not part and any(entry.is_photo for entry in self.entries[:1]):
+            self.notes.append(f"'{'fps' if keys.fps else 'every'}' chooses within each file, so it takes every photo")
         self._file, self._file_start = self.files[0], 0  # The file that is being read, and the number of its frame 0.
         self._reader: Reader | None = None
         self._delivered = sum(kept.end - kept.first for kept in frame_log.kept_ranges())
@@ -260,8 +262,9 @@ class FileSequence(Source):
 
     def _readers_in_order(self) -> Generator[Reader, None, None]:
         """Yields a Reader for each file that has frames from `start` on, positioned at the first of those."""
-        checks_first = self._skip_bad or self._only_peeks
-        lookahead = Lookahead[FileEntry](self._keys, self._photos_as, self._open, checks_first, self._only_peeks)
+        lookahead = Lookahead[FileEntry](
+            self._keys, self._photos_as, self._open, len(self.entries), self._skip_bad, self._only_peeks
+        )
         with closing(lookahead):
             for lap in itertools.count():
                 lap_start = self.number

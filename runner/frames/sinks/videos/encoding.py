@@ -63,6 +63,18 @@ def _colour_tags(spec: ImageSpec) -> tuple[int, int, int, int]:
     return primaries, transfer, matrix, RANGE_TAGS[spec.range] if colour_range or spec.range == "full" else 0
 
 
+def open_codec(context: Any) -> None:
+    """Opens an encoder. For root, that of AV1 makes this thread and its own real-time, which could stall a machine."""
+    policy, priority, earlier = os.sched_getscheduler(0), os.sched_getparam(0), set(os.listdir("/proc/self/task"))
+    try:
+        context.open()
+    finally:
+        for thread in (0, *map(int, set(os.listdir("/proc/self/task")) - earlier)):
+            with suppress(OSError):  # It may have ended.
+                if os.sched_getscheduler(thread) != policy:
+                    os.sched_setscheduler(thread, policy, priority)
+
+
 def opened_encoder(spec: ImageSpec, options: WriteOptions) -> Any:
     """Raises Unwritable if the encoder refuses the frames or an option."""
     assert options.codec is not None
@@ -72,7 +84,7 @@ def opened_encoder(spec: ImageSpec, options: WriteOptions) -> Any:
     context: Any = av.CodecContext.create(name, "w")
     configure(context, spec, options)
     try:
-        context.open()
+        open_codec(context)
     except av.FFmpegError as error:
         settings = "".join(f", {name} {value}" for name, value in (options.encoder_options or {}).items())
         raise Unwritable(f"cannot be encoded: {name} refuses {spec}{settings} ({error.strerror})") from None

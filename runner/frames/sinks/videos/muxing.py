@@ -12,7 +12,7 @@ import av
 from runner.frames.sinks.options import WriteOptions
 from runner.frames.sinks.videos import matroska
 from runner.frames.sinks.videos.codecs import CODECS, CONTAINERS
-from runner.frames.sinks.videos.encoding import configure
+from runner.frames.sinks.videos.encoding import configure, open_codec
 from runner.frames.sinks.videos.segments import segments_in
 from runner.frames.sinks.videos.sound import add_sound
 from runner.frames.sinks.videos.timeline import Timeline
@@ -62,7 +62,7 @@ class Muxer:
             configure(stream.codec_context, self._spec, options)
             if options.codec == "hevc" and not is_matroska:
                 stream.codec_context.codec_tag = "hvc1"  # Apple's players take no other.
-            stream.codec_context.open()
+            open_codec(stream.codec_context)
             if self._codec_headers != {(stream.codec_context.extradata or b"").hex()}:
                 raise Unwritable("has parts from different versions of its encoder; run it again with --restart")
             if needs_aspect := is_matroska and aspect[0] > 0:

@@ -29,9 +29,9 @@ class _Decoded(NamedTuple):
 class ClipPool:
     """Begins as many clips as there are cores, or as fit in memory whole if they are like the last that it opened."""
 
-    def __init__(self, opener: Callable[[str, int], Reader]) -> None:
+    def __init__(self, opener: Callable[[str, int], Reader], files: int) -> None:
         """`opener` takes a path and the number of threads for its decoder."""
-        self.opener, self._cores = opener, usable_cores()
+        self.opener, self._cores, self._files = opener, usable_cores(), files
         memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
         self._room = min(self._cores * _BYTES_PER_CORE, _MOST_BYTES, int(memory * _MOST_OF_MEMORY))
         self.clip_bytes: int | None = None
@@ -44,7 +44,7 @@ class ClipPool:
 
     @property
     def _fitting(self) -> int:
-        return min(self._room // (self.clip_bytes or self._room), self._cores + 1)
+        return min(self._room // (self.clip_bytes or self._room), self._cores + 1, self._files)
 
     @property
     def bytes_for_each(self) -> int:

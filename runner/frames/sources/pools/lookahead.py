@@ -42,12 +42,13 @@ class Lookahead(Generic[_Entry]):
         keys: InputKeys,
         photos_as: str | None,
         opener: Callable[..., Reader],
-        finds_damage_first: bool,
+        files: int,
+        skips_bad: bool,
         only_peeks: bool,
     ) -> None:
         """`opener` opens any file by its path, and takes a number of threads for a video."""
         self._keys, self._photos_as, self._open_any, self._only_peeks = keys, photos_as, opener, only_peeks
-        self._photos, self._clips = PhotoPool(self._open_photo, finds_damage_first), ClipPool(opener)
+        self._photos, self._clips = PhotoPool(self._open_photo, skips_bad or only_peeks), ClipPool(opener, files)
 
     def begun(self, entries: Iterable[tuple[_Entry, FileKind]]) -> Iterator[tuple[_Entry, Begun | None]]:
         """Yields the entries in the same order."""
