@@ -131,7 +131,7 @@ def write_inputs(folder: Path, pause: float) -> None:
     np.save(folder / "all.npy", frames)
     np.save(folder / "golden.npy", golden)
     golden.tofile(folder / "golden.raw")
-    _write_clip(folder / "clip.mkv", np.concatenate([frames, frames[:60]]))
+    write_clip(folder / "clip.mkv", np.concatenate([frames, frames[:60]]))
     for first in range(0, FRAMES, 20):
         np.save(folder / "clips" / f"{first}.npy", frames[first : first + 20])
         np.save(folder / "goldens" / f"{first}.npy", golden[first : first + 20])
@@ -141,7 +141,7 @@ def write_inputs(folder: Path, pause: float) -> None:
             os.truncate(path, 60)
 
 
-def _write_clip(path: Path, frames: np.ndarray) -> None:
+def write_clip(path: Path, frames: np.ndarray) -> None:
     """Writes gray frames at uneven times, with sound."""
     import av
 

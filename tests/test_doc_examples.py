@@ -8,6 +8,7 @@ import pytest
 import yaml
 
 import runner
+from scripts import chaos
 from tests.conftest import ROOT, needs_two_cores
 from tests.nn.models import Onnx, normal
 
@@ -39,6 +40,11 @@ def checkout(project):
 @pytest.mark.parametrize("name", JOBS)
 def test_jobs(checkout, name):
     checkout.write("jobs/clip.nv12", bytes(1920 * 1080 * 3 // 2))
+    if "clips/" in JOBS[name]:
+        pytest.importorskip("av")
+        chaos.write_clip(
+            checkout.write("jobs/clips/a.mkv", b""), np.random.default_rng(0).integers(0, 256, (60, 48, 64), np.uint8)
+        )
     result = runner.run(checkout.write("jobs/printed.yaml", JOBS[name]), update_golden="--update-golden" in JOBS[name])
     assert result, result
 

@@ -18,6 +18,7 @@ from runner.errors import JobError
 from runner.executor.attempt import Attempt
 from runner.frames.sinks import output_files as output
 from runner.job.loader import load_jobs
+from runner.outputs.sink_group import SinkGroup
 from runner.process.progress import Progress
 from runner.storage import spill
 from runner.storage.checkpoint_store import CheckpointStore
@@ -47,12 +48,14 @@ def task_of(flags=(), **options):
 def attempt(flags=(), save_at=None, break_at=None, names=None, **options):
     """Saves and breaks once so many frames are out, or breaks once so many `names` are given."""
     notes, progress, publish, named = Notes(), Progress(), output.publish, []
+    save_on_a_thread = checkpoints.Checkpoints.offer
 
     def offer(self, snapshot):
         if save_at and progress.frames >= save_at and not notes.count("saved"):
-            self.save("running", snapshot())
+            save_on_a_thread(self, snapshot)
             notes.append("saved")
         if break_at and progress.frames >= break_at:
+            self.wait()
             raise Broken
 
     def publish_or_break(*args, **keys):
@@ -63,6 +66,7 @@ def attempt(flags=(), save_at=None, break_at=None, names=None, **options):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(checkpoints.Checkpoints, "offer", offer)
         patch.setattr(checkpoints.Checkpoints, "is_due", lambda self: True)
+        patch.setattr(SinkGroup, "is_ready_for_checkpoint", True)
         patch.setattr(output, "publish", publish_or_break)
         run = Attempt(notes, task_of(flags, **options), progress)
         try:
@@ -106,9 +110,24 @@ def check_breaks(fresh, total=chaos.FRAMES - 5, seed=""):
     return unbroken
 
 
-@pytest.mark.parametrize("kind", chaos.KINDS)
+@pytest.mark.parametrize("kind", [kind for kind in chaos.KINDS if "video" in kind])
+@pytest.mark.parametrize("saves", [(1, 119), (60, 120), (121, 139)])
+def test_a_broken_video_ends_as_an_unbroken_one(folder, kind, saves):
+    """A checkpoint is complete only once its segment is, so each break comes a segment after it."""
+    folder(kind)
+    unbroken, expected = attempt(), files()
+    folder(kind)
+    scale, segment = (2, 10) if kind == "video by clip" else (1, 120)
+    for save_at in (-(-each // scale) for each in saves):
+        assert attempt((), save_at, save_at + segment + 1, resume=True) is None
+    result = attempt(resume=True)
+    assert result["notes"] == [f"resumed from frame {result['resumed_from']}"]
+    assert (chaos.verdict_of(result), files()) == (chaos.verdict_of(unbroken), expected)
+
+
+@pytest.mark.parametrize("kind", [kind for kind in chaos.KINDS if "video" not in kind])
 def test_a_broken_run_ends_as_an_unbroken_one(folder, kind):
-    unbroken = check_breaks(lambda: folder(kind), seed=kind)
+    unbroken = check_breaks(lambda: folder(kind), 130 if kind == "sampled" else chaos.FRAMES - 5, seed=kind)
     assert unbroken["status"] == ("fail" if kind in ("y4m", "by clip, checked") else "pass")
 
 

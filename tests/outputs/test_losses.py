@@ -26,8 +26,8 @@ CLIP = ["-f", "lavfi", "-i", "testsrc=s=32x24:r=30", "-frames:v", 20, "-pix_fmt"
 
 def notes_for(path, output="out.y4m", **keys):
     """The notes pass through a checkpoint after every frame."""
-    keys = files.parse(ExecutorKeys), files.parse(InputKeys, path=path)
-    executor = ExecutorConfig("", *keys, harness.parse([]), (files.parse(OutputKeys, path=output),))
+    parsed = files.parse(ExecutorKeys), files.parse(InputKeys, path=path)
+    executor = ExecutorConfig("", *parsed, harness.parse([]), (files.parse(OutputKeys, path=output),))
     losses = Losses(executor)
     for frame in files.read(path=path, **keys):
         losses.observe(FrameResults(frame.origin, {executor.stages.last: [frame]}))
@@ -82,7 +82,7 @@ def test_the_manuals_pipe_keeps_the_colours(project, matrix):
 
     to_yuv = f"format=rgb24,scale=out_color_matrix={matrix},format=yuv420p"
     ffmpeg("-f", "lavfi", "-i", "color=0xBE2E1F:s=64x48:d=0.2", "-vf", to_yuv, "-colorspace", matrix, "in.mov")
-    manual = (ROOT / "docs/frames.md").read_text()
+    manual = (ROOT / "docs/video.md").read_text()
     project.write("job.yaml", re.search(r"(?s)```yaml\n(# job.yaml.*?)```", manual)[1])
     command = re.search(r"(?s)```sh\n(ffmpeg .*?)```", manual)[1].replace("runner run", shlex.join([*RUNNER, "run"]))
     subprocess.run(["bash", "-o", "pipefail", "-c", command], check=True, stdin=subprocess.DEVNULL, capture_output=True)

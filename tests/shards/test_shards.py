@@ -44,7 +44,7 @@ def outcome_of(project, executor, **keywords):
 
 def assert_as_one_run(project, rack, executor, notes=(), **keywords):
     expected = outcome_of(project, executor, **keywords)
-    expected[0]["notes"] += notes
+    expected[0]["notes"][:0] = notes
     assert outcome_of(project, executor | {"shards": 5}, cluster=rack.address, **keywords) == expected
     assert not [path for path in project.folder.rglob(".runner*/*") if path.is_dir() or path.suffix == ".spool"]
     return expected[0]

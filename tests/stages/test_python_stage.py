@@ -27,7 +27,7 @@ def test_a_dict_is_a_record_and_yuv_comes_as_planes(project):
     run(project, "return {'sizes': [plane.shape for plane in x], 'first': x[0][0, 0]}", "out.jsonl", "nv12")
     records = [json.loads(line) for line in (project / "out.jsonl").read_text().splitlines()]
     shared = {"source": "in.raw", "width": 6, "height": 4, "sizes": [[4, 6], [2, 3], [2, 3]]}
-    assert records == [shared | {"frame": 0, "first": 0}, shared | {"frame": 1, "first": 36}]
+    assert records == [shared | {"frame": at, "first": 36 * at, "time": at / 25, "source_frame": at} for at in (0, 1)]
 
 
 def test_csv_has_a_row_for_each_label_and_keeps_text_as_text(project):

@@ -33,7 +33,7 @@ def check(project, *executors):
         ([{"input": "twins", "output": "o/%stem.png"}], "would both be written to o/a.png"),
         ([{"output": "twins"}], "is a folder"),
         ([{"output": "one.png"}], "holds one frame, and there are 2"),
-        ([{"output": "a.y4m"}], "holds planar YUV or gray"),
+        ([{"output": "a.y4m", "pipeline": ["to_tensor"]}], "holds images"),
         ([{"output": "a.csv"}], "holds records"),
     ],
 )

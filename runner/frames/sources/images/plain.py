@@ -27,7 +27,7 @@ _SPECIAL_CHUNKS = (b"eXIf", b"tRNS", b"acTL")
 _SPECIAL_TEXTS = (b"exif", b"Raw profile type exif", b"XML:com.adobe.xmp")
 
 
-class _Picture(NamedTuple):
+class _PlainPicture(NamedTuple):
     width: int
     height: int
     decode: Callable[[Array], object]  # Fills height x width x channels. It raises at anything irregular.
@@ -66,7 +66,7 @@ class PhotoOpener:
 class _PlainReader(CountedReader):
     count = 1
 
-    def __init__(self, spec: FrameSpec, picture: _Picture, open_any: Callable[[], PhotoReader]) -> None:
+    def __init__(self, spec: FrameSpec, picture: _PlainPicture, open_any: Callable[[], PhotoReader]) -> None:
         self.spec, self._picture, self._open_any = spec, picture, open_any
 
     def detach(self) -> Fill:
@@ -87,7 +87,7 @@ class _PlainReader(CountedReader):
         reader.read(row[None])
 
 
-def _plain_jpeg(content: bytes, channels: int) -> _Picture | None:
+def _plain_jpeg(content: bytes, channels: int) -> _PlainPicture | None:
     at, header, may_be_turned = 2, None, False
     while (segment := _JPEG_SEGMENT.unpack_from(content, at))[0] != _START_OF_SCAN:
         if segment[0] in _FRAME_HEADERS:
@@ -97,7 +97,7 @@ def _plain_jpeg(content: bytes, channels: int) -> _Picture | None:
         at, may_be_turned = at + 2 + segment[1], may_be_turned or segment[0] == _EXIF_OR_XMP
     if header is None or header[0] != 8 or header[3] not in ((1,) if channels == 1 else (1, 3)):
         return None
-    picture = _Picture(header[2], header[1], partial(_decode_jpeg, content))
+    picture = _PlainPicture(header[2], header[1], partial(_decode_jpeg, content))
     return _upright(picture, JpegFile(io.BytesIO(content)).orientation()) if may_be_turned else picture
 
 
@@ -108,17 +108,17 @@ def _decode_jpeg(content: bytes, pixels: Array) -> None:
         raise ValueError
 
 
-def _upright(stored: _Picture, orientation: int) -> _Picture:
+def _upright(stored: _PlainPicture, orientation: int) -> _PlainPicture:
     def decode(pixels: Array) -> None:
         stored.decode(as_stored := np.empty((stored.height, stored.width, pixels.shape[2]), np.uint8))
         conversion.copy_channels(conversion.turned(as_stored, orientation), pixels)
 
     if not 2 <= orientation <= 8:
         return stored
-    return _Picture(*((stored.height, stored.width) if orientation > 4 else stored[:2]), decode)
+    return _PlainPicture(*((stored.height, stored.width) if orientation > 4 else stored[:2]), decode)
 
 
-def _plain_png(content: bytes, channels: int) -> _Picture | None:
+def _plain_png(content: bytes, channels: int) -> _PlainPicture | None:
     if not content.startswith(b"\x89PNG\r\n\x1a\n"):
         return None
     from runner.frames import png
@@ -140,4 +140,4 @@ def _plain_png(content: bytes, channels: int) -> _Picture | None:
             conversion.copy_channels(np.broadcast_to(as_stored[..., :3], (height, width, 3)), pixels[..., :3])
             pixels[..., 3:] = 255
 
-    return _Picture(width, height, decode)
+    return _PlainPicture(width, height, decode)
