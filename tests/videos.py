@@ -10,7 +10,7 @@ from tests.conftest import ROOT, ffmpeg
 PHOTO = ROOT / "data/photos/cat.png"
 
 # The pitch rises with time, so that no two stretches of the sound are alike.
-CHIRP = "aevalsrc=0.4*sin(2*PI*(200+300*t)*t):s={rate}:d={seconds}"
+CHIRP = "aevalsrc=0.4*sin(2*PI*(200+120*t)*t):s={rate}:d={seconds}"
 
 
 def clip(path, *options, seconds=2, rate=25, size="96x64", sound=None, sound_rate=48000):

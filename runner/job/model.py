@@ -2,25 +2,21 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
-from typing import Annotated, NamedTuple, TypeVar
+from functools import cached_property
+from typing import Annotated, TypeVar
 
 from runner import limits
-from runner.frames.frames import Frames, FramesOrRecord
-from runner.frames.results import FrameResults
 from runner.frames.sinks.keys import OutputKeys
-from runner.frames.sinks.options import WriteOptions
-from runner.frames.sinks.output_files import WRITERS
 from runner.frames.sources.keys import InputKeys
-from runner.frames.spec import FrameSpec, ImageSpec, as_image
+from runner.frames.spec import FrameSpec
 from runner.golden.keys import GoldenKeys
 from runner.job.device_names import DEVICES, DeviceName
+from runner.job.output_config import OutputConfig
 from runner.keys.kinds import TEXT, UserPath, choice, number, whole
 from runner.keys.model import Keys, key
 from runner.stages.core.pipeline import AddedStage, Stages
-from runner.stages.output_conversion import ConvertForOutput
 from runner.storage import streams
 from runner.storage.template import file_name, has_name, with_name
 
@@ -66,49 +62,6 @@ class SweepKeys(Keys):
     min_seconds: Annotated[float, number(0.001, 3600)] = key(
         "The minimum length of each timed run, in seconds. The input loops to fill that time.", 2
     )
-
-
-class OutputConfig(NamedTuple):
-    """An output, a golden, or one of each, for one of a pipeline's values. `name` is that of a network's output."""
-
-    value: int  # The number of the pipeline's value.
-    name: str | None
-    output: OutputKeys | None
-    golden: GoldenKeys | None
-    is_held: bool = False  # Whether the executor has any golden, whose verdict the output must then wait for.
-    options: WriteOptions = WriteOptions()  # Those of the output.
-    own_key: int = -1  # In FrameResults: where the value is once it is converted, if others take it as it was.
-    is_only_reader: bool = False  # Whether no golden and no other output takes its value.
-
-    def conversion(self, spec: FrameSpec | None, on_device: bool = True) -> ImageSpec | None:
-        """Returns the spec that such frames are converted to for the output's file, if they are."""
-        image = as_image(spec) if spec and self.output else None
-        return held if image and (held := self._held(on_device)(image)) != image else None
-
-    def converter(self, on_device: bool) -> ConvertForOutput:
-        assert self.output is not None
-        return ConvertForOutput.to(self._held(on_device), self.output.place("path"))
-
-    def _held(self, on_device: bool) -> Callable[[ImageSpec], ImageSpec]:
-        assert self.output is not None
-        writer = WRITERS[self.output.kind]
-        # A shard passes a value that others take too on as it is, so only what is needed may be done to that.
-        return partial(writer.preferred if on_device and self.is_only_reader else writer.held, options=self.options)
-
-    def items_to_write(self, results: FrameResults) -> Iterator[FramesOrRecord]:
-        """Yields the value's frames and records, in a format that the output's file can hold."""
-        for item in results.items(self.own_key if self.own_key in results.values else self.value, self.name):
-            needs_conversion = type(item) is Frames and self.conversion(item.spec, on_device=False)
-            yield (
-                self.converter(on_device=False).on_host(item) if needs_conversion and isinstance(item, Frames) else item
-            )
-
-    def written(self, updates_golden: bool) -> Iterator[tuple[Keys, UserPath, str]]:
-        """Yields the keys, path and kind of each output or golden that a run writes."""
-        if self.output:
-            yield self.output, self.output.path, self.output.kind
-        if self.golden and updates_golden:
-            yield self.golden, self.golden.path[0], self.golden.written_kind
 
 
 @dataclass(frozen=True, eq=False)

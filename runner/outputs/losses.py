@@ -4,7 +4,8 @@ from runner.frames.frames import Frames
 from runner.frames.results import FrameResults
 from runner.frames.sinks.held_formats import loses_alpha
 from runner.frames.spec import FrameSpec, ImageSpec, as_image
-from runner.job.model import ExecutorConfig, OutputConfig
+from runner.job.model import ExecutorConfig
+from runner.job.output_config import OutputConfig
 from runner.storage.state import State
 from runner.storage.template import Template
 
@@ -19,6 +20,8 @@ class Losses:
         self._y4m = [each for each in configs if each.output and each.output.kind == "y4m"]
         self._videos = [each for each in configs if each.output and each.output.kind == "video"]
         self._writes_one_file = any(each.output and Template(each.output.path).is_single for each in self._y4m)
+        of_frames = [each for each in configs if executor.stages.kind(each.value) != "record"]
+        self._keeps_transfer = 0 < len(self._videos) == len(of_frames)
         self._keeps_sound = any(each.options.keeps_sound for each in self._videos)
         self._notes: dict[str, str] = {}
         self._first_rate: list[int] | None = None
@@ -54,7 +57,7 @@ class Losses:
         if whole := playback.lossless_format:
             note = f"{source} has more depth or alpha than {spec.format.name} holds; 'format: {whole}' keeps it"
             self._notes.setdefault(f"format {whole}", note)
-        if playback.transfer and len(self._videos) < len(self._executor.output_configs):  # A video keeps the tag.
+        if playback.transfer and not self._keeps_transfer:
             note = f"{source} is HDR ({playback.transfer}), and is not tone-mapped, so it will look dull as it is"
             self._notes.setdefault("transfer", note)
         for config in self._y4m:

@@ -14,7 +14,7 @@ from runner.frames.sinks.output_files import IsBad, OutputFiles
 from runner.frames.sinks.writer import Writer
 from runner.frames.sources.sequence import FileSequence
 from runner.golden.golden import Golden
-from runner.job.model import OutputConfig
+from runner.job.output_config import OutputConfig
 from runner.outputs.resumable_sink import ResumableSink
 from runner.process.progress import Progress
 from runner.result import ExecutorResult

@@ -19,7 +19,7 @@ from runner.frames.sinks.writer import Writer
 from runner.frames.sources.sequence import FileSequence
 from runner.golden.checksum_check import hash_in
 from runner.golden.golden import Golden
-from runner.job.model import OutputConfig
+from runner.job.output_config import OutputConfig
 from runner.keys.kinds import UserPath
 from runner.outputs.output_sink import output_files_of
 from runner.outputs.resumable_sink import ResumableSink

@@ -23,7 +23,8 @@ from runner.frames.frames import UNKNOWN_FRAME, Digests, Encoded, Findings, Fram
 from runner.frames.hashes import WRITTEN_WITH
 from runner.frames.results import FrameResults, Item
 from runner.frames.spec import Array, FrameSpec, spec_as_json, spec_from_json
-from runner.job.model import ExecutorConfig, OutputConfig
+from runner.job.model import ExecutorConfig
+from runner.job.output_config import OutputConfig
 from runner.shards.split import Split
 from runner.storage.state import State
 from runner.storage.template import partial_path

@@ -14,7 +14,8 @@ from runner.frames.sinks.keys import OutputKeys
 from runner.frames.sinks.options import WriteOptions
 from runner.frames.sinks.output_files import OutputFiles
 from runner.frames.sinks.videos.codecs import SEGMENT_FRAMES
-from runner.job.model import ExecutorConfig, OutputConfig
+from runner.job.model import ExecutorConfig
+from runner.job.output_config import OutputConfig
 from runner.keys.kinds import UserPath
 from runner.storage import streams
 from runner.storage.template import Template, existing_folder

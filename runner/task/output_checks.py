@@ -6,7 +6,8 @@ from runner.frames.sinks.output_files import WRITERS
 from runner.frames.sinks.writer import Unwritable
 from runner.frames.sources.source import Source
 from runner.frames.spec import FrameSpec, ImageSpec, NamedSpec
-from runner.job.model import ExecutorConfig, OutputConfig
+from runner.job.model import ExecutorConfig
+from runner.job.output_config import OutputConfig
 from runner.keys.kinds import UserPath
 from runner.keys.model import Keys
 from runner.stages.core.values import ValueKind

@@ -7,7 +7,8 @@ from functools import cached_property
 from typing import ClassVar
 
 from runner.errors import JobError
-from runner.job.model import ExecutorConfig, OutputConfig
+from runner.job.model import ExecutorConfig
+from runner.job.output_config import OutputConfig
 from runner.keys.kinds import UserPath
 from runner.storage import streams
 from runner.storage.checkpoint_store import CheckpointStore

@@ -176,6 +176,13 @@ def test_sound_is_cut_with_the_frames(project, source, codec, name, is_copied, p
         assert note.startswith(f"the sound of {source} is encoded again") and f"{name[1:]} cannot hold its" in note
 
 
+@pytest.mark.parametrize(("source", "name"), [("in.mp4", "a.mp4"), ("in.mkv", "a.mkv"), ("in.mkv", "a.webm")])
+def test_sound_is_found_far_into_a_clip(project, source, name):
+    run({"path": videos.clip(source, "-g", 20, sound="aac", seconds=11, size="32x32"), "start": 230}, name)
+    expected = videos.frame_times(source)[235]
+    assert videos.heard_at(videos.heard(name), 0.2, videos.heard(source)) == pytest.approx(expected, abs=0.003)
+
+
 def test_sound_that_begins_late_and_a_transport_stream(project):
     sound = ("-itsoffset", 0.5, "-f", "lavfi", "-i", videos.CHIRP.format(rate=48000, seconds=2), "-c:a", "aac")
     run(videos.clip("in.ts", *sound, "-c:v", "libx264", seconds=3), "a.mp4")

@@ -13,7 +13,7 @@ from runner.frames.formats import FORMATS
 from runner.frames.frames import Timing
 from runner.frames.sources.keys import InputKeys
 from runner.frames.sources.reader import BadFile, Fill, MissingDecoder, TimedReader
-from runner.frames.sources.videos.clock import Clock, fraction_of, start_of
+from runner.frames.sources.videos.clock import Clock, RateChecker, fraction_of, start_of
 from runner.frames.sources.videos.decoding import PYAV_VERSION, VideoDecoder, has_separate_alpha, sound_tracks
 from runner.frames.sources.videos.pixels import Orientation, copy_pixels, default_format, interlacing_of, reformatted
 from runner.frames.sources.videos.seeking import SeekingDecoder
@@ -74,7 +74,7 @@ class VideoReader(TimedReader):
         for skipped in range(frames):
             if self._frame is None and (timestamp := self._frames.next_timestamp()) is not None:
                 self._frames.skip()
-                self._advance_clock(timestamp, self._period)
+                self._rate_checker.add_skipped(timestamp)
             elif not self.has_next():
                 return skipped
             self._frame = None
@@ -93,27 +93,25 @@ class VideoReader(TimedReader):
         # AVI stores only the order of decoding. Its timestamps therefore come out of the decoder some frames late.
         self._is_by_decoding = container.format.name == "avi"
         self._clock = Clock(stream, None if self._is_by_decoding else start_of(container))
-        self._regular_time: Fraction | None = None  # The time that the next frame would have at a constant rate.
-        self._has_variable_rate = False
-
-    def _advance_clock(self, timestamp: int | None, duration: Fraction) -> None:
-        time = self._clock.advance(timestamp, self._period)
-        if not self._has_variable_rate:
-            regular = time if self._regular_time is None else self._regular_time
-            self._has_variable_rate, self._regular_time = 2 * abs(time - regular) > self._period, regular + self._period
-        self.timing = Timing(time, duration)
+        self._rate_checker = RateChecker(self._period, self._tick)
 
     def _accept(self, frame: Any) -> None:
-        timestamp = frame.dts if self._is_by_decoding else frame.pts
-        duration = (
-            self._has_variable_rate and self._has_timestamps and frame.duration > 0 and frame.duration * self._tick
-        )
-        self._advance_clock(timestamp if self._has_timestamps else None, duration or self._period)
+        timestamp = None if not self._has_timestamps else frame.dts if self._is_by_decoding else frame.pts
+        time = self._clock.advance(timestamp, self._period)
+        self._rate_checker.add(timestamp, time)
+        has_own_duration = self._rate_checker.has_deviated and frame.duration > 0
+        self.timing = Timing(time, frame.duration * self._tick if has_own_duration else self._period)
         # Reading side data keeps a frame alive until the next garbage collection, so it is read only on a change.
         if frame.rotation != self._rotation:
             self._rotation, self._orientation = frame.rotation, Orientation.of(frame)
         # Working out a spec takes longer than decoding a small frame, and few frames differ from the one before.
-        tags = frame.colorspace, frame.color_range, frame.color_primaries, frame.color_trc, self._has_variable_rate
+        tags = (
+            frame.colorspace,
+            frame.color_range,
+            frame.color_primaries,
+            frame.color_trc,
+            self._rate_checker.has_deviated,
+        )
         if (kind := (frame.format.name, frame.width, frame.height, self._rotation, tags)) != self._kind:
             self._take_spec(frame)
             self._kind = kind
@@ -145,7 +143,7 @@ class VideoReader(TimedReader):
             interlacing=self._interlacing,
             siting="mpeg2",
             transfer=HDR_TRANSFERS.get(frame.color_trc, ""),
-            has_variable_rate=self._has_variable_rate,
+            has_variable_rate=self._rate_checker.has_deviated,
             lossless_format="rgba" if self._drops_alpha else "",
             colour_tags=(frame.color_primaries, frame.color_trc, matrix, frame.color_range),
             has_sound=self._has_sound,

@@ -47,8 +47,11 @@ class Muxer:
             try:
                 return self._write(path, may_copy)
             except av.FFmpegError as error:
-                if isinstance(error, OSError | MemoryError):
+                if isinstance(error, MemoryError):
                     raise
+                if isinstance(error, OSError):  # It may be about an input file, whose sound is needed.
+                    name = None if path in str(error.filename) else str(error.filename).removeprefix("file:")
+                    raise OSError(error.errno, error.strerror, name) from None
                 problem = error.strerror
         raise Unwritable(f"cannot be completed: {problem}")
 

@@ -12,12 +12,12 @@ from runner.errors import shown
 from runner.frames.sinks.videos.codecs import CONTAINERS
 from runner.frames.sinks.videos.timeline import Clip
 from runner.frames.sources.videos.clock import Clock, fraction_of, start_of
-from runner.frames.sources.videos.decoding import open_container, read_only, sound_tracks
+from runner.frames.sources.videos.decoding import open_container, read_only, seek_to_before, sound_tracks
 from runner.frames.spec import Array
 
 _LAYOUTS = {1: "mono", 2: "stereo", 3: "3.0", 5: "5.0", 6: "5.1", 8: "7.1"}
 _BITS_PER_CHANNEL = 96_000
-_MOST_DRIFT_SECONDS = 0.02
+_MOST_DRIFT_SECONDS, _LEAST_SEEK_SECONDS = 0.02, 2
 _SHORTEST_PACKET = Fraction(1, 1000)  # Stands in where a container states no duration.
 
 
@@ -62,6 +62,8 @@ def _timed_packets(clip: Clip, number: int) -> Iterator[tuple[Any, Fraction, Fra
     with open_container(clip.sound_file) as source:
         for track in sound_tracks(source)[number : number + 1]:
             clock, tick = Clock(track, start_of(source)), fraction_of(track.time_base) or _SHORTEST_PACKET
+            if clip.start is not None and (skipped := clip.start - clip.shift) > _LEAST_SEEK_SECONDS:
+                seek_to_before(source, track, round((start_of(source) + skipped) / tick))
             for packet in read_only(source, track):
                 duration = packet.duration * tick if packet.duration else _SHORTEST_PACKET
                 yield packet, clock.advance(packet.pts, duration) + clip.shift, duration

@@ -59,3 +59,23 @@ class Clock:
             if 0 <= last - time < self._due - last:  # A repeated timestamp must not delay all later frames.
                 return last + _LEAST_STEP, self._zero
         return self._due, stated - self._due
+
+
+class RateChecker:
+    """Finds whether any frame so far is more than half a frame from where a constant rate would put it."""
+
+    def __init__(self, period: Fraction, tick: Fraction) -> None:
+        self.has_deviated = False
+        self._period, self._tick, self._offset = float(period), float(tick), 0.0
+        self._first_time, self._frames = 0.0, 0
+
+    def add(self, timestamp: int | None, time: Fraction) -> None:
+        self._offset = float(time) - (timestamp or 0) * self._tick
+        self._first_time = self._first_time if self._frames else float(time)
+        self.add_skipped(timestamp or 0)
+
+    def add_skipped(self, timestamp: int) -> None:
+        """Takes a frame whose time follows from its timestamp as that of the frame before did."""
+        regular = self._first_time + self._frames * self._period
+        self.has_deviated |= abs(timestamp * self._tick + self._offset - regular) > 0.5001 * self._period
+        self._frames += 1

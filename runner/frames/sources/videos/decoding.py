@@ -5,6 +5,7 @@ import math
 import re
 from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import av
@@ -20,6 +21,8 @@ _SLACK_SECONDS = 0.25  # How far short of its stated duration a whole file may e
 _ALPHA_DECODERS = {"vp8": "libvpx", "vp9": "libvpx-vp9"}
 _PARSER_DELAY = 2  # Where transport streams are concatenated, the corrupt flag is set this many packets early.
 _LEAST_JUMP_SECONDS = 1
+_LEAST_SEEK_SECONDS = 5
+INDEXED_DEMUXERS = ("mov", "matroska")  # These store each frame's own timestamp, and one frame in each packet.
 
 
 def open_container(path: str) -> Any:
@@ -35,6 +38,13 @@ def read_only(container: Any, stream: Any) -> Iterator[Any]:
         if other.index != stream.index:
             other.discard = av.stream.Discard.all
     return (packet for packet in container.demux(stream) if packet.size)
+
+
+def seek_to_before(container: Any, stream: Any, timestamp: int) -> None:
+    """Moves to some packet at least a second before that time, where the container allows. It only saves reading."""
+    if container.format.name.startswith(INDEXED_DEMUXERS):
+        with suppress(av.FFmpegError):
+            container.seek(timestamp - round(1 / float(stream.time_base)), stream=stream)
 
 
 def sound_tracks(container: Any) -> list[Any]:
@@ -77,6 +87,8 @@ class VideoDecoder:
         Some frames from before it may still come out.
         """
         self._skips_to = timestamp if timestamp > self._latest_sent else None
+        if (timestamp - self._latest_sent) * float(self.stream.time_base) > _LEAST_SEEK_SECONDS:
+            seek_to_before(self.container, self.stream, timestamp)
         return self._skips_to is not None
 
     def close(self) -> None:

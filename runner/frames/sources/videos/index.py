@@ -7,11 +7,9 @@ from typing import Any, NamedTuple
 
 import av
 
-from runner.frames.sources.videos.decoding import open_container, read_only
+from runner.frames.sources.videos.decoding import INDEXED_DEMUXERS, open_container, read_only
 
-# These store each frame's own timestamp, and one frame in each packet.
-_DEMUXERS = ("mov", "matroska")
-# Their key frames need nothing from earlier packets. Those of H.264 and HEVC may, so their units are looked at.
+# The key frames of these need nothing from earlier packets. Those of H.264 and HEVC may, so their units are looked at.
 _PLAIN_CODECS = ("vp9", "av1", "prores", "ffv1", "mjpeg", "dnxhd", "rawvideo", "png")
 _MOST_REORDERED = 32
 _PROGRESSIVE = (0, 1)  # Of FFmpeg's AVFieldOrder. An interlaced frame may take two packets.
@@ -47,7 +45,10 @@ def index_of(path: str, first_timestamp: int) -> Generator[IndexEntry, None, Non
     """Yields the frames in the order in which they are shown, and stops early at anything irregular."""
     with suppress(av.FFmpegError), open_container(path) as container:
         stream = container.streams.best("video")
-        if not container.format.name.startswith(_DEMUXERS) or stream.codec_context.field_order not in _PROGRESSIVE:
+        if (
+            not container.format.name.startswith(INDEXED_DEMUXERS)
+            or stream.codec_context.field_order not in _PROGRESSIVE
+        ):
             return
         last, restart = first_timestamp - 1, (0, first_timestamp)
         for number, (timestamp, is_restart) in enumerate(_sorted(_packets(container, stream, first_timestamp))):
