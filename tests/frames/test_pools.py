@@ -11,6 +11,7 @@ from PIL import Image, ImageOps
 
 from runner.errors import InputError
 from runner.frames import png
+from runner.frames.sources.images import metadata
 from runner.frames.sources.pools import clips, photos
 from tests import files, streaming, videos
 from tests.conftest import needs_ffmpeg
@@ -75,6 +76,16 @@ def test_plain_files_are_what_pillow_decodes(project, monkeypatch, name, mode, p
     Image.fromarray(noise).resize((301, 533)).convert(mode).save(name, **{"exif": exif} if orientation else {})
     expected = np.asarray(ImageOps.exif_transpose(Image.open(name)).convert(wanted))
     np.testing.assert_array_equal(files.arrays(path=name, format=pixel_format)[0], expected)
+
+
+@pytest.mark.parametrize("after", [bytes(1000), b"\0\0\0\1IDATx1234", b"a trailer that a phone added"])
+def test_bytes_after_a_png_are_not_parsed(project, after):
+    Image.fromarray(pixels := np.random.default_rng(0).integers(0, 256, (9, 5, 3), np.uint8)).save("a.png")
+    content = (project / "a.png").read_bytes()
+    (project / "a.png").write_bytes(content + after)
+    np.testing.assert_array_equal(files.arrays(path="a.png")[0], pixels)
+    assert [kind for kind, _ in metadata.png_chunks(content + after)] == [b"IHDR", b"IDAT", b"IEND"]
+    assert [kind for kind, _ in metadata.png_chunks(content[:-12] + bytes(1000))] == [b"IHDR", b"IDAT"]
 
 
 @pytest.mark.parametrize("kind", range(5))

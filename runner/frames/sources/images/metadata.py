@@ -48,9 +48,9 @@ def jpeg_has_every_scan(content: bytes) -> bool:
 
 
 def png_chunks(content: bytes) -> Iterator[tuple[bytes, memoryview]]:
-    """Yields the type and all the bytes of each chunk."""
-    start, view = _PNG_SIGNATURE_BYTES, memoryview(content)
-    while start + 8 <= len(content):
+    """Yields the type and all the bytes of each chunk, up to the last one or to padding with zeros."""
+    start, view, kind = _PNG_SIGNATURE_BYTES, memoryview(content), b""
+    while kind != b"IEND" and start + 8 <= len(content) and any(view[start : start + 8]):
         length, kind = struct.unpack_from(">I4s", content, start)
         yield kind, view[start : start + length + 12]
         start += length + 12

@@ -4,6 +4,7 @@ import io
 import struct
 from collections.abc import Callable
 from functools import lru_cache, partial
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +26,7 @@ _FRAME_HEADERS, _START_OF_SCAN, _EXIF_OR_XMP = (0xFFC0, 0xFFC1, 0xFFC2), 0xFFDA,
 # These may turn the picture, give it transparency or make it an animation.
 _SPECIAL_CHUNKS = (b"eXIf", b"tRNS", b"acTL")
 _SPECIAL_TEXTS = (b"exif", b"Raw profile type exif", b"XML:com.adobe.xmp")
+_MOST_CHUNKS = 1 << 16  # They are held in a list. A file with more is not plain.
 
 
 class _PlainPicture(NamedTuple):
@@ -123,7 +125,7 @@ def _plain_png(content: bytes, channels: int) -> _PlainPicture | None:
         return None
     from runner.frames import png
 
-    chunks = list(metadata.png_chunks(content))
+    chunks = list(islice(metadata.png_chunks(content), _MOST_CHUNKS))
     if chunks[0][0] != b"IHDR" or chunks[-1][0] != b"IEND" or not metadata.has_right_checksum(chunks[0][1]):
         return None
     width, height, depth, colour_type, *methods = png.HEADER.unpack_from(chunks[0][1], 8)
