@@ -3,6 +3,7 @@
 import itertools
 import os
 import threading
+import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
@@ -83,6 +84,7 @@ def opened_encoder(spec: ImageSpec, options: WriteOptions) -> Any:
         raise Unwritable(f"needs the encoder {name}, which this build of PyAV lacks; choose another 'codec'")
     context: Any = av.CodecContext.create(name, "w")
     configure(context, spec, options)
+    warnings.filterwarnings("ignore", ".* did not use these options")  # They are an error below.
     try:
         open_codec(context)
     except av.FFmpegError as error:
