@@ -13,12 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from runner.api.array_ring import ArrayRing
 from runner.errors import RunnerError
+from runner.frames.sources.parallel_read import copy_in_parallel
 from runner.frames.spec import Array, FrameSpec, NamedSpec
 from runner.job.model import ExecutorConfig
 from runner.process.array_messages import (
-    SHARED_BYTES,
     ArrayChannel,
     Dropped,
     ListOf,
@@ -28,6 +27,7 @@ from runner.process.array_messages import (
     array_channel,
     bytes_of,
 )
+from runner.process.array_ring import SHARED_BYTES, ArrayRing, shared_memory
 from runner.process.launcher import Launcher
 from runner.process.messages import Failed
 from runner.supervisor.child import Ended, Printed
@@ -50,15 +50,17 @@ class PipelineProcess:
         self.close = weakref.finalize(self, _shut_down, ours, launcher)
         with theirs, open(os.memfd_create("arrays"), "r+b") as memory:
             memory.truncate(SHARED_BYTES)
-            self._ring = ArrayRing(memory.fileno())
+            inputs, results = shared_memory(memory.fileno())
+            self._ring, self._channel = ArrayRing(inputs), array_channel(ours)
+            receiver = _Receiver(self._channel, results)
             (assignment,) = assign_devices(device_requests([executor]), take_inventory(launcher), ())
             task, watcher = Task("", executor, assignment, Options()), Watcher[Task](launcher)
             entry_point, timeout = "runner.executor.arrays:map_arrays", executor.keys.timeout
-            watcher.start(task, entry_point, task, timeout=timeout, descriptors=[theirs.fileno(), memory.fileno()])
-        self._channel, self._results, failure = array_channel(ours), SimpleQueue[Any](), Future[RunnerError]()
+            descriptors = [theirs.fileno(), memory.fileno(), receiver.copied]
+            watcher.start(task, entry_point, task, timeout=timeout, descriptors=descriptors)
+        self._results, failure = receiver.results, Future[RunnerError]()
         threading.Thread(target=_watch, args=(watcher, ours, failure), name="runner watcher", daemon=True).start()
-        args = self._channel, self._results, failure
-        threading.Thread(target=_receive, args=args, name="runner results", daemon=True).start()
+        threading.Thread(target=receiver.run, args=(failure,), name="runner results", daemon=True).start()
 
     def has_room_for(self, spec: FrameSpec) -> bool:
         """Whether such an array can be sent before another result is taken."""
@@ -104,20 +106,37 @@ def _watch(watcher: Watcher[Task], ours: socket.socket, failure: Future[RunnerEr
         ours.shutdown(socket.SHUT_RDWR)
 
 
-def _receive(channel: ArrayChannel, results: SimpleQueue[Any], failure: Future[RunnerError]) -> None:
-    with suppress(EOFError, OSError):
-        while True:
-            results.put(_next_result(channel))
-    results.put(failure.result())
+class _Receiver:
+    """Turns the executor's messages into results, on a thread of its own."""
 
+    def __init__(self, channel: ArrayChannel, shared: Array) -> None:
+        self._channel, self._shared, self.results = channel, shared, SimpleQueue[Any]()
+        self.copied = os.eventfd(0)  # Tells the executor how many places in the shared memory are free again.
+        weakref.finalize(self, os.close, self.copied).atexit = False
 
-def _next_result(channel: ArrayChannel) -> Any:
-    header = channel.receive()
-    if isinstance(header, RecordFields):
-        return header.fields
-    if isinstance(header, ListOf):
-        return [_next_result(channel) for _ in range(header.length)]
-    if isinstance(header, Dropped | NewMap | SharedFrame):
-        return None
-    channel.receive_into(bytes_of(array := np.empty(header.shape, header.dtype)))
-    return header.arrays(array) if isinstance(header, NamedSpec) else array
+    def run(self, failure: Future[RunnerError]) -> None:
+        """Puts each result in `results`, and at last the error that has ended them."""
+        try:
+            while True:
+                self.results.put(self._next_result())
+        except (EOFError, OSError):
+            self.results.put(failure.result())
+        except (MemoryError, RuntimeError) as error:  # The second is for a thread that cannot be started.
+            self.results.put(RunnerError(f"cannot take a result: {error}"))
+
+    def _next_result(self) -> Any:
+        header = self._channel.receive()
+        if isinstance(header, RecordFields):
+            return header.fields
+        if isinstance(header, ListOf):
+            return [self._next_result() for _ in range(header.length)]
+        if isinstance(header, Dropped | NewMap):
+            return None
+        spec = header.spec if isinstance(header, SharedFrame) else header
+        content = bytes_of(array := np.empty(spec.shape, spec.dtype))
+        if isinstance(header, SharedFrame):
+            copy_in_parallel(np.asarray(content), self._shared[header.offset :][: array.nbytes])
+            os.eventfd_write(self.copied, 1)
+        else:
+            self._channel.receive_into(content)
+        return spec.arrays(array) if isinstance(spec, NamedSpec) else array

@@ -1,5 +1,6 @@
 """The entry point of the executor behind a `runner.Pipeline`, whose source and sink are its parent."""
 
+import os
 import select
 import socket
 
@@ -23,20 +24,24 @@ from runner.process.array_messages import (
     SharedFrame,
     array_channel,
     bytes_of,
-    shared_memory,
 )
+from runner.process.array_ring import ArrayRing, shared_memory
 from runner.process.parent import Parent
 from runner.process.progress import Progress
 from runner.task.task import Task
 
+_LEAST_SHARED_RESULT = 1 << 20  # In bytes. A smaller one is quicker through the socket.
+
 
 def map_arrays(parent: Parent, task: Task) -> None:
     """Streams until it fails or its parent closes the socket, so it never returns."""
-    progress, channel = set_up_process(parent, task), array_channel(socket.socket(fileno=parent.descriptors[0]))
+    connection, memory, copied = parent.descriptors
+    progress, channel = set_up_process(parent, task), array_channel(socket.socket(fileno=connection))
+    inputs, results = shared_memory(memory)
     # A stage that remembers a frame could still refer to its memory after the parent has used that again.
-    source = _ArraySource(channel, shared_memory(parent.descriptors[1]), may_map=not task.executor.stages.keeps_state)
+    source = _ArraySource(channel, inputs, may_map=not task.executor.stages.keeps_state)
     with errors_explained(task):
-        stream(task, source, _ArraySink(channel, progress), progress)
+        stream(task, source, _ArraySink(channel, ArrayRing(results), copied, progress), progress)
 
 
 class _ArraySource(Source):
@@ -93,12 +98,13 @@ class _ArraySource(Source):
         return origin
 
     def is_ready(self) -> bool:
-        return bool(self._spec or select.select([self._channel.socket], [], [], 0)[0])
+        return self._spec is not None or _is_readable(self._channel.socket.fileno())
 
 
 class _ArraySink(Sink):
-    def __init__(self, channel: ArrayChannel, progress: Progress) -> None:
-        self._channel, self._progress = channel, progress
+    def __init__(self, channel: ArrayChannel, ring: ArrayRing, copied: int, progress: Progress) -> None:
+        """`copied` is an eventfd, on which the parent counts the results that it has copied out of the ring."""
+        self._channel, self._ring, self._copied, self._progress = channel, ring, copied, progress
 
     def write(self, results: FrameResults) -> None:
         with self._progress.spending("write", on_pipe=True):
@@ -118,4 +124,18 @@ class _ArraySink(Sink):
                 self._send(crop)
         else:
             for row in item.data:
-                self._channel.send(item.spec, bytes_of(row))
+                if row.nbytes >= _LEAST_SHARED_RESULT and self._ring.takes(row.nbytes):
+                    self._wait_for_room(row.nbytes)
+                    self._channel.send(SharedFrame(item.spec, self._ring.put(np.asarray(bytes_of(row)))))
+                else:
+                    self._channel.send(item.spec, bytes_of(row))
+
+    def _wait_for_room(self, nbytes: int) -> None:
+        """Frees places as early as it can, so that the ring reuses memory that is still in the caches."""
+        while _is_readable(self._copied) or self._ring.place_for(nbytes) is None:
+            for _ in range(os.eventfd_read(self._copied)):
+                self._ring.release_oldest()
+
+
+def _is_readable(descriptor: int) -> bool:
+    return bool(select.select([descriptor], [], [], 0)[0])

@@ -1,6 +1,5 @@
 """The messages on the second socket of a `runner.Pipeline`, which carries its arrays and their results."""
 
-import mmap
 import socket
 from typing import Any, NamedTuple, TypeAlias
 
@@ -10,7 +9,6 @@ from runner.frames.spec import Array, FrameSpec
 from runner.process.channel import Channel
 
 _BUFFER_BYTES = 1 << 22
-SHARED_BYTES = 192 << 20
 
 
 class RecordFields(NamedTuple):
@@ -32,7 +30,7 @@ class ListOf(NamedTuple):
 
 
 class SharedFrame(NamedTuple):
-    """An array in the shared memory. It stays there until its result has been sent."""
+    """An array in the shared memory. An input stays there until its result is sent, and a result until it is copied."""
 
     spec: FrameSpec
     offset: int
@@ -46,10 +44,6 @@ ArrayChannel: TypeAlias = Channel[ArrayMessage, ArrayMessage]
 def array_channel(connection: socket.socket) -> ArrayChannel:
     connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
     return Channel(connection)
-
-
-def shared_memory(descriptor: int) -> Array:
-    return np.frombuffer(mmap.mmap(descriptor, SHARED_BYTES), np.uint8)
 
 
 def bytes_of(array: Array) -> memoryview:

@@ -29,7 +29,7 @@ from runner.process.messages import Call, ExecutorCommand, Failed, LastMessage, 
 from runner.process.parent import Parent
 
 _PRELOADED = ("runner.executor.main", "runner.executor.queries")
-_MOST_DESCRIPTORS = 4
+_MOST_DESCRIPTORS = 8
 _PR_SET_PDEATHSIG = 1
 
 

@@ -82,6 +82,28 @@ def test_map_takes_more_large_arrays_than_its_shared_memory_holds(stages):
     assert number == 199
 
 
+def test_results_of_changing_sizes_stay_whole_when_the_caller_keeps_them():
+    sides = np.random.default_rng(0).integers(20, 900, 90)
+    arrays = [np.full((2, 2), number, np.uint8).repeat(side, 0) for number, side in enumerate(sides)]
+    with runner.Pipeline([{"resize": {"long_side": 9000}}], "cpu", "gray") as pipeline:
+        made = list(pipeline.map(np.ascontiguousarray(each.repeat(50, 1)) for each in arrays))
+    assert sum(each.nbytes for each in made) > 400 << 20
+    assert [(each.min(), each.max()) for each in made] == [(number, number) for number in range(90)]
+
+
+def test_map_works_in_a_fork_of_a_program_that_has_used_it(project):
+    script = """
+import multiprocessing, numpy as np, runner
+def flipped(number):
+    with runner.Pipeline(["flip"], "cpu", "gray") as pipeline:
+        return int(next(pipeline.map([np.full((2000, 2000), number, np.uint8)])).min())
+flipped(1)
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    print(pool.apply_async(flipped, [7]).get(60))
+"""
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "7\n"
+
+
 def test_a_crash_is_an_exception_and_the_pipeline_goes_on(project):
     project.write("k.cl", "__kernel void k(__global uchar *in, __global uchar *out) { out[(long)*in << 44] = 7; }")
     with runner.Pipeline([{"kernel": {"source": "k.cl"}}], "cpu") as pipeline:

@@ -23,6 +23,10 @@ def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(_threads(), "read")
 
 
+# A program that uses `Pipeline` may fork, which copies no threads.
+os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
 def _threads() -> int:
     """Returns the number of reading threads, which leaves some cores to those that feed the device and wait for it."""
     cores = usable_cores()

@@ -20,7 +20,7 @@ class CopyFrame(DeviceStage):
         return spec
 
     def lower(self, builder: PlanBuilder) -> None:
-        builder.add(Copy(self.label, builder.current_buffer(), builder.new_output(builder.spec)))
+        """Adds nothing. The plan copies the frame unless an output's conversion is all that reads it."""
 
     def reference(self, spec: FrameSpec, frame: Array) -> Array:
         return frame

@@ -1,20 +1,30 @@
 """The memory that a `runner.Pipeline` shares with its executor, which saves copying large arrays through a socket."""
 
+import mmap
 from collections import deque
+
+import numpy as np
 
 from runner.frames.sources.parallel_read import copy_in_parallel
 from runner.frames.spec import Array
-from runner.process.array_messages import SHARED_BYTES, shared_memory
 
-_LEAST_BYTES, _MOST_BYTES = 1 << 17, SHARED_BYTES // 3
+_RING_BYTES = 192 << 20
+SHARED_BYTES = 2 * _RING_BYTES
+_LEAST_BYTES, _MOST_BYTES = 1 << 17, _RING_BYTES // 3
 _ALIGNMENT = 64
 
 
-class ArrayRing:
-    """Holds each large array from when it is sent until its result is back. Results come in the same order."""
+def shared_memory(descriptor: int) -> tuple[Array, Array]:
+    """Maps a file of SHARED_BYTES, and returns the part for the caller's arrays and the part for their results."""
+    memory = np.frombuffer(mmap.mmap(descriptor, SHARED_BYTES), np.uint8)
+    return memory[:_RING_BYTES], memory[_RING_BYTES:]
 
-    def __init__(self, descriptor: int) -> None:
-        self._memory = shared_memory(descriptor)
+
+class ArrayRing:
+    """The sender's side of one part of the shared memory. It holds each array until the receiver is done with it."""
+
+    def __init__(self, memory: Array) -> None:
+        self._memory = memory
         self._starts = deque[int]()  # Of the arrays that it holds, oldest first.
         self._end = self._last_bytes = 0
 
@@ -32,7 +42,7 @@ class ArrayRing:
         )
         if oldest >= self._end:
             return start if start + nbytes <= oldest else None
-        return start if start + nbytes <= SHARED_BYTES else 0 if nbytes <= oldest else None
+        return start if start + nbytes <= _RING_BYTES else 0 if nbytes <= oldest else None
 
     def put(self, content: Array) -> int:
         start = self.place_for(content.size)
