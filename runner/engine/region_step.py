@@ -127,10 +127,11 @@ class RegionStep(NodeStep):
 
     def _results(self, batch: Batch, count: int) -> Iterator[Item | None]:
         """Yields the inner pipeline's result for each of the batch's `count` regions, in order."""
+        last = self._stage.inner.last
         while count:
             with self._queues[batch.queue].oldest() as done:
                 for frame in self._runner.frames_of(done):
-                    yield None if frame.is_dropped else done.item(self._stage.inner.last, frame)
+                    yield None if frame.is_dropped else done.item(last, frame)
             kernels = (span for span in done.spans if span.track == "kernels")
             batch.spans += [span._replace(name=f"{self.label}: {span.name}") for span in kernels]
             count -= done.count

@@ -15,6 +15,7 @@ from runner.stages.core.labels import LabellingStage
 from runner.stages.core.values import StageInputs
 
 _SCORES_AT_ONCE = 30_000  # The C library maps larger arrays anew each time, which is slow.
+_MOST_PICKED = 10  # Up to so many, picking the largest in turn is faster than a partition.
 
 
 class TopK(LabellingStage):
@@ -54,7 +55,7 @@ class _TopKStep(HostStep):
 
     def _records(self, frames: list[Frames]) -> Iterator[Record]:
         spec, names = frames[0].spec, self._names_for(frames[0].spec)
-        values = np.concatenate([frame.data for frame in frames]).view(spec.dtype)
+        values = np.frombuffer(b"".join([frame.data.data for frame in frames]), spec.dtype).reshape(len(frames), -1)
         values = values.astype(np.result_type(values, np.float32), copy=False)
         best = _best(values, min(self._stage.k, spec.count))
         values = softmax(values.astype(float)) if self._stage.softmax else values
@@ -76,6 +77,13 @@ def softmax(values: Array) -> Array:
 
 def _best(values: Array, count: int) -> Array:
     """Returns the indices of each row's `count` largest. A NaN ranks first, so that a broken network is noticed."""
+    if count <= _MOST_PICKED:
+        left, rows, picks = values.copy(), np.arange(len(values)), []
+        for _ in range(count):
+            picks.append(pick := left.argmax(axis=1))
+            last, left[rows, pick] = left[rows, pick], -np.inf
+        if np.isfinite([values[rows, picks[0]], last]).all():
+            return np.stack(picks, axis=1)
     ranks = np.where(np.isnan(values), -np.inf, -values)
     contenders = np.flatnonzero(ranks <= np.partition(ranks, count - 1)[:, count - 1, None])
     rows, columns = np.divmod(contenders, values.shape[1])

@@ -35,6 +35,11 @@ def test_softmax_survives_large_scores():
     assert [each["score"] for each in found] == pytest.approx(softmax([1002, 1000, -np.inf]))
 
 
+def test_no_class_is_listed_twice_among_infinite_scores():
+    assert [each["index"] for each in top([-np.inf, 2, -np.inf, np.inf], k=4)] == [3, 1, 0, 2]
+    assert [each["index"] for each in top([-np.inf, 2, -np.inf], k=3)] == [1, 0, 2]
+
+
 @pytest.mark.parametrize("bits", [0x7FC00000, 0x7FA00000], ids=["quiet", "signalling"])
 def test_a_nan_ranks_first(bits):
     values = np.float32([3, 0, 5])

@@ -12,6 +12,7 @@ from runner.frames.samples import pack
 from runner.frames.spec import DTYPES, Array, FrameSpec, ImageSpec, Playback, TensorSpec, as_image, image_of_array
 from runner.stages.python.arguments import FrameCall
 
+_PLAIN = frozenset((str, int, float, bool))
 _SPECS_KEPT = 64
 
 
@@ -109,12 +110,14 @@ def _fields(record: Mapping[Any, Any]) -> dict[str, Any]:
 
 def _json_value(value: Any) -> Any:
     """Returns the value with Python's own types for NumPy's, in keys too. Raises TypeError if JSON cannot hold it."""
+    if type(value) in _PLAIN:
+        return value
     if isinstance(value, np.ndarray | np.generic):
         if value.dtype.kind in "biuf":
             return (value.astype(float) if value.dtype == np.longdouble else value).tolist()
         value = value.tolist()
     if isinstance(value, Mapping):
-        return {_json_key(name): _json_value(each) for name, each in value.items()}
+        return {name if type(name) is str else _json_key(name): _json_value(each) for name, each in value.items()}
     if isinstance(value, list | tuple):
         return list(map(_json_value, value))
     if value is None or isinstance(value, str | int | float):
