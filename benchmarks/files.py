@@ -132,6 +132,7 @@ class Files:
             shutil.rmtree(photos)
 
     def _read_clips(self, folder: Path, seconds: float) -> Iterator[Contest]:
+        """Both read the whole folder once. A run that stopped sooner would have decoded later clips in vain."""
         import av
 
         def decode(path: Path) -> None:
@@ -140,11 +141,19 @@ class Files:
                 for _ in container.decode(video=0):
                     pass
 
+        def theirs() -> float:
+            began = time.perf_counter()
+            with ThreadPoolExecutor(usable_cores()) as pool:
+                list(pool.map(decode, paths))
+            return frames / (time.perf_counter() - began)
+
         (clips := folder / "clips").mkdir()
         _write_clip(first := clips / "0.mp4", _CLIP_FRAMES)
-        paths = [first, *(Path(shutil.copy(first, clips / f"{number}.mp4")) for number in range(1, 256))]
-        peer = {"PyAV, a file on each core": lambda: _pool_rate(decode, paths, seconds) * _CLIP_FRAMES}
-        yield "read H.264 clips", self._rate(str(clips), _RESIZE, seconds), peer
+        count = usable_cores() * max(round(seconds), 3)
+        paths = [first, *(Path(shutil.copy(first, clips / f"{number}.mp4")) for number in range(1, count))]
+        frames, executor = count * _CLIP_FRAMES, {"devices": self.device, "pipeline": _RESIZE}
+        ours = partial(steady_rate, executor, {"path": str(clips), "loop": False}, frames)
+        yield "read H.264 clips", ours, {"PyAV, a file on each core": theirs}
 
     def _write_images(self, folder: Path, seconds: float) -> Iterator[Contest]:
         np.save(source := folder / "frames.npy", frames := np.stack(list(_pictures((WIDTH, HEIGHT), 32))))
@@ -190,10 +199,13 @@ class Files:
                     while time.perf_counter() < until:
                         yield from frames
 
-                def mapped(pipeline: runner.Pipeline = pipeline) -> float:
-                    began = time.perf_counter()
-                    return sum(1 for _ in pipeline.map(arrays(began + seconds))) / (time.perf_counter() - began)
+                def mapped(is_list: bool, pipeline: runner.Pipeline = pipeline) -> float:
+                    began, done, listed = time.perf_counter(), 0, list(frames) * 8
+                    while time.perf_counter() < began + seconds:
+                        done += sum(1 for _ in pipeline.map(listed if is_list else arrays(began + seconds)))
+                    return done / (time.perf_counter() - began)
 
-                list(pipeline.map(frames[:32]))
-                peer = self._rate({"path": str(source), "format": "rgb24"}, stages, seconds)
-                yield f"`Pipeline.map`, {name}", mapped, {"`runner run`": peer}
+                list(pipeline.map(frames))
+                peer = {"`runner run`": self._rate({"path": str(source), "format": "rgb24"}, stages, seconds)}
+                yield f"`Pipeline.map` of a generator, {name}", partial(mapped, False), peer
+                yield f"`Pipeline.map` of a list, {name}", partial(mapped, True), peer

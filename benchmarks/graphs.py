@@ -37,6 +37,15 @@ def work(frame):
         total = (total * 31 + value) % 1000003
     return {{"hash": total}}
 """
+_CALLS_A_SECOND = """
+import time
+
+frame, began, calls = np.load({path!r}, "r")[0].copy(), time.perf_counter(), 0
+while time.perf_counter() - began < {seconds}:
+    work(frame)
+    calls += 1
+print(calls / (time.perf_counter() - began))
+"""
 
 
 @dataclass
@@ -168,6 +177,16 @@ class Graphs:
         stage, source = {"file": str(folder / "stages.py"), "function": "work"}, {"path": path, "format": "rgb24"}
         many, one = (self._rate(source, [{"python": stage | {"workers": count}}], seconds) for count in ("auto", 1))
         yield f"`python` with `workers: auto`, {usable_cores()} cores", "one worker", many, one
+        # Where two of the cores are threads of one physical core, nothing scales by their number.
+        script = _STAGES + _CALLS_A_SECOND.format(seconds=seconds, path=path)
+
+        def separate() -> float:
+            started = [
+                subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) for _ in range(usable_cores())
+            ]
+            return sum(float(each.communicate()[0]) for each in started)
+
+        yield "the same", "a separate script on each core", many, separate
 
 
 def _clip(folder: Path, like: str) -> tuple[dict[str, Any], np.ndarray]:

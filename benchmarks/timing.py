@@ -29,7 +29,7 @@ def calls_a_second(call: Callable[[], object], seconds: float) -> float:
 
 def steady_rate(executor: dict[str, Any], source: str | dict[str, Any], frames: int) -> float:
     """Returns the `fps` of a job that loops over `source`, which is a path or the keys of an input."""
-    keys = (source if isinstance(source, dict) else {"path": source}) | {"frames": frames, "loop": True}
+    keys = {"frames": frames, "loop": True} | (source if isinstance(source, dict) else {"path": source})
     result = runner.run({"executors": [{**executor, "input": keys}]})
     if not result:
         sys.exit(result.jobs[0].executors[0].message)

@@ -66,13 +66,14 @@ class Pipeline:
         """
         # A process serves one map at a time, so one that starts while another is suspended gets its own.
         process, self._process = self._process or PipelineProcess(self._executor), None
+        is_lasting = isinstance(arrays, list | tuple | np.ndarray)  # A generator may fill the same array again.
         try:
             for at, each in enumerate(arrays):
                 spec, frame = _named_frame(each) if isinstance(each, Mapping) else self._frame(_as_array(each))
                 while not process.has_room_for(spec):
                     if (result := process.result()) is not None:
                         yield result
-                process.send(self._checked_spec(spec), frame, is_first=not at)
+                process.send(self._checked_spec(spec), frame, is_first=not at, is_lasting=is_lasting)
                 while process.has_result():
                     if (result := process.result()) is not None:
                         yield result

@@ -6,22 +6,26 @@ import sys
 import threading
 import weakref
 from collections import deque
+from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from queue import SimpleQueue
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from runner.errors import RunnerError
 from runner.frames.sources.parallel_read import copy_in_parallel
+from runner.frames.sources.reader import Wait
 from runner.frames.spec import Array, FrameSpec, NamedSpec
 from runner.job.model import ExecutorConfig
 from runner.process.array_messages import (
     ArrayChannel,
+    ArrayMessage,
     Dropped,
     ListOf,
     NewMap,
+    Ready,
     RecordFields,
     SharedFrame,
     array_channel,
@@ -35,6 +39,14 @@ from runner.supervisor.inventory import take_inventory
 from runner.supervisor.watcher import Watcher
 from runner.task.devices import assign_devices, device_requests
 from runner.task.task import Options, Task
+
+_MOST_COPYING = 4
+
+
+class _Unsent(NamedTuple):
+    message: ArrayMessage
+    payload: memoryview | None = None
+    copies: Sequence[Wait] = ()  # They must end before it is sent.
 
 
 class PipelineProcess:
@@ -58,6 +70,7 @@ class PipelineProcess:
             entry_point, timeout = "runner.executor.arrays:map_arrays", executor.keys.timeout
             descriptors = [theirs.fileno(), memory.fileno(), receiver.copied]
             watcher.start(task, entry_point, task, timeout=timeout, descriptors=descriptors)
+        self._unsent, self._is_ready = deque[_Unsent](), receiver.is_ready
         self._results, failure = receiver.results, Future[RunnerError]()
         threading.Thread(target=_watch, args=(watcher, ours, failure), name="runner watcher", daemon=True).start()
         threading.Thread(target=receiver.run, args=(failure,), name="runner results", daemon=True).start()
@@ -66,27 +79,40 @@ class PipelineProcess:
         """Whether such an array can be sent before another result is taken."""
         return not self._ring.takes(spec.nbytes) or self._ring.place_for(spec.nbytes) is not None
 
-    def send(self, spec: FrameSpec, array: Array, is_first: bool) -> None:
+    def send(self, spec: FrameSpec, array: Array, is_first: bool, is_lasting: bool) -> None:
+        """With `is_lasting`, the array stays as it is after the call, so other threads may still be copying it."""
         self.pending.append(is_shared := self._ring.takes(spec.nbytes))
-        with suppress(ConnectionError):  # The reason arrives among the results.
-            if is_first:
-                self._channel.send(NewMap())
-            if is_shared:
-                self._channel.send(SharedFrame(spec, self._ring.put(np.asarray(bytes_of(array)))))
-            else:
-                self._channel.send(spec, bytes_of(array))
+        copies: list[Wait] = []
+        if is_first:
+            self._unsent.append(_Unsent(NewMap()))
+        if is_shared:
+            self._is_ready.wait()
+            offset = self._ring.put(np.asarray(bytes_of(array)), copies if is_lasting else None)
+            self._unsent.append(_Unsent(SharedFrame(spec, offset), copies=copies))
+        else:
+            self._unsent.append(_Unsent(spec, bytes_of(array)))
+        self._send_oldest(leaving=_MOST_COPYING if copies else 0)
 
     def has_result(self) -> bool:
         return not self._results.empty()
 
     def result(self) -> Any:
         """Waits for the next result, which is None for a dropped array. Raises RunnerError after a failure."""
+        self._send_oldest(leaving=len(self._unsent) if self.has_result() else 0)
         found = self._results.get()
         if isinstance(found, RunnerError):
             raise found
         if self.pending.popleft():
             self._ring.release_oldest()
         return found
+
+    def _send_oldest(self, leaving: int) -> None:
+        while len(self._unsent) > leaving:
+            message, payload, copies = self._unsent.popleft()
+            for wait in copies:
+                wait()
+            with suppress(ConnectionError):  # The reason arrives among the results.
+                self._channel.send(message, payload)
 
 
 def _shut_down(ours: socket.socket, launcher: Launcher) -> None:
@@ -111,12 +137,17 @@ class _Receiver:
 
     def __init__(self, channel: ArrayChannel, shared: Array) -> None:
         self._channel, self._shared, self.results = channel, shared, SimpleQueue[Any]()
+        self.is_ready = threading.Event()  # Also set after a failure.
         self.copied = os.eventfd(0)  # Tells the executor how many places in the shared memory are free again.
         weakref.finalize(self, os.close, self.copied).atexit = False
 
     def run(self, failure: Future[RunnerError]) -> None:
         """Puts each result in `results`, and at last the error that has ended them."""
         try:
+            try:
+                self._channel.receive()
+            finally:
+                self.is_ready.set()
             while True:
                 self.results.put(self._next_result())
         except (EOFError, OSError):
@@ -130,7 +161,7 @@ class _Receiver:
             return header.fields
         if isinstance(header, ListOf):
             return [self._next_result() for _ in range(header.length)]
-        if isinstance(header, Dropped | NewMap):
+        if isinstance(header, Dropped | NewMap | Ready):
             return None
         spec = header.spec if isinstance(header, SharedFrame) else header
         content = bytes_of(array := np.empty(spec.shape, spec.dtype))

@@ -12,7 +12,15 @@ from runner.compute.binary_cache import BinaryCache
 from runner.compute.bound_plan import BoundPlan
 from runner.compute.clock import DeviceClock, DeviceTimes, TimedStep
 from runner.compute.device import DeviceInfo
-from runner.compute.memory import BatchMemory, BorrowedMemory, DeviceMemory, MemoryPool, SharedMemory, StagedMemory
+from runner.compute.memory import (
+    BatchMemory,
+    BorrowedMemory,
+    DeviceMemory,
+    MemoryPool,
+    PinnedMemory,
+    SharedMemory,
+    StagedMemory,
+)
 from runner.compute.opencl import cl, open_device
 from runner.compute.plan import Buffer, Constant, Launch, Plan, Program, UserLaunch
 from runner.compute.programs import ProgramCache
@@ -70,6 +78,7 @@ class ExecutionObject:
         self._programs = ProgramCache(self._context, on_build, BinaryCache(device) if is_cached else None)
         self._constants = weakref.WeakKeyDictionary[Constant, Any]()
         self._clock = DeviceClock()
+        self._pinned: PinnedMemory | None = None
         self._submitting, self._recording = threading.Lock(), threading.Lock()
         self._bound = lru_cache(_PLANS_KEPT)(self._bind)
 
@@ -95,6 +104,16 @@ class ExecutionObject:
                 self._enqueue(slots[0], batch, stream, slice(None), 1, [], built_in_only=True)
                 _finish(self._queues, self._in_flight)
             self._programs.save_binaries(step for step in self._bound(plan).steps if not isinstance(step, UserLaunch))
+
+    def pin(self, memory: Array) -> None:
+        """Lets a GPU upload frames from that memory as fast as from a slot's. Nothing may write to it meanwhile."""
+        with suppress(cl.Error):  # The frames are then copied into the slots.
+            self._pinned = None if self.device.uses_cpu_schedules else PinnedMemory(self._upload, memory)
+
+    @property
+    def takes_frames_in_place(self) -> bool:
+        """Whether it is worth giving a slot its frames as `in_place`."""
+        return self.device.uses_cpu_schedules or self._pinned is not None
 
     def binaries(self, plan: Plan) -> dict[tuple[str, Program], bytes]:
         """Returns the binary of each of the plan's kernels, by kernel name and program. Call `prepare` first."""
@@ -144,6 +163,8 @@ class ExecutionObject:
                 def sides(buffer: Buffer) -> tuple[Any, Array]:
                     memory = slot.memory_of(buffer)
                     assert isinstance(memory, StagedMemory)
+                    if buffer is plan.input and slot.in_place is not None:
+                        return memory.buffer, slot.in_place
                     is_ragged = buffer is plan.input and plan.geometry_of
                     return memory.buffer, memory.host[: nbytes if is_ragged else count * buffer.pitch]
 
@@ -250,7 +271,7 @@ class ExecutionObject:
         self._reserve_scratch(stream, plan.scratch_bytes)
         memory = {buffer: stream.scratch[place] for buffer, place in plan.scratch.items()}
         memory.update(zip(plan.slot_buffers, slot.memory, strict=False))
-        if slot.in_place is not None:
+        if slot.in_place is not None and self.device.uses_cpu_schedules:
             memory[plan.input] = BorrowedMemory(stream.queue, slot.in_place)
         if plan.outer and outer:
             memory[plan.outer] = outer
@@ -258,7 +279,7 @@ class ExecutionObject:
 
     def device_memory(self, slot: Slot, buffer: Buffer) -> DeviceMemory:
         """Returns the memory in which kernels find one of the buffers of the slot's batch."""
-        if slot.plan and buffer is slot.plan.input and slot.in_place is not None:
+        if slot.plan and buffer is slot.plan.input and slot.in_place is not None and self.device.uses_cpu_schedules:
             with self._driver_errors():
                 return BorrowedMemory(self._compute, slot.in_place)
         return slot.memory_of(buffer)

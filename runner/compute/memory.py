@@ -84,11 +84,29 @@ class StagedMemory(DeviceMemory):
     host: Array
 
     def _allocate(self, queue: Any) -> Any:
-        pinned = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR, self.nbytes)
-        access = cl.map_flags.READ | cl.map_flags.WRITE
-        # The array owns the mapping, which pyopencl unmaps when the array's last view is freed.
-        self.host, _ = cl.enqueue_map_buffer(queue, pinned, access, 0, (self.nbytes,), np.uint8)
+        staging = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR, self.nbytes)
+        self.host = _mapped(queue, staging)
         return super()._allocate(queue)
+
+
+class PinnedMemory:
+    """Keeps an existing array pinned, and alive, so that a GPU copies from it at the speed of the bus."""
+
+    def __init__(self, queue: Any, array: Array) -> None:
+        buffer = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR, hostbuf=array)
+        # Unmapping may write to the array, so that must be over before the array can be freed.
+        weakref.finalize(self, _unmap, queue, _mapped(queue, buffer), buffer).atexit = False
+
+
+def _unmap(queue: Any, mapping: Any, _buffer: Any) -> None:
+    with suppress(cl.Error):
+        mapping.base.release(queue).wait()
+
+
+def _mapped(queue: Any, buffer: Any) -> Array:
+    """The array owns the mapping, which pyopencl unmaps when the array's last view is freed."""
+    access = cl.map_flags.READ | cl.map_flags.WRITE
+    return cl.enqueue_map_buffer(queue, buffer, access, 0, (buffer.size,), np.uint8)[0]
 
 
 HostVisible: TypeAlias = SharedMemory | StagedMemory

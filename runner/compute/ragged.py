@@ -36,7 +36,8 @@ class RaggedBatch:
         if self.count == len(self._header) or pixels + frame_bytes > len(self._memory):
             return None
         self._header[self.count] = self.nbytes // UNIT, pixels // UNIT
-        self._memory[self.nbytes : self.nbytes + geometry.nbytes] = geometry.view(np.uint8)
+        # NumPy's copy would release the GIL, and this thread would then queue for it behind the decoders.
+        self._memory.data[self.nbytes : self.nbytes + geometry.nbytes] = geometry.data.cast("B")
         self.count += 1
         self.nbytes = min(pixels + _rounded(frame_bytes), len(self._memory))
         return self._memory[None, pixels : pixels + frame_bytes]

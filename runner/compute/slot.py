@@ -19,7 +19,7 @@ class Slot:
 
     memory: list[DeviceMemory] = field(default_factory=list)  # For each of the plan's `slot_buffers`.
     plan: Plan | None = None
-    in_place: Array | None = None  # The batch's frames, if a CPU reads them from the input file's own pages.
+    in_place: Array | None = None  # The batch's frames, if they stay in the source's own memory.
     # Freeing the event of a host copy would wait for it, so the slot holds each until its batch is done.
     uploads: list[Any] = field(default_factory=list)
     launches: list[Any] = field(default_factory=list)

@@ -1,5 +1,6 @@
 """A batch on its way through a pipeline, and the state of each of its frames."""
 
+from collections import deque
 from dataclasses import dataclass, field
 
 from runner.compute.memory import DeviceMemory
@@ -34,7 +35,8 @@ class Batch:
     plan: Plan
     origins: list[Origin] = field(default_factory=list)
     nbytes: int = 0
-    pending_reads: list[Wait] = field(default_factory=list)  # Reads into the slot that other threads are still doing.
+    pending_reads: deque[Wait] = field(default_factory=deque)  # Into the slot, which other threads are still doing.
+    pending_copies: list[Wait] | None = None  # Out of the slot, by its sinks. A batch of regions allows none.
     outer: DeviceMemory | None = None  # For a batch of regions: the memory of the frames that they are cut from.
     frames: list[FrameState] | None = None  # Set by the first step on the host.
     states: dict[str, bytes | StaleCheckpoint] | None = (
@@ -52,7 +54,7 @@ class Batch:
 
     def frame_states(self) -> list[FrameState]:
         if self.frames is None:
-            singles = (origin.part(at) for origin in self.origins for at in range(origin.count))
+            singles = (each.part(at) if each.count > 1 else each for each in self.origins for at in range(each.count))
             self.frames = [FrameState(origin, row) for row, origin in enumerate(singles)]
         return self.frames
 
@@ -64,7 +66,8 @@ class Batch:
 
     def stored(self, value: int, origin: Origin, row: int) -> Frames:
         """Returns the frames of `origin` in a stored value, where the first is at `row`."""
-        return Frames(origin, self.plan.values[value][1], self.rows(value)[row : row + origin.count])
+        rows = self.rows(value)[row : row + origin.count]
+        return Frames(origin, self.plan.values[value][1], rows, pending_copies=self.pending_copies)
 
     def item(self, value: int, frame: FrameState) -> Item:
         return frame.items[value] if value in frame.items else self.stored(value, frame.origin, frame.row)

@@ -5,6 +5,7 @@ import time
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from queue import SimpleQueue
 
 from runner.compute import ragged
@@ -17,9 +18,9 @@ from runner.frames.spec import Array, FrameSpec
 from runner.process.drain import Drain, Drained
 from runner.process.progress import Progress
 from runner.report.spans import Span
+from runner.threads import ThreadPool
 
 _LEAST_READ_SECONDS = 20e-6  # Shorter waits are left out of a trace.
-_MOST_PENDING_READS = 192  # Each may hold a file open.
 
 
 class Batcher:
@@ -30,7 +31,8 @@ class Batcher:
         self._submitted: SimpleQueue[Batch | BaseException | None] = SimpleQueue()
         self._slot_freed = threading.Condition()
         self._read_times: list[tuple[float, float]] = []  # Since the last batch was begun.
-        self._in_flight = deque[Batch]()
+        self._filling, self._in_flight = deque[Batch](), deque[Batch]()
+        self._submitter, self._has_failed = ThreadPool("submit", 1), False
         progress.launches_done = self._launches_done
 
     def submitted(self) -> Iterator[Batch]:
@@ -56,33 +58,21 @@ class Batcher:
         return None
 
     def _run_thread(self) -> None:
+        ending: BaseException | None = None
         try:
-            self._submit_all()
-            self._submitted.put(None)
-        except BaseException as error:
-            self._submitted.put(error)
-
-    def _submit_all(self) -> None:
-        """Begins each batch's reads before those of the last have ended, so that the threads that read stay busy."""
-        filling: deque[Batch] = deque()
-
-        def submit(leaving: int = 0) -> None:
-            while len(filling) > leaving:
-                batch, *later = filling
-                filling.clear()  # If this batch's reads have failed, no later batch may be submitted.
-                self._submit(batch)
-                filling.extend(later)
-
-        try:
-            while spec := self._next_spec():
-                if not (queue := self._least_loaded()).free:
-                    submit()
-                    queue = self._wait_for_a_slot()
+            while not self._has_failed and (spec := self._next_spec()):
+                queue = self._wait_for_a_slot()
                 self._drain.check()
-                filling.append(self._begin(queue, spec))
-                submit(leaving=1 if filling[-1].pending_reads and self._source.is_ready() else 0)
-        finally:
-            submit()
+                self._filling.append(batch := self._begin(queue, spec))
+                # Later batches begin before this one's reads have ended, so that the threads that read stay busy.
+                if batch.pending_reads or len(self._filling) > 1:
+                    self._submitter.run(self._submit_oldest)
+                else:
+                    self._submit_oldest()
+        except BaseException as error:
+            ending = error
+        self._submitter.run(partial(self._submitted.put, ending))
+        self._submitter.close()
 
     def _least_loaded(self) -> DeviceQueue:
         return min(self._queues, key=lambda each: each.load)
@@ -102,7 +92,7 @@ class Batcher:
         """Takes a free slot, and starts to read frames into it."""
         began, slot = time.monotonic(), queue.free.popleft()
         try:
-            batch = Batch(queue, slot, queue.plan_for(spec))
+            batch = Batch(queue, slot, queue.plan_for(spec), pending_copies=[])
             (self._fill_ragged if batch.plan.geometry_of else self._fill)(batch, spec)
         except JobError as error:
             raise JobError(f"{error.message} (for {self._source.name})", error.place) from None
@@ -110,20 +100,29 @@ class Batcher:
         batch.spans = [Span("read", "read", *each, batch.count) for each in times]
         return batch
 
-    def _submit(self, batch: Batch) -> None:
-        began = time.monotonic()
-        self._finish_reads(batch)
-        self._record_read_time(began)
-        batch.queue.device.submit(batch.slot, batch.plan, batch.count, batch.nbytes)
-        self._in_flight.append(batch)
-        self._submitted.put(batch)
+    def _submit_oldest(self) -> None:
+        batch, began = self._filling[0], time.monotonic()
+        try:
+            if batch.pending_reads:
+                with self._progress.spending("read"):
+                    while batch.pending_reads:
+                        batch.pending_reads.popleft()()
+                batch.spans.append(Span("read", "read", began, time.monotonic(), batch.count))
+            if not self._has_failed:
+                batch.queue.device.submit(batch.slot, batch.plan, batch.count, batch.nbytes)
+                self._in_flight.append(batch)
+                self._submitted.put(batch)
+        except BaseException as error:
+            self._has_failed = True
+            self._submitted.put(error)
+        self._filling.popleft()
 
     def _fill(self, batch: Batch, spec: FrameSpec) -> None:
-        """Fills a batch with frames of one spec. A CPU device reads them from the file's own pages where it can."""
+        """Fills a batch with frames of one spec. The device reads them from the source's own memory where it can."""
         queue, plan, origins = batch.queue, batch.plan, batch.origins
         queue.device.reserve(batch.slot, plan)
         count = queue.frames_to_take(plan)
-        if queue.device.device.uses_cpu_schedules and plan.reads_in_place:
+        if queue.device.takes_frames_in_place and plan.reads_in_place:
             with self._progress.spending("read"):
                 if mapped := self._source.map(count):
                     batch.origins, batch.slot.in_place = [mapped[0]], mapped[1]
@@ -157,16 +156,11 @@ class Batcher:
         batch.nbytes = packed.nbytes
 
     def _read(self, batch: Batch, rows: Array) -> Origin:
-        self._finish_reads(batch, leaving=_MOST_PENDING_READS)
         with self._progress.spending("read", self._source.is_stream):
             origin, wait = self._source.read_later(rows)
-        batch.pending_reads += [wait] if wait else []
+        if wait:
+            batch.pending_reads.append(wait)
         return origin
-
-    def _finish_reads(self, batch: Batch, leaving: int = 0) -> None:
-        while len(batch.pending_reads) > leaving:
-            with self._progress.spending("read"):
-                batch.pending_reads.pop(0)()
 
     def _peek(self) -> FrameSpec | None:
         with self._progress.spending("read", self._source.is_stream):

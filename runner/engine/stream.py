@@ -59,11 +59,11 @@ def stream(
     stages, keys, devices = task.executor.stages_for(prepare_for), task.executor.keys, task.assignment.devices
     with closing(SectionRunner(stages, progress, len(devices), is_timed=on_batch is not None)) as runner:
         runner.resume(state or {})
-        planners = (
-            Planner(stages, keys, device, source.total, source.may_vary, is_likely_uniform=source.is_likely_uniform)
-            for device in devices
-        )
+        planners = (Planner.for_source(stages, keys, device, source) for device in devices)
         queues = [DeviceQueue(planner, progress.tick, number) for number, planner in enumerate(planners)]
+        cards = [queue.device for queue in queues if not queue.planner.device.uses_cpu_schedules]
+        if source.lasting_memory is not None and cards:
+            cards[0].pin(source.lasting_memory)  # A driver may not pin the same pages twice.
         if prepare_for:
             for queue in queues:
                 queue.prepare(prepare_for)
@@ -82,6 +82,9 @@ def stream(
             writing_began = time.monotonic()
             for results in _results(batch, runner, last):
                 sink.write(results)
+            with progress.spending("write"):
+                for wait in batch.pending_copies or ():
+                    wait()
             if batch.states is not None:
                 sink.take_state(batch.states)
             if stages.keeps_state:  # Its checkpoints have to wait for whole batches, so its last host stages count too.

@@ -20,6 +20,7 @@ from runner.process.array_messages import (
     ArrayChannel,
     Dropped,
     ListOf,
+    Ready,
     RecordFields,
     SharedFrame,
     array_channel,
@@ -31,6 +32,7 @@ from runner.process.progress import Progress
 from runner.task.task import Task
 
 _LEAST_SHARED_RESULT = 1 << 20  # In bytes. A smaller one is quicker through the socket.
+_BATCHES_IN_RING = 4
 
 
 def map_arrays(parent: Parent, task: Task) -> None:
@@ -49,6 +51,8 @@ class _ArraySource(Source):
 
     def __init__(self, channel: ArrayChannel, shared: Array, may_map: bool) -> None:
         self._channel, self._shared, self._may_map = channel, shared, may_map
+        self.lasting_memory = shared if may_map else None
+        self.most_batch_bytes = shared.size // _BATCHES_IN_RING
         self._spec: FrameSpec | None = None
         self._offset: int | None = None  # Of the next frame, if that is in the shared memory.
         self._number = self._maps = self._map_start = 0
@@ -105,6 +109,9 @@ class _ArraySink(Sink):
     def __init__(self, channel: ArrayChannel, ring: ArrayRing, copied: int, progress: Progress) -> None:
         """`copied` is an eventfd, on which the parent counts the results that it has copied out of the ring."""
         self._channel, self._ring, self._copied, self._progress = channel, ring, copied, progress
+
+    def start(self) -> None:
+        self._channel.send(Ready())
 
     def write(self, results: FrameResults) -> None:
         with self._progress.spending("write", on_pipe=True):

@@ -1,8 +1,8 @@
 """The items that a pipeline delivers: batches of frames, or records, each with its origin in the input."""
 
 import os
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from typing import Any, NamedTuple, Self, TypeAlias
 
@@ -87,19 +87,22 @@ class Frames:
     """Consecutive frames of one spec, which the engine passes through an OutputSink to its Golden and OutputFiles.
 
     `data` has a row of bytes for each frame. Its memory is reused once the receiver returns, so a receiver must copy
-    what it keeps.
+    what it keeps. If there is a list of `pending_copies`, it may leave the copying to other threads, and append a
+    function that waits for them.
     """
 
     origin: Origin
     spec: FrameSpec
     data: Array
+    pending_copies: list[Callable[[], None]] | None = field(default=None, kw_only=True, compare=False)
 
     def array(self, index: int) -> Array:
         frame: Array = self.data[index].view(self.spec.dtype)
         return frame.reshape(self.spec.shape)
 
     def part(self, index: int, count: int = 1) -> "Frames":
-        return Frames(self.origin.part(index, count), self.spec, self.data[index : index + count])
+        rows = self.data[index : index + count]
+        return Frames(self.origin.part(index, count), self.spec, rows, pending_copies=self.pending_copies)
 
     def digests(self, hash_name: str) -> Iterable[str]:
         return map(HASHES[hash_name], self.data)

@@ -15,6 +15,10 @@ class RecordFields(NamedTuple):
     fields: dict[str, Any]
 
 
+class Ready(NamedTuple):
+    """The executor's first message. Until then a driver may be pinning the shared memory, which must not change."""
+
+
 class NewMap(NamedTuple):
     """Comes before the first array of each `map`, which counts as a new input file."""
 
@@ -37,7 +41,7 @@ class SharedFrame(NamedTuple):
 
 
 # The bytes of one frame follow each FrameSpec.
-ArrayMessage: TypeAlias = FrameSpec | SharedFrame | RecordFields | NewMap | Dropped | ListOf
+ArrayMessage: TypeAlias = FrameSpec | SharedFrame | RecordFields | Ready | NewMap | Dropped | ListOf
 ArrayChannel: TypeAlias = Channel[ArrayMessage, ArrayMessage]
 
 

@@ -5,7 +5,8 @@ from collections import deque
 
 import numpy as np
 
-from runner.frames.sources.parallel_read import copy_in_parallel
+from runner.frames.sources.parallel_read import begin_copying
+from runner.frames.sources.reader import Wait
 from runner.frames.spec import Array
 
 _RING_BYTES = 192 << 20
@@ -44,10 +45,11 @@ class ArrayRing:
             return start if start + nbytes <= oldest else None
         return start if start + nbytes <= _RING_BYTES else 0 if nbytes <= oldest else None
 
-    def put(self, content: Array) -> int:
+    def put(self, content: Array, pending: list[Wait] | None = None) -> int:
+        """Copies an array in, and returns its offset. `pending` is as for `begin_copying`."""
         start = self.place_for(content.size)
         assert start is not None
-        copy_in_parallel(self._memory[start : start + content.size], content)
+        begin_copying(self._memory[start : start + content.size], content, pending)
         self._starts.append(start)
         self._end, self._last_bytes = start + content.size, content.size
         return start

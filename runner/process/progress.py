@@ -29,6 +29,8 @@ class Progress:
         self._unsent, self._spans_traced = deque[list[Span]](), 0
         self._sending_spans = threading.Lock()
         self._on_pipe = {"read": False, "write": False}
+        # Time that several threads spend in a step at once counts once.
+        self._threads_in, self._counted_until = dict.fromkeys(STEPS, 0), dict.fromkeys(STEPS, 0.0)
 
     def tick(self) -> None:
         """Records work that makes no frame, such as a build, so that the time-out starts again."""
@@ -49,8 +51,7 @@ class Progress:
 
     def spending(self, step: str, on_pipe: bool = False) -> "_Spending":
         """Adds the block's time to a step. With `on_pipe`, that time does not count towards the time-out."""
-        self._on_pipe[step] = on_pipe
-        return _Spending(self, step)
+        return _Spending(self, step, on_pipe)
 
     def heartbeat(self) -> Heartbeat:
         now, launches_done = time.monotonic(), self.launches_done
@@ -90,16 +91,24 @@ class Progress:
 class _Spending:
     """It is entered several times for each frame, and a generator would cost three times as much."""
 
-    __slots__ = ("_began", "_progress", "_step")
+    __slots__ = ("_on_pipe", "_progress", "_step")
 
-    def __init__(self, progress: Progress, step: str) -> None:
-        self._progress, self._step = progress, step
+    def __init__(self, progress: Progress, step: str, on_pipe: bool) -> None:
+        self._progress, self._step, self._on_pipe = progress, step, on_pipe
 
     def __enter__(self) -> None:
-        self._began = time.monotonic()
+        progress, step = self._progress, self._step
+        progress._threads_in[step] += 1
+        if progress._threads_in[step] == 1:
+            progress._counted_until[step] = time.monotonic()
+        if self._on_pipe:
+            progress._on_pipe[step] = True
 
     def __exit__(self, *_: object) -> None:
-        progress = self._progress
-        progress._on_pipe[self._step] = False
+        progress, step, now = self._progress, self._step, time.monotonic()
+        if self._on_pipe:
+            progress._on_pipe[step] = False
         if progress._started:
-            progress.busy[self._step] += time.monotonic() - self._began
+            progress.busy[step] += now - progress._counted_until[step]
+        progress._counted_until[step] = now
+        progress._threads_in[step] -= 1

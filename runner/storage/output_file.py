@@ -15,30 +15,35 @@ from runner.storage.state import StaleCheckpoint, State
 from runner.storage.template import failed_path, partial_path
 
 _SAMPLES, _SAMPLE_BYTES = 16, 4096
+_BUFFER_BYTES = 1 << 16
 
 
 class OutputFile:
     """One file that is being written, locked and under its `.partial` name, or else a pipe or device.
 
-    OutputFiles opens one for each Writer, which writes to `file`. It calls `mark` for a checkpoint, `seal` at the end,
-    and then the function `publish` to rename the file.
+    OutputFiles opens one for each Writer, which writes to `file`. It calls `mark` for a checkpoint, `sync_and_close` at
+    the end, and then the function `publish` to rename the file.
     """
 
     def __init__(self, path: str, standard_output: int = 1, mark: State | None = None) -> None:
         """With a `mark`, reopens the partial file of an earlier run unchanged. That may raise StaleCheckpoint."""
-        self.is_stream = streams.is_stream(path)
+        is_new = path != "-" and not os.path.lexists(path)  # This saves calls, each of which queues for the GIL.
+        self.is_stream = not is_new and streams.is_stream(path)
         self.file: BinaryIO
         if self.is_stream:
             self.path = path
-            self.file = open(standard_output if path == "-" else path, "wb")  # noqa: SIM115 (closed by seal)
+            self.file = open(standard_output if path == "-" else path, "wb")  # noqa: SIM115 (closed by sync_and_close)
             os.set_blocking(self.file.fileno(), True)
             return
-        self.path = through_link(path)
+        self.path = path if is_new else through_link(path)
         if mark:
             self._recover(mark)
-        os.makedirs(os.path.dirname(self.path), exist_ok=True)
         take_over(partial_path(self.path), keeps_content=bool(mark))
-        self.file = open(through_lease(partial_path(self.path)), "r+b", opener=_open_locked)  # noqa: SIM115 (closed by seal)
+        try:
+            self.file = self._open_partial()
+        except (FileNotFoundError, NotADirectoryError):
+            os.makedirs(os.path.dirname(self.path), exist_ok=True)
+            self.file = self._open_partial()
         if not mark and os.fstat(self.file.fileno()).st_size:
             self.file.truncate()
 
@@ -75,22 +80,25 @@ class OutputFile:
             if not self.is_stream and not os.path.getsize(partial_path(self.path)):
                 os.remove(through_lease(partial_path(self.path)))
 
+    def _open_partial(self) -> BinaryIO:
+        return open(through_lease(partial_path(self.path)), "r+b", _BUFFER_BYTES, opener=_open_locked)
+
     def _recover(self, mark: State) -> None:
         """Checks the file against `mark`. If it was published just after the checkpoint, renames it to partial."""
-        partial = partial_path(self.path)
-        found = partial if os.path.exists(partial) else self.path
+        unnamed = partial_path(self.path)
+        found = unnamed if os.path.exists(unnamed) else self.path
         with suppress(OSError), open(found, "rb") as file:
             stat = os.fstat(file.fileno())
-            is_ours = found == partial or stat.st_mtime_ns >= mark["time"]
+            is_ours = found == unnamed or stat.st_mtime_ns >= mark["time"]
             if (
                 is_ours
                 and stat.st_size >= mark["end"]
                 and sample_of(file, mark["start"], mark["end"]) == mark["sample"]
             ):
-                os.replace(through_lease(found), partial)
+                os.replace(through_lease(found), unnamed)
                 return
         if mark["end"]:
-            raise StaleCheckpoint(f"{shown(partial)} is gone or has changed")
+            raise StaleCheckpoint(f"{shown(unnamed)} is gone or has changed")
 
 
 def _open_locked(path: str, flags: int) -> int:

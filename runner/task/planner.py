@@ -8,6 +8,7 @@ from runner.compute.device import DeviceInfo
 from runner.compute.plan import Plan
 from runner.cores import usable_cores
 from runner.errors import JobError, in_units
+from runner.frames.sources.source import Source
 from runner.frames.spec import FrameSpec, ImageSpec, Playback, as_raster
 from runner.job.model import ExecutorKeys
 from runner.stages.core.host import HostStage
@@ -39,7 +40,6 @@ class Planner:
         total: int | None,
         may_vary: bool,
         cut_by: str = "cut",
-        is_likely_uniform: bool = False,
     ) -> None:
         self.device, self.is_batch_given = device, keys.batch is not None
         # Each further section has a batch on the device or on the host, beside those of the first.
@@ -55,9 +55,16 @@ class Planner:
         self.frames_at_once = max((each.frames_at_once(usable_cores()) for each in self._on_host), default=1)
         self._stages, self._keys, self._total, self._may_vary = stages, keys, total, may_vary
         self._memory = device.memory
-        self._is_uniform_so_far, self._first_spec = is_likely_uniform, list[FrameSpec]()
+        self._is_uniform_so_far, self._first_spec = False, list[FrameSpec]()
+        self._most_batch_bytes: int | None = None
         self._any_size: dict[tuple[FrameSpec, Playback], Plan] = {}
         self._sized = lru_cache(_PLANS_KEPT)(self._make)
+
+    @classmethod
+    def for_source(cls, stages: Stages, keys: ExecutorKeys, device: DeviceInfo, source: Source) -> "Planner":
+        planner = cls(stages, keys, device, source.total, source.may_vary)
+        planner._is_uniform_so_far, planner._most_batch_bytes = source.is_likely_uniform, source.most_batch_bytes
+        return planner
 
     @property
     def may_be_slow(self) -> bool:
@@ -122,6 +129,8 @@ class Planner:
         if self.device.is_cpu:  # With less than two frames each, cores wait for one another.
             budget = min(max(budget, 2 * cores * frame_bytes), 2 * budget)
         most = _MOST_FRAMES_LAUNCHED_SINGLY if single.user_launches else _MOST_FRAMES
+        if self._most_batch_bytes:
+            most = min(most, self._most_batch_bytes // single.input.pitch)
         least = max((each.least_batch(usable_cores()) for each in self._on_host), default=1)
         batch = max(least, min(budget // frame_bytes, most))
         # A short input is still cut into a few batches, so that steps overlap and every device gets some.

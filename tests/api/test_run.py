@@ -82,6 +82,17 @@ def test_map_takes_more_large_arrays_than_its_shared_memory_holds(stages):
     assert number == 199
 
 
+def test_a_list_is_copied_on_other_threads_and_stays_in_order(monkeypatch):
+    monkeypatch.setattr("runner.frames.sources.parallel_read.usable_cores", lambda: 8)
+    rng = np.random.default_rng(0)
+    pictures = [rng.integers(0, 256, (side, side), np.uint8) for side in (1700, 1700, 1700, 20, 1100, 400)]
+    order = rng.integers(0, 6, 200)
+    with runner.Pipeline(["flip"], format="gray") as pipeline:
+        for _ in range(2):
+            for at, made in zip(order, pipeline.map([pictures[at] for at in order]), strict=True):
+                assert np.array_equal(made, pictures[at][:, ::-1])
+
+
 def test_results_of_changing_sizes_stay_whole_when_the_caller_keeps_them():
     sides = np.random.default_rng(0).integers(20, 900, 90)
     arrays = [np.full((2, 2), number, np.uint8).repeat(side, 0) for number, side in enumerate(sides)]

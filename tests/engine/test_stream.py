@@ -12,7 +12,7 @@ from runner.errors import InputError, JobError
 from runner.job.model import ExecutorKeys
 from runner.task.planner import Planner
 from tests import files, harness
-from tests.conftest import RUNNER
+from tests.conftest import RUNNER, wait_until
 from tests.streaming import Collector, streamed
 
 
@@ -89,6 +89,7 @@ def test_reads_overlap_and_no_batch_follows_one_that_failed(project):
         events.append(("begun", origin.first))
 
         def wait():
+            wait_until(lambda: ("begun", 2) in events, 10)
             events.append(("ended", origin.first))
             if origin.first == 6:
                 raise InputError("cut short")
@@ -101,3 +102,20 @@ def test_reads_overlap_and_no_batch_follows_one_that_failed(project):
         streamed(["flip"], source, ["gpu-on-cpu"], sink, batch=2)
     assert events.index(("begun", 2)) < events.index(("ended", 0))
     np.testing.assert_array_equal(found, clip[:6, :, ::-1])
+
+
+@pytest.mark.parametrize("schedule", [name for name in harness.schedules() if name != "cpu-narrow"])
+def test_a_device_takes_frames_from_a_sources_lasting_memory(project, schedule):
+    np.save("a.npy", clip := np.random.default_rng(0).integers(0, 256, (13, 40, 52), np.uint8))
+    source, counts = files.source(path="a.npy"), []
+    source.lasting_memory, source.most_batch_bytes = np.zeros((13, 40 * 52), np.uint8), 3 * 40 * 52
+
+    def mapped(frames):
+        origin = source.read(rows := source.lasting_memory[source.number :][:frames])
+        counts.append(origin.count)
+        return origin, rows[: origin.count]
+
+    source.map = mapped
+    found, _ = streamed(["transpose"], source, [schedule])
+    np.testing.assert_array_equal(found, clip.transpose(0, 2, 1))
+    assert sum(counts) == 13 and max(counts) <= 3

@@ -2,6 +2,7 @@
 
 import io
 import struct
+import time
 import zlib
 
 import cv2
@@ -9,10 +10,13 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from runner.errors import InputError
+from runner.errors import InputError, Place
 from runner.frames import png
+from runner.frames.sinks.output_files import OutputFiles
 from runner.frames.sources.images import metadata
 from runner.frames.sources.pools import clips, photos
+from runner.keys.kinds import UserPath
+from runner.storage.template import Template
 from tests import files, streaming, videos
 from tests.conftest import needs_ffmpeg
 
@@ -131,3 +135,20 @@ def test_clips_arrive_in_order_whether_or_not_they_fit_in_memory(project, cores,
             assert (frame.origin.source, frame.origin.source_frame) == (path.name, number)
             np.testing.assert_array_equal(frame.data[0], pixels)
     assert next(found, None) is None
+
+
+def test_a_slot_is_not_reused_while_its_images_are_being_copied(project, monkeypatch):
+    monkeypatch.setattr("runner.frames.sources.parallel_read.usable_cores", lambda: 8)
+    copy = np.copyto
+    monkeypatch.setattr(np, "copyto", lambda *sides: (time.sleep(0.03), copy(*sides)))
+    np.save("a.npy", clip := np.random.default_rng(0).integers(0, 256, (8, 1100, 1000), np.uint8))
+    output = OutputFiles(Template(UserPath(str(project.folder), "out/%d.bmp")), "image", Place("test"), hold=False)
+
+    class Images(streaming.Collector):
+        def write(self, results):
+            for (frames,) in results.values.values():
+                output.write(frames)
+
+    streaming.streamed(["flip"], files.source(path="a.npy"), sink=Images(), batch=2, depth=1)
+    output.finish()
+    np.testing.assert_array_equal([Image.open(f"out/{at}.bmp") for at in range(8)], clip[..., ::-1])

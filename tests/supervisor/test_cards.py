@@ -64,3 +64,23 @@ def test_pipeline():
     frames = [np.full((side, 2 * side, 3), side, np.uint8) for side in range(1, 40)]
     with runner.Pipeline([{"resize": {"size": "4x4"}}], "gpu:0", "rgb24") as pipeline:
         assert [made.max() for made in pipeline.map(frames)] == list(range(1, 40))
+
+
+@pytest.mark.parametrize("given_as", [list, iter])
+def test_large_arrays_are_uploaded_from_the_shared_memory(given_as):
+    rng = np.random.default_rng(0)
+    pictures = [rng.integers(0, 256, (side, 1920, 3), np.uint8) for side in (1080, 1080, 1080, 1080, 301)]
+    order = rng.integers(0, 5, 300)
+    with runner.Pipeline(["flip"], "gpu:0", "rgb24") as pipeline:
+        for at, made in zip(order, pipeline.map(given_as([pictures[at] for at in order])), strict=True):
+            assert np.array_equal(made, pictures[at][:, ::-1])
+
+
+def test_photos_of_rising_size_through_a_stage_with_scratch_memory(project):
+    rng = np.random.default_rng(0)
+    for number, width in enumerate((1280, 1600, 1920, 2200, 2400, 2592)):
+        Image.fromarray(rng.integers(0, 256, (width * 3 // 4, width, 3), np.uint8)).save(f"{number}.bmp")
+    executor = {"input": "*.bmp", "pipeline": BLUR[:1], "golden": "g.framehash"}
+    assert project.run(project.job(executor | {"devices": "cpu", "depth": 1}), "--update-golden").code == 0
+    for depth in (2, 4, 8):
+        assert project.run(project.job(executor | {"devices": "gpu:0", "depth": depth})).code == 0

@@ -1,10 +1,12 @@
 """Sends each frame to its output file, and gives the files their final names once they are known to be good."""
 
+import io
 import os
 from collections import deque
 from collections.abc import Callable, Container, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import partial
+from itertools import islice
 from typing import NamedTuple
 
 from runner.cores import usable_cores
@@ -25,6 +27,7 @@ from runner.storage.output_file import OutputFile, publish, size_and_time_hash, 
 from runner.storage.spill import SpillList, SpillSet
 from runner.storage.state import StaleCheckpoint, State
 from runner.storage.template import Template, partial_path
+from runner.threads import ThreadPool
 
 WRITERS: dict[str, type[Writer]] = {
     "raw": raw.RawWriter,
@@ -53,8 +56,13 @@ IsBad = Callable[[str | None], bool]  # Says whether the frames of an input file
 
 class _OpenFile(NamedTuple):
     name: str
-    target: OutputFile
+    target: OutputFile | None  # One of many images is opened by the thread that encodes it.
     writer: Writer
+
+
+class _ClosedFile(NamedTuple):
+    fingerprint: int
+    folders: tuple[str, ...] = ()  # Those that must be synced for its name to last.
 
 
 class OutputFiles:
@@ -85,18 +93,25 @@ class OutputFiles:
         self._fingerprint = 0  # The sum of the fingerprints of the closed files.
         self._unsynced_folders: set[str] = set()
         self._threads = usable_cores() + 2  # The threads both encode and wait for the disk.
-        self._pool = ThreadPoolExecutor(self._threads, "write")
-        self._closing: deque[Future[int]] = deque()
+        self._pool = ThreadPool("write", self._threads)
+        self._closing = deque[Callable[[], _ClosedFile]]()  # Each waits for a file that a thread is closing.
         self._most_closing = 2 * self._threads
 
     def write(self, item: FramesOrRecord) -> None:
         if self._kind == "image" and isinstance(item, Frames):  # Each waits for its thread with a copy of its frame.
             self._most_closing = min(2 * self._threads, _MOST_BYTES_CLOSING // item.spec.nbytes + 1)
         if self._template.by_frame and isinstance(item, Frames) and item.origin.count > 1:
-            at_once = 1 if self._kind == "image" else self._threads  # An image is encoded later, as its file closes.
-            for first in range(0, item.origin.count, at_once):
-                self._write_numbered([item.part(at) for at in range(first, min(first + at_once, item.origin.count))])
-            return
+            frames = map(item.part, range(item.origin.count))
+            # An image is encoded later, as its file closes.
+            if self._kind == "image" or item.spec.nbytes < _LEAST_PARALLEL_BYTES:
+                for frame in frames:
+                    self._write_to_current(frame)
+            while group := list(islice(frames, self._threads)):
+                self._write_in_parallel(group)
+        else:
+            self._write_to_current(item)
+
+    def _write_to_current(self, item: FramesOrRecord) -> None:
         if self._current is None or not self._template.is_single:
             name = self._names.name_for(item.origin)
             if self._current is None or name != self._current.name or self._template.is_numbered:
@@ -106,7 +121,7 @@ class OutputFiles:
         with self._reporting_errors(self._current.name):
             self._current.writer.write(item)
             if self.is_stream:
-                self._current.target.file.flush()
+                self._current.writer.file.flush()
 
     def pass_over(self, origin: Origin) -> None:
         """Takes the place of `write` for frames that gave nothing to write."""
@@ -176,8 +191,11 @@ class OutputFiles:
 
     def abandon(self, keep: bool = True) -> None:
         """Stops after a failure. Incomplete or unchecked files stay partial with `keep`, and are deleted otherwise."""
-        self._pool.shutdown()
-        if self._current and not self.is_stream:
+        for closed in self._closing:
+            with suppress(Exception):
+                closed()
+        self._pool.close()
+        if self._current and self._current.target and not self.is_stream:
             self._current.target.abandon()
         for path, _ in () if keep else self._files():
             with suppress(OSError):
@@ -214,9 +232,10 @@ class OutputFiles:
             self._current,
             self._unsynced_folders,
         )
-        self._unsynced_folders = {os.path.dirname(current.target.path)} if current else set()
+        target = current and current.target
+        self._unsynced_folders = {os.path.dirname(target.path)} if target else set()
         with self._reporting_errors(str(self._template)):
-            mark = current and current.target.mark(current.writer.rewritten_bytes)
+            mark = current and target and target.mark(current.writer.rewritten_bytes)
         writer, names = current and current.writer.state(), self._names.state()
 
         def synced() -> State:
@@ -225,10 +244,10 @@ class OutputFiles:
                     "writer": writer and {name: each() if callable(each) else each for name, each in writer.items()},
                     "mark": mark and mark(),
                     "names": names,
-                    "stamp": fingerprint + sum(each.result() for each in closing),
+                    "stamp": fingerprint + sum(each().fingerprint for each in closing),
                     "notes": self.notes.copy(),
                 }
-                for folder in folders:
+                for folder in folders.union(*(each().folders for each in closing)):
                     sync_folder(folder)
             return state
 
@@ -261,7 +280,7 @@ class OutputFiles:
     def raw_file_from(self, frame: int) -> str | None:
         """After `resume`, returns the path of the open file if it is raw and begins with that frame."""
         if self._current and self._kind == "raw" and self._first_frame_of_open_file == frame:
-            return partial_path(self._current.target.path)
+            return partial_path(through_link(self._current.name))
         return None
 
     def require_closed_files(self, places: Callable[[str, str | None], list[str]]) -> None:
@@ -269,7 +288,7 @@ class OutputFiles:
 
         A held file is looked for at the paths that `places` returns, in order, and any other under its final name.
         """
-        total, current = 0, self._current and self._current.target.path
+        total, current = 0, self._current and through_link(self._current.name)
         for path, source in (each for each in self._files() if each[0] != current):
             candidates = places(path, source) if self._hold else [path]
             if (found := next(filter(os.path.exists, candidates), None)) is None:
@@ -281,8 +300,8 @@ class OutputFiles:
     def _files(self) -> Iterator[tuple[str, str | None]]:
         return ((through_link(name), source) for name, source in self._names if not streams.is_stream(name))
 
-    def _write_numbered(self, frames: list[Frames]) -> None:
-        """Writes each frame to its own file, in parallel if they are large. It waits, as their memory is reused."""
+    def _write_in_parallel(self, frames: list[Frames]) -> None:
+        """Writes each frame to its own file. It waits, as their memory is reused."""
 
         def write_one(frame: Frames) -> _OpenFile:
             name = self._names.name_for(frame.origin)
@@ -292,10 +311,8 @@ class OutputFiles:
 
         for frame in frames:
             self._refuse_taken(self._names.name_for(frame.origin), frame.origin)
-        is_parallel = frames[1:] and frames[0].spec.nbytes >= _LEAST_PARALLEL_BYTES
-        for frame, opened in zip(
-            frames, self._pool.map(write_one, frames) if is_parallel else map(write_one, frames), strict=True
-        ):
+        for frame, written in [(frame, self._pool.begin(partial(write_one, frame))) for frame in frames]:
+            opened = written()
             self._close_current()
             self._current = opened
             self._names.add(frame.origin)
@@ -314,6 +331,8 @@ class OutputFiles:
             self._current = self._open_file(name, kind)
 
     def _open_file(self, name: str, kind: str, mark: State | None = None) -> _OpenFile:
+        if kind == "image" and not self._template.is_single and not mark:
+            return _OpenFile(name, None, PhotoWriter(io.BytesIO(), self._options))
         target = OutputFile(name, self._standard_output, mark)
         if not target.is_stream:
             self._unsynced_folders.add(os.path.dirname(target.path))
@@ -322,24 +341,30 @@ class OutputFiles:
     def _close_current(self) -> None:
         if self._current:
             self._current.writer.end_input(is_complete=True)
-            self._closing.append(self._pool.submit(self._close_file, self._current))
+            self._closing.append(self._pool.begin(partial(self._close_file, self._current)))
             self._current = None
             self._await_closing(leaving=self._most_closing)
 
-    def _close_file(self, open_file: _OpenFile) -> int:
-        """Completes and syncs a file, publishes it unless it is held, and returns its fingerprint."""
-        with self._reporting_errors(open_file.name):
-            open_file.writer.finish()
-            for kind, note in open_file.writer.notes.items():
+    def _close_file(self, open_file: _OpenFile) -> _ClosedFile:
+        """Completes and syncs a file, and publishes it unless it is held."""
+        name, target, writer = open_file
+        with self._reporting_errors(name):
+            if target is None:
+                target = OutputFile(name, self._standard_output)
+                writer.file = target.file
+            writer.finish()
+            for kind, note in writer.notes.items():
                 self.notes.setdefault(kind, note)
-            fingerprint = open_file.target.sync_and_close()
-            if not self._hold and not open_file.target.is_stream:
-                publish(open_file.target.path)
-        return fingerprint
+            fingerprint = target.sync_and_close()
+            if not self._hold and not target.is_stream:
+                publish(target.path)
+        return _ClosedFile(fingerprint, () if target.is_stream else (os.path.dirname(target.path),))
 
     def _await_closing(self, leaving: int) -> None:
         while len(self._closing) > leaving:
-            self._fingerprint += self._closing.popleft().result()
+            closed = self._closing.popleft()()
+            self._fingerprint += closed.fingerprint
+            self._unsynced_folders.update(closed.folders)
 
     @contextmanager
     def _reporting_errors(self, path: str) -> Iterator[None]:

@@ -2,6 +2,7 @@
 
 import io
 from collections import deque
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from runner.frames.samples import planes_of, unpack
 from runner.frames.sinks.held_formats import nearest_held
 from runner.frames.sinks.options import WriteOptions
 from runner.frames.sinks.writer import FrameWriter, Unwritable
-from runner.frames.sources.parallel_read import copy_in_parallel
+from runner.frames.sources.parallel_read import begin_copying
 from runner.frames.spec import Array, FrameSpec, ImageSpec, NamedSpec, as_image, as_raster, in_format
 
 _HOLD_ALPHA = ("PNG", "TIFF", "WEBP")
@@ -61,14 +62,17 @@ class PhotoWriter(FrameWriter):
         if self._pixels is not None or frames.origin.count > 1:
             raise Unwritable("holds one frame, and there are more; put %06d in the path")
         if (image := as_image(frames.spec)) is None:
-            self._pixels, self._is_planar = _spare_copy(frames.array(0)), as_raster(frames.spec) is None
-            return
-        fmt = image.format
-        self._is_planar = len(fmt.planes) > 1 and fmt.depth > 8 and IMAGES[self.options.extension] == "TIFF"
-        self._pixels = _spare_copy(frames.array(0))
+            self._is_planar = as_raster(frames.spec) is None
+        else:
+            fmt = image.format
+            self._is_planar = len(fmt.planes) > 1 and fmt.depth > 8 and IMAGES[self.options.extension] == "TIFF"
+        copy = _spare_memory(frames.spec.nbytes)
+        self._wait_for_copy = begin_copying(copy, frames.data[0], frames.pending_copies)
+        self._pixels = copy.view(frames.spec.dtype).reshape(frames.spec.shape)
 
     def finish(self) -> None:
         assert self._pixels is not None and self._first is not None
+        self._wait_for_copy()
         pixels = self._pixels
         image = as_image(self._first)
         if image and image.format.model == "yuv":
@@ -114,16 +118,12 @@ class PhotoWriter(FrameWriter):
         self.file.write(whole.getbuffer())  # tifffile seeks, which a pipe does not allow.
 
 
-def _spare_copy(frame: Array) -> Array:
-    """Returns a copy whose `base` may be put in `_spare` afterwards."""
-    try:
-        memory = _spare.pop()
-    except IndexError:
-        memory = None
-    if memory is None or memory.size < frame.nbytes:
-        memory = np.empty(frame.nbytes, np.uint8)
-    copy_in_parallel(memory[: frame.nbytes], frame.reshape(-1).view(np.uint8))
-    return memory[: frame.nbytes].view(frame.dtype).reshape(frame.shape)
+def _spare_memory(nbytes: int) -> Array:
+    """Returns bytes whose `base` may be put in `_spare` afterwards."""
+    with suppress(IndexError):
+        if (memory := _spare.pop()).size >= nbytes:
+            return memory[:nbytes]
+    return np.empty(nbytes, np.uint8)
 
 
 def _jpeg(pixels: Array, quality: int | None) -> bytes:

@@ -1,8 +1,9 @@
 """Reads a file with several threads. One thread copies from the page cache at a fifth of the speed of eight."""
 
+import itertools
 import os
+import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import cache, partial
 from typing import TypeVar
 
@@ -11,16 +12,18 @@ import numpy as np
 from runner.cores import usable_cores
 from runner.frames.sources.reader import BadFile, Fill, Wait
 from runner.frames.spec import Array
+from runner.threads import ThreadPool
 
 _Part = TypeVar("_Part")
 _MOST_THREADS, _MOST_COPYING = 16, 6
 _LEAST_CHUNK = 1 << 20  # In bytes. Handing a smaller chunk to a thread costs more than it saves.
 _BEST_CHUNK = 8 << 20
+_open_files = threading.Semaphore(192)  # A process may usually have 1,024.
 
 
 @cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(_threads(), "read")
+def _pool() -> ThreadPool:
+    return ThreadPool("read", _threads())
 
 
 # A program that uses `Pipeline` may fork, which copies no threads.
@@ -43,8 +46,24 @@ def begin_reading(
     if nbytes < _LEAST_CHUNK * len(parts) or _threads() == 1:
         _require(sum(read(descriptor, part) for part in parts), nbytes)
         return None
-    duplicate = os.dup(descriptor)  # The caller may close the file before the threads are done.
-    return partial(_finish, duplicate, [_pool().submit(read, duplicate, part) for part in parts], nbytes)
+    _open_files.acquire()
+    try:
+        duplicate = os.dup(descriptor)  # The caller may close the file before the threads are done.
+    except OSError:
+        _open_files.release()
+        raise
+    ended = itertools.count(1)
+
+    def read_part(part: _Part) -> int:
+        try:
+            return read(duplicate, part)
+        finally:
+            if next(ended) == len(parts):
+                _open_files.release()
+                os.close(duplicate)
+
+    reads = [_pool().begin(partial(read_part, part)) for part in parts]
+    return lambda: _require(sum(each() for each in reads), nbytes)
 
 
 def begin_reading_into(descriptor: int, target: Array, offset: int) -> Wait | None:
@@ -63,17 +82,31 @@ def begin_filling(fill: Fill, row: Array) -> Wait | None:
     if row.size < _LEAST_CHUNK or _threads() <= 2:
         fill(row)
         return None
-    return _pool().submit(fill, row).result
+    return _pool().begin(partial(fill, row))
+
+
+def begin_copying(target: Array, source: Array, pending: list[Wait] | None = None) -> Wait:
+    """Copies flat arrays of bytes. With `pending`, threads may still be at work, and that list gets the Wait too."""
+    parts = max(min(_threads(), _MOST_COPYING, source.size // _LEAST_CHUNK), 1)
+    slices = [slice(source.size * at // parts, source.size * (at + 1) // parts) for at in range(parts)]
+    own = slices.pop() if pending is None or source.size < _LEAST_CHUNK or _threads() <= 2 else slice(0)
+    copies = [_pool().begin(partial(np.copyto, target[part], source[part])) for part in slices]
+    target[own] = source[own]
+
+    def wait() -> None:
+        for copy in copies:
+            copy()
+
+    if pending is None:
+        wait()
+    elif copies:
+        pending.append(wait)
+    return wait
 
 
 def copy_in_parallel(target: Array, source: Array) -> None:
     """Copies flat arrays of bytes. One thread cannot keep many others supplied with large frames."""
-    parts = max(min(_threads(), _MOST_COPYING, source.size // _LEAST_CHUNK), 1)
-    own, *others = (slice(source.size * at // parts, source.size * (at + 1) // parts) for at in range(parts))
-    copies = [_pool().submit(np.copyto, target[part], source[part]) for part in others]
-    target[own] = source[own]
-    for copy in copies:
-        copy.result()
+    begin_copying(target, source)
 
 
 def read_fully(descriptor: int, flat: Array, offset: int) -> int:
@@ -81,12 +114,6 @@ def read_fully(descriptor: int, flat: Array, offset: int) -> int:
     while done < flat.size and (more := os.preadv(descriptor, [flat[done:].data], offset + done)):
         done += more
     return done
-
-
-def _finish(descriptor: int, reads: list[Future[int]], nbytes: int) -> None:
-    wait(reads)
-    os.close(descriptor)
-    _require(sum(each.result() for each in reads), nbytes)
 
 
 def _require(found: int, nbytes: int) -> None:

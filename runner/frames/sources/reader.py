@@ -10,7 +10,7 @@ import numpy as np
 from runner.frames.frames import Timing
 from runner.frames.spec import Array, FrameSpec
 
-# A function that returns once background threads have filled the rows of a read. It must be called exactly once.
+# A function that returns once background threads have filled the rows of a read.
 Wait: TypeAlias = Callable[[], None]
 # A function that puts the pixels of one frame in a row of bytes, on any thread. It raises what reading does.
 Fill: TypeAlias = Callable[[Array], None]

@@ -17,6 +17,9 @@ class Source(ABC):
     is_stream = False  # Whether reading may wait on another process.
     may_vary = False  # Whether its frames may differ in size.
     is_likely_uniform = False  # If they may: whether the first size is worth kernels of its own.
+    # The memory that `map` returns parts of, if it lasts as long as the source. It is unused until the sink starts.
+    lasting_memory: Array | None = None
+    most_batch_bytes: int | None = None  # Of input in a default batch, if the source can hold only so much at a time.
 
     @abstractmethod
     def peek(self) -> FrameSpec | None:

@@ -4,44 +4,18 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from runner.cores import usable_cores
-from runner.frames.sources.parallel_read import begin_filling
 from runner.frames.sources.reader import Fill, Reader, Wait, wait_for_read
 from runner.frames.spec import Array
+from runner.threads import ThreadPool
 
 _Photo = TypeVar("_Photo")
 _MOST_BYTES_AHEAD = 560 << 20
 _GROUP_BYTES = 3 << 20
-
-
-class _Threads:
-    """Runs functions that raise nothing, at a tenth of the cost of an executor's futures."""
-
-    def __init__(self, name: str) -> None:
-        self._name, self._work, self._threads = name, SimpleQueue[Callable[[], None] | None](), list[threading.Thread]()
-        self._most = usable_cores()
-
-    def run(self, work: Callable[[], None]) -> None:
-        self._work.put(work)
-        if len(self._threads) < self._most:
-            self._threads.append(thread := threading.Thread(target=self._serve, name=self._name, daemon=True))
-            thread.start()
-
-    def close(self) -> None:
-        """Lets the threads end once they have done their work."""
-        self._most = 0
-        self._work.put(None)
-
-    def _serve(self) -> None:
-        while work := self._work.get():
-            work()
-            del work  # It may hold a photo's pixels.
-        self._work.put(None)
 
 
 class PhotoPool(Generic[_Photo]):
@@ -54,7 +28,8 @@ class PhotoPool(Generic[_Photo]):
     def __init__(self, opener: Callable[[_Photo], Reader], finds_damage_first: bool, most_in_group: int = 8) -> None:
         """With `finds_damage_first`, a photo is decoded before its Reader is returned, so that reading cannot fail."""
         self.opener, self.finds_damage_first, self._most_in_group = opener, finds_damage_first, most_in_group
-        self.openers, self.decoders, self.spare = _Threads("open"), _Threads("decode"), deque[Array]()
+        self.openers, self.decoders = ThreadPool("open", usable_cores()), ThreadPool("decode", usable_cores())
+        self.spare = deque[Array]()
         self._most_groups, self._group = usable_cores() + 2, _Group(self)
         self.expect(_GROUP_BYTES)
 
@@ -82,14 +57,28 @@ class _Group:
 
     def __init__(self, pool: PhotoPool[Any]) -> None:
         self.pool, self.photos, self.is_begun, self.is_decoded = pool, list["_PooledPhoto"](), False, False
-        # The first two are held until that work is done. The third guards `is_decoded` and the photos' rows.
-        self.opening, self.decoding, self.placing = threading.Lock(), threading.Lock(), threading.Lock()
+        self._placed, self._unplaced = deque["_PooledPhoto"](), 0
+        # The first two are held until that work is done.
+        self.opening, self.decoding, self._copying = threading.Lock(), threading.Lock(), threading.Lock()
         self.opening.acquire()
         self.decoding.acquire()
 
     def begin(self) -> None:
-        self.is_begun = True
+        self.is_begun, self._unplaced = True, len(self.photos)
         self.pool.openers.run(self._open)
+
+    def place(self, photo: "_PooledPhoto") -> None:
+        """Notes that a photo has its row. The caller never copies, since every photo passes through its one thread."""
+        self._placed.append(photo)
+        self._unplaced -= 1
+        if self.is_decoded and not self._unplaced:
+            self.pool.openers.run(self.copy_placed)
+
+    def copy_placed(self) -> None:
+        """After decoding, moves the photos that have their rows out of spare memory."""
+        with self._copying:
+            while self._placed:
+                self._placed.popleft().copy()
 
     def _open(self) -> None:
         if nbytes := max(photo.open() for photo in self.photos):
@@ -104,10 +93,8 @@ class _Group:
         photos, self.photos = self.photos, []
         for photo in photos:
             photo.decode()
-        with self.placing:
-            self.is_decoded, placed = True, [photo for photo in photos if photo.row is not None]
-        for photo in placed:
-            photo.copy()
+        self.is_decoded = True
+        self.copy_placed()
         self.decoding.release()
 
 
@@ -137,10 +124,8 @@ class _PooledPhoto(Reader):
         return wait_for_read(*self.read_later(rows))
 
     def read_later(self, rows: Array) -> tuple[int, Wait | None]:
-        with self._group.placing:
-            self.row, is_decoded = rows[0], self._group.is_decoded
-        if is_decoded and not self._error:
-            return 1, begin_filling(lambda _: self.copy(), self.row)
+        self.row = rows[0]
+        self._group.place(self)
         return 1, self._wait
 
     def open(self) -> int:
@@ -175,6 +160,7 @@ class _PooledPhoto(Reader):
         with self._group.decoding:
             if self._error:
                 raise self._error
+        self._group.copy_placed()
 
     def _spare_memory(self) -> Array:
         with suppress(IndexError):  # New memory would cost a fault for each page.
