@@ -5,10 +5,13 @@
 
 // PoCL's LLVM takes newer processors for older ones, so AVX-512 is asked for function by function. Kernels
 // cannot carry the attribute: each hands its work to a WORKER, and passes it no wide vector by value.
+// On AMD's processors the compiler shuffles bytes with SSE4a, which among AVX code makes a kernel ten times slower.
 #ifdef AVX512
 #define WIDE __attribute__((target("avx512f,avx512bw,avx512vl,avx512dq,avx512vbmi"), min_vector_width(512)))
 #elif defined AVX512F
 #define WIDE __attribute__((target("avx512f,avx512bw,avx512vl,avx512dq"), min_vector_width(512)))
+#elif defined CPU && defined __SSE4A__
+#define WIDE __attribute__((target("no-sse4a")))
 #else
 #define WIDE
 #endif
