@@ -44,6 +44,8 @@ class GraphBuilder:
             output.value = np.empty(output.shape, output.dtype)
         elif all(each.value is not None for each in inputs):
             output.value = layer.evaluate([each.array for each in inputs])
+            if isinstance(op, Reshape | Permute) and inputs[0].step is not None:
+                output.step = op.evaluate([inputs[0].step], output.shape)
         elif output.dtype != REAL and not _supports_integers(op):
             raise ModelError(f"is supported for floats, not for {output.dtype}")
         else:

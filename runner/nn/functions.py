@@ -32,6 +32,16 @@ def _comparison(reference: Callable[..., Array], condition: str) -> Function:
     return Function(reference, f"{condition} ? ONE : ZERO", supports_integers=True, returns_bool=True)
 
 
+def _rounding(dtype: str) -> Function:
+    """Returns the last step of quantising: it rounds, adds the zero point, and saturates. A NaN gives the lowest."""
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    return Function(
+        lambda x, zero: np.fmin(np.fmax(np.rint(x) + zero, low), high), f"rounded_within({{0}}, {{1}}, {low}, {high})"
+    )
+
+
+ROUNDINGS = {dtype: f"round_to_{dtype}" for dtype in ("uint8", "int8", "uint16", "int16")}
+
 # Where OpenCL's own function would drop a NaN, a comparison keeps it, so that a diverged network cannot look valid.
 FUNCTIONS = {
     "copy": Function(np.asarray, "{0}", True),
@@ -58,4 +68,6 @@ FUNCTIONS = {
     "equal": _comparison(np.equal, "{0} == {1}"),
     "not_equal": _comparison(np.not_equal, "{0} != {1}"),
     "select": Function(np.where, "{0} != ZERO ? {1} : {2}", True),
+    "dequantize": Function(lambda x, scale, zero: (x - zero) * scale, "({0} - {2}) * {1}"),
+    **{name: _rounding(dtype) for dtype, name in ROUNDINGS.items()},
 }

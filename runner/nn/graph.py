@@ -27,6 +27,9 @@ class Tensor:
     shape: Shape
     dtype: str = REAL
     value: Array | None = None  # Set for a constant. It is never changed in place, as layers may share it.
+    # For a dequantised constant: the step of which each of its values is a whole multiple. It has the same shape.
+    step: Array | None = None
+    is_4_bit: bool = False  # Whether it is a constant that the file stores in half of each byte of its `dtype`.
 
     @classmethod
     def constant(cls, value: object, name: str = "") -> "Tensor":

@@ -4,7 +4,7 @@ Compiled models store each class's fields by position, under the names in `store
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -42,6 +42,9 @@ class Conv(Op):
 
     The inputs are x as [N, C, *spatial], constant filters as [outputs, C / groups, *kernel], and a constant bias.
     `epilogue` is applied to the result, which is its input 0. Any further inputs of the layer are passed on to it.
+
+    With a `scale` for each output channel, x and the filters are 8-bit integers, and the result is
+    `sum((x - zero) * filters) * scale + bias`.
     """
 
     stride: Shape
@@ -49,6 +52,8 @@ class Conv(Op):
     before: Shape  # The padding at the start of each axis. The padding at the end follows from the output's shape.
     groups: int
     epilogue: Map | None = None
+    zero: int = 0
+    scale: Array | None = field(default=None, compare=False)
 
     def padding(self, input_shape: Shape, filter_shape: Shape, output_shape: Shape) -> list[tuple[int, int]]:
         """Returns the padding before and after each spatial axis. It is negative where input is left unread."""
@@ -59,6 +64,7 @@ class Conv(Op):
 
     def evaluate(self, inputs: Sequence[Array], shape: Shape) -> Array:
         x, filters, bias, *others = inputs
+        x = x.astype(np.int16) - self.zero if self.zero else x
         padded = np.pad(
             x, [(0, 0), (0, 0), *((max(a, 0), max(b, 0)) for a, b in self.padding(x.shape, filters.shape, shape))]
         )
@@ -71,6 +77,8 @@ class Conv(Op):
             )
             gathered = padded[(slice(None), slice(None), *window)].reshape(len(x), self.groups, filters.shape[1], -1)
             total += (grouped[..., *tap].astype(float) @ gathered.astype(float)).reshape(shape)
+        if self.scale is not None:
+            total *= self.scale.reshape(-1, *[1] * len(self.stride))
         total += bias.reshape(-1, *[1] * len(self.stride))
         return self.epilogue.evaluate([total, *others], shape) if self.epilogue else total
 

@@ -10,11 +10,13 @@ from onnx import external_data_helper, helper, numpy_helper
 
 from runner.nn.builder import GraphBuilder
 from runner.nn.graph import ModelError, Tensor
+from runner.nn.importers import onnx_quantized  # noqa: F401 (it registers its operators)
 from runner.nn.importers.model import ImportedModel, Operation, Port, call_operator
 from runner.nn.importers.onnx_operators import OPERATORS, Context, element_type
 
 _OLDEST_OPSET = 7
 _STANDARD_DOMAINS = ("", "ai.onnx")
+_FOUR_BIT_TYPES: dict[int, str] = {onnx.TensorProto.INT4: "int8", onnx.TensorProto.UINT4: "uint8"}
 
 
 class OnnxModel(ImportedModel):
@@ -41,7 +43,7 @@ class OnnxModel(ImportedModel):
         self.outputs = [each.name for each in graph.output]
         self.operations = [
             Operation(
-                node.op_type if node.domain in _STANDARD_DOMAINS else f"{node.domain}.{node.op_type}",
+                _kind(node),
                 [name for name in node.input if name],
                 list(node.output),
                 (list(node.input), dict(self._attributes(node))),
@@ -63,7 +65,7 @@ class OnnxModel(ImportedModel):
         )
 
     def _attributes(self, node: Any) -> Iterator[tuple[str, Any]]:
-        for attribute in node.attribute if node.op_type in OPERATORS else ():
+        for attribute in node.attribute if _kind(node) in OPERATORS else ():
             try:
                 value = helper.get_attribute_value(attribute)
             except ValueError as error:
@@ -80,11 +82,16 @@ class OnnxModel(ImportedModel):
                 external_data_helper.load_external_data_for_tensor(proto, self._folder)
                 if (path := os.path.join(self._folder, location)) not in self.files:
                     self.files.append(path)
-            return Tensor.constant(
-                numpy_helper.to_array(proto).astype(element_type(proto.data_type), copy=False), proto.name
-            )
+            dtype = _FOUR_BIT_TYPES.get(proto.data_type) or element_type(proto.data_type)
+            tensor = Tensor.constant(numpy_helper.to_array(proto).astype(dtype, copy=False), proto.name)
+            tensor.is_4_bit = proto.data_type in _FOUR_BIT_TYPES
+            return tensor
         except (ValueError, TypeError, KeyError, OSError, onnx.checker.ValidationError) as error:
             raise ModelError(f"has missing or damaged weights for '{proto.name}': {error}") from None
+
+
+def _kind(node: Any) -> str:
+    return str(node.op_type if node.domain in _STANDARD_DOMAINS else f"{node.domain}.{node.op_type}")
 
 
 def _port(value: Any) -> Port:

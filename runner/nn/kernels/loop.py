@@ -37,12 +37,13 @@ class Loop:
     extras: Sequence[View] = ()  # The inputs of `epilogue` after its first.
     defines: Mapping[str, str] = field(default_factory=dict)
     reads: int = 1  # The reads for each element of the output, by which CPU work items are sized.
+    in_floats: bool = False  # Whether to compute in floats, which come in vectors, even if every view holds integers.
 
     def launch(self, label: str, device: DeviceInfo) -> Launch:
         extras = {f"extra{at}": view for at, view in enumerate(self.extras)}
         operands = {**self.operands, **extras, **self.tables}
         views = [self.out, *operands.values()]
-        is_integral = not any(view.dtype.startswith("float") for view in views)
+        is_integral = not self.in_floats and not any(view.dtype.startswith("float") for view in views)
         axes, rows = _merged_axes(views), 1
         columns = lanes = 1 if is_integral else _gpu_lanes(axes[0], len(self.tables))
         if device.uses_cpu_schedules:

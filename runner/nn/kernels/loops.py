@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from runner.nn.functions import FUNCTIONS
 from runner.nn.graph import REAL
 from runner.nn.kernels.loop import Loop, table_view
 from runner.nn.kernels.source import COPY
@@ -14,11 +15,14 @@ from runner.nn.views import View
 _MAX_TAPS_OF_TWO_AXES = 64
 # A longer reduction takes several passes, which keeps a float32 sum accurate and gives a GPU enough parallel work.
 _MAX_TAPS = 1024
+_EXACT_IN_FLOATS = ("uint8", "int8", "uint16", "int16")
 
 
 def elementwise(op: Map, inputs: Sequence[View], out: View) -> Loop:
     first, *others = (view.broadcast(out.shape) for view in inputs)
-    return Loop("elementwise", out, {"x": first}, epilogue=op, extras=others)
+    is_real = not all(FUNCTIONS[step.function].supports_integers for step in op.steps)
+    in_floats = is_real or (op == COPY and first.dtype == out.dtype in _EXACT_IN_FLOATS)
+    return Loop("elementwise", out, {"x": first}, epilogue=op, extras=others, in_floats=in_floats)
 
 
 def copy(x: View, out: View) -> Loop:
@@ -53,7 +57,8 @@ def window(mode: str, taps: Sequence[WindowTaps], x: View, fill: View, out: View
         x = x if axis < 0 else x.along(axis, 1)
     operands = {"x": x.broadcast(out.shape), "fill": View(fill.memory, fill.dtype, out.shape, (0,) * len(out.shape))}
     combine = {} if mode == "sum" else {"COMBINE": "SMALLER" if mode == "min" else "LARGER"}
-    return Loop("window", out, operands, tables, scalars, defines=combine, reads=scalars["height"] * scalars["width"])
+    reads, in_floats = scalars["height"] * scalars["width"], mode != "sum" and x.dtype in _EXACT_IN_FLOATS
+    return Loop("window", out, operands, tables, scalars, defines=combine, reads=reads, in_floats=in_floats)
 
 
 def window_passes(taps: Sequence[WindowTaps]) -> Iterator[list[WindowTaps]]:

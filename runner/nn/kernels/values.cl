@@ -139,6 +139,19 @@ INLINE value erf_of(value x) {
 #define erf_of erf
 #endif
 
+#ifndef INTEGRAL
+// Adding 1.5 * 2^23 rounds to the nearest integer, and ties to even.
+INLINE value rounded_within(value x, value zero, float low, float high) {
+    x = (x + 12582912.0f) + (zero - 12582912.0f);
+#ifdef CPU
+    x = MAX(x, (value)low);
+    return MIN(x, (value)high);
+#else
+    return fmin(fmax(x, low), high);
+#endif
+}
+#endif
+
 #ifdef AVX512F
 // With a mask, a part of a vector costs no more than a whole one.
 typedef float floats;

@@ -1,0 +1,1 @@
+"""ONNX's and onnxruntime's quantised operators."""
