@@ -9,11 +9,11 @@ from runner.nn.kernels.algorithms import algorithm_for, launches_for
 from runner.nn.kernels.convolution import Convolution, Pair
 from runner.nn.kernels.source import COPY
 from runner.nn.ops import Conv
-from runner.nn.placement import Placement
+from runner.nn.placement import TensorPlacement
 from runner.nn.views import View, channels_last
 
 
-def lower_conv(placement: Placement, layer: Layer, op: Conv) -> View:
+def lower_conv(placement: TensorPlacement, layer: Layer, op: Conv) -> View:
     x, filters, bias, *others = layer.inputs
     stores_half = placement.is_half and None not in placement.readers[layer.output]
     out = View.new(HALF if stores_half else REAL, layer.output.shape, channels_last(x.rank))

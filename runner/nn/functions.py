@@ -35,9 +35,8 @@ def _comparison(reference: Callable[..., Array], condition: str) -> Function:
 def _rounding(dtype: str) -> Function:
     """Returns the last step of quantising: it rounds, adds the zero point, and saturates. A NaN gives the lowest."""
     low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
-    return Function(
-        lambda x, zero: np.fmin(np.fmax(np.rint(x) + zero, low), high), f"rounded_within({{0}}, {{1}}, {low}, {high})"
-    )
+    code = f"rounded_within({{0}}, {{1}}, {low}, {high})"
+    return Function(lambda x, zero: np.fmin(np.fmax(np.rint(x) + zero, low), high), code, supports_integers=True)
 
 
 ROUNDINGS = {dtype: f"round_to_{dtype}" for dtype in ("uint8", "int8", "uint16", "int16")}

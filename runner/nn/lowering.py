@@ -12,7 +12,7 @@ from runner.nn.conv_lowering import lower_conv
 from runner.nn.graph import HALF, Graph, Layer, Tensor
 from runner.nn.kernels import loops
 from runner.nn.ops import ArgReduce, Concat, Conv, Map, Matmul, Permute, ReduceWindow, Reshape
-from runner.nn.placement import Placement
+from runner.nn.placement import TensorPlacement
 from runner.nn.views import View, dense_strides
 
 
@@ -59,7 +59,7 @@ def _views_in_frame(tensors: Mapping[str, Tensor], memory: Buffer, spec: FrameSp
     return views
 
 
-class _Lowering(Placement):
+class _Lowering(TensorPlacement):
     """Adds the launches of each layer in turn."""
 
     def add(self, layer: Layer) -> None:

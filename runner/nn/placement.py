@@ -9,7 +9,7 @@ from runner.nn.ops import Conv
 from runner.nn.views import View, channels_last
 
 
-class Placement:
+class TensorPlacement:
     """The state of `lower` as it goes through the layers: the launches so far, and the view of each tensor."""
 
     def __init__(self, graph: Graph, device: DeviceInfo, is_half: bool, inputs: dict[Tensor, View]) -> None:

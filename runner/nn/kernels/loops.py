@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from runner.nn.functions import FUNCTIONS
 from runner.nn.graph import REAL
 from runner.nn.kernels.loop import Loop, table_view
 from runner.nn.kernels.source import COPY
@@ -20,8 +19,7 @@ _EXACT_IN_FLOATS = ("uint8", "int8", "uint16", "int16")
 
 def elementwise(op: Map, inputs: Sequence[View], out: View) -> Loop:
     first, *others = (view.broadcast(out.shape) for view in inputs)
-    is_real = not all(FUNCTIONS[step.function].supports_integers for step in op.steps)
-    in_floats = is_real or (op == COPY and first.dtype == out.dtype in _EXACT_IN_FLOATS)
+    in_floats = op == COPY and first.dtype == out.dtype in _EXACT_IN_FLOATS
     return Loop("elementwise", out, {"x": first}, epilogue=op, extras=others, in_floats=in_floats)
 
 
