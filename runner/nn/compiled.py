@@ -22,12 +22,16 @@ from runner.nn.importers.model import Model, Port, require_known
 from runner.storage.output_file import write_whole
 
 MANIFEST = "runner-model.json"
-VERSION = 1
+VERSION = 2  # Raise it when a graph may hold an op, a field or a function that the last version lacks.
 _CHECKSUMMED_NAME = re.compile(r"[a-z_]+\.([0-9a-f]{16})\.(json|npz|cl|bin)")
 
 
 def write_compiled(
-    folder: str, graph: Graph, device: DeviceInfo, binaries: Mapping[tuple[str, Program], bytes]
+    folder: str,
+    graph: Graph,
+    device: DeviceInfo,
+    binaries: Mapping[tuple[str, Program], bytes],
+    metadata: Mapping[str, str] = {},
 ) -> None:
     """Writes a compiled model, and removes the files of an earlier one.
 
@@ -46,6 +50,7 @@ def write_compiled(
         "version": VERSION,
         "graph": write("graph", "json", json.dumps(graph_json).encode()),
         "weights": write("weights", "npz", weights.getvalue()),
+        "metadata": dict(metadata),
         "device": [device.name, device.driver],
         "programs": {
             _program_key(program): {
@@ -73,11 +78,12 @@ class CompiledModel(Model):
         self._folder, self.files = folder, [os.path.join(folder, MANIFEST)]
         try:
             manifest = json.loads(Path(self.files[0]).read_bytes())
-            if manifest["version"] != VERSION:
+            if manifest["version"] > VERSION:
                 raise ModelError(
-                    f"is of version {manifest['version']}, and this runner reads {VERSION}; upgrade runner"
+                    f"is of version {manifest['version']}, and this runner reads up to {VERSION}; upgrade runner"
                 )
             self._device = manifest["device"]
+            self.metadata = {name: str(value) for name, value in manifest.get("metadata", {}).items()}
             self._binaries = {key: str(files["binary"]) for key, files in manifest["programs"].items()}
             graph_json, weights = (self._read_required(manifest[part]) for part in ("graph", "weights"))
             self._graph = stored_graph.decode(json.loads(graph_json), np.load(io.BytesIO(weights)))
@@ -88,7 +94,7 @@ class CompiledModel(Model):
         self._tensors = {layer.output.name: layer.output for layer in self._graph.layers} | self._graph.outputs
 
     def check(self, outputs: Sequence[str]) -> None:
-        require_known(outputs, [*self.outputs, *self._tensors])
+        require_known(outputs, self.outputs, self._tensors)
 
     def graph(self, inputs: dict[str, Tensor], outputs: Sequence[str]) -> Graph:
         self.check(outputs)

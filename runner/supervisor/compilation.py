@@ -27,7 +27,7 @@ def compile_network(
             binaries = ask(launcher, _BUILD, stage, spec, device, seconds=_BUILD_SECONDS)
         except RunnerError as error:
             raise RunnerError(f"the kernels did not build on {device.name}: {error}") from None
-        write_compiled(folder, stage.fitted(spec).folded, device, binaries)
+        write_compiled(folder, stage.fitted(spec).folded, device, binaries, stage.opened().metadata)
     except OSError as error:
         raise RunnerError(os_problem(error), Place("-o")) from None
     return stage.fitted(spec)

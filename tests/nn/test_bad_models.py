@@ -36,6 +36,16 @@ def test_every_unsupported_operator_is_listed_and_outputs_can_stop_short(tmp_pat
     np.testing.assert_array_equal(models.run(path, frames, outputs="early"), frames.clip(0))
 
 
+def test_a_wrong_output_name_lists_the_near_ones(tmp_path):
+    g, x = Onnx(x=(1, 4, 6, 8)), "x"
+    for name in ("/model.22/Sigmoid_output_0", "/model.22/Concat_output_0", "/model.9/Concat_output_0", "output0"):
+        x = g.Relu(x, name=name)
+    path = g.save(tmp_path / "m.onnx", x)
+    assert "did you mean '/model.9/Concat_output_0' or '/model.22/Concat_output_0'? " in refusal(path, outputs="concat")
+    assert "did you mean '/model.22/Sigmoid_output_0' or " in refusal(path, outputs="/model.23/Sigmoid_output_0")
+    assert refusal(path, outputs="boxes").endswith("has no tensor 'boxes'; its own outputs are 'output0'")
+
+
 @pytest.mark.parametrize(
     ("spec", "words"),
     [

@@ -7,7 +7,9 @@ from pathlib import Path
 
 import nnef
 import numpy as np
+import onnx
 import pytest
+from onnx import helper
 from PIL import Image
 
 import runner
@@ -16,6 +18,7 @@ from runner.frames.spec import NamedSpec, TensorSpec
 from runner.job.loader import load_jobs
 from runner.nn import layer_check, lowering
 from runner.nn.compiled import CompiledModel, write_compiled
+from runner.nn.opening import open_model
 from runner.supervisor.preflight import check_jobs
 from runner.task.task import Options
 from tests import harness
@@ -167,12 +170,15 @@ def test_verify_finds_a_slightly_wrong_kernel(project, monkeypatch):
 
 def test_compile(project):
     path, frames = chain()
+    helper.set_model_props(model := onnx.load(path), metadata := {"names": "{0: 'café'}"})
+    onnx.save(model, path)
     expected = models.by_onnxruntime(path, {"x": frames[1:]})["third"]
     assert "--shape: is needed" in project.cli("compile", path, "-o", "built").err
     assert "has other files" in project.cli("compile", path, "-o", ".", "--shape", "4,9,8").err
     assert project.cli("compile", path, "-o", "built", "--shape", "4,5,5", "--precision", "fp16").code == 0
     outcome = project.cli("compile", path, "-o", "built", "--shape", "4,9,8")
     assert "9 layers before folding" in outcome.out and "3 layers after folding" in outcome.out
+    assert open_model(path, True).metadata == open_model("built", True).metadata == metadata
     os.remove(path)
     files = sorted((project / "built").iterdir())
     kernels = len(files) // 2 - 1
@@ -198,8 +204,8 @@ def test_compile(project):
     assert models.error(models.run("built", frames)[1], expected) < 1e-5
     os.truncate(files[-1], 100)
     assert "damaged; compile it again" in project.run("job.yaml").err
-    project.write("built/runner-model.json", '{"version": 2}')
-    assert "is of version 2" in project.run("job.yaml").err
+    project.write("built/runner-model.json", '{"version": 99}')
+    assert "is of version 99" in project.run("job.yaml").err
 
 
 @pytest.mark.parametrize("seed", range(20))

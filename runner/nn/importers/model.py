@@ -3,7 +3,7 @@
 import difflib
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -13,6 +13,8 @@ from runner.compute.device import DeviceInfo
 from runner.compute.plan import Program
 from runner.nn.builder import GraphBuilder
 from runner.nn.graph import Graph, ModelError, Tensor
+
+_NAMES_LISTED = 5
 
 
 class Port(NamedTuple):
@@ -38,6 +40,7 @@ class Model(ABC):
     inputs: list[Port]
     outputs: list[str]
     files: list[str]  # Every file that the model was read from.
+    metadata: dict[str, str]  # What the exporter recorded, such as class names: ONNX's `metadata_props`.
 
     @abstractmethod
     def graph(self, inputs: dict[str, Tensor], outputs: Sequence[str]) -> Graph: ...
@@ -70,7 +73,7 @@ class ImportedModel(Model):
     def _operations_for(self, outputs: Sequence[str]) -> list[Operation]:
         """Returns the operations that `outputs` depend on. Raises a ModelError that lists any unsupported ones."""
         known = [*(port.name for port in self.inputs), *(name for each in self.operations for name in each.writes)]
-        require_known(outputs, [*self.outputs, *known])
+        require_known(outputs, self.outputs, known)
         wanted, needed = set(outputs), []
         for operation in reversed(self.operations):
             if wanted.intersection(operation.writes):
@@ -99,13 +102,28 @@ class ImportedModel(Model):
         return Graph(inputs, [], {name: tensors[name] for name in outputs}).with_layers(b.layers)
 
 
-def require_known(names: Sequence[str], known: Sequence[str]) -> None:
-    """Raises ModelError, with a suggestion, for the first of `names` that is not in `known`."""
+def require_known(names: Sequence[str], outputs: Sequence[str], others: Iterable[str]) -> None:
+    """Raises ModelError for a name that is neither one of the model's `outputs` nor of the `others`.
+
+    The message lists the nearest names, and the outputs.
+    """
+    known = dict.fromkeys(filter(None, (*outputs, *others)))
     for name in names:
         if name not in known:
-            close = difflib.get_close_matches(name, known, n=1)
-            advice = f"did you mean '{close[0]}'?" if close else f"its first output is '{known[0]}'"
-            raise ModelError(f"has no tensor '{name}'; {advice}")
+            near = _near_names(name, known)
+            advice = f"did you mean {' or '.join(near)}? Its" if near else "its"
+            listed = ", ".join(f"'{each}'" for each in outputs[:_NAMES_LISTED])
+            more = ", ..." if outputs[_NAMES_LISTED:] else ""
+            raise ModelError(f"has no tensor '{name}'; {advice} own outputs are {listed}{more}")
+
+
+def _near_names(name: str, known: Collection[str]) -> list[str]:
+    """Returns the names that contain `name` or resemble it, quoted, the nearest first. Case is ignored."""
+    wanted, by_lower_case = name.lower(), {each.lower(): each for each in known}
+    # Exporters write long paths, of which a user may give only a part.
+    containing = sorted((each for each in by_lower_case if wanted in each), key=len)
+    near = dict.fromkeys([*containing, *difflib.get_close_matches(wanted, by_lower_case, _NAMES_LISTED)])
+    return [f"'{by_lower_case[each]}'" for each in near][:_NAMES_LISTED]
 
 
 def call_operator(function: Callable[..., Any], *args: Any, **attributes: Any) -> list[Tensor]:

@@ -35,7 +35,7 @@ class NnefModel(ImportedModel):
             else:
                 self.operations.append(Operation(each.name, _identifiers(list(each.inputs.values())), writes, each))
         self.inputs, self.outputs = [externals[name] for name in graph.inputs], list(map(str, graph.outputs))
-        self.files = files.paths_read
+        self.files, self.metadata = files.paths_read, {}
 
     def constants(self) -> dict[str, Tensor]:
         return self._constants

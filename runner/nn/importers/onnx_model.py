@@ -38,6 +38,7 @@ class OnnxModel(ImportedModel):
         if bytes in map(type, names):  # Protobuf returns bytes for a name that is not UTF-8.
             raise ModelError("is damaged: it has a name that is not text")
         self.files = [path]
+        self.metadata = {_text(each.key): _text(each.value) for each in model.metadata_props}
         self._constants = {each.name: self._tensor(each) for each in graph.initializer}
         self.inputs = [_port(each) for each in graph.input if each.name not in self._constants]
         self.outputs = [each.name for each in graph.output]
@@ -72,7 +73,7 @@ class OnnxModel(ImportedModel):
                 raise ModelError(f"has a damaged attribute '{attribute.name}': {error}") from None
             if isinstance(value, onnx.TensorProto):
                 value = self._tensor(value)
-            yield attribute.name, value.decode(errors="replace") if isinstance(value, bytes) else value
+            yield attribute.name, _text(value) if isinstance(value, bytes) else value
 
     def _tensor(self, proto: Any) -> Tensor:
         try:
@@ -88,6 +89,10 @@ class OnnxModel(ImportedModel):
             return tensor
         except (ValueError, TypeError, KeyError, OSError, onnx.checker.ValidationError) as error:
             raise ModelError(f"has missing or damaged weights for '{proto.name}': {error}") from None
+
+
+def _text(value: str | bytes) -> str:
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
 def _kind(node: Any) -> str:
