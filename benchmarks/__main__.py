@@ -8,6 +8,7 @@ from pathlib import Path
 from benchmarks.defaults import Defaults
 from benchmarks.files import Files
 from benchmarks.graphs import Graphs
+from benchmarks.quantized import Quantized
 from benchmarks.serving import Serving
 
 TABLES = {
@@ -26,6 +27,7 @@ def main() -> None:
     args = parser.parse_args()
     tables = [importlib.import_module(f"benchmarks.{name}") for name in TABLES[args.device]] + [
         Graphs(args.device),
+        Quantized(args.device),
         Files(args.device),
         Defaults(args.device),
         Serving(args.device),

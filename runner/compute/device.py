@@ -28,6 +28,7 @@ class DeviceInfo:
     max_items: tuple[int, ...] = (1024, 1024, 1024)  # The most work items along each axis of a work group.
     local_memory: int = 32 << 10
     is_known_driver: bool = True  # Whether the built-in kernels were written for its driver, and are tested there.
+    vnni: bool = False  # Whether its AVX-512 has dot products of bytes.
 
     @property
     def is_cpu(self) -> bool:

@@ -6,7 +6,9 @@
 // PoCL's LLVM takes newer processors for older ones, so AVX-512 is asked for function by function. Kernels
 // cannot carry the attribute: each hands its work to a WORKER, and passes it no wide vector by value.
 // On AMD's processors the compiler shuffles bytes with SSE4a, which among AVX code makes a kernel ten times slower.
-#ifdef AVX512
+#ifdef VNNI
+#define WIDE __attribute__((target("avx512f,avx512bw,avx512vl,avx512dq,avx512vnni"), min_vector_width(512)))
+#elif defined AVX512
 #define WIDE __attribute__((target("avx512f,avx512bw,avx512vl,avx512dq,avx512vbmi"), min_vector_width(512)))
 #elif defined AVX512F
 #define WIDE __attribute__((target("avx512f,avx512bw,avx512vl,avx512dq"), min_vector_width(512)))
@@ -32,7 +34,7 @@
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 
-#ifdef AVX512
+#if defined AVX512 && !defined VNNI
 typedef char block __attribute__((vector_size(64), aligned(1)));
 
 // For each byte of `picks`, that one of the 256 bytes at `from`.

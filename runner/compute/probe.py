@@ -148,6 +148,7 @@ def _describe(device: Any, address: tuple[int, int], earlier_names: list[str]) -
         identity=_identity(device, earlier_names.count(device.name)),
         avx512=flags >= {*_AVX512F, "avx512vbmi"},
         avx512f=flags >= _AVX512F,
+        vnni="avx512_vnni" in flags,
         capability=_capability(device),
         max_items=tuple(device.max_work_item_sizes),
         local_memory=device.local_mem_size,

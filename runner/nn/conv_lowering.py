@@ -4,33 +4,32 @@ from dataclasses import replace
 
 import numpy as np
 
+from runner.frames.spec import Array
 from runner.nn.graph import HALF, REAL, Layer, Shape
 from runner.nn.kernels.algorithms import algorithm_for, launches_for
 from runner.nn.kernels.convolution import Convolution, Pair
 from runner.nn.kernels.source import COPY
-from runner.nn.ops import Conv
+from runner.nn.ops import Conv, Map, MapStep
 from runner.nn.placement import TensorPlacement
 from runner.nn.views import View, channels_last
 
 
 def lower_conv(placement: TensorPlacement, layer: Layer, op: Conv) -> View:
     x, filters, bias, *others = layer.inputs
-    stores_half = placement.is_half and None not in placement.readers[layer.output]
-    out = View.new(HALF if stores_half else REAL, layer.output.shape, channels_last(x.rank))
-    source = placement.view(x)
-    extras = [
-        _as_image(placement.dense_channels_last(each))
-        if each.value is None
-        else np.resize(each.array.astype(REAL), out.shape[1])
+    # float16 cannot hold the sums that ConvInteger returns.
+    is_inner = all(each and each.output.dtype != "int32" for each in placement.readers[layer.output])
+    stores_half = placement.is_half and is_inner and layer.output.dtype == REAL
+    out = View.new(HALF if stores_half else layer.output.dtype, layer.output.shape, channels_last(x.rank))
+    extras = (
+        _as_image(placement.dense_channels_last(each)) if each.value is None else each.value.astype(REAL).reshape(-1)
         for each in others
-    ]
-    kernel = _pair(filters.shape[2:], 1)
+    )
     conv = Convolution(
         placement.label,
         placement.device,
-        _as_image(source),
+        _as_image(placement.view(x)),
         _as_image(out),
-        filters.array.reshape(*filters.shape[:2], *kernel),
+        filters.array.reshape(*filters.shape[:2], *_pair(filters.shape[2:], 1)),
         bias.array,
         _pair(op.stride, 1),
         _pair(op.dilation, 1),
@@ -40,11 +39,27 @@ def lower_conv(placement: TensorPlacement, layer: Layer, op: Conv) -> View:
         tuple(extras),
         placement.is_half,
     )
-    has_standard_layout = conv.x.dtype in (REAL, HALF) and conv.x.strides[1] == 1
+    if op.scale is not None:
+        conv = _with_integer_sums(conv, op.zero, op.scale)
+    has_standard_layout = (conv.is_integer or conv.x.dtype in (REAL, HALF)) and conv.x.strides[1] == 1
     if not (has_standard_layout or algorithm_for(conv).takes_any_layout):
         conv = replace(conv, x=_as_image(placement.dense_channels_last(x)))
     placement.launches += launches_for(conv)
     return out
+
+
+def _with_integer_sums(conv: Convolution, zero: int, scale: Array) -> Convolution:
+    """Moves the scale and the bias into the epilogue. The sums then start at what subtracting `zero` would add."""
+    count = len(conv.extras)
+    scaling = MapStep("mul", (0, count + 1)), MapStep("add", (~0, count + 2))
+    steps = (
+        MapStep(function, tuple(at - len(scaling) if at < 0 else at or ~1 for at in args))
+        for function, args in conv.epilogue.steps
+    )
+    starts = -zero * conv.filters.sum(axis=(1, 2, 3), dtype=np.int32)
+    return replace(
+        conv, bias=starts, zero=zero, epilogue=Map((*scaling, *steps)), extras=(*conv.extras, scale, conv.bias)
+    )
 
 
 def _pair(values: Shape, default: int) -> Pair:

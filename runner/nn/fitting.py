@@ -13,6 +13,7 @@ from runner.nn.folding import fold
 from runner.nn.fusion import fuse
 from runner.nn.graph import REAL, Graph, ModelError, Shape, Tensor
 from runner.nn.importers.model import Model, Port
+from runner.nn.integer_folding import fold_integers
 
 _CACHE_SIZE = 4
 
@@ -27,7 +28,7 @@ class FittedModel:
 
     @cached_property
     def folded(self) -> Graph:
-        return fold(self.graph)
+        return fold(fold_integers(self.graph))
 
     @cached_property
     def fused(self) -> Graph:

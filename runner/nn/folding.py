@@ -44,11 +44,13 @@ def _fold_backward(graph: Graph) -> Graph:
         previous = producers.get(affine.x) if affine else None
         if affine and previous and isinstance(previous.op, Conv) and len(readers[affine.x]) == 1:
             x, filters, bias = previous.inputs
-            scaled = filters.array
-            if (affine.scale != 1).any():
-                scaled = scaled * affine.scale.astype(REAL).reshape(-1, *[1] * (filters.rank - 1))
-            inputs = [x, Tensor.constant(scaled), Tensor.constant(bias.array * affine.scale + affine.shift)]
-            layer = Layer(merged_kind(previous, layer), previous.op, inputs, layer.output)
+            op, factors = previous.op, affine.scale.astype(REAL)
+            if op.scale is not None:
+                op = replace(op, scale=op.scale * factors)
+            elif (affine.scale != 1).any():
+                filters = Tensor.constant(filters.array * factors.reshape(-1, *[1] * (filters.rank - 1)))
+            inputs = [x, filters, Tensor.constant(bias.array * affine.scale + affine.shift)]
+            layer = Layer(merged_kind(previous, layer), op, inputs, layer.output)
         producers[layer.output] = layer
     return graph.with_layers(producers.values())
 

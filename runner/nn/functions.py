@@ -39,7 +39,8 @@ def _rounding(dtype: str) -> Function:
     return Function(lambda x, zero: np.fmin(np.fmax(np.rint(x) + zero, low), high), code, supports_integers=True)
 
 
-ROUNDINGS = {dtype: f"round_to_{dtype}" for dtype in ("uint8", "int8", "uint16", "int16")}
+BYTE_TYPES = ("uint8", "int8")
+ROUNDINGS = {dtype: f"round_to_{dtype}" for dtype in (*BYTE_TYPES, "uint16", "int16")}
 
 # Where OpenCL's own function would drop a NaN, a comparison keeps it, so that a diverged network cannot look valid.
 FUNCTIONS = {

@@ -3,10 +3,11 @@
 from dataclasses import replace
 
 from runner.nn.folding import is_per_channel, merged_kind
+from runner.nn.functions import BYTE_TYPES, ROUNDINGS
 from runner.nn.graph import REAL, Graph, Layer, Tensor
 from runner.nn.ops import Conv, Map, MapStep
 
-_MAX_INPUTS = 10
+_MAX_INPUTS, _MAX_SCALARS = 10, 12
 
 
 def fuse(graph: Graph) -> Graph:
@@ -22,7 +23,7 @@ def fuse(graph: Graph) -> Graph:
         if others or reader is None or not _can_absorb(reader, layer):
             continue
         merged = _merge_into_conv(layer, reader) if isinstance(layer.op, Conv) else _merge_maps(layer, reader)
-        if merged is None or len(merged[1]) > _MAX_INPUTS:
+        if merged is None or _has_too_many(merged[1]):
             continue
         (reader.op, reader.inputs), reader.kind = merged, merged_kind(layer, reader)
         for tensor in layer.inputs:
@@ -30,12 +31,22 @@ def fuse(graph: Graph) -> Graph:
     return graph.with_layers(graph.layers)
 
 
+def _has_too_many(inputs: list[Tensor]) -> bool:
+    scalars = sum(each.value is not None and each.size == 1 for each in inputs)
+    return len(inputs) - min(scalars, _MAX_SCALARS) > _MAX_INPUTS
+
+
+def _is_quantized(layer: Layer) -> bool:
+    """Returns whether the layer's last step rounds to its integer type, so that storing the result changes nothing."""
+    return isinstance(layer.op, Map) and layer.op.steps[-1].function == ROUNDINGS.get(layer.output.dtype)
+
+
 def _can_absorb(reader: Layer, layer: Layer) -> bool:
     return (
         isinstance(reader.op, Map)
         and isinstance(layer.op, Map | Conv)
         and layer.output.shape == reader.output.shape
-        and layer.output.dtype in (REAL, "bool")
+        and (layer.output.dtype in (REAL, "bool") or _is_quantized(layer))
         and not (layer.is_integral or reader.is_integral)
     )
 
@@ -56,7 +67,8 @@ def _merge_into_conv(conv: Layer, elementwise: Layer) -> tuple[Conv, list[Tensor
     """
     assert isinstance(conv.op, Conv)
     others = list(dict.fromkeys(each for each in elementwise.inputs if each is not conv.output))
-    if elementwise.output.dtype != REAL or not all(
+    is_bytes = elementwise.output.dtype in BYTE_TYPES and _is_quantized(elementwise)
+    if not (elementwise.output.dtype == REAL or is_bytes) or not all(
         is_per_channel(each) or (each.value is None and each.shape == conv.output.shape) for each in others
     ):
         return None

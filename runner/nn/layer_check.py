@@ -1,6 +1,7 @@
 """Compares each layer's result on a device with a NumPy evaluation of the unoptimised graph, for `--verify`."""
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,10 +9,13 @@ from runner.compute.device import DeviceInfo
 from runner.compute.plan import Buffer, Plan, PlanSection
 from runner.frames.spec import Array, NamedSpec
 from runner.nn.fitting import FittedModel, split_frame
-from runner.nn.graph import REAL, Layer, Tensor
+from runner.nn.functions import ROUNDINGS
+from runner.nn.graph import REAL, Graph, Layer, Tensor
 from runner.nn.lowering import lower
+from runner.nn.ops import Conv, Map, MapStep
 
 TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2}
+_ROUNDING_SLACK = {"fp32": 0.02, "fp16": 0.5}  # In steps of a quantised tensor.
 _MAX_BYTES_PER_RUN = 1 << 30
 _MIN_NORM = 1e-30
 
@@ -38,17 +42,47 @@ def first_wrong_layer(fitted: FittedModel, precision: str, frame: Array, results
     Each layer's reference is computed from the device's own inputs to that layer, so that an error is reported where it
     arises.
     """
-    graph = fitted.graph
-    expected = graph.evaluate(split_frame(graph.inputs, fitted.given, frame), results)
+    graph, given = fitted.graph, split_frame(fitted.graph.inputs, fitted.given, frame)
+    references = [each.evaluate(given, results) for each in _rounding_both_ways(graph, _ROUNDING_SLACK[precision])]
     for number, layer in enumerate(fitted.fused.layers, 1):
-        error = relative_error(results[layer.output], expected[layer.output])
-        if not error <= (TOLERANCES[precision] if layer.output.dtype == REAL else 0):
+        if layer.output not in references[0]:  # Integer folding has added it, so it is checked with the next layer.
+            continue
+        actual, bounds = results[layer.output], [each[layer.output] for each in references]
+        expected = np.clip(actual, np.min(bounds, axis=0), np.max(bounds, axis=0)) if bounds[1:] else bounds[0]
+        error = relative_error(actual, expected)
+        if not error <= (TOLERANCES[precision] if _is_inexact(layer) else 0):
             advice = "; float16 holds at most 65504, so try fp32" if precision == "fp16" and np.isinf(error) else ""
             return (
                 f"layer {number} ({layer.kind} '{layer.output.name}') differs from its reference by {error:.2g} "
                 f"of its norm, and {precision} allows {TOLERANCES[precision]:g}{advice}"
             )
     return None
+
+
+def _rounding_both_ways(graph: Graph, slack: float) -> list[Graph]:
+    """Returns the graph, and if it quantises, copies in which values within `slack` of a tie go down, and go up."""
+    if not any(map(_quantizes, graph.layers)):
+        return [graph]
+
+    def shifted(layer: Layer, shift: float) -> Layer:
+        assert isinstance(layer.op, Map)
+        steps = MapStep("add", (0, 2)), MapStep(layer.op.steps[0].function, (~0, 1))
+        return replace(layer, op=Map(steps), inputs=[*layer.inputs, Tensor.constant(shift)])
+
+    return [graph] + [
+        replace(graph, layers=[shifted(each, shift) if _quantizes(each) else each for each in graph.layers])
+        for shift in (-slack, slack)
+    ]
+
+
+def _quantizes(layer: Layer) -> bool:
+    return isinstance(layer.op, Map) and layer.op.steps[0].function in ROUNDINGS.values()
+
+
+def _is_inexact(layer: Layer) -> bool:
+    """Quantised results count too, since two steps in one layer may round in opposite directions."""
+    last = layer.op.epilogue if isinstance(layer.op, Conv) else layer.op
+    return layer.output.dtype == REAL or (isinstance(last, Map) and last.steps[-1].function in ROUNDINGS.values())
 
 
 def relative_error(actual: Array, expected: Array) -> float:

@@ -2,6 +2,7 @@
 
 from runner.compute.device import DeviceInfo
 from runner.compute.plan import Launch
+from runner.nn.functions import BYTE_TYPES
 from runner.nn.graph import HALF, REAL, Graph, Shape, Tensor
 from runner.nn.kernels import loops
 from runner.nn.kernels.loop import Loop
@@ -40,11 +41,12 @@ class TensorPlacement:
         return View.new(dtype, tensor.shape, channels_last(tensor.rank) if convolutions else order)
 
     def dense_channels_last(self, tensor: Tensor) -> View:
-        """Returns a float view of `tensor` that fills its buffer, channels last. Copies the tensor if it has to."""
+        """Returns a view of floats or bytes that fills its buffer, channels last. Copies the tensor if it has to."""
         view, order = self.view(tensor), channels_last(tensor.rank)
-        if view.dtype in (REAL, HALF) and view.fills_its_buffer(order):
+        if view.dtype in (REAL, HALF, *BYTE_TYPES) and view.fills_its_buffer(order):
             return view
         if tensor not in self._channels_last_copies:
-            self._channels_last_copies[tensor] = View.new(HALF if self.is_half else REAL, tensor.shape, order)
+            dtype = tensor.dtype if tensor.dtype in BYTE_TYPES else HALF if self.is_half else REAL
+            self._channels_last_copies[tensor] = View.new(dtype, tensor.shape, order)
             self.add_loop(loops.copy(view, self._channels_last_copies[tensor]))
         return self._channels_last_copies[tensor]

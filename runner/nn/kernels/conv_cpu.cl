@@ -1,45 +1,30 @@
 // A work item takes BLOCK_ROWS pixels and up to BLOCK_TILES tiles of output channels. For each stretch of the depth
 // it copies the pixels' taps into a panel, which register tiles of ROWS x COLUMNS then multiply by the weights.
+// The panel and the weights consist of 32-bit words, each with PER_WORD terms of a sum. products_cpu.cl defines them.
 
 #define COLUMNS (VECTORS * LANES)
-#define PANEL_PITCH (DEPTH + LANES)  // Rows a power of two apart would share cache sets.
-typedef value UNALIGNED loose_value;
+#define PANEL_PITCH (DEPTH + LANES)  // In words. Rows a power of two apart would share cache sets.
 
 // While a tile's weights are in use, those at `upcoming` are fetched, so that no tile waits for memory.
 WORKER void multiply(
-    const float *panel, __global const value *weights, int depth, const value *start, int start_pitch, value *sums,
-    __global const float *upcoming
+    const word *panel, __global const words *weights, int depth, const words *start, int start_pitch, words *sums,
+    __global const word *upcoming
 ) {
-    value tile[ROWS][VECTORS];
+    words tile[ROWS][VECTORS];
     UNROLL for (int row = 0; row < ROWS; row++)
         UNROLL for (int v = 0; v < VECTORS; v++) tile[row][v] = start[row * start_pitch + v];
     _Pragma("unroll 2") for (int k = 0; k < depth; k++) {
         __builtin_prefetch((const void *)(ulong)(upcoming + k * (COLUMNS * ROWS / BLOCK_ROWS)), 0, 2);
         UNROLL for (int row = 0; row < ROWS; row++)
-            UNROLL for (int v = 0; v < VECTORS; v++) tile[row][v] += panel[row * PANEL_PITCH + k] * weights[k * VECTORS + v];
+            UNROLL for (int v = 0; v < VECTORS; v++) ADD_PRODUCTS(tile[row][v], panel[row * PANEL_PITCH + k], weights[k * VECTORS + v]);
     }
     UNROLL for (int row = 0; row < ROWS; row++)
         UNROLL for (int v = 0; v < VECTORS; v++) sums[row * VECTORS + v] = tile[row][v];
 }
 
-INLINE void copy_run(float *to, __global const IN *from, int length) {
-    if (length < LANES) {
-#ifdef AVX512F
-        if (length > 0) __builtin_ia32_storeups512_mask((float *)(ulong)to, LOAD_AS(IN)(from, 1, length), (1 << length) - 1);
-#else
-        _Pragma("clang loop vectorize(disable) unroll(disable)")
-        for (int at = 0; at < length; at++) to[at] = LOAD_AS(IN)(from + at, 0, LANES)[0];
-#endif
-        return;
-    }
-    _Pragma("unroll 1")
-    for (int at = 0; at < length - LANES; at += LANES) *(loose_value *)(to + at) = LOAD_AS(IN)(from + at, 1, LANES);
-    *(loose_value *)(to + length - LANES) = LOAD_AS(IN)(from + length - LANES, 1, LANES);
-}
-
 // Where the taps along a row of the kernel are adjacent in memory, they are copied as one run.
 WORKER void fill_panel(
-    float *panel, const Geometry *g, __global const IN *x, const Corner *corners, int rows, int first, int depth
+    term *panel, const Geometry *g, __global const IN *x, const Corner *corners, int rows, int first, int depth
 ) {
     int merged = g->dilation_x == 1 && g->column_stride == g->channels ? g->kernel_width : 1;
     int span = merged * g->channels;
@@ -49,11 +34,11 @@ WORKER void fill_panel(
         long offset = (long)dy * g->row_stride + (long)dx * g->column_stride + skipped;
         length = MIN(span - skipped, depth - k);
         for (int row = 0; row < rows; row++) {
-            float *to = panel + row * PANEL_PITCH + k;
+            term *to = panel + row * PANEL_PITCH * PER_WORD + k;
             int column = corners[row].x + dx, begin = 0, end = length;
             bool is_inside = (uint)(corners[row].y + dy) < g->height;
             if (!is_inside || column < 0 || column + merged > g->width) {
-                _Pragma("unroll 1") for (int at = 0; at < length; at += LANES) *(loose_value *)(to + at) = ZERO;
+                pad_run(to, length, g->zero);
                 begin = MAX(MIN(-column, merged) * g->channels - skipped, 0);
                 end = is_inside ? MIN(MIN(g->width - column, merged) * g->channels - skipped, length) : 0;
             }
@@ -63,11 +48,11 @@ WORKER void fill_panel(
 }
 
 WORKER void convolve(
-    long item, __global const value *weights, __global const value *bias, int block_tiles, int stretch,
+    long item, __global const words *weights, __global const words *bias, int block_tiles, int stretch,
     CONVOLUTION_PARAMETERS
 ) {
     const Geometry g = *geometry;
-    int depth = g.channels * g.kernel_height * g.kernel_width;
+    int terms = g.channels * g.kernel_height * g.kernel_width, depth = (terms + PER_WORD - 1) / PER_WORD;
     int tiles = (g.columns + COLUMNS - 1) / COLUMNS, blocks = (tiles + block_tiles - 1) / block_tiles;
     int first_tile = item % blocks * block_tiles, group = item / blocks % g.groups;
     long first_row = item / blocks / g.groups * BLOCK_ROWS;
@@ -77,8 +62,8 @@ WORKER void convolve(
     bias += (group * tiles + first_tile) * VECTORS;
 
     Corner corners[BLOCK_ROWS];
-    float panel[BLOCK_ROWS * PANEL_PITCH] __attribute__((aligned(64)));
-    value sums[BLOCK_TILES][BLOCK_ROWS * VECTORS];
+    word panel[BLOCK_ROWS * PANEL_PITCH] __attribute__((aligned(64)));
+    words sums[BLOCK_TILES][BLOCK_ROWS * VECTORS];
     int whole_rows = (rows + ROWS - 1) / ROWS * ROWS;
     // Stepping along a row of the image avoids the divisions, which show in a layer with few channels.
     int last_x = (g.out_width - 1) * g.stride_x - g.left;
@@ -92,15 +77,16 @@ WORKER void convolve(
 
     for (int k = 0; k < depth; k += stretch) {
         int length = MIN(stretch, depth - k);
-        fill_panel(panel, &g, x + group * g.channels, corners, whole_rows, k, length);
+        int first = k * PER_WORD;
+        fill_panel((term *)panel, &g, x + group * g.channels, corners, whole_rows, first, MIN(length * PER_WORD, terms - first));
         for (int tile = 0; tile < block_tiles; tile++) {
-            __global const value *current = weights + ((long)tile * depth + k) * VECTORS;
-            __global const value *upcoming = tile + 1 < block_tiles ? current + depth * VECTORS : weights + (k + length) * VECTORS;
-            value biases[VECTORS];
+            __global const words *current = weights + ((long)tile * depth + k) * VECTORS;
+            __global const words *upcoming = tile + 1 < block_tiles ? current + depth * VECTORS : weights + (k + length) * VECTORS;
+            words biases[VECTORS];
             UNROLL for (int v = 0; v < VECTORS; v++) biases[v] = bias[tile * VECTORS + v];
             for (int top = 0; top < rows; top += ROWS) {
-                value *part = sums[tile] + top * VECTORS;
-                __global const float *share = (__global const float *)upcoming + top * length * COLUMNS / BLOCK_ROWS;
+                words *part = sums[tile] + top * VECTORS;
+                __global const word *share = (__global const word *)upcoming + top * length * COLUMNS / BLOCK_ROWS;
                 multiply(panel + top * PANEL_PITCH, current, length, k ? part : biases, k ? VECTORS : 0, part, share);
                 if (k + length < depth) continue;
                 for (int v = 0; v < VECTORS; v++) {
@@ -108,7 +94,7 @@ WORKER void convolve(
                     int lanes = MIN(LANES, g.columns - column);
                     for (int row = 0; row < MIN(ROWS, rows - top) && lanes > 0; row++) {
                         long at = (first_row + top + row) * g.groups * g.columns + channel;
-                        FINISH(part[row * VECTORS + v]);
+                        FINISH(CAST(part[row * VECTORS + v], value));
                     }
                 }
             }
@@ -117,10 +103,10 @@ WORKER void convolve(
 }
 
 __kernel void conv_panels(
-    __global const float *weights, __global const float *bias, int block_tiles, int stretch, CONVOLUTION_PARAMETERS
+    __global const word *weights, __global const word *bias, int block_tiles, int stretch, CONVOLUTION_PARAMETERS
 ) {
     convolve(
-        get_global_id(0), (__global const value *)weights, (__global const value *)bias, block_tiles, stretch,
+        get_global_id(0), (__global const words *)weights, (__global const words *)bias, block_tiles, stretch,
         CONVOLUTION_PASSED
     );
 }

@@ -10,16 +10,18 @@
 
 INLINE float4 quad_float(__global const float *from) { return *(__global const float4 *)from; }
 INLINE float4 quad_half16bits(__global const half16bits *from) { return vloada_half4(0, (__global const half *)from); }
+INLINE float4 quad_uchar(__global const uchar *from) { return convert_float4(*(__global const uchar4 *)from); }
+INLINE float4 quad_char(__global const char *from) { return convert_float4(*(__global const char4 *)from); }
 
 INLINE float4 fetch(const Geometry *g, __global const IN *x, Corner corner, __global const int4 *taps) {
 #ifdef ALIGNED
     int4 tap = *taps;
-    return is_inside(g, corner, tap) ? JOINED(quad_, IN)(x + corner.offset + tap.x) : (float4)0;
+    return is_inside(g, corner, tap) ? JOINED(quad_, IN)(x + corner.offset + tap.x) : (float4)((float)g->zero);
 #else
     float met[4];
     UNROLL for (int at = 0; at < 4; at++) {
         int4 tap = taps[at];
-        met[at] = is_inside(g, corner, tap) ? LOAD_AS(IN)(x + corner.offset + tap.x, 1, 1) : 0;
+        met[at] = is_inside(g, corner, tap) ? LOAD_AS(IN)(x + corner.offset + tap.x, 1, 1) : g->zero;
     }
     return (float4)(met[0], met[1], met[2], met[3]);
 #endif

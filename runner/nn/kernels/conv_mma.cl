@@ -25,6 +25,8 @@ INLINE float4 product_float(uint4 rows, uint2 columns, float4 sum) {
     return sum + product_of_tf32(LEADING(rows), LEADING(columns), small);
 }
 
+#define AS_SUMS JOINED(as_, JOINED(SUM, 4))
+
 typedef union { float each[8]; float2 pairs[4]; float4 quads[2]; } Run;
 
 INLINE Run run_float(__global const float *from) {
@@ -45,6 +47,29 @@ INLINE void store_run_half16bits(Run run, __global half16bits *to) {
     *(__global uint4 *)to = (uint4)(to_halves(x[0], x[1]), to_halves(x[2], x[3]), to_halves(x[4], x[5]), to_halves(x[6], x[7]));
 }
 
+INLINE Run run_scalar(__global const scalar *from) {
+    Run run = {.quads = {(float4)*from, (float4)*from}};
+    return run;
+}
+
+// Bytes pass through the low bits of floats near 1.5 * 2^23, since conversions run at a quarter of the rate of sums.
+#define BYTE_RUNS(type, sign) \
+    INLINE Run run_##type(__global const type *from) { \
+        uint2 words = *(__global const uint2 *)from ^ (uint2)(sign * 0x01010101u); \
+        Run run; \
+        UNROLL for (int at = 0; at < 8; at++) \
+            run.each[at] = as_float(picked_bytes(at < 4 ? words.x : words.y, 0x4B400000, 0x7650 + at % 4)) - (12582912.0f + sign); \
+        return run; \
+    } \
+    INLINE void store_run_##type(Run run, __global type *to) { \
+        uint pairs[4]; \
+        UNROLL for (int at = 0; at < 4; at++) \
+            pairs[at] = picked_bytes(as_uint(run.each[2 * at] + 12582912.0f), as_uint(run.each[2 * at + 1] + 12582912.0f), 0x40); \
+        *(__global uint2 *)to = (uint2)(picked_bytes(pairs[0], pairs[1], 0x5410), picked_bytes(pairs[2], pairs[3], 0x5410)); \
+    }
+BYTE_RUNS(uchar, 0)
+BYTE_RUNS(char, 128)
+
 #define EXTRA_RUN(name, type, index) Run name##_run = run_##type(name + index);
 #define EXTRA_OF_RUN(name, type, index) , name##_run.each[own]
 
@@ -58,8 +83,8 @@ INLINE void store_run_half16bits(Run run, __global half16bits *to) {
     }
 
 __kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void conv_tensor_cores(
-    __global const uint4 *weights, __global const float *bias, __global const int4 *taps, int steps,
-    CONVOLUTION_PARAMETERS
+    __global const uint4 *weights, __global const SUM *bias, __global const int4 *taps, __global const IN *padding,
+    int steps, CONVOLUTION_PARAMETERS
 ) {
     __local uint4 ring[STAGES * STAGE_CHUNKS];
     const Geometry g = *geometry;
@@ -87,7 +112,11 @@ __kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void conv_tensor_cor
 #define NEXT_TAP(step)
 #else
     int4 tap = taps[own_piece];
+#ifdef COPIES_PADDING
+#define COPY_PIECE(place, corner, step) COPY(place, is_inside(&g, corner, tap) ? x + corner.offset + tap.x : padding, PIECE)
+#else
 #define COPY_PIECE(place, corner, step) COPY_IF(is_inside(&g, corner, tap), place, x + corner.offset + tap.x, PIECE)
+#endif
 #define NEXT_TAP(step) tap = taps[((step) + 1) * PIECES + own_piece];
 #endif
 
@@ -107,11 +136,11 @@ __kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void conv_tensor_cor
 
     UNROLL for (int step = 0; step < STAGES - 1; step++) { FILL(step, step) }
 
-    float4 sums[BANDS][RUNS * 4];
+    JOINED(SUM, 4) sums[BANDS][RUNS * 4];
     UNROLL for (int run = 0; run < RUNS; run++) {
-        Run biases = run_float(bias + group * tiles * COLUMNS + first_column + run * 32);
+        Run biases = run_float((__global const float *)bias + group * tiles * COLUMNS + first_column + run * 32);
         UNROLL for (int band = 0; band < BANDS; band++)
-            UNROLL for (int at = 0; at < 4; at++) sums[band][run * 4 + at] = biases.pairs[at].xyxy;
+            UNROLL for (int at = 0; at < 4; at++) sums[band][run * 4 + at] = AS_SUMS(biases.pairs[at].xyxy);
     }
 
     _Pragma("unroll 1") for (int step = 0, stage = 0, free = STAGES - 1; step < steps; step++) {
@@ -135,7 +164,7 @@ __kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void conv_tensor_cor
 
     Run made[2 * BANDS][RUNS];
     EACH_RUN(UNROLL for (int own = 0; own < 4; own++) {
-        float4 sum = sums[line / 2][run * 4 + own];
+        float4 sum = convert_float4(sums[line / 2][run * 4 + own]);
         made[line][run].pairs[own] = line % 2 ? sum.zw : sum.xy;
     })
 #ifdef WHOLE_RUNS

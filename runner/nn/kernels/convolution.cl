@@ -4,7 +4,11 @@ typedef struct {
     int pitch, offset, item_stride, row_stride, column_stride, items, height, width;  // Of the input.
     int out_height, out_width, channels, kernel_height, kernel_width, groups, columns;
     int stride_y, stride_x, dilation_y, dilation_x, top, left;
+    int zero;  // The value of the padding.
 } Geometry;
+
+typedef float scalar;  // One number for every channel.
+INLINE value load_scalar(__global const scalar *from, int step, int lanes) { return (value)*from; }
 
 #define EXTRA_PARAMETER(name, type, index) , __global const type *name
 #define EXTRA_PASSED(name, type, index) , name

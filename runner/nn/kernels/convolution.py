@@ -23,7 +23,8 @@ class Convolution:
     """A convolution layer with its tensors placed in memory. Lowering creates it and passes it to an algorithm.
 
     Views are [N, C, H, W], and `out` fills its buffer, channels last. The channels of `x` are adjacent and of a float
-    type, unless the algorithm takes any layout.
+    type, unless the algorithm takes any layout. In an integer convolution, `x` holds bytes, the filters are int8, and
+    the bias is int32.
 
     Most algorithms treat each group as a matrix product: [`rows`, `depth`] pixels by [`depth`, `columns`] weights.
     """
@@ -39,8 +40,14 @@ class Convolution:
     before: Pair  # The padding at the top and on the left.
     groups: int
     epilogue: Map
-    extras: tuple[View | Array, ...]  # The epilogue's other inputs: views laid out like `out`, or per-channel arrays.
+    # The epilogue's other inputs: views laid out like `out`, or arrays with one number, or one for each channel.
+    extras: tuple[View | Array, ...]
     is_half: bool  # Whether weights may be stored as float16.
+    zero: int = 0  # The value of the padding.
+
+    @property
+    def is_integer(self) -> bool:
+        return self.filters.dtype == np.int8
 
     @property
     def rows(self) -> int:
@@ -59,6 +66,9 @@ class Convolution:
 
     @property
     def weight_type(self) -> str:
+        """The type of the weights, for an algorithm that multiplies floats."""
+        if self.is_integer:
+            return HALF  # It holds them exactly.
         return HALF if self.is_half and np.abs(self.filters).max() < np.finfo(HALF).max else REAL
 
     @property
@@ -114,10 +124,7 @@ class Convolution:
 
     def program(self, *files: str, **defines: int | str) -> Program:
         """Returns the program built from convolution.cl and `files`, with this layer's types and epilogue."""
-        extras = (
-            (f"extra{at}", *((source.C_TYPES[each.dtype], "at") if isinstance(each, View) else ("float", "channel")))
-            for at, each in enumerate(self.extras)
-        )
+        extras = ((f"extra{at}", *_type_and_index(each)) for at, each in enumerate(self.extras))
         types = {"IN": source.C_TYPES[self.x.dtype], "OUT": source.C_TYPES[self.out.dtype]}
         defines |= types | source.x_macro("EXTRAS", extras)
         return source.program(
@@ -129,6 +136,13 @@ class Convolution:
         x, sizes = self.x, (*self.out.shape[2:], *self.filters.shape[1:])
         layout = (x.pitch, x.offset, x.strides[0], *x.strides[2:])
         geometry = (*layout, x.shape[0], *x.shape[2:], *sizes, self.groups, self.columns)
-        table = Constant.of(np.array((*geometry, *self.stride, *self.dilation, *self.before), np.int32))
+        table = Constant.of(np.array((*geometry, *self.stride, *self.dilation, *self.before, self.zero), np.int32))
         extras = (each.memory if isinstance(each, View) else Constant.of(each) for each in self.extras)
         return (table, x.memory, self.out.memory, *extras)
+
+
+def _type_and_index(extra: View | Array) -> tuple[str, str]:
+    """Returns how convolution.cl loads one of the epilogue's inputs."""
+    if isinstance(extra, View):
+        return source.C_TYPES[extra.dtype], "at"
+    return ("scalar", "0") if extra.size == 1 else ("float", "channel")

@@ -4,8 +4,9 @@ COMPUTE {
     value total = LOAD(bias, 0);
     for (int i = 0; i < height; i++) {
         for (int j = 0; j < width; j++) {
-            if ((tap_rows[i] | tap_columns[j]) < 0) continue;
-            value met = LOAD(x, tap_rows[i] * row_stride + tap_columns[j] * column_stride);
+            bool is_padding = (tap_rows[i] | tap_columns[j]) < 0;
+            if (is_padding && !zero) continue;
+            value met = is_padding ? (value)(float)zero : LOAD(x, tap_rows[i] * row_stride + tap_columns[j] * column_stride);
             total += met * LOAD(filter, (i * width + j) * channels);
         }
     }

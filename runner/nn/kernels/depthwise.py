@@ -6,6 +6,7 @@ import numpy as np
 
 from runner.compute.plan import Launch
 from runner.frames.spec import Array
+from runner.nn.graph import REAL
 from runner.nn.kernels.convolution import Convolution
 from runner.nn.kernels.loop import Loop, table_view
 from runner.nn.views import View
@@ -20,7 +21,8 @@ def launches(conv: Convolution) -> list[Launch]:
         return replace(view, shape=shape, strides=(view.strides[0], conv.columns, 1, *view.strides[2:]))
 
     def per_channel(values: Array) -> View:
-        return replace(View.of(values), shape=shape, strides=(0, conv.columns, 1, 0, 0))
+        strides = (0,) * 5 if values.size == 1 else (0, conv.columns, 1, 0, 0)
+        return replace(View.of(values.astype(REAL, copy=False)), shape=shape, strides=strides)
 
     def taps(axis: int) -> View:
         starts = np.arange(shape[3 + axis]) * conv.stride[axis] - conv.before[axis]
@@ -29,7 +31,7 @@ def launches(conv: Convolution) -> list[Launch]:
         return table_view(indices.astype(np.int32), 3 + axis, shape)
 
     x = replace(conv.x, shape=shape, strides=(*conv.x.strides[:2], 0, 0, 0))
-    sizes = dict(zip(("height", "width"), conv.filters.shape[2:], strict=True))
+    sizes = dict(zip(("height", "width"), conv.filters.shape[2:], strict=True)) | {"zero": conv.zero}
     loop = Loop(
         "depthwise",
         grouped(conv.out),

@@ -21,16 +21,25 @@ INLINE uint4 load_rows(uint place) {
 
 // A warp multiplies 16 rows by 8 columns over 8 words, and adds `sum`. Lane 4g + t holds words t and t + 4 of
 // rows g and g + 8 and of column g, and gets columns 2t and 2t + 1 of those rows.
-#define PRODUCT(name, shape) INLINE float4 name(uint4 rows, uint2 columns, float4 sum) { \
-    float a, b, c, d; \
+#define PRODUCT(name, shape, type, held) INLINE type##4 name(uint4 rows, uint2 columns, type##4 sum) { \
+    type a, b, c, d; \
     __asm__("mma.sync.aligned." shape " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};" \
-        : "=f"(a), "=f"(b), "=f"(c), "=f"(d) \
+        : "=" held(a), "=" held(b), "=" held(c), "=" held(d) \
         : "r"(rows.x), "r"(rows.y), "r"(rows.z), "r"(rows.w), "r"(columns.x), "r"(columns.y), \
-          "f"(sum.x), "f"(sum.y), "f"(sum.z), "f"(sum.w)); \
-    return (float4)(a, b, c, d); \
+          held(sum.x), held(sum.y), held(sum.z), held(sum.w)); \
+    return (type##4)(a, b, c, d); \
 }
-PRODUCT(product_of_halves, "m16n8k16.row.col.f32.f16.f16.f32")
-PRODUCT(product_of_tf32, "m16n8k8.row.col.f32.tf32.tf32.f32")
+PRODUCT(product_of_halves, "m16n8k16.row.col.f32.f16.f16.f32", float, "f")
+PRODUCT(product_of_tf32, "m16n8k8.row.col.f32.tf32.tf32.f32", float, "f")
+PRODUCT(product_uchar, "m16n8k32.row.col.s32.u8.s8.s32", int, "r")
+PRODUCT(product_char, "m16n8k32.row.col.s32.s8.s8.s32", int, "r")
+
+// Each hexadecimal digit of `picks` names one of the eight bytes of `low` and `high`.
+INLINE uint picked_bytes(uint low, uint high, uint picks) {
+    uint bytes;
+    __asm__("prmt.b32 %0, %1, %2, %3;" : "=r"(bytes) : "r"(low), "r"(high), "r"(picks));
+    return bytes;
+}
 
 INLINE float2 from_halves(uint pair) {
     float low, high;

@@ -27,6 +27,6 @@ def launches(conv: Convolution) -> list[Launch]:
     weights = Constant.of(with_bias.reshape(-1, lanes, conv.depth + 1).swapaxes(1, 2).astype(np.float32, order="C"))
     band_rows = ceil_div(_BAND_ITEMS, width * channels)
     program = conv.program("conv_sliding.cl", HEIGHT=conv.filters.shape[2], WIDTH=conv.filters.shape[3])
-    zeros, frames = Constant.of(np.zeros(channels, conv.x.dtype)), 0
+    zeros, frames = Constant.of(np.full(channels, conv.zero, conv.x.dtype)), 0
     args = (weights, zeros, *ints(band_rows), *conv.arguments(), *ints(frames))
     return [Launch(conv.label, program, "conv_sliding", args, (ceil_div(items * height, band_rows),), (1,))]

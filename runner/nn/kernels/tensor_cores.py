@@ -37,25 +37,29 @@ def applies(conv: Convolution) -> bool:
 
 
 def launches(conv: Convolution) -> list[Launch]:
-    dtype, preparation = conv.weight_type, list[Launch]()
+    dtype, preparation = "int8" if conv.is_integer else conv.weight_type, list[Launch]()
+    input_type, sum_type = (conv.x.dtype, "int32") if conv.is_integer else (dtype, REAL)
     size = np.dtype(dtype).itemsize
     piece = _CHUNK // 2 if conv.filters.shape[1] * size <= _CHUNK // 2 else _CHUNK
-    if conv.x.dtype != dtype or not conv.is_aligned(piece // size):
-        preparation, conv = _align_input(conv, dtype, piece // size)
+    if conv.x.dtype != input_type or not conv.is_aligned(piece // size):
+        preparation, conv = _align_input(conv, input_type, piece // size)
     tile = _choose_tile(conv, dtype)
     step = tile.chunks * _CHUNK // size
     steps = ceil_div(conv.depth, step)
     flags = {"POINTWISE": conv.is_pointwise and not conv.depth % step, "WHOLE_RUNS": not conv.columns % _RUN}
+    flags["COPIES_PADDING"] = conv.is_padded and conv.zero != 0
     program = conv.program(
         "ptx.cl",
         "conv_mma.cl",
         PIECE=piece,
+        SUM=source.C_TYPES[sum_type],
         **{name.upper(): value for name, value in tile._asdict().items()},
         **{name: 1 for name, is_set in flags.items() if is_set},
     )
     weights = _as_fragments(conv.packed(conv.filters, tile.columns, steps * step, dtype), tile.columns, size)
     taps = Constant.of(conv.taps((steps + 1) * step)[:: piece // size].copy())
-    args = (weights, conv.packed(conv.bias, tile.columns, 1), taps, *ints(steps), *conv.arguments())
+    padding = Constant.of(np.full(_CHUNK, conv.zero, input_type))
+    args = (weights, conv.packed(conv.bias, tile.columns, 1, sum_type), taps, padding, *ints(steps), *conv.arguments())
     group = 32 * tile.warps_down * tile.warps_across
     items = (conv.groups * ceil_div(conv.columns, tile.columns) * group,)
     launch = TiledLaunch(conv.label, program, "conv_tensor_cores", args, items, (group,), conv.rows, tile.block_rows)

@@ -4,6 +4,7 @@ from functools import partial
 
 from runner.compute.plan import Constant, Launch, TiledLaunch, regroupable
 from runner.compute.source import ceil_div, ints
+from runner.nn.graph import REAL
 from runner.nn.kernels import source
 from runner.nn.kernels.convolution import Convolution
 
@@ -35,7 +36,13 @@ def _launch_within(conv: Convolution, max_group: int) -> Launch:
     sizes = {"GROUP": group, "BLOCK_ROWS": block_rows, "DEPTH": _DEPTH, "ACROSS": across, "SPAN": span}
     sizes |= {"ALIGNED": 1} if conv.is_aligned(4) else {}
     program = conv.program("conv_gpu.cl", WEIGHT=source.C_TYPES[dtype], **sizes)
-    args = (weights, Constant.of(conv.bias), Constant.of(conv.taps(depth)), *ints(depth), *conv.arguments())
+    args = (
+        weights,
+        Constant.of(conv.bias.astype(REAL)),
+        Constant.of(conv.taps(depth)),
+        *ints(depth),
+        *conv.arguments(),
+    )
     items = (conv.groups * ceil_div(conv.columns, width) * group,)
     return TiledLaunch(conv.label, program, "conv_tiles", args, items, (group,), conv.rows, block_rows)
 

@@ -24,7 +24,7 @@ _BIAS_POINT = 7  # The point (1, 1) is added once to every output pixel of a pat
 def applies(conv: Convolution) -> bool:
     is_plain = conv.filters.shape[2:] == (3, 3) and conv.stride == conv.dilation == (1, 1) and conv.groups == 1
     is_large = min(conv.filters.shape[:2]) >= _MIN_CHANNELS and min(conv.out.shape[2:]) >= _SIDE
-    return conv.device.uses_cpu_schedules and is_plain and is_large
+    return conv.device.uses_cpu_schedules and is_plain and is_large and not conv.is_integer
 
 
 def launches(conv: Convolution) -> list[Launch]:

@@ -1,0 +1,181 @@
+"""Tests quantised models, as onnxruntime's tools write them, against onnxruntime."""
+
+import ml_dtypes
+import numpy as np
+import onnx
+import pytest
+from onnx import helper
+
+from runner.errors import JobError
+from runner.frames.spec import TensorSpec
+from runner.nn import functions
+from runner.nn.ops import Conv
+from tests import harness
+from tests.nn import models, quantized
+from tests.nn.models import Onnx, normal
+from tests.nn.test_convolutions import LAYERS
+
+# reduce_range keeps onnxruntime's own sums from saturating on a CPU without VNNI.
+RECIPES = {
+    "QDQ": {},
+    "QDQ unsigned by channel": {"activations": "u8", "per_channel": True},
+    "QDQ unsigned weights": {"activations": "u8", "weights": "u8", "per_channel": True},
+    "QDQ symmetric": {"extra_options": {"ActivationSymmetric": True, "AddQDQPairToWeight": True}},
+    "QDQ in onnxruntime's domain": {"extra_options": {"UseQDQContribOps": True, "DedicatedQDQPair": True}},
+    "QDQ 16 bits": {"activations": "u16", "weights": "s16", "extra_options": {"UseQDQContribOps": True}},
+    "QDQ 4-bit weights": {"activations": "u8", "weights": "s4", "extra_options": {"UseQDQContribOps": True}},
+    "QOperator": {"form": "QOperator", "activations": "u8", "per_channel": True, "reduce_range": True},
+    "QOperator signed": {"form": "QOperator", "reduce_range": True},
+    "QOperator unsigned weights": {"form": "QOperator", "activations": "u8", "weights": "u8"},
+}
+QUICK = ("QDQ", "QOperator")
+
+
+def cases(names, quick):
+    """Pairs each name with each schedule. Those of other names, and the GPU's schedule on a CPU, are slow."""
+    return [
+        pytest.param(name, schedule, marks=() if name in quick and schedule != "gpu-on-cpu" else pytest.mark.slow)
+        for name in names
+        for schedule in harness.schedules()
+    ]
+
+
+def convolutions(path, frame):
+    stage = harness.parse([{"network": {"model": path}}]).on_device[0]
+    layers = stage.fitted(TensorSpec(frame.dtype.name, frame.shape)).fused.layers
+    return [layer for layer in layers if isinstance(layer.op, Conv)]
+
+
+def assert_close(path, frames, made, tolerance):
+    """A sum that falls on a tie may round either way, and later layers spread that step."""
+    expected = [models.by_onnxruntime(path, {"x": frame[None]}) for frame in frames]
+    for name in expected[0]:
+        found = [each[name] if isinstance(each, dict) else each for each in made]
+        assert models.error(found, [each[name] for each in expected]) < tolerance, name
+
+
+@pytest.mark.parametrize(("recipe", "schedule"), cases(RECIPES, QUICK))
+def test_statically_quantised_models(tmp_path, recipe, schedule):
+    path, frames = quantized.classifier(tmp_path / "model.onnx")
+    path = quantized.statically(path, frames, **RECIPES[recipe])
+    assert_close(path, frames, models.run(path, frames, schedule), 5e-3)
+    if "unsigned weights" not in recipe and "16 bits" not in recipe:
+        assert [layer.inputs[1].dtype for layer in convolutions(path, frames[0])] == ["int8"] * 7
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize(("weights", "schedule"), cases(("u8", "s8"), ()))
+def test_dynamically_quantised_models_take_their_ranges_from_each_frame(tmp_path, weights, schedule, precision):
+    path, frames = quantized.classifier(tmp_path / "model.onnx")
+    path = quantized.dynamically(path, weights, reduce_range=weights == "s8")
+    frames = frames * np.float32([1, 50, 0.01, 0]).reshape(-1, 1, 1, 1)
+    for frame, made in zip(frames, models.run(path, frames, schedule, precision=precision), strict=True):
+        assert_close(path, [frame], [made], 5e-3 if precision == "fp32" else 3e-2)
+
+
+@pytest.mark.parametrize(("layer", "schedule"), cases(LAYERS, ("first", "pointwise", "unpadded 3x3", "depthwise")))
+@pytest.mark.parametrize(("dtype", "zero"), [("uint8", 0), ("int8", -101)])
+def test_integer_convolutions_give_onnxruntimes_bytes(tmp_path, layer, schedule, dtype, zero):
+    """With scales that are powers of two, onnxruntime's floats are exact, and so are its ties."""
+    channels, out_channels, sides, size, stride, pad, groups = LAYERS[layer]
+    g, keys = Onnx(x=(1, channels, *sides)), {"strides": [stride] * 2, "pads": [pad] * 4, "group": groups}
+    rng, zero = np.random.default_rng(0), np.array(zero, dtype)
+
+    def requantized(x, scale, zero):
+        return g.DequantizeLinear(g.QuantizeLinear(x, scale, zero), scale, zero)
+
+    def convolved(x):
+        weights = rng.integers(-128, 128, (out_channels, channels // groups, size, size), np.int8)
+        scales = 2.0 ** (rng.integers(-9, -6, out_channels) - np.log2(weights[0].size) // 2)
+        bias = rng.integers(-64, 64, out_channels) / 64
+        return requantized(g.Conv(x, g.DequantizeLinear(weights, scales, axis=0), bias, **keys), 2**-5, np.int8(9))
+
+    x = requantized("x", 2**-6, zero)
+    path = g.save(tmp_path / "model.onnx", g.QuantizeLinear(g.Add(convolved(x), convolved(x)), 2**-5, zero))
+    frames = normal(3, 5, channels, *sides)
+    assert [each.output.dtype for each in convolutions(path, frames[0])] in (["int8", dtype], ["int8", dtype][::-1])
+    for frame, found in zip(frames, models.run(path, frames, schedule), strict=True):
+        (expected,) = models.by_onnxruntime(path, {"x": frame[None]}).values()
+        assert len(np.unique(expected)) > 50
+        np.testing.assert_array_equal(found, expected[0])
+
+
+def ort_model(g, path, *outputs):
+    model = g.model(*outputs)
+    model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
+    onnx.save(model, path)
+    return str(path)
+
+
+@pytest.mark.parametrize(("bits", "has_zeros"), [(4, False), (4, True), (8, True)])
+def test_weights_alone(tmp_path, bits, has_zeros):
+    rng, g, (depth, columns, block) = np.random.default_rng(0), Onnx(x=(1, 5, 80)), (80, 12, 32)
+    weights = rng.integers(0, 256, (columns, 3, block * bits // 8), np.uint8)
+    zeros = [rng.integers(0, 256, (columns, -(-3 * bits // 8)), np.uint8)] if has_zeros else []
+    keys = {"K": depth, "N": columns, "bits": bits, "block_size": block, "domain": "com.microsoft"}
+    path = ort_model(g, tmp_path / "m.onnx", g.MatMulNBits("x", weights, normal(1, columns, 3), *zeros, **keys))
+    frames = normal(2, 2, 5, 80)
+    assert_close(path, frames, models.run(path, frames), 1e-5)
+
+
+@pytest.mark.parametrize("kind", [0, 1], ids=["FP4", "NF4"])
+def test_weights_in_four_bit_floats(tmp_path, kind):
+    g, weights = Onnx(x=(1, 5, 48)), np.random.default_rng(0).integers(0, 256, 48 * 6 // 2, np.uint8)
+    keys = {"K": 48, "N": 6, "block_size": 32, "quant_type": kind, "domain": "com.microsoft"}
+    path = ort_model(g, tmp_path / "m.onnx", g.MatMulBnb4("x", weights, normal(1, 9), **keys))
+    frames = normal(2, 2, 5, 48)
+    assert_close(path, frames, models.run(path, frames), 1e-5)
+
+
+@pytest.mark.parametrize("kind", ["uint8", "int4", "uint4"])
+def test_a_table_of_embeddings_in_blocks(tmp_path, kind):
+    g, rng = Onnx(21, x=(1, 3, 64)), np.random.default_rng(0)
+    if kind == "uint8":
+        table, zeros = rng.integers(0, 256, (9, 32), np.uint8), rng.integers(0, 256, (9, 2), np.uint8)
+    else:
+        table, zeros = (rng.integers(0, 8, (9, count)).astype(getattr(ml_dtypes, kind)) for count in (64, 4))
+    rows = g.GatherBlockQuantized(table, [[8, 0, 3]], normal(1, 9, 4), zeros, block_size=16, domain="com.microsoft")
+    path, frames = ort_model(g, tmp_path / "m.onnx", g.Add("x", rows)), normal(2, 2, 3, 64)
+    assert_close(path, frames, models.run(path, frames), 1e-5)
+
+
+def test_products_that_onnxruntimes_optimiser_has_fused(tmp_path):
+    g, weights = Onnx(x=(1, 7, 40)), np.random.default_rng(0).integers(-64, 64, (40, 9), np.int8)
+    scales, bias, ort = abs(normal(1, 9)), normal(2, 9), {"domain": "com.microsoft"}
+    stored, scale, zero = g.DynamicQuantizeLinear("x", outputs=3)
+    first = g.MatMulIntegerToFloat(stored, weights, scale, scales, zero, "", bias, **ort)
+    second = g.DynamicQuantizeMatMul("x", weights, scales, np.full(9, 3, np.int8), bias, **ort)
+    path, frames = ort_model(g, tmp_path / "m.onnx", first, second), normal(3, 3, 7, 40)
+    assert_close(path, frames, models.run(path, frames), 1e-5)
+
+
+def test_a_type_that_cannot_be_quantised_to_is_named(tmp_path):
+    g = Onnx(x=(1, 4))
+    with pytest.raises(JobError, match=r"the QuantizeLinear that makes .* quantises to int32"):
+        models.run(g.save(tmp_path / "m.onnx", g.QuantizeLinear("x", 0.5, np.int32(0))), normal(0, 1, 4))
+
+
+@pytest.mark.parametrize("device", ["cpu", *["gpu"] * ("card0" in harness.schedules())])
+def test_a_job_passes_verify_and_its_compiled_model_gives_the_same_bytes(project, device):
+    path, frames = quantized.classifier(project.folder / "model.onnx")
+    path = quantized.statically(path, frames, per_channel=True)
+    np.save("in.npy", frames)
+    assert project.cli("compile", path, "-o", "compiled", "--devices", device).code == 0
+    for model, flag in ((path, "--update-golden"), ("compiled", "--verify"), (path, "--verify")):
+        pipeline = [{"network": {"model": model}}]
+        job = project.job({"devices": device, "input": "in.npy", "pipeline": pipeline, "golden": "%name.npy"})
+        assert (outcome := project.run(job, flag)).code == 0, outcome.out
+
+
+def test_verify_finds_a_layer_that_rounds_wrongly(tmp_path, monkeypatch):
+    from runner.nn.layer_check import first_wrong_layer, layer_results
+
+    right = functions.FUNCTIONS["round_to_int8"]
+    monkeypatch.setitem(
+        functions.FUNCTIONS, "round_to_int8", right._replace(code=right.code.replace("{0}", "{0} + 0.1f"))
+    )
+    path, frames = quantized.classifier(tmp_path / "model.onnx")
+    stage = harness.parse([{"network": {"model": quantized.statically(path, frames)}}]).on_device[0]
+    fitted, device = stage.fitted(TensorSpec("float32", frames[0].shape)), harness.execution_object("cpu")
+    results = layer_results(fitted, device.device, "fp32", lambda plan: device.run_one(plan, frames[0]))
+    assert first_wrong_layer(fitted, "fp32", frames[0], results).startswith("layer 1 (QuantizeLinear")
