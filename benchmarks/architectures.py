@@ -9,7 +9,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 Weights = Callable[[str, tuple[int, ...]], np.ndarray]
-SIDE, CLASSES, DETECTOR_SIDE = 224, 1000, 640
+SIDE, CLASSES, DETECTOR_SIDE, DETECTOR_CLASSES = 224, 1000, 640, 80
 _INCEPTIONS = {
     "3a": (64, 96, 128, 16, 32, 32),
     "3b": (128, 128, 192, 32, 96, 64),
@@ -148,12 +148,20 @@ def googlenet(weights: Weights = seeded) -> onnx.ModelProto:
     return net.classifier(x, "fc")
 
 
-def detector() -> onnx.ModelProto:
-    """Returns the layers of YOLOv3-tiny's first scale, with a head for one class in the layout of YOLOv8."""
-    net, x = _Network(seeded, half=False), "image"
+def _tiny_backbone(net: _Network) -> list[str]:
+    """Adds the layers of YOLOv3-tiny up to its first head, and returns the features at strides of 8, 16 and 32."""
+    x, scales = "image", []
     for at, (channels, size) in enumerate([*((16 << n, 3) for n in range(7)), (256, 1), (512, 3)]):
         x = net.node("LeakyRelu", net.conv(x, f"conv{at}", f"bn{at}", channels, size), alpha=0.1)
+        scales += [x] if at in (3, 4, 8) else []
         x = net.node("MaxPool", x, kernel_shape=[2, 2], strides=[2, 2]) if at < 5 else x
+    return scales
+
+
+def detector() -> onnx.ModelProto:
+    """Returns the layers of YOLOv3-tiny's first scale, with a head for one class in the layout of YOLOv8."""
+    net = _Network(seeded, half=False)
+    x = _tiny_backbone(net)[-1]
     cells = DETECTOR_SIDE // 32
     x = net.node("Sigmoid", net.conv(x, "head", "head_bn", 5, 1))
     x = net.node("Reshape", x, net.constant("shape", np.array([0, 5, -1])))
@@ -162,6 +170,22 @@ def detector() -> onnx.ModelProto:
     scaled = net.node("Mul", x, net.constant("scales", np.float32([[32], [32], [48], [48], [1]])))
     net.node("Add", scaled, net.constant("offsets", offsets), name="boxes")
     return net.model("detector", DETECTOR_SIDE, "boxes", 5, cells * cells)
+
+
+def dense_detector() -> onnx.ModelProto:
+    """Returns the layers of YOLOv3-tiny with a head at each of three scales, and YOLOv8's output of [84, 8400]."""
+    net = _Network(seeded, half=False)
+    scales = _tiny_backbone(net)
+    fields, shape = 4 + DETECTOR_CLASSES, net.constant("shape", np.array([0, 4 + DETECTOR_CLASSES, -1]))
+    heads = [net.conv(each, f"head{at}", f"head_bn{at}", fields, 1) for at, each in enumerate(scales)]
+    x = net.node("Sigmoid", net.node("Concat", *(net.node("Reshape", each, shape) for each in heads), axis=2))
+    grids = [np.mgrid[0:DETECTOR_SIDE:stride, 0:DETECTOR_SIDE:stride][::-1].reshape(2, -1) for stride in (8, 16, 32)]
+    cells = np.concatenate(grids, axis=1)
+    offsets, factors = np.zeros((fields, cells.shape[1]), np.float32), np.ones((fields, 1), np.float32)
+    offsets[:2], offsets[2:4], factors[:2], factors[2:4] = cells, 48, 8, 96
+    scaled = net.node("Mul", x, net.constant("factors", factors))
+    net.node("Add", scaled, net.constant("offsets", offsets), name="boxes")
+    return net.model("detector", DETECTOR_SIDE, "boxes", *offsets.shape)
 
 
 NETWORKS = {

@@ -14,7 +14,7 @@ import cv2
 import numpy as np
 import onnx
 
-from benchmarks.architectures import DETECTOR_SIDE, SIDE, detector, resnet
+from benchmarks.architectures import DETECTOR_SIDE, SIDE, dense_detector, detector, resnet
 from benchmarks.ceilings import write_rate
 from benchmarks.timing import calls_a_second, compared, require_close, resident, steady_rate
 from benchmarks.work import HEIGHT, WIDTH, WORK, write_clip
@@ -24,6 +24,7 @@ from runner.frames.spec import image_spec
 Row = tuple[str, ...]
 _FRAMES = 60
 _SIGMA, _GROW, _IOU, _BOXES = 12, 0.2, 0.4, 8
+_CANDIDATES = 25, 100  # That pass the threshold in an average frame.
 _RECURSIVE = "where(abs(source - last) < 12, 0.75 * last + 0.25 * source, source)"
 _STAGES = f"""
 import numpy as np
@@ -52,7 +53,7 @@ print(calls / (time.perf_counter() - began))
 class Graphs:
     device: str
     HEADINGS = ("work", "runner", "against", "ratio", "spread")
-    WORK = ("detect", "recursive", "each_box", "workers")
+    WORK = ("detect", "heads", "recursive", "each_box", "workers")
 
     def rows(self, name: str, folder: Path, seconds: float, repeats: int) -> Iterator[Row]:
         (folder / "stages.py").write_text(_STAGES)
@@ -124,6 +125,25 @@ class Graphs:
         }
         slowest = min(steps, key=lambda name: steps[name]())
         yield "detect, blur and write", f"{slowest} alone", ours, steps[slowest]
+
+    def _heads(self, folder: Path, seconds: float) -> Iterator[tuple[Any, ...]]:
+        onnx.save(dense_detector(), model := str(folder / "detector.onnx"))
+        network = {"network": {"model": model, "precision": "fp32" if self.device == "cpu" else "fp16"}}
+        to_scores, spec = [{"to_tensor": {"scale": 1 / 255}}, network], image_spec("rgb24", *[DETECTOR_SIDE] * 2)
+        # Enlarged noise gives neighbouring cells similar scores, so that suppression has work to do.
+        coarse = np.random.default_rng(0).integers(0, 256, (4 if self.device == "cpu" else 64, 12, 12, 3), np.uint8)
+        frames = np.stack([cv2.resize(each, spec.shape[:2], interpolation=cv2.INTER_CUBIC) for each in coarse])
+        np.save(path := str(folder / "frames.npy"), frames)
+        alone, tensors = resident(to_scores, spec, frames, self.device)
+        best, source = np.sort(tensors[:, 4:].max(axis=1), axis=None), {"path": path, "format": "rgb24"}
+        for count in _CANDIDATES:
+            pipeline = [*to_scores, {"yolo_boxes": {"layout": "v8", "confidence": float(best[-count * len(frames)])}}]
+            records = folder / f"{count}.jsonl"
+            steady_rate({"devices": self.device, "pipeline": pipeline, "output": str(records)}, source, len(frames))
+            boxes = np.mean([len(json.loads(line)["boxes"]) for line in records.read_text().splitlines()])
+            work = f"`yolo_boxes` of [84, 8400], {count} candidates and {boxes:.0f} boxes a frame"
+            ours = self._rate(source, pipeline, seconds)
+            yield work, "the network alone", ours, lambda: len(frames) * calls_a_second(alone, seconds)
 
     def _recursive(self, folder: Path, seconds: float) -> Iterator[tuple[Any, ...]]:
         source, clip = _clip(folder, "prep")

@@ -30,7 +30,7 @@ def serve(
         typer.Option(metavar="DIR", help="Lets clients send the names of files in this folder, in place of images."),
     ] = None,
 ) -> None:
-    """Serves the executors that end in top_k or yolo_boxes to MIVisionX inference clients."""
+    """Serves the executors that end in top_k, yolo_boxes or boxes to MIVisionX inference clients."""
     from runner.job.loader import load_jobs
     from runner.report import terminal
     from runner.report.text import device_list

@@ -76,14 +76,14 @@ def require_spec(stage: Stage, result: Item, spec: FrameSpec) -> Frames:
 class HostStageStep(NodeStep):
     """Calls a HostStage on each frame that has not been dropped."""
 
-    def __init__(self, stages: Stages, number: int) -> None:
+    def __init__(self, stages: Stages, number: int, notes: dict[str, str]) -> None:
         super().__init__(stages, number)
         stage = self.node.stage
         assert isinstance(stage, HostStage)
         self._keeps_state = stage.keeps_state
         is_written_at_once = not stages.is_inner and stages.sections[-1].on_host[-1:] == [number]
         is_ready = any(section.on_host[:1] == [number] for section in stages.sections)
-        context = HostContext(self._inputs_for, self._is_stored, is_kept=not is_written_at_once, is_ready=is_ready)
+        context = HostContext(self._inputs_for, self._is_stored, not is_written_at_once, is_ready, notes.setdefault)
         self._step = stage.start(context)
 
     def run(self, batch: Batch, frames: Iterator[FrameState]) -> Iterator[FrameState]:

@@ -41,8 +41,9 @@ class SectionRunner:
                 step.prepare(queue, spec)
 
     def resume(self, state: Mapping[str, bytes]) -> None:
-        for number, saved in state.items():
-            self._steps[int(number)].resume(saved)
+        for number in (number for number in self._steps if number > 0 and state):
+            if (key := self.stages.checkpoint_key(number)) in state:
+                self._steps[number].resume(state[key])
 
     def close(self) -> None:
         for step in self._steps.values():
@@ -98,7 +99,7 @@ class SectionRunner:
             return DelayStep(self.stages, number, self._devices)
         if isinstance(stage, RegionStage):
             return RegionStep(self.stages, number, self._inner_runner)
-        return HostStageStep(self.stages, number)
+        return HostStageStep(self.stages, number, self._progress.notes)
 
     def _inner_runner(self, inner: Stages) -> "SectionRunner":
         """Its time is counted already as that of the outer stage, so it only reports that it is alive."""
@@ -121,9 +122,9 @@ class SectionRunner:
         if batch.states is not None:
             try:
                 if (state := step.state()) is not None:
-                    batch.states[str(step.number)] = state
+                    batch.states[self.stages.checkpoint_key(step.number)] = state
             except StaleCheckpoint as reason:
-                batch.states[str(step.number)] = reason
+                batch.states[self.stages.checkpoint_key(step.number)] = reason
 
     def _close_gaps(self, batch: Batch, section: int, kept: list[FrameState]) -> None:
         """Moves the rows of the frames that are left to the front, so that later kernels run for those alone."""

@@ -77,6 +77,7 @@ class Attempt(Sink):
         result.status, result.message = status, message
         result.devices, result.pid, result.attempts = task.assignment.labels, os.getpid(), task.attempt
         heartbeat.copy_to(result)
+        result.notes += [note for note in list(self._progress.notes.values()) if note not in result.notes]
         spent, seconds = self._progress.busy, heartbeat.seconds
         result.busy = {step: min(spent[step] / seconds, 1.0) if seconds else 0.0 for step in spent}
 

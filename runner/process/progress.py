@@ -23,6 +23,7 @@ class Progress:
         self.total: int | None = None
         self.busy = dict.fromkeys(STEPS, 0.0)  # Seconds spent in each step.
         self.launches_done: Callable[[], int | None] | None = None  # Of the oldest batch in flight, if there is one.
+        self.notes: dict[str, str] = {}  # What the stages want the user to know, by its kind.
         self._created = time.monotonic()
         self._started: float | None = None
         self._ticks = self._frames_before = self._resumed_from = 0
@@ -37,9 +38,10 @@ class Progress:
         self._ticks += 1
 
     def ticks_only(self) -> "Progress":
-        """Returns counters that are thrown away, except that their ticks count as this one's."""
+        """Returns counters that are thrown away, except that their ticks and notes count as this one's."""
         other = Progress()
         other.tick = self.tick  # type: ignore[method-assign]
+        other.notes = self.notes
         return other
 
     def resume(self, frames: int, next_frame: int) -> None:

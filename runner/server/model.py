@@ -13,10 +13,11 @@ from runner.frames.spec import ImageSpec, image_spec
 from runner.job.device_names import DeviceName
 from runner.job.model import ExecutorConfig, Job
 from runner.server.protocol import MESSAGE_BYTES, Command, Packet
+from runner.stages.detection.base import DetectionStage
+from runner.stages.detection.best_classes import BestClasses
 from runner.stages.network import Network
 from runner.stages.to_tensor import ToTensor
 from runner.stages.top_k import TopK
-from runner.stages.yolo_boxes import YoloBoxes
 from runner.task.devices import DeviceAssignment, DeviceId, assign_devices, device_requests
 from runner.task.planner import Planner
 from runner.task.task import Options, Task
@@ -26,7 +27,7 @@ _FALLBACK_SIZE = 640, 480
 
 @dataclass(frozen=True)
 class ServedModel:
-    """An executor whose pipeline ends in `top_k` or `yolo_boxes`, which clients ask for by its name."""
+    """An executor whose pipeline ends in `top_k`, `yolo_boxes` or `boxes`, which clients ask for by its name."""
 
     task: Task
     sample: ImageSpec  # The spec of one image that the pipeline accepts.
@@ -38,7 +39,7 @@ class ServedModel:
 
     @property
     def has_boxes(self) -> bool:
-        return isinstance(self.task.executor.stages.listed[-1], YoloBoxes)
+        return isinstance(self.task.executor.stages.listed[-1], DetectionStage)
 
     @property
     def devices(self) -> list[tuple[DeviceId, ...]]:
@@ -76,10 +77,12 @@ class ServedModel:
 
 def served_models(job: Job, inventory: Inventory, limit: Sequence[DeviceName], packet_bytes: int) -> list[ServedModel]:
     """Returns a model for each executor that can be served. Raises JobError if there is none, or one is invalid."""
-    served = [each for each in job.executors if isinstance(next(reversed(each.stages.listed), None), TopK | YoloBoxes)]
+    served = [
+        each for each in job.executors if isinstance(next(reversed(each.stages.listed), None), TopK | DetectionStage)
+    ]
     if not served:
         raise JobError(
-            "no executor ends in top_k or yolo_boxes, so there is nothing to serve", Place(job.file or "job")
+            "no executor ends in top_k, yolo_boxes or boxes, so there is nothing to serve", Place(job.file or "job")
         )
     models = []
     for executor, assignment in zip(served, assign_devices(device_requests(served), inventory, limit), strict=True):
@@ -121,7 +124,8 @@ def _input_and_output_sizes(executor: ExecutorConfig, sample: ImageSpec) -> tupl
     stages, values = executor.stages, executor.stages.values(sample)
     networks = (number for number, node in stages.nodes.items() if isinstance(node.stage, Network))
     image = [each.spec for each in values[: next(networks, None)] if isinstance(each.spec, ImageSpec)][-1]
-    output = stages.inputs_of(stages.last, sample).spec
+    given = stages.nodes[stages.last].given
+    output = stages.inputs_of(given if isinstance(stages.maker(given), BestClasses) else stages.last, sample).spec
     is_scores = isinstance(stages.maker(stages.last), TopK)
-    *channels, height, width = (output.count, 1, 1) if is_scores else output.shape
+    *channels, height, width = (output.count, 1, 1) if is_scores else (1, *output.shape)
     return image.width, image.height, 1 if image.format.model == "gray" else 3, width, height, math.prod(channels)

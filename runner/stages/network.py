@@ -1,5 +1,5 @@
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
@@ -32,7 +32,8 @@ def _tensor_name(value: object) -> str:
 
 
 _PRECISION = choice(("fp32", "fp16"), {"float32": "fp32", "float16": "fp16"})
-_NAMES = several(Kind(_tensor_name, "name", {"type": ["string", "integer"]}))
+TENSOR_NAME = Kind(_tensor_name, "name", {"type": ["string", "integer"]})
+_NAMES = several(TENSOR_NAME)
 
 
 class _LoweredModel(NamedTuple):
@@ -82,6 +83,9 @@ class Network(DeviceStage):
 
     def output_names(self) -> list[str]:
         return list(dict.fromkeys(self.outputs or self.opened().outputs))
+
+    def model_metadata(self) -> Mapping[str, str]:
+        return self.opened().metadata
 
     def fitted(self, spec: FrameSpec) -> "FittedModel":
         """Returns the model's graph for frames of `spec`."""

@@ -5,6 +5,8 @@ from runner.stages.convert import Convert
 from runner.stages.core.base import Stage
 from runner.stages.crop import Crop
 from runner.stages.delay import Delay
+from runner.stages.detection.boxes import Boxes
+from runner.stages.detection.yolo_boxes import YoloBoxes
 from runner.stages.each_box import EachBox
 from runner.stages.expr.stage import Expr
 from runner.stages.flip import Flip
@@ -24,7 +26,6 @@ from runner.stages.to_image import ToImage
 from runner.stages.to_tensor import ToTensor
 from runner.stages.top_k import TopK
 from runner.stages.transpose import Transpose
-from runner.stages.yolo_boxes import YoloBoxes
 
 _ALL: tuple[type[Stage], ...] = (
     Lut,
@@ -44,6 +45,7 @@ _ALL: tuple[type[Stage], ...] = (
     Argmax,
     TopK,
     YoloBoxes,
+    Boxes,
     Measure,
     Select,
     Delay,

@@ -4,40 +4,15 @@ import numpy as np
 import pytest
 
 from runner.errors import JobError
-from runner.frames.frames import Frames, Origin
-from runner.frames.spec import TensorSpec, image_spec
+from runner.frames.spec import image_spec
 from tests import harness
-from tests.nn.models import Onnx
+from tests.stages.detection import decoded, detect, rows
 
 ANCHORS = [(1.08, 1.19), (3.42, 4.41), (6.63, 11.38), (9.42, 5.11), (16.62, 10.52)]
-NUMBERS = ("index", "score", "cx", "cy", "w", "h")
 
 
-def boxes(tensor, before=(), source=None, **keys):
-    tensor = np.asarray(tensor, np.float32)
-    pipeline, spec = [*before, {"yolo_boxes": keys}], TensorSpec("float32", tensor.shape)
-    assert harness.device_output(pipeline, source or spec) == spec
-    frame = Frames(Origin(0, 1, "a", source or spec), spec, np.ascontiguousarray(tensor).reshape(1, -1).view(np.uint8))
-    return np.reshape(
-        [[box[name] for name in NUMBERS] for box in harness.on_host(pipeline, frame).fields["boxes"]], (-1, 6)
-    )
-
-
-def overlap(a, b):
-    across = min(a[0] + a[2] / 2, b[0] + b[2] / 2) - max(a[0] - a[2] / 2, b[0] - b[2] / 2)
-    down = min(a[1] + a[3] / 2, b[1] + b[3] / 2) - max(a[1] - a[3] / 2, b[1] - b[3] / 2)
-    shared = max(across, 0) * max(down, 0)
-    return shared / (a[2] * a[3] + b[2] * b[3] - shared)
-
-
-def decoded(candidates, confidence=0.2, iou=0.4):
-    """Returns the boxes that survive non-maximum suppression, computed one at a time from (box, scores) pairs."""
-    kept = []
-    for box, scores in sorted(candidates, key=lambda each: -max(each[1])):
-        index = scores.index(max(scores))
-        if scores[index] >= confidence and all(other[0] != index or overlap(box, other[2:]) <= iou for other in kept):
-            kept.append([index, scores[index], *box])
-    return kept
+def boxes(tensor, **keys):
+    return rows(detect(np.asarray(tensor, np.float32), {"yolo_boxes": keys}))
 
 
 def sigmoid(x):
@@ -89,16 +64,14 @@ def test_overlapping_boxes_of_different_heights():
         ["flip", {"pad": {"size": "512x400", "x": 7, "y": 90}}, "transpose", {"flip": {"axis": "vertical"}}],
     ],
 )
-def test_geometry_is_undone(tmp_path, geometry):
+def test_geometry_is_undone(project, geometry):
     """The box is found in the pixels that the network gets, and must come out where it was drawn."""
     source, photo = image_spec("gray", 400, 240), np.zeros((240, 400), np.uint8)
     photo[40:100, 150:260] = 255
-    rows, columns = np.nonzero(harness.run_one(geometry, source, photo) > 127)
-    left, right, top, bottom = columns.min(), columns.max() + 1, rows.min(), rows.max() + 1
-    g = Onnx(x=(1, 1, "h", "w"))
-    model = g.save(tmp_path / "m.onnx", g.Identity(np.zeros((1, 5, 1))))
+    lines, columns = np.nonzero(harness.run_one(geometry, source, photo) > 127)
+    left, right, top, bottom = columns.min(), columns.max() + 1, lines.min(), lines.max() + 1
     tensor = np.c_[[(left + right) / 2, (top + bottom) / 2, right - left, bottom - top, 1]]
-    found = boxes(tensor, [*geometry, "to_tensor", {"network": {"model": model}}], source, layout="v8")
+    found = rows(detect({"out": tensor}, {"yolo_boxes": {"layout": "v8"}}, geometry, source))
     np.testing.assert_allclose(found[0, 2:] * (400, 240, 400, 240), (205, 70, 110, 60), atol=1)
 
 

@@ -31,6 +31,8 @@ class Stage(Keys, ABC):
     has_named_outputs: ClassVar[bool] = False  # Whether `NAME.OUTPUT` can pick a part of what it makes.
     record_fields: ClassVar[tuple[str, ...]] = ()  # Those of the records that it makes, if they are always the same.
     reads_only_specs: ClassVar[bool] = False  # Whether it reads only the specs and placements of its Needs.
+    # Whether it is a node that older versions did not add. Checkpoints number a pipeline's nodes without those.
+    is_added: ClassVar[bool] = False
     runs_user_code: ClassVar[bool] = True  # If so, the message about a crash or a hang names the stage.
 
     as_: Annotated[str | None, NEW_NAME] = key("Names the value that the stage makes.", None, is_added=True)
@@ -68,6 +70,10 @@ class Stage(Keys, ABC):
         """Returns the named values that the stage reads besides its input."""
         return []
 
+    def reads(self, name: str) -> bool:
+        """Whether it reads the data of one of its Needs, and not only the spec and the placement."""
+        return not self.reads_only_specs
+
     def add_to(self, wiring: "Wiring", last: int) -> int:
         """Adds the stage to a graph in which the previous stage made the value `last`, and returns its own value.
 
@@ -78,6 +84,10 @@ class Stage(Keys, ABC):
     def output_names(self) -> list[str]:
         """Returns the names of the stage's outputs, if it `has_named_outputs`. `%name` in a path stands for each."""
         return []
+
+    def model_metadata(self) -> Mapping[str, str]:
+        """Returns the texts that the stage's model stores about itself, such as the names of its classes."""
+        return {}
 
 
 class DeviceStage(Stage):

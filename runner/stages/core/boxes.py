@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from runner import limits
-from runner.errors import RunnerError
-from runner.frames.frames import Record
+from runner.errors import Place, RunnerError
+from runner.frames.frames import Origin, Record
 from runner.frames.results import Item
 from runner.frames.spec import Array, ImageSpec
 from runner.stages.core.base import Stage
@@ -16,11 +16,15 @@ COORDINATES = ("cx", "cy", "w", "h")
 _IDENTITY = np.eye(3)
 
 
+def frame_error(origin: Origin, problem: str, place: Place | None) -> RunnerError:
+    return RunnerError(f"for frame {origin.first} of {origin.source}, {problem}", place)
+
+
 def boxes_in(item: Item, stage: Stage, key: str | None) -> tuple[list[Box], Array]:
     """Returns a record's boxes, and a row of cx, cy, w and h for each. Raises RunnerError if it has no such list."""
 
     def wrong(problem: str) -> RunnerError:
-        return RunnerError(f"for frame {item.origin.first} of {item.origin.source}, {problem}", stage.place(key))
+        return frame_error(item.origin, problem, stage.place(key))
 
     boxes = item.fields.get("boxes") if isinstance(item, Record) else None
     if not isinstance(boxes, list):
@@ -38,7 +42,13 @@ def boxes_in(item: Item, stage: Stage, key: str | None) -> tuple[list[Box], Arra
 
 def transformed(rows: Array, matrix: Array) -> Array:
     """Returns boxes under a 3x3 affine map that keeps their sides parallel to the axes."""
-    return np.c_[rows[:, :2] @ matrix[:2, :2].T + matrix[:2, 2], rows[:, 2:] @ abs(matrix[:2, :2]).T]
+    return np.c_[transformed_points(rows[:, :2], matrix), rows[:, 2:] @ abs(matrix[:2, :2]).T]
+
+
+def transformed_points(points: Array, matrix: Array) -> Array:
+    """Returns points, whose last axis has x and y, under a 3x3 affine map."""
+    moved: Array = points @ matrix[:2, :2].T + matrix[:2, 2]
+    return moved
 
 
 def pixel_edges(rows: Array, image: ImageSpec, placement: Array, grow: float = 0) -> Array:

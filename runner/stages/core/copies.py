@@ -41,9 +41,7 @@ class PickOutput(CopyFrame):
         return pick
 
     def output_spec(self, spec: FrameSpec) -> FrameSpec:
-        if self.output not in (names := self.network.output_names()):
-            advice = f"{choose_from(self.output, names)}, or list it in the network's 'outputs'"
-            raise self.error(f"the network has no output '{self.output}'; {advice}")
+        self._name()
         return replace(self._part(spec).spec, playback=spec.playback) if isinstance(spec, NamedSpec) else spec
 
     def lower(self, builder: PlanBuilder) -> None:
@@ -53,7 +51,30 @@ class PickOutput(CopyFrame):
         )
 
     def reference(self, spec: FrameSpec, frame: Array) -> Array:
-        return spec.arrays(frame)[self.output] if isinstance(spec, NamedSpec) else frame
+        return spec.arrays(frame)[self._name()] if isinstance(spec, NamedSpec) else frame
+
+    def _name(self) -> str:
+        """Returns the name of the output to pick. Raises JobError if the network has none such."""
+        if self.output not in (names := self.network.output_names()):
+            advice = f"{choose_from(self.output, names)}, or list it in the network's 'outputs'"
+            raise self.error(f"the network has no output '{self.output}'; {advice}")
+        return self.output
 
     def _part(self, spec: NamedSpec) -> NamedTensor:
-        return next(part for part in spec.parts if part.name == self.output)
+        name = self._name()
+        return next(part for part in spec.parts if part.name == name)
+
+
+class PickOtherOutput(PickOutput):
+    """Makes a value of the one output of a network that none of a stage's keys names."""
+
+    taken: list[str]
+
+    def _name(self) -> str:
+        left = [name for name in self.network.output_names() if name not in self.taken]
+        if len(left) != 1:
+            found = f"these outputs left: {', '.join(left)}" if left else "no other output"
+            raise self.error(
+                f"needs the tensor of boxes, and the network has {found}; name it in 'from' as NAME.OUTPUT"
+            )
+        return left[0]

@@ -32,6 +32,7 @@ class HostContext(NamedTuple):
     is_stored: bool  # Whether a later stage needs the result as frames of exactly `output_spec`.
     is_kept: bool = True  # Whether a result may still be read after the next has been made.
     is_ready: bool = False  # Whether a batch's inputs all exist at once, so that reading ahead delays no result.
+    note: Callable[[str, str], object] = lambda kind, text: None  # Tells the user of the first text of each kind.
 
 
 class HostStep:

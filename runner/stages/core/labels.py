@@ -1,23 +1,21 @@
-"""The `labels` key of top_k and yolo_boxes, which names a network's classes."""
+"""The `labels` key of top_k, yolo_boxes and boxes, which names a network's classes."""
 
-import json
-from pathlib import Path
-from typing import Annotated, Any
+from collections.abc import Callable, Mapping
+from typing import Annotated
 
-from runner.errors import counted, os_problem
+from pydantic import PrivateAttr
+
+from runner import limits
+from runner.errors import counted, in_units, os_problem
 from runner.keys.kinds import PATH, Kind, UserPath
 from runner.keys.model import key
+from runner.stages.core.base import Stage
 from runner.stages.core.host import HostStage
-
-
-def _names(items: list[Any]) -> tuple[str, ...]:
-    if not all(isinstance(item, str) or type(item) is int for item in items):
-        raise ValueError("expected each label to be text or a whole number; quote the others")
-    return tuple(map(str, items))
-
+from runner.stages.core.label_formats import in_file, in_metadata, listed_names
+from runner.stages.core.wiring import Wiring
 
 _LABELS = Kind(
-    lambda value: _names(value) if isinstance(value, list) else PATH.read(value),
+    lambda value: listed_names(value) if isinstance(value, list) else PATH.read(value),
     "path, or a list",
     {"type": ["string", "array"]},
 )
@@ -30,10 +28,12 @@ class LabellingStage(HostStage):
     drops_frames = False
 
     labels: Annotated[UserPath | tuple[str, ...] | None, _LABELS] = key(
-        "The names of the classes, in order: a list, a text file with one name on each line, or a `.json` file. By "
-        "default the classes' numbers.",
+        "The names of the classes, in order: a list, or a text, `.json` or `.yaml` file. By default those in the "
+        "model's metadata, or else the classes' numbers.",
         None,
     )
+
+    _network: Stage | None = PrivateAttr(None)
 
     @property
     def keeps_state(self) -> bool:
@@ -42,37 +42,49 @@ class LabellingStage(HostStage):
     def files(self) -> list[UserPath]:
         return [self.labels] if isinstance(self.labels, UserPath) else []
 
-    def class_names(self, classes: int) -> tuple[str, ...]:
-        """Returns the name of each class. Raises JobError if the labels cannot be read, or their count is wrong."""
+    def add_to(self, wiring: Wiring, last: int) -> int:
+        self.find_network(wiring, given := wiring.input_of(self, last))
+        return wiring.add(self, given)
+
+    def find_network(self, wiring: Wiring, given: int) -> None:
+        """Remembers the network that made the stage's input, for its metadata."""
+        network = wiring.network_before(given)
+        self._network = None if network is None else wiring.maker(network)
+
+    def model_metadata(self) -> Mapping[str, str]:
+        return self._network.model_metadata() if self._network else {}
+
+    def known_names(self) -> tuple[str, ...] | None:
+        """Returns the names in `labels`, or else any in the model. Raises JobError if a file cannot be read."""
         if self.labels is None:
+            return in_metadata(self.model_metadata())
+        return self._read(self.labels) if isinstance(self.labels, UserPath) else self.labels
+
+    def class_names(self, classes: int, advice_for: Callable[[int], str | None] = lambda _: None) -> tuple[str, ...]:
+        """Returns the name of each class. Raises JobError if the labels cannot be read, or their count is wrong.
+
+        `advice_for` says which keys would suit so many labels. Unless some would, a model's own labels of another
+        count are passed over, since the tensor may be an inner one that has nothing to do with them.
+        """
+        if (names := self.known_names()) is not None and len(names) == classes:
+            return names
+        advice = advice_for(len(names)) if names else None
+        if names is None or (self.labels is None and not advice):
             return tuple(map(str, range(classes)))
-        names = self._read(self.labels) if isinstance(self.labels, UserPath) else self.labels
-        if len(names) != classes:
-            holder = f"{self.labels} " if self.files() else ""
-            raise self.error(
-                f"{holder}has {counted(len(names), 'label')}, and the tensor has {classes} classes", "labels"
-            )
-        return names
+        holder = "the model " if self.labels is None else f"{self.labels} " if isinstance(self.labels, UserPath) else ""
+        problem = f"{holder}has {counted(len(names), 'label')}, and the tensor has {classes} classes"
+        raise self.error(f"{problem}; {advice}" if advice else problem, "labels" if self.labels is not None else None)
 
     def _read(self, path: UserPath) -> tuple[str, ...]:
         try:
-            text = Path(path).read_text("utf-8-sig")
-            if path.extension == ".json":
-                return _from_json(json.loads(text))
+            with open(path, "rb") as file:
+                content = file.read(limits.LABEL_BYTES + 1)
+            if len(content) > limits.LABEL_BYTES:
+                raise ValueError(f"it is larger than the limit of {in_units(limits.LABEL_BYTES)}")
+            return in_file(content, path.extension)
         except OSError as error:
             raise self.error(os_problem(error), "labels") from None
         except UnicodeDecodeError:
             raise self.error(f"{path} is not UTF-8 text; save it as UTF-8", "labels") from None
         except ValueError as error:
             raise self.error(f"{path} is not a list of labels: {error}", "labels") from None
-        return tuple(filter(None, map(str.strip, text.split("\n"))))
-
-
-def _from_json(stored: Any) -> tuple[str, ...]:
-    """Returns the labels in a JSON list, or in a mapping by index such as `id2label` in a model's config.json."""
-    stored = stored.get("id2label", stored) if isinstance(stored, dict) else stored
-    if isinstance(stored, dict) and stored.keys() == set(map(str, range(len(stored)))):
-        stored = [stored[str(index)] for index in range(len(stored))]
-    if not isinstance(stored, list):
-        raise ValueError('expected ["cat", "dog"], or {"0": "cat", "1": "dog"}')
-    return _names(stored)

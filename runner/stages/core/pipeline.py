@@ -101,6 +101,10 @@ class Stages:
         name = next((name for name, number in self.names.items() if number == value), None)
         return name or self.nodes[value].stage.label
 
+    def checkpoint_key(self, number: int) -> str:
+        """Returns the name under which checkpoints hold the state of a node."""
+        return str(number - sum(self.nodes[earlier].stage.is_added for earlier in range(1, number)))
+
     def all_stages(self) -> Iterator[Stage]:
         """Yields the stage of every node, those of inner pipelines too."""
         for node in self.nodes.values():

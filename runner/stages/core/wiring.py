@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from runner.errors import JobError, Place, choose_from
 from runner.stages.core.base import Stage
@@ -21,10 +22,10 @@ class StageNode:
     kind: ValueKind = "frames"
     listed: int = -1  # The position in the pipeline of the stage that it is part of, or -1 for none.
 
-    @property
+    @cached_property
     def others_read(self) -> Mapping[str, int]:
         """Those of `others` whose data it reads. The rest need not be kept or moved for it."""
-        return {} if self.stage.reads_only_specs else self.others
+        return {name: value for name, value in self.others.items() if self.stage.reads(name)}
 
     @property
     def inputs(self) -> list[int]:
@@ -42,7 +43,7 @@ class Wiring:
         self.stored = {SOURCE}  # The values that lie in a batch's memory, as frames of a spec that is known beforehand.
         self.results: list[int] = []  # The value of each listed stage.
         self._later: dict[str, Stage] = {}
-        self._picked: dict[str, int] = {}
+        self._picked: dict[tuple[int, str], int] = {}
         self._unresolved: list[tuple[int, str, str, Place]] = []
         for stage in stages:
             if (name := stage.as_) in _RESERVED:
@@ -86,12 +87,26 @@ class Wiring:
             )
         if base not in self.names:
             raise JobError(f"no stage makes '{base}'; {choose_from(base, self.names)}", place)
-        if dot and name not in self._picked:
-            maker = self.nodes.get(self.names[base])
-            if maker is None or not maker.stage.has_named_outputs:
-                raise JobError(f"'{base}' is not made by a network, so it has no output '{output}'", place)
-            self._picked[name] = self.add(PickOutput.of(maker.stage, output, place), self.names[base])
-        return self._picked[name] if dot else self.names[base]
+        if dot and not ((maker := self.maker(self.names[base])) and maker.has_named_outputs):
+            raise JobError(f"'{base}' is not made by a network, so it has no output '{output}'", place)
+        return self.output_of(self.names[base], output, place) if dot else self.names[base]
+
+    def output_of(self, network: int, output: str, place: Place) -> int:
+        """Returns the number of the value that is one output of a network's, and adds its node if there is none."""
+        if (network, output) not in self._picked:
+            self._picked[network, output] = self.add(PickOutput.of(self.nodes[network].stage, output, place), network)
+        return self._picked[network, output]
+
+    def maker(self, value: int) -> Stage | None:
+        return self.nodes[value].stage if value in self.nodes else None
+
+    def network_before(self, value: int) -> int | None:
+        """Returns the value of the last network on the way to a value, unless the user's code lies in between."""
+        while (maker := self.maker(value)) and not maker.runs_user_code:
+            if maker.has_named_outputs:
+                return value
+            value = self.nodes[value].given
+        return None
 
     def input_of(self, stage: Stage, last: int) -> int:
         """Returns the value that a listed stage takes: the one in its `from`, or else the last stage's."""

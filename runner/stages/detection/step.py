@@ -1,0 +1,178 @@
+"""The host's part of `yolo_boxes` and `boxes`, which turns the candidates that pass the threshold into records."""
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import groupby, islice, pairwise
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
+
+import numpy as np
+
+from runner import limits
+from runner.frames.frames import Frames, Origin, Record
+from runner.frames.spec import Array, FrameSpec, as_image
+from runner.stages.core.boxes import Box, frame_error, transformed, transformed_points
+from runner.stages.core.host import HostContext, HostFrame, HostStep
+from runner.stages.detection.head import TENSOR, Head, Misread
+from runner.stages.detection.instance_masks import MASKS, instance_masks
+from runner.stages.detection.score_columns import BOX, CLASS, SCORE, is_out_of_range
+from runner.stages.detection.suppression import unsuppressed
+
+if TYPE_CHECKING:
+    from runner.stages.detection.base import DetectionStage
+
+_SIZES_KEPT = 256
+_FRAMES_AT_ONCE = 64
+_EXTRAS = BOX + 4
+
+
+class _Passed(NamedTuple):
+    """The candidates of one frame that the threshold has let through."""
+
+    origin: Origin
+    positions: Array
+    columns: Array  # Of the table.
+    prototypes: Array | None
+
+
+class _Candidates(NamedTuple):
+    """Candidates of several frames. Each array has them along its last axis."""
+
+    frames: Array
+    classes: Array
+    scores: Array
+    boxes: Array  # Rows of cx, cy, w and h, in the head's units.
+    extras: Array
+
+    def only(self, indices: Array) -> "_Candidates":
+        return _Candidates(*(each[..., indices] for each in self))
+
+
+class DetectionStep(HostStep):
+    """Decodes several frames at once where it can, since NumPy's calls would otherwise cost more than the network."""
+
+    def __init__(self, stage: "DetectionStage", context: HostContext) -> None:
+        self._stage, self._context = stage, context
+        self._head_for = lru_cache(_SIZES_KEPT)(lambda spec: stage.head_for(context.inputs_for(spec)))
+
+    def run(self, frames: Iterator[HostFrame]) -> Iterator[Record]:
+        for first in frames:
+            ready = [first, *islice(frames, _FRAMES_AT_ONCE - 1 if self._context.is_ready else 0)]
+            for spec, alike in groupby(ready, lambda frame: frame.origin.spec):
+                head = self._head_for(spec)
+                with np.errstate(all="ignore"):
+                    records = self._records(spec, head, [self._passed(head, frame) for frame in alike])
+                yield from records
+
+    def _passed(self, head: Head, frame: HostFrame) -> _Passed:
+        arrays = {name: cast(Frames, item).array(0) for name, item in frame.others.items()}
+        try:
+            table = head.table(arrays)
+            positions = (table[CLASS] >= 0).nonzero()[0]
+            columns = table.take(positions, axis=1)
+            if len(positions) and not head.is_checked:
+                self._check_scores(head, frame.origin, columns)
+                head.check_table(table)
+                head.is_checked = True
+        except Misread as misread:
+            raise frame_error(frame.origin, misread.problem, self._stage.place(misread.key)) from None
+        return _Passed(frame.origin, positions, columns, arrays.get(MASKS))
+
+    def _check_scores(self, head: Head, origin: Origin, columns: Array) -> None:
+        if (wrong := columns[:, is_out_of_range(columns[SCORE])]).size:
+            problem = f"a score is {wrong[SCORE, abs(wrong[SCORE]).argmax()]:.4g}, which is not from 0 to 1"
+            place = self._stage.place(self._stage.key_of_scores)
+            raise frame_error(origin, f"{problem}; {head.advice_on_scores(wrong)}", place)
+
+    def _records(self, spec: FrameSpec, head: Head, frames: Sequence[_Passed]) -> list[Record]:
+        kept, placement = self._kept(head, frames), self._context.inputs_for(spec).others[TENSOR].placement
+        to_source, starts = placement / (*head.size, 1), np.searchsorted(kept.frames, range(len(frames) + 1)).tolist()
+        spans = [slice(*each) for each in pairwise(starts)]
+        points_a_box = len(kept.extras) // head.point_fields if head.point_fields else 0
+        for frame, span in zip(frames, spans, strict=True):
+            self._check_limits(frame, span.stop - span.start, points_a_box)
+        rows = transformed(kept.boxes.T, to_source)
+        self._note_boxes_outside(frames, kept.frames, rows)
+        classes, numbers = (kept.classes + head.first_class).tolist(), np.c_[kept.scores.clip(0, 1), rows]
+        labels = map(head.names.__getitem__ if head.names else str, classes)
+        boxes: list[Box] = [
+            {"index": index, "label": label, "score": score, "cx": cx, "cy": cy, "w": w, "h": h}
+            for index, label, (score, cx, cy, w, h) in zip(classes, labels, _listed(numbers), strict=True)
+        ]
+        if head.point_fields:
+            points = kept.extras.T.reshape(len(boxes), points_a_box, head.point_fields)
+            for box, own in zip(boxes, self._key_points(frames, kept.frames, points, to_source), strict=True):
+                box["keypoints"] = own
+        for frame, span in zip(frames, spans, strict=True):
+            if frame.prototypes is not None:
+                size = (image.width, image.height) if (image := as_image(spec)) else head.size
+                masks = instance_masks(frame.prototypes, kept.extras[:, span].T, rows[span], placement, size)
+                for box, mask in zip(boxes[span], masks, strict=True):
+                    box["mask"] = mask
+        return [Record(frame.origin, {"boxes": boxes[span]}) for frame, span in zip(frames, spans, strict=True)]
+
+    def _kept(self, head: Head, frames: Sequence[_Passed]) -> _Candidates:
+        """Returns the candidates that survive non-maximum suppression, by frame and with the best of each first."""
+        table = np.concatenate([frame.columns for frame in frames], axis=1, dtype=float)
+        for frame in frames if is_out_of_range(table[SCORE]).any() else ():
+            self._check_scores(head, frame.origin, frame.columns)
+        found = _Candidates(
+            np.repeat(np.arange(len(frames)), [len(frame.positions) for frame in frames]),
+            table[CLASS].astype(np.int64),
+            table[SCORE],
+            head.boxes(table[BOX:_EXTRAS], np.concatenate([frame.positions for frame in frames])),
+            table[_EXTRAS:],
+        )
+        is_finite = np.isfinite(table).all(axis=0) & np.isfinite(found.boxes.astype(np.float32)).all(axis=0)
+        if not is_finite.all():
+            where = _where(frames[found.frames[is_finite.argmin()]].origin)
+            self._note("not finite", f"left out boxes with NaN or an infinity in them, first in {where}")
+            found = found.only(np.flatnonzero(is_finite))
+        groups = found.classes * len(frames) + found.frames
+        kept = unsuppressed(found.boxes, groups, found.scores, self._stage.most_overlap)
+        return found.only(kept[np.lexsort((-found.scores[kept], found.frames[kept]))])
+
+    def _key_points(self, frames: Sequence[_Passed], owners: Array, points: Array, to_source: Array) -> list[Any]:
+        """Returns a list of `{x, y, score}` for each box, from an array of boxes x points x their fields."""
+        places, scores = transformed_points(points[..., :2], to_source), points[..., 2:]
+        if not scores.size:
+            return [[{"x": x, "y": y} for x, y in own] for own in _listed(places)]
+        if len(wrong := np.argwhere(is_out_of_range(scores))):
+            problem = f"a key point has the score {scores[tuple(wrong[0])]:.4g}, which is not from 0 to 1"
+            advice = "check the number of points, and give 'labels' if each has only x and y"
+            raise frame_error(
+                frames[owners[wrong[0, 0]]].origin, f"{problem}; {advice}", self._stage.place("keypoints")
+            )
+        listed = _listed(np.concatenate([places, scores.clip(0, 1)], axis=2))
+        return [[{"x": x, "y": y, "score": score} for x, y, score in own] for own in listed]
+
+    def _check_limits(self, frame: _Passed, boxes: int, points_a_box: int) -> None:
+        for noun, count, most in (
+            ("boxes", boxes, limits.BOXES),
+            ("key points", boxes * points_a_box, limits.KEY_POINTS),
+            ("masks", 0 if frame.prototypes is None else boxes, limits.MASKS),
+        ):
+            if count > most:
+                problem = f"there are {count} {noun}, and the limit is {most}; raise 'confidence'"
+                raise frame_error(frame.origin, problem, self._stage.place("confidence"))
+
+    def _note_boxes_outside(self, frames: Sequence[_Passed], owners: Array, rows: Array) -> None:
+        centres, sides = rows[:, :2], abs(rows[:, 2:])
+        inside = (centres + sides / 2).clip(0, 1) - (centres - sides / 2).clip(0, 1)
+        if len(outside := owners[2 * inside.prod(axis=1) < sides.prod(axis=1)]):
+            counts = f"{(outside == outside[0]).sum()} of {(owners == outside[0]).sum()}"
+            where, keys = _where(frames[outside[0]].origin), self._stage.keys_of_geometry
+            self._note(
+                "outside", f"found boxes that lie mostly outside the image, first {counts} in {where}; check {keys}"
+            )
+
+    def _note(self, kind: str, text: str) -> None:
+        self._context.note(f"{self._stage.place()} {kind}", f"{self._stage.label} {text}")
+
+
+def _listed(numbers: Array) -> list[Any]:
+    listed: list[Any] = numbers.astype(np.float32).tolist()
+    return listed
+
+
+def _where(origin: Origin) -> str:
+    return f"frame {origin.first} of {origin.source}"

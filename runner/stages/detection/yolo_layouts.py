@@ -1,0 +1,67 @@
+"""The shapes of YOLO's outputs, and advice on which one a tensor is likely to have."""
+
+from functools import lru_cache
+
+import numpy as np
+
+from runner.frames.spec import Array
+from runner.stages.detection.instance_masks import USUAL_PROTOTYPES
+
+SHAPES = {
+    "v2": "[anchors * (5 + classes), height, width]",
+    "v5": "[boxes, 5 + classes]",
+    "v8": "[4 + classes, boxes]",
+    "v10": "[boxes, 6]",
+    "yolox": "[cells, 5 + classes]",
+}
+END_TO_END_FIELDS, USUAL_END_TO_END_BOXES, MOST_END_TO_END_BOXES = 6, 300, 1000
+MASKS_ADVICE = "it looks like a segmentation head: add 'masks', with the name of the network's output of prototypes"
+_STRIDES = ((8, 16, 32), (8, 16, 32, 64))
+_V5_ANCHORS = 3
+
+
+@lru_cache(16)
+def grids(size: tuple[int, int]) -> dict[int, Array]:
+    """Returns, by their number, the cells that an image of that size may have, as rows of column, row and stride."""
+    found = {}
+    for strides in _STRIDES:
+        levels = []
+        for stride in strides:
+            rows, columns = np.indices((-(-size[1] // stride), -(-size[0] // stride))).reshape(2, -1)
+            levels.append(np.stack([columns, rows, np.full_like(rows, stride)]))
+        cells = np.concatenate(levels, axis=1)
+        found[cells.shape[1]] = cells
+    return found
+
+
+def likely_layout(shape: tuple[int, ...], size: tuple[int, int] | None) -> str | None:
+    """Returns the layout that tensors of that shape usually have, from a network whose input has `size`."""
+    while len(shape) > 2 and shape[0] == 1:
+        shape = shape[1:]
+    if len(shape) != 2 or min(shape) < 5:
+        return "v2" if len(shape) == 3 and shape[0] > 5 else None
+    rows, columns = shape
+    if columns > rows:
+        return "v8"
+    if size and rows in grids(size):
+        return "yolox"
+    is_v5 = size and rows % _V5_ANCHORS == 0 and rows // _V5_ANCHORS in grids(size)
+    is_short = rows == USUAL_END_TO_END_BOXES or (rows <= MOST_END_TO_END_BOXES and columns == END_TO_END_FIELDS)
+    return "v10" if is_short and not is_v5 else "v5"
+
+
+def layout_advice(layout: str) -> str:
+    what = "the boxes of an end-to-end model" if layout == "v10" else SHAPES[layout]
+    return f"it looks like {what}: try 'layout: {layout}'"
+
+
+def extras_advice(extras: int, task: str | None) -> str | None:
+    """Says what a head is likely to be if so many numbers follow its scores. `task` is from the model's metadata."""
+    if task == "obb":
+        return "the model makes oriented boxes, which are not supported"
+    if task == "segment" or (extras == USUAL_PROTOTYPES and task != "pose"):
+        return MASKS_ADVICE
+    for fields in (3, 2) if task == "pose" else (3,):
+        if extras > 0 and extras % fields == 0:
+            return f"it looks like a pose head: try 'keypoints: {extras // fields}'"
+    return None

@@ -1,0 +1,58 @@
+"""The kernel that thresholds a detector's scores, alone and in whole runs, on every schedule."""
+
+import numpy as np
+import pytest
+
+from runner.frames.spec import TensorSpec
+from tests import files, harness
+from tests.stages.detection import decoded, rows
+from tests.streaming import streamed
+
+SCHEDULES = [name for name in harness.schedules() if "narrow" not in name and "portable" not in name]
+KERNEL_CASES = [
+    ({"layout": "v8"}, (84, 333), "float32"),
+    ({"layout": "v8", "keypoints": 2}, (11, 1), "float32"),
+    ({"layout": "v5"}, (129, 9), "float16"),
+    ({"layout": "v5", "keypoints": 3}, (300, 17), "float32"),
+]
+
+
+def check_kernel(keys, shape, dtype, schedule):
+    rng, pipeline = np.random.default_rng(0), [{"yolo_boxes": {**keys, "size": "8x8", "confidence": 0.5}}]
+    # Few levels give ties, and scores that equal the threshold.
+    frames = (rng.integers(0, 9, (3, *shape)) / 8 * rng.choice([0.5, 1], (3, 1, 1))).astype(dtype)
+    for value in (np.nan, np.inf, -0.5, 640):
+        frames[1:][rng.random(frames[1:].shape) < 0.01] = value
+    spec = TensorSpec(dtype, shape)
+    for made, frame in zip(harness.run(pipeline, spec, frames, schedule), frames, strict=True):
+        np.testing.assert_array_equal(made, harness.reference(pipeline, spec, frame))
+
+
+@pytest.mark.parametrize("schedule", SCHEDULES)
+@pytest.mark.parametrize(("keys", "shape", "dtype"), KERNEL_CASES)
+def test_the_kernel_matches_its_reference(keys, shape, dtype, schedule):
+    check_kernel(keys, shape, dtype, schedule)
+
+
+@pytest.mark.parametrize("schedule", SCHEDULES)
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_the_frames_of_a_batch_keep_their_own_boxes(project, schedule, dtype):
+    rng = np.random.default_rng(1)
+    fractions, scores = rng.uniform(0.1, 0.6, (150, 40, 4)), rng.random((150, 40, 3)) * rng.random((150, 1, 1))
+    np.save("a.npy", np.concatenate([fractions * 64, scores], axis=2).transpose(0, 2, 1)[:, None, None].astype(dtype))
+    stage = {"yolo_boxes": {"layout": "v8", "size": "64x64"}}
+    made, _ = streamed([stage], files.source(path="a.npy"), [schedule], batch=100)
+    assert min(counts := [len(record["boxes"]) for record in made]) == 0 < 20 < max(counts)
+    for record, boxes, own in zip(made, fractions.tolist(), scores.tolist(), strict=True):
+        np.testing.assert_allclose(rows(record), decoded(zip(boxes, own, strict=True)), 1e-5)
+
+
+def test_the_scores_stay_on_the_device():
+    stages = harness.parse([{"yolo_boxes": {"layout": "v8", "size": "640x640"}}])
+    plan = stages.plan(TensorSpec("float32", (84, 8400)), harness.schedules()["gpu-on-cpu"], 1)
+    assert [buffer.pitch for section in plan.sections for buffer in section.downloads] == [6 * 8400 * 4]
+
+
+def test_checkpoints_number_the_stages_as_they_did_without_the_kernel():
+    stages = harness.parse(["flip", {"yolo_boxes": {"layout": "v8"}}, "delay"])
+    assert stages.checkpoint_key(stages.last) == "3"
