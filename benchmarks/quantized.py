@@ -6,6 +6,8 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
+from onnxruntime import quantization
 
 from benchmarks.architectures import NETWORKS, SIDE
 from benchmarks.timing import calls_a_second, compared, require_close, resident, steady_rate
@@ -22,8 +24,6 @@ class Quantized:
     WORK = ("resnet50-int8", "mobilenetv2-int8")
 
     def rows(self, name: str, folder: Path, seconds: float, repeats: int) -> Iterator[tuple[str, ...]]:
-        import onnxruntime
-
         images = np.random.default_rng(0).standard_normal((_IMAGES, 3, SIDE, SIDE), np.float32)
         floats, integers = write_models(name.removesuffix("-int8"), folder, images[:4])
         options = onnxruntime.SessionOptions()
@@ -66,8 +66,6 @@ def write_models(network: str, folder: Path, images: np.ndarray) -> tuple[str, s
     Activations are unsigned, which is onnxruntime's fastest form. Weights have 7 bits, since its sums of 8-bit ones
     saturate on a CPU without VNNI.
     """
-    from onnxruntime import quantization
-
     class Calibration(quantization.CalibrationDataReader):
         feeds = ({"image": image[None]} for image in images)
 
@@ -76,7 +74,10 @@ def write_models(network: str, folder: Path, images: np.ndarray) -> tuple[str, s
 
     floats, folded, integers = (str(folder / f"{each}.onnx") for each in ("floats", "folded", "integers"))
     onnx.save(NETWORKS[network](), floats)
-    quantization.quant_pre_process(floats, folded, skip_symbolic_shape=True)
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.optimized_model_filepath = folded
+    onnxruntime.InferenceSession(floats, options)
     unsigned = quantization.QuantType.QUInt8
     quantization.quantize_static(
         folded, integers, Calibration(), per_channel=True, reduce_range=True, activation_type=unsigned

@@ -91,11 +91,12 @@ WORKER void convolve(
                 if (k + length < depth) continue;
                 for (int v = 0; v < VECTORS; v++) {
                     int column = (first_tile + tile) * COLUMNS + v * LANES, channel = group * g.columns + column;
-                    int lanes = MIN(LANES, g.columns - column);
-                    for (int row = 0; row < MIN(ROWS, rows - top) && lanes > 0; row++) {
-                        long at = (first_row + top + row) * g.groups * g.columns + channel;
-                        FINISH(CAST(part[row * VECTORS + v], value));
+#define FINISH_ROWS(count) _Pragma("unroll 1") for (int row = 0, lanes = count; row < MIN(ROWS, rows - top); row++) { \
+                        long at = (first_row + top + row) * g.groups * g.columns + channel; \
+                        FINISH(CAST(part[row * VECTORS + v], value)); \
                     }
+                    if (column + LANES <= g.columns) FINISH_ROWS(LANES)
+                    else if (column < g.columns) FINISH_ROWS(g.columns - column)
                 }
             }
         }

@@ -10,7 +10,11 @@ typedef struct {
 typedef float scalar;  // One number for every channel.
 INLINE value load_scalar(__global const scalar *from, int step, int lanes) { return (value)*from; }
 
+#ifdef CPU  // This keeps the epilogue's numbers in registers from one store to the next.
+#define EXTRA_PARAMETER(name, type, index) , __global const type *restrict name
+#else
 #define EXTRA_PARAMETER(name, type, index) , __global const type *name
+#endif
 #define EXTRA_PASSED(name, type, index) , name
 #define EXTRA_LOADED(name, type, index) , load_##type(name + index, 1, lanes)
 #define CONVOLUTION_PARAMETERS \
