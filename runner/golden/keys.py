@@ -32,8 +32,8 @@ class GoldenKeys(InputKeys):
     min_psnr: Annotated[float | None, number(0)] = key("The lowest PSNR that a frame may have, in dB.", None)
     min_ssim: Annotated[float | None, number(0, 1)] = key("The lowest SSIM that a frame may have.", None)
     min_iou: Annotated[float | None, number(0, 1)] = key(
-        "The lowest intersection over union at which two boxes match. If it is set, their coordinates are not "
-        "compared.",
+        "The lowest intersection over union at which two boxes match, and their masks. If it is set, their "
+        "coordinates are not compared.",
         None,
     )
     max_bad_frames: Annotated[float, number(0, 1)] = key("The fraction of frames that may fail the comparison.", 0)

@@ -8,6 +8,7 @@ from runner.frames.frames import Origin
 from runner.golden.compare import Comparison
 from runner.golden.keys import GoldenKeys
 from runner.result import Mismatch
+from runner.stages.core import run_lengths
 
 _COORDINATES = ("cx", "cy", "w", "h")
 _EXACT = ("index", "label", "width", "height", "source_frame")
@@ -69,8 +70,12 @@ def _box_differences(path: str, actual: list[Any], expected: list[Any], keys: Go
         a, b = actual[at], expected[other]
         if keys.min_iou is None:
             return list(_differences(f"{path}[{at}]", a, b, keys))
-        rest = ({name: value for name, value in box.items() if name not in _COORDINATES} for box in (a, b))
+        mask_iou = _mask_iou(a, b)
+        by_overlap = _COORDINATES if mask_iou is None else (*_COORDINATES, "mask")
+        rest = ({name: value for name, value in box.items() if name not in by_overlap} for box in (a, b))
         diffs = list(_differences(f"{path}[{at}]", next(rest), next(rest), keys))
+        if mask_iou is not None and mask_iou < keys.min_iou:
+            diffs.append(_Difference(f"the IoU of {path}[{at}].mask", round(mask_iou, 4), f"at least {keys.min_iou}"))
         is_same_box = all(a[name] == b[name] for name in _COORDINATES)
         if not is_same_box and not (overlap := _iou(a, b)) >= keys.min_iou:
             diffs.append(_Difference(f"the IoU of {path}[{at}]", round(overlap, 4), f"at least {keys.min_iou}"))
@@ -119,6 +124,14 @@ def _iou(a: dict[str, float], b: dict[str, float]) -> float:
     union = a["w"] * a["h"] + b["w"] * b["h"] - shared
     is_finite = all(math.isfinite(box[name]) for box in (a, b) for name in _COORDINATES)
     return shared / union if is_finite and union > 0 else 0.0
+
+
+def _mask_iou(a: dict[str, Any], b: dict[str, Any]) -> float | None:
+    """Returns None unless both boxes have masks of one size."""
+    try:
+        return run_lengths.overlap(a["mask"], b["mask"])
+    except (KeyError, ValueError):
+        return None
 
 
 def _are_boxes(value: Any) -> bool:

@@ -106,7 +106,9 @@ def _input_shape(port: Port, frame: FrameSpec, batch: int) -> Shape:
     if type_matches and shape_matches:
         return checked_shape(shape)
     advice = ""
-    if not isinstance(frame, TensorSpec) or (port.dtype == REAL and not is_float):
+    if port.dtype != REAL and (is_float or not isinstance(frame, TensorSpec)):
+        advice = _advice_for_integers(port.dtype, declared[-3:])
+    elif not isinstance(frame, TensorSpec) or (port.dtype == REAL and not is_float):
         advice = "; put to_tensor before it"
     elif not shape_matches and len(frame.shape) == 3 == len(declared) - 1:
         is_permuted = sorted(frame.shape) == sorted(dim or 0 for dim in declared[1:])
@@ -114,3 +116,19 @@ def _input_shape(port: Port, frame: FrameSpec, batch: int) -> Shape:
             "; see to_tensor's 'layout', and resize's 'size' (width first)" if is_permuted else "; resize sets the size"
         )
     raise ModelError(f"takes {wanted(port)} for '{port.name}', and gets {frame}{advice}")
+
+
+def _advice_for_integers(dtype: str, sides: tuple[int | None, ...]) -> str:
+    """Names the stages that make an image into a model's integer input, which to_tensor's floats cannot be."""
+    is_last = len(sides) == 3 and sides[2] in (1, 3, 4) and sides[0] not in (1, 3)
+    if len(sides) < 3 or not (is_last or sides[0] in (1, 3)):
+        return ""
+    channels, height, width = (sides[2], *sides[:2]) if is_last else sides
+    stages = [f"resize: {{size: {width}x{height}}}"] if width and height else []
+    formats = {1: "gray", 3: "rgb24" if is_last else "rgbp", 4: "rgba"}
+    stages.append(f"convert: {{format: {formats[channels or 3]}}}")
+    if dtype == "int8" or (is_last and channels == 1):  # No pixel format has signed bytes, or a last axis of 1.
+        stages.append(f"to_tensor: {{layout: {'hwc' if is_last else 'chw'}}}")
+        stages.append(f"expr: {{value: {'x - 128' if dtype == 'int8' else 'x'}, format: {dtype}}}")
+    listed = ", ".join(f"'{stage}'" for stage in stages)
+    return f"; it takes pixels, and not floats: make them from the image with {listed} alone"

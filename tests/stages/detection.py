@@ -1,6 +1,7 @@
 """Runs `yolo_boxes` and `boxes` on given tensors, and decodes boxes one at a time to compare them with."""
 
 from functools import partial
+from itertools import groupby
 
 import numpy as np
 import onnx
@@ -17,13 +18,13 @@ NUMBERS = ("index", "score", "cx", "cy", "w", "h")
 SQUARE = image_spec("gray", 640, 640)
 
 
-def write_model(tensors, metadata=None, path="m.onnx"):
+def write_model(tensors, metadata=None, shape=("h", "w")):
     """Writes a model that gives those tensors for any gray image, and returns the stages that run it as `net`."""
-    g = Onnx(x=(1, 1, "h", "w"))
+    g = Onnx(x=(1, 1, *shape))
     model = g.model(*(g.Identity(np.asarray(tensor)[None], name=name) for name, tensor in tensors.items()))
     onnx.helper.set_model_props(model, metadata or {})
-    onnx.save(model, path)
-    return ["to_tensor", {"network": {"model": path, "as": "net"}}]
+    onnx.save(model, "m.onnx")
+    return ["to_tensor", {"network": {"model": "m.onnx", "as": "net"}}]
 
 
 def detect(tensors, stage, before=(), source=SQUARE, metadata=None, notes=None):
@@ -56,6 +57,20 @@ def detect(tensors, stage, before=(), source=SQUARE, metadata=None, notes=None):
 
 def rows(record):
     return np.reshape([[box[name] for name in NUMBERS] for box in record["boxes"]], (-1, 6))
+
+
+def pixels_of(mask):
+    height, width = mask["size"]
+    return (
+        np.array([at % 2 == 1 for at, count in enumerate(mask["counts"]) for _ in range(count)])
+        .reshape(width, height)
+        .T
+    )
+
+
+def mask_of(pixels):
+    runs = [len(list(run)) for _, run in groupby(pixels.T.ravel().tolist())]
+    return {"size": list(pixels.shape), "counts": [0] * bool(pixels[0, 0]) + runs}
 
 
 def overlap(a, b):

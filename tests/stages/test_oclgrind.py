@@ -14,6 +14,7 @@ from dataclasses import replace
 import numpy as np
 from runner.compute.probe import take_inventory
 from tests import harness
+from tests.stages.test_best_classes import KERNEL_CASES, check_kernel
 from tests.stages.test_schedules import CASES, specs_for
 
 device = replace(take_inventory().cpu, kind="gpu", avx512=False, avx512f=False)
@@ -24,6 +25,8 @@ for source, pipeline in CASES[::-1][PART::PARTS]:
         frame = harness.noise(spec)
         made = harness.run(pipeline, spec, [frame], "simulated")[0]
         np.testing.assert_array_equal(made, harness.reference(pipeline, spec, frame), str(pipeline))
+for case in KERNEL_CASES[PART::PARTS]:
+    check_kernel(*case, "simulated")
 print("done")
 """
 PARTS = 4

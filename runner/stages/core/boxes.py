@@ -10,6 +10,7 @@ from runner.frames.frames import Origin, Record
 from runner.frames.results import Item
 from runner.frames.spec import Array, ImageSpec
 from runner.stages.core.base import Stage
+from runner.stages.core.run_lengths import Patch, decoded, is_mask
 
 Box = dict[str, Any]
 COORDINATES = ("cx", "cy", "w", "h")
@@ -38,6 +39,22 @@ def boxes_in(item: Item, stage: Stage, key: str | None) -> tuple[list[Box], Arra
     if not np.isfinite(rows).all():
         raise wrong("a box lacks one of the numbers cx, cy, w and h, which are fractions of the source frame")
     return boxes, rows
+
+
+def mask_of(box: Box, to_source: Array, size: tuple[int, int], origin: Origin, place: Place) -> Patch | None:
+    """Returns a box's mask in an image's pixels, or None if it has none. Raises RunnerError if it is malformed."""
+    try:
+        return decoded(box["mask"], to_source, size) if is_mask(box.get("mask")) else None
+    except ValueError as error:
+        raise frame_error(origin, str(error), place) from None
+
+
+def key_point(point: Any) -> tuple[Any, Any, Any]:
+    """Returns the x, the y and any score of `{x, y, score}` or `[x, y, score]`."""
+    if isinstance(point, dict):
+        return point["x"], point["y"], point.get("score")
+    x, y, *rest = point
+    return x, y, rest[0] if rest else None
 
 
 def transformed(rows: Array, matrix: Array) -> Array:

@@ -12,7 +12,7 @@ import numpy as np
 from runner import limits
 from runner.frames.spec import Array
 
-NOT_A_MASK = (
+_NOT_A_MASK = (
     "a box's 'mask' is not {size: [height, width], counts: [...]}, with whole counts that add up to height times "
     f"width, and sides of at most {limits.FRAME_SIDE}"
 )
@@ -33,6 +33,11 @@ class Patch(NamedTuple):
 _EMPTY = Patch(0, 0, np.zeros((0, 0), bool))
 
 
+def is_mask(field: Any) -> bool:
+    """Whether a box's field `mask` is meant as run lengths. The user's code may give that name to anything else."""
+    return isinstance(field, dict) and "counts" in field
+
+
 def encoded(patch: Patch, size: tuple[int, int]) -> dict[str, Any]:
     """Returns the `mask` for a patch that lies within a frame of that width and height."""
     (width, height), (rows, columns) = size, patch.pixels.shape
@@ -45,17 +50,17 @@ def encoded(patch: Patch, size: tuple[int, int]) -> dict[str, Any]:
     return {"size": [height, width], "counts": np.diff(changes, prepend=0, append=width * height).tolist()}
 
 
-def run_ends(mask: Any) -> tuple[Array, tuple[int, int]]:
+def _run_ends(mask: Any) -> tuple[Array, tuple[int, int]]:
     """Returns where each run ends, and the frame's width and height. Raises ValueError if it is no mask."""
     try:
         (height, width), counts = mask["size"], np.array(mask["counts"])
     except (LookupError, TypeError, ValueError):
-        raise ValueError(NOT_A_MASK) from None
+        raise ValueError(_NOT_A_MASK) from None
     has_size = all(type(side) is int and 0 < side <= limits.FRAME_SIDE for side in (width, height))
     if not has_size or counts.ndim != 1 or counts.dtype.kind != "i":
-        raise ValueError(NOT_A_MASK)
+        raise ValueError(_NOT_A_MASK)
     if counts.min() < 0 or counts.max() > width * height or counts.sum() != width * height:
-        raise ValueError(NOT_A_MASK)
+        raise ValueError(_NOT_A_MASK)
     return counts.cumsum(), (width, height)
 
 
@@ -64,7 +69,7 @@ def decoded(mask: Any, to_source: Array, size: tuple[int, int]) -> Patch:
 
     `to_source` is the affine map from the image to the mask's frame, in fractions. Raises ValueError if it is no mask.
     """
-    ends, own_size = run_ends(mask)
+    ends, own_size = _run_ends(mask)
     patch = _own_patch(ends, own_size[1])
     if not to_source[0, 0]:  # A transpose lies between the two.
         patch, own_size, to_source = Patch(patch.top, patch.left, patch.pixels.T), own_size[::-1], to_source[[1, 0, 2]]
@@ -91,9 +96,24 @@ def united(patches: Sequence[Patch]) -> Patch:
     return Patch(left, top, pixels)
 
 
+def grown(patch: Patch, fraction: float, size: tuple[int, int]) -> Patch:
+    """Widens a patch on every side, within an image of `size`, so that its sides grow by a fraction of their length."""
+    corner, pixels = [patch.left, patch.top], patch.pixels
+    for axis, length in enumerate(size) if pixels.size else ():
+        lines = pixels if axis else pixels.T
+        reach, own = round(len(lines) * abs(fraction) / 2), len(lines)
+        outward = reach if fraction > 0 else 0
+        places = np.arange(max(-outward, -corner[axis]), min(own + outward, length - corner[axis]))
+        totals = np.pad(lines.cumsum(axis=0, dtype=np.uint16), ((1, 0), (0, 0)))
+        near = totals[(places + reach + 1).clip(0, own)] - totals[(places - reach).clip(0, own)]
+        lines = near > 0 if fraction > 0 else near > 2 * reach
+        corner[axis], pixels = corner[axis] + int(places[0]), lines if axis else lines.T
+    return Patch(corner[0], corner[1], pixels)
+
+
 def overlap(a: Any, b: Any) -> float:
     """Returns the intersection over union of two masks. Raises ValueError unless they are masks of one size."""
-    (ours, size), (theirs, other_size) = run_ends(a), run_ends(b)
+    (ours, size), (theirs, other_size) = _run_ends(a), _run_ends(b)
     if size != other_size:
         raise ValueError("the masks are of two sizes")
     ends = np.union1d(ours, theirs)

@@ -1,5 +1,6 @@
 """The `priors` key of `boxes`: the fixed boxes from which an SSD's own are offsets."""
 
+import os
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -44,7 +45,7 @@ def prior_boxes(stage: "Boxes", size: tuple[int, int] | None, count: int) -> Arr
 
 def _from_file(stage: "Boxes", path: UserPath, count: int) -> Array:
     try:
-        stored = np.lib.format.open_memmap(path, "r")
+        stored = np.lib.format.open_memmap(os.fspath(path), "r")
     except OSError as error:
         raise stage.error(os_problem(error), "priors") from None
     except ValueError as error:

@@ -16,6 +16,7 @@ from runner.stages.detection.head import (
     Misread,
     are_mostly_inverted,
     device_reads,
+    from_corners,
     is_near_origin,
     last_axes,
     table_of_classes,
@@ -188,6 +189,9 @@ class EndToEndHead(YoloHead):
         fields = self.columns.by_field(arrays[TENSOR])
         table = self.columns.best_classes(fields, self._stage.confidence)
         return table_of_classes(table, fields[5], self.names, "layout", self._other_layout() or "check 'layout'")
+
+    def boxes(self, fields: Array, positions: Array) -> Array:
+        return from_corners(fields)
 
     def check_table(self, table: Array) -> None:
         if are_mostly_inverted(table[BOX : BOX + 4]):

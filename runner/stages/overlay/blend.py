@@ -7,7 +7,7 @@ import numpy as np
 from runner.compute.source import float_literal
 from runner.frames.samples import quantize
 from runner.frames.spec import Array, FrameSpec, ImageSpec
-from runner.keys.kinds import NUMBER, VALUE_NAME, Kind, number, several
+from runner.keys.kinds import NUMBER, VALUE_NAME, Flag, Kind, number, several
 from runner.keys.model import key
 from runner.keys.tree import described
 from runner.stages.core.base import CombiningStage
@@ -47,6 +47,7 @@ class Blend(CombiningStage):
     )
     where: Annotated[str, VALUE_NAME] = key("The name of a mask, or of a record with `boxes`.")
     grow: Annotated[float, number(-0.99, 100)] = key("The fraction to add to each box's width and height.", 0)
+    masks: Flag = key("Whether a box that has a `mask` covers only that.", True, is_added=True)
 
     @property
     def _background(self) -> str | None:
@@ -69,7 +70,7 @@ class Blend(CombiningStage):
             raise self.error(f"takes a mask or boxes, and '{self.where}' is an image for each box", "where")
         else:
             part = BoxMask if kind == "record" else BoxOrArrayMask
-            mask = wiring.add(part.part_of(self, whole=self, grow=self.grow), where, {FRAME: given})
+            mask = wiring.add(part.part_of(self, whole=self, grow=self.grow, masks=self.masks), where, {FRAME: given})
         return wiring.add(self, given, {PLANE: mask})
 
     def raster(self, spec: FrameSpec) -> ImageSpec:

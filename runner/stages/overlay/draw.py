@@ -16,14 +16,14 @@ from runner.stages.core.wiring import Wiring
 from runner.stages.fusion.code import CodeEmitter, kind_of
 from runner.stages.fusion.index import Index
 from runner.stages.fusion.pixels import Pixels
-from runner.stages.overlay.marks import PALETTE, BoxMarks
+from runner.stages.overlay.marks import OPAQUE, PALETTE, BoxMarks
 from runner.stages.overlay.plane import FRAME, PLANE, largest, read_largest
 
 _TABLE_LENGTH = 32  # As palette.cl expects.
 
 
 class Draw(CombiningStage):
-    """Draws boxes on its input, with their labels, scores and key points, in a colour for each class."""
+    """Draws boxes on its input, with their labels, scores, masks and key points, in a colour for each class."""
 
     label = "draw"
     runs_user_code = False
@@ -34,6 +34,7 @@ class Draw(CombiningStage):
     thickness: Annotated[int | None, whole(1, 200)] = key(
         "The width of the lines, in pixels. By default it grows with the frame, and is 3 at 1920x1080.", None
     )
+    masks: Flag = key("Whether to tint the `mask` of each box that has one.", True, is_added=True)
 
     def needs(self) -> list[Need]:
         return [Need(PLANE, "boxes", "frames")]
@@ -43,7 +44,7 @@ class Draw(CombiningStage):
         given, boxes = wiring.input_of(self, last), wiring.value(self.boxes, self.place("boxes"))
         wiring.require(given, "frames", self.place("from" if self.from_ else None), self.from_)
         wiring.require(boxes, "record", self.place("boxes"), self.boxes)
-        marks = BoxMarks.part_of(self, whole=self, labels=self.labels, thickness=self.thickness)
+        marks = BoxMarks.part_of(self, whole=self, labels=self.labels, masks=self.masks, thickness=self.thickness)
         return wiring.add(self, given, {PLANE: wiring.add(marks, boxes, {FRAME: given})})
 
     def raster(self, spec: FrameSpec) -> ImageSpec:
@@ -59,7 +60,12 @@ class Draw(CombiningStage):
         made = []
         for component, samples, colours in zip(source.format.components, images, _palette(source), strict=True):
             indices = largest(plane, component.grid)
-            made.append(np.where(indices > 0, colours[indices], samples))
+            colour = colours[indices % OPAQUE]
+            if source.format.is_float:
+                tinted = (colour + samples) * np.float32(0.5)
+            else:
+                tinted = ((colour.astype(np.int32) + samples) >> 1).astype(samples.dtype)
+            made.append(np.where(indices >= OPAQUE, colour, np.where(indices > 0, tinted, samples)))
         return made
 
 
@@ -92,5 +98,6 @@ class _Painted(Pixels):
             table = self.parameter(f"palette{index}")
             colour = f"{code.wide('in_palette')}({table}, {mark} & {_TABLE_LENGTH - 1})"
             colour = code.let(kind_of(fmt), f"{code.wide('from_bits')}({colour})" if fmt.is_float else colour)
-            values.append(code.let(kind_of(fmt), f"{mark} != 0 ? {colour} : {sample}"))
+            tinted = f"({colour} + {sample}) {'* 0.5f' if fmt.is_float else '>> 1'}"
+            values.append(code.let(kind_of(fmt), f"{mark} >= {OPAQUE} ? {colour} : {mark} != 0 ? {tinted} : {sample}"))
         return values

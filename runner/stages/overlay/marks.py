@@ -1,15 +1,14 @@
-"""Draws a record's boxes, labels and key points on the host, as indices of a palette."""
+"""Draws a record's boxes, labels, masks and key points on the host, as indices of a palette."""
 
 import zlib
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
 from runner import limits
 from runner.errors import RunnerError, escaped
 from runner.frames.spec import Array, ImageSpec
-from runner.stages.core.boxes import Box, boxes_in, pixel_edges
+from runner.stages.core.boxes import Box, boxes_in, frame_error, key_point, mask_of, pixel_edges, transformed_points
 from runner.stages.core.host import HostFrame
 from runner.stages.core.values import StageInputs
 from runner.stages.overlay.font import rendered
@@ -22,6 +21,8 @@ _CLASS_COLOURS = (
 )
 # Index 0 leaves the frame as it is. Subsampled chroma takes the largest index, and so not that of the text.
 _TEXT, _FIRST_CLASS = 1, 2
+# It is added to the index of a line or a letter, which hides the frame. Without it, the colour is mixed half and half.
+OPAQUE = 32
 PALETTE = np.array([list(bytes.fromhex(colour)) for colour in ("000000", "000000", *_CLASS_COLOURS)])
 _LONGEST_LABEL = 48
 _LEAST_POINT_SCORE = 0.5
@@ -35,6 +36,7 @@ class BoxMarks(HostPlane):
     takes = "record"
 
     labels: bool
+    masks: bool
     thickness: int | None
 
     def fill(self, frame: HostFrame, inputs: StageInputs, spec: ImageSpec, plane: Array) -> None:
@@ -45,13 +47,15 @@ class BoxMarks(HostPlane):
         # Records list the best box first, so it is drawn last.
         visible = [at for at, (left, top, right, bottom) in enumerate(edges) if left < right and top < bottom][::-1]
         plane[:] = 0
+        for box, colour in zip(boxes[::-1], colours[::-1], strict=True) if self.masks else ():
+            if patch := mask_of(box, placement, (spec.width, spec.height), frame.origin, self.place("boxes")):
+                np.copyto(patch.area_in(plane), colour - OPAQUE, where=patch.pixels)
         for at in visible:
             left, top, right, bottom = edges[at]
             inside = plane[top:bottom, left:right]
             inside[:thickness] = inside[-thickness:] = inside[:, :thickness] = inside[:, -thickness:] = colours[at]
         points, owners = self._key_points(frame, boxes)
-        to_frame = np.linalg.inv(placement)
-        points = (points @ to_frame[:2, :2].T + to_frame[:2, 2]) * (spec.width, spec.height)
+        points = transformed_points(points, np.linalg.inv(placement)) * (spec.width, spec.height)
         _draw_dots(plane, points[::-1], np.array(colours, np.uint8)[owners[::-1]], thickness + 1)
         for at in visible if self.labels else ():
             if caption := _caption(boxes[at]):
@@ -61,32 +65,24 @@ class BoxMarks(HostPlane):
         """Returns the x and y of each key point that is sure enough to draw, and the number of its box."""
 
         def wrong(problem: str) -> RunnerError:
-            where = f"for frame {frame.origin.first} of {frame.origin.source}"
-            return RunnerError(f"{where}, {problem}", self.place("boxes"))
+            return frame_error(frame.origin, problem, self.place("boxes"))
 
         try:
             lists = [box.get("keypoints") or [] for box in boxes]
             if (count := sum(map(len, lists))) > limits.KEY_POINTS:
                 raise wrong(f"there are {count} key points, and the limit is {limits.KEY_POINTS}")
-            rows = np.array([_point(point) for points in lists for point in points], float).reshape(count, 3)
+            rows = np.array([key_point(point) for points in lists for point in points], float).reshape(count, 3)
         except (LookupError, TypeError, ValueError, OverflowError):
             raise wrong("a box's 'keypoints' is not a list of {x, y, score} or of [x, y, score]") from None
         is_drawn = (abs(rows[:, :2]) < limits.FRAME_SIDE).all(axis=1) & ~(rows[:, 2] < _LEAST_POINT_SCORE)
         return rows[is_drawn, :2], np.repeat(np.arange(len(boxes)), np.array(list(map(len, lists)), int))[is_drawn]
 
 
-def _point(point: Any) -> tuple[Any, Any, Any]:
-    if isinstance(point, dict):
-        return point["x"], point["y"], point.get("score")
-    x, y, *rest = point
-    return x, y, rest[0] if rest else None
-
-
 def _colour_of(box: Box) -> int:
     index, label = box.get("index"), box.get("label")
     if not (isinstance(index, int) or (isinstance(index, float) and index.is_integer())):
         index = 0 if label is None else zlib.crc32(escaped(str(label)).encode())
-    return _FIRST_CLASS + int(index) % len(_CLASS_COLOURS)
+    return OPAQUE + _FIRST_CLASS + int(index) % len(_CLASS_COLOURS)
 
 
 def _caption(box: Box) -> str:
@@ -99,7 +95,11 @@ def _caption(box: Box) -> str:
 
 def _draw_caption(plane: Array, caption: str, colour: int, edges: list[int], scale: int) -> None:
     """Writes on a tag above the box's top left corner, or inside that if there is no room, and within the frame."""
-    tag = np.where(rendered(caption), np.uint8(_TEXT), np.uint8(colour)).repeat(scale, axis=1).repeat(scale, axis=0)
+    tag = (
+        np.where(rendered(caption), np.uint8(OPAQUE + _TEXT), np.uint8(colour))
+        .repeat(scale, axis=1)
+        .repeat(scale, axis=0)
+    )
     height, width = tag.shape
     left = max(0, min(edges[0], plane.shape[1] - width))
     top = edges[1] - height if edges[1] >= height else edges[1]

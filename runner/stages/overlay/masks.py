@@ -1,6 +1,7 @@
 """The steps that turn `blend`'s `where` into a full-range gray image of 8 or 16 bits."""
 
 from dataclasses import replace
+from itertools import compress
 from typing import ClassVar
 
 import numpy as np
@@ -12,9 +13,10 @@ from runner.frames.frames import Frames
 from runner.frames.spec import Array, FrameSpec, ImageSpec, TensorSpec, as_plane, image_spec
 from runner.stages.core import affine
 from runner.stages.core.base import PixelStage
-from runner.stages.core.boxes import boxes_in, pixel_edges
+from runner.stages.core.boxes import boxes_in, frame_error, mask_of, pixel_edges
 from runner.stages.core.builder import PlanBuilder
 from runner.stages.core.host import HostFrame
+from runner.stages.core.run_lengths import grown, is_mask
 from runner.stages.core.values import StageInputs, ValueKind
 from runner.stages.fusion.pixels import Pixels
 from runner.stages.overlay.plane import FRAME, HostPlane
@@ -59,16 +61,23 @@ def _scaling(source: ImageSpec, target: ImageSpec) -> list[affine.ChannelScale]:
 
 
 class BoxMask(HostPlane):
-    """Makes a mask that is full wherever a box of its input lies."""
+    """Makes a mask that is full wherever a box of its input lies, or only that box's own mask."""
 
     label = "blend"
     takes: ClassVar[ValueKind] = "record"
 
     grow: float
+    masks: bool
 
     def fill(self, frame: HostFrame, inputs: StageInputs, spec: ImageSpec, plane: Array) -> None:
-        rows = boxes_in(frame.given, self, "where")[1]
-        _fill_boxes(plane, pixel_edges(rows, spec, inputs.others[FRAME].placement, self.grow), spec.format.peak)
+        (boxes, rows), placement = boxes_in(frame.given, self, "where"), inputs.others[FRAME].placement
+        size, full = (spec.width, spec.height), spec.format.peak
+        has_mask = np.array([self.masks and is_mask(box.get("mask")) for box in boxes], bool)
+        _fill_boxes(plane, pixel_edges(rows[~has_mask], spec, placement, self.grow), full)
+        for box in compress(boxes, has_mask):
+            if patch := mask_of(box, placement, size, frame.origin, self.place("where")):
+                patch = grown(patch, self.grow, size) if self.grow else patch
+                np.copyto(patch.area_in(plane), full, where=patch.pixels)
 
 
 class BoxOrArrayMask(BoxMask):
@@ -91,8 +100,7 @@ class BoxOrArrayMask(BoxMask):
             placed = StageInputs(inputs.given._replace(spec=given), inputs.others)
             mask = Resize.part_of(self, like=FRAME).bound(placed).reference(given, mask)
         except RunnerError as error:
-            where = f"for frame {frame.origin.first} of {frame.origin.source}"
-            raise RunnerError(f"{where}, {error.message}", error.place) from None
+            raise frame_error(frame.origin, error.message, error.place) from None
         np.multiply(mask, np.uint16(spec.format.peak // np.iinfo(mask.dtype).max), out=plane)
         return None
 

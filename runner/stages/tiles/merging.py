@@ -18,15 +18,16 @@ class TileBoxes(NamedTuple):
     rows: Array  # The cx, cy, w and h of each box, in the frame's pixels.
 
 
-def merged_boxes(tiles: Sequence[TileBoxes], width: int, height: int) -> tuple[list[Box], Array]:
-    """Returns a box for each object, best first, and a row of its cx, cy, w and h in pixels.
+def merged_boxes(tiles: Sequence[TileBoxes], width: int, height: int) -> tuple[list[int], list[list[int]], Array]:
+    """Returns for each object, best first: its best box, the boxes that make its extent, and its cx, cy, w and h.
 
     Two boxes of one class are one object if they agree within the area that their two tiles share. An object has the
     fields of its best box. Its extent is that of its best box that no seam cuts, or else that of all its boxes.
+    Boxes are numbered through all the tiles, and extents are in pixels.
     """
     tiles = [tile for tile in tiles if tile.boxes]
     if not tiles:
-        return [], np.empty((0, 4))
+        return [], [], np.empty((0, 4))
     boxes, rows = [box for tile in tiles for box in tile.boxes], np.concatenate([tile.rows for tile in tiles])
     corners = np.c_[rows[:, :2] - rows[:, 2:] / 2, rows[:, :2] + rows[:, 2:] / 2]
     counts, edges = [len(tile.boxes) for tile in tiles], np.array([tile.edges for tile in tiles])
@@ -51,15 +52,16 @@ def merged_boxes(tiles: Sequence[TileBoxes], width: int, height: int) -> tuple[l
     objects: dict[int, list[int]] = {}
     for box in sorted(range(len(boxes)), key=lambda box: -scores[box]):
         objects.setdefault(root(box), []).append(box)
-    extents = []
+    extents, parts = [], []
     for members in objects.values():
         whole = next((box for box in members if not is_cut[box]), None if members[1:] else members[0])
+        parts.append(members if whole is None else [whole])
         if whole is not None:
             extents.append(rows[whole])
         else:
             low, high = corners[members, :2].min(axis=0), corners[members, 2:].max(axis=0)
             extents.append(np.r_[(low + high) / 2, high - low])
-    return [boxes[members[0]] for members in objects.values()], np.array(extents)
+    return [members[0] for members in objects.values()], parts, np.array(extents)
 
 
 def _same_objects(

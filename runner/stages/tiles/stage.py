@@ -10,7 +10,7 @@ from runner import limits
 from runner.errors import RunnerError
 from runner.frames.frames import Frames, Record
 from runner.frames.results import Item
-from runner.frames.spec import Array, FrameSpec, too_large
+from runner.frames.spec import Array, FrameSpec, as_image, too_large
 from runner.keys.kinds import whole
 from runner.keys.model import key
 from runner.stages.core.boxes import COORDINATES, boxes_in, transformed
@@ -18,6 +18,7 @@ from runner.stages.core.host import HostFrame
 from runner.stages.core.regions import RegionStage
 from runner.stages.core.values import StageInputs, ValueKind
 from runner.stages.tiles.merging import TileBoxes, merged_boxes
+from runner.stages.tiles.shapes import FoundBox, joined_mask, moved_points
 from runner.stages.tiles.stitching import TileLayout, layout_of, stitch
 
 
@@ -85,16 +86,20 @@ class Tiles(RegionStage):
         return Frames(frame.origin, whole, out)
 
     def _merged(self, inputs: StageInputs, frame: HostFrame, regions: Array, results: Iterator[Item | None]) -> Record:
-        image, tiles, total = self.raster(inputs.spec), [], 0
+        image, tiles, total, found = self.raster(inputs.spec), [], 0, []
+        to_source = inputs.given.placement / (image.width, image.height, 1)
         for edges, item in zip(regions, results, strict=True):
             boxes, rows = boxes_in(item, self, "pipeline") if item else ([], np.empty((0, 4)))
             if (total := total + len(boxes)) > limits.BOXES:
                 raise RunnerError(f"frame {frame.origin.first} has more than {limits.BOXES} boxes", self.place())
             to_pixels = np.array([[self.size.width, 0, edges[0]], [0, self.size.height, edges[1]], [0, 0, 1]])
             tiles.append(TileBoxes(edges, boxes, transformed(rows, to_pixels)))
-        boxes, rows = merged_boxes(tiles, image.width, image.height)
-        rows = transformed(rows, inputs.given.placement / (image.width, image.height, 1)).astype(np.float32)
-        placed = [box | dict(zip(COORDINATES, row, strict=True)) for box, row in zip(boxes, rows.tolist(), strict=True)]
+            found += [FoundBox(box, to_source @ to_pixels) for box in boxes]
+        bests, parts, rows = merged_boxes(tiles, image.width, image.height)
+        source, placed = as_image(frame.origin.spec) or image, []
+        for best, own, row in zip(bests, parts, transformed(rows, to_source).astype(np.float32).tolist(), strict=True):
+            mask = joined_mask([found[at] for at in own], (source.width, source.height), frame.origin, self.place())
+            placed.append(found[best].box | dict(zip(COORDINATES, row, strict=True)) | moved_points(found[best]) | mask)
         return Record(frame.origin, {"boxes": placed})
 
     def _layout(self, made: FrameSpec) -> TileLayout:
