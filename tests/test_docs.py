@@ -2,7 +2,8 @@ import re
 
 import pytest
 
-from runner.nn.importers import nnef_operators, onnx_operators
+from runner.nn.importers import nnef_operators
+from runner.nn.importers.onnx_model import OnnxModel
 from scripts.update_docs import DOCS, MODELS, TABLE, updated
 
 PAGES = sorted(DOCS.glob("*.md"))
@@ -25,12 +26,11 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_manual_lists_every_operator():
-    section = (
-        (DOCS / "networks.md")
-        .read_text()
-        .partition("| kind | ONNX | NNEF |\n| --- | --- | --- |\n")[2]
-        .partition("\n\n")[0]
-    )
-    _, onnx, nnef = zip(*(row.strip("| ").split(" | ") for row in section.splitlines()), strict=True)
-    assert sorted(", ".join(onnx).split(", ")) == sorted(onnx_operators.OPERATORS)
-    assert sorted(", ".join(nnef).split(", ")) == sorted(nnef_operators.OPERATORS)
+    def columns(header):
+        rows = (DOCS / "networks.md").read_text().partition(f"| kind | {header} |\n")[2].partition("\n\n")[0]
+        cells = (row.split("|")[2:-1] for row in rows.splitlines()[1:])
+        return [re.findall(r"\w+", " ".join(column)) for column in zip(*cells, strict=True)]
+
+    (onnx, nnef), (microsoft,) = columns("ONNX | NNEF"), columns("`com.microsoft`")
+    assert sorted([*onnx, *(f"com.microsoft.{name}" for name in microsoft)]) == sorted(OnnxModel.supported)
+    assert sorted(nnef) == sorted(nnef_operators.OPERATORS)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from runner.nn.graph import Graph, Layer, ModelError, Tensor
+from runner.nn.indexing.ops import Gather, Scatter
 from runner.nn.ops import ArgReduce, Concat, Conv, Matmul, Permute, ReduceWindow
 
 
@@ -46,7 +47,9 @@ def _mixes_items(layer: Layer) -> bool:
         return any(taps.axis == 0 for taps in op.taps)
     if isinstance(op, Permute):
         return op.order[0] != 0
-    return layer.output.rank == 2 if isinstance(op, Matmul) else isinstance(op, ArgReduce | Concat) and op.axis == 0
+    if isinstance(op, Matmul):
+        return layer.output.rank == 2
+    return isinstance(op, ArgReduce | Concat | Gather | Scatter) and op.axis == 0
 
 
 def _mixed_items_error(origin: str, batch: int) -> ModelError:

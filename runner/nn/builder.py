@@ -10,7 +10,7 @@ from runner import limits
 from runner.frames.spec import Array
 from runner.nn.functions import FUNCTIONS
 from runner.nn.graph import REAL, Layer, ModelError, Op, Shape, Tensor
-from runner.nn.ops import ArgReduce, Concat, Map, MapStep, Matmul, Permute, ReduceWindow, Reshape, WindowTaps
+from runner.nn.ops import ArgReduce, Concat, Conv, Map, MapStep, Matmul, Permute, ReduceWindow, Reshape, WindowTaps
 
 Operand = Tensor | float
 
@@ -107,9 +107,10 @@ class GraphBuilder:
         for axis, indices, weights in taps:
             is_identity = np.array_equal(indices, np.arange(shape[axis])[:, None])
             if not is_identity or (weights is not None and (weights != 1).any()):
-                kept.append(
-                    WindowTaps(axis, indices.astype(np.int32), None if weights is None else weights.astype(REAL))
-                )
+                if weights is not None:
+                    # Whole weights keep a sum of integers exact.
+                    weights = weights.astype(REAL if x.dtype == REAL or (weights % 1).any() else np.int32)
+                kept.append(WindowTaps(axis, indices.astype(np.int32), weights))
                 shape[axis] = len(indices)
         if not kept:
             return x
@@ -134,4 +135,6 @@ class GraphBuilder:
 def _supports_integers(op: Op) -> bool:
     if isinstance(op, Map):
         return FUNCTIONS[op.steps[0].function].supports_integers
-    return op.mode != "sum" if isinstance(op, ReduceWindow) else isinstance(op, Reshape | Permute | Concat | ArgReduce)
+    if isinstance(op, ReduceWindow):
+        return all(taps.weights is None or taps.weights.dtype != REAL for taps in op.taps)
+    return not isinstance(op, Conv | Matmul)

@@ -23,12 +23,29 @@ def pool(b: GraphBuilder, mode: str, x: Tensor, windows: Mapping[int, SlidingWin
 
 def reduce(b: GraphBuilder, mode: str, x: Tensor, axes: Iterable[int]) -> Tensor:
     """Reduces `axes` to length 1, and keeps them. `mode` is "max", "min", "mean" or "sum"."""
-    taps = []
-    for axis in normalize_axis_tuple(tuple(axes), x.rank):
+    taps, axes = [], normalize_axis_tuple(tuple(axes), x.rank)
+    if mode == "mean" and x.dtype != REAL:
+        total = reduce(b, "sum", b.cast(x, "int64"), axes)
+        return b.map("div", total, math.prod(x.shape[axis] for axis in axes), dtype=x.dtype)
+    for axis in axes:
         indices = np.arange(x.shape[axis])[None]
         weights = {"sum": 1.0, "mean": 1 / max(indices.size, 1)}.get(mode)
         taps.append(WindowTaps(axis, indices, None if weights is None else np.full(indices.shape, weights)))
     return b.window("sum" if mode == "mean" else mode, x, taps)
+
+
+def product(b: GraphBuilder, x: Tensor, axes: Iterable[int]) -> Tensor:
+    """Multiplies the values along `axes`, and keeps those axes with length 1."""
+    for axis in normalize_axis_tuple(tuple(axes), x.rank):
+        while (length := x.shape[axis]) != 1:
+            half = max(-(-length // 2), 1)
+            x = b.map("mul", *split(b, pad(b, x, {axis: (0, 2 * half - length)}, "constant", 1), axis, [half, half]))
+    return x
+
+
+def remainder(b: GraphBuilder, x: Tensor, divisor: Operand) -> Tensor:
+    """Returns the remainder of a division that rounds towards zero, which has the sign of `x`."""
+    return b.map("fmod" if x.dtype == REAL else "integer_remainder", x, divisor)
 
 
 def squeeze(b: GraphBuilder, x: Tensor, axes: Iterable[int]) -> Tensor:
@@ -56,11 +73,6 @@ def split(b: GraphBuilder, x: Tensor, axis: int, lengths: Sequence[int]) -> list
     if sum(lengths) != x.shape[axis] or min(lengths) < 0:
         raise ModelError(f"cannot split axis {axis} of {list(x.shape)} into {list(lengths)}")
     return [slice_axis(b, x, axis, int(end - n), int(end)) for n, end in zip(lengths, np.cumsum(lengths), strict=True)]
-
-
-def gather(b: GraphBuilder, x: Tensor, indices: Tensor, axis: int) -> Tensor:
-    axis = normalize_axis_index(axis, x.rank)
-    return b.take(x, axis, np.arange(x.shape[axis])[indices.array])
 
 
 def tile(b: GraphBuilder, x: Tensor, repeats: Iterable[int]) -> Tensor:

@@ -28,6 +28,12 @@ def _power(base: Array, exponent: Array) -> Array:
     return np.where((exponent < 0) & (abs(base) != 1), 0, base ** abs(exponent))
 
 
+def _flat_index(outer: Array, index: Array, length: Array) -> Array:
+    """Extends a position in a flattened array by an index along one more axis. Either being out of range gives -1."""
+    is_outside = (outer < 0) | (index < -length) | (index >= length)
+    return np.where(is_outside, -1, outer * length + np.where(index < 0, index + length, index))
+
+
 def _comparison(reference: Callable[..., Array], condition: str) -> Function:
     return Function(reference, f"{condition} ? ONE : ZERO", supports_integers=True, returns_bool=True)
 
@@ -62,12 +68,25 @@ FUNCTIONS = {
     "erf": Function(np.vectorize(math.erf, "d"), "erf_of({0})"),
     "exp": Function(np.exp, "exp_of({0})"),
     **{name: Function(getattr(np, name), f"EACH({name}, {{0}})") for name in ("log", "log1p", "sqrt", "sin", "cos")},
-    **{name: Function(getattr(np, name), f"EACH({name}, {{0}})") for name in ("floor", "ceil", "rint")},
+    **{name: Function(getattr(np, name), f"EACH({name}, {{0}})") for name in ("floor", "ceil", "rint", "tan")},
+    "atan": Function(np.arctan, "EACH(atan, {0})"),
     "less": _comparison(np.less, "{0} < {1}"),
     "less_equal": _comparison(np.less_equal, "{0} <= {1}"),
     "equal": _comparison(np.equal, "{0} == {1}"),
     "not_equal": _comparison(np.not_equal, "{0} != {1}"),
     "select": Function(np.where, "{0} != ZERO ? {1} : {2}", True),
+    "fmod": Function(np.fmod, "EACH_PAIR(fmod, {0}, {1})"),
+    "integer_remainder": Function(lambda a, b: a - _divide(a, b) * b, "{0} - DIVIDE({0}, {1}) * {1}", True),
+    "remainder_like_divisor": Function(
+        lambda left, divisor: np.where((left != 0) & ((left < 0) != (divisor < 0)), left + divisor, left),
+        "({0} != ZERO) & (({0} < ZERO) != ({1} < ZERO)) ? {0} + {1} : {0}",
+        True,
+    ),
+    "flat_index": Function(
+        _flat_index,
+        "({0} < ZERO) | ({1} < -{2}) | ({1} >= {2}) ? -ONE : {0} * {2} + ({1} < ZERO ? {1} + {2} : {1})",
+        True,
+    ),
     "dequantize": Function(lambda x, scale, zero: (x - zero) * scale, "({0} - {2}) * {1}"),
     **{name: _rounding(dtype) for dtype, name in ROUNDINGS.items()},
 }

@@ -10,6 +10,7 @@ from runner.compute.plan import Buffer, Launch
 from runner.frames.spec import FrameSpec, NamedSpec, NamedTensor, TensorSpec
 from runner.nn.conv_lowering import lower_conv
 from runner.nn.graph import HALF, Graph, Layer, Tensor
+from runner.nn.indexing.lowering import lower_indexing
 from runner.nn.kernels import loops
 from runner.nn.ops import ArgReduce, Concat, Conv, Map, Matmul, Permute, ReduceWindow, Reshape
 from runner.nn.placement import TensorPlacement
@@ -76,6 +77,8 @@ class _Lowering(TensorPlacement):
             return inputs[0].reshaped(layer.output.shape) or self._reshape_by_copy(inputs[0], layer.output)
         if isinstance(op, ReduceWindow):
             return self._lower_window(op, inputs[0], inputs[1], layer.output)
+        if not isinstance(op, Concat | Map | ArgReduce | Matmul):
+            return lower_indexing(self, layer)
         largest = max(inputs, key=lambda view: (bool(view.pitch), np.prod(view.shape)))
         order = None if isinstance(op, Matmul) else largest.order
         out = self.allocate(layer.output, order, input_is_half=isinstance(op, Concat) and largest.dtype == HALF)

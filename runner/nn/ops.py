@@ -119,7 +119,7 @@ class ReduceWindow(Op):
             rows = np.moveaxis(x, axis, -1)
             gathered = np.concatenate([rows, np.broadcast_to(fill, (*rows.shape[:-1], 1))], axis=-1)[..., indices]
             if weights is not None:
-                reduced = (gathered * weights.astype(float)).sum(axis=-1)
+                reduced = (gathered * weights.astype(float if weights.dtype.kind == "f" else int)).sum(axis=-1)
             else:
                 reduced = gathered.max(axis=-1) if self.mode == "max" else gathered.min(axis=-1)
             x = np.moveaxis(reduced, -1, axis)

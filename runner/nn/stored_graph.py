@@ -9,6 +9,7 @@ import numpy as np
 from runner.frames.spec import Array
 from runner.nn import ops
 from runner.nn.graph import Graph, Layer, Op, Tensor
+from runner.nn.indexing import ops as indexing
 
 # Each type by the name that compiled models store it under. These names, and the order of each type's fields, are part
 # of the stored format, so a name here stays as it is when its class is renamed.
@@ -23,6 +24,11 @@ _TYPES: dict[str, Any] = {
     "Reshape": ops.Reshape,
     "Transpose": ops.Permute,
     "Concat": ops.Concat,
+    "Gather": indexing.Gather,
+    "Scatter": indexing.Scatter,
+    "Ranking": indexing.Ranking,
+    "Interpolation": indexing.Interpolation,
+    "Suppression": indexing.Suppression,
 }
 _STORED_NAMES = {cls: name for name, cls in _TYPES.items()}
 

@@ -126,11 +126,15 @@ def interpolating_taps(
     radius = math.ceil((1 if cubic is None else 2) * filter_scale)
     neighbours = np.add.outer(np.floor(positions).astype(int), np.arange(1 - radius, radius + 1))
     distance = np.abs(neighbours - positions[:, None].astype(float)) / filter_scale
-    weights = np.maximum(1 - distance, 0)
-    if cubic is not None:
-        outer = cubic * (distance - 1) * (distance - 2) ** 2 * (distance < 2)
-        weights = np.where(distance <= 1, ((cubic + 2) * distance - (cubic + 3)) * distance**2 + 1, outer)
-    indices = border_indices(neighbours, length, border)
+    indices, weights = border_indices(neighbours, length, border), interpolation_weights(distance, cubic)
     weights = weights * (indices >= 0) if border == "ignore" else weights
     is_used = weights.any(axis=0)
     return WindowTaps(axis, indices[:, is_used], (weights / weights.sum(axis=1, keepdims=True))[:, is_used])
+
+
+def interpolation_weights(distance: Array, cubic: float | None) -> Array:
+    """Returns the weight of a sample at each distance: linear, or cubic with the coefficient `cubic`."""
+    if cubic is None:
+        return np.maximum(1 - distance, 0)
+    outer = cubic * (distance - 1) * (distance - 2) ** 2 * (distance < 2)
+    return np.where(distance <= 1, ((cubic + 2) * distance - (cubic + 3)) * distance**2 + 1, outer)

@@ -8,14 +8,17 @@ import onnx
 from onnx import numpy_helper
 from onnx.backend.test.loader import load_model_tests
 
-from runner.nn.importers.onnx_operators import OPERATORS
+from runner.nn.importers.onnx_model import OnnxModel
+
+OPERATORS = OnnxModel.supported
 
 # For each operator, the index from which its inputs configure the layer, and so are constants in a real model.
 CONSTANT_FROM = {
-    **dict.fromkeys(("ConstantOfShape", "Range", "Mod", "ReduceProd"), 0),
-    **dict.fromkeys(("Conv", "ConvTranspose", "Dropout", "Expand", "Gather", "Pad", "Reshape", "Resize", "Slice"), 1),
-    **dict.fromkeys(("Split", "Squeeze", "Tile", "Unsqueeze", "Upsample"), 1),
-    **{name: 1 for name in OPERATORS if name.startswith("Reduce") and name != "ReduceProd"},
+    **dict.fromkeys(("ConstantOfShape", "Range"), 0),
+    **dict.fromkeys(("Conv", "ConvTranspose", "Dropout", "Expand", "Pad", "Reshape", "Resize", "Slice"), 1),
+    **dict.fromkeys(("Split", "Squeeze", "Tile", "Unsqueeze", "Upsample", "TopK", "CumSum", "Trilu", "OneHot"), 1),
+    **{"If": 0, "NonMaxSuppression": 2},
+    **{name: 1 for name in OPERATORS if name.startswith("Reduce")},
 }
 
 
@@ -63,6 +66,7 @@ def _array(value):
 EXCLUSIONS = {
     "types other than floats, integers of up to 63 bits, and booleans": ("has a tensor of type",),
     "empty tensors": ("makes nothing of", "zero-size array", "shape [-1, 0]", "has a window of 1"),
+    "sequences and optional values": ("not supported: SequenceConstruct", "not supported: Optional"),
     "training mode": ("is in training mode",),
     "the indices of `MaxPool`": ("only an output that is not supported",),
 }

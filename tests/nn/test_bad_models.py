@@ -29,8 +29,8 @@ def convolution(path, **options):
 
 def test_every_unsupported_operator_is_listed_and_outputs_can_stop_short(tmp_path):
     g = Onnx(x=(1, 4, 6, 8))
-    path = g.save(tmp_path / "m.onnx", g.NonZero(g.Det(g.Relu("x", name="early"))), g.Hardmax("early"))
-    assert "not supported: Det, Hardmax, NonZero;" in refusal(path)
+    path = g.save(tmp_path / "m.onnx", g.Unique(g.Det(g.Relu("x", name="early"))), g.Hardmax("early"))
+    assert "not supported: Det, Hardmax, Unique;" in refusal(path)
     assert "did you mean 'early'" in refusal(path, outputs="erly")
     frames = normal(0, 1, 4, 6, 8)
     np.testing.assert_array_equal(models.run(path, frames, outputs="early"), frames.clip(0))

@@ -34,6 +34,8 @@ def outcome(name, case, path, schedule):
         expected = models.by_onnxruntime(model, frame)
     for port, wanted in expected.items():
         found = made[port] if isinstance(made, dict) else made
+        if model.graph.node[0].op_type in ("NonMaxSuppression", "NonZero", "Compress"):
+            found = models.without_padding(found, wanted.shape)
         assert found.shape == (wanted.shape or (1,)), name
         # Every float is computed as float32, and not rounded to a narrower type of the model's.
         rtol = {"float16": 2e-3, "bfloat16": 1e-2, "float32": case.rtol, "float64": case.rtol}.get(wanted.dtype.name, 0)

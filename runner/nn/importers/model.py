@@ -3,7 +3,7 @@
 import difflib
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -11,8 +11,8 @@ import numpy as np
 
 from runner.compute.device import DeviceInfo
 from runner.compute.plan import Program
-from runner.nn.builder import GraphBuilder
 from runner.nn.graph import Graph, ModelError, Tensor
+from runner.nn.indexing.padding import PaddingBuilder
 
 _NAMES_LISTED = 5
 
@@ -64,30 +64,39 @@ class ImportedModel(Model):
     def constants(self) -> dict[str, Tensor]: ...
 
     @abstractmethod
-    def apply(self, b: GraphBuilder, operation: Operation, tensors: Mapping[str, Tensor]) -> list[Tensor]:
+    def apply(self, b: PaddingBuilder, operation: Operation, tensors: Mapping[str, Tensor]) -> list[Tensor]:
         """Adds the operation's layers and returns its outputs in order. Unsupported trailing outputs are left out."""
 
-    def check(self, outputs: Sequence[str]) -> None:
-        self._operations_for(outputs)
+    def refusal(self, unsupported: Sequence[str]) -> str:
+        """Returns the message for a model that needs the operators in `unsupported`."""
+        return f"uses operators that are not supported: {', '.join(unsupported)}; 'outputs' can stop short of them"
 
-    def _operations_for(self, outputs: Sequence[str]) -> list[Operation]:
-        """Returns the operations that `outputs` depend on. Raises a ModelError that lists any unsupported ones."""
+    def check(self, outputs: Sequence[str]) -> None:
         known = [*(port.name for port in self.inputs), *(name for each in self.operations for name in each.writes)]
         require_known(outputs, self.outputs, known)
-        wanted, needed = set(outputs), []
-        for operation in reversed(self.operations):
-            if wanted.intersection(operation.writes):
-                wanted.update(operation.reads)
-                needed.append(operation)
-        if unsupported := sorted({each.kind for each in needed} - set(self.supported)):
-            raise ModelError(
-                f"uses operators that are not supported: {', '.join(unsupported)}; 'outputs' can stop short of them"
-            )
-        return needed[::-1]
+        self._needed(self.operations, outputs)
 
     def graph(self, inputs: dict[str, Tensor], outputs: Sequence[str]) -> Graph:
-        b, tensors = GraphBuilder(), self.constants() | inputs
-        for operation in self._operations_for(outputs):
+        self.check(outputs)
+        b, results = PaddingBuilder(), {}
+        for name, tensor in zip(
+            outputs, self.computed(b, self.operations, self.constants() | inputs, outputs), strict=True
+        ):
+            b.begin("padding", name)
+            results[name] = b.filled(tensor)
+            if results[name] is not tensor:
+                results[name].name = name
+        return Graph(inputs, [], results).with_layers(b.layers)
+
+    def computed(
+        self,
+        b: PaddingBuilder,
+        operations: Sequence[Operation],
+        tensors: MutableMapping[str, Tensor],
+        outputs: Sequence[str],
+    ) -> list[Tensor]:
+        """Applies the operations that `outputs` depend on, adds their results to `tensors`, and returns `outputs`."""
+        for operation in self._needed(operations, outputs):
             b.begin(operation.kind, operation.writes[0])
             first = len(b.layers)
             with _errors_naming(operation):
@@ -96,10 +105,22 @@ class ImportedModel(Model):
             new_tensors = [layer.output for layer in b.layers[first:]]
             for name, tensor in zip(operation.writes, results, strict=False):
                 tensors[name] = tensor
-                if tensor in new_tensors:
+                # A compiled model outputs a tensor as it is, so one with unmarked padding must not be found by name.
+                if name and tensor in new_tensors and tensor not in b.used_rows:
                     tensor.name = name
         _require_computed(tensors, outputs)
-        return Graph(inputs, [], {name: tensors[name] for name in outputs}).with_layers(b.layers)
+        return [tensors[name] for name in outputs]
+
+    def _needed(self, operations: Sequence[Operation], outputs: Sequence[str]) -> list[Operation]:
+        """Returns the operations that `outputs` depend on. Raises a ModelError that lists any unsupported ones."""
+        wanted, needed = set(outputs), []
+        for operation in reversed(operations):
+            if wanted.intersection(operation.writes):
+                wanted.update(operation.reads)
+                needed.append(operation)
+        if unsupported := sorted({each.kind for each in needed} - set(self.supported)):
+            raise ModelError(self.refusal(unsupported))
+        return needed[::-1]
 
 
 def require_known(names: Sequence[str], outputs: Sequence[str], others: Iterable[str]) -> None:

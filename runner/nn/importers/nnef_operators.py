@@ -13,6 +13,7 @@ import numpy as np
 from runner.nn import compounds, convolution
 from runner.nn.builder import GraphBuilder, checked_shape
 from runner.nn.graph import REAL, ModelError, Tensor
+from runner.nn.indexing import compounds as indexing
 from runner.nn.ops import ArgReduce, WindowTaps
 from runner.nn.windows import SlidingWindow, interpolating_taps, source_positions
 
@@ -235,5 +236,5 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "slice": _slice,
     "pad": lambda b, x, *, padding, border, value: compounds.pad(b, x, dict(enumerate(padding)), border, value),
     "tile": compounds.tile,
-    "gather": compounds.gather,
+    "gather": indexing.gather,
 }

@@ -6,8 +6,8 @@ became inputs in later opsets. Such a parameter takes either a Tensor or the att
 
 import functools
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
@@ -16,6 +16,8 @@ from onnx import TensorProto
 from runner.nn import compounds, convolution
 from runner.nn.builder import GraphBuilder, checked_shape
 from runner.nn.graph import REAL, ModelError, Tensor
+from runner.nn.importers.onnx_nodes import Subgraph
+from runner.nn.indexing.padding import PaddingBuilder
 from runner.nn.ops import ArgReduce, WindowTaps
 from runner.nn.windows import SlidingWindow, interpolating_taps, nearest_taps, source_positions
 
@@ -26,14 +28,16 @@ _TYPES = {
     **{name: name.lower() for name in ("BOOL", "UINT8", "INT8", "UINT16", "INT16", "UINT32", "INT32", "INT64")},
 }
 _Ints = list[int] | None
+_Option = TypeVar("_Option")
 
 
 class Context(NamedTuple):
     """What an operator's function needs besides the node's inputs and attributes."""
 
-    b: GraphBuilder
+    b: PaddingBuilder
     opset: int
     outputs: int  # The number of outputs that the node has.
+    outputs_of: Callable[[Subgraph], list[Tensor]]  # Adds the layers of a branch, and returns its outputs.
 
 
 def element_type(code: int) -> str:
@@ -53,7 +57,14 @@ def operator(*names: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     return register
 
 
-def _as_list(value: Any) -> list[Any]:
+def chosen_option(attribute: str, name: str, options: Mapping[str, _Option]) -> _Option:
+    """Returns what the value `name` of an attribute stands for. Raises a ModelError that lists the known values."""
+    if name not in options:
+        raise ModelError(f"has the {attribute} '{name}', and these are supported: {', '.join(options)}")
+    return options[name]
+
+
+def as_list(value: Any) -> list[Any]:
     """Returns the values of a constant input or of a list attribute, or an empty list if it is absent."""
     return value.array.reshape(-1).tolist() if isinstance(value, Tensor) else list(value or ())
 
@@ -68,7 +79,7 @@ def _variadic(function: str) -> Callable[..., Tensor]:
 
 def _reduce_operator(reduction: Callable[[GraphBuilder, Tensor, list[int]], Tensor]) -> Callable[..., Tensor]:
     def apply(c: Context, x: Tensor, axes: Any = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Tensor:
-        chosen = _as_list(axes) or ([] if noop_with_empty_axes else list(range(x.rank)))
+        chosen = as_list(axes) or ([] if noop_with_empty_axes else list(range(x.rank)))
         return compounds.squeeze(c.b, reduction(c.b, x, chosen), [] if keepdims else chosen)
 
     return apply
@@ -99,7 +110,8 @@ def _hard_sigmoid(c: Context, x: Tensor, *, alpha: float = 0.2, beta: float = 0.
     return compounds.clip(c.b, compounds.affine(c.b, x, alpha, beta), 0, 1)
 
 
-_SAME_NAMED = "Add Sub Mul Div Neg Abs Sign Relu PRelu Sigmoid Tanh Erf Exp Log Sqrt Sin Cos Floor Ceil Less Equal"
+_SAME_NAMED = "Add Sub Mul Div Neg Abs Sign Relu PRelu Sigmoid Tanh Erf Exp Log Sqrt Floor Ceil Less Equal"
+_SAME_NAMED += " Sin Cos Tan Atan"
 _RENAMED = {
     "Round": "rint",
     "LessOrEqual": "less_equal",
@@ -114,6 +126,8 @@ OPERATORS |= {
     "Greater": _elementwise("less", swapped=True),
     "GreaterOrEqual": _elementwise("less_equal", swapped=True),
     "Not": lambda c, x: c.b.map("equal", x, 0),
+    "IsNaN": lambda c, x: c.b.map("not_equal", x, x),
+    "Affine": lambda c, x, *, alpha=1.0, beta=0.0: compounds.affine(c.b, x, alpha, beta),
     "Sum": _variadic("add"),
     "Min": _variadic("min"),
     "Max": _variadic("max"),
@@ -125,6 +139,8 @@ OPERATORS |= {
     "HardSwish": lambda c, x: c.b.map("mul", x, _hard_sigmoid(c, x, alpha=1 / 6)),
     "Elu": lambda c, x, *, alpha=1.0: compounds.elu(c.b, x, alpha),
     "Selu": lambda c, x, *, alpha=1.6732632, gamma=1.050701: c.b.map("mul", compounds.elu(c.b, x, alpha), gamma),
+    "Softsign": lambda c, x: c.b.map("div", x, c.b.map("add", c.b.map("abs", x), 1)),
+    "ThresholdedRelu": lambda c, x, *, alpha=1.0: c.b.map("select", c.b.map("less_equal", x, alpha), 0, x),
     "Softplus": lambda c, x: compounds.softplus(c.b, x),
     "Mish": lambda c, x: c.b.map("mul", x, c.b.map("tanh", compounds.softplus(c.b, x))),
     "Swish": lambda c, x, *, alpha=1.0: c.b.map("mul", x, c.b.map("sigmoid", c.b.map("mul", x, alpha))),
@@ -133,7 +149,9 @@ OPERATORS |= {
     "ArgMax": _arg_reduce(smallest=False),
     "ArgMin": _arg_reduce(smallest=True),
     **{f"Reduce{mode.title()}": _reduce_operator(_reduction(mode)) for mode in ("sum", "mean", "max", "min")},
+    "ReduceProd": _reduce_operator(compounds.product),
     "ReduceSumSquare": _reduce_operator(compounds.sum_of_squares),
+    "ReduceL1": _reduce_operator(lambda b, x, axes: compounds.reduce(b, "sum", b.map("abs", x), axes)),
     "ReduceL2": _reduce_operator(lambda b, x, axes: b.map("sqrt", compounds.sum_of_squares(b, x, axes))),
     "GlobalAveragePool": lambda c, x: compounds.reduce(c.b, "mean", x, range(2, x.rank)),
     "GlobalMaxPool": lambda c, x: compounds.reduce(c.b, "max", x, range(2, x.rank)),
@@ -146,9 +164,8 @@ OPERATORS |= {
     "Concat": lambda c, *parts, axis: c.b.concat(parts, axis),
     "Transpose": lambda c, x, *, perm=None: c.b.transpose(x, perm or range(x.rank)[::-1]),
     "Flatten": lambda c, x, *, axis=1: c.b.reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))),
-    "Unsqueeze": lambda c, x, axes: compounds.unsqueeze(c.b, x, _as_list(axes)),
-    "Gather": lambda c, x, indices, *, axis=0: compounds.gather(c.b, x, indices, axis),
-    "Tile": lambda c, x, repeats: compounds.tile(c.b, x, _as_list(repeats)),
+    "Unsqueeze": lambda c, x, axes: compounds.unsqueeze(c.b, x, as_list(axes)),
+    "Tile": lambda c, x, repeats: compounds.tile(c.b, x, as_list(repeats)),
 }
 
 
@@ -160,7 +177,7 @@ def _constant(c: Context, **attributes: Any) -> Tensor:
 
 @operator("ConstantOfShape")
 def _constant_of_shape(c: Context, shape: Tensor, *, value: Tensor | None = None) -> Tensor:
-    return Tensor.constant(np.full(checked_shape(_as_list(shape)), value.array.reshape(()) if value else np.float32(0)))
+    return Tensor.constant(np.full(checked_shape(as_list(shape)), value.array.reshape(()) if value else np.float32(0)))
 
 
 @operator("Range")
@@ -172,13 +189,22 @@ def _range(c: Context, start: Tensor, limit: Tensor, delta: Tensor, *, stash_typ
 
 @operator("Mod")
 def _mod(c: Context, x: Tensor, y: Tensor, *, fmod: int = 0) -> Tensor:
-    return Tensor.constant((np.fmod if fmod else np.mod)(x.array, y.array))
+    left = compounds.remainder(c.b, x, y)
+    return left if fmod else c.b.map("remainder_like_divisor", left, y)
 
 
-@operator("ReduceProd")
-def _reduce_prod(c: Context, x: Tensor, *args: Any, **attributes: Any) -> Tensor:
-    product = _reduce_operator(lambda _, x, axes: Tensor.constant(x.array.prod(tuple(axes), x.dtype, keepdims=True)))
-    return product(c, x, *args, **attributes)
+@operator("If")
+def _if(c: Context, condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -> list[Tensor]:
+    if condition.value is None:
+        raise ModelError("has a condition that depends on the frame's values, and not only on shapes and constants")
+    return c.outputs_of(then_branch if condition.value.item() else else_branch)
+
+
+@operator("IsInf")
+def _is_infinite(c: Context, x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> Tensor:
+    # Nothing equals NaN.
+    low, high = -math.inf if detect_negative else math.nan, math.inf if detect_positive else math.nan
+    return c.b.map("max", c.b.map("equal", x, low), c.b.map("equal", x, high))
 
 
 @operator("Pow")
@@ -365,6 +391,26 @@ def _layer_normalization(
     return [compounds.affine(c.b, standard, scale, offset or 0), mean, inverse]
 
 
+@operator("RMSNormalization", "SimplifiedLayerNormalization")
+def _rms_normalization(
+    c: Context, x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> list[Tensor]:
+    energy = compounds.sum_of_squares(c.b, x, range(normalize_axis_index(axis, x.rank), x.rank), "mean")
+    inverse = c.b.map("div", 1, c.b.map("sqrt", c.b.map("add", energy, epsilon)))
+    return [c.b.map("mul", c.b.map("mul", x, inverse), scale), inverse]
+
+
+@operator("LpNormalization")
+def _lp_normalization(c: Context, x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
+    norm = OPERATORS[chosen_option("p", str(p), {"1": "ReduceL1", "2": "ReduceL2"})](c, x, [axis])
+    return c.b.map("select", c.b.map("equal", norm, 0), 0, c.b.map("div", x, norm))
+
+
+@operator("ImageScaler")
+def _image_scaler(c: Context, x: Tensor, *, scale: float = 1, bias: list[float] | None = None) -> Tensor:
+    return compounds.affine(c.b, x, scale, *_per_channel(c, x, Tensor.constant(bias or [0.0])))
+
+
 @operator("LRN")
 def _lrn(c: Context, x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1) -> Tensor:
     return compounds.local_response_norm(c.b, x, {1: size}, alpha, beta, bias)
@@ -372,17 +418,17 @@ def _lrn(c: Context, x: Tensor, *, size: int, alpha: float = 1e-4, beta: float =
 
 @operator("Reshape")
 def _reshape(c: Context, x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
-    return c.b.reshape(x, (dim if dim or allowzero else x.shape[at] for at, dim in enumerate(_as_list(shape))))
+    return c.b.reshape(x, (dim if dim or allowzero else x.shape[at] for at, dim in enumerate(as_list(shape))))
 
 
 @operator("Squeeze")
 def _squeeze(c: Context, x: Tensor, axes: Any = None) -> Tensor:
-    return compounds.squeeze(c.b, x, _as_list(axes) or [at for at, dim in enumerate(x.shape) if dim == 1])
+    return compounds.squeeze(c.b, x, as_list(axes) or [at for at, dim in enumerate(x.shape) if dim == 1])
 
 
 @operator("Expand")
 def _expand(c: Context, x: Tensor, shape: Tensor) -> Tensor:
-    dims = np.broadcast_shapes(x.shape, checked_shape(_as_list(shape)))
+    dims = np.broadcast_shapes(x.shape, checked_shape(as_list(shape)))
     x = c.b.with_rank(x, len(dims))
     return compounds.tile(c.b, x, (dim if length == 1 else 1 for dim, length in zip(dims, x.shape, strict=True)))
 
@@ -391,33 +437,40 @@ def _expand(c: Context, x: Tensor, shape: Tensor) -> Tensor:
 def _split(c: Context, x: Tensor, split: Any = None, *, axis: int = 0, num_outputs: int = 0) -> list[Tensor]:
     length = x.shape[axis]
     part = -(-length // c.outputs)
-    return compounds.split(
-        c.b, x, axis, _as_list(split) or [part] * (c.outputs - 1) + [length - part * (c.outputs - 1)]
-    )
+    return compounds.split(c.b, x, axis, as_list(split) or [part] * (c.outputs - 1) + [length - part * (c.outputs - 1)])
 
 
 @operator("Slice")
 def _slice(c: Context, x: Tensor, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Tensor:
-    count = len(_as_list(starts))
+    count = len(as_list(starts))
     for axis, start, end, step in zip(
-        _as_list(axes) or range(count), _as_list(starts), _as_list(ends), _as_list(steps) or [1] * count, strict=True
+        as_list(axes) or range(count), as_list(starts), as_list(ends), as_list(steps) or [1] * count, strict=True
     ):
         # Going backwards, a start before the beginning is the first sample, where Python would give nothing.
         x = compounds.slice_axis(c.b, x, axis, max(start, -x.shape[axis]), end, step)
     return x
 
 
+@operator("Crop")
+def _crop(c: Context, x: Tensor, *, border: list[int], scale: _Ints = None) -> Tensor:
+    (left, top, right, bottom), (_, _, height, width) = border, x.shape
+    ends = (top + scale[0], left + scale[1]) if scale else (height - bottom, width - right)
+    for axis, start, end in zip((2, 3), (top, left), ends, strict=True):
+        if not 0 <= start < end <= x.shape[axis]:
+            raise ModelError(f"cannot keep the samples from {start} to {end} of {x.shape[axis]}")
+        x = compounds.slice_axis(c.b, x, axis, start, end)
+    return x
+
+
 @operator("Pad")
 def _pad(c: Context, x: Tensor, pads: Any, value: Any = None, axes: Any = None, *, mode: str = "constant") -> Tensor:
-    amounts, chosen = _as_list(pads), [normalize_axis_index(at, x.rank) for at in _as_list(axes) or range(x.rank)]
+    amounts, chosen = as_list(pads), [normalize_axis_index(at, x.rank) for at in as_list(axes) or range(x.rank)]
     padding = dict(zip(chosen, zip(amounts[: len(chosen)], amounts[len(chosen) :], strict=True), strict=True))
     # Negative padding crops first, so that the cropped samples are not reflected or wrapped.
     for axis, (before, after) in padding.items() if mode != "constant" else ():
         x = compounds.slice_axis(c.b, x, axis, max(-before, 0), after if after < 0 else None)
         padding[axis] = max(before, 0), max(after, 0)
-    return compounds.pad(
-        c.b, x, padding, mode, (_as_list(value) or [0])[0] if isinstance(value, Tensor) else value or 0
-    )
+    return compounds.pad(c.b, x, padding, mode, (as_list(value) or [0])[0] if isinstance(value, Tensor) else value or 0)
 
 
 @operator("DepthToSpace")
@@ -441,7 +494,7 @@ def _space_to_depth(c: Context, x: Tensor, *, blocksize: int, mode: str = "DCR")
 
 @operator("Upsample")
 def _upsample(c: Context, x: Tensor, scales: Any, *, mode: str = "nearest") -> Tensor:
-    rounding = "floor" if min(_as_list(scales)) >= 1 else "ceil"
+    rounding = "floor" if min(as_list(scales)) >= 1 else "ceil"
     mode = mode.removeprefix("bi")
     return _resize(c, x, None, scales, mode=mode, coordinate_transformation_mode="asymmetric", nearest_mode=rounding)
 
@@ -470,16 +523,16 @@ def _resize(
 ) -> Tensor:
     chosen = [normalize_axis_index(axis, x.rank) for axis in axes or range(x.rank)]
     lengths = np.array([x.shape[axis] for axis in chosen])
-    if counts := _as_list(sizes):
+    if counts := as_list(sizes):
         ratios = counts / lengths
         if keep_aspect_ratio_policy != "stretch":
             ratios[:] = {"not_larger": min, "not_smaller": max}[keep_aspect_ratio_policy](ratios)
             counts = np.floor(ratios * lengths + 0.5).astype(int).tolist()
     else:
-        ratios = np.array(_as_list(scales), np.float32)
+        ratios = np.array(as_list(scales), np.float32)
         counts = np.floor(ratios * lengths.astype(np.float32)).astype(int).tolist()
     is_cropping = coordinate_transformation_mode == "tf_crop_and_resize"
-    bounds = np.reshape(_as_list(roi) if is_cropping else [0] * len(chosen) + [1] * len(chosen), (2, -1)).T
+    bounds = np.reshape(as_list(roi) if is_cropping else [0] * len(chosen) + [1] * len(chosen), (2, -1)).T
     taps = []
     for axis, length, count, ratio, bound in zip(chosen, lengths, counts, ratios, bounds, strict=True):
         if ratio == 1 and tuple(bound) == (0, 1):

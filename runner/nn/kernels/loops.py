@@ -43,7 +43,7 @@ def matmul(left: View, right: View, out: View) -> Loop:
 
 def window(mode: str, taps: Sequence[WindowTaps], x: View, fill: View, out: View) -> Loop:
     """Returns the Loop for one pass of a ReduceWindow, along one axis or two."""
-    identity = WindowTaps(-1, np.zeros((1, 1), np.int32), np.ones((1, 1), REAL))
+    identity = WindowTaps(-1, np.zeros((1, 1), np.int32), np.ones((1, 1), REAL if "float" in out.dtype else np.int32))
     tables, scalars = {}, dict[str, int]()
     for name, count, (axis, indices, weights) in zip(
         ("first", "second"), ("height", "width"), (*taps, identity), strict=False
@@ -86,5 +86,5 @@ def _split_long_reduction(taps: WindowTaps) -> list[WindowTaps]:
             np.pad(weights, padding).reshape(-1, part),
         )
     parts = np.arange(len(first.indices), dtype=np.int32).reshape(count, -1)
-    rest = WindowTaps(axis, parts, None if weights is None else np.ones(parts.shape, REAL))
+    rest = WindowTaps(axis, parts, None if weights is None else np.ones(parts.shape, weights.dtype))
     return [first, *_split_long_reduction(rest)]

@@ -1,0 +1,178 @@
+"""ONNX's operators whose result has a length that depends on the frame, and those that work with that length.
+
+`indexing/padding.py` explains how such a result is held.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from runner.frames.spec import Array
+from runner.nn import compounds
+from runner.nn.graph import ModelError, Tensor
+from runner.nn.importers.onnx_operators import OPERATORS, Context, as_list, operator
+from runner.nn.indexing import compounds as indexing
+from runner.nn.indexing.ops import Suppression
+from runner.nn.indexing.padding import NOT_ROW_BY_ROW, UsedRows
+
+
+@operator("NonMaxSuppression")
+def _non_max_suppression(
+    c: Context,
+    boxes: Tensor,
+    scores: Tensor,
+    most_per_class: Tensor | None = None,
+    most_overlap: Tensor | None = None,
+    least_score: Tensor | None = None,
+    *,
+    center_point_box: int = 0,
+) -> Tensor:
+    b = c.b
+    if scores.rank != 3 or boxes.shape != (scores.shape[0], scores.shape[2], 4):
+        raise ModelError(f"cannot pair boxes of {list(boxes.shape)} with scores of {list(scores.shape)}")
+    if any(each in b.used_rows and b.used_rows[each].axis != axis for each, axis in ((boxes, 1), (scores, 2))):
+        raise ModelError(NOT_ROW_BY_ROW)
+    first, second = compounds.split(b, b.filled(boxes), 2, [2, 2])
+    if center_point_box:
+        corners = [b.map(side, first, b.map("mul", second, 0.5)) for side in ("sub", "add")]
+    else:
+        corners = [b.map(side, first, second) for side in ("min", "max")]
+    scores = b.filled(scores)
+    if least_score:
+        scores = b.map("select", b.map("less", b.reshape(least_score, ()), scores), scores, math.nan)
+    overlap = b.reshape(most_overlap or Tensor.constant(0.0), (1,))
+    shape = (*scores.shape[:2], min(max(most_per_class.array.item(), 0) if most_per_class else 0, scores.shape[2]))
+    kept = b.reshape(b.add(Suppression(), [b.concat(corners, 2), scores, overlap], shape, "int32"), (math.prod(shape),))
+    positions = b.true_positions(b.map("less_equal", 0, kept))
+    item, label, _ = _unravelled(c, positions, shape)
+    columns = item, label, b.cast(indexing.take_along(b, kept, positions, 0), "int64")
+    return b.concat([compounds.unsqueeze(b, each, [1]) for each in columns], 1)
+
+
+@operator("NonZero")
+def _non_zero(c: Context, x: Tensor) -> Tensor:
+    indices = _unravelled(c, c.b.true_positions(x), x.shape or (1,))
+    return c.b.transpose(c.b.concat([compounds.unsqueeze(c.b, each, [1]) for each in indices], 1), (1, 0))
+
+
+@operator("Compress")
+def _compress(c: Context, x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor:
+    x, axis = (c.b.reshape(x, (x.size,)), 0) if axis is None else (x, normalize_axis_index(axis, x.rank))
+    flags = condition if condition.size <= x.shape[axis] else compounds.slice_axis(c.b, condition, 0, 0, x.shape[axis])
+    return indexing.take_rows(c.b, x, c.b.true_positions(flags), axis)
+
+
+def _unravelled(c: Context, positions: Tensor, shape: tuple[int, ...]) -> list[Tensor]:
+    """Returns the index along each axis of `shape`, as int64, for positions in the flattened array."""
+    quotients = (c.b.map("div", positions, math.prod(shape[at + 1 :]), dtype="int64") for at in range(len(shape)))
+    return [compounds.remainder(c.b, each, length) for each, length in zip(quotients, shape, strict=True)]
+
+
+def operator_for(kind: str, c: Context, inputs: list[Tensor | None]) -> Callable[..., Any]:
+    """Returns the function of an operator: its usual one, unless it has to know how many rows are in use."""
+    is_affected = any(each in c.b.used_rows or each in c.b.by_count for each in inputs)
+    return _WITH_ROWS[kind] if is_affected and kind in _WITH_ROWS else OPERATORS[kind]
+
+
+def _shape(c: Context, x: Tensor, *, start: int = 0, end: int | None = None) -> Tensor:
+    lengths = [Tensor.constant(np.array([length])) for length in x.shape]
+    if rows := c.b.used_rows.get(x):
+        lengths[rows.axis] = c.b.map("min", lengths[rows.axis], c.b.map("mul", rows.number, rows.step))
+    return c.b.concat(lengths[start:end] or [Tensor.constant(np.zeros(0, int))], 0)
+
+
+def _size(c: Context, x: Tensor) -> Tensor:
+    return c.b.reshape(compounds.product(c.b, _shape(c, x), [0]), ())
+
+
+def _at_most_rows(c: Context, operand: Any) -> Any:
+    """Returns an operand as the constant that it is when every row is in use, if it depends on the number of rows."""
+    found = c.b.by_count.get(operand) if isinstance(operand, Tensor) else None
+    return Tensor.constant(found.values[-1]) if found else operand
+
+
+def _varying(c: Context, operand: Tensor) -> tuple[int, Array]:
+    """Returns the place of the one element of `operand` that depends on the number of rows, and its values."""
+    values = c.b.by_count[operand].values.reshape(-1, operand.size)
+    place, *others = np.flatnonzero((values != values[0]).any(axis=0)).tolist()
+    if others:
+        raise ModelError(NOT_ROW_BY_ROW)
+    return place, values[:, place]
+
+
+def _with_shape(c: Context, result: Tensor, shape: Tensor) -> Tensor:
+    """Returns `result`, with padding along the axis for which `shape` gives the number of rows as the length."""
+    if shape not in c.b.by_count:
+        return result
+    place, lengths = _varying(c, shape)
+    rows = UsedRows(place + result.rank - shape.size, c.b.by_count[shape].number, int(lengths[1]))
+    is_length = np.array_equal(lengths, rows.lengths(len(lengths), result.shape[rows.axis]))
+    if not is_length or c.b.used_rows.get(result, rows) != rows:
+        raise ModelError(NOT_ROW_BY_ROW)
+    return result if result in c.b.used_rows else c.b.padded(result, rows)
+
+
+def _reshape(c: Context, x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
+    return _with_shape(c, OPERATORS["Reshape"](c, x, _at_most_rows(c, shape), allowzero=allowzero), shape)
+
+
+def _expand(c: Context, x: Tensor, shape: Tensor) -> Tensor:
+    return _with_shape(c, OPERATORS["Expand"](c, x, _at_most_rows(c, shape)), shape)
+
+
+def _constant_of_shape(c: Context, shape: Tensor, *, value: Tensor | None = None) -> Tensor:
+    return _with_shape(c, OPERATORS["ConstantOfShape"](c, _at_most_rows(c, shape), value=value), shape)
+
+
+def _range(c: Context, start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -> Tensor:
+    if (start.array.item(), delta.array.item()) != (0, 1):
+        raise ModelError(NOT_ROW_BY_ROW)
+    return _with_shape(c, OPERATORS["Range"](c, start, _at_most_rows(c, limit), delta), limit)
+
+
+def _slice(c: Context, x: Tensor, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Tensor:
+    """Slices as usual. Along the axis that has padding, only the first rows can be taken."""
+    rows, last_ends = c.b.used_rows.get(x), _at_most_rows(c, ends)
+    chosen = [normalize_axis_index(axis, x.rank) for axis in as_list(axes) or range(len(as_list(starts)))]
+    if not rows or rows.axis not in chosen:
+        return OPERATORS["Slice"](c, x, starts, ends, axes, steps)
+    place = chosen.index(rows.axis)
+    end = as_list(last_ends)[place]
+    is_prefix = as_list(starts)[place] == 0 and as_list(steps)[place : place + 1] in ([], [1]) and end >= 0
+    if last_ends is not ends:
+        at, values = _varying(c, ends)
+        lengths = rows.lengths(len(values), x.shape[rows.axis])
+        is_prefix &= at == place and c.b.by_count[ends].number is rows.number
+        is_prefix &= np.array_equal(np.minimum(values, lengths), np.minimum(end, lengths))
+    if not is_prefix:
+        raise ModelError(NOT_ROW_BY_ROW)
+    return c.b.padded(OPERATORS["Slice"](c, c.b.whole(x), starts, last_ends, axes, steps), rows)
+
+
+def _pad(c: Context, x: Tensor, pads: Any, value: Any = None, axes: Any = None, *, mode: str = "constant") -> Tensor:
+    """Pads as usual. A model may also fill the rows up to a fixed number itself, and then gets an ordinary tensor."""
+    rows, last_pads = c.b.used_rows.get(x), _at_most_rows(c, pads)
+    if rows and last_pads is not pads:
+        chosen = [normalize_axis_index(axis, x.rank) for axis in as_list(axes) or range(x.rank)]
+        place, added = _varying(c, pads)
+        totals = added + rows.lengths(len(added), x.shape[rows.axis])
+        is_after_rows = place >= len(chosen) and chosen[place - len(chosen)] == rows.axis
+        if mode != "constant" or not is_after_rows or np.ptp(totals) or c.b.by_count[pads].number is not rows.number:
+            raise ModelError(NOT_ROW_BY_ROW)
+        x, pads = c.b.filled(x, (as_list(value) or [0])[0]), last_pads
+    return OPERATORS["Pad"](c, x, pads, value, axes, mode=mode)
+
+
+_WITH_ROWS: dict[str, Callable[..., Tensor]] = {
+    "Shape": _shape,
+    "Size": _size,
+    "Reshape": _reshape,
+    "Expand": _expand,
+    "ConstantOfShape": _constant_of_shape,
+    "Range": _range,
+    "Slice": _slice,
+    "Pad": _pad,
+}
