@@ -12,12 +12,13 @@ from runner.nn.fitting import FittedModel, split_frame
 from runner.nn.functions import ROUNDINGS
 from runner.nn.graph import REAL, Graph, Layer, Tensor
 from runner.nn.lowering import lower
-from runner.nn.ops import Conv, Map, MapStep
+from runner.nn.ops import Conv, Map, MapStep, ReduceWindow
 
 TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2}
 _ROUNDING_SLACK = {"fp32": 0.02, "fp16": 0.5}  # In steps of a quantised tensor.
 _MAX_BYTES_PER_RUN = 1 << 30
 _MIN_NORM = 1e-30
+_CANCELLED_SHARE = 0.01
 
 
 def layer_results(
@@ -49,7 +50,7 @@ def first_wrong_layer(fitted: FittedModel, precision: str, frame: Array, results
             continue
         actual, bounds = results[layer.output], [each[layer.output] for each in references]
         expected = np.clip(actual, np.min(bounds, axis=0), np.max(bounds, axis=0)) if bounds[1:] else bounds[0]
-        error = relative_error(actual, expected)
+        error = relative_error(actual, expected, _least_norm(layer, {**references[0], **results}))
         if not error <= (TOLERANCES[precision] if _is_inexact(layer) else 0):
             advice = "; float16 holds at most 65504, so try fp32" if precision == "fp16" and np.isinf(error) else ""
             return (
@@ -57,6 +58,18 @@ def first_wrong_layer(fitted: FittedModel, precision: str, frame: Array, results
                 f"of its norm, and {precision} allows {TOLERANCES[precision]:g}{advice}"
             )
     return None
+
+
+def _least_norm(layer: Layer, values: Mapping[Tensor, Array]) -> float:
+    """Returns the least norm against which a layer's error is measured.
+
+    The terms of a sum may cancel, as in the mean of normalised values, and then only their rounding errors are left.
+    """
+    x = values.get(layer.inputs[0])
+    if x is None or not isinstance(layer.op, ReduceWindow) or layer.op.mode != "sum" or x.dtype.kind != "f":
+        return 0
+    sizes = layer.evaluate([abs(x).reshape(layer.inputs[0].shape), layer.inputs[1].array])
+    return _CANCELLED_SHARE * float(np.linalg.norm(sizes[np.isfinite(sizes)].astype(float)))
 
 
 def _rounding_both_ways(graph: Graph, slack: float) -> list[Graph]:
@@ -85,7 +98,7 @@ def _is_inexact(layer: Layer) -> bool:
     return layer.output.dtype == REAL or (isinstance(last, Map) and last.steps[-1].function in ROUNDINGS.values())
 
 
-def relative_error(actual: Array, expected: Array) -> float:
+def relative_error(actual: Array, expected: Array, least_norm: float = 0) -> float:
     """Returns the L2 norm of the difference over that of `expected`. A NaN or an infinity matches only itself."""
     is_finite = np.isfinite(expected)
     if (
@@ -94,7 +107,7 @@ def relative_error(actual: Array, expected: Array) -> float:
     ):
         return np.inf
     finite = expected[is_finite].astype(float)
-    return float(np.linalg.norm(actual[is_finite] - finite) / max(float(np.linalg.norm(finite)), _MIN_NORM))
+    return float(np.linalg.norm(actual[is_finite] - finite) / max(float(np.linalg.norm(finite)), least_norm, _MIN_NORM))
 
 
 def _outputs_per_run(layers: list[Layer]) -> Iterator[list[Tensor]]:

@@ -168,6 +168,12 @@ def test_verify_finds_a_slightly_wrong_kernel(project, monkeypatch):
     assert layer_check.first_wrong_layer(fitted, "fp32", frames[0], results).startswith("layer 2 ")
 
 
+def test_verify_accepts_a_mean_whose_terms_cancel(tmp_path):
+    g = Onnx(x=(1, 50, 96))
+    path = g.save(tmp_path / "m.onnx", g.ReduceMean(g.LayerNormalization("x", np.ones(96)), axes=[2]))
+    assert models.first_wrong_layer(path, normal(0, 50, 96)) is None
+
+
 def test_compile(project):
     path, frames = chain()
     helper.set_model_props(model := onnx.load(path), metadata := {"names": "{0: 'café'}"})
