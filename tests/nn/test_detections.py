@@ -1,12 +1,16 @@
 """Results whose length depends on the frame: NonMaxSuppression, NonZero, and the layers that follow them."""
 
+import json
+
 import numpy as np
 import pytest
+from onnx import numpy_helper
 
 from runner.frames.spec import TensorSpec
 from tests.nn import models
 from tests.nn.models import Onnx, normal
 from tests.nn.test_bad_models import refusal
+from tests.nn.test_functions_and_branches import branch
 from tests.nn.test_indexing import INT64, SCHEDULES
 
 FLOAT = 1
@@ -79,19 +83,74 @@ def test_a_model_that_pads_its_own_rows_keeps_its_zeros(tmp_path, count, most):
     models.check(g.save(tmp_path / "m.onnx", output), candidates(count, classes=1))
 
 
+def best_of_each_class(count):
+    """Returns a graph that ranks each class, joins them, and suppresses any boxes, as torchvision does."""
+    g, parts = Onnx(x=(1, count, 6)), []
+    boxes, *columns = g.Split(g.Squeeze("x", [0]), [4, 1, 1], axis=1, outputs=3)
+    for label, column in enumerate(columns):
+        likely = g.Transpose(g.NonZero(g.Greater(scores := g.Squeeze(column, [1]), 0.5)))
+        most = g.ReduceMin(g.Concat([8], g.Shape(scores := g.GatherND(scores, likely)), axis=0))
+        best, order = g.TopK(scores, most, outputs=2)
+        labels = g.ConstantOfShape(g.Shape(best), value=numpy_helper.from_array(np.float32([label])))
+        parts.append((g.Gather(g.GatherND(boxes, likely), order), best, labels))
+    boxes, scores, labels = (g.Concat(*each, axis=0) for each in zip(*parts, strict=True))
+
+    def kept(g):
+        apart = g.Add(boxes, g.Unsqueeze(g.Mul(labels, g.Add(g.ReduceMax(boxes, keepdims=0), 1.0)), [1]))
+        selected = g.NonMaxSuppression(g.Unsqueeze(apart, [0]), g.Unsqueeze(scores, [0, 1]), [99], [0.1])
+        return g.Gather(selected, 2, axis=1)
+
+    nothing = branch("none", lambda g: g.Identity(np.zeros(0, int)))
+    chosen = g.If(g.Equal(g.Size(boxes), 0), then_branch=nothing, else_branch=branch("some", kept))
+    listed = g.Concat([-1.0], g.Gather(scores, chosen), [-2.0], axis=0)
+    return g, [
+        g.Gather(boxes, chosen),
+        g.Gather(labels, chosen),
+        listed,
+        g.ReduceSum(listed),
+        g.TopK(listed, [2], largest=0, outputs=2)[1],
+    ]
+
+
+def test_rows_are_ranked_joined_and_reduced_without_their_padding(tmp_path):
+    g, outputs = best_of_each_class(40)
+    models.check(g.save(tmp_path / "m.onnx", *outputs), candidates(40, classes=2), is_padded=True)
+
+
+def test_the_stages_for_boxes_skip_the_padding(project):
+    g, boxes, scores, selected = suppressed(30, center_point_box=1)
+    corners = g.GatherND(boxes, g.Gather(selected, [0, 2], axis=1), name="boxes")
+    path = g.save(
+        "m.onnx", corners, g.GatherND(scores, selected, name="scores"), g.Gather(selected, 1, axis=1, name="classes")
+    )
+    np.save("in.npy", frames := candidates(30))
+    keys = {"scores": "scores", "classes": "classes", "format": "cxcywh", "normalized": True, "confidence": 0, "iou": 1}
+    outcome = project.run(
+        project.job(
+            {"input": "in.npy", "pipeline": [{"network": {"model": path}}, {"boxes": keys}], "output": "o.jsonl"}
+        ),
+        "--verify",
+    )
+    assert outcome.code == 0, outcome.out
+    for frame, line in zip(frames, (project / "o.jsonl").read_text().splitlines(), strict=True):
+        expected = models.by_onnxruntime(path, {"x": frame[None]})
+        found = sorted((box["index"], box["score"]) for box in json.loads(line)["boxes"])
+        np.testing.assert_allclose(found, sorted(zip(expected["classes"], expected["scores"], strict=True)), 1e-6)
+
+
 @pytest.mark.parametrize(
     "mixing",
     [
-        lambda g, rows: g.ReduceMax(rows),
+        lambda g, rows: g.ReduceMean(rows),
         lambda g, rows: g.Softmax(rows, axis=0),
         lambda g, rows: g.CumSum(rows, 0),
-        lambda g, rows: g.TopK(rows, [2], axis=0, outputs=2)[0],
+        lambda g, rows: g.TopK(rows, g.Div(g.Shape(rows, end=1), 2), axis=0, outputs=2)[0],
         lambda g, rows: g.ArgMax(rows),
         lambda g, rows: g.Gather(rows, 0),
         lambda g, rows: g.Gather(rows, g.ArgMax("x", axis=1)),
         lambda g, rows: g.Slice(rows, [0], [-1]),
         lambda g, rows: g.Slice(rows, [1], [5]),
-        lambda g, rows: g.Concat(rows, rows, axis=0),
+        lambda g, rows: g.Concat(rows, normal(0, 30, 1), axis=1),
         lambda g, rows: g.Pad(rows, [0, 0, 1, 0]),
         lambda g, rows: g.Reshape(g.Transpose(rows), [-1]),
         lambda g, rows: g.Reshape(rows, [3, -1]),
@@ -104,7 +163,7 @@ def test_a_model_that_pads_its_own_rows_keeps_its_zeros(tmp_path, count, most):
 def test_a_layer_that_would_mix_the_padding_in_is_refused(tmp_path, mixing):
     g, *_, selected = suppressed(30)
     path = g.save(tmp_path / "m.onnx", mixing(g, g.Cast(selected, to=FLOAT)))
-    assert "does not work row by row" in refusal(path, TensorSpec("float32", (30, 7)))
+    assert "is not supported across the rows" in refusal(path, TensorSpec("float32", (30, 7)))
 
 
 def test_non_zero_of_a_constant_has_no_padding(tmp_path):

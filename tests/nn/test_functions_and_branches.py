@@ -113,4 +113,14 @@ def test_only_the_branch_that_is_taken_must_be_supported(tmp_path):
     assert "the If that makes 'y' uses operators that are not supported: Det" in refusal(
         choosing("false", lambda g: False)
     )
-    assert "depends on the frame's values" in refusal(choosing("data", lambda g: g.Less(g.ReduceMax("x"), 0.0)))
+
+
+def test_if_on_the_frames_values_needs_branches_of_one_shape(tmp_path):
+    def choosing(name, other):
+        g = Onnx(x=SHAPE)
+        branches = {"then_branch": branch("a", lambda g: g.Sqrt("x")), "else_branch": branch("b", other)}
+        return g.save(tmp_path / f"{name}.onnx", g.If(g.Less(0.0, g.ReduceMin("x")), **branches))
+
+    frame = normal(0, *SHAPE[1:])
+    models.check(choosing("same", lambda g: g.Neg("x")), [frame, abs(frame)])
+    assert "make different shapes: [1, 4, 6, 8] and [1, 192]" in refusal(choosing("other", lambda g: g.Flatten("x")))

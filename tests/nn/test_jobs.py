@@ -16,7 +16,7 @@ import runner
 from runner.compute.probe import take_inventory
 from runner.frames.spec import NamedSpec, TensorSpec
 from runner.job.loader import load_jobs
-from runner.nn import layer_check, lowering
+from runner.nn import conv_lowering, layer_check
 from runner.nn.compiled import CompiledModel, write_compiled
 from runner.nn.opening import open_model
 from runner.supervisor.preflight import check_jobs
@@ -154,9 +154,9 @@ def test_verify_names_the_layer_that_overflows_float16(project):
 
 def test_verify_finds_a_slightly_wrong_kernel(project, monkeypatch):
     _, frames = chain()
-    right = lowering.launches_for
+    right = conv_lowering.launches_for
     monkeypatch.setattr(
-        lowering,
+        conv_lowering,
         "launches_for",
         lambda conv: right(replace(conv, filters=conv.filters * (1.0002 if "second" in conv.label else 1))),
     )

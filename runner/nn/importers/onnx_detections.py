@@ -1,4 +1,4 @@
-"""ONNX's operators whose result has a length that depends on the frame, and those that work with that length.
+"""ONNX's operators whose result has a length that depends on the frame, those that work with that length, and If.
 
 `indexing/padding.py` explains how such a result is held.
 """
@@ -8,11 +8,12 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from runner.frames.spec import Array
 from runner.nn import compounds
-from runner.nn.graph import ModelError, Tensor
+from runner.nn.graph import REAL, ModelError, Tensor
+from runner.nn.importers.onnx_nodes import Subgraph
 from runner.nn.importers.onnx_operators import OPERATORS, Context, as_list, operator
 from runner.nn.indexing import compounds as indexing
 from runner.nn.indexing.ops import Suppression
@@ -69,6 +70,26 @@ def _unravelled(c: Context, positions: Tensor, shape: tuple[int, ...]) -> list[T
     """Returns the index along each axis of `shape`, as int64, for positions in the flattened array."""
     quotients = (c.b.map("div", positions, math.prod(shape[at + 1 :]), dtype="int64") for at in range(len(shape)))
     return [compounds.remainder(c.b, each, length) for each, length in zip(quotients, shape, strict=True)]
+
+
+@operator("If")
+def _if(c: Context, condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -> list[Tensor]:
+    """Adds the branch that is taken. If that depends on the frame's values, it adds both, and selects the results."""
+    if condition.value is not None:
+        return c.outputs_of(then_branch if condition.value.item() else else_branch)
+    b, results, condition = c.b, [], c.b.reshape(condition, ())
+    for first, second in zip(c.outputs_of(then_branch), c.outputs_of(else_branch), strict=True):
+        larger = max(first, second, key=lambda each: each.size)
+        if (rows := b.used_rows.get(larger)) and not min(first.size, second.size):
+            # torchvision gives an empty list in place of suppressing no boxes.
+            number = b.map("select", condition, *(rows.number if each.size else 0 for each in (first, second)))
+            results.append(b.padded(larger, rows._replace(number=number)))
+        elif first.shape == second.shape:
+            results.append(b.map("select", condition, first, second))
+        else:
+            shapes = f"{list(first.shape)} and {list(second.shape)}"
+            raise ModelError(f"depends on the frame's values, and its branches make different shapes: {shapes}")
+    return results
 
 
 def operator_for(kind: str, c: Context, inputs: list[Tensor | None]) -> Callable[..., Any]:
@@ -166,7 +187,57 @@ def _pad(c: Context, x: Tensor, pads: Any, value: Any = None, axes: Any = None, 
     return OPERATORS["Pad"](c, x, pads, value, axes, mode=mode)
 
 
-_WITH_ROWS: dict[str, Callable[..., Tensor]] = {
+def _concat(c: Context, *parts: Tensor, axis: int) -> Tensor:
+    axis = normalize_axis_index(axis, parts[0].rank)
+    is_along_rows = any(part in c.b.used_rows and c.b.used_rows[part].axis == axis for part in parts)
+    return c.b.joined(parts, axis) if is_along_rows and parts[1:] else c.b.concat(parts, axis)
+
+
+def _extreme(x: Tensor, is_lowest: int) -> Tensor:
+    """Returns the lowest or the highest value of the type of `x`."""
+    if x.dtype in (REAL, "bool"):
+        low, high = (-math.inf, math.inf) if x.dtype == REAL else (0, 1)
+    else:
+        low, high = np.iinfo(x.dtype).min, np.iinfo(x.dtype).max
+    return Tensor.constant(np.array(low if is_lowest else high, x.dtype))
+
+
+def _reduction(kind: str, neutral: Callable[[Tensor], Tensor | int]) -> Callable[..., Tensor]:
+    def apply(c: Context, x: Tensor, axes: Any = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Tensor:
+        chosen = as_list(axes) or range(0 if noop_with_empty_axes else x.rank)
+        if x in c.b.used_rows and c.b.used_rows[x].axis in normalize_axis_tuple(tuple(chosen), x.rank):
+            x = c.b.filled(x, neutral(x))
+        return OPERATORS[kind](c, x, axes, keepdims=keepdims, noop_with_empty_axes=noop_with_empty_axes)
+
+    return apply
+
+
+def _top_k(
+    c: Context, x: Tensor, k: Tensor | int, *, axis: int = -1, largest: int = 1, sorted: int = 1
+) -> list[Tensor]:
+    """Ranks as usual. Along the axis that has padding, `k` may be the smaller of a constant and the number of rows."""
+    rows, most = c.b.used_rows.get(x), _at_most_rows(c, k)
+    if not rows or rows.axis != normalize_axis_index(axis, x.rank):
+        return OPERATORS["TopK"](c, x, k, axis=axis, largest=largest)
+    if isinstance(k, Tensor) and most is not k:
+        number, values = c.b.by_count[k]
+        if number is not rows.number or not np.array_equal(
+            values.ravel(), rows.lengths(len(values), most.array.item())
+        ):
+            raise ModelError(NOT_ROW_BY_ROW)
+    # The padding then ranks last, since a tie goes to the lower index, and NaN is above every number.
+    last = math.nan if x.dtype == REAL and not largest else _extreme(x, largest)
+    return [
+        c.b.padded(each, rows) for each in OPERATORS["TopK"](c, c.b.filled(x, last), most, axis=axis, largest=largest)
+    ]
+
+
+_WITH_ROWS: dict[str, Callable[..., Any]] = {
+    "Concat": _concat,
+    "ReduceMax": _reduction("ReduceMax", lambda x: _extreme(x, is_lowest=True)),
+    "ReduceMin": _reduction("ReduceMin", lambda x: _extreme(x, is_lowest=False)),
+    "ReduceSum": _reduction("ReduceSum", lambda x: 0),
+    "TopK": _top_k,
     "Shape": _shape,
     "Size": _size,
     "Reshape": _reshape,

@@ -193,13 +193,6 @@ def _mod(c: Context, x: Tensor, y: Tensor, *, fmod: int = 0) -> Tensor:
     return left if fmod else c.b.map("remainder_like_divisor", left, y)
 
 
-@operator("If")
-def _if(c: Context, condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -> list[Tensor]:
-    if condition.value is None:
-        raise ModelError("has a condition that depends on the frame's values, and not only on shapes and constants")
-    return c.outputs_of(then_branch if condition.value.item() else else_branch)
-
-
 @operator("IsInf")
 def _is_infinite(c: Context, x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> Tensor:
     # Nothing equals NaN.

@@ -1,7 +1,8 @@
 """Follows tensors whose length depends on the frame, such as the boxes that non-maximum suppression keeps.
 
 Every shape in a graph is fixed, so such a tensor has the greatest length that it can reach, and ends in padding. A
-layer may read it only if each row of its result comes from the same row alone, which keeps the padding apart.
+layer may read it only if each row of its result comes from the same row alone, which keeps the padding apart. An
+operator that works across rows first has to fill the padding with a value that changes nothing.
 """
 
 from collections.abc import Iterable, Sequence
@@ -21,8 +22,8 @@ from runner.nn.ops import ArgReduce, Concat, Conv, Map, Matmul, Permute, ReduceW
 
 _LARGEST_SHAPE_TENSOR = 16  # Enough for the padding before and after each of eight axes.
 NOT_ROW_BY_ROW = (
-    "does not work row by row on a result of NonMaxSuppression, NonZero or Compress, whose length depends on the "
-    "frame; 'outputs' can stop short of it"
+    "is not supported across the rows that come from NonMaxSuppression, NonZero or Compress, whose number depends on "
+    "the frame; 'outputs' can stop short of it"
 )
 
 
@@ -53,6 +54,7 @@ class PaddingBuilder(GraphBuilder):
         self.used_rows: dict[Tensor, UsedRows] = {}
         self.by_count: dict[Tensor, ValuesByCount] = {}
         self._true_positions: dict[Tensor, Tensor] = {}
+        self._joined_flags: dict[tuple[object, ...], Tensor] = {}
 
     def add(self, op: Op, inputs: Sequence[Tensor], shape: Iterable[int], dtype: str | None = None) -> Tensor:
         output = super().add(op, inputs, shape, dtype)
@@ -71,6 +73,24 @@ class PaddingBuilder(GraphBuilder):
             positions, number = indexing.true_positions(self, self.reshape(self.filled(self.cast(x, "bool")), [x.size]))
             self._true_positions[x] = self.padded(positions, UsedRows(0, number))
         return self._true_positions[x]
+
+    def joined(self, parts: Sequence[Tensor], axis: int) -> Tensor:
+        """Concatenates along an axis that has padding in some of the parts, and moves that padding to the end."""
+        used = [self.used_rows.get(part) for part in parts]
+        if any(rows and rows.axis != axis for rows in used):
+            raise ModelError(NOT_ROW_BY_ROW)
+        # Boxes, scores and classes are joined one after another, and their rows must be known to match.
+        key = tuple((part.shape[axis], rows and rows._replace(axis=0)) for part, rows in zip(parts, used, strict=True))
+        if key not in self._joined_flags:
+            flags = [
+                self.reshape(self._is_used(part, rows), [-1])
+                if rows
+                else Tensor.constant(np.ones(part.shape[axis], bool))
+                for part, rows in zip(parts, used, strict=True)
+            ]
+            self._joined_flags[key] = self.concat(flags, 0)
+        positions = self.true_positions(self._joined_flags[key])
+        return indexing.take_rows(self, self.concat(list(map(self.whole, parts)), axis), positions, axis)
 
     def padded(self, x: Tensor, rows: UsedRows) -> Tensor:
         """Returns the values of `x`, as a tensor in which only `rows` hold results."""
