@@ -66,6 +66,7 @@ def write_models(network: str, folder: Path, images: np.ndarray) -> tuple[str, s
     Activations are unsigned, which is onnxruntime's fastest form. Weights have 7 bits, since its sums of 8-bit ones
     saturate on a CPU without VNNI.
     """
+
     class Calibration(quantization.CalibrationDataReader):
         feeds = ({"image": image[None]} for image in images)
 

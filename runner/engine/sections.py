@@ -42,7 +42,7 @@ class SectionRunner:
 
     def resume(self, state: Mapping[str, bytes]) -> None:
         for number in (number for number in self._steps if number > 0 and state):
-            if (key := self.stages.checkpoint_key(number)) in state:
+            if (key := str(self.stages.stored_number(number))) in state:
                 self._steps[number].resume(state[key])
 
     def close(self) -> None:
@@ -122,9 +122,9 @@ class SectionRunner:
         if batch.states is not None:
             try:
                 if (state := step.state()) is not None:
-                    batch.states[self.stages.checkpoint_key(step.number)] = state
+                    batch.states[str(self.stages.stored_number(step.number))] = state
             except StaleCheckpoint as reason:
-                batch.states[self.stages.checkpoint_key(step.number)] = reason
+                batch.states[str(self.stages.stored_number(step.number))] = reason
 
     def _close_gaps(self, batch: Batch, section: int, kept: list[FrameState]) -> None:
         """Moves the rows of the frames that are left to the front, so that later kernels run for those alone."""

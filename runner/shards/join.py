@@ -11,7 +11,7 @@ from runner.frames.sources.listing import InputFile, Listing
 from runner.frames.sources.sequence import FileSequence
 from runner.shards.shared_output import SharedOutput
 from runner.shards.split_store import listing_in
-from runner.shards.spool import Placed, needs_pixels, only_value, read_results, summaries_of
+from runner.shards.spool import Placed, needs_pixels, read_results, summaries_of
 from runner.shards.tasks import JoinTask
 from runner.storage.state import StaleCheckpoint
 
@@ -85,7 +85,7 @@ class Join:
 
     def _entries(self, start: int) -> Iterator[FrameResults | None]:
         for shard, offset in enumerate(self._offsets[:-1]):
-            yield from read_results(self._split, shard, offset, start, only_value(self._task.executor))
+            yield from read_results(self._split, shard, offset, start, self._task.executor)
 
 
 def _with_pixels(results: FrameResults, shared: SharedOutput, is_needed: Callable[[Placed], bool]) -> FrameResults:

@@ -109,6 +109,7 @@ class ShardSink(ResumableSink):
                     output.write(item)
                     if is_video(config) and isinstance(item, Frames):
                         values.setdefault(config.own_key, []).append(Digests.of(item.origin, item.spec, {}))
+            values = {self._task.executor.stages.stored_number(value): items for value, items in values.items()}
             write_results(self._opened().file, FrameResults(results.origin, values), self._is_one_value)
 
     def _reduced(self, value: int, item: Item) -> Item:

@@ -125,11 +125,14 @@ def summaries_of(split: Split) -> list[Summary]:
     return [_read_summary(split.spool(shard), split.id) for shard in range(len(split.ranges))]
 
 
-def read_results(split: Split, shard: int, offset: int, start: int, value: int | None) -> Iterator[FrameResults | None]:
-    """Yields what was written, with `offset` added to frame numbers, and None for frames before the frame `start`.
-
-    `value` is the number of the only value, if there is only one.
-    """
+def read_results(
+    split: Split, shard: int, offset: int, start: int, executor: ExecutorConfig
+) -> Iterator[FrameResults | None]:
+    """Yields what was written, with `offset` added to frame numbers, and None for frames before the frame `start`."""
+    value, numbers = (
+        only_value(executor),
+        {executor.stages.stored_number(each): each for each in executor.stages.wanted},
+    )
     with _reading(split.spool(shard)) as (file, end):
         reader = _EntryReader(file, offset, start, split.has_times)
         while file.tell() < end:
@@ -139,7 +142,8 @@ def read_results(split: Split, shard: int, offset: int, start: int, value: int |
                 values[value or 0].append(reader.item(entry, origin, 0))
             for at in range(entry.get("items", 0)):
                 part, its_origin = reader.line()
-                values[part["value"]].append(reader.item(part, its_origin, at))
+                number: int = part["value"]
+                values[numbers.get(number, number)].append(reader.item(part, its_origin, at))
             yield FrameResults(origin, dict(values)) if origin.first >= start else None
 
 

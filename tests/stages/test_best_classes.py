@@ -1,8 +1,11 @@
 """The kernel that thresholds a detector's scores, alone and in whole runs, on every schedule."""
 
+import json
+
 import numpy as np
 import pytest
 
+import runner
 from runner.frames.spec import TensorSpec
 from tests import files, harness
 from tests.stages.detection import decoded, rows
@@ -55,4 +58,15 @@ def test_the_scores_stay_on_the_device():
 
 def test_checkpoints_number_the_stages_as_they_did_without_the_kernel():
     stages = harness.parse(["flip", {"yolo_boxes": {"layout": "v8"}}, "delay"])
-    assert stages.checkpoint_key(stages.last) == "3"
+    assert stages.stored_number(stages.last) == 3
+
+
+def test_shards_join_the_values_that_follow_the_kernel(project):
+    np.save("a.npy", np.random.default_rng(0).random((4, 1, 1, 5, 9), np.float32))
+    pipeline = [{"yolo_boxes": {"layout": "v8", "size": "1x1", "as": "found"}}, {"delay": {"as": "before"}}]
+    outputs = [{"path": f"{name}.jsonl", "from": name} for name in ("found", "before")]
+    assert runner.run({"executors": [{"input": "a.npy", "pipeline": pipeline, "output": outputs, "shards": 2}]})
+    found, before = (
+        [json.loads(line)["boxes"] for line in (project / each["path"]).read_text().splitlines()] for each in outputs
+    )
+    assert len(found) == 4 and found[0] != found[1] and before == [found[0], *found[:3]]

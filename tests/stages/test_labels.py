@@ -38,6 +38,8 @@ def test_files(project, name, text):
         ("data.yaml", "names:\n\t0: a", "not valid YAML on line 2"),
         ("data.yaml", "names: [a, \0]", "not valid YAML"),
         ("data.yaml", "names: [a, {b: c}, d]", "each label to be text"),
+        ("index.json", '["a",\n]', "not valid JSON on line 2"),
+        ("labels.txt", "\n", "has no labels"),
         ("data.yaml.txt", "path: a\nnc: 3\nnames: [a, b, c]", "looks like YAML"),
         pytest.param("deep.json", "[" * 10_000, "nested too deeply", id="deep"),
         pytest.param("long.txt", "a\n" * 10_000, "larger than the limit", id="long"),

@@ -31,6 +31,8 @@ def in_file(content: bytes, extension: str) -> tuple[str, ...]:
             return _in_document(json.loads(text))
         if extension in (".yaml", ".yml"):
             return _in_document(yaml.load(text, yaml.BaseLoader))  # It keeps `no`, `on` and `007` as text.
+    except json.JSONDecodeError as error:
+        raise ValueError(f"it is not valid JSON on line {error.lineno}: {error.msg}") from None
     except yaml.MarkedYAMLError as error:
         line = f" on line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise ValueError(f"it is not valid YAML{line}: {error.problem}") from None

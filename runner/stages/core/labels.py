@@ -58,7 +58,9 @@ class LabellingStage(HostStage):
         """Returns the names in `labels`, or else any in the model. Raises JobError if a file cannot be read."""
         if self.labels is None:
             return in_metadata(self.model_metadata())
-        return self._read(self.labels) if isinstance(self.labels, UserPath) else self.labels
+        if not (names := self._read(self.labels) if isinstance(self.labels, UserPath) else self.labels):
+            raise self.error("has no labels", "labels")
+        return names
 
     def class_names(self, classes: int, advice_for: Callable[[int], str | None] = lambda _: None) -> tuple[str, ...]:
         """Returns the name of each class. Raises JobError if the labels cannot be read, or their count is wrong.

@@ -65,6 +65,7 @@ class Stages:
         wiring.store_delayed_values()
         self.nodes, self.names, self.results = wiring.nodes, wiring.names, wiring.results
         self.stored = frozenset(wiring.stored)
+        self._added_nodes = [number for number, node in self.nodes.items() if node.stage.is_added]
         self.readers = Counter([*(value for node in self.nodes.values() for value in node.inputs), *self.wanted])
         for stage in (node.stage for node in self.nodes.values() if is_inner):
             if isinstance(stage, HostStage) and stage.keeps_state:
@@ -101,9 +102,9 @@ class Stages:
         name = next((name for name, number in self.names.items() if number == value), None)
         return name or self.nodes[value].stage.label
 
-    def checkpoint_key(self, number: int) -> str:
-        """Returns the name under which checkpoints hold the state of a node."""
-        return str(number - sum(self.nodes[earlier].stage.is_added for earlier in range(1, number)))
+    def stored_number(self, number: int) -> int:
+        """Returns the number that a node and its value have in checkpoints and in shards' files."""
+        return number - sum(earlier < number for earlier in self._added_nodes)
 
     def all_stages(self) -> Iterator[Stage]:
         """Yields the stage of every node, those of inner pipelines too."""

@@ -21,7 +21,8 @@ if TYPE_CHECKING:
     from runner.stages.detection.base import DetectionStage
 
 _SIZES_KEPT = 256
-_FRAMES_AT_ONCE = 64
+# Frames are read ahead until there are so many, or so many candidates. The time-out counts the time between results.
+_FRAMES_AT_ONCE, _CANDIDATES_AT_ONCE = 64, 8192
 _EXTRAS = BOX + 4
 
 
@@ -55,13 +56,23 @@ class DetectionStep(HostStep):
         self._head_for = lru_cache(_SIZES_KEPT)(lambda spec: stage.head_for(context.inputs_for(spec)))
 
     def run(self, frames: Iterator[HostFrame]) -> Iterator[Record]:
-        for first in frames:
-            ready = [first, *islice(frames, _FRAMES_AT_ONCE - 1 if self._context.is_ready else 0)]
-            for spec, alike in groupby(ready, lambda frame: frame.origin.spec):
-                head = self._head_for(spec)
+        for spec, alike in groupby(frames, lambda frame: frame.origin.spec):
+            head = self._head_for(spec)
+            while ready := self._ready(head, alike):
                 with np.errstate(all="ignore"):
-                    records = self._records(spec, head, [self._passed(head, frame) for frame in alike])
+                    records = self._records(spec, head, ready)
                 yield from records
+
+    def _ready(self, head: Head, frames: Iterator[HostFrame]) -> list[_Passed]:
+        """Takes as many of the frames as are worth decoding together."""
+        ready, candidates = [], 0
+        for frame in islice(frames, _FRAMES_AT_ONCE if self._context.is_ready else 1):
+            with np.errstate(all="ignore"):
+                ready.append(passed := self._passed(head, frame))
+            candidates += len(passed.positions)
+            if candidates >= _CANDIDATES_AT_ONCE or passed.prototypes is not None:
+                break
+        return ready
 
     def _passed(self, head: Head, frame: HostFrame) -> _Passed:
         arrays = {name: cast(Frames, item).array(0) for name, item in frame.others.items()}
