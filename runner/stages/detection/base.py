@@ -78,7 +78,7 @@ class DetectionStage(LabellingStage):
         return wiring.add(self, values[TENSOR], values)
 
     def reads(self, name: str) -> bool:
-        return name != _UNREDUCED
+        return name not in (_UNREDUCED, TENSOR)  # TENSOR is also its input.
 
     def head_for(self, inputs: StageInputs) -> Head:
         """Returns the Head for the inputs of either of the stage's nodes."""

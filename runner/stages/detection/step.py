@@ -45,7 +45,7 @@ class _Candidates(NamedTuple):
     extras: Array
 
     def only(self, indices: Array) -> "_Candidates":
-        return _Candidates(*(each[..., indices] for each in self))
+        return _Candidates(*(each.take(indices, axis=-1) for each in self))
 
 
 class DetectionStep(HostStep):
@@ -75,7 +75,9 @@ class DetectionStep(HostStep):
         return ready
 
     def _passed(self, head: Head, frame: HostFrame) -> _Passed:
-        arrays = {name: cast(Frames, item).array(0) for name, item in frame.others.items()}
+        arrays = {TENSOR: cast(Frames, frame.given).array(0)}
+        for name, item in frame.others.items():
+            arrays[name] = cast(Frames, item).array(0)
         try:
             table = head.table(arrays)
             positions = (table[CLASS] >= 0).nonzero()[0]
@@ -103,11 +105,12 @@ class DetectionStep(HostStep):
             self._check_limits(frame, span.stop - span.start, points_a_box)
         rows = transformed(kept.boxes.T, to_source)
         self._note_boxes_outside(frames, kept.frames, rows)
-        classes, numbers = (kept.classes + head.first_class).tolist(), np.c_[kept.scores.clip(0, 1), rows]
+        classes, numbers = (kept.classes + head.first_class).tolist(), np.vstack([kept.scores.clip(0, 1), rows.T])
         labels = map(head.names.__getitem__ if head.names else str, classes)
+        # A list for each field is far less work for the garbage collector than a list for each box.
         boxes: list[Box] = [
             {"index": index, "label": label, "score": score, "cx": cx, "cy": cy, "w": w, "h": h}
-            for index, label, (score, cx, cy, w, h) in zip(classes, labels, _listed(numbers), strict=True)
+            for index, label, score, cx, cy, w, h in zip(classes, labels, *_listed(numbers), strict=True)
         ]
         if head.point_fields:
             points = kept.extras.T.reshape(len(boxes), points_a_box, head.point_fields)

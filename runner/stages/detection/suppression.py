@@ -14,16 +14,18 @@ def unsuppressed(boxes: Array, groups: Array, scores: Array, most_overlap: float
     if most_overlap >= 1:
         return np.arange(len(scores))
     order = np.lexsort((-scores, groups))
-    centres, sides = boxes[:2, order], boxes[2:, order]
+    centres, sides = np.split(boxes.take(order, axis=1), 2)
     left = np.vstack([centres - sides / 2, centres + sides / 2, sides[0] * sides[1]])
     groups, kept = groups[order], [order[:0]]
-    while len(order):
-        is_best = np.concatenate([[True], groups[1:] != groups[:-1]])
-        firsts = np.flatnonzero(is_best)
-        kept.append(order[firsts])
-        best = left[:, firsts].repeat(np.diff(firsts, append=len(order)), axis=1)
-        across, down = np.maximum(np.minimum(left[2:4], best[2:4]) - np.maximum(left[:2], best[:2]), 0)
-        shared = across * down
-        stay = np.flatnonzero(~(is_best | (shared > most_overlap * (left[4] + best[4] - shared))))
+    while count := len(order):
+        is_edge = np.ones(count + 1, bool)
+        np.not_equal(groups[1:], groups[:-1], out=is_edge[1:-1])
+        edges = is_edge.nonzero()[0]
+        kept.append(order[edges[:-1]])
+        best = left.take(edges[:-1], axis=1).repeat(edges[1:] - edges[:-1], axis=1)
+        common = np.minimum(left[2:4], best[2:4])
+        common -= np.maximum(left[:2], best[:2])
+        shared = np.maximum(common[0], 0) * np.maximum(common[1], 0)
+        stay = (~(is_edge[:-1] | (shared > most_overlap * (left[4] + best[4] - shared)))).nonzero()[0]
         order, groups, left = order[stay], groups[stay], left.take(stay, axis=1)
     return np.sort(np.concatenate(kept))
