@@ -7,6 +7,7 @@ import pytest
 from onnx import numpy_helper
 
 from runner.frames.spec import TensorSpec
+from runner.nn.indexing.ops import Suppression
 from tests.nn import models
 from tests.nn.models import Onnx, normal
 from tests.nn.test_bad_models import refusal
@@ -60,6 +61,15 @@ def test_every_output_marks_its_padding(project, schedule):
     built = models.compiled(path, frames[0], "built")
     models.check(path, frames, schedule, model=built, is_padded=True)
     assert "has no tensor 'found'" in refusal(built, TensorSpec("float32", (30, 7)), outputs="found")
+
+
+@pytest.mark.parametrize(("counts_all", "most"), [(False, 6), (True, 200)])
+def test_suppression_stops_at_the_last_row_that_is_read(tmp_path, counts_all, most):
+    g, *_, selected = suppressed(200, most=2**63 - 1)
+    first = g.Slice(selected, [0], [6])
+    path = g.save(tmp_path / "m.onnx", first, g.Shape(selected if counts_all else first))
+    models.check(path, frames := candidates(200), is_padded=True)
+    assert Suppression(most) in [layer.op for layer in models.fitted(path, frames[0]).graph.layers]
 
 
 def filled_by_the_model(count, most):

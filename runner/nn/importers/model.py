@@ -86,6 +86,7 @@ class ImportedModel(Model):
             results[name] = b.filled(tensor)
             if results[name] is not tensor:
                 results[name].name = name
+        b.shorten_suppressions()
         return Graph(inputs, [], results).with_layers(b.layers)
 
     def computed(

@@ -16,7 +16,6 @@ from runner.nn.graph import REAL, ModelError, Tensor
 from runner.nn.importers.onnx_nodes import Subgraph
 from runner.nn.importers.onnx_operators import OPERATORS, Context, as_list, operator
 from runner.nn.indexing import compounds as indexing
-from runner.nn.indexing.ops import Suppression
 from runner.nn.indexing.padding import NOT_ROW_BY_ROW, UsedRows
 
 
@@ -46,8 +45,7 @@ def _non_max_suppression(
         scores = b.map("select", b.map("less", b.reshape(least_score, ()), scores), scores, math.nan)
     overlap = b.reshape(most_overlap or Tensor.constant(0.0), (1,))
     shape = (*scores.shape[:2], min(max(most_per_class.array.item(), 0) if most_per_class else 0, scores.shape[2]))
-    kept = b.reshape(b.add(Suppression(), [b.concat(corners, 2), scores, overlap], shape, "int32"), (math.prod(shape),))
-    positions = b.true_positions(b.map("less_equal", 0, kept))
+    kept, positions = b.suppressed([b.concat(corners, 2), scores, overlap], shape)
     item, label, _ = _unravelled(c, positions, shape)
     columns = item, label, b.cast(indexing.take_along(b, kept, positions, 0), "int64")
     return b.concat([compounds.unsqueeze(b, each, [1]) for each in columns], 1)
@@ -80,10 +78,9 @@ def _if(c: Context, condition: Tensor, *, then_branch: Subgraph, else_branch: Su
     b, results, condition = c.b, [], c.b.reshape(condition, ())
     for first, second in zip(c.outputs_of(then_branch), c.outputs_of(else_branch), strict=True):
         larger = max(first, second, key=lambda each: each.size)
-        if (rows := b.used_rows.get(larger)) and not min(first.size, second.size):
+        if larger in b.used_rows and not min(first.size, second.size):
             # torchvision gives an empty list in place of suppressing no boxes.
-            number = b.map("select", condition, *(rows.number if each.size else 0 for each in (first, second)))
-            results.append(b.padded(larger, rows._replace(number=number)))
+            results.append(b.emptied(larger, b.map("equal", condition, larger is second)))
         elif first.shape == second.shape:
             results.append(b.map("select", condition, first, second))
         else:
@@ -101,7 +98,7 @@ def operator_for(kind: str, c: Context, inputs: list[Tensor | None]) -> Callable
 def _shape(c: Context, x: Tensor, *, start: int = 0, end: int | None = None) -> Tensor:
     lengths = [Tensor.constant(np.array([length])) for length in x.shape]
     if rows := c.b.used_rows.get(x):
-        lengths[rows.axis] = c.b.map("min", lengths[rows.axis], c.b.map("mul", rows.number, rows.step))
+        lengths[rows.axis] = c.b.with_rank(c.b.used_length(x), 1)
     return c.b.concat(lengths[start:end] or [Tensor.constant(np.zeros(0, int))], 0)
 
 

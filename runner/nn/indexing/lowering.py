@@ -37,7 +37,7 @@ def lower_indexing(placement: TensorPlacement, layer: Layer) -> View:
     if isinstance(op, Ranking):
         return _ranking(placement, op, layer.output, *inputs)
     assert isinstance(op, Suppression)
-    return _suppression(placement, layer.output, *(_dense_floats(placement, each) for each in inputs))
+    return _suppression(placement, op, layer.output, *(_dense_floats(placement, each) for each in inputs))
 
 
 def _gather(placement: TensorPlacement, op: Gather, tensor: Tensor, x: View, positions: View) -> View:
@@ -100,11 +100,13 @@ def _ranking(placement: TensorPlacement, op: Ranking, tensor: Tensor, x: View) -
     return lists
 
 
-def _suppression(placement: TensorPlacement, tensor: Tensor, corners: View, scores: View, overlap: View) -> View:
+def _suppression(
+    placement: TensorPlacement, op: Suppression, tensor: Tensor, corners: View, scores: View, overlap: View
+) -> View:
     out, (items, classes, boxes) = View.new("int32", tensor.shape), scores.shape
     program = source.program(placement.device, ["suppression.cl"], 1, source.COPY, False, MAX_GROUP=_GPU_GROUP)
     inputs = (arg for view in (corners, scores, overlap) for arg in (view.memory, *ints(view.pitch)))
-    args = (*inputs, *ints(classes, boxes, out.shape[2]), Buffer(4 * items * classes * boxes), out.memory)
+    args = (*inputs, *ints(classes, boxes, op.most, out.shape[2]), Buffer(4 * items * classes * boxes), out.memory)
     _add_launch(placement, program, "suppress", args, items * classes, counts_groups=True)
     return out
 

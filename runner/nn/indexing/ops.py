@@ -116,13 +116,15 @@ class Suppression(Op):
     intersection over union above which a box is dropped. A box whose score is NaN is never kept.
     """
 
+    most: int  # The boxes that a class keeps at most, which may be fewer than its list has room for.
+
     def evaluate(self, inputs: Sequence[Array], shape: Shape) -> Array:
         corners, scores, most_overlap = inputs
         kept = np.full(shape, -1)
         for item, label in np.ndindex(shape[:2]):
             lows, highs, row = corners[item, :, :2], corners[item, :, 2:], scores[item, label]
             areas, waiting = (highs - lows).prod(axis=1), np.argsort(-row, kind="stable")[: (row == row).sum()]
-            for at in range(shape[2]):
+            for at in range(self.most):
                 if not len(waiting):
                     break
                 best, rest = waiting[0], waiting[1:]

@@ -15,9 +15,9 @@ import numpy as np
 from runner.frames.spec import Array
 from runner.nn import compounds
 from runner.nn.builder import GraphBuilder, Operand
-from runner.nn.graph import REAL, ModelError, Op, Tensor
+from runner.nn.graph import REAL, Layer, ModelError, Op, Shape, Tensor
 from runner.nn.indexing import compounds as indexing
-from runner.nn.indexing.ops import Gather, Ranking
+from runner.nn.indexing.ops import Gather, Ranking, Suppression
 from runner.nn.ops import ArgReduce, Concat, Conv, Map, Matmul, Permute, ReduceWindow, Reshape
 
 _LARGEST_SHAPE_TENSOR = 16  # Enough for the padding before and after each of eight axes.
@@ -55,6 +55,9 @@ class PaddingBuilder(GraphBuilder):
         self.by_count: dict[Tensor, ValuesByCount] = {}
         self._true_positions: dict[Tensor, Tensor] = {}
         self._joined_flags: dict[tuple[object, ...], Tensor] = {}
+        self._rows_read: dict[Tensor, int] = {}  # For each number of rows, how many of the rows can affect an output.
+        self._full_numbers: dict[Tensor, Tensor] = {}  # For a number that `emptied` made, the one that it replaced.
+        self._suppressions: dict[Tensor, Layer] = {}  # By the number of rows that each gives.
 
     def add(self, op: Op, inputs: Sequence[Tensor], shape: Iterable[int], dtype: str | None = None) -> Tensor:
         output = super().add(op, inputs, shape, dtype)
@@ -65,6 +68,24 @@ class PaddingBuilder(GraphBuilder):
                 return Tensor.constant(found.values[0])
             self.by_count[output] = found
         return output
+
+    def suppressed(self, inputs: Sequence[Tensor], shape: Shape) -> tuple[Tensor, Tensor]:
+        """Adds a Suppression. Returns all its lists as one vector, and the positions in it that hold a box."""
+        lists = self.add(Suppression(shape[2]), inputs, shape, "int32")
+        layer = self.layers[-1] if lists.value is None else None
+        kept = self.reshape(lists, [lists.size])
+        positions = self.true_positions(self.map("less_equal", 0, kept))
+        if layer:
+            self._suppressions[self.used_rows[positions].number] = layer
+        return kept, positions
+
+    def shorten_suppressions(self) -> None:
+        """Makes each Suppression of the finished graph stop once it has kept as many boxes as are read.
+
+        Exporters set no limit, and take the first rows afterwards. Without one, the time is quadratic in the boxes.
+        """
+        for number, layer in self._suppressions.items():
+            layer.op = Suppression(min(layer.output.shape[2], self._rows_read.get(number, 1)))
 
     def true_positions(self, x: Tensor) -> Tensor:
         """Returns the positions of the values that are not zero in the flattened `x`, followed by padding."""
@@ -102,6 +123,19 @@ class PaddingBuilder(GraphBuilder):
         self.used_rows[result] = rows
         return result
 
+    def emptied(self, x: Tensor, is_empty: Tensor) -> Tensor:
+        """Returns `x`, which has padding, with no used rows if the scalar `is_empty` is true."""
+        rows = self.used_rows[x]
+        number = self.map("select", is_empty, 0, self.whole(rows.number))
+        self._full_numbers[number] = self._full_numbers.get(rows.number, rows.number)
+        return self.padded(x, rows._replace(number=number))
+
+    def used_length(self, x: Tensor) -> Tensor:
+        """Returns the length, without the padding, of the axis of `x` that has padding."""
+        rows = self.used_rows[x]
+        self._note_read(x, rows)
+        return self.map("min", self.map("mul", rows.number, rows.step), x.shape[rows.axis])
+
     def whole(self, x: Tensor) -> Tensor:
         """Returns `x` as an ordinary tensor, in which the padding has whatever values it happens to have."""
         return super().add(Reshape(), [x], x.shape)
@@ -117,7 +151,12 @@ class PaddingBuilder(GraphBuilder):
             fill = Tensor.constant(np.array({REAL: nan, "bool": 0}.get(x.dtype, -1)).astype(x.dtype))
         return self.map("select", self._is_used(x, self.used_rows[x]), self.whole(x), fill)
 
+    def _note_read(self, x: Tensor, rows: UsedRows) -> None:
+        number = self._full_numbers.get(rows.number, rows.number)
+        self._rows_read[number] = max(self._rows_read.get(number, 1), -(-x.shape[rows.axis] // rows.step))
+
     def _is_used(self, x: Tensor, rows: UsedRows) -> Tensor:
+        self._note_read(x, rows)
         numbers = np.arange(x.shape[rows.axis]).reshape(-1, *[1] * (x.rank - 1 - rows.axis)) // rows.step
         return self.map("less", Tensor.constant(numbers), self.whole(rows.number))
 
@@ -129,6 +168,7 @@ class PaddingBuilder(GraphBuilder):
             shapes[0][op.axis] = 1
             # Positions that come from such a result themselves point only at used rows.
             if found[0] and found[0].axis == op.axis:
+                self._note_read(inputs[0], found[0])
                 found[0] = None
         rows = next(filter(None, found), None)
         if rows and isinstance(op, Permute):

@@ -21,7 +21,7 @@ INLINE bool is_better(int a, float a_score, int b, float b_score) {
 
 __kernel void suppress(
     __global const float *corners, int corners_pitch, __global const float *scores, int scores_pitch,
-    __global const float *overlap, int overlap_pitch, int classes, int boxes, int most_kept,
+    __global const float *overlap, int overlap_pitch, int classes, int boxes, int most_kept, int room,
     __global int *lists, __global int *kept
 ) {
     __local int bests[MAX_GROUP];
@@ -30,7 +30,7 @@ __kernel void suppress(
     int row = get_group_id(0), lane = get_local_id(0), lanes = get_local_size(0);
     corners += frame * corners_pitch + row / classes * boxes * 4;
     scores += frame * scores_pitch + row * boxes;
-    kept += (frame * get_num_groups(0) + row) * most_kept;
+    kept += (frame * get_num_groups(0) + row) * room;
     __global int *waiting = lists + (frame * get_num_groups(0) + row) * boxes + lane;
     float most_overlap = overlap[frame * overlap_pitch];
 
@@ -64,5 +64,5 @@ __kernel void suppress(
         made++;
         barrier(CLK_LOCAL_MEM_FENCE);
     } while (last >= 0 && made < most_kept);
-    for (int at = made + lane; at < most_kept; at += lanes) kept[at] = -1;
+    for (int at = made + lane; at < room; at += lanes) kept[at] = -1;
 }
