@@ -17,7 +17,7 @@ CONSTANT_FROM = {
     **dict.fromkeys(("ConstantOfShape", "Range"), 0),
     **dict.fromkeys(("Conv", "ConvTranspose", "Dropout", "Expand", "Pad", "Reshape", "Resize", "Slice"), 1),
     **dict.fromkeys(("Split", "Squeeze", "Tile", "Unsqueeze", "Upsample", "TopK", "CumSum", "Trilu", "OneHot"), 1),
-    **{"If": 0, "NonMaxSuppression": 2},
+    **{"If": 0, "AffineGrid": 1, "NonMaxSuppression": 2},
     **{name: 1 for name in OPERATORS if name.startswith("Reduce")},
 }
 

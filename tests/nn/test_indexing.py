@@ -10,7 +10,10 @@ from tests.nn.models import Onnx, normal
 from tests.nn.test_bad_models import refusal
 
 INT64 = 7
-SCHEDULES = [pytest.param(name, marks=[pytest.mark.slow] * (name == "cpu-narrow")) for name in harness.schedules()]
+# The quick tests run the GPU's kernels in Oclgrind, which builds them far faster than PoCL does.
+SCHEDULES = [
+    pytest.param(name, marks=[] if name in models.real_schedules() else [pytest.mark.slow]) for name in harness.schedules()
+]
 
 
 def detector_tail(batch=1):

@@ -5,10 +5,10 @@ import math
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from runner.nn import compounds
+from runner.nn import compounds, convolution
 from runner.nn.builder import checked_shape
 from runner.nn.graph import REAL, ModelError, Shape, Tensor
-from runner.nn.importers.onnx_operators import Context, chosen_option, operator
+from runner.nn.importers.onnx_operators import Context, as_list, chosen_option, operator
 from runner.nn.indexing import compounds as indexing
 from runner.nn.indexing.ops import COMBINERS, SAMPLE_TAPS, Interpolation
 
@@ -155,3 +155,13 @@ def _grid_sample(
     lengths = Tensor.constant(np.array(x.shape[:1:-1], REAL) - bool(align_corners))
     doubled = compounds.affine(c.b, c.b.map("add", grid, 1), lengths, 0 if align_corners else -1)
     return c.b.add(op, [x, c.b.map("mul", doubled, 0.5)], (*x.shape[:2], *grid.shape[1:-1]))
+
+
+@operator("AffineGrid")
+def _affine_grid(c: Context, transforms: Tensor, size: Tensor, *, align_corners: int = 0) -> Tensor:
+    batch, _, *lengths = as_list(size)
+    shape = checked_shape((batch, *lengths, len(lengths)))
+    axes = (np.linspace(-1, 1, n) * (1 if align_corners else 1 - 1 / n) for n in lengths)
+    points = np.stack([*np.meshgrid(*axes, indexing="ij")[::-1], np.ones(lengths)], -1).reshape(-1, len(lengths) + 1)
+    moved = convolution.matmul(c.b, Tensor.constant(points), compounds.swap_last_axes(c.b, transforms, True))
+    return c.b.reshape(moved, shape)
