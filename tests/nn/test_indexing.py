@@ -12,7 +12,8 @@ from tests.nn.test_bad_models import refusal
 INT64 = 7
 # The quick tests run the GPU's kernels in Oclgrind, which builds them far faster than PoCL does.
 SCHEDULES = [
-    pytest.param(name, marks=[] if name in models.real_schedules() else [pytest.mark.slow]) for name in harness.schedules()
+    pytest.param(name, marks=[] if name in models.real_schedules() else [pytest.mark.slow])
+    for name in harness.schedules()
 ]
 
 

@@ -158,7 +158,6 @@ OPERATORS |= {
     "MatMul": lambda c, left, right: convolution.matmul(c.b, left, right),
     "Identity": lambda c, x: x,
     "Cast": lambda c, x, *, to, saturate=1, round_mode="": c.b.cast(x, element_type(to)),
-    "CastLike": lambda c, x, like, *, saturate=1, round_mode="": c.b.cast(x, like.dtype),
     "Shape": lambda c, x, *, start=0, end=None: Tensor.constant(np.array(x.shape[start:end], np.int64)),
     "Size": lambda c, x: Tensor.constant(np.int64(x.size)),
     "Concat": lambda c, *parts, axis: c.b.concat(parts, axis),
@@ -173,6 +172,13 @@ OPERATORS |= {
 def _constant(c: Context, **attributes: Any) -> Tensor:
     (value,) = attributes.values()
     return value if isinstance(value, Tensor) else Tensor.constant(value)
+
+
+@operator("CastLike")
+def _cast_like(c: Context, x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = "") -> Tensor:
+    if like.is_4_bit:
+        raise ModelError("has a tensor of type int4 or uint4 as its result, which is not supported")
+    return c.b.cast(x, like.dtype)
 
 
 @operator("ConstantOfShape")
