@@ -40,7 +40,11 @@ def compare_records(origin: Origin, actual: dict[str, Any], expected: dict[str, 
 
 def _differences(path: str, actual: Any, expected: Any, keys: GoldenKeys) -> Iterator[_Difference]:
     if isinstance(actual, dict) and isinstance(expected, dict):
+        # A golden from before labels were read from models has the classes' numbers in their place.
+        is_unnamed = "index" in expected and "label" in actual and expected.get("label") == str(expected["index"])
         for name in actual | expected:
+            if name == "label" and is_unnamed:
+                continue
             inner = f"{path}.{name}" if path else name
             if name not in actual or name not in expected or (name in _EXACT and actual[name] != expected[name]):
                 yield _Difference(inner, actual.get(name, _ABSENT), expected.get(name, _ABSENT))

@@ -36,6 +36,9 @@ def against(path, made, golden, **keys):
         ({"boxes": [box(0.1), box(0.1)]}, {"boxes": [box(0.7), box(0.1)]}, {"min_iou": 0.5}, "fail"),
         ({"boxes": [box(0.15)]}, {"boxes": [box(0.1)]}, {"min_iou": 0.59}, "pass"),
         ({"boxes": [box(0.15)]}, {"boxes": [box(0.1)]}, {"min_iou": 0.61}, "fail"),
+        ({"boxes": [box(0.1)]}, {"boxes": [box(0.1, label="1")]}, {}, "pass"),
+        ({"boxes": [box(0.1)]}, {"boxes": [box(0.1, label="2")]}, {}, "fail"),
+        ({"boxes": [box(0.1, label="1")]}, {"boxes": [box(0.1)]}, {}, "fail"),
         ({"boxes": [box(0.1, label="dog")]}, {"boxes": [box(0.1)]}, {"min_iou": 0.5}, "fail"),
         # The first box fits either partner, and the second only the first.
         ({"boxes": [box(0.15), box(0.05)]}, {"boxes": [box(0.1), box(0.2)]}, {"min_iou": 0.5}, "pass"),
