@@ -127,6 +127,7 @@ def test_rows_are_ranked_joined_and_reduced_without_their_padding(tmp_path):
     models.check(g.save(tmp_path / "m.onnx", *outputs), candidates(40, classes=2), is_padded=True)
 
 
+@pytest.mark.slow
 def test_the_stages_for_boxes_skip_the_padding(project):
     g, boxes, scores, selected = suppressed(30, center_point_box=1)
     corners = g.GatherND(boxes, g.Gather(selected, [0, 2], axis=1), name="boxes")

@@ -64,6 +64,7 @@ def test_a_stored_batch_is_taken_apart(tmp_path):
         lambda g, at: g.ScatterND("x", [[1, 0], [0, 1]], g.ReduceMax("x", axes=[1], keepdims=0)),
         lambda g, at: g.Einsum("x", "x", equation="ai,bi->ab"),
         lambda g, at: g.NonZero("x"),
+        lambda g, at: g.NonMaxSuppression(g.Unsqueeze("x", [1]), g.ReduceMax(g.Unsqueeze("x", [1]), axes=[2]), [3]),
     ],
 )
 def test_indexing_across_a_stored_batch_is_refused(tmp_path, mixing):
