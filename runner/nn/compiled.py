@@ -16,8 +16,8 @@ import xxhash
 
 from runner.compute.device import DeviceInfo
 from runner.compute.plan import Program
-from runner.nn import stored_graph
 from runner.nn.graph import Graph, ModelError, Tensor
+from runner.nn.importers import stored_graph
 from runner.nn.importers.model import Model, Port, require_known
 from runner.storage.output_file import write_whole
 

@@ -1,6 +1,6 @@
 """The primitive ops that both importers build graphs from, each with its NumPy reference.
 
-Compiled models store each class's fields by position, under the names in `stored_graph.py`.
+Compiled models store each class's fields by position, under the names in `importers/stored_graph.py`.
 """
 
 from collections.abc import Sequence

@@ -1,1 +1,1 @@
-"""Reads ONNX and NNEF models into Graphs."""
+"""Reads ONNX, NNEF and stored graphs into Graphs."""
