@@ -42,6 +42,11 @@ class DeviceInfo:
         """
         return self.is_cpu and self.is_known_driver
 
+    @property
+    def has_ptx(self) -> bool:
+        """Whether kernels may use the instructions of NVIDIA's GPUs from Ampere on."""
+        return self.capability >= (8, 0)
+
     def group_size(self, most: int, axis: int = 0) -> int:
         """Returns the largest power of two, up to `most`, that a work group may measure along an axis."""
         return power_of_two_within(min(most, self.max_group, self.max_items[axis]))

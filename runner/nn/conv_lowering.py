@@ -16,12 +16,9 @@ from runner.nn.views import View, channels_last
 
 def lower_conv(placement: TensorPlacement, layer: Layer, op: Conv) -> View:
     x, filters, bias, *others = layer.inputs
-    # float16 cannot hold the sums that ConvInteger returns.
-    is_inner = all(each and each.output.dtype != "int32" for each in placement.readers[layer.output])
-    stores_half = placement.is_half and is_inner and layer.output.dtype == REAL
-    out = View.new(HALF if stores_half else layer.output.dtype, layer.output.shape, channels_last(x.rank))
+    out = placement.allocate(layer.output, channels_last(x.rank), input_is_half=True)
     extras = (
-        _as_image(placement.dense_channels_last(each)) if each.value is None else each.value.astype(REAL).reshape(-1)
+        _as_image(placement.channels_last_view(each)) if each.value is None else each.value.astype(REAL).reshape(-1)
         for each in others
     )
     conv = Convolution(
@@ -43,7 +40,7 @@ def lower_conv(placement: TensorPlacement, layer: Layer, op: Conv) -> View:
         conv = _with_integer_sums(conv, op.zero, op.scale)
     has_standard_layout = (conv.is_integer or conv.x.dtype in (REAL, HALF)) and conv.x.strides[1] == 1
     if not (has_standard_layout or algorithm_for(conv).takes_any_layout):
-        conv = replace(conv, x=_as_image(placement.dense_channels_last(x)))
+        conv = replace(conv, x=_as_image(placement.channels_last_view(x)))
     placement.launches += launches_for(conv)
     return out
 

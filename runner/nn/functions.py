@@ -63,7 +63,7 @@ FUNCTIONS = {
     "sign": Function(np.sign, "{0} < ZERO ? -ONE : {0} > ZERO ? ONE : {0}", True),
     "relu": Function(lambda x: np.maximum(x, 0), "{0} < ZERO ? ZERO : {0}", True),
     "prelu": Function(lambda x, slope: np.where(x < 0, x * slope, x), "{0} < ZERO ? {0} * {1} : {0}", True),
-    "sigmoid": Function(lambda x: 1 / (1 + np.exp(-x)), "ONE / (ONE + exp_of(-{0}))"),
+    "sigmoid": Function(lambda x: 1 / (1 + np.exp(-x)), "RECIPROCAL(ONE + exp_of(-{0}))"),
     "tanh": Function(np.tanh, "tanh_of({0})"),
     "erf": Function(np.vectorize(math.erf, "d"), "erf_of({0})"),
     "exp": Function(np.exp, "exp_of({0})"),

@@ -7,7 +7,7 @@ import numpy as np
 
 from runner.nn.functions import BYTE_TYPES, ROUNDINGS
 from runner.nn.graph import REAL, Graph, Layer, Tensor
-from runner.nn.ops import Concat, Conv, Map, MapStep, Permute, ReduceWindow, Reshape
+from runner.nn.ops import Concat, Conv, Map, MapStep, Permute, ReduceWindow, Reshape, function_of
 
 _MAX_DEPTH = 2**31 // (255 * 128)  # A sum of more products could overflow 32 bits.
 
@@ -42,7 +42,7 @@ class _IntegerFolder:
         self._divisions: dict[Tensor, Layer] = {}  # As they were before rewriting.
 
     def add(self, layer: Layer) -> None:
-        function = _function_of(layer)
+        function = function_of(layer.op)
         if function == "div":
             self._divisions[layer.output] = layer
         if function == "dequantize" and (encoding := _encoding_of(layer.inputs[0].dtype, *layer.inputs[1:])):
@@ -115,11 +115,6 @@ class _IntegerFolder:
         self._emit(replace(layer, inputs=list(inputs), output=stored))
         self._dequantize(self.producers[moved[0]].kind, _Quantized(stored, encoding), layer.output)
         return True
-
-
-def _function_of(layer: Layer) -> str | None:
-    """Returns the function of a layer that is one elementwise step."""
-    return layer.op.steps[0].function if isinstance(layer.op, Map) and len(layer.op.steps) == 1 else None
 
 
 def _encoding_of(dtype: str, scale: Tensor, zero: Tensor) -> _Encoding | None:

@@ -10,9 +10,10 @@ from runner.compute.plan import Buffer, Plan, PlanSection
 from runner.frames.spec import Array, NamedSpec
 from runner.nn.fitting import FittedModel, split_frame
 from runner.nn.functions import ROUNDINGS
+from runner.nn.fused_ops import RowMap
 from runner.nn.graph import REAL, Graph, Layer, Tensor
 from runner.nn.lowering import lower
-from runner.nn.ops import Conv, Map, MapStep, ReduceWindow
+from runner.nn.ops import Conv, Map, MapStep, Permute, ReduceWindow, Reshape
 
 TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2}
 _ROUNDING_SLACK = {"fp32": 0.02, "fp16": 0.5}  # In steps of a quantised tensor.
@@ -45,16 +46,21 @@ def first_wrong_layer(fitted: FittedModel, precision: str, frame: Array, results
     """
     graph, given = fitted.graph, split_frame(fitted.graph.inputs, fitted.given, frame)
     references = [each.evaluate(given, results) for each in _rounding_both_ways(graph, _ROUNDING_SLACK[precision])]
+    unchecked: dict[Tensor, tuple[int, Layer]] = {}
     for number, layer in enumerate(fitted.fused.layers, 1):
-        if layer.output not in references[0]:  # Integer folding has added it, so it is checked with the next layer.
+        # A tensor that rewriting has added has no reference. It is checked once it is reshaped, or with the next layer.
+        is_moved = isinstance(layer.op, Reshape | Permute)
+        number, maker = (is_moved and unchecked.get(layer.inputs[0])) or (number, layer)
+        if layer.output not in references[0]:
+            unchecked[layer.output] = number, maker
             continue
         actual, bounds = results[layer.output], [each[layer.output] for each in references]
         expected = np.clip(actual, np.min(bounds, axis=0), np.max(bounds, axis=0)) if bounds[1:] else bounds[0]
         error = relative_error(actual, expected, _least_norm(layer, {**references[0], **results}))
-        if not error <= (TOLERANCES[precision] if _is_inexact(layer) else 0):
+        if not error <= (TOLERANCES[precision] if _is_inexact(maker) else 0):
             advice = "; float16 holds at most 65504, so try fp32" if precision == "fp16" and np.isinf(error) else ""
             return (
-                f"layer {number} ({layer.kind} '{layer.output.name}') differs from its reference by {error:.2g} "
+                f"layer {number} ({maker.kind} '{layer.output.name}') differs from its reference by {error:.2g} "
                 f"of its norm, and {precision} allows {TOLERANCES[precision]:g}{advice}"
             )
     return None
@@ -95,7 +101,8 @@ def _quantizes(layer: Layer) -> bool:
 def _is_inexact(layer: Layer) -> bool:
     """Quantised results count too, since two steps in one layer may round in opposite directions."""
     last = layer.op.epilogue if isinstance(layer.op, Conv) else layer.op
-    return layer.output.dtype == REAL or (isinstance(last, Map) and last.steps[-1].function in ROUNDINGS.values())
+    is_quantized = isinstance(last, Map | RowMap) and last.steps[-1].function in ROUNDINGS.values()
+    return layer.output.dtype == REAL or is_quantized
 
 
 def relative_error(actual: Array, expected: Array, least_norm: float = 0) -> float:

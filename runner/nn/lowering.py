@@ -8,10 +8,13 @@ import numpy as np
 from runner.compute.device import DeviceInfo
 from runner.compute.plan import Buffer, Launch
 from runner.frames.spec import FrameSpec, NamedSpec, NamedTensor, TensorSpec
+from runner.nn.attention_lowering import lower_attention
+from runner.nn.concat_places import part_places
 from runner.nn.conv_lowering import lower_conv
+from runner.nn.fused_ops import DotProductAttention, RowMap
 from runner.nn.graph import HALF, Graph, Layer, Tensor
 from runner.nn.indexing.lowering import lower_indexing
-from runner.nn.kernels import loops
+from runner.nn.kernels import loops, matmul, rows
 from runner.nn.ops import ArgReduce, Concat, Conv, Map, Matmul, Permute, ReduceWindow, Reshape
 from runner.nn.placement import TensorPlacement
 from runner.nn.views import View, dense_strides
@@ -77,24 +80,31 @@ class _Lowering(TensorPlacement):
             return inputs[0].reshaped(layer.output.shape) or self._reshape_by_copy(inputs[0], layer.output)
         if isinstance(op, ReduceWindow):
             return self._lower_window(op, inputs[0], inputs[1], layer.output)
-        if not isinstance(op, Concat | Map | ArgReduce | Matmul):
+        if isinstance(op, DotProductAttention):
+            return lower_attention(self, layer)
+        if not isinstance(op, Concat | Map | RowMap | ArgReduce | Matmul):
             return lower_indexing(self, layer)
         largest = max(inputs, key=lambda view: (bool(view.pitch), np.prod(view.shape)))
-        order = None if isinstance(op, Matmul) else largest.order
-        out = self.allocate(layer.output, order, input_is_half=isinstance(op, Concat) and largest.dtype == HALF)
         if isinstance(op, Concat):
-            start = 0
-            for part in inputs:
-                self.add_loop(loops.copy(part, out.along(op.axis, part.shape[op.axis], start)))
-                start += part.shape[op.axis]
-        elif isinstance(op, Map):
+            return self._lower_concat(layer, op, largest)
+        keeps_half = largest.dtype == HALF and self.is_only_normalised(layer.output)
+        out = self.allocate(layer.output, None if isinstance(op, Matmul) else largest.order, keeps_half)
+        if isinstance(op, Map):
             self.add_loop(loops.elementwise(op, inputs, out))
+        elif isinstance(op, ArgReduce):
+            self.add_loop(loops.argmax(op, inputs[0], out))
+        elif isinstance(op, RowMap):
+            self.launches.append(rows.launch(self.label, self.device, op, inputs, out))
         else:
-            self.add_loop(
-                loops.argmax(op, inputs[0], out)
-                if isinstance(op, ArgReduce)
-                else loops.matmul(inputs[0], inputs[1], out)
-            )
+            self.launches.append(matmul.launch(self.label, self.device, inputs[0], inputs[1], out))
+        return out
+
+    def _lower_concat(self, layer: Layer, op: Concat, largest: View) -> View:
+        """Copies the parts that are not in their places yet."""
+        out = self.allocate(layer.output, largest.order, largest.dtype == HALF)
+        for part, place in zip(layer.inputs, part_places(layer.inputs, out, op.axis), strict=True):
+            if self.view(part) != place:
+                self.add_loop(loops.copy(self.view(part), place))
         return out
 
     def _reshape_by_copy(self, x: View, tensor: Tensor) -> View:

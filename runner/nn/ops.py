@@ -36,6 +36,11 @@ class Map(Op):
         return np.broadcast_to(results[-1], shape)
 
 
+def function_of(op: Op) -> str | None:
+    """Returns the function of an op that is one elementwise step."""
+    return op.steps[0].function if isinstance(op, Map) and len(op.steps) == 1 else None
+
+
 @dataclass(frozen=True)
 class Conv(Op):
     """A convolution over up to two spatial axes.
@@ -100,6 +105,12 @@ class WindowTaps(NamedTuple):
     axis: int
     indices: Array
     weights: Array | None = None
+
+    def covers(self, shape: Shape) -> bool:
+        """Returns whether one output reads the whole axis of such an input, with equal weights."""
+        length, weights = shape[self.axis], self.weights
+        is_whole = length > 1 and np.array_equal(self.indices, np.arange(length)[None])
+        return is_whole and (weights is None or bool((weights == weights.item(0)).all()))
 
 
 @dataclass(frozen=True, eq=False)

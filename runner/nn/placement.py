@@ -2,11 +2,13 @@
 
 from runner.compute.device import DeviceInfo
 from runner.compute.plan import Launch
+from runner.nn.concat_places import concat_places
 from runner.nn.functions import BYTE_TYPES
-from runner.nn.graph import HALF, REAL, Graph, Shape, Tensor
+from runner.nn.fused_ops import DotProductAttention, RowMap
+from runner.nn.graph import HALF, REAL, Graph, Layer, Shape, Tensor
 from runner.nn.kernels import loops
 from runner.nn.kernels.loop import Loop
-from runner.nn.ops import Conv
+from runner.nn.ops import Concat, Conv, Permute, ReduceWindow, Reshape
 from runner.nn.views import View, channels_last
 
 
@@ -19,6 +21,13 @@ class TensorPlacement:
         self.device, self.is_half, self.readers = device, is_half, graph.readers()
         self._views = inputs
         self._channels_last_copies: dict[Tensor, View] = {}
+        # The layers that compute with each tensor, after any that only move it. None stands for an output.
+        self._users: dict[Tensor, set[Layer | None]] = {}
+        for layer in reversed(graph.layers):
+            users = self._users[layer.output] = set()
+            for reader in self.readers[layer.output]:
+                users |= self._users[reader.output] if reader and _only_moves(reader) else {reader}
+        self._places = concat_places(graph, lambda layer: self._stored_type(layer.output, input_is_half=True))
 
     def view(self, tensor: Tensor) -> View:
         if tensor not in self._views:
@@ -29,24 +38,45 @@ class TensorPlacement:
         self.launches.append(loop.launch(self.label, self.device))
 
     def allocate(self, tensor: Tensor, order: Shape | None, input_is_half: bool = False) -> View:
-        """Returns a view of a new buffer for `tensor`: channels last if a convolution reads it, or else in `order`.
+        """Returns the place for `tensor`.
 
-        In fp16, only tensors that convolutions read or write, and copies of those, are stored as float16. They are most
-        of the memory traffic. Sums of squares and pixel coordinates, which float16 cannot hold, stay in float32.
+        That is its part of a concatenation if it can be made there. Otherwise it is a new buffer: channels last if a
+        convolution reads it, or else in `order`.
         """
-        readers = self.readers[tensor]
-        convolutions = [each for each in readers if each and isinstance(each.op, Conv)]
-        stores_half = self.is_half and None not in readers and (input_is_half or convolutions == readers)
-        dtype = HALF if stores_half and tensor.dtype == REAL else tensor.dtype
-        return View.new(dtype, tensor.shape, channels_last(tensor.rank) if convolutions else order)
+        dtype = self._stored_type(tensor, input_is_half)
+        if tensor in self._places and self._places[tensor].dtype == dtype:
+            return self._places[tensor]
+        is_convolved = any(each and isinstance(each.op, Conv) for each in self.readers[tensor])
+        return View.new(dtype, tensor.shape, channels_last(tensor.rank) if is_convolved else order)
 
-    def dense_channels_last(self, tensor: Tensor) -> View:
-        """Returns a view of floats or bytes that fills its buffer, channels last. Copies the tensor if it has to."""
+    def is_only_normalised(self, tensor: Tensor) -> bool:
+        """Returns whether all that uses the tensor is a RowMap or a product, as with a transformer's residual sums."""
+        return all(each and isinstance(each.op, Conv | RowMap | DotProductAttention) for each in self._users[tensor])
+
+    def _stored_type(self, tensor: Tensor, input_is_half: bool) -> str:
+        """In fp16, only tensors that products read or write, and copies of those, are stored as float16.
+
+        They are most of the memory traffic. Outputs stay in float32, as do sums of squares, pixel coordinates and the
+        sums of ConvInteger, which float16 cannot hold.
+        """
+        users = self._users[tensor]
+        if not self.is_half or tensor.dtype != REAL or not all(each and each.output.dtype != "int32" for each in users):
+            return tensor.dtype
+        is_multiplied = all(each and isinstance(each.op, Conv | DotProductAttention) for each in users)
+        return HALF if input_is_half or is_multiplied else REAL
+
+    def channels_last_view(self, tensor: Tensor) -> View:
+        """Returns a view of floats or bytes that has a `pixel_stride`. Copies the tensor if it has to."""
         view, order = self.view(tensor), channels_last(tensor.rank)
-        if view.dtype in (REAL, HALF, *BYTE_TYPES) and view.fills_its_buffer(order):
+        if view.dtype in (REAL, HALF, *BYTE_TYPES) and view.pixel_stride:
             return view
         if tensor not in self._channels_last_copies:
             dtype = tensor.dtype if tensor.dtype in BYTE_TYPES else HALF if self.is_half else REAL
             self._channels_last_copies[tensor] = View.new(dtype, tensor.shape, order)
             self.add_loop(loops.copy(view, self._channels_last_copies[tensor]))
         return self._channels_last_copies[tensor]
+
+
+def _only_moves(layer: Layer) -> bool:
+    op = layer.op
+    return op.mode == "take" if isinstance(op, ReduceWindow) else isinstance(op, Reshape | Permute | Concat)

@@ -61,6 +61,21 @@ class View:
             dim == 1 or stride == dense_stride for dim, stride, dense_stride in dense
         )
 
+    def is_aligned(self, axis: int, items: int) -> bool:
+        """Returns whether `axis` has adjacent items, and each of its rows starts at a multiple of `items`."""
+        axis %= len(self.shape)
+        others = (stride for at, stride in enumerate(self.strides) if at != axis and self.shape[at] > 1)
+        return self.strides[axis] == 1 and not any(each % items for each in (self.pitch, self.offset, *others))
+
+    @property
+    def pixel_stride(self) -> int | None:
+        """The distance between all the pixels of a batch, if that is even and their channels are adjacent."""
+        items, channels, *sides = self.shape
+        stride, rest = divmod(self.pitch, items * math.prod(sides))
+        strides = dense_strides((items, stride, *sides), channels_last(len(self.shape)))
+        is_even = all(dim == 1 or own == even for dim, own, even in zip(self.shape, self.strides, strides, strict=True))
+        return stride if is_even and not rest and self.offset + channels <= stride else None
+
     def along(self, axis: int, length: int, start: int = 0, step: int = 1) -> "View":
         """Returns a slice of `length` elements along `axis`."""
         shape, strides = list(self.shape), list(self.strides)

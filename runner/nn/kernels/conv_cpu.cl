@@ -92,7 +92,7 @@ WORKER void convolve(
                 for (int v = 0; v < VECTORS; v++) {
                     int column = (first_tile + tile) * COLUMNS + v * LANES, channel = group * g.columns + column;
 #define FINISH_ROWS(count) _Pragma("unroll 1") for (int row = 0, lanes = count; row < MIN(ROWS, rows - top); row++) { \
-                        long at = (first_row + top + row) * g.groups * g.columns + channel; \
+                        long pixel = first_row + top + row, at = pixel * g.groups * g.columns + channel; \
                         FINISH(CAST(part[row * VECTORS + v], value)); \
                     }
                     if (column + LANES <= g.columns) FINISH_ROWS(LANES)

@@ -93,8 +93,9 @@ __kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void conv_tiles(
             sums[row][own] = mapped(sums[row][own] + bias[channel] EXTRAS(EXTRA_LOADED));
         }
         UNROLL for (int own = 0; own < SPAN; own++) {
-            int column = tile * COLUMNS + own * ACROSS + across;
-            if (column < g.columns) STORE_AS(OUT)(sums[row][own], out + start + group * g.columns + column, 1, lanes);
+            int column = tile * COLUMNS + own * ACROSS + across, channel = group * g.columns + column;
+            long at = start + channel;
+            if (column < g.columns) STORE_AS(OUT)(sums[row][own], out + OUT_INDEX, 1, lanes);
         }
     }
 }

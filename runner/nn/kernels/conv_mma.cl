@@ -79,6 +79,7 @@ BYTE_RUNS(char, 128)
         int row = warp_row + line * 8 + lane / 4, column = first_column + run * 32; \
         int channel = group * g.columns + MIN(column, (g.columns - 1) & ~7); \
         long at = first_row * (g.groups * g.columns) + (MIN(row, rows - 1) * (g.groups * g.columns) + channel); \
+        long pixel = first_row + MIN(row, rows - 1); \
         __VA_ARGS__ \
     }
 
@@ -102,7 +103,7 @@ __kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void conv_tensor_cor
     UNROLL for (int at = 0; at < ROWS_FETCHED; at++) {
         long row = first_row + MIN((int)own_row + at * ROWS_APART, rows - 1);
 #ifdef POINTWISE
-        corners[at].offset = row * (g.groups * g.channels) + own_piece * (PIECE / sizeof(IN));
+        corners[at].offset = row * g.pixel_stride + g.offset + own_piece * (PIECE / sizeof(IN));
 #else
         corners[at] = corner_of(&g, row);
 #endif
@@ -173,7 +174,7 @@ __kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void conv_tensor_cor
         EXTRAS(EXTRA_RUN)
         UNROLL for (int own = 0; own < 8; own++) made[line][run].each[own] = mapped(made[line][run].each[own] EXTRAS(EXTRA_OF_RUN));
     )
-    EACH_RUN(if (row < rows && column < g.columns) JOINED(store_run_, OUT)(made[line][run], out + at);)
+    EACH_RUN(if (row < rows && column < g.columns) JOINED(store_run_, OUT)(made[line][run], out + OUT_INDEX);)
 #else
     const int lanes = 1;
     EACH_RUN(UNROLL for (int own = 0; own < 8; own++, at++, channel++)

@@ -1,38 +1,73 @@
-// A depthwise convolution on a CPU. A work item takes a few rows of the output, in the order in which they lie.
+// A depthwise convolution, in vectors of channels. A run of RUN neighbouring outputs shares each load of a pixel.
 
-#define TAPS (HEIGHT * WIDTH)
+#define SPAN ((RUN - 1) * STRIDE + (WIDTH - 1) * DILATION + 1)
 
-WORKER void convolve(
-    int band, long frame, __global const value *weights, __global const IN *zeros, int band_rows, CONVOLUTION_PARAMETERS
-) {
+#define SLIDING_PARAMETERS __global const float *weights, CONVOLUTION_PARAMETERS
+#define RUN_PARAMETERS const Geometry g, long first_pixel, Corner corner, int count, int channel, int lanes
+#define RUN_PASSED(lanes) g, first_pixel, corner, count, channel, lanes, weights, CONVOLUTION_PASSED
+
+// The weights of each vector of channels are together, with the bias last.
+INLINE void convolve_run(bool is_inner, RUN_PARAMETERS, SLIDING_PARAMETERS) {
+    __global const value *own = (__global const value *)weights + channel / LANES * (HEIGHT * WIDTH + 1);
+    value sums[RUN], padding = (value)(float)g.zero;
+    UNROLL for (int at = 0; at < RUN; at++) sums[at] = own[HEIGHT * WIDTH];
+    _Pragma("unroll 1") for (int i = 0; i < HEIGHT; i++, own += WIDTH) {
+        bool is_row_inside = (uint)(corner.y + i * g.dilation_y) < g.height;
+        if (!is_row_inside && !g.zero) continue;
+        int dy = MIN(MAX(i * g.dilation_y, -corner.y), g.height - 1 - corner.y);
+        __global const IN *row = x + corner.offset + (long)dy * g.row_stride + channel;
+        value filter[WIDTH];
+        UNROLL for (int j = 0; j < WIDTH; j++) filter[j] = own[j];
+        UNROLL for (int column = 0; column < SPAN; column++) {
+            int dx = is_inner ? column : MIN(MAX(column, -corner.x), g.width - 1 - corner.x);
+            value met = LOAD_AS(IN)(row + dx * g.column_stride, 1, lanes);
+            if (!is_inner) met = is_row_inside && dx == column ? met : padding;
+            UNROLL for (int j = 0; j < WIDTH; j++) {
+                int start = column - j * DILATION;
+                if (start >= 0 && start % STRIDE == 0 && start / STRIDE < RUN) sums[start / STRIDE] += met * filter[j];
+            }
+        }
+    }
+    UNROLL for (int own = 0; own < RUN; own++) {
+        long pixel = first_pixel + own, at = pixel * g.groups + channel;
+        if (own < count) FINISH(sums[own]);
+    }
+}
+
+#ifdef CPU
+// A work item takes a few rows of the output.
+WORKER void convolve(int band, long frame, int band_rows, SLIDING_PARAMETERS) {
     const Geometry g = *geometry;
     int rows = g.items * g.out_height;
     for (int row = band * band_rows; row < MIN((band + 1) * band_rows, rows); row++) {
-        long pixel = (frame * rows + row) * g.out_width;
-        Corner corner = corner_of(&g, pixel);
-        for (int column = 0; column < g.out_width; column++, pixel++) {
-            __global const IN *met[TAPS];
-            UNROLL for (int at = 0; at < TAPS; at++) {
-                int dy = at / WIDTH * g.dilation_y, dx = at % WIDTH * g.dilation_x + column * g.stride_x;
-                met[at] = is_inside(&g, corner, (int4)(0, dy, dx, 0)) ? x + corner.offset + dy * g.row_stride + dx * g.column_stride : zeros;
-            }
-#define CHANNELS(count) { \
-                int lanes = count; \
-                long at = pixel * g.groups + channel; \
-                value sum = own[TAPS]; \
-                FETCH(met[TAPS - 1] + channel + 512); \
-                FETCH(out + at + 512); \
-                UNROLL for (int tap = 0; tap < TAPS; tap++) sum += LOAD_AS(IN)(met[tap] + channel, 1, lanes) * own[tap]; \
-                FINISH(sum); \
-            }
-            __global const value *own = weights;
-            long channel = 0;
-            _Pragma("unroll 1") for (; channel + LANES <= g.groups; channel += LANES, own += TAPS + 1) CHANNELS(LANES)
-            if (channel < g.groups) CHANNELS(g.groups - channel)
+        for (int column = 0; column < g.out_width; column += RUN) {
+            long first_pixel = (frame * rows + row) * g.out_width + column;
+            Corner corner = corner_of(&g, first_pixel);
+            int count = MIN(RUN, g.out_width - column), channel = 0, bottom = corner.y + (HEIGHT - 1) * g.dilation_y;
+            bool has_padded_rows = g.zero && (corner.y < 0 || bottom >= g.height);
+            if (corner.x >= 0 && corner.x + SPAN <= g.width && !has_padded_rows)
+                _Pragma("unroll 1") for (; channel + LANES <= g.groups; channel += LANES) convolve_run(true, RUN_PASSED(LANES));
+            _Pragma("unroll 1") for (; channel + LANES <= g.groups; channel += LANES) convolve_run(false, RUN_PASSED(LANES));
+#ifndef WHOLE_VECTORS
+            if (channel < g.groups) convolve_run(false, RUN_PASSED(g.groups - channel));
+#endif
         }
     }
 }
 
-__kernel void conv_sliding(__global const float *weights, __global const IN *zeros, int band_rows, CONVOLUTION_PARAMETERS) {
-    convolve(get_global_id(0), get_global_id(1), (__global const value *)weights, zeros, band_rows, CONVOLUTION_PASSED);
+__kernel void conv_sliding(int band_rows, SLIDING_PARAMETERS) {
+    convolve(get_global_id(0), get_global_id(1), band_rows, weights, CONVOLUTION_PASSED);
 }
+#else
+// A work item takes one run of one vector.
+__kernel void conv_sliding(SLIDING_PARAMETERS) {
+    const Geometry g = *geometry;
+    uint vectors = g.groups / LANES, runs = (g.out_width + RUN - 1) / RUN, id = get_global_id(0);
+    int channel = id % vectors * LANES, column = id / vectors % runs * RUN, row = id / vectors / runs;
+    if (row >= g.items * g.out_height) return;
+    long first_pixel = ((long)get_global_id(1) * g.items * g.out_height + row) * g.out_width + column;
+    Corner corner = corner_of(&g, first_pixel);
+    int count = MIN(RUN, g.out_width - column);
+    convolve_run(false, RUN_PASSED(LANES));
+}
+#endif

@@ -39,7 +39,7 @@ WORKER void convolve(
     __global const float *pixels[BLOCK_ROWS + ROWS];
     for (int row = 0; row < BLOCK_ROWS + ROWS; row++) {
         long own = first_row + MIN(row, rows - 1);
-        pixels[row] = x + group * g.channels + (is_dense ? own * g.groups * g.channels : corner_of(&g, own).offset);
+        pixels[row] = x + group * g.channels + (is_dense ? own * g.pixel_stride + g.offset : corner_of(&g, own).offset);
     }
 
     for (int top = 0; top < rows; top += ROWS) {
@@ -48,10 +48,10 @@ WORKER void convolve(
 #define EACH_VECTOR(statement) \
             _Pragma("unroll 1") for (int row = 0; row < height; row++) UNROLL for (int v = 0; v < VECTORS; v++) { \
                 int channel = group * g.columns + left + v * LANES, lanes = MIN(LANES, g.columns - left - v * LANES); \
-                long at = (first_row + top + row) * pitch + channel; \
+                long pixel = first_row + top + row, at = pixel * pitch + channel; \
                 if (lanes > 0) { statement; } \
             }
-            EACH_VECTOR(FETCH(out + at); EXTRAS(EXTRA_FETCHED))
+            EACH_VECTOR(FETCH(out + OUT_INDEX); EXTRAS(EXTRA_FETCHED))
             value sums[ROWS * VECTORS];
             long ahead = tile == first_tile ? pixels[top + ROWS] - pixels[top] : 0;
             multiply(pixels + top, ahead, weights + (long)packed * g.channels * VECTORS, g.channels, bias + packed * VECTORS, sums);

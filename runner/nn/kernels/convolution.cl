@@ -5,7 +5,13 @@ typedef struct {
     int out_height, out_width, channels, kernel_height, kernel_width, groups, columns;
     int stride_y, stride_x, dilation_y, dilation_x, top, left;
     int zero;  // The value of the padding.
+    int pixel_stride;  // Of the input, if it has one.
 } Geometry;
+
+// The table goes on with a pixel stride and an offset for the output, and for each of the epilogue's inputs. Those that
+// do not fill their buffers use them.
+#define PLACES ((__global const int *)(geometry + 1))
+#define PLACE(number) (pixel * PLACES[2 * number] + PLACES[2 * number + 1] + channel)
 
 typedef float scalar;  // One number for every channel.
 INLINE value load_scalar(__global const scalar *from, int step, int lanes) { return (value)*from; }
@@ -21,8 +27,8 @@ INLINE value load_scalar(__global const scalar *from, int step, int lanes) { ret
     __global const Geometry *geometry, __global const IN *x, __global OUT *out EXTRAS(EXTRA_PARAMETER), int frames
 #define CONVOLUTION_PASSED geometry, x, out EXTRAS(EXTRA_PASSED), frames
 
-// Needs `channel`, the output's index `at`, and `lanes`.
-#define FINISH(sum) STORE_AS(OUT)(mapped(sum EXTRAS(EXTRA_LOADED)), out + at, 1, lanes)
+// Needs `pixel`, `channel`, `lanes`, and `at`, which is their index in a tensor without gaps.
+#define FINISH(sum) STORE_AS(OUT)(mapped(sum EXTRAS(EXTRA_LOADED)), out + OUT_INDEX, 1, lanes)
 
 // The first tap of a row, which may lie in the padding.
 typedef struct { long offset; int y, x; } Corner;

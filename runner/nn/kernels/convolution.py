@@ -12,7 +12,7 @@ from runner.frames.spec import Array
 from runner.nn.graph import HALF, REAL
 from runner.nn.kernels import source
 from runner.nn.ops import Map
-from runner.nn.views import View, channels_last
+from runner.nn.views import View
 
 Pair = tuple[int, int]
 _OUTSIDE_IMAGE = 2**30
@@ -22,7 +22,7 @@ _OUTSIDE_IMAGE = 2**30
 class Convolution:
     """A convolution layer with its tensors placed in memory. Lowering creates it and passes it to an algorithm.
 
-    Views are [N, C, H, W], and `out` fills its buffer, channels last. The channels of `x` are adjacent and of a float
+    Views are [N, C, H, W], and `out` has a `pixel_stride`. The channels of `x` are adjacent and of a float
     type, unless the algorithm takes any layout. In an integer convolution, `x` holds bytes, the filters are int8, and
     the bias is int32.
 
@@ -40,7 +40,7 @@ class Convolution:
     before: Pair  # The padding at the top and on the left.
     groups: int
     epilogue: Map
-    # The epilogue's other inputs: views laid out like `out`, or arrays with one number, or one for each channel.
+    # The epilogue's other inputs: views with a `pixel_stride`, or arrays with one number, or one for each channel.
     extras: tuple[View | Array, ...]
     is_half: bool  # Whether weights may be stored as float16.
     zero: int = 0  # The value of the padding.
@@ -82,16 +82,18 @@ class Convolution:
 
     @property
     def is_pointwise(self) -> bool:
-        """Whether `x` is already the matrix to multiply: the filter is 1x1, with stride 1, and `x` is dense."""
+        """Whether `x` is already the matrix to multiply: its pixels are evenly spaced, and each is read just once."""
         is_one_to_one = self.stride == self.filters.shape[2:] == (1, 1) and not self.is_padded
-        return is_one_to_one and self.x.shape[2:] == self.out.shape[2:] and self.x.fills_its_buffer(channels_last(4))
+        return is_one_to_one and self.x.shape[2:] == self.out.shape[2:] and self.x.pixel_stride is not None
 
     def is_aligned(self, items: int) -> bool:
         """Returns whether the channels of every pixel and group can be read in aligned vectors of `items` elements."""
-        x = self.x
-        strides = (stride for axis, stride in enumerate(x.strides) if axis != 1 and x.shape[axis] > 1)
-        distances = (self.filters.shape[1], x.pitch, x.offset, *strides)
-        return x.strides[1] == 1 and not any(each % items for each in distances)
+        return self.x.is_aligned(1, items) and not self.filters.shape[1] % items
+
+    def has_aligned_epilogue(self, items: int) -> bool:
+        """Returns the same for the output and the epilogue's inputs."""
+        views = (each for each in (self.out, *self.extras) if isinstance(each, View))
+        return not self.columns % items and all(view.is_aligned(1, items) for view in views)
 
     def taps(self, depth: int) -> Array:
         """Returns the taps that convolution.cl's `is_inside` takes: the offset, dy and dx of each term of the sum.
@@ -122,27 +124,30 @@ class Convolution:
 
         return Constant(self.groups * tiles * width * depth * np.dtype(dtype).itemsize, pack)
 
-    def program(self, *files: str, **defines: int | str) -> Program:
+    def program(self, *files: str, lanes: int = 0, **defines: int | str) -> Program:
         """Returns the program built from convolution.cl and `files`, with this layer's types and epilogue."""
-        extras = ((f"extra{at}", *_type_and_index(each)) for at, each in enumerate(self.extras))
-        types = {"IN": source.C_TYPES[self.x.dtype], "OUT": source.C_TYPES[self.out.dtype]}
-        defines |= types | source.x_macro("EXTRAS", extras)
-        return source.program(
-            self.device, ("convolution.cl", *files), source.vector_lanes(self.device), self.epilogue, False, **defines
-        )
+        extras = ((f"extra{at}", *_type_and_index(each, at)) for at, each in enumerate(self.extras, 1))
+        out_type, out_index = _type_and_index(self.out, 0)
+        defines |= {"IN": source.C_TYPES[self.x.dtype], "OUT": out_type, "OUT_INDEX": out_index}
+        defines |= source.x_macro("EXTRAS", extras)
+        lanes = lanes or source.vector_lanes(self.device)
+        return source.program(self.device, ("convolution.cl", *files), lanes, self.epilogue, False, **defines)
 
     def arguments(self) -> tuple[Argument, ...]:
         """Returns the arguments for CONVOLUTION_PARAMETERS in convolution.cl, except the last, the number of frames."""
         x, sizes = self.x, (*self.out.shape[2:], *self.filters.shape[1:])
         layout = (x.pitch, x.offset, x.strides[0], *x.strides[2:])
         geometry = (*layout, x.shape[0], *x.shape[2:], *sizes, self.groups, self.columns)
-        table = Constant.of(np.array((*geometry, *self.stride, *self.dilation, *self.before, self.zero), np.int32))
+        views = (self.out, *self.extras)
+        places = [(each.pixel_stride or 0, each.offset) if isinstance(each, View) else (0, 0) for each in views]
+        steps = (*self.stride, *self.dilation, *self.before, self.zero, x.pixel_stride or 0)
+        table = Constant.of(np.array((*geometry, *steps, *np.ravel(places)), np.int32))
         extras = (each.memory if isinstance(each, View) else Constant.of(each) for each in self.extras)
         return (table, x.memory, self.out.memory, *extras)
 
 
-def _type_and_index(extra: View | Array) -> tuple[str, str]:
-    """Returns how convolution.cl loads one of the epilogue's inputs."""
+def _type_and_index(extra: View | Array, number: int) -> tuple[str, str]:
+    """Returns how convolution.cl reaches the output, which has the number 0, or one of the epilogue's inputs."""
     if isinstance(extra, View):
-        return source.C_TYPES[extra.dtype], "at"
+        return source.C_TYPES[extra.dtype], "at" if extra.pixel_stride == extra.shape[1] else f"PLACE({number})"
     return ("scalar", "0") if extra.size == 1 else ("float", "channel")

@@ -37,6 +37,10 @@ WORKER void visit(
         across[column] = geometry[2 * WIDTH + column];
         down[column] = geometry[3 * WIDTH + column];
     }
+#ifdef KNOWN_STEPS
+    const int steps[] = {KNOWN_STEPS};
+    UNROLL for (int column = 1; column < WIDTH; column++) across[column] = steps[column - 1];
+#endif
 #ifdef CPU
     int columns = geometry[WIDTH];
     uint parts_across = (across[0] + columns - 1) / columns, parts_down = (down[0] + rows - 1) / rows;

@@ -37,6 +37,8 @@ class Loop:
     extras: Sequence[View] = ()  # The inputs of `epilogue` after its first.
     defines: Mapping[str, str] = field(default_factory=dict)
     reads: int = 1  # The reads for each element of the output, by which CPU work items are sized.
+    # The distances by whose multiples the body moves away from an operand's position, if they are known.
+    moves: Sequence[int] | None = None
     in_floats: bool = False  # Whether to compute in floats, which come in vectors, even if every view holds integers.
 
     def launch(self, label: str, device: DeviceInfo) -> Launch:
@@ -44,7 +46,7 @@ class Loop:
         operands = {**self.operands, **extras, **self.tables}
         views = [self.out, *operands.values()]
         is_integral = not self.in_floats and not any(view.dtype.startswith("float") for view in views)
-        axes, rows = _merged_axes(views), 1
+        axes, rows = merged_axes(views), 1
         columns = lanes = 1 if is_integral else _gpu_lanes(axes[0], len(self.tables))
         if device.uses_cpu_schedules:
             lanes = source.vector_lanes(device, is_integral)
@@ -65,6 +67,7 @@ class Loop:
             **source.x_macro("EXTRAS", ((name,) for name in extras)),
             **source.x_macro("NUMBERS", ((name,) for name in self.scalars)),
             **self.defines,
+            **({} if device.uses_cpu_schedules or lanes == 1 else self._known_steps(views, axes)),
         )
         memories = (view.memory for view in views)
         args = (Constant.of(np.array(geometry, np.int32)), *ints(rows), *memories, *ints(*self.scalars.values()))
@@ -75,6 +78,16 @@ class Loop:
 
         return regroupable(launch_within, 1 if device.uses_cpu_schedules else _GPU_GROUP)
 
+    def _known_steps(self, views: list[View], axes: list[_Axis]) -> dict[str, str]:
+        """Returns the defines that let a GPU load vectors without a test, if every operand allows that."""
+        steps = axes[0][1:]
+        distances = [*(self.moves or ())]
+        for column, view in enumerate(views, 1):
+            distances += [view.pitch, view.offset, *(axis[column] for axis in axes[1:])] if axes[0][column] else []
+        if self.moves is None or not set(steps) <= {0, 1} or any(each % _GPU_LANES for each in distances):
+            return {}
+        return {"ALIGNED": "1", "KNOWN_STEPS": ", ".join(map(str, steps))}
+
 
 def table_view(rows: Array, axis: int, shape: Shape) -> View:
     """Returns a view that points at `rows[i]` wherever the index along `axis` is i."""
@@ -83,7 +96,7 @@ def table_view(rows: Array, axis: int, shape: Shape) -> View:
     return View(stored.memory, stored.dtype, shape, strides)
 
 
-def _merged_axes(views: list[View]) -> list[_Axis]:
+def merged_axes(views: list[View]) -> list[_Axis]:
     """Returns the loop's axes, innermost first and at least two. Axes that are contiguous in every view are merged."""
     axes: list[_Axis] = []
     for axis in reversed(views[0].order):

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
-from runner.nn.graph import REAL
+from runner.nn.graph import HALF, REAL
 from runner.nn.kernels.loop import Loop, table_view
 from runner.nn.kernels.source import COPY
 from runner.nn.ops import ArgReduce, Map, WindowTaps
@@ -14,13 +15,14 @@ from runner.nn.views import View
 _MAX_TAPS_OF_TWO_AXES = 64
 # A longer reduction takes several passes, which keeps a float32 sum accurate and gives a GPU enough parallel work.
 _MAX_TAPS = 1024
+_NEUTRAL = {"sum": "0.0f", "max": "(-INFINITY)", "min": "INFINITY"}
 _EXACT_IN_FLOATS = ("uint8", "int8", "uint16", "int16")
 
 
 def elementwise(op: Map, inputs: Sequence[View], out: View) -> Loop:
     first, *others = (view.broadcast(out.shape) for view in inputs)
     in_floats = op == COPY and first.dtype == out.dtype in _EXACT_IN_FLOATS
-    return Loop("elementwise", out, {"x": first}, epilogue=op, extras=others, in_floats=in_floats)
+    return Loop("elementwise", out, {"x": first}, epilogue=op, extras=others, moves=(), in_floats=in_floats)
 
 
 def copy(x: View, out: View) -> Loop:
@@ -45,6 +47,8 @@ def window(mode: str, taps: Sequence[WindowTaps], x: View, fill: View, out: View
     """Returns the Loop for one pass of a ReduceWindow, along one axis or two."""
     identity = WindowTaps(-1, np.zeros((1, 1), np.int32), np.ones((1, 1), REAL if "float" in out.dtype else np.int32))
     tables, scalars = {}, dict[str, int]()
+    is_reduction = x.dtype in (REAL, HALF) and all(each.covers(x.shape) for each in taps)
+    moves = [x.strides[each.axis] for each in taps]
     for name, count, (axis, indices, weights) in zip(
         ("first", "second"), ("height", "width"), (*taps, identity), strict=False
     ):
@@ -53,10 +57,19 @@ def window(mode: str, taps: Sequence[WindowTaps], x: View, fill: View, out: View
             tables[f"{name}_weights"] = table_view(weights, axis, out.shape)
         scalars |= {count: indices.shape[1], f"{name}_stride": x.strides[axis]}
         x = x if axis < 0 else x.along(axis, 1)
-    operands = {"x": x.broadcast(out.shape), "fill": View(fill.memory, fill.dtype, out.shape, (0,) * len(out.shape))}
     combine = {} if mode == "sum" else {"COMBINE": "SMALLER" if mode == "min" else "LARGER"}
     reads, in_floats = scalars["height"] * scalars["width"], mode != "sum" and x.dtype in _EXACT_IN_FLOATS
-    return Loop("window", out, operands, tables, scalars, defines=combine, reads=reads, in_floats=in_floats)
+    keys: dict[str, Any] = {"scalars": scalars, "reads": reads, "moves": moves, "in_floats": in_floats}
+    if is_reduction:
+        weight = math.prod(each.weights.item(0) for each in taps if each.weights is not None)
+        operands = {"x": x.broadcast(out.shape), "weight": _everywhere(View.of(np.array(weight, REAL)), out)}
+        return Loop("reduction", out, operands, defines=combine | {"NEUTRAL": _NEUTRAL[mode]}, **keys)
+    operands = {"x": x.broadcast(out.shape), "fill": _everywhere(fill, out)}
+    return Loop("window", out, operands, tables, defines=combine, **keys)
+
+
+def _everywhere(number: View, out: View) -> View:
+    return View(number.memory, number.dtype, out.shape, (0,) * len(out.shape))
 
 
 def window_passes(taps: Sequence[WindowTaps]) -> Iterator[list[WindowTaps]]:

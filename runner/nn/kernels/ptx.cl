@@ -12,11 +12,20 @@
 #define AWAIT_COPIES_BUT(groups) __asm__ volatile("cp.async.wait_group %0;" :: "n"(groups) : "memory")
 
 // A warp loads 16 rows of 32 bytes, as `product` wants them. Lane i names row i % 16, and its half i / 16.
-INLINE uint4 load_rows(uint place) {
-    uint a, b, c, d;
-    __asm__ volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-        : "=r"(a), "=r"(b), "=r"(c), "=r"(d) : "r"(place) : "memory");
-    return (uint4)(a, b, c, d);
+#define LOAD_MATRICES(name, form) INLINE uint4 name(uint place) { \
+    uint a, b, c, d; \
+    __asm__ volatile("ldmatrix.sync.aligned.m8n8.x4" form ".shared.b16 {%0, %1, %2, %3}, [%4];" \
+        : "=r"(a), "=r"(b), "=r"(c), "=r"(d) : "r"(place) : "memory"); \
+    return (uint4)(a, b, c, d); \
+}
+LOAD_MATRICES(load_rows, "")
+LOAD_MATRICES(load_columns, ".trans")  // This transposes each quarter.
+
+// Returns the `x` of the lane whose number differs from this one's in the bits of `distance`.
+INLINE float of_other_lane(float x, int distance) {
+    float other;
+    __asm__ volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, 0xffffffff;" : "=f"(other) : "f"(x), "r"(distance));
+    return other;
 }
 
 // A warp multiplies 16 rows by 8 columns over 8 words, and adds `sum`. Lane 4g + t holds words t and t + 4 of

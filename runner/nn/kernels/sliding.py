@@ -1,32 +1,45 @@
-"""Depthwise convolution on a CPU (conv_sliding.cl), vectorised over the channels."""
+"""Depthwise convolution (conv_sliding.cl), vectorised over the channels."""
 
 import numpy as np
 
-from runner.compute.plan import Constant, Launch
-from runner.compute.source import ceil_div, ints
+from runner.compute.plan import Constant, Launch, regroupable
+from runner.compute.source import ceil_div, ints, rounded_up
 from runner.nn.kernels import source
 from runner.nn.kernels.convolution import Convolution
 
-_MAX_TAPS = 49
+_MAX_WIDTH, _MAX_STEP = 9, 4
 _BAND_ITEMS = 1 << 16
+_GPU_GROUP, _GPU_LANES = 128, 4
 
 
 def applies(conv: Convolution) -> bool:
     is_depthwise = conv.filters.shape[:2] == (conv.groups, 1)
-    return (
-        conv.device.uses_cpu_schedules
-        and is_depthwise
-        and conv.groups >= source.vector_lanes(conv.device)
-        and conv.depth <= _MAX_TAPS
-    )
+    if not is_depthwise or conv.filters.shape[3] > _MAX_WIDTH or max(conv.stride[1], conv.dilation[1]) > _MAX_STEP:
+        return False
+    if conv.device.uses_cpu_schedules:
+        return conv.groups >= source.vector_lanes(conv.device)
+    return not conv.groups % _GPU_LANES
 
 
 def launches(conv: Convolution) -> list[Launch]:
-    lanes, (items, channels, height, width) = source.vector_lanes(conv.device), conv.out.shape
+    device, (items, channels, height, width) = conv.device, conv.out.shape
+    lanes = source.vector_lanes(device) if device.uses_cpu_schedules else _GPU_LANES
     with_bias = np.pad(np.c_[conv.filters.reshape(channels, -1), conv.bias], ((0, -channels % lanes), (0, 0)))
     weights = Constant.of(with_bias.reshape(-1, lanes, conv.depth + 1).swapaxes(1, 2).astype(np.float32, order="C"))
+    run = 7 if not width % 7 else 4 if width < 16 else 8
+    sizes = {"HEIGHT": conv.filters.shape[2], "WIDTH": conv.filters.shape[3], "RUN": run}
+    sizes |= {"STRIDE": conv.stride[1], "DILATION": conv.dilation[1]}
+    is_aligned = conv.x.is_aligned(1, lanes) and conv.has_aligned_epilogue(lanes)
+    flags = {"WHOLE_VECTORS": not channels % lanes, "ALIGNED": is_aligned and not device.uses_cpu_schedules}
+    program = conv.program("conv_sliding.cl", lanes=lanes, **sizes, **{name: 1 for name in flags if flags[name]})
+    args = (weights, *conv.arguments(), *ints(0))
+
+    def launch_within(max_group: int) -> Launch:
+        group, count = device.group_size(max_group), items * height * ceil_div(width, run) * channels // lanes
+        return Launch(conv.label, program, "conv_sliding", args, (rounded_up(count, group),), (group,))
+
+    if not device.uses_cpu_schedules:
+        return [regroupable(launch_within, _GPU_GROUP)]
     band_rows = ceil_div(_BAND_ITEMS, width * channels)
-    program = conv.program("conv_sliding.cl", HEIGHT=conv.filters.shape[2], WIDTH=conv.filters.shape[3])
-    zeros, frames = Constant.of(np.full(channels, conv.zero, conv.x.dtype)), 0
-    args = (weights, zeros, *ints(band_rows), *conv.arguments(), *ints(frames))
-    return [Launch(conv.label, program, "conv_sliding", args, (ceil_div(items * height, band_rows),), (1,))]
+    bands = ceil_div(items * height, band_rows)
+    return [Launch(conv.label, program, "conv_sliding", (*ints(band_rows), *args), (bands,), (1,))]

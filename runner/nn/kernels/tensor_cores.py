@@ -32,8 +32,7 @@ class MmaTile(NamedTuple):
 
 
 def applies(conv: Convolution) -> bool:
-    capability = conv.device.capability
-    return capability in _FAST_AT_TF32 or (capability >= (8, 0) and conv.weight_type != REAL)
+    return conv.device.capability in _FAST_AT_TF32 or (conv.device.has_ptx and conv.weight_type != REAL)
 
 
 def launches(conv: Convolution) -> list[Launch]:
@@ -46,7 +45,7 @@ def launches(conv: Convolution) -> list[Launch]:
     tile = _choose_tile(conv, dtype)
     step = tile.chunks * _CHUNK // size
     steps = ceil_div(conv.depth, step)
-    flags = {"POINTWISE": conv.is_pointwise and not conv.depth % step, "WHOLE_RUNS": not conv.columns % _RUN}
+    flags = {"POINTWISE": conv.is_pointwise and not conv.depth % step, "WHOLE_RUNS": conv.has_aligned_epilogue(_RUN)}
     flags["COPIES_PADDING"] = conv.is_padded and conv.zero != 0
     program = conv.program(
         "ptx.cl",

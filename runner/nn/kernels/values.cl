@@ -50,7 +50,11 @@ INLINE void store_half16bits(value x, __global half16bits *to, int step, int lan
 
 // A GPU moves a vector in one instruction only from a place that is a multiple of its size.
 #define OF_LANES(name) JOINED(name, LANES)
+#ifdef ALIGNED  // The host has checked that, which leaves no branch between one load and the next.
+#define IS_WHOLE(pointer) (step == 1 && lanes == LANES)
+#else
 #define IS_WHOLE(pointer) (step == 1 && lanes == LANES && (size_t)pointer % (LANES * sizeof *pointer) == 0)
+#endif
 #define CONVERTING_ACCESS(type, stored, widened, narrowed) \
     typedef union { OF_LANES(stored) whole; stored each[LANES]; } type##_lanes; \
     INLINE value load_##type(__global const type *from, int step, int lanes) { \
@@ -134,9 +138,18 @@ INLINE value erf_of(value x) {
 #if LANES == 1 || !defined CPU
 #define EACH(function, x) function(x)
 #define EACH_PAIR(function, a, b) function(a, b)
+#ifdef PTX  // NVIDIA's own are accurate to a few units in the last place, at a quarter of the instructions.
+#define exp_of native_exp
+#define RECIPROCAL native_recip
+#else
 #define exp_of exp
+#endif
 #define tanh_of tanh
 #define erf_of erf
+#endif
+
+#ifndef RECIPROCAL
+#define RECIPROCAL(x) (ONE / (x))
 #endif
 
 #ifndef INTEGRAL

@@ -74,7 +74,7 @@ WORKER void transform(
         _Pragma("unroll 1") for (int i = 0; i < MIN(4, g.out_height - top); i++) {
             gather(m + i * 6, 1);
             UNROLL for (int j = 0; j < 4; j++) {
-                long at = ((image * g.out_height + top + i) * g.out_width + left + j) * g.columns + channel;
+                long pixel = (image * g.out_height + top + i) * g.out_width + left + j, at = pixel * g.columns + channel;
                 if (left + j < g.out_width) FINISH(m[i * 6 + j]);
             }
         }

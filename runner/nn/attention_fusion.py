@@ -1,0 +1,116 @@
+"""Finds attention in a graph of primitive ops: a product, a softmax of its scaled and masked result, and a product."""
+
+import numpy as np
+
+from runner.frames.spec import Array
+from runner.nn.folding import merged_kind
+from runner.nn.fused_ops import MAX_ROW_LENGTH, DotProductAttention
+from runner.nn.graph import REAL, Graph, Layer, Tensor
+from runner.nn.ops import Matmul, Reshape, function_of
+from runner.nn.row_fusion import row_reduction
+
+_MAX_BIAS_ITEMS = 1 << 24
+
+
+def fuse_attention(graph: Graph) -> Graph:
+    """Returns the graph with DotProductAttention layers. Its Maps must still have one step each."""
+    producers, readers = {layer.output: layer for layer in graph.layers}, graph.readers()
+    return graph.with_layers(
+        (isinstance(layer.op, Matmul) and _AttentionMatch(producers).fused(layer, readers)) or layer
+        for layer in graph.layers
+    )
+
+
+class _AttentionMatch:
+    """Follows the inputs of a product backwards, and collects the layers that the fused one would replace."""
+
+    def __init__(self, producers: dict[Tensor, Layer]) -> None:
+        self._producers, self._layers = producers, list[Layer]()
+        self._scale, self._bias = 1.0, np.zeros((), REAL)
+
+    def fused(self, last: Layer, readers: dict[Tensor, list[Layer | None]]) -> Layer | None:
+        weights, values = last.inputs
+        scores = self._softmax_input(self._unreshaped(weights))
+        if not scores or not (first := self._product_under(scores, weights)):
+            return None
+        inside = {last, *self._layers}
+        if weights.shape[-1] > MAX_ROW_LENGTH or any(not inside >= set(readers[each.output]) for each in self._layers):
+            return None
+        queries, keys = map(self._unscaled, first.inputs)
+        if weights.shape[:-1] != last.output.shape[:-1]:
+            return None
+        scale, bias = (np.array(each, REAL, ndmin=weights.rank) for each in (self._scale, self._bias))
+        inputs = [queries, keys, Tensor.constant(scale), Tensor.constant(bias), values]
+        return Layer(merged_kind(*self._layers[::-1], last), DotProductAttention(), inputs, last.output)
+
+    def _operands(self, tensor: Tensor, function: str) -> list[Tensor] | None:
+        """Returns the inputs of the layer that makes `tensor`, if it is that function or that reduction of rows."""
+        if (layer := self._producers.get(tensor)) is None or tensor.dtype != REAL:
+            return None
+        if function_of(layer.op) != function and row_reduction(layer) != (tensor.rank - 1, function):
+            return None
+        self._layers.append(layer)
+        return layer.inputs[: 1 if function.startswith("row_") else None]
+
+    def _unreshaped(self, tensor: Tensor) -> Tensor:
+        """Passes over reshapes that only regroup the matrices."""
+        while (layer := self._producers.get(tensor)) and isinstance(layer.op, Reshape):
+            if layer.inputs[0].shape[-2:] != tensor.shape[-2:]:
+                break
+            self._layers.append(layer)
+            tensor = layer.inputs[0]
+        return tensor
+
+    def _softmax_input(self, weights: Tensor) -> Tensor | None:
+        quotient = self._operands(weights, "div")
+        if not quotient or self._operands(quotient[1], "row_sum") != quotient[:1]:
+            return None
+        exponent = self._operands(quotient[0], "exp")
+        difference = exponent and self._operands(exponent[0], "sub")
+        return difference[0] if difference and self._operands(difference[1], "row_max") == difference[:1] else None
+
+    def _product_under(self, scores: Tensor, weights: Tensor) -> Layer | None:
+        """Gathers the constants that scale and mask the scores, and returns the product that they are applied to."""
+        while layer := self._producers.get(scores := self._unreshaped(scores)):
+            if isinstance(layer.op, Matmul):
+                self._layers.append(layer)
+                return layer if scores.shape == weights.shape else None
+            if factor := _factor_of(layer):
+                scores, self._scale = factor[0], self._scale * factor[1]
+            elif function_of(layer.op) == "add" and (term := _constant_operand(layer)):
+                if term[0].shape != scores.shape or (mask := _regrouped(term[1], scores, weights)) is None:
+                    return None
+                with np.errstate(over="ignore"):
+                    scores, self._bias = term[0], self._bias + mask * np.float32(self._scale)
+            else:
+                return None
+            self._layers.append(layer)
+        return None
+
+    def _unscaled(self, tensor: Tensor) -> Tensor:
+        while (layer := self._producers.get(tensor)) and (factor := _factor_of(layer)):
+            tensor, self._scale = factor[0], self._scale * factor[1]
+        return tensor
+
+
+def _constant_operand(layer: Layer) -> tuple[Tensor, Array] | None:
+    """Returns the computed floats and the constant that a layer with two inputs combines."""
+    x, constant = sorted(layer.inputs, key=lambda each: each.value is not None)
+    return (x, constant.value) if constant.value is not None and x.dtype == REAL else None
+
+
+def _factor_of(layer: Layer) -> tuple[Tensor, float] | None:
+    """Returns the input of a layer that multiplies it by one number, and that number."""
+    function = function_of(layer.op)
+    found = _constant_operand(layer) if function in ("mul", "div") else None
+    if not found or found[1].size != 1 or (function == "div" and found[0] is not layer.inputs[0]):
+        return None
+    number = float(found[1].item())
+    return (found[0], number if function == "mul" else 1 / number) if 1e-6 < abs(number) < 1e6 else None
+
+
+def _regrouped(mask: Array, scores: Tensor, weights: Tensor) -> Array | None:
+    """Returns a constant that is added to `scores` so that it broadcasts to `weights`, which has the same matrices."""
+    if scores.shape == weights.shape:
+        return mask
+    return np.broadcast_to(mask, scores.shape).reshape(weights.shape) if scores.size <= _MAX_BIAS_ITEMS else None

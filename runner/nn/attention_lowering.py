@@ -1,0 +1,61 @@
+"""Lowers attention: to one kernel on NVIDIA's tensor cores in fp16, and elsewhere to two products and a softmax."""
+
+import math
+
+import numpy as np
+
+from runner.compute.plan import Launch
+from runner.compute.source import ceil_div, ints
+from runner.nn.fused_ops import DotProductAttention
+from runner.nn.graph import HALF, REAL, Layer
+from runner.nn.kernels import loops, matmul, rows, source
+from runner.nn.kernels.positions import positions
+from runner.nn.ops import Permute
+from runner.nn.placement import TensorPlacement
+from runner.nn.views import View
+
+_WARPS, _KEYS, _MAX_WIDTH = 4, 64, 128
+
+
+def lower_attention(placement: TensorPlacement, layer: Layer) -> View:
+    queries, keys, scale, bias, values = map(placement.view, layer.inputs)
+    rank, width, reader = layer.output.rank, queries.shape[-1], placement.readers[layer.output][0]
+    # The heads are usually joined next, which needs no copy in that order.
+    is_joined = reader and isinstance(reader.op, Permute) and reader.op.order[-1] == rank - 1
+    order = reader.op.order if is_joined else None  # type: ignore[union-attr]
+    out = placement.allocate(layer.output, order, input_is_half=True)
+    label, device = placement.label, placement.device
+    fits = width == values.shape[-1] <= _MAX_WIDTH and not width % 16 and out.is_aligned(-1, 8)
+    if device.has_ptx and out.dtype == HALF and fits:
+        keys = keys.transposed((*range(rank - 2), rank - 1, rank - 2))
+        operands = [_in_aligned_rows(placement, each) for each in (queries, keys, values)]
+        placement.launches.append(_on_tensor_cores(placement, layer, out, operands, bias))
+        return out
+    scores, weights = (View.new(REAL, (*out.shape[:-1], keys.shape[-1])) for _ in range(2))
+    placement.launches += [
+        matmul.launch(label, device, queries, keys, scores),
+        rows.launch(label, device, DotProductAttention.weights(rank), [scores, scale, bias], weights),
+        matmul.launch(label, device, weights, values, out),
+    ]
+    return out
+
+
+def _in_aligned_rows(placement: TensorPlacement, view: View) -> View:
+    if view.dtype == HALF and view.is_aligned(-1, 8):
+        return view
+    placement.add_loop(loops.copy(view, copied := View.new(HALF, view.shape)))
+    return copied
+
+
+def _on_tensor_cores(placement: TensorPlacement, layer: Layer, out: View, operands: list[View], bias: View) -> Launch:
+    views, (height, width), count = [out, *operands, bias], out.shape[-2:], operands[1].shape[-2]
+    table, matrices = positions(views, (-2, -1))
+    defines = {"VIEWS": len(views), "WARPS": _WARPS, "KEYS": _KEYS, "WIDTH": width}
+    defines |= {"HAS_BIAS": 1} if layer.inputs[3].array.any() else {}
+    files = "ptx.cl", "positions.cl", "attention_mma.cl"
+    program = source.program(placement.device, files, 1, source.COPY, False, **defines)
+    strides = (*(view.strides[-2] for view in views[:-1]), *bias.broadcast(bias.shape).strides[-2:])
+    scale = np.float32(layer.inputs[2].array.item())
+    args = (table, *(view.memory for view in views), scale, *ints(height, count, *strides))
+    items, flops = matrices * ceil_div(height, 16 * _WARPS) * 32 * _WARPS, 4 * math.prod(out.shape) * count
+    return Launch(placement.label, program, "attention_tensor_cores", args, (items,), (32 * _WARPS,), flops=flops)

@@ -1,0 +1,102 @@
+// Attention on the tensor cores, which never stores its scores. Each of a work group's warps takes 16 queries. Keys and
+// values pass through local memory KEYS at a time, and the sums so far are scaled down whenever a row's largest score rises.
+
+#define GROUP (32 * WARPS)
+#define CHUNKS (WIDTH / 8)  // Of 16 bytes, in a key or a value.
+#define PITCH (CHUNKS + 1)  // This puts the chunks of eight rows in different banks.
+#define LOG2_E 1.442695041f
+
+__kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void attention_tensor_cores(
+    __global const int *positions, __global half16bits *out, __global const half16bits *queries,
+    __global const half16bits *keys, __global const half16bits *values, __global const float *bias, float scale,
+    int rows, int count, int out_stride, int query_stride, int key_stride, int value_stride, int bias_down, int bias_across
+) {
+    __local uint4 some_keys[KEYS * PITCH], some_values[KEYS * PITCH];
+    uint id = get_local_id(0), lane = id % 32, blocks = (rows + 16 * WARPS - 1) / (16 * WARPS);
+    int top = (get_group_id(0) % blocks * WARPS + id / 32) * 16;
+    long starts[VIEWS];
+    locate(positions, get_global_id(1), get_group_id(0) / blocks, starts);
+    out += starts[0], queries += starts[1], keys += starts[2], values += starts[3], bias += starts[4];
+
+    // A lane works on two rows, eight apart, which are the .xy and the .zw of each sum.
+    int upper = MIN(top + (int)lane / 4, rows - 1), lower = MIN(top + (int)lane / 4 + 8, rows - 1);
+    __global const uint *upper_query = (__global const uint *)(queries + (long)upper * query_stride) + lane % 4;
+    __global const uint *lower_query = (__global const uint *)(queries + (long)lower * query_stride) + lane % 4;
+    uint4 own[WIDTH / 16];
+    UNROLL for (int at = 0; at < WIDTH / 16; at++)
+        own[at] = (uint4)(upper_query[at * 8], lower_query[at * 8], upper_query[at * 8 + 4], lower_query[at * 8 + 4]);
+    float4 sums[CHUNKS];
+    UNROLL for (int at = 0; at < CHUNKS; at++) sums[at] = 0;
+    float2 largest = -FLT_MAX, total = 0;
+
+    _Pragma("unroll 1") for (int first = 0; first < count; first += KEYS) {
+        barrier(CLK_LOCAL_MEM_FENCE);
+        UNROLL for (int turn = 0; turn < KEYS * CHUNKS / GROUP; turn++) {
+            int row = (turn * GROUP + id) / CHUNKS, chunk = (turn * GROUP + id) % CHUNKS;
+            long key = MIN(first + row, count - 1);
+            bool is_wanted = first + row < count;
+            COPY_IF(is_wanted, PLACE_OF(some_keys + row * PITCH + chunk), keys + key * key_stride + chunk * 8, 16);
+            COPY_IF(is_wanted, PLACE_OF(some_values + row * PITCH + chunk), values + key * value_stride + chunk * 8, 16);
+        }
+        END_COPY_GROUP();
+        AWAIT_COPIES_BUT(0);
+        barrier(CLK_LOCAL_MEM_FENCE);
+        if (top >= rows) continue;
+
+        float4 scores[KEYS / 8];
+        UNROLL for (int band = 0; band < KEYS / 16; band++) {
+            scores[2 * band] = scores[2 * band + 1] = 0;
+            if (first + band * 16 >= count) continue;
+            UNROLL for (int at = 0; at < WIDTH / 16; at++) {
+                uint4 met = load_rows(PLACE_OF(some_keys + (band * 16 + lane % 16) * PITCH + at * 2 + lane / 16));
+                scores[2 * band] = product_of_halves(own[at], met.xz, scores[2 * band]);
+                scores[2 * band + 1] = product_of_halves(own[at], met.yw, scores[2 * band + 1]);
+            }
+        }
+        float2 before = largest;
+        UNROLL for (int at = 0; at < KEYS / 8; at++) {
+            int column = first + at * 8 + lane % 4 * 2;
+            scores[at] *= scale;
+#ifdef HAS_BIAS
+            int even = MIN(column, count - 1) * bias_across, odd = MIN(column + 1, count - 1) * bias_across;
+            __global const float *above = bias + upper * bias_down, *below = bias + lower * bias_down;
+            scores[at] += (float4)(above[even], above[odd], below[even], below[odd]);
+#endif
+            if (first + KEYS > count) {
+                if (column >= count) scores[at].xz = -INFINITY;
+                if (column + 1 >= count) scores[at].yw = -INFINITY;
+            }
+            largest = fmax(largest, fmax(scores[at].xz, scores[at].yw));
+        }
+        UNROLL for (int distance = 1; distance < 4; distance *= 2)
+            largest = fmax(largest, (float2)(of_other_lane(largest.x, distance), of_other_lane(largest.y, distance)));
+        float2 fading = native_exp2((before - largest) * LOG2_E);
+        total *= fading;
+        UNROLL for (int at = 0; at < CHUNKS; at++) sums[at] *= fading.xxyy;
+
+        UNROLL for (int band = 0; band < KEYS / 16; band++) {
+            if (first + band * 16 >= count) continue;
+            float4 left = native_exp2((scores[2 * band] - largest.xxyy) * LOG2_E);
+            float4 right = native_exp2((scores[2 * band + 1] - largest.xxyy) * LOG2_E);
+            total += left.xz + left.yw + right.xz + right.yw;
+            uint4 weights = (uint4)(
+                to_halves(left.x, left.y), to_halves(left.z, left.w), to_halves(right.x, right.y), to_halves(right.z, right.w)
+            );
+            UNROLL for (int at = 0; at < WIDTH / 16; at++) {
+                uint4 met = load_columns(PLACE_OF(some_values + (band * 16 + lane % 16) * PITCH + at * 2 + lane / 16));
+                sums[2 * at] = product_of_halves(weights, met.xy, sums[2 * at]);
+                sums[2 * at + 1] = product_of_halves(weights, met.zw, sums[2 * at + 1]);
+            }
+        }
+    }
+
+    UNROLL for (int distance = 1; distance < 4; distance *= 2)
+        total += (float2)(of_other_lane(total.x, distance), of_other_lane(total.y, distance));
+    float2 share = 1 / total;
+    UNROLL for (int at = 0; at < CHUNKS; at++) {
+        float4 made = sums[at] * share.xxyy;
+        __global half16bits *to = out + at * 8 + lane % 4 * 2;
+        if (top + lane / 4 < rows) *(__global uint *)(to + (long)upper * out_stride) = to_halves(made.x, made.y);
+        if (top + lane / 4 + 8 < rows) *(__global uint *)(to + (long)lower * out_stride) = to_halves(made.z, made.w);
+    }
+}

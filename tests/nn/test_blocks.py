@@ -1,0 +1,154 @@
+"""Tests the blocks of today's networks against onnxruntime, and that each takes the launches that it should."""
+
+import math
+
+import numpy as np
+import pytest
+
+from runner.frames.spec import TensorSpec
+from runner.nn.layer_check import first_wrong_layer, layer_results
+from tests import harness
+from tests.nn import models
+from tests.nn.models import Onnx, normal
+
+
+def linear(g, x, given, made, seed=0):
+    return g.Add(normal(seed, made), g.MatMul(x, normal(seed + 1, given, made) / math.sqrt(given)))
+
+
+def conv(g, x, given, made, size=1, seed=0, **keys):
+    channels = given // keys.get("group", 1)
+    filters = normal(seed, made, channels, size, size) / math.sqrt(channels * size**2)
+    return g.Conv(x, filters, normal(seed + 1, made), **{"pads": [size // 2] * 4} | keys)
+
+
+def gelu(g, x):
+    return g.Mul(g.Mul(x, g.Add(g.Erf(g.Div(x, math.sqrt(2))), 1.0)), 0.5)
+
+
+def attention(tokens, heads, width, is_masked=False):
+    def block(g):
+        joined = g.Reshape(linear(g, "x", 40, 3 * heads * width), [2, tokens, 3, heads, width])
+        q, k, v = (g.Squeeze(each, [0]) for each in g.Split(g.Transpose(joined, perm=[2, 0, 3, 1, 4]), outputs=3))
+        scores = g.MatMul(g.Mul(q, width**-0.5), g.Transpose(k, perm=[0, 1, 3, 2]))
+        if is_masked:
+            scores = g.Reshape(g.Add(scores, normal(3, heads, 1, tokens)), [1, 2, heads, tokens, tokens])
+            masks = np.stack([np.where(np.tri(tokens).T, 0, -np.inf), normal(4, tokens, tokens)])[:, None]
+            scores = g.Reshape(g.Add(scores, masks), [2, heads, tokens, tokens])
+        mixed = g.Transpose(g.MatMul(g.Softmax(scores), v), perm=[0, 2, 1, 3])
+        return linear(g, g.Reshape(mixed, [1, 2, tokens, -1]), heads * width, 24, 5)
+
+    return (2, tokens, 40), block
+
+
+def feed_forward(g):
+    x = g.LayerNormalization("x", normal(1, 100), normal(2, 100))
+    return g.Add("x", linear(g, gelu(g, linear(g, x, 100, 72)), 72, 100, 3))
+
+
+def convnext(g):
+    x = conv(g, "x", 8, 96)
+    y = g.Transpose(conv(g, x, 96, 96, 7, 2, group=96), perm=[0, 2, 3, 1])
+    centred = g.Sub(y, g.ReduceMean(y, axes=[-1]))
+    y = g.Div(centred, g.Sqrt(g.Add(g.ReduceMean(g.Pow(centred, 2.0), axes=[-1]), 1e-6)))
+    y = g.Transpose(linear(g, gelu(g, linear(g, y, 96, 64)), 64, 96, 4), perm=[0, 3, 1, 2])
+    return conv(g, g.Add(g.Mul(y, normal(6, 96, 1, 1)), x), 96, 8)
+
+
+def dense(g):
+    parts = [conv(g, "x", 8, 32)]
+    for at in range(3):
+        x = g.Relu(g.Mul(g.Concat(*parts, axis=1), normal(at, 32 + 16 * at, 1, 1)))
+        parts.append(conv(g, x, 32 + 16 * at, 16, 3, at))
+    return conv(g, g.Concat(*parts, axis=1), 80, 8)
+
+
+def partial_stages(g):
+    first, second = g.Split(conv(g, "x", 8, 128), axis=1, outputs=2)
+    third = g.Add(second, conv(g, second, 64, 64, 3, 1))
+    fourth = g.Add(third, conv(g, third, 64, 64, 1, 2))
+    pooled = g.MaxPool(fourth, kernel_shape=[3, 3], pads=[1] * 4)
+    joined = g.Concat(
+        third, g.Concat(fourth, pooled, axis=1), conv(g, third, 64, 64, 3, group=64), first, third, axis=1
+    )
+    return conv(g, joined, 384, 8)
+
+
+def up_and_join(g):
+    skip = g.Relu(conv(g, "x", 8, 16, 3))
+    low = conv(g, g.MaxPool(skip, kernel_shape=[2, 2], strides=[2, 2]), 16, 32, 3, 2)
+    up = g.ConvTranspose(low, normal(4, 32, 16, 2, 2) / 6, normal(5, 16), strides=[2, 2])
+    return conv(g, g.Concat(skip, up, axis=1), 32, 8, 3)
+
+
+def squeeze_and_excite(g):
+    x = conv(g, conv(g, "x", 8, 44), 44, 44, 5, 2, group=44, strides=[2, 2], dilations=[1, 2])
+    return conv(g, g.Mul(x, g.Sigmoid(conv(g, g.GlobalAveragePool(x), 44, 44))), 44, 8)
+
+
+def products(g):
+    left, right = g.Split("x", [37, 21], axis=2, outputs=2)
+    return g.MatMul(g.Transpose(g.MatMul(left, g.Transpose(right, perm=[0, 1, 3, 2])), perm=[0, 1, 3, 2]), left)
+
+
+# The shape of a frame, the block, and the launches on a CPU in fp32 that are not convolutions or the last copy.
+BLOCKS = {
+    "attention": (*attention(70, 3, 64), "matmul_tiles map_rows matmul_tiles"),
+    "masked attention": (*attention(131, 2, 32, True), "matmul_tiles map_rows matmul_tiles"),
+    "attention of odd width": (*attention(9, 2, 10), "matmul_tiles map_rows matmul_tiles"),
+    "feed forward": ((19, 100), feed_forward, "map_rows"),
+    "convnext": ((8, 14, 9), convnext, "elementwise map_rows"),
+    "dense": ((8, 9, 11), dense, "elementwise " * 4),
+    "partial stages": ((8, 9, 11), partial_stages, "elementwise window elementwise elementwise"),
+    "up and join": ((8, 12, 10), up_and_join, "elementwise window elementwise"),
+    "squeeze and excite": ((8, 30, 41), squeeze_and_excite, "elementwise reduction reduction elementwise"),
+    "products": ((2, 58, 150), products, "matmul_tiles matmul_tiles"),
+    "softmax of channels": ((45, 5, 7), lambda g: g.LogSoftmax(g.Mul("x", 30.0), axis=1), "map_rows"),
+    "long rows": ((3, 4096), lambda g: g.Div("x", g.ReduceL2("x", axes=[2])), "map_rows"),
+}
+QUICK = ("masked attention", "convnext", "partial stages")
+
+
+def cases():
+    for name in BLOCKS:
+        for schedule in harness.schedules():
+            for precision in ("fp32", "fp16"):
+                is_quick = name in QUICK and (schedule, precision) == ("cpu", "fp32")
+                yield pytest.param(name, schedule, precision, marks=() if is_quick else pytest.mark.slow)
+
+
+def saved(folder, name):
+    shape, block, _ = BLOCKS[name]
+    g = Onnx(x=(1, *shape))
+    return g.save(folder / "model.onnx", block(g)), normal(9, 3, *shape)
+
+
+@pytest.mark.parametrize(("name", "schedule", "precision"), list(cases()))
+def test_blocks_agree_with_onnxruntime_and_pass_verify(tmp_path, name, schedule, precision):
+    path, frames = saved(tmp_path, name)
+    for frame, made in zip(frames, models.run(path, frames, schedule, precision=precision), strict=True):
+        (expected,) = models.by_onnxruntime(path, {"x": frame[None]}).values()
+        assert models.error(made, expected) < {"fp32": 1e-5, "fp16": 4e-3}[precision]
+    fitted = harness.parse([{"network": {"model": path}}]).on_device[0].fitted(TensorSpec("float32", frames[0].shape))
+    device = harness.execution_object(schedule)
+    results = layer_results(fitted, device.device, precision, lambda plan: device.run_one(plan, frames[0]))
+    assert first_wrong_layer(fitted, precision, frames[0], results) is None
+
+
+@pytest.mark.parametrize("name", BLOCKS)
+def test_blocks_need_few_launches(tmp_path, name):
+    path, frames = saved(tmp_path, name)
+    spec, device = TensorSpec("float32", frames[0].shape), harness.schedules()["cpu"]
+    steps = harness.parse([{"network": {"model": path}}]).plan(spec, device, 1).steps
+    kernels = [each.kernel for each in steps if "network: output" not in each.label]
+    others = [kernel for kernel in kernels if not kernel.startswith(("conv_", "winograd_"))]
+    assert others == BLOCKS[name][2].split()
+
+
+def test_verify_names_a_product_whose_bias_was_moved_into_it(tmp_path):
+    path, frames = saved(tmp_path, "feed forward")
+    fitted = harness.parse([{"network": {"model": path}}]).on_device[0].fitted(TensorSpec("float32", frames[0].shape))
+    results = fitted.fused.evaluate({fitted.graph.inputs["x"]: frames[0]})
+    assert first_wrong_layer(fitted, "fp32", frames[0], results) is None
+    results[fitted.fused.layers[-1].output] = results[fitted.fused.layers[-1].output] * 1.01
+    assert "(MatMul + Add " in first_wrong_layer(fitted, "fp32", frames[0], results)
