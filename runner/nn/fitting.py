@@ -7,16 +7,16 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from runner.frames.spec import Array, FrameSpec, NamedSpec, TensorSpec
-from runner.nn.attention_fusion import fuse_attention
 from runner.nn.batch import without_batch
 from runner.nn.builder import checked_shape
-from runner.nn.folding import fold
-from runner.nn.fusion import fuse
 from runner.nn.graph import REAL, Graph, ModelError, Shape, Tensor
-from runner.nn.hoisting import hoist
 from runner.nn.importers.model import Model, Port
-from runner.nn.integer_folding import fold_integers
-from runner.nn.row_fusion import fuse_rows
+from runner.nn.passes.attention_fusion import fuse_attention
+from runner.nn.passes.folding import fold
+from runner.nn.passes.fusion import fuse
+from runner.nn.passes.hoisting import hoist
+from runner.nn.passes.integer_folding import fold_integers
+from runner.nn.passes.row_fusion import fuse_rows
 
 _CACHE_SIZE = 4
 

@@ -12,7 +12,7 @@ from runner.nn.fitting import FittedModel, split_frame
 from runner.nn.functions import ROUNDINGS
 from runner.nn.fused_ops import RowMap
 from runner.nn.graph import REAL, Graph, Layer, Tensor
-from runner.nn.lowering import lower
+from runner.nn.lowering.layers import lower
 from runner.nn.ops import Conv, Map, MapStep, Permute, ReduceWindow, Reshape
 
 TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2}

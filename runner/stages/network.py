@@ -117,7 +117,7 @@ class Network(DeviceStage):
         builder.set_output(self.output_spec(builder.spec), own(target))
 
     def _lowered(self, fitted: "FittedModel", device: DeviceInfo, source: Buffer) -> _LoweredModel:
-        from runner.nn.lowering import lower
+        from runner.nn.lowering.layers import lower
 
         model = self.opened()
         launches, target = lower(fitted.fused, device, self.precision == "fp16", source, fitted.given, fitted.made)

@@ -10,7 +10,7 @@ from runner.nn.graph import HALF, REAL, Layer, Tensor
 from runner.nn.indexing.ops import SAMPLE_TAPS, Gather, Interpolation, Ranking, Scatter, Suppression
 from runner.nn.kernels import loops, source
 from runner.nn.kernels.loop import Loop, table_view
-from runner.nn.placement import TensorPlacement
+from runner.nn.lowering.placement import TensorPlacement
 from runner.nn.views import View, channels_last
 
 _GPU_GROUP = 256

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from runner.nn.folding import is_per_channel, merged_kind
 from runner.nn.functions import BYTE_TYPES, ROUNDINGS
 from runner.nn.graph import REAL, Graph, Layer, Tensor
 from runner.nn.ops import Conv, Map, MapStep
+from runner.nn.passes.folding import is_per_channel, merged_kind
 
 _MAX_INPUTS, _MAX_SCALARS = 10, 12
 

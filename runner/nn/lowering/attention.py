@@ -10,8 +10,8 @@ from runner.nn.fused_ops import DotProductAttention
 from runner.nn.graph import HALF, REAL, Layer
 from runner.nn.kernels import loops, matmul, rows, source
 from runner.nn.kernels.positions import positions
+from runner.nn.lowering.placement import TensorPlacement
 from runner.nn.ops import Permute
-from runner.nn.placement import TensorPlacement
 from runner.nn.views import View
 
 _WARPS, _KEYS, _MAX_WIDTH = 4, 64, 128

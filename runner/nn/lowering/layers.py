@@ -8,15 +8,15 @@ import numpy as np
 from runner.compute.device import DeviceInfo
 from runner.compute.plan import Buffer, Launch
 from runner.frames.spec import FrameSpec, NamedSpec, NamedTensor, TensorSpec
-from runner.nn.attention_lowering import lower_attention
-from runner.nn.concat_places import part_places
-from runner.nn.conv_lowering import lower_conv
 from runner.nn.fused_ops import DotProductAttention, RowMap
 from runner.nn.graph import HALF, Graph, Layer, Tensor
 from runner.nn.indexing.lowering import lower_indexing
 from runner.nn.kernels import loops, matmul, rows
+from runner.nn.lowering.attention import lower_attention
+from runner.nn.lowering.concat_places import part_places
+from runner.nn.lowering.convolution import lower_conv
+from runner.nn.lowering.placement import TensorPlacement
 from runner.nn.ops import ArgReduce, Concat, Conv, Map, Matmul, Permute, ReduceWindow, Reshape
-from runner.nn.placement import TensorPlacement
 from runner.nn.views import View, dense_strides
 
 

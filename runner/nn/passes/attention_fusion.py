@@ -3,11 +3,11 @@
 import numpy as np
 
 from runner.frames.spec import Array
-from runner.nn.folding import merged_kind
 from runner.nn.fused_ops import MAX_ROW_LENGTH, DotProductAttention
 from runner.nn.graph import REAL, Graph, Layer, Tensor
 from runner.nn.ops import Matmul, Reshape, function_of
-from runner.nn.row_fusion import row_reduction
+from runner.nn.passes.folding import merged_kind
+from runner.nn.passes.row_fusion import row_reduction
 
 _MAX_BIAS_ITEMS = 1 << 24
 

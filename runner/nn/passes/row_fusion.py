@@ -1,9 +1,9 @@
 """Merges reductions along one axis with the elementwise layers around them, whatever operators they came from."""
 
-from runner.nn.folding import merged_kind
 from runner.nn.fused_ops import MAX_ROW_LENGTH, RowMap
 from runner.nn.graph import REAL, Graph, Layer, Shape, Tensor
 from runner.nn.ops import Map, MapStep, ReduceWindow
+from runner.nn.passes.folding import merged_kind
 
 _MIN_ROW_LENGTH = 32  # Shorter rows are faster in vectors that run across them.
 _MAX_STEPS, _MAX_INPUTS = 48, 16

@@ -9,8 +9,8 @@ from runner.nn.graph import HALF, REAL, Layer, Shape
 from runner.nn.kernels.algorithms import algorithm_for, launches_for
 from runner.nn.kernels.convolution import Convolution, Pair
 from runner.nn.kernels.source import COPY
+from runner.nn.lowering.placement import TensorPlacement
 from runner.nn.ops import Conv, Map, MapStep
-from runner.nn.placement import TensorPlacement
 from runner.nn.views import View, channels_last
 
 

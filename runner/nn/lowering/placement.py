@@ -2,12 +2,12 @@
 
 from runner.compute.device import DeviceInfo
 from runner.compute.plan import Launch
-from runner.nn.concat_places import concat_places
 from runner.nn.functions import BYTE_TYPES
 from runner.nn.fused_ops import DotProductAttention, RowMap
 from runner.nn.graph import HALF, REAL, Graph, Layer, Shape, Tensor
 from runner.nn.kernels import loops
 from runner.nn.kernels.loop import Loop
+from runner.nn.lowering.concat_places import concat_places
 from runner.nn.ops import Concat, Conv, Permute, ReduceWindow, Reshape
 from runner.nn.views import View, channels_last
 

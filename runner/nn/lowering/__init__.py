@@ -1,0 +1,1 @@
+"""Turns a graph into kernel launches. `layers.py` is the entry."""
