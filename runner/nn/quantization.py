@@ -1,4 +1,4 @@
-"""Adds the layers that quantise and dequantise a tensor. `passes/integer_folding.py` later folds them into convolutions."""
+"""Adds the layers that quantise and dequantise a tensor, which a later pass folds into convolutions."""
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
