@@ -1,7 +1,13 @@
 """A network of each common family, exported from PyTorch with seeded weights. It needs timm."""
 
+import sys
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import onnx
+
+from benchmarks.architectures import NETWORKS
 
 
 class Family(NamedTuple):
@@ -34,6 +40,18 @@ def torch_network(name: str) -> Any:
         elif tensor.ndim == 1:
             tensor.uniform_(0.3, 0.9) if key.endswith(("weight", "gamma")) else tensor.uniform_(0.7, 1.3)
     return net.eval()
+
+
+def write_model(name: str, path: Path | str) -> Family | None:
+    """Writes one of FAMILIES or of NETWORKS as ONNX. Returns None if that needs timm, and it is missing."""
+    if name in NETWORKS:
+        onnx.save(NETWORKS[name](), path)
+        return Family(name)
+    if not find_spec("timm"):
+        print(f"{name} is left out: it needs PyTorch and timm", file=sys.stderr)
+        return None
+    export(name, path)
+    return FAMILIES[name]
 
 
 def export(name: str, path: Path | str) -> None:

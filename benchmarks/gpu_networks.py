@@ -7,48 +7,52 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
-import onnx
 
-from benchmarks.architectures import NETWORKS, SIDE, seeded
+from benchmarks import families
+from benchmarks.architectures import SIDE, seeded
+from benchmarks.families import FAMILIES, Family, write_model
 from benchmarks.photos import MEAN, PHOTOS, STD, classifier, write_photos
-from benchmarks.timing import calls_a_second, compared, require_close, resident, steady_rate
+from benchmarks.timing import calls_a_second, compared, kernel_profile, require_close, resident, steady_rate
 from runner.cores import usable_cores
 from runner.frames.spec import TensorSpec
 
-HEADINGS = ("work", "runner", "PyTorch", "ratio", "spread")
-WORK = ("resnet50", "resnet50-fp16", "googlenet", "googlenet-fp16", "jpegs")
+HEADINGS = ("work", "runner", "PyTorch", "ratio", "spread", "runner's time")
+_IN_FP16 = ("resnet50", "googlenet", "mobilenetv2", *FAMILIES)
+WORK = ("resnet50", "googlenet", "vit", "convnext", *(f"{name}-fp16" for name in _IN_FP16), "jpegs")
 Row = tuple[str, ...]
 _BATCH = 64
 
 
 def rows(name: str, folder: Path, seconds: float, repeats: int) -> Iterator[Row]:
     network, _, precision = ("resnet50-fp16" if name == "jpegs" else name).partition("-")
-    onnx.save(NETWORKS[network](), model := str(folder / "model.onnx"))
+    if not (family := write_model(network, model := str(folder / "model.onnx"))):
+        return
     stage = {"network": {"model": model, "precision": precision or "fp32"}}
     if name == "jpegs":
         yield from _jpegs(stage, folder, seconds, repeats)
     else:
-        yield from _resident(network, stage, seconds, repeats)
+        yield from _resident(network, family, stage, seconds, repeats)
 
 
-def _resident(network: str, stage: dict, seconds: float, repeats: int) -> Iterator[Row]:
+def _resident(network: str, family: Family, stage: dict, seconds: float, repeats: int) -> Iterator[Row]:
     import torch
 
     precision = stage["network"]["precision"]
     dtype = "float16" if precision == "fp16" else "float32"
-    images = np.random.default_rng(0).standard_normal((_BATCH, 3, SIDE, SIDE), np.float32).astype(dtype)
-    ours, logits = resident([stage], TensorSpec(dtype, images.shape[1:]), images)
+    spec, batch = TensorSpec(dtype, (3, family.side, family.side)), family.batch
+    images = np.random.default_rng(0).standard_normal((batch, *spec.shape), np.float32).astype(dtype)
+    (ours, logits), profile = resident([stage], spec, images), kernel_profile([stage], spec, images, "gpu")
     net = _torch_network(network, precision)
     x = torch.from_numpy(images).cuda().to(memory_format=_layout(precision))
     torch._inductor.config.freezing = True
     for peer, model in (("eager", net), ("torch.compile", torch.compile(net))):
         theirs, result = _as_cuda_graph(model, x)
         require_close(peer, logits, result.float().cpu().numpy(), 1e-2 if precision == "fp16" else 1e-4)
-        turns = [[_BATCH * calls_a_second(call, seconds) for call in (ours, theirs)] for _ in range(repeats)]
-        yield _row(f"{network}, {precision}, against {peer}", turns)
+        turns = [[batch * calls_a_second(call, seconds) for call in (ours, theirs)] for _ in range(repeats)]
+        yield *_row(f"{network}, {precision}, against {peer}", turns), profile
     if precision == "fp32":
-        portable, _ = resident([stage], TensorSpec(dtype, images.shape[1:]), images, capability=(0, 0))
-        turns = [[_BATCH * calls_a_second(call, seconds) for call in (portable, theirs)] for _ in range(repeats)]
+        portable, _ = resident([stage], spec, images, capability=(0, 0))
+        turns = [[batch * calls_a_second(call, seconds) for call in (portable, theirs)] for _ in range(repeats)]
         yield _row(f"{network}, fp32 without tensor cores, against {peer}", turns)
 
 
@@ -98,7 +102,8 @@ def _layout(precision: str) -> object:
 
 
 def _torch_network(network: str, precision: str) -> Callable:
-    """Returns the network in PyTorch, with the ONNX model's weights, and with batch normalisation folded."""
+    """Returns the network in PyTorch, with the ONNX model's weights."""
+    import timm
     import torch
     import torch._inductor.config
     from torch.fx.experimental.optimization import fuse
@@ -107,13 +112,23 @@ def _torch_network(network: str, precision: str) -> Callable:
     torch.set_grad_enabled(False)
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
-    net = (resnet50() if network == "resnet50" else googlenet(aux_logits=False, init_weights=False)).eval()
-    for layer in net.modules():
-        layer.eps = 1e-5  # As in the ONNX model.
-    for name, tensor in net.state_dict().items():
-        if tensor.ndim:
-            tensor.copy_(torch.from_numpy(seeded(name, tuple(tensor.shape))))
-    return fuse(net).to("cuda", torch.half if precision == "fp16" else torch.float, memory_format=_layout(precision))
+    if network in FAMILIES:
+        net = families.torch_network(network)
+    else:
+        makers = {
+            "resnet50": resnet50,
+            "googlenet": lambda: googlenet(aux_logits=False, init_weights=False),
+            "mobilenetv2": lambda: timm.create_model("mobilenetv2_100"),
+        }
+        net = makers[network]().eval()
+        for layer in net.modules():
+            layer.eps = 1e-5  # As in the ONNX model.
+        for name, tensor in net.state_dict().items():
+            if tensor.ndim:
+                tensor.copy_(torch.from_numpy(seeded(name, tuple(tensor.shape))))
+    # timm's layers cannot all be traced. `torch.compile` folds them itself.
+    net = fuse(net) if network in ("resnet50", "googlenet", "unet") else net
+    return net.to("cuda", torch.half if precision == "fp16" else torch.float, memory_format=_layout(precision))
 
 
 def _as_cuda_graph(model: Callable, x: object) -> tuple[Callable[[], None], object]:

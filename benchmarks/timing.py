@@ -2,6 +2,7 @@
 
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from statistics import median
@@ -11,6 +12,7 @@ import numpy as np
 
 import runner
 from runner.compute.execution_object import ExecutionObject
+from runner.compute.plan import Launch, Plan
 from runner.compute.probe import take_inventory
 from runner.errors import Place
 from runner.frames.spec import FrameSpec
@@ -43,15 +45,35 @@ def resident(
 
     `overrides` replace fields of the device's description, to time it as if it lacked a feature.
     """
+    device, plan = _loaded(pipeline, spec, frames, kind, overrides)
+    slot, made = device.slots[0], plan.output_spec
+    device.submit(slot, plan, len(frames), frames.nbytes)
+    device.wait(slot)
+    return lambda: device.run_resident(slot, plan), slot.output.host.view(made.dtype).reshape(-1, *made.shape).copy()
+
+
+def kernel_profile(pipeline: list[Any], spec: FrameSpec, frames: np.ndarray, kind: str) -> str:
+    """Returns the share of a batch's time that each kind of kernel takes, for those above a hundredth."""
+    (device, plan), seconds = _loaded(pipeline, spec, frames, kind, {}), Counter()
+    for _ in range(2):
+        device.submit(device.slots[0], plan, len(frames), frames.nbytes)
+        device.wait(device.slots[0], timeline := [])
+    for step, start, end in timeline:
+        if isinstance(step, Launch):
+            seconds[step.kernel] += end - start
+    shares = ((kernel, spent / seconds.total()) for kernel, spent in seconds.most_common())
+    return ", ".join(f"`{kernel}` {share:.0%}" for kernel, share in shares if share > 0.01)
+
+
+def _loaded(
+    pipeline: list[Any], spec: FrameSpec, frames: np.ndarray, kind: str, overrides: dict[str, Any]
+) -> tuple[ExecutionObject, Plan]:
     inventory = take_inventory()
     device = ExecutionObject(replace(inventory.cpu if kind == "cpu" else inventory.of_kind(kind)[0], **overrides), 1)
     plan = Stages.parse(from_python(pipeline, Place("benchmark"))).plan(spec, device.device, len(frames))
     device.prepare(plan)
-    slot, made = device.slots[0], plan.output_spec
-    slot.input.host[:] = frames.reshape(-1).view(np.uint8)
-    device.submit(slot, plan, len(frames), frames.nbytes)
-    device.wait(slot)
-    return lambda: device.run_resident(slot, plan), slot.output.host.view(made.dtype).reshape(-1, *made.shape).copy()
+    device.slots[0].input.host[:] = frames.reshape(-1).view(np.uint8)
+    return device, plan
 
 
 def compared(turns: Sequence[Sequence[float]]) -> tuple[float, float, str, str]:
