@@ -16,8 +16,9 @@ import runner
 from runner.compute.probe import take_inventory
 from runner.frames.spec import NamedSpec, TensorSpec
 from runner.job.loader import load_jobs
-from runner.nn import conv_lowering, layer_check
+from runner.nn import layer_check
 from runner.nn.compiled import CompiledModel, write_compiled
+from runner.nn.lowering import convolution as conv_lowering
 from runner.nn.opening import open_model
 from runner.supervisor.preflight import check_jobs
 from runner.task.task import Options

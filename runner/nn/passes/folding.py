@@ -7,7 +7,7 @@ import numpy as np
 
 from runner.frames.spec import Array
 from runner.nn.graph import REAL, Graph, Layer, Tensor
-from runner.nn.ops import Conv, Map
+from runner.nn.ops import Conv, Map, MapStep, function_of
 
 
 class _Affine(NamedTuple):
@@ -33,7 +33,20 @@ def fold(graph: Graph) -> Graph:
 
     Every tensor that remains has the same value as before. Outputs, and tensors with several readers, always remain.
     """
-    return _fold_forward(_fold_backward(graph))
+    return _fold_forward(_fold_backward(_multiply_before_erf(graph)))
+
+
+def _multiply_before_erf(graph: Graph) -> Graph:
+    """Turns GELU's division by a constant into a faster product. Before Floor, say, the last bit would matter."""
+    readers, layers = graph.readers(), []
+    for layer in graph.layers:
+        is_for_erf = all(each and function_of(each.op) == "erf" for each in readers[layer.output])
+        divisor = layer.inputs[1].value if is_for_erf and function_of(layer.op) == "div" else None
+        if divisor is not None and (abs(divisor) > 1e-30).all():
+            inputs = [layer.inputs[0], Tensor.constant(1 / divisor)]
+            layer = replace(layer, op=Map((MapStep("mul", (0, 1)),)), inputs=inputs)
+        layers.append(layer)
+    return graph.with_layers(layers)
 
 
 def _fold_backward(graph: Graph) -> Graph:
