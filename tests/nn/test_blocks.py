@@ -135,6 +135,17 @@ def test_blocks_agree_with_onnxruntime_and_pass_verify(tmp_path, name, schedule,
     assert first_wrong_layer(fitted, precision, frames[0], results) is None
 
 
+def simulated_checks(folder, schedule):
+    """Runs a small model with each kernel of these blocks, for the test under Oclgrind."""
+    g = Onnx(x=(1, 8, 5, 9))
+    x = conv(g, "x", 8, 8)
+    depthwise = g.Concat(x, conv(g, x, 8, 8, 3, group=8), axis=1)
+    rows = g.Softmax(g.Reshape(depthwise, [1, 16, 45]))
+    path = g.save(f"{folder}/blocks.onnx", g.MatMul(rows, g.Transpose(rows, perm=[0, 2, 1])))
+    (expected,) = models.by_onnxruntime(path, {"x": (frames := normal(0, 1, 8, 5, 9))}).values()
+    assert models.error(models.run(path, frames, schedule), expected) < 1e-5
+
+
 @pytest.mark.parametrize("name", BLOCKS)
 def test_blocks_need_few_launches(tmp_path, name):
     path, frames = saved(tmp_path, name)

@@ -44,7 +44,7 @@ import sys
 from dataclasses import replace
 from runner.compute.probe import take_inventory
 from tests import harness
-from tests.nn import test_detections, test_indexing
+from tests.nn import test_blocks, test_detections, test_indexing
 from tests.nn.test_random_graphs import check
 
 device = replace(take_inventory().cpu, kind="gpu", avx512=False, avx512f=False)
@@ -52,7 +52,7 @@ assert "Oclgrind" in device.name
 harness.schedules = lambda: {"simulated": device}
 for precision, seed in (("fp16", 49), ("fp32", 53)):
     check(sys.argv[1], "simulated", precision, seed, count=2)
-for module in (test_detections, test_indexing):
+for module in (test_blocks, test_detections, test_indexing):
     module.simulated_checks(sys.argv[1], "simulated")
 print("done")
 """
