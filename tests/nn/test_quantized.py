@@ -149,6 +149,19 @@ def test_products_that_onnxruntimes_optimiser_has_fused(tmp_path):
     assert_close(path, frames, models.run(path, frames), 1e-5)
 
 
+def test_a_transformer_that_was_fused_and_then_quantised(tmp_path):
+    g, rng, ort = Onnx(x=(1, 6, 32)), np.random.default_rng(0), {"domain": "com.microsoft"}
+    words, positions, gain, shift = (rng.integers(0, 256, shape, np.uint8) for shape in ((9, 32), (6, 32), 32, 32))
+    tables, tokens = (words, positions, "", gain, shift), np.int32([[3, 8, 0, 1, 1, 5]])
+    scales, zeros = (0.02, 0.01, "", 0.004, 0.003), (np.uint8(120), np.uint8(130), "", np.uint8(3), np.uint8(128))
+    embedded, _ = g.QEmbedLayerNormalization(tokens, "", *tables, "", *scales, *zeros, outputs=2, **ort)
+    stored, scale, zero = g.DynamicQuantizeLinear(g.Add("x", embedded), outputs=3)
+    weights = rng.integers(-64, 64, (32, 96), np.int8)
+    made = g.QAttention(stored, weights, normal(1, 96), scale, 0.004, "", zero, np.int8(0), num_heads=4, **ort)
+    path, frames = ort_model(g, tmp_path / "m.onnx", made), normal(3, 2, 6, 32)
+    assert_close(path, frames, models.run(path, frames), 1e-4)
+
+
 def test_a_type_that_cannot_be_quantised_to_is_named(tmp_path):
     g = Onnx(x=(1, 4))
     with pytest.raises(JobError, match=r"the QuantizeLinear that makes .* quantises to int32"):

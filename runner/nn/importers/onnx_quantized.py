@@ -144,6 +144,20 @@ def _dynamic_quantize_matmul(
     return _product(c, (a, a_scale, a_zero), (b, scale, zero), bias)
 
 
+@operator(_ORT + "QAttention")
+def _qattention(c: Context, *inputs: Any, **attributes: Any) -> list[Tensor]:
+    x, weights, bias, x_scale, w_scale, mask, x_zero, w_zero, past = _padded(inputs, 9)
+    factors = dequantize(c.b, x, x_scale, x_zero), dequantize(c.b, weights, w_scale, w_zero)
+    return call_operator(OPERATORS[_ORT + "Attention"], c, *factors, bias, mask, past, **attributes)
+
+
+@operator(_ORT + "QEmbedLayerNormalization")
+def _qembed(c: Context, *inputs: Any, **attributes: Any) -> list[Tensor]:
+    given = _padded(inputs, 18)
+    tables = (each and dequantize(c.b, each, given[at + 8], given[at + 13]) for at, each in enumerate(given[2:7]))
+    return call_operator(OPERATORS[_ORT + "EmbedLayerNormalization"], c, *given[:2], *tables, given[7], **attributes)
+
+
 def _qlinear(kind: str, count: int) -> Callable[..., Tensor]:
     """Returns the form of a float operator in which its `count` inputs and its output have scales and zeros."""
 
