@@ -125,6 +125,8 @@ class Planner:
         frame_bytes = max(sum(buffer.pitch for buffer in single.slot_buffers), sum(single.scratch_bytes) // 3)
         if single.geometry_of and frame_bytes > _LARGE_PHOTO_BYTES:  # Those that are being decoded need memory too.
             budget = min(budget, _GPU_BATCH_BYTES // 2)
+        if self._may_vary and min(single.input.pitch, single.output.pitch) > _LARGE_PHOTO_BYTES:
+            budget = min(budget, _GPU_BATCH_BYTES // 4)  # And so do those that are being encoded.
         cores = self.device.units if self.device.is_cpu else 1
         if self.device.is_cpu:  # With less than two frames each, cores wait for one another.
             budget = min(max(budget, 2 * cores * frame_bytes), 2 * budget)

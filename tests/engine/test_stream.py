@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 
 from runner.errors import InputError, JobError
+from runner.frames.spec import image_spec
 from runner.job.model import ExecutorKeys
 from runner.task.planner import Planner
 from tests import files, harness
@@ -50,6 +51,13 @@ def test_buffers_that_do_not_fit_are_refused_and_a_default_batch_shrinks_to_fit(
     assert sum(plan().allocations(3)) <= small.memory
     with pytest.raises(JobError, match=r"needs 24 MiB, and .* has 20 MiB; lower 'batch' or 'depth'"):
         plan(batch=4, depth=3)
+
+
+@pytest.mark.parametrize(("stage", "most"), [("flip", 450e6), ({"resize": {"size": "224x224"}}, 920e6)])
+def test_a_gpus_slots_for_large_photos_leave_memory_for_the_codecs(stage, most):
+    device, keys = harness.schedules()["gpu-on-cpu"], files.parse(ExecutorKeys)
+    planner = Planner(harness.parse([stage]), keys, device, None, True)
+    assert sum(planner.plan_for(image_spec("rgb24", 4000, 3000)).allocations(planner.depth)) < most
 
 
 @pytest.mark.slow
