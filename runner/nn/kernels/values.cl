@@ -138,7 +138,7 @@ INLINE value erf_of(value x) {
 #if LANES == 1 || !defined CPU
 #define EACH(function, x) function(x)
 #define EACH_PAIR(function, a, b) function(a, b)
-#ifdef PTX  // NVIDIA's own are accurate to a few units in the last place, at a quarter of the instructions.
+#ifdef PTX  // NVIDIA's own are nearly as accurate as the standard ones, and take few instructions.
 #define exp_of native_exp
 #define RECIPROCAL native_recip
 #else
