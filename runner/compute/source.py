@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from runner.compute.device import DeviceInfo
-from runner.compute.plan import Program
+from runner.compute.plan import Argument, Launch, Program, regroupable
 from runner.frames.formats import PixelFormat
 
 # The C type of a sample in a kernel. uint32 and float16 are held as their bits, in another type of the same size.
@@ -42,6 +42,23 @@ def program(device: DeviceInfo, *parts: str, options: tuple[str, ...] = (), **de
             defines["__kernel"] = "__kernel __attribute__((vec_type_hint(float16)))"
     lines = [f"#define {name} {value}" for name, value in defines.items()]
     return Program("\n".join([*lines, text("prelude.cl"), *parts]), ("-w", *options))
+
+
+def flags(**conditions: bool) -> dict[str, int]:
+    """Returns a define for each condition that holds, for a kernel to test with #ifdef."""
+    return {name: 1 for name, holds in conditions.items() if holds}
+
+
+def launch_of_items(
+    device: DeviceInfo, label: str, built: Program, kernel: str, args: tuple[Argument, ...], items: int, max_group: int
+) -> Launch:
+    """Returns a launch of at least `items` work items for each frame, which may be in work groups of any size."""
+
+    def launch_within(most: int) -> Launch:
+        group = device.group_size(most)
+        return Launch(label, built, kernel, args, (rounded_up(items, group),), (group,))
+
+    return regroupable(launch_within, max_group)
 
 
 def output_limits(fmt: PixelFormat) -> dict[str, Any]:

@@ -64,6 +64,14 @@ def swap_last_axes(b: GraphBuilder, x: Tensor, should_swap: int) -> Tensor:
     return b.transpose(x, (*range(x.rank - 2), -1, -2)) if should_swap and x.rank > 1 else x
 
 
+def to_channels_first(b: GraphBuilder, x: Tensor) -> Tensor:
+    return b.transpose(x, (0, -1, *range(1, x.rank - 1)))
+
+
+def to_channels_last(b: GraphBuilder, x: Tensor) -> Tensor:
+    return b.transpose(x, (0, *range(2, x.rank), 1))
+
+
 def slice_axis(b: GraphBuilder, x: Tensor, axis: int, start: int | None, end: int | None, step: int = 1) -> Tensor:
     axis = normalize_axis_index(axis, x.rank)
     return b.take(x, axis, np.array(range(x.shape[axis])[start:end:step], int))

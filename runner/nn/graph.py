@@ -15,6 +15,10 @@ HALF = "float16"
 REAL = "float32"  # Stands for every type of float. Lowering decides how each tensor is stored.
 
 
+def with_length(shape: Shape, axis: int, length: int) -> Shape:
+    return (*shape[:axis], length, *shape[axis + 1 :])
+
+
 class ModelError(Exception):
     """A problem with a model. The message is a phrase to put after the model's name, such as "has no inputs"."""
 

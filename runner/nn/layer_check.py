@@ -46,6 +46,7 @@ def first_wrong_layer(fitted: FittedModel, precision: str, frame: Array, results
     """
     graph, given = fitted.graph, split_frame(fitted.graph.inputs, fitted.given, frame)
     references = [each.evaluate(given, results) for each in _rounding_both_ways(graph, _ROUNDING_SLACK[precision])]
+    values = {**references[0], **results}
     unchecked: dict[Tensor, tuple[int, Layer]] = {}
     for number, layer in enumerate(fitted.fused.layers, 1):
         # A tensor that rewriting has added has no reference. It is checked once it is reshaped, or with the next layer.
@@ -56,7 +57,7 @@ def first_wrong_layer(fitted: FittedModel, precision: str, frame: Array, results
             continue
         actual, bounds = results[layer.output], [each[layer.output] for each in references]
         expected = np.clip(actual, np.min(bounds, axis=0), np.max(bounds, axis=0)) if bounds[1:] else bounds[0]
-        error = relative_error(actual, expected, _least_norm(layer, {**references[0], **results}))
+        error = relative_error(actual, expected, _least_norm(layer, values))
         if not error <= (TOLERANCES[precision] if _is_inexact(maker) else 0):
             advice = "; float16 holds at most 65504, so try fp32" if precision == "fp16" and np.isinf(error) else ""
             return (

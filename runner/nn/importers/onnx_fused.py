@@ -7,8 +7,7 @@ import numpy as np
 
 from runner.nn import compounds, convolution
 from runner.nn.graph import ModelError, Tensor
-from runner.nn.importers.model import call_operator
-from runner.nn.importers.onnx_operators import OPERATORS, Context, chosen_option, operator
+from runner.nn.importers.onnx_operators import OPERATORS, Context, applied, chosen_option, operator
 from runner.nn.indexing import compounds as indexing
 
 # The activations that may be fused, with the attributes that `activation_params` gives in order.
@@ -21,22 +20,9 @@ _ACTIVATIONS: dict[str, tuple[str, ...]] = {
 }
 
 
-def _standard(kind: str, c: Context, *inputs: Tensor | None, **attributes: Any) -> Tensor:
-    """Applies a standard operator, and returns its first output."""
-    return call_operator(OPERATORS[kind], c, *inputs, **attributes)[0]
-
-
 def _sum(c: Context, *terms: Tensor | None) -> Tensor:
     """Returns the sum of the terms that are present."""
-    return _standard("Sum", c, *filter(None, terms))
-
-
-def _channels_first(c: Context, x: Tensor) -> Tensor:
-    return c.b.transpose(x, (0, -1, *range(1, x.rank - 1)))
-
-
-def _channels_last(c: Context, x: Tensor) -> Tensor:
-    return c.b.transpose(x, (0, *range(2, x.rank), 1))
+    return applied("Sum", c, *filter(None, terms))
 
 
 @operator("com.microsoft.FusedConv")
@@ -51,19 +37,27 @@ def _fused_conv(
     activation_params: list[float] | None = None,
     **attributes: Any,
 ) -> Tensor:
-    result = _sum(c, _standard("Conv", c, x, filters, bias, **attributes), residual)
+    result = _sum(c, applied("Conv", c, x, filters, bias, **attributes), residual)
     if not activation:
         return result
     names = chosen_option("activation", activation, _ACTIVATIONS)
-    return _standard(activation, c, result, **dict(zip(names, activation_params or (), strict=False)))
+    return applied(activation, c, result, **dict(zip(names, activation_params or (), strict=False)))
 
 
 @operator("com.microsoft.NhwcConv")
 def _channels_last_conv(
     c: Context, x: Tensor, filters: Tensor, bias: Tensor | None = None, **attributes: Any
 ) -> Tensor:
-    return _channels_last(
-        c, _standard("Conv", c, _channels_first(c, x), _channels_first(c, filters), bias, **attributes)
+    return compounds.to_channels_last(
+        c.b,
+        applied(
+            "Conv",
+            c,
+            compounds.to_channels_first(c.b, x),
+            compounds.to_channels_first(c.b, filters),
+            bias,
+            **attributes,
+        ),
     )
 
 
@@ -71,7 +65,7 @@ def _channels_last_conv(
 def _fused_gemm(c: Context, *inputs: Tensor, activation: str, **attributes: Any) -> Tensor:
     names = chosen_option("activation", activation, _ACTIVATIONS)
     own = {name: attributes.pop(f"activation_{name}") for name in names if f"activation_{name}" in attributes}
-    return _standard(activation, c, _standard("Gemm", c, *inputs, **attributes), **own)
+    return applied(activation, c, applied("Gemm", c, *inputs, **attributes), **own)
 
 
 @operator("com.microsoft.FusedMatMul", "com.microsoft.TransposeMatMul")
@@ -95,7 +89,7 @@ def _fused_matmul(
 
 
 def _fast_gelu(c: Context, x: Tensor, bias: Tensor | None = None) -> Tensor:
-    return _standard("Gelu", c, _sum(c, x, bias), approximate="tanh")
+    return applied("Gelu", c, _sum(c, x, bias), approximate="tanh")
 
 
 @operator("com.microsoft.BiasSplitGelu")
@@ -109,7 +103,7 @@ _SIMPLE: dict[str, Callable[..., Tensor]] = {
     "BiasGelu": lambda c, x, bias: compounds.gelu(c.b, _sum(c, x, bias)),
     "FastGelu": _fast_gelu,
     "GemmFastGelu": lambda c, x, weights, bias=None: _fast_gelu(c, convolution.matmul(c.b, x, weights), bias),
-    "QuickGelu": lambda c, x, *, alpha=1.702: _standard("Swish", c, x, alpha=alpha),
+    "QuickGelu": lambda c, x, *, alpha=1.702: applied("Swish", c, x, alpha=alpha),
     "BiasAdd": lambda c, x, bias, skip: _sum(c, x, bias, skip),
 }
 OPERATORS |= {f"com.microsoft.{name}": function for name, function in _SIMPLE.items()}
@@ -160,7 +154,7 @@ def _embed_layer_normalization(
     total = _sum(c, *(indexing.gather(c.b, table, indices, 0) for table, indices in pairs if table and indices))
     is_token = c.b.cast(c.b.map("equal", mask or Tensor.constant(np.zeros(tokens.shape, int)), 1), "int32")
     lengths = compounds.squeeze(c.b, compounds.reduce(c.b, "sum", is_token, [1]), [1])
-    return [_standard("LayerNormalization", c, total, scale, offset, epsilon=epsilon), lengths, total]
+    return [applied("LayerNormalization", c, total, scale, offset, epsilon=epsilon), lengths, total]
 
 
 @operator("com.microsoft.GroupNorm", "com.microsoft.SkipGroupNorm")
@@ -180,7 +174,7 @@ def _group_norm(
     if (skip or bias) and not channels_last:
         raise ModelError("has its channels first, and is supported only with channels last")
     total = _sum(c, x, compounds.unsqueeze(c.b, skip, [1, 2]) if skip and skip.rank == 2 else skip, bias)
-    planes = _channels_first(c, total) if channels_last else total
-    result = _standard("GroupNormalization", c, planes, scale, offset, num_groups=groups, epsilon=epsilon)
-    result = _standard("Swish", c, result) if activation else result
-    return [_channels_last(c, result) if channels_last else result, total]
+    planes = compounds.to_channels_first(c.b, total) if channels_last else total
+    result = applied("GroupNormalization", c, planes, scale, offset, num_groups=groups, epsilon=epsilon)
+    result = applied("Swish", c, result) if activation else result
+    return [compounds.to_channels_last(c.b, result) if channels_last else result, total]

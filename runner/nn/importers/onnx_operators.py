@@ -16,6 +16,7 @@ from onnx import TensorProto
 from runner.nn import compounds, convolution
 from runner.nn.builder import GraphBuilder, checked_shape
 from runner.nn.graph import REAL, ModelError, Tensor
+from runner.nn.importers.model import call_operator
 from runner.nn.importers.onnx_nodes import Subgraph
 from runner.nn.indexing.padding import PaddingBuilder
 from runner.nn.ops import ArgReduce, WindowTaps
@@ -55,6 +56,11 @@ def operator(*names: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
         return function
 
     return register
+
+
+def applied(kind: str, c: Context, *inputs: Tensor | None, **attributes: Any) -> Tensor:
+    """Applies another operator, and returns its first output."""
+    return call_operator(OPERATORS[kind], c, *inputs, **attributes)[0]
 
 
 def chosen_option(attribute: str, name: str, options: Mapping[str, _Option]) -> _Option:

@@ -10,17 +10,13 @@ from typing import Any
 import numpy as np
 
 from runner.frames.spec import Array
-from runner.nn import convolution
+from runner.nn import compounds, convolution
 from runner.nn.graph import REAL, ModelError, Tensor
 from runner.nn.importers.model import call_operator
-from runner.nn.importers.onnx_operators import OPERATORS, Context, element_type, operator
+from runner.nn.importers.onnx_operators import OPERATORS, Context, applied, element_type, operator
 from runner.nn.quantization import PRODUCT_SCALE, dequantize, quantize, quantize_dynamically
 
 _ORT = "com.microsoft."
-
-
-def _apply(kind: str, c: Context, *inputs: Tensor | None, **attributes: Any) -> Tensor:
-    return call_operator(OPERATORS[kind], c, *inputs, **attributes)[0]
 
 
 def _padded(inputs: tuple[Any, ...], count: int) -> list[Any]:
@@ -68,7 +64,7 @@ def _in_either_layout(c: Context, x: Tensor, channels_last: int, function: Calla
     """Applies a function that takes channels first."""
     if not channels_last:
         return function(x)
-    return c.b.transpose(function(c.b.transpose(x, (0, -1, *range(1, x.rank - 1)))), (0, *range(2, x.rank), 1))
+    return compounds.to_channels_last(c.b, function(compounds.to_channels_first(c.b, x)))
 
 
 def _sum_bias(c: Context, bias: Tensor | None, x_scale: Tensor, w_scale: Tensor) -> Tensor | None:
@@ -82,7 +78,7 @@ def _qlinear_conv(c: Context, *inputs: Any, channels_last: int = 0, **attributes
     filters, bias = dequantize(c.b, w, w_scale, w_zero, 0), _sum_bias(c, bias, x_scale, w_scale)
 
     def convolved(x: Tensor) -> Tensor:
-        result = _apply("Conv", c, dequantize(c.b, x, x_scale, x_zero), filters, bias, **attributes)
+        result = applied("Conv", c, dequantize(c.b, x, x_scale, x_zero), filters, bias, **attributes)
         return quantize(c.b, result, scale, zero)
 
     return _in_either_layout(c, x, channels_last, convolved)
@@ -105,7 +101,7 @@ def _qgemm(c: Context, *inputs: Any, alpha: float = 1, transA: int = 0, transB: 
     a, a_scale, a_zero, b, b_scale, b_zero, bias, scale, zero = _padded(inputs, 9)
     left, right = dequantize(c.b, a, a_scale, a_zero), dequantize(c.b, b, b_scale, b_zero, 0 if transB else 1)
     bias = _sum_bias(c, bias, a_scale, b_scale)
-    result = _apply("Gemm", c, left, right, bias, alpha=alpha, beta=alpha, transA=transA, transB=transB)
+    result = applied("Gemm", c, left, right, bias, alpha=alpha, beta=alpha, transA=transA, transB=transB)
     return quantize(c.b, result, scale, zero, dtype=a.dtype) if scale else result
 
 
@@ -119,7 +115,7 @@ def _conv_integer(
 ) -> Tensor:
     scale = Tensor.constant(PRODUCT_SCALE)
     factors = dequantize(c.b, x, scale, x_zero), dequantize(c.b, w, scale, w_zero, 0)
-    return _as_sums(c, _apply("Conv", c, *factors, **attributes))
+    return _as_sums(c, applied("Conv", c, *factors, **attributes))
 
 
 @operator("MatMulInteger")
@@ -165,7 +161,7 @@ def _qlinear(kind: str, count: int) -> Callable[..., Tensor]:
         *given, scale, zero = _padded(inputs, 3 * count + 2)
         first, *others = (dequantize(c.b, *given[at : at + 3]) for at in range(0, len(given), 3))
         c = c._replace(opset=opset or c.opset)
-        result = _in_either_layout(c, first, channels_last, lambda x: _apply(kind, c, x, *others, **attributes))
+        result = _in_either_layout(c, first, channels_last, lambda x: applied(kind, c, x, *others, **attributes))
         return quantize(c.b, result, scale, zero, dtype=inputs[0].dtype)
 
     return apply
@@ -268,4 +264,4 @@ def _gather_block_quantized(
         zero = _unpacked(zeros.array, bits)[..., : scales.shape[-1]] if zeros else 2 ** (bits - 1)
         zeros = Tensor.constant(zero)
     values = dequantize(c.b, table, scales, zeros, quantize_axis, block_size)
-    return _apply("Gather", c, values, indices, axis=gather_axis)
+    return applied("Gather", c, values, indices, axis=gather_axis)

@@ -8,7 +8,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from runner.nn import compounds
 from runner.nn.builder import GraphBuilder
-from runner.nn.graph import REAL, ModelError, Shape, Tensor
+from runner.nn.graph import REAL, ModelError, Shape, Tensor, with_length
 from runner.nn.indexing.ops import Gather, Ranking, Scatter
 from runner.nn.ops import WindowTaps
 
@@ -34,7 +34,7 @@ def take_along(b: GraphBuilder, x: Tensor, positions: Tensor, axis: int) -> Tens
     """Gathers as `np.take_along_axis` does, except that a position of -1 gives zero."""
     if not x.shape[axis] and positions.size:
         raise ModelError("gathers from an empty tensor")
-    shape = np.broadcast_shapes(_with_length(x.shape, axis, 1), positions.shape)
+    shape = np.broadcast_shapes(with_length(x.shape, axis, 1), positions.shape)
     return b.add(Gather(axis), [x, positions], shape)
 
 
@@ -60,7 +60,7 @@ def scatter(b: GraphBuilder, x: Tensor, positions: Tensor, updates: Tensor, axis
         return x
     if positions.value is not None and not combiner:
         # Which update each element gets is known, so the kernel need not search for it.
-        sources = np.full(_with_length(positions.shape, axis, x.shape[axis] + 1), -1, np.int32)
+        sources = np.full(with_length(positions.shape, axis, x.shape[axis] + 1), -1, np.int32)
         np.put_along_axis(sources, positions.value, _counting(positions.shape, axis).array, axis)
         chosen = Tensor.constant(np.delete(sources, -1, axis))
         return b.map("select", b.map("less", chosen, 0), x, take_along(b, updates, chosen, axis))
@@ -105,8 +105,4 @@ def true_positions(b: GraphBuilder, flags: Tensor) -> tuple[Tensor, Tensor]:
 
 def _counting(shape: Shape, axis: int) -> Tensor:
     """Returns a constant that counts from 0 along `axis`, and broadcasts to `shape`."""
-    return Tensor.constant(np.arange(shape[axis], dtype=np.int32).reshape(_with_length((1,) * len(shape), axis, -1)))
-
-
-def _with_length(shape: Shape, axis: int, length: int) -> Shape:
-    return (*shape[:axis], length, *shape[axis + 1 :])
+    return Tensor.constant(np.arange(shape[axis], dtype=np.int32).reshape(with_length((1,) * len(shape), axis, -1)))

@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 from runner.compute.plan import Argument, Buffer, Launch, Program, regroupable
-from runner.compute.source import ceil_div, ints, rounded_up
+from runner.compute.source import ceil_div, ints, launch_of_items
 from runner.nn.graph import HALF, REAL, Layer, Tensor
 from runner.nn.indexing.ops import SAMPLE_TAPS, Gather, Interpolation, Ranking, Scatter, Suppression
-from runner.nn.kernels import loops, source
+from runner.nn.kernels import source
 from runner.nn.kernels.loop import Loop, table_view
 from runner.nn.lowering.placement import TensorPlacement
 from runner.nn.views import View, channels_last
@@ -107,33 +107,27 @@ def _suppression(
     program = source.program(placement.device, ["suppression.cl"], 1, source.COPY, False, MAX_GROUP=_GPU_GROUP)
     inputs = (arg for view in (corners, scores, overlap) for arg in (view.memory, *ints(view.pitch)))
     args = (*inputs, *ints(classes, boxes, op.most, out.shape[2]), Buffer(4 * items * classes * boxes), out.memory)
-    _add_launch(placement, program, "suppress", args, items * classes, counts_groups=True)
-    return out
-
-
-def _add_launch(
-    placement: TensorPlacement,
-    program: Program,
-    kernel: str,
-    args: tuple[Argument, ...],
-    count: int,
-    counts_groups: bool = False,
-) -> None:
-    """Adds a launch of at least `count` work items, or of exactly `count` work groups."""
     device, label = placement.device, placement.label
 
     def launch_within(max_group: int) -> Launch:
         group = device.group_size(max_group)
-        items = count * group if counts_groups else rounded_up(count, group)
-        return Launch(label, program, kernel, args, (items,), (group,))
+        return Launch(label, program, "suppress", args, (items * classes * group,), (group,))
 
-    placement.launches.append(regroupable(launch_within, 1 if device.uses_cpu_schedules else _GPU_GROUP))
+    placement.launches.append(regroupable(launch_within, _max_group(placement)))
+    return out
+
+
+def _max_group(placement: TensorPlacement) -> int:
+    return 1 if placement.device.uses_cpu_schedules else _GPU_GROUP
+
+
+def _add_launch(
+    placement: TensorPlacement, program: Program, kernel: str, args: tuple[Argument, ...], items: int
+) -> None:
+    launch = launch_of_items(placement.device, placement.label, program, kernel, args, items, _max_group(placement))
+    placement.launches.append(launch)
 
 
 def _dense_floats(placement: TensorPlacement, view: View) -> View:
     """Returns a float32 view with the same values that fills its buffer. Copies the values if it has to."""
-    if view.dtype == REAL and view.fills_its_buffer():
-        return view
-    dense = View.new(REAL, view.shape)
-    placement.add_loop(loops.copy(view, dense))
-    return dense
+    return view if view.dtype == REAL and view.fills_its_buffer() else placement.copied(view, REAL)

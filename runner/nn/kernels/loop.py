@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from runner.compute.device import DeviceInfo
-from runner.compute.plan import Constant, Launch, regroupable
-from runner.compute.source import ceil_div, ints, rounded_up
+from runner.compute.plan import Constant, Launch
+from runner.compute.source import ceil_div, ints, launch_of_items
 from runner.frames.spec import Array
 from runner.nn.graph import Shape
 from runner.nn.kernels import source
@@ -71,12 +71,8 @@ class Loop:
         )
         memories = (view.memory for view in views)
         args = (Constant.of(np.array(geometry, np.int32)), *ints(rows), *memories, *ints(*self.scalars.values()))
-
-        def launch_within(max_group: int) -> Launch:
-            group = device.group_size(max_group)
-            return Launch(label, program, self.body, args, (rounded_up(items, group),), (group,))
-
-        return regroupable(launch_within, 1 if device.uses_cpu_schedules else _GPU_GROUP)
+        group = 1 if device.uses_cpu_schedules else _GPU_GROUP
+        return launch_of_items(device, label, program, self.body, args, items, group)
 
     def _known_steps(self, views: list[View], axes: list[_Axis]) -> dict[str, str]:
         """Returns the defines that let a GPU load vectors without a test, if every operand allows that."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from runner.compute.device import DeviceInfo
 from runner.compute.plan import Constant, Launch, Program, regroupable
-from runner.compute.source import ceil_div, ints, rounded_up
+from runner.compute.source import ceil_div, flags, ints, rounded_up
 from runner.nn.functions import FUNCTIONS
 from runner.nn.fused_ops import ROW_REDUCTIONS, RowMap
 from runner.nn.kernels import source
@@ -26,7 +26,6 @@ def launch(label: str, device: DeviceInfo, op: RowMap, inputs: Sequence[View], o
 
     def program(lanes: int, threads: int, **defines: int) -> Program:
         is_aligned = all(view.is_aligned(op.axis, lanes) for view in views if view.shape[op.axis] > 1)
-        flags = {"WHOLE_PARTS": not length % (threads * lanes), "ALIGNED": is_aligned}
         return source.program(
             device,
             (*["ptx.cl"] * device.has_ptx, "positions.cl", "rows.cl"),
@@ -39,7 +38,7 @@ def launch(label: str, device: DeviceInfo, op: RowMap, inputs: Sequence[View], o
             OUT=source.C_TYPES[out.dtype],
             STEPS=" ".join(_statements(op, views)),
             **source.x_macro("OPERANDS", ((at, source.C_TYPES[view.dtype]) for at, view in enumerate(inputs, 1))),
-            **{name: 1 for name, is_set in flags.items() if is_set},
+            **flags(WHOLE_PARTS=not length % (threads * lanes), ALIGNED=is_aligned),
             **defines,
         )
 

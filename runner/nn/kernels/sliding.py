@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from runner.compute.plan import Constant, Launch, regroupable
-from runner.compute.source import ceil_div, ints, rounded_up
+from runner.compute.plan import Constant, Launch
+from runner.compute.source import ceil_div, flags, ints, launch_of_items
 from runner.nn.kernels import source
 from runner.nn.kernels.convolution import Convolution
 
@@ -30,16 +30,12 @@ def launches(conv: Convolution) -> list[Launch]:
     sizes = {"HEIGHT": conv.filters.shape[2], "WIDTH": conv.filters.shape[3], "RUN": run}
     sizes |= {"STRIDE": conv.stride[1], "DILATION": conv.dilation[1]}
     is_aligned = conv.x.is_aligned(1, lanes) and conv.has_aligned_epilogue(lanes)
-    flags = {"WHOLE_VECTORS": not channels % lanes, "ALIGNED": is_aligned and not device.uses_cpu_schedules}
-    program = conv.program("conv_sliding.cl", lanes=lanes, **sizes, **{name: 1 for name in flags if flags[name]})
+    sizes |= flags(WHOLE_VECTORS=not channels % lanes, ALIGNED=is_aligned and not device.uses_cpu_schedules)
+    program = conv.program("conv_sliding.cl", lanes=lanes, **sizes)
     args = (weights, *conv.arguments(), *ints(0))
-
-    def launch_within(max_group: int) -> Launch:
-        group, count = device.group_size(max_group), items * height * ceil_div(width, run) * channels // lanes
-        return Launch(conv.label, program, "conv_sliding", args, (rounded_up(count, group),), (group,))
-
     if not device.uses_cpu_schedules:
-        return [regroupable(launch_within, _GPU_GROUP)]
+        count = items * height * ceil_div(width, run) * channels // lanes
+        return [launch_of_items(device, conv.label, program, "conv_sliding", args, count, _GPU_GROUP)]
     band_rows = ceil_div(_BAND_ITEMS, width * channels)
     bands = ceil_div(items * height, band_rows)
     return [Launch(conv.label, program, "conv_sliding", (*ints(band_rows), *args), (bands,), (1,))]

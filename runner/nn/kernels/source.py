@@ -25,8 +25,7 @@ def program(
     device: DeviceInfo, files: Iterable[str], lanes: int, epilogue: Map, is_integral: bool, **defines: int | str
 ) -> Program:
     """Returns the program built from values.cl and `files`, which can call `epilogue` as `mapped` on `lanes` lanes."""
-    flags = {"AVX512F": lanes == 16 and device.uses_cpu_schedules, "INTEGRAL": is_integral, "PTX": device.has_ptx}
-    defines |= {name: 1 for name, is_set in flags.items() if is_set}
+    defines |= source.flags(AVX512F=lanes == 16 and device.uses_cpu_schedules, INTEGRAL=is_integral, PTX=device.has_ptx)
     texts = [source.text(name, __file__) for name in ("values.cl", *files)]
     numbers = source.numbers(lanes) if device.uses_cpu_schedules else f"#define LANES {lanes}"
     parts = numbers, texts[0], _epilogue_source(epilogue), *texts[1:]

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from runner.compute.plan import Constant, Launch, TiledLaunch, regroupable
-from runner.compute.source import ceil_div, ints, rounded_up
+from runner.compute.plan import Constant, Launch, TiledLaunch
+from runner.compute.source import ceil_div, flags, ints, launch_of_items
 from runner.nn.graph import REAL
 from runner.nn.kernels import source
 from runner.nn.kernels.convolution import Convolution
@@ -45,15 +45,17 @@ def launches(conv: Convolution) -> list[Launch]:
     tile = _choose_tile(conv, dtype)
     step = tile.chunks * _CHUNK // size
     steps = ceil_div(conv.depth, step)
-    flags = {"POINTWISE": conv.is_pointwise and not conv.depth % step, "WHOLE_RUNS": conv.has_aligned_epilogue(_RUN)}
-    flags["COPIES_PADDING"] = conv.is_padded and conv.zero != 0
     program = conv.program(
         "ptx.cl",
         "conv_mma.cl",
         PIECE=piece,
         SUM=source.C_TYPES[sum_type],
         **{name.upper(): value for name, value in tile._asdict().items()},
-        **{name: 1 for name, is_set in flags.items() if is_set},
+        **flags(
+            POINTWISE=conv.is_pointwise and not conv.depth % step,
+            WHOLE_RUNS=conv.has_aligned_epilogue(_RUN),
+            COPIES_PADDING=conv.is_padded and conv.zero != 0,
+        ),
     )
     weights = _as_fragments(conv.packed(conv.filters, tile.columns, steps * step, dtype), tile.columns, size)
     taps = Constant.of(conv.taps((steps + 1) * step)[:: piece // size].copy())
@@ -94,13 +96,8 @@ def _align_input(conv: Convolution, dtype: str, multiple: int) -> tuple[list[Lau
     program = source.program(conv.device, ["conv_align.cl"], multiple, source.COPY, False, **types)
     sizes = ints(x.pitch, x.offset, *x.strides, x.shape[0], *x.shape[2:], conv.groups, channels)
     args = (x.memory, copied.memory, *sizes)
-
-    def launch_within(max_group: int) -> Launch:
-        group = conv.device.group_size(max_group)
-        items = rounded_up(copied.pitch // multiple, group)
-        return Launch(conv.label, program, "align_input", args, (items,), (group,))
-
-    launch = regroupable(launch_within, _ALIGNING_GROUP)
+    items = copied.pitch // multiple
+    launch = launch_of_items(conv.device, conv.label, program, "align_input", args, items, _ALIGNING_GROUP)
     return [launch], replace(conv, x=copied, filters=np.pad(conv.filters, ((0, 0), padding, (0, 0), (0, 0))))
 
 

@@ -8,7 +8,7 @@ from runner.compute.plan import Launch
 from runner.compute.source import ceil_div, ints
 from runner.nn.fused_ops import DotProductAttention
 from runner.nn.graph import HALF, REAL, Layer
-from runner.nn.kernels import loops, matmul, rows, source
+from runner.nn.kernels import matmul, rows, source
 from runner.nn.kernels.positions import positions
 from runner.nn.lowering.placement import TensorPlacement
 from runner.nn.ops import Permute
@@ -41,10 +41,7 @@ def lower_attention(placement: TensorPlacement, layer: Layer) -> View:
 
 
 def _in_aligned_rows(placement: TensorPlacement, view: View) -> View:
-    if view.dtype == HALF and view.is_aligned(-1, 8):
-        return view
-    placement.add_loop(loops.copy(view, copied := View.new(HALF, view.shape)))
-    return copied
+    return view if view.dtype == HALF and view.is_aligned(-1, 8) else placement.copied(view, HALF)
 
 
 def _on_tensor_cores(placement: TensorPlacement, layer: Layer, out: View, operands: list[View], bias: View) -> Launch:

@@ -49,6 +49,11 @@ class TensorPlacement:
         is_convolved = any(each and isinstance(each.op, Conv) for each in self.readers[tensor])
         return View.new(dtype, tensor.shape, channels_last(tensor.rank) if is_convolved else order)
 
+    def copied(self, view: View, dtype: str, order: Shape | None = None) -> View:
+        """Adds a launch that copies the view to a new buffer, and returns the copy."""
+        self.add_loop(loops.copy(view, copy := View.new(dtype, view.shape, order)))
+        return copy
+
     def is_only_normalised(self, tensor: Tensor) -> bool:
         """Returns whether all that uses the tensor is a RowMap or a product, as with a transformer's residual sums."""
         return all(each and isinstance(each.op, Conv | RowMap | DotProductAttention) for each in self._users[tensor])
@@ -72,8 +77,7 @@ class TensorPlacement:
             return view
         if tensor not in self._channels_last_copies:
             dtype = tensor.dtype if tensor.dtype in BYTE_TYPES else HALF if self.is_half else REAL
-            self._channels_last_copies[tensor] = View.new(dtype, tensor.shape, order)
-            self.add_loop(loops.copy(view, self._channels_last_copies[tensor]))
+            self._channels_last_copies[tensor] = self.copied(view, dtype, order)
         return self._channels_last_copies[tensor]
 
 

@@ -36,16 +36,20 @@ def fold(graph: Graph) -> Graph:
     return _fold_forward(_fold_backward(_multiply_before_erf(graph)))
 
 
+def as_product(division: Layer) -> Layer:
+    """Returns a division by a constant as a product, which is faster, and any other division as it is."""
+    x, divisor = division.inputs
+    if divisor.value is None or not (abs(divisor.value) > 1e-30).all():
+        return division
+    return replace(division, op=Map((MapStep("mul", (0, 1)),)), inputs=[x, Tensor.constant(1 / divisor.value)])
+
+
 def _multiply_before_erf(graph: Graph) -> Graph:
     """Turns GELU's division by a constant into a faster product. Before Floor, say, the last bit would matter."""
     readers, layers = graph.readers(), []
     for layer in graph.layers:
         is_for_erf = all(each and function_of(each.op) == "erf" for each in readers[layer.output])
-        divisor = layer.inputs[1].value if is_for_erf and function_of(layer.op) == "div" else None
-        if divisor is not None and (abs(divisor) > 1e-30).all():
-            inputs = [layer.inputs[0], Tensor.constant(1 / divisor)]
-            layer = replace(layer, op=Map((MapStep("mul", (0, 1)),)), inputs=inputs)
-        layers.append(layer)
+        layers.append(as_product(layer) if is_for_erf and function_of(layer.op) == "div" else layer)
     return graph.with_layers(layers)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from runner.nn.functions import BYTE_TYPES, ROUNDINGS
 from runner.nn.graph import REAL, Graph, Layer, Tensor
 from runner.nn.ops import Concat, Conv, Map, MapStep, Permute, ReduceWindow, Reshape, function_of
+from runner.nn.passes.folding import as_product
 
 _MAX_DEPTH = 2**31 // (255 * 128)  # A sum of more products could overflow 32 bits.
 
@@ -76,11 +77,8 @@ class _IntegerFolder:
         known = self._quantized.get(x)
         if known and known.encoding == _encoding_of(layer.output.dtype, scale, layer.inputs[1]):
             layer = replace(layer, op=Reshape(), inputs=[known.stored])
-        elif x in self.producers and scale.value is not None and (np.abs(scale.value) > 1e-30).all():
-            # Multiplying is faster. The network's input is still divided, as its values may fall exactly on ties.
-            divided = self.producers[division.output]
-            inputs = [divided.inputs[0], Tensor.constant(1 / scale.value)]
-            self._emit(replace(divided, op=Map((MapStep("mul", (0, 1)),)), inputs=inputs))
+        elif x in self.producers:  # The network's input is still divided, as its values may fall exactly on ties.
+            self._emit(as_product(self.producers[division.output]))
         self._emit(layer)
 
     def _integer_conv(self, layer: Layer, op: Conv) -> Layer | None:

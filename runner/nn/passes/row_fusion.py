@@ -1,7 +1,7 @@
 """Merges reductions along one axis with the elementwise layers around them, whatever operators they came from."""
 
 from runner.nn.fused_ops import MAX_ROW_LENGTH, RowMap
-from runner.nn.graph import REAL, Graph, Layer, Shape, Tensor
+from runner.nn.graph import REAL, Graph, Layer, Shape, Tensor, with_length
 from runner.nn.ops import Map, MapStep, ReduceWindow
 from runner.nn.passes.folding import merged_kind
 
@@ -50,10 +50,6 @@ def fuse_rows(graph: Graph) -> Graph:
     return graph.with_layers(layers[::-1])
 
 
-def _reduced(shape: Shape, axis: int) -> Shape:
-    return (*shape[:axis], 1, *shape[axis + 1 :])
-
-
 def _spread_axes(layer: Layer) -> list[int]:
     """Returns the axes along which a Map repeats an input that has one number for each row."""
     if not isinstance(layer.op, Map) or layer.is_integral:
@@ -62,13 +58,13 @@ def _spread_axes(layer: Layer) -> list[int]:
     return [
         axis
         for axis, length in enumerate(shape)
-        if _MIN_ROW_LENGTH <= length <= MAX_ROW_LENGTH and _reduced(shape, axis) in computed
+        if _MIN_ROW_LENGTH <= length <= MAX_ROW_LENGTH and with_length(shape, axis, 1) in computed
     ]
 
 
 def _fits(layer: Layer, shape: Shape, axis: int) -> bool:
     if isinstance(layer.op, Map):
-        return layer.output.dtype == REAL and layer.output.shape in (shape, _reduced(shape, axis))
+        return layer.output.dtype == REAL and layer.output.shape in (shape, with_length(shape, axis, 1))
     reduction = row_reduction(layer)
     return reduction is not None and reduction[0] == axis and layer.inputs[0].shape == shape
 

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import PrivateAttr
 
 from runner.compute import source
-from runner.compute.plan import Argument, Launch, regroupable
+from runner.compute.plan import Argument
 from runner.frames.spec import Array, FrameSpec, TensorSpec
 from runner.stages.core.base import DeviceStage
 from runner.stages.core.builder import PlanBuilder
@@ -57,12 +57,7 @@ class BestClasses(DeviceStage):
             *source.ints(count, fields, is_transposed, box_fields, has_objectness, scores.start, len(scores), extras),
             np.float32(self.confidence),
         )
-
-        def launch_within(most: int) -> Launch:
-            group = device.group_size(most)
-            return Launch(self.label, program, "best_classes", args, (source.rounded_up(count, group),), (group,))
-
-        builder.add(regroupable(launch_within, _GROUP))
+        builder.add(source.launch_of_items(device, self.label, program, "best_classes", args, count, _GROUP))
 
     def reference_with(self, spec: FrameSpec, frame: Array, others: Mapping[str, Array]) -> Array:
         columns = self._head.columns
