@@ -16,6 +16,7 @@ OUTPUTS = 100  # The entries of one executor's `output`, or of its `golden`.
 SWEEP_POINTS = 10_000  # Per job.
 TRACE_SPANS = 100_000  # Per executor. Trace viewers cannot open more than a few times this many.
 TABLE_BYTES = 2**24
+MATRIX_BYTES = 2**22
 MODEL_BYTES = 2**33  # The unpacked size of a model archive.
 MODEL_NESTING = 24  # Calls of local functions and branches of If, inside one another.
 MODEL_NODES = 200_000  # With the nodes of a function counted for each call.
