@@ -12,7 +12,7 @@ from benchmarks.quantized import Quantized
 from benchmarks.serving import Serving
 
 TABLES = {
-    "cpu": ("cpu", "cpu_stages", "cpu_overheads", "cpu_networks", "cpu_checkpoints", "cluster"),
+    "cpu": ("cpu", "cpu_stages", "filters", "cpu_overheads", "cpu_networks", "cpu_checkpoints", "cluster"),
     "gpu": ("gpu", "gpu_networks"),
 }
 

@@ -9,6 +9,7 @@ from runner.stages.detection.boxes import Boxes
 from runner.stages.detection.yolo_boxes import YoloBoxes
 from runner.stages.each_box import EachBox
 from runner.stages.expr.stage import Expr
+from runner.stages.filters.convolve import Convolve
 from runner.stages.flip import Flip
 from runner.stages.kernel.stage import Kernel
 from runner.stages.lut.stage import Lut
@@ -30,6 +31,7 @@ from runner.stages.transpose import Transpose
 _ALL: tuple[type[Stage], ...] = (
     Lut,
     RecursiveGaussian,
+    Convolve,
     Convert,
     Resize,
     Crop,

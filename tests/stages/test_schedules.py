@@ -33,6 +33,12 @@ def expr(value, **keys):
     return {"expr": {"value": value, **keys}}
 
 
+def convolve(kernel=None, **keys):
+    return {"convolve": {"kernel": kernel, **keys} if kernel else keys}
+
+
+SHARPEN, SOBEL = [[0, -1, 0], [-1, 5, -1], [0, -1, 0]], [[-1, 0, 1], [-2, 0, 2], [-1, 0, 1]]
+UNEVEN = np.random.default_rng(0).uniform(-0.1, 0.2, (4, 7)).tolist()
 MIRRORED = {"flip": {"as": "mirrored"}}
 DENOISE = "where(abs(source - x) < 90, 0.75 * x + 0.25 * source, source)"
 
@@ -92,12 +98,20 @@ CASES = [
     (("float32", [3, "h", "w"]), [expr("floor(x * 9) / round(x * 3)"), expr("clip(x, -source, 2)", format="float16")]),
     (("int16", [5, "h", "w"]), [expr("x * x * x * (-9 < x <= 2e4)", format="int32")]),
     ("nv12", [convert("gray", **{"as": "m"}), {"blend": {"from": "source", "over": "#20c060", "where": "m"}}]),
+    ("rgb48le", [convolve(SHARPEN)]),
+    ("nv12", [convolve(gaussian=1.7, border="reflect")]),
+    ("gray", [convolve(UNEVEN, border="zero", format="grayf32le")]),
 ]
 # These share their code with the formats above, so only the slow tests run them.
 SLOW_CASES = [
     *((name, [convert(ADDED[(index + 7) % len(ADDED)])]) for index, name in enumerate(ADDED)),
     *((name, [blur(), "flip"]) for name in ("p210le", "p016le", "yvyu422", "gbrap", "rgbaf32le", "yuv420p12le")),
     *((name, ["transpose"]) for name in ("rgba64le", "rgbf32le", "0bgr", "rgb555le")),
+    *((name, [convolve(gaussian=9, border="zero")]) for name in ("rgba", "p010le", "yuyv422", "rgb565le")),
+    *((name, [convolve(SOBEL, format="int16")]) for name in ("bgr24", "gbrp", "0rgb")),
+    ("bgr24", [convolve(UNEVEN, border="reflect", format="gbrp10le"), "flip"]),
+    ("rgbf32le", [convolve([[1, 2, 1, 0.5]])]),
+    (("int8", ["h", "w", 2]), [convolve([[0], [0]], format="float32")]),
 ]
 
 

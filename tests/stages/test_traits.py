@@ -4,6 +4,7 @@ import pytest
 
 from runner.stages.core.base import DeviceStage, PixelStage
 from runner.stages.core.host import HostStage, HostStep
+from runner.stages.filters.planes import PlaneStage
 from runner.stages.registry import STAGES
 from tests import harness
 from tests.stages.test_schedules import COVERED
@@ -72,8 +73,8 @@ def test_a_stage_that_declares_nothing_is_named_after_a_crash(after_flip, stage)
 @pytest.mark.parametrize("label", EXACT)
 def test_an_exact_stage_has_a_numpy_reference_of_its_own(label):
     stage = STAGES[label]
-    # PixelStage.reference only unpacks the frame, calls `compute`, and packs the result.
-    assert ("compute" if issubclass(stage, PixelStage) else "reference") in vars(stage)
+    # Their `reference` only unpacks the frame, calls `compute`, and packs the result.
+    assert ("compute" if issubclass(stage, PixelStage | PlaneStage) else "reference") in vars(stage)
 
 
 @pytest.mark.parametrize("label", EXACT)

@@ -11,7 +11,7 @@ from runner.frames.formats import ALIASES, FORMATS, MAX_CHANNELS, PixelFormat, t
 from runner.frames.spec import Array, FrameSpec, ImageSpec, NamedSpec, TensorSpec, as_plane, as_raster, image_spec
 from runner.keys.kinds import choice
 from runner.keys.model import key
-from runner.stages.core.base import CombiningStage
+from runner.stages.core.base import CombiningStage, Stage
 from runner.stages.core.values import Need
 from runner.stages.core.wiring import Wiring
 from runner.stages.expr import operations
@@ -21,7 +21,7 @@ from runner.stages.fusion.index import Index
 from runner.stages.fusion.pixels import Pixels
 
 _DTYPES = [name for name in C_TYPES if name != "uint32"]
-_FORMAT = replace(choice([*FORMATS, *_DTYPES], ALIASES), text="pixel format or dtype")
+FORMAT_OR_DTYPE = replace(choice([*FORMATS, *_DTYPES], ALIASES), text="pixel format or dtype")
 _LONG_ROW = 1024
 _OPERATIONS_PER_READ = 64  # About as costly as one more read, when the builder decides whether to fuse.
 
@@ -36,7 +36,7 @@ class Expr(CombiningStage):
     value: Annotated[str, EXPRESSION] = key(
         "The expression, in Python's syntax. `x` is the stage's input, and other names are those of earlier values."
     )
-    format: Annotated[str | None, _FORMAT] = key(
+    format: Annotated[str | None, FORMAT_OR_DTYPE] = key(
         "The pixel format of the output, or for a tensor its element type. By default the input's.", None
     )
 
@@ -57,7 +57,7 @@ class Expr(CombiningStage):
         return _tensor_raster(spec)
 
     def pixels(self, upstream: Pixels) -> Pixels:
-        spec = self._output(upstream.spec)
+        spec = with_format(self, upstream.spec, self.format)
         sides = {need.name: self._side_raster(need.name, upstream) for need in self.needs()}
         return _Computed(upstream, spec, self.raster(spec), parse_expression(self.value), sides)
 
@@ -72,20 +72,6 @@ class Expr(CombiningStage):
             samples = operations.evaluate(parse_expression(self.value).term, arrays, target.format)
             made.append(np.broadcast_to(samples, arrays[INPUT].shape))
         return made
-
-    def _output(self, spec: FrameSpec) -> FrameSpec:
-        if self.format is None:
-            return spec
-        if isinstance(spec, TensorSpec):
-            if self.format not in _DTYPES:
-                raise self.error(f"{spec} can become {', '.join(_DTYPES)}; to_image makes an image of it", "format")
-            return replace(spec, dtype=self.format)
-        if self.format not in FORMATS or not _have_same_components(FORMATS[self.format], spec.format):
-            alike = ", ".join(name for name, fmt in FORMATS.items() if _have_same_components(fmt, spec.format))
-            raise self.error(f"{spec.format.name} can become {alike}; convert and to_tensor make others", "format")
-        return replace(
-            image_spec(self.format, spec.width, spec.height, spec.matrix, spec.range), playback=spec.playback
-        )
 
     def _plane(self, name: str, source: ImageSpec) -> ImageSpec | None:
         """Returns the raster of a named value, if it has one sample for each pixel of the input."""
@@ -114,6 +100,20 @@ class Expr(CombiningStage):
         else:
             return raster
         raise self.error(f"'{name}' is {other}, and the input is {given}; {advice}", "value")
+
+
+def with_format(stage: Stage, spec: FrameSpec, name: str | None) -> FrameSpec:
+    """Returns the spec in the format or dtype `name`, which is the stage's key `format`. Raises JobError."""
+    if name is None:
+        return spec
+    if isinstance(spec, TensorSpec):
+        if name not in _DTYPES:
+            raise stage.error(f"{spec} can become {', '.join(_DTYPES)}; to_image makes an image of it", "format")
+        return replace(spec, dtype=name)
+    if name not in FORMATS or not _have_same_components(FORMATS[name], spec.format):
+        alike = ", ".join(each for each, fmt in FORMATS.items() if _have_same_components(fmt, spec.format))
+        raise stage.error(f"{spec.format.name} can become {alike}; convert and to_tensor make others", "format")
+    return replace(image_spec(name, spec.width, spec.height, spec.matrix, spec.range), playback=spec.playback)
 
 
 def _have_same_components(a: PixelFormat, b: PixelFormat) -> bool:

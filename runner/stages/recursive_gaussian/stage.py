@@ -11,11 +11,10 @@ from runner.keys.kinds import choice, number, several, whole
 from runner.keys.model import key
 from runner.stages.core.base import DeviceStage
 from runner.stages.core.builder import PlanBuilder
+from runner.stages.filters.planes import plain_layout, require_float32_samples
 from runner.stages.fusion.repack import Repack
 from runner.stages.recursive_gaussian import deriche
 from runner.stages.recursive_gaussian.launches import PlaneBlur, cpu_launches, gpu_launches
-
-_DTYPES = ("uint8", "int8", "uint16", "int16", "float32")
 
 
 class RecursiveGaussian(DeviceStage):
@@ -35,8 +34,7 @@ class RecursiveGaussian(DeviceStage):
 
     def output_spec(self, spec: FrameSpec) -> FrameSpec:
         raster = self.raster(spec)
-        if raster.dtype not in _DTYPES:
-            raise self.error(f"takes samples of {', '.join(_DTYPES)}, not {spec}; to_image can make those")
+        require_float32_samples(self, spec)
         if not any(self.order):
             return spec
         if raster.format.is_subsampled:
@@ -87,8 +85,4 @@ class RecursiveGaussian(DeviceStage):
         fmt = source.format
         if any(self.order) and (len(fmt.planes) > 1 or not fmt.has_plain_samples):
             return replace(source, format=tensor_format(fmt.dtype, len(fmt.components))), fmt.channel_order
-        if not fmt.has_plain_samples:
-            source = replace(source, format=replace(fmt, cells=("rgb",), bits=()))
-        elif fmt.shift or len(fmt.cells[0]) > len(fmt.components):
-            source = replace(source, format=replace(fmt, cells=("y", "uv"), shift=0))
-        return source, tuple(range(len(fmt.components)))
+        return plain_layout(source), tuple(range(len(fmt.components)))
