@@ -51,7 +51,7 @@ def _resident(network: str, family: Family, stage: dict, seconds: float, repeats
         turns = [[batch * calls_a_second(call, seconds) for call in (ours, theirs)] for _ in range(repeats)]
         yield *_row(f"{network}, {precision}, against {peer}", turns), profile
     if precision == "fp32":
-        portable, _ = resident([stage], spec, images, capability=(0, 0))
+        portable, _ = resident([stage], spec, images, capability=(0, 0), uses_wgmma=False)
         turns = [[batch * calls_a_second(call, seconds) for call in (portable, theirs)] for _ in range(repeats)]
         yield _row(f"{network}, fp32 without tensor cores, against {peer}", turns)
 

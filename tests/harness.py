@@ -27,7 +27,7 @@ def schedules():
     for number, card in enumerate(inventory.cards):
         found[f"card{number}"] = card
         if any(card.capability):
-            found[f"card{number}-portable"] = replace(card, capability=(0, 0))
+            found[f"card{number}-portable"] = replace(card, capability=(0, 0), uses_wgmma=False)
     return found
 
 

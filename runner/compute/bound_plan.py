@@ -148,6 +148,8 @@ class BoundPlan:
 
     def _built_in_kernel(self, step: Launch, programs: ProgramCache) -> tuple[Launch, Any]:
         """Returns the launch and its kernel, with smaller work groups if the driver refuses the planned size."""
+        if step.fallback and not programs.builds(step.program):
+            step = replace(step.fallback, flops=step.flops)
         while True:
             kernel = cl.Kernel(self._build(step, programs), step.kernel)
             if (group := _group_size(step)) <= (limit := group_limit(kernel, self._queue.device)):

@@ -29,6 +29,7 @@ class DeviceInfo:
     local_memory: int = 32 << 10
     is_known_driver: bool = True  # Whether the built-in kernels were written for its driver, and are tested there.
     vnni: bool = False  # Whether its AVX-512 has dot products of bytes.
+    uses_wgmma: bool = False  # Whether products use the instructions that only compute capability 9.0 has.
 
     @property
     def is_cpu(self) -> bool:
@@ -46,6 +47,11 @@ class DeviceInfo:
     def has_ptx(self) -> bool:
         """Whether kernels may use the instructions of NVIDIA's GPUs from Ampere on."""
         return self.capability >= (8, 0)
+
+    @property
+    def is_fast_at_tf32(self) -> bool:
+        """Whether the three TF32 products that replace one of float32 are faster. On most cards they are not."""
+        return self.capability in ((8, 0), (9, 0), (10, 0))
 
     def group_size(self, most: int, axis: int = 0) -> int:
         """Returns the largest power of two, up to `most`, that a work group may measure along an axis."""

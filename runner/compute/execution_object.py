@@ -117,8 +117,8 @@ class ExecutionObject:
 
     def binaries(self, plan: Plan) -> dict[tuple[str, Program], bytes]:
         """Returns the binary of each of the plan's kernels, by kernel name and program. Call `prepare` first."""
-        launches = (step for step in plan.steps if isinstance(step, Launch))
         with self._driver_errors():
+            launches = (step for step in self._bound(plan).steps if isinstance(step, Launch))
             return {(step.kernel, step.program): self._programs.binary(step.program) for step in launches}
 
     def release(self) -> None:

@@ -43,6 +43,9 @@ class Program:
     include_folder: str | None = None
     is_self_contained: bool = True  # Whether a build depends only on `source` and `options`.
     binary: bytes | None = field(default=None, compare=False, repr=False)  # An earlier build for the same device.
+    # An architecture that NVIDIA's OpenCL compiler does not offer, such as "sm_90a". The source writes the instructions
+    # that need it as PTX comments that begin with `//@`.
+    ptx_target: str | None = None
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,8 @@ class Launch:
     flops: int = field(default=0, kw_only=True)  # For one frame. Set only where the launch is compute-bound.
     # Makes the same launch, on the same Buffers, with at most the given number of work items in a group.
     regrouped: Callable[[int], "Launch"] | None = field(default=None, kw_only=True, compare=False, repr=False)
+    # The launch to use, on the same Buffers, if the driver refuses this one's program.
+    fallback: "Launch | None" = field(default=None, kw_only=True, compare=False, repr=False)
 
 
 def regroupable(launch_within: Callable[[int], Launch], most: int) -> Launch:
@@ -83,7 +88,8 @@ def with_buffers(launch: Launch, substitute: Callable[[Buffer], Buffer]) -> Laun
     """Returns the same launch on other Buffers."""
     args, regrouped = (substitute(arg) if isinstance(arg, Buffer) else arg for arg in launch.args), launch.regrouped
     again = (lambda most: with_buffers(regrouped(most), substitute)) if regrouped else None
-    return replace(launch, args=tuple(args), regrouped=again)
+    fallback = launch.fallback and with_buffers(launch.fallback, substitute)
+    return replace(launch, args=tuple(args), regrouped=again, fallback=fallback)
 
 
 @dataclass(frozen=True)

@@ -150,6 +150,7 @@ def _describe(device: Any, address: tuple[int, int], earlier_names: list[str]) -
         avx512f=flags >= _AVX512F,
         vnni="avx512_vnni" in flags,
         capability=_capability(device),
+        uses_wgmma=_capability(device) == (9, 0) and os.environ.get("RUNNER_WGMMA") == "1",
         max_items=tuple(device.max_work_item_sizes),
         local_memory=device.local_mem_size,
         # Testing for Clang would not do: rusticl uses Clang too, and crashes on code with its vector extensions.

@@ -32,12 +32,23 @@ class ProgramCache:
         self._on_build = on_build
         self._built: dict[Program, Any] = {}
         self._unsaved: dict[Program, Any] = {}
+        self._refused: set[Program] = set()
 
     def get(self, program: Program) -> Any:
         if program not in self._built:
             self._built[program] = self._load(program, program.binary) or self._from_cache(program)
             self._on_build()
         return self._built[program]
+
+    def builds(self, program: Program) -> bool:
+        """Returns whether the driver accepts the program. One that it has refused is not tried again."""
+        if program not in self._refused:
+            try:
+                self.get(program)
+            except BuildError:
+                self._refused.add(program)
+                self._on_build()
+        return program not in self._refused
 
     def save_binaries(self, launched: Iterable[Step]) -> None:
         """Writes the newly built programs of these steps to the BinaryCache.
@@ -86,7 +97,15 @@ class ProgramCache:
                 if alias and program.include_folder:
                     log = log.replace(alias, shown(program.include_folder))
                 raise BuildError(_with_original_line_numbers(log, program.source) or str(error)) from None
-        return built
+        return self._retargeted(program, built) if program.ptx_target else built
+
+    def _retargeted(self, program: Program, built: Any) -> Any:
+        """Returns the program built again for its `ptx_target`, from the PTX text that NVIDIA gives as a binary."""
+        text = bytes(built.get_info(cl.program_info.BINARIES)[0]).replace(b"//@", b"")
+        text = re.sub(rb"\.target sm_\w+", f".target {program.ptx_target}".encode(), text, count=1)
+        if not (loaded := self._load(program, text)):
+            raise BuildError(f"the driver does not build for {program.ptx_target}")
+        return loaded
 
 
 def _with_original_line_numbers(log: str, source: str) -> str:

@@ -14,6 +14,7 @@ from runner.nn.importers.model import Model, Port
 from runner.nn.passes.attention_fusion import fuse_attention
 from runner.nn.passes.folding import fold
 from runner.nn.passes.fusion import fuse
+from runner.nn.passes.gathering import gather_rows
 from runner.nn.passes.hoisting import hoist
 from runner.nn.passes.integer_folding import fold_integers
 from runner.nn.passes.row_fusion import fuse_rows
@@ -35,7 +36,7 @@ class FittedModel:
 
     @cached_property
     def fused(self) -> Graph:
-        return fuse_rows(fuse(fuse_attention(self.folded)))
+        return gather_rows(fuse_rows(fuse(fuse_attention(self.folded))))
 
     @cached_property
     def made(self) -> TensorSpec:

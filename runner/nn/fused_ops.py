@@ -38,11 +38,13 @@ class RowMap(Op):
 class DotProductAttention(Op):
     """`softmax(queries @ keys * scale + bias) @ values`. The inputs come in that order, and the bias is a constant."""
 
-    @staticmethod
-    def weights(rank: int) -> RowMap:
+    zeroes_nans: bool = False  # Whether a weight that is NaN becomes 0, as PyTorch makes those of a wholly masked row.
+
+    def weights(self, rank: int) -> RowMap:
         """Returns the op that turns the first product, the scale and the bias into the weights of the values."""
         steps = [("mul", (0, 1)), ("add", (~0, 2)), ("row_max", (~1,)), ("sub", (~1, ~2)), ("exp", (~3,))]
         steps += [("row_sum", (~4,)), ("div", (~4, ~5))]
+        steps += [("nan_to_zero", (~6,))] * self.zeroes_nans
         return RowMap(rank - 1, tuple(MapStep(*step) for step in steps))
 
     def evaluate(self, inputs: Sequence[Array], shape: Shape) -> Array:

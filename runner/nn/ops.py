@@ -112,6 +112,12 @@ class WindowTaps(NamedTuple):
         is_whole = length > 1 and np.array_equal(self.indices, np.arange(length)[None])
         return is_whole and (weights is None or bool((weights == weights.item(0)).all()))
 
+    def as_slice(self) -> tuple[int, int] | None:
+        """Returns the start and the step of single taps that are evenly spaced and never read the fill."""
+        steps = set(np.diff(self.indices[:, 0]).tolist())
+        is_slice = self.indices.shape[1] == 1 and len(steps) < 2 and self.indices.min() >= 0
+        return (int(self.indices[0, 0]), max(steps, default=1)) if is_slice else None
+
 
 @dataclass(frozen=True, eq=False)
 class ReduceWindow(Op):

@@ -1,6 +1,7 @@
 """Tests the blocks of today's networks against onnxruntime, and that each takes the launches that it should."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -41,9 +42,33 @@ def attention(tokens, heads, width, is_masked=False):
     return (2, tokens, 40), block
 
 
+def guarded_attention(g):
+    """As PyTorch exports scaled_dot_product_attention. The mask hides the whole of the first row."""
+    q, k, v = (g.Reshape(linear(g, "x", 40, 32, seed), [1, 2, 21, 32]) for seed in (0, 2, 4))
+    mask = np.where(np.tri(21, k=-1), 0, -np.inf).astype(np.float32)
+    weights = g.Softmax(g.Add(g.MatMul(g.Mul(q, 0.2), g.Transpose(k, perm=[0, 1, 3, 2])), mask))
+    return linear(g, g.MatMul(g.Where(g.IsNaN(weights), 0.0, weights), v), 32, 24, 6)
+
+
+def attention_of_pixels(g):
+    """As YOLO's: the channels come first, and the values are wider than the keys."""
+    q, k, v = g.Split(g.Reshape(conv(g, "x", 8, 256), [1, 2, 128, 77]), [32, 32, 64], axis=2, outputs=3)
+    weights = g.Softmax(g.Mul(g.MatMul(g.Transpose(q, perm=[0, 1, 3, 2]), k), 0.1))
+    return conv(g, g.Reshape(g.MatMul(v, g.Transpose(weights, perm=[0, 1, 3, 2])), [1, 128, 7, 11]), 128, 8)
+
+
 def feed_forward(g):
     x = g.LayerNormalization("x", normal(1, 100), normal(2, 100))
     return g.Add("x", linear(g, gelu(g, linear(g, x, 100, 72)), 72, 100, 3))
+
+
+def shifted_windows(g):
+    """As Swin's: the tokens are rolled along both axes, and then grouped into windows."""
+    x = g.LayerNormalization("x", normal(1, 40), normal(2, 40))
+    for axis, length in ((1, 6), (2, 9)):
+        x = g.Concat(*g.Split(x, [2, length - 2], axis=axis, outputs=2)[::-1], axis=axis)
+    windows = g.Transpose(g.Reshape(x, [1, 2, 3, 3, 3, 40]), perm=[0, 1, 3, 2, 4, 5])
+    return linear(g, g.Reshape(windows, [1, 6, 9, 40]), 40, 16)
 
 
 def convnext(g):
@@ -61,6 +86,19 @@ def dense(g):
         x = g.Relu(g.Mul(g.Concat(*parts, axis=1), normal(at, 32 + 16 * at, 1, 1)))
         parts.append(conv(g, x, 32 + 16 * at, 16, 3, at))
     return conv(g, g.Concat(*parts, axis=1), 80, 8)
+
+
+def dense_with_bottlenecks(g):
+    parts = [g.AveragePool(conv(g, "x", 8, 72), kernel_shape=[2, 2], strides=[2, 2])]
+    for at, width in enumerate((72, 88, 104)):
+        x = g.Relu(g.Add(normal(at, width, 1, 1), g.Mul(g.Concat(*parts, axis=1), normal(at + 1, width, 1, 1))))
+        parts.append(conv(g, conv(g, x, width, 40, 1, at), 40, 16, 3, at))
+    return conv(g, g.Concat(*parts, axis=1), 120, 8)
+
+
+def split_and_join(g):
+    first, second = g.Split(conv(g, "x", 8, 64), axis=1, outputs=2)
+    return conv(g, g.Concat(conv(g, second, 32, 16, 3, 2), first, second, axis=1), 80, 8)
 
 
 def partial_stages(g):
@@ -81,9 +119,12 @@ def up_and_join(g):
     return conv(g, g.Concat(skip, up, axis=1), 32, 8, 3)
 
 
-def squeeze_and_excite(g):
-    x = conv(g, conv(g, "x", 8, 44), 44, 44, 5, 2, group=44, strides=[2, 2], dilations=[1, 2])
-    return conv(g, g.Mul(x, g.Sigmoid(conv(g, g.GlobalAveragePool(x), 44, 44))), 44, 8)
+def squeeze_and_excite(width):
+    def block(g):
+        x = conv(g, conv(g, "x", 8, width), width, width, 5, 2, group=width, strides=[2, 2], dilations=[1, 2])
+        return conv(g, g.Mul(g.Sigmoid(conv(g, g.GlobalAveragePool(x), width, width)), x), width, 8)
+
+    return block
 
 
 def products(g):
@@ -96,24 +137,33 @@ BLOCKS = {
     "attention": (*attention(70, 3, 64), "matmul_tiles map_rows matmul_tiles"),
     "masked attention": (*attention(131, 2, 32, True), "matmul_tiles map_rows matmul_tiles"),
     "attention of odd width": (*attention(9, 2, 10), "matmul_tiles map_rows matmul_tiles"),
+    "guarded attention": ((2, 21, 40), guarded_attention, "matmul_tiles map_rows matmul_tiles"),
+    "attention of pixels": ((8, 7, 11), attention_of_pixels, "elementwise matmul_tiles map_rows matmul_tiles"),
     "feed forward": ((19, 100), feed_forward, "map_rows"),
+    "shifted windows": ((6, 9, 40), shifted_windows, "map_rows window"),
     "convnext": ((8, 14, 9), convnext, "elementwise map_rows"),
     "dense": ((8, 9, 11), dense, "elementwise " * 4),
+    "dense with bottlenecks": ((8, 18, 22), dense_with_bottlenecks, "elementwise window" + " elementwise" * 3),
+    "split and join": ((8, 9, 11), split_and_join, "elementwise"),
     "partial stages": ((8, 9, 11), partial_stages, "elementwise window elementwise elementwise"),
     "up and join": ((8, 12, 10), up_and_join, "elementwise window elementwise"),
-    "squeeze and excite": ((8, 30, 41), squeeze_and_excite, "elementwise reduction reduction elementwise"),
+    "squeeze and excite": ((8, 30, 41), squeeze_and_excite(44), "elementwise reduction reduction elementwise"),
+    "wide squeeze and excite": ((8, 13, 18), squeeze_and_excite(168), "elementwise reduction elementwise"),
     "products": ((2, 58, 150), products, "matmul_tiles matmul_tiles"),
     "softmax of channels": ((45, 5, 7), lambda g: g.LogSoftmax(g.Mul("x", 30.0), axis=1), "map_rows"),
     "long rows": ((3, 4096), lambda g: g.Div("x", g.ReduceL2("x", axes=[2])), "map_rows"),
 }
-QUICK = ("masked attention", "convnext", "partial stages")
+QUICK = {
+    ("cpu", "fp32"): ("masked attention", "convnext", "partial stages"),
+    ("gpu-on-cpu", "fp16"): ("wide squeeze and excite",),
+}
 
 
 def cases():
     for name in BLOCKS:
         for schedule in harness.schedules():
             for precision in ("fp32", "fp16"):
-                is_quick = name in QUICK and (schedule, precision) == ("cpu", "fp32")
+                is_quick = name in QUICK.get((schedule, precision), ())
                 yield pytest.param(name, schedule, precision, marks=() if is_quick else pytest.mark.slow)
 
 
@@ -154,6 +204,23 @@ def test_blocks_need_few_launches(tmp_path, name):
     kernels = [each.kernel for each in steps if "network: output" not in each.label]
     others = [kernel for kernel in kernels if not kernel.startswith(("conv_", "winograd_"))]
     assert others == BLOCKS[name][2].split()
+
+
+@pytest.mark.parametrize(
+    ("name", "others"),
+    [
+        ("guarded attention", "attention_tensor_cores"),
+        ("attention of pixels", "attention_tensor_cores"),
+        ("dense with bottlenecks", "window"),
+        ("wide squeeze and excite", "reduction"),
+    ],
+)
+def test_blocks_need_fewer_launches_on_tensor_cores(tmp_path, name, others):
+    path, frames = saved(tmp_path, name)
+    spec, device = TensorSpec("float16", frames[0].shape), replace(harness.schedules()["gpu-on-cpu"], capability=(9, 0))
+    steps = harness.parse([{"network": {"model": path, "precision": "fp16"}}]).plan(spec, device, 1).steps
+    kernels = [each.kernel for each in steps if "network: output" not in each.label]
+    assert [kernel for kernel in kernels if not kernel.startswith(("conv_", "align_"))] == others.split()
 
 
 def test_verify_names_a_product_whose_bias_was_moved_into_it(tmp_path):

@@ -1,10 +1,12 @@
 """Tests single convolutions whose sizes reach every algorithm, every tile shape, and the partial tiles at the edges."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
+from runner.nn.kernels import algorithms, tiles
 from tests.nn import models
 from tests.nn.models import Onnx, normal
 
@@ -53,3 +55,14 @@ def test_layers_agree_with_onnxruntime_whatever_the_batch(tmp_path, layer, sched
         (expected,) = models.by_onnxruntime(path, {"x": frame[None]}).values()
         assert np.abs(found - expected[0]).max() < (1e-4 if precision == "fp32" else 2e-2)
     assert np.array_equal(models.run(path, frames[3:4], schedule, precision=precision)[0], made[3])
+
+
+def test_a_launch_whose_program_is_refused_runs_its_fallback(tmp_path, monkeypatch):
+    def refused(conv):
+        (launch,) = tiles.launches(conv)
+        return [replace(launch, program=replace(launch.program, source="not OpenCL"), fallback=launch)]
+
+    monkeypatch.setattr(algorithms, "ALGORITHMS", (algorithms.Algorithm(lambda conv: True, refused),))
+    path, frames = residual_layers(tmp_path, "narrow pointwise")
+    (expected,) = models.by_onnxruntime(path, {"x": frames[:1]}).values()
+    assert models.error(models.run(path, frames[:1], "gpu-on-cpu"), expected) < 1e-5

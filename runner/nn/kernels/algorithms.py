@@ -15,6 +15,7 @@ class Algorithm(NamedTuple):
     applies: Callable[[Convolution], bool]
     launches: Callable[[Convolution], Sequence[Launch]]
     takes_any_layout: bool = False  # If not, the input must be of a float type, with adjacent channels.
+    takes_prologue: Callable[[Convolution], bool] = lambda conv: False  # Asked only of a pointwise convolution.
 
 
 def algorithm_for(conv: Convolution) -> Algorithm:
@@ -37,6 +38,6 @@ ALGORITHMS = (
     Algorithm(winograd.applies, winograd.launches),
     Algorithm(strips.applies, strips.launches),
     Algorithm(lambda conv: conv.device.uses_cpu_schedules, panels.launches),
-    Algorithm(tensor_cores.applies, tensor_cores.launches, takes_any_layout=True),
-    Algorithm(lambda conv: True, tiles.launches),
+    Algorithm(tensor_cores.applies, tensor_cores.launches, True, tensor_cores.takes_prologue),
+    Algorithm(lambda conv: True, tiles.launches, takes_prologue=lambda conv: conv.is_aligned(4)),
 )

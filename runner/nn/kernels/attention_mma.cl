@@ -2,16 +2,24 @@
 // values pass through local memory KEYS at a time, and the sums so far are scaled down whenever a row's largest score rises.
 
 #define GROUP (32 * WARPS)
-#define CHUNKS (WIDTH / 8)  // Of 16 bytes, in a key or a value.
+#define CHUNKS (WIDTH / 8)  // Of 16 bytes, in a value.
 #define PITCH (CHUNKS + 1)  // This puts the chunks of eight rows in different banks.
-#define LOG2_E 1.442695041f
+#define KEY_PITCH (KEY_WIDTH / 8 + 1)
+
+INLINE float4 exponentials(float4 x) { return (float4)(exp_of(x.x), exp_of(x.y), exp_of(x.z), exp_of(x.w)); }
+
+#define COPY_ROWS(to, from, stride, chunks) UNROLL for (int turn = 0; turn < KEYS * (chunks) / GROUP; turn++) { \
+        int row = (turn * GROUP + id) / (chunks), chunk = (turn * GROUP + id) % (chunks); \
+        long key = MIN(first + row, count - 1); \
+        COPY_IF(first + row < count, PLACE_OF(to + row * (chunks + 1) + chunk), from + key * stride + chunk * 8, 16); \
+    }
 
 __kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void attention_tensor_cores(
     __global const int *positions, __global half16bits *out, __global const half16bits *queries,
     __global const half16bits *keys, __global const half16bits *values, __global const float *bias, float scale,
     int rows, int count, int out_stride, int query_stride, int key_stride, int value_stride, int bias_down, int bias_across
 ) {
-    __local uint4 some_keys[KEYS * PITCH], some_values[KEYS * PITCH];
+    __local uint4 some_keys[KEYS * KEY_PITCH], some_values[KEYS * PITCH];
     uint id = get_local_id(0), lane = id % 32, blocks = (rows + 16 * WARPS - 1) / (16 * WARPS);
     int top = (get_group_id(0) % blocks * WARPS + id / 32) * 16;
     long starts[VIEWS];
@@ -22,8 +30,8 @@ __kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void attention_tenso
     int upper = MIN(top + (int)lane / 4, rows - 1), lower = MIN(top + (int)lane / 4 + 8, rows - 1);
     __global const uint *upper_query = (__global const uint *)(queries + (long)upper * query_stride) + lane % 4;
     __global const uint *lower_query = (__global const uint *)(queries + (long)lower * query_stride) + lane % 4;
-    uint4 own[WIDTH / 16];
-    UNROLL for (int at = 0; at < WIDTH / 16; at++)
+    uint4 own[KEY_WIDTH / 16];
+    UNROLL for (int at = 0; at < KEY_WIDTH / 16; at++)
         own[at] = (uint4)(upper_query[at * 8], lower_query[at * 8], upper_query[at * 8 + 4], lower_query[at * 8 + 4]);
     float4 sums[CHUNKS];
     UNROLL for (int at = 0; at < CHUNKS; at++) sums[at] = 0;
@@ -31,13 +39,8 @@ __kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void attention_tenso
 
     _Pragma("unroll 1") for (int first = 0; first < count; first += KEYS) {
         barrier(CLK_LOCAL_MEM_FENCE);
-        UNROLL for (int turn = 0; turn < KEYS * CHUNKS / GROUP; turn++) {
-            int row = (turn * GROUP + id) / CHUNKS, chunk = (turn * GROUP + id) % CHUNKS;
-            long key = MIN(first + row, count - 1);
-            bool is_wanted = first + row < count;
-            COPY_IF(is_wanted, PLACE_OF(some_keys + row * PITCH + chunk), keys + key * key_stride + chunk * 8, 16);
-            COPY_IF(is_wanted, PLACE_OF(some_values + row * PITCH + chunk), values + key * value_stride + chunk * 8, 16);
-        }
+        COPY_ROWS(some_keys, keys, key_stride, KEY_WIDTH / 8)
+        COPY_ROWS(some_values, values, value_stride, CHUNKS)
         END_COPY_GROUP();
         AWAIT_COPIES_BUT(0);
         barrier(CLK_LOCAL_MEM_FENCE);
@@ -47,8 +50,8 @@ __kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void attention_tenso
         UNROLL for (int band = 0; band < KEYS / 16; band++) {
             scores[2 * band] = scores[2 * band + 1] = 0;
             if (first + band * 16 >= count) continue;
-            UNROLL for (int at = 0; at < WIDTH / 16; at++) {
-                uint4 met = load_rows(PLACE_OF(some_keys + (band * 16 + lane % 16) * PITCH + at * 2 + lane / 16));
+            UNROLL for (int at = 0; at < KEY_WIDTH / 16; at++) {
+                uint4 met = load_rows(PLACE_OF(some_keys + (band * 16 + lane % 16) * KEY_PITCH + at * 2 + lane / 16));
                 scores[2 * band] = product_of_halves(own[at], met.xz, scores[2 * band]);
                 scores[2 * band + 1] = product_of_halves(own[at], met.yw, scores[2 * band + 1]);
             }
@@ -70,14 +73,14 @@ __kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void attention_tenso
         }
         UNROLL for (int distance = 1; distance < 4; distance *= 2)
             largest = fmax(largest, (float2)(of_other_lane(largest.x, distance), of_other_lane(largest.y, distance)));
-        float2 fading = native_exp2((before - largest) * LOG2_E);
+        float2 fading = (float2)(exp_of(before.x - largest.x), exp_of(before.y - largest.y));
         total *= fading;
         UNROLL for (int at = 0; at < CHUNKS; at++) sums[at] *= fading.xxyy;
 
         UNROLL for (int band = 0; band < KEYS / 16; band++) {
             if (first + band * 16 >= count) continue;
-            float4 left = native_exp2((scores[2 * band] - largest.xxyy) * LOG2_E);
-            float4 right = native_exp2((scores[2 * band + 1] - largest.xxyy) * LOG2_E);
+            float4 left = exponentials(scores[2 * band] - largest.xxyy);
+            float4 right = exponentials(scores[2 * band + 1] - largest.xxyy);
             total += left.xz + left.yw + right.xz + right.yw;
             uint4 weights = (uint4)(
                 to_halves(left.x, left.y), to_halves(left.z, left.w), to_halves(right.x, right.y), to_halves(right.z, right.w)
@@ -95,6 +98,9 @@ __kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void attention_tenso
     float2 share = 1 / total;
     UNROLL for (int at = 0; at < CHUNKS; at++) {
         float4 made = sums[at] * share.xxyy;
+#ifdef ZEROES_NANS
+        made = total.xxyy > 0 ? made : 0;
+#endif
         __global half16bits *to = out + at * 8 + lane % 4 * 2;
         if (top + lane / 4 < rows) *(__global uint *)(to + (long)upper * out_stride) = to_halves(made.x, made.y);
         if (top + lane / 4 + 8 < rows) *(__global uint *)(to + (long)lower * out_stride) = to_halves(made.z, made.w);

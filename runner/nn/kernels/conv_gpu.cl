@@ -35,6 +35,7 @@ __kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void conv_tiles(
 ) {
     __local float4 pixels[DEPTH][BLOCK_ROWS / 4 + 1], filters[WEIGHT_QUADS];
     const Geometry g = *geometry;
+    const int lanes = 1;
     int id = get_local_id(0), across = id % ACROSS, down = id / ACROSS;
     uint block = get_group_id(0), tiles = (g.columns + COLUMNS - 1) / COLUMNS;
     int tile = block % tiles, group = block / tiles % g.groups;
@@ -45,8 +46,11 @@ __kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void conv_tiles(
 
     int own_tap = id % (DEPTH / 4) * 4, own_row = id / (DEPTH / 4);
     Corner corners[ROWS_FETCHED];
-    UNROLL for (int at = 0; at < ROWS_FETCHED; at++)
-        corners[at] = corner_of(&g, MIN(first_row + own_row + at * (BLOCK_ROWS / ROWS_FETCHED), rows - 1));
+    long images[ROWS_FETCHED];
+    UNROLL for (int at = 0; at < ROWS_FETCHED; at++) {
+        long row = MIN(first_row + own_row + at * (BLOCK_ROWS / ROWS_FETCHED), rows - 1);
+        corners[at] = corner_of(&g, row), images[at] = image_of(&g, row);
+    }
 
     float sums[ROWS][SPAN];
     UNROLL for (int row = 0; row < ROWS; row++)
@@ -74,6 +78,16 @@ __kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void conv_tiles(
                     UNROLL for (int column = 0; column < SPAN; column++) sums[row][column] += a[row] * b[column];
             }
         }
+#ifdef PROLOGUE
+#define MAP_INPUT(element, number) { \
+            int channel = fetched + own_tap + number; \
+            next_pixels[at].element = mapped_input(next_pixels[at].element INPUT_EXTRAS(EXTRA_LOADED)); \
+        }
+        if (fetched + own_tap < g.channels) UNROLL for (int at = 0; at < ROWS_FETCHED; at++) {
+            long image = images[at];
+            MAP_INPUT(x, 0) MAP_INPUT(y, 1) MAP_INPUT(z, 2) MAP_INPUT(w, 3)
+        }
+#endif
         barrier(CLK_LOCAL_MEM_FENCE);
         UNROLL for (int at = 0; at < ROWS_FETCHED; at++)
             SPREAD(next_pixels[at], (__local float *)pixels[own_tap] + own_row + at * (BLOCK_ROWS / ROWS_FETCHED), BLOCK_ROWS + 4);
@@ -83,7 +97,6 @@ __kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void conv_tiles(
     }
 
     // A row's loads all come before its stores, so that they are in flight together.
-    const int lanes = 1;
     UNROLL for (int row = 0; row < ROWS; row++) {
         long pixel = first_row + (row / 4 * DOWN + down) * 4 + row % 4, start = pixel * g.groups * g.columns;
         if (pixel >= rows) continue;

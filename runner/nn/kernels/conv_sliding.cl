@@ -1,6 +1,11 @@
 // A depthwise convolution, in vectors of channels. A run of RUN neighbouring outputs shares each load of a pixel.
 
 #define SPAN ((RUN - 1) * STRIDE + (WIDTH - 1) * DILATION + 1)
+#if HEIGHT <= 3
+#define UNROLL_IF_SHORT UNROLL
+#else
+#define UNROLL_IF_SHORT _Pragma("unroll 1")
+#endif
 
 #define SLIDING_PARAMETERS __global const float *weights, CONVOLUTION_PARAMETERS
 #define RUN_PARAMETERS const Geometry g, long first_pixel, Corner corner, int count, int channel, int lanes
@@ -11,7 +16,7 @@ INLINE void convolve_run(bool is_inner, RUN_PARAMETERS, SLIDING_PARAMETERS) {
     __global const value *own = (__global const value *)weights + channel / LANES * (HEIGHT * WIDTH + 1);
     value sums[RUN], padding = (value)(float)g.zero;
     UNROLL for (int at = 0; at < RUN; at++) sums[at] = own[HEIGHT * WIDTH];
-    _Pragma("unroll 1") for (int i = 0; i < HEIGHT; i++, own += WIDTH) {
+    UNROLL_IF_SHORT for (int i = 0; i < HEIGHT; i++, own += WIDTH) {
         bool is_row_inside = (uint)(corner.y + i * g.dilation_y) < g.height;
         if (!is_row_inside && !g.zero) continue;
         int dy = MIN(MAX(i * g.dilation_y, -corner.y), g.height - 1 - corner.y);

@@ -45,12 +45,16 @@ WORKER void convolve(
     for (int top = 0; top < rows; top += ROWS) {
         for (int tile = first_tile; tile < MIN(first_tile + block_tiles, tiles); tile++) {
             int left = tile * COLUMNS, height = MIN(ROWS, rows - top), packed = group * tiles + tile;
-#define EACH_VECTOR(statement) \
-            _Pragma("unroll 1") for (int row = 0; row < height; row++) UNROLL for (int v = 0; v < VECTORS; v++) { \
-                int channel = group * g.columns + left + v * LANES, lanes = MIN(LANES, g.columns - left - v * LANES); \
+            // A whole tile needs no tests, which matters where the depth is short.
+            bool is_whole = height == ROWS && left + COLUMNS <= g.columns;
+#define AT_VECTOR(count, statement) UNROLL for (int v = 0; v < VECTORS; v++) { \
+                int channel = group * g.columns + left + v * LANES, lanes = count; \
                 long pixel = first_row + top + row, at = pixel * pitch + channel; \
                 if (lanes > 0) { statement; } \
             }
+#define EACH_VECTOR(statement) \
+            if (is_whole) { _Pragma("unroll 2") for (int row = 0; row < ROWS; row++) AT_VECTOR(LANES, statement) } \
+            else _Pragma("unroll 1") for (int row = 0; row < height; row++) AT_VECTOR(MIN(LANES, g.columns - left - v * LANES), statement)
             EACH_VECTOR(FETCH(out + OUT_INDEX); EXTRAS(EXTRA_FETCHED))
             value sums[ROWS * VECTORS];
             long ahead = tile == first_tile ? pixels[top + ROWS] - pixels[top] : 0;

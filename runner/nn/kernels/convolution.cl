@@ -24,8 +24,10 @@ INLINE value load_scalar(__global const scalar *from, int step, int lanes) { ret
 #define EXTRA_PASSED(name, type, index) , name
 #define EXTRA_LOADED(name, type, index) , load_##type(name + index, 1, lanes)
 #define CONVOLUTION_PARAMETERS \
-    __global const Geometry *geometry, __global const IN *x, __global OUT *out EXTRAS(EXTRA_PARAMETER), int frames
-#define CONVOLUTION_PASSED geometry, x, out EXTRAS(EXTRA_PASSED), frames
+    __global const Geometry *geometry, __global const IN *x, __global OUT *out \
+    EXTRAS(EXTRA_PARAMETER) INPUT_EXTRAS(EXTRA_PARAMETER), int frames
+#define CONVOLUTION_PASSED geometry, x, out EXTRAS(EXTRA_PASSED) INPUT_EXTRAS(EXTRA_PASSED), frames
+#define CHANNEL_OF_IMAGE (image * g.channels + channel)  // Of an input of the prologue that each image has its own of.
 
 // Needs `pixel`, `channel`, `lanes`, and `at`, which is their index in a tensor without gaps.
 #define FINISH(sum) STORE_AS(OUT)(mapped(sum EXTRAS(EXTRA_LOADED)), out + OUT_INDEX, 1, lanes)
@@ -33,10 +35,14 @@ INLINE value load_scalar(__global const scalar *from, int step, int lanes) { ret
 // The first tap of a row, which may lie in the padding.
 typedef struct { long offset; int y, x; } Corner;
 
-INLINE Corner corner_of(const Geometry *g, long row) {
+INLINE long image_of(const Geometry *g, long row) {
     uint pixels = g->out_height * g->out_width;
-    long image = row >> 32 ? row / pixels : (uint)row / pixels, frame = g->items == 1 ? image : image / g->items;
-    uint pixel = row - image * pixels;
+    return row >> 32 ? row / pixels : (uint)row / pixels;
+}
+
+INLINE Corner corner_of(const Geometry *g, long row) {
+    long image = image_of(g, row), frame = g->items == 1 ? image : image / g->items;
+    uint pixel = row - image * (g->out_height * g->out_width);
     int y = pixel / g->out_width * g->stride_y - g->top, x = pixel % g->out_width * g->stride_x - g->left;
     long start = frame * g->pitch + g->offset + (image - frame * g->items) * g->item_stride;
     Corner corner = {start + (long)y * g->row_stride + (long)x * g->column_stride, y, x};

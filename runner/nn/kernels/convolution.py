@@ -44,6 +44,9 @@ class Convolution:
     extras: tuple[View | Array, ...]
     is_half: bool  # Whether weights may be stored as float16.
     zero: int = 0  # The value of the padding.
+    prologue: Map | None = None  # What is applied to `x` before it is multiplied.
+    # The prologue's other inputs: views with one pixel that fill their buffers, or arrays as in `extras`.
+    input_extras: tuple[View | Array, ...] = ()
 
     @property
     def is_integer(self) -> bool:
@@ -130,8 +133,10 @@ class Convolution:
         out_type, out_index = _type_and_index(self.out, 0)
         defines |= {"IN": source.C_TYPES[self.x.dtype], "OUT": out_type, "OUT_INDEX": out_index}
         defines |= source.x_macro("EXTRAS", extras)
-        lanes = lanes or source.vector_lanes(self.device)
-        return source.program(self.device, ("convolution.cl", *files), lanes, self.epilogue, False, **defines)
+        inputs = ((f"input{at}", *_type_and_index(each, None)) for at, each in enumerate(self.input_extras, 1))
+        defines |= source.x_macro("INPUT_EXTRAS", inputs)
+        lanes, files = lanes or source.vector_lanes(self.device), ("convolution.cl", *files)
+        return source.program(self.device, files, lanes, self.epilogue, False, self.prologue, **defines)
 
     def arguments(self) -> tuple[Argument, ...]:
         """Returns the arguments for CONVOLUTION_PARAMETERS in convolution.cl, except the last, the number of frames."""
@@ -142,12 +147,15 @@ class Convolution:
         places = [(each.pixel_stride or 0, each.offset) if isinstance(each, View) else (0, 0) for each in views]
         steps = (*self.stride, *self.dilation, *self.before, self.zero, x.pixel_stride or 0)
         table = Constant.of(np.array((*geometry, *steps, *np.ravel(places)), np.int32))
-        extras = (each.memory if isinstance(each, View) else Constant.of(each) for each in self.extras)
-        return (table, x.memory, self.out.memory, *extras)
+        extras = (*self.extras, *self.input_extras)
+        memories = (each.memory if isinstance(each, View) else Constant.of(each) for each in extras)
+        return (table, x.memory, self.out.memory, *memories)
 
 
-def _type_and_index(extra: View | Array, number: int) -> tuple[str, str]:
-    """Returns how convolution.cl reaches the output, which has the number 0, or one of the epilogue's inputs."""
+def _type_and_index(extra: View | Array, number: int | None) -> tuple[str, str]:
+    """Returns how a kernel reaches the output (number 0), an input of the epilogue, or one of the prologue (None)."""
+    if isinstance(extra, View) and number is None:
+        return source.C_TYPES[extra.dtype], "CHANNEL_OF_IMAGE"
     if isinstance(extra, View):
         return source.C_TYPES[extra.dtype], "at" if extra.pixel_stride == extra.shape[1] else f"PLACE({number})"
     return ("scalar", "0") if extra.size == 1 else ("float", "channel")

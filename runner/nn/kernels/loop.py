@@ -36,6 +36,7 @@ class Loop:
     epilogue: Map = source.COPY
     extras: Sequence[View] = ()  # The inputs of `epilogue` after its first.
     defines: Mapping[str, str] = field(default_factory=dict)
+    gpu_defines: Mapping[str, str] = field(default_factory=dict)
     reads: int = 1  # The reads for each element of the output, by which CPU work items are sized.
     # The distances by whose multiples the body moves away from an operand's position, if they are known.
     moves: Sequence[int] | None = None
@@ -67,6 +68,7 @@ class Loop:
             **source.x_macro("EXTRAS", ((name,) for name in extras)),
             **source.x_macro("NUMBERS", ((name,) for name in self.scalars)),
             **self.defines,
+            **({} if device.uses_cpu_schedules else self.gpu_defines),
             **({} if device.uses_cpu_schedules or lanes == 1 else self._known_steps(views, axes)),
         )
         memories = (view.memory for view in views)

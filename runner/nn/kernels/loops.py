@@ -12,7 +12,7 @@ from runner.nn.kernels.source import COPY
 from runner.nn.ops import ArgReduce, Map, WindowTaps
 from runner.nn.views import View
 
-_MAX_TAPS_OF_TWO_AXES = 64
+_MAX_TAPS_OF_TWO_AXES, _MAX_UNROLLED_TAPS = 64, 9
 # A longer reduction takes several passes, which keeps a float32 sum accurate and gives a GPU enough parallel work.
 _MAX_TAPS = 1024
 _NEUTRAL = {"sum": "0.0f", "max": "(-INFINITY)", "min": "INFINITY"}
@@ -57,7 +57,7 @@ def window(mode: str, taps: Sequence[WindowTaps], x: View, fill: View, out: View
             tables[f"{name}_weights"] = table_view(weights, axis, out.shape)
         scalars |= {count: indices.shape[1], f"{name}_stride": x.strides[axis]}
         x = x if axis < 0 else x.along(axis, 1)
-    combine = {} if mode == "sum" else {"COMBINE": "SMALLER" if mode == "min" else "LARGER"}
+    combine = {} if mode == "sum" else {"COMBINE": "smaller_of" if mode == "min" else "larger_of"}
     reads, in_floats = scalars["height"] * scalars["width"], mode != "sum" and x.dtype in _EXACT_IN_FLOATS
     keys: dict[str, Any] = {"scalars": scalars, "reads": reads, "moves": moves, "in_floats": in_floats}
     if is_reduction:
@@ -65,7 +65,8 @@ def window(mode: str, taps: Sequence[WindowTaps], x: View, fill: View, out: View
         operands = {"x": x.broadcast(out.shape), "weight": _everywhere(View.of(np.array(weight, REAL)), out)}
         return Loop("reduction", out, operands, defines=combine | {"NEUTRAL": _NEUTRAL[mode]}, **keys)
     operands = {"x": x.broadcast(out.shape), "fill": _everywhere(fill, out)}
-    return Loop("window", out, operands, tables, defines=combine, **keys)
+    sides = {"SIDES": f"{scalars['height']}, {scalars['width']}"} if reads <= _MAX_UNROLLED_TAPS else {}
+    return Loop("window", out, operands, tables, defines=combine, gpu_defines=sides, **keys)
 
 
 def _everywhere(number: View, out: View) -> View:

@@ -4,7 +4,7 @@ import math
 
 from runner.compute.device import DeviceInfo, power_of_two_within
 from runner.compute.plan import Launch, regroupable
-from runner.compute.source import ceil_div, ints
+from runner.compute.source import ceil_div, flags, ints
 from runner.nn.kernels import loops, source
 from runner.nn.kernels.positions import positions
 from runner.nn.views import View
@@ -18,7 +18,7 @@ _PARAMETERS = (
 )
 
 
-def launch(label: str, device: DeviceInfo, left: View, right: View, out: View) -> Launch:
+def launch(label: str, device: DeviceInfo, left: View, right: View, out: View, is_half: bool) -> Launch:
     views, (rows, columns), depth = (out, left, right), out.shape[-2:], left.shape[-1]
     if min(rows, columns) < _MIN_SIDE:
         return loops.matmul(left, right, out).launch(label, device)
@@ -29,13 +29,16 @@ def launch(label: str, device: DeviceInfo, left: View, right: View, out: View) -
     defines = dict(zip(("OUT", "A", "B"), types, strict=True), MATMUL_PARAMETERS=_PARAMETERS, VIEWS="3")
 
     def tiled(file: str, height: int, width: int, group: int, **sizes: int) -> Launch:
-        program = source.program(device, ("positions.cl", file), lanes, source.COPY, False, **defines, **sizes)
+        files = (*["ptx.cl"] * device.has_ptx, "positions.cl", file)
+        program = source.program(device, files, lanes, source.COPY, False, **defines, **sizes)
         items = count * ceil_div(rows, height) * ceil_div(columns, width) * group
         return Launch(label, program, "matmul_tiles", args, (items,), (group,), flops=2 * math.prod(out.shape) * depth)
 
     def launch_within(max_group: int) -> Launch:
         side = power_of_two_within(math.isqrt(device.group_size(max_group)))
-        return tiled("matmul_gpu.cl", 4 * side, 4 * side, side * side, SIDE=side, DEPTH=_GPU_DEPTH)
+        is_faster = device.has_ptx if is_half else device.is_fast_at_tf32
+        kind = flags(TENSOR_CORES=is_faster and side * side == _GPU_GROUP, IS_HALF=is_half)
+        return tiled("matmul_gpu.cl", 4 * side, 4 * side, side * side, SIDE=side, DEPTH=_GPU_DEPTH, **kind)
 
     if not device.uses_cpu_schedules:
         return regroupable(launch_within, _GPU_GROUP)

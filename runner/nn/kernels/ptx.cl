@@ -21,6 +21,21 @@
 LOAD_MATRICES(load_rows, "")
 LOAD_MATRICES(load_columns, ".trans")  // This transposes each quarter.
 
+INLINE uint4 load_chunk(uint place) {
+    uint a, b, c, d;
+    __asm__ volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];" : "=r"(a), "=r"(b), "=r"(c), "=r"(d) : "r"(place) : "memory");
+    return (uint4)(a, b, c, d);
+}
+INLINE void store_chunk(uint4 x, uint place) {
+    __asm__ volatile("st.shared.v4.b32 [%4], {%0, %1, %2, %3};" :: "r"(x.x), "r"(x.y), "r"(x.z), "r"(x.w), "r"(place) : "memory");
+}
+
+INLINE uint of_lane(uint x, int lane) {
+    uint other;
+    __asm__ volatile("shfl.sync.idx.b32 %0, %1, %2, 31, 0xffffffff;" : "=r"(other) : "r"(x), "r"(lane));
+    return other;
+}
+
 // Returns the `x` of the lane whose number differs from this one's in the bits of `distance`.
 INLINE float of_other_lane(float x, int distance) {
     float other;
@@ -59,4 +74,14 @@ INLINE uint to_halves(float low, float high) {
     uint pair;
     __asm__("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
     return pair;
+}
+
+// A float is the sum of two TF32 numbers, and three of their four products are exact to float32's last bits.
+// Tensor cores round their sums towards zero, which would drift over a long depth, so the last addition is not theirs.
+#define LEADING(bits) ((bits) + 0x1000 & 0xffffe000)
+INLINE float4 product_float(uint4 rows, uint2 columns, float4 sum) {
+    uint4 rest_of_rows = as_uint4(as_float4(rows) - as_float4(LEADING(rows)));
+    uint2 rest_of_columns = as_uint2(as_float2(columns) - as_float2(LEADING(columns)));
+    float4 small = product_of_tf32(LEADING(rows), rest_of_columns, product_of_tf32(rest_of_rows, LEADING(columns), 0));
+    return sum + product_of_tf32(LEADING(rows), LEADING(columns), small);
 }

@@ -1,7 +1,5 @@
 // A RowMap. THREADS work items share a row, and each holds PARTS vectors of it. The generator defines STEPS.
 
-typedef union { value whole; float each[LANES]; } Lanes;
-
 #define ADDED(a, b) ((a) + (b))
 #ifdef CPU
 #define ACROSS_THREADS(x, combine)

@@ -22,13 +22,25 @@ def vector_lanes(device: DeviceInfo, is_integral: bool = False) -> int:
 
 
 def program(
-    device: DeviceInfo, files: Iterable[str], lanes: int, epilogue: Map, is_integral: bool, **defines: int | str
+    device: DeviceInfo,
+    files: Iterable[str],
+    lanes: int,
+    epilogue: Map,
+    is_integral: bool,
+    prologue: Map | None = None,
+    /,
+    **defines: int | str,
 ) -> Program:
-    """Returns the program built from values.cl and `files`, which can call `epilogue` as `mapped` on `lanes` lanes."""
+    """Returns the program built from values.cl and `files`.
+
+    They can call `epilogue` as `mapped`, and `prologue` as `mapped_input`, on `lanes` lanes.
+    """
     defines |= source.flags(AVX512F=lanes == 16 and device.uses_cpu_schedules, INTEGRAL=is_integral, PTX=device.has_ptx)
+    defines |= source.flags(HALF_OUT=defines.get("OUT") == C_TYPES["float16"] and not device.uses_cpu_schedules)
     texts = [source.text(name, __file__) for name in ("values.cl", *files)]
     numbers = source.numbers(lanes) if device.uses_cpu_schedules else f"#define LANES {lanes}"
-    parts = numbers, texts[0], _epilogue_source(epilogue), *texts[1:]
+    before = ["#define PROLOGUE", _map_source("mapped_input", prologue)] if prologue else []
+    parts = numbers, texts[0], _map_source("mapped", epilogue), *before, *texts[1:]
     # Where a network's activations decay towards zero, denormals would slow a CPU many times over.
     return source.program(device, *parts, options=("-cl-denorms-are-zero",) if device.is_cpu else (), **defines)
 
@@ -38,11 +50,11 @@ def x_macro(name: str, entries: Iterable[Iterable[object]]) -> dict[str, str]:
     return {f"{name}(X)": " ".join(f"X({', '.join(map(str, entry))})" for entry in entries)}
 
 
-def _epilogue_source(epilogue: Map) -> str:
-    """Returns the OpenCL C function `mapped`, which computes `epilogue`."""
-    inputs = 1 + max(at for step in epilogue.steps for at in step.args)
-    lines = [f"INLINE value mapped({', '.join(f'value in{at}' for at in range(inputs))}) {{"]
-    for number, (function, args) in enumerate(epilogue.steps):
+def _map_source(name: str, op: Map) -> str:
+    """Returns an OpenCL C function that computes `op`."""
+    inputs = 1 + max(at for step in op.steps for at in step.args)
+    lines = [f"INLINE value {name}({', '.join(f'value in{at}' for at in range(inputs))}) {{"]
+    for number, (function, args) in enumerate(op.steps):
         operands = (f"step{~at}" if at < 0 else f"in{at}" for at in args)
         lines.append(f"    value step{number} = {FUNCTIONS[function].code.format(*operands)};")
-    return "\n".join([*lines, f"    return step{len(epilogue.steps) - 1};", "}"])
+    return "\n".join([*lines, f"    return step{len(op.steps) - 1};", "}"])

@@ -20,6 +20,7 @@ typedef float value;
 #else
 typedef JOINED(float, LANES) value;
 #endif
+typedef union { value whole; float each[LANES]; } Lanes;
 #define DIVIDE(a, b) ((a) / (b))
 #define POWER(a, b) EACH_PAIR(pow, a, b)
 #endif
@@ -138,18 +139,51 @@ INLINE value erf_of(value x) {
 #if LANES == 1 || !defined CPU
 #define EACH(function, x) function(x)
 #define EACH_PAIR(function, a, b) function(a, b)
-#ifdef PTX  // NVIDIA's own are nearly as accurate as the standard ones, and take few instructions.
-#define exp_of native_exp
-#define RECIPROCAL native_recip
+#define tanh_of tanh
+#if defined PTX && !defined INTEGRAL
+// One instruction each, for every lane. They are nearly as accurate as the standard functions, and flush denormals.
+#define INSTRUCTION(name, text) INLINE value name(value a, value b) { \
+    Lanes x = {a}, y = {b}; \
+    UNROLL for (int lane = 0; lane < LANES; lane++) __asm__(text : "+f"(x.each[lane]) : "f"(y.each[lane])); \
+    return x.whole; \
+}
+INSTRUCTION(two_to_the, "ex2.approx.ftz.f32 %0, %1;")
+INSTRUCTION(one_over, "rcp.approx.ftz.f32 %0, %1;")
+INSTRUCTION(larger_of, "max.NaN.f32 %0, %0, %1;")
+INSTRUCTION(smaller_of, "min.NaN.f32 %0, %0, %1;")
+#define exp_of(x) two_to_the(ZERO, (x) * 1.442695041f)
+#define RECIPROCAL(x) one_over(ZERO, x)
+#define RELU(x) larger_of(x, ZERO)
 #else
 #define exp_of exp
 #endif
-#define tanh_of tanh
+#ifdef HALF_OUT
+// The polynomial is a minimax fit of log2(1 - erf(x)) / x. The error is under 1e-6, in a third of the instructions.
+INLINE value erf_of(value x) {
+    value a = fabs(x), fit = -1.627889006f + a * (-0.918509362f + a * (-0.148665637f + a * (0.029590049f - a * 0.002944160f)));
+#ifdef PTX
+    return copysign(1 - two_to_the(ZERO, a * fit), x);
+#else
+    return copysign(1 - exp2(a * fit), x);
+#endif
+}
+#else
 #define erf_of erf
+#endif
 #endif
 
 #ifndef RECIPROCAL
 #define RECIPROCAL(x) (ONE / (x))
+#define RELU(x) ((x) < ZERO ? ZERO : (x))
+#if defined CPU && LANES > 1
+// The choice is one instruction, which keeps a NaN in `a`. `b` is usually a bound, whose test then leaves the loop.
+#define OR_NAN_OF(b, x) N(from_bits)(N(bits_of)(x) | (b != b))
+INLINE value larger_of(value a, value b) { return OR_NAN_OF(b, b > a ? b : a); }
+INLINE value smaller_of(value a, value b) { return OR_NAN_OF(b, b < a ? b : a); }
+#else
+#define larger_of LARGER
+#define smaller_of SMALLER
+#endif
 #endif
 
 #ifndef INTEGRAL

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from runner.compute.plan import Launch
-from runner.compute.source import ceil_div, ints
+from runner.compute.source import ceil_div, flags, ints
 from runner.nn.fused_ops import DotProductAttention
 from runner.nn.graph import HALF, REAL, Layer
 from runner.nn.kernels import matmul, rows, source
@@ -17,25 +17,27 @@ from runner.nn.views import View
 _WARPS, _KEYS, _MAX_WIDTH = 4, 64, 128
 
 
-def lower_attention(placement: TensorPlacement, layer: Layer) -> View:
+def lower_attention(placement: TensorPlacement, layer: Layer, op: DotProductAttention) -> View:
     queries, keys, scale, bias, values = map(placement.view, layer.inputs)
     rank, width, reader = layer.output.rank, queries.shape[-1], placement.readers[layer.output][0]
-    # The heads are usually joined next, which needs no copy in that order.
-    is_joined = reader and isinstance(reader.op, Permute) and reader.op.order[-1] == rank - 1
-    order = reader.op.order if is_joined else None  # type: ignore[union-attr]
+    # The heads are usually joined next, which needs no copy if those of a query are together.
+    order = None
+    if reader and isinstance(reader.op, Permute) and rank > 2:
+        is_last_kept = reader.op.order[-1] == rank - 1
+        order = reader.op.order if is_last_kept else (*range(rank - 3), rank - 2, rank - 3, rank - 1)
     out = placement.allocate(layer.output, order, input_is_half=True)
     label, device = placement.label, placement.device
-    fits = width == values.shape[-1] <= _MAX_WIDTH and not width % 16 and out.is_aligned(-1, 8)
-    if device.has_ptx and out.dtype == HALF and fits:
+    fits = all(each <= _MAX_WIDTH and not each % 16 for each in (width, values.shape[-1]))
+    if device.has_ptx and out.dtype == HALF and fits and out.is_aligned(-1, 8):
         keys = keys.transposed((*range(rank - 2), rank - 1, rank - 2))
         operands = [_in_aligned_rows(placement, each) for each in (queries, keys, values)]
-        placement.launches.append(_on_tensor_cores(placement, layer, out, operands, bias))
+        placement.launches.append(_on_tensor_cores(placement, layer, op, out, operands, bias))
         return out
     scores, weights = (View.new(REAL, (*out.shape[:-1], keys.shape[-1])) for _ in range(2))
     placement.launches += [
-        matmul.launch(label, device, queries, keys, scores),
-        rows.launch(label, device, DotProductAttention.weights(rank), [scores, scale, bias], weights),
-        matmul.launch(label, device, weights, values, out),
+        matmul.launch(label, device, queries, keys, scores, placement.is_half),
+        rows.launch(label, device, op.weights(rank), [scores, scale, bias], weights),
+        matmul.launch(label, device, weights, values, out, placement.is_half),
     ]
     return out
 
@@ -44,15 +46,18 @@ def _in_aligned_rows(placement: TensorPlacement, view: View) -> View:
     return view if view.dtype == HALF and view.is_aligned(-1, 8) else placement.copied(view, HALF)
 
 
-def _on_tensor_cores(placement: TensorPlacement, layer: Layer, out: View, operands: list[View], bias: View) -> Launch:
+def _on_tensor_cores(
+    placement: TensorPlacement, layer: Layer, op: DotProductAttention, out: View, operands: list[View], bias: View
+) -> Launch:
     views, (height, width), count = [out, *operands, bias], out.shape[-2:], operands[1].shape[-2]
     table, matrices = positions(views, (-2, -1))
-    defines = {"VIEWS": len(views), "WARPS": _WARPS, "KEYS": _KEYS, "WIDTH": width}
-    defines |= {"HAS_BIAS": 1} if layer.inputs[3].array.any() else {}
+    defines = {"VIEWS": len(views), "WARPS": _WARPS, "KEYS": _KEYS, "WIDTH": width, "KEY_WIDTH": operands[1].shape[-1]}
+    defines |= flags(HAS_BIAS=bool(layer.inputs[3].array.any()), ZEROES_NANS=op.zeroes_nans)
     files = "ptx.cl", "positions.cl", "attention_mma.cl"
     program = source.program(placement.device, files, 1, source.COPY, False, **defines)
     strides = (*(view.strides[-2] for view in views[:-1]), *bias.broadcast(bias.shape).strides[-2:])
     scale = np.float32(layer.inputs[2].array.item())
     args = (table, *(view.memory for view in views), scale, *ints(height, count, *strides))
-    items, flops = matrices * ceil_div(height, 16 * _WARPS) * 32 * _WARPS, 4 * math.prod(out.shape) * count
+    items = matrices * ceil_div(height, 16 * _WARPS) * 32 * _WARPS
+    flops = 2 * count * (math.prod(out.shape) + math.prod(operands[0].shape))
     return Launch(placement.label, program, "attention_tensor_cores", args, (items,), (32 * _WARPS,), flops=flops)

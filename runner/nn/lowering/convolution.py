@@ -1,41 +1,69 @@
 """Lowers a convolution layer: lays its tensors out as its algorithm needs them, and adds that algorithm's launches."""
 
+import math
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from runner.frames.spec import Array
-from runner.nn.graph import HALF, REAL, Layer, Shape
+from runner.nn.graph import HALF, REAL, Layer, Shape, Tensor
 from runner.nn.kernels.algorithms import algorithm_for, launches_for
 from runner.nn.kernels.convolution import Convolution, Pair
 from runner.nn.kernels.source import COPY
 from runner.nn.lowering.placement import TensorPlacement
 from runner.nn.ops import Conv, Map, MapStep
+from runner.nn.passes.folding import is_per_channel
 from runner.nn.views import View, channels_last
+
+_MAX_PROLOGUE_STEPS = 8  # Each tile of output channels computes them again.
+
+
+def may_be_prologue(placement: TensorPlacement, layer: Layer) -> bool:
+    """Returns whether the layer is elementwise, and only a 1x1 convolution reads it, which may compute it as it reads.
+
+    Besides one whole tensor, it may read only one number for each channel, as batch normalisation before a convolution
+    and the gate of squeeze-and-excite do.
+    """
+    (reader, *others), made = placement.readers[layer.output], layer.output
+    if others or not reader or not isinstance(reader.op, Conv) or not isinstance(layer.op, Map):
+        return False
+    if made in reader.inputs[1:] or len(layer.op.steps) > _MAX_PROLOGUE_STEPS:
+        return False
+    per_item = (*made.shape[:2], *[1] * (made.rank - 2))
+    whole = [each for each in layer.inputs if each.value is None and each.shape == made.shape]
+    rest = (each for each in layer.inputs if each not in whole)
+    return (
+        len(whole) == 1
+        and reader.op.groups == math.prod(reader.inputs[1].shape[2:]) == 1
+        and all(each.dtype == REAL for each in (made, *layer.inputs))
+        and all(is_per_channel(each) or (each.value is None and each.shape == per_item) for each in rest)
+    )
 
 
 def lower_conv(placement: TensorPlacement, layer: Layer, op: Conv) -> View:
     x, filters, bias, *others = layer.inputs
     out = placement.allocate(layer.output, channels_last(x.rank), input_is_half=True)
-    extras = (
-        _as_image(placement.channels_last_view(each)) if each.value is None else each.value.astype(REAL).reshape(-1)
-        for each in others
-    )
-    conv = Convolution(
+    described = partial(
+        Convolution,
         placement.label,
         placement.device,
-        _as_image(placement.view(x)),
-        _as_image(out),
-        filters.array.reshape(*filters.shape[:2], *_pair(filters.shape[2:], 1)),
-        bias.array,
-        _pair(op.stride, 1),
-        _pair(op.dilation, 1),
-        _pair(op.before, 0),
-        op.groups,
-        op.epilogue or COPY,
-        tuple(extras),
-        placement.is_half,
+        out=_as_image(out),
+        filters=filters.array.reshape(*filters.shape[:2], *_pair(filters.shape[2:], 1)),
+        bias=bias.array,
+        stride=_pair(op.stride, 1),
+        dilation=_pair(op.dilation, 1),
+        before=_pair(op.before, 0),
+        groups=op.groups,
+        epilogue=op.epilogue or COPY,
+        extras=tuple(_extra(placement, each) for each in others),
+        is_half=placement.is_half,
     )
+    if x in placement.deferred and (conv := _with_prologue(placement, placement.deferred[x], described)):
+        placement.launches += launches_for(conv)
+        return out
+    conv = described(_as_image(placement.view(x)))
     if op.scale is not None:
         conv = _with_integer_sums(conv, op.zero, op.scale)
     has_standard_layout = (conv.is_integer or conv.x.dtype in (REAL, HALF)) and conv.x.strides[1] == 1
@@ -43,6 +71,32 @@ def lower_conv(placement: TensorPlacement, layer: Layer, op: Conv) -> View:
         conv = replace(conv, x=_as_image(placement.channels_last_view(x)))
     placement.launches += launches_for(conv)
     return out
+
+
+def _extra(placement: TensorPlacement, tensor: Tensor) -> View | Array:
+    if tensor.value is None:
+        return _as_image(placement.channels_last_view(tensor))
+    return tensor.value.astype(REAL).reshape(-1)
+
+
+def _with_prologue(
+    placement: TensorPlacement, layer: Layer, described: Callable[[View], Convolution]
+) -> Convolution | None:
+    """Returns the convolution that also computes the elementwise `layer` before it, or None if its algorithm cannot."""
+    assert isinstance(layer.op, Map)
+    inputs = sorted(layer.inputs, key=lambda each: each.value is not None or each.shape != layer.output.shape)
+    conv = described(_as_image(placement.view(inputs[0])))
+    gates = (placement.view(each) for each in inputs[1:] if each.value is None)
+    if not all(each.fills_its_buffer() and each.dtype in (REAL, HALF) for each in gates):
+        return None
+    if not (conv.is_pointwise and conv.x.dtype in (REAL, HALF) and algorithm_for(conv).takes_prologue(conv)):
+        return None
+    steps = (
+        MapStep(function, tuple(at if at < 0 else inputs.index(layer.inputs[at]) for at in args))
+        for function, args in layer.op.steps
+    )
+    extras = tuple(_extra(placement, each) for each in inputs[1:])
+    return replace(conv, prologue=Map(tuple(steps)), input_extras=extras)
 
 
 def _with_integer_sums(conv: Convolution, zero: int, scale: Array) -> Convolution:

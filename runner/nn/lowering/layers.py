@@ -14,7 +14,7 @@ from runner.nn.indexing.lowering import lower_indexing
 from runner.nn.kernels import loops, matmul, rows
 from runner.nn.lowering.attention import lower_attention
 from runner.nn.lowering.concat_places import part_places
-from runner.nn.lowering.convolution import lower_conv
+from runner.nn.lowering.convolution import lower_conv, may_be_prologue
 from runner.nn.lowering.placement import TensorPlacement
 from runner.nn.ops import ArgReduce, Concat, Conv, Map, Matmul, Permute, ReduceWindow, Reshape
 from runner.nn.views import View, dense_strides
@@ -63,14 +63,29 @@ def _views_in_frame(tensors: Mapping[str, Tensor], memory: Buffer, spec: FrameSp
     return views
 
 
+def _label(layer: Layer) -> str:
+    return f"network: {layer.kind} {layer.output.name}"
+
+
 class _Lowering(TensorPlacement):
     """Adds the launches of each layer in turn."""
 
     def add(self, layer: Layer) -> None:
-        self.label = f"network: {layer.kind} {layer.output.name}"
-        self._views[layer.output] = (
-            lower_conv(self, layer, layer.op) if isinstance(layer.op, Conv) else self._lower_other(layer)
-        )
+        self.label = _label(layer)
+        if isinstance(layer.op, Conv):
+            self._views[layer.output] = lower_conv(self, layer, layer.op)
+        elif may_be_prologue(self, layer):
+            self.deferred[layer.output] = layer
+        else:
+            self._views[layer.output] = self._lower_other(layer)
+
+    def view(self, tensor: Tensor) -> View:
+        """Also adds the launch of a deferred layer, whose result is needed in memory after all."""
+        if tensor in self.deferred:
+            layer, label = self.deferred.pop(tensor), self.label
+            self.label = _label(layer)
+            self._views[tensor], self.label = self._lower_other(layer), label
+        return super().view(tensor)
 
     def _lower_other(self, layer: Layer) -> View:
         op, inputs = layer.op, [self.view(each) for each in layer.inputs]
@@ -81,7 +96,7 @@ class _Lowering(TensorPlacement):
         if isinstance(op, ReduceWindow):
             return self._lower_window(op, inputs[0], inputs[1], layer.output)
         if isinstance(op, DotProductAttention):
-            return lower_attention(self, layer)
+            return lower_attention(self, layer, op)
         if not isinstance(op, Concat | Map | RowMap | ArgReduce | Matmul):
             return lower_indexing(self, layer)
         largest = max(inputs, key=lambda view: (bool(view.pitch), np.prod(view.shape)))
@@ -96,15 +111,14 @@ class _Lowering(TensorPlacement):
         elif isinstance(op, RowMap):
             self.launches.append(rows.launch(self.label, self.device, op, inputs, out))
         else:
-            self.launches.append(matmul.launch(self.label, self.device, inputs[0], inputs[1], out))
+            self.launches.append(matmul.launch(self.label, self.device, inputs[0], inputs[1], out, self.is_half))
         return out
 
     def _lower_concat(self, layer: Layer, op: Concat, largest: View) -> View:
         """Copies the parts that are not in their places yet."""
-        out = self.allocate(layer.output, largest.order, largest.dtype == HALF)
+        out = self.allocate(layer.output, largest.order, largest.dtype == HALF or self.has_place(layer.output))
         for part, place in zip(layer.inputs, part_places(layer.inputs, out, op.axis), strict=True):
-            if self.view(part) != place:
-                self.add_loop(loops.copy(self.view(part), place))
+            self.put(part, place)
         return out
 
     def _reshape_by_copy(self, x: View, tensor: Tensor) -> View:
@@ -118,16 +132,14 @@ class _Lowering(TensorPlacement):
     def _lower_window(self, op: ReduceWindow, x: View, fill: View, tensor: Tensor) -> View:
         remaining = []
         for taps in op.taps:
-            steps = set(np.diff(taps.indices[:, 0]).tolist())
-            # Evenly spaced indices with no fill are a slice, which needs only a new view.
-            if op.mode == "take" and len(steps) < 2 and taps.indices.min() >= 0:
-                x = x.along(taps.axis, len(taps.indices), int(taps.indices[0, 0]), max(steps, default=1))
+            if op.mode == "take" and (start_and_step := taps.as_slice()):
+                x = x.along(taps.axis, len(taps.indices), *start_and_step)
             else:
                 remaining.append(taps)
         passes = list(loops.window_passes(remaining))
         for taps_of_pass in passes:
             if taps_of_pass is passes[-1]:
-                out = self.allocate(tensor, x.order, op.mode != "sum" and x.dtype == HALF)
+                out = self.allocate(tensor, x.order, x.dtype == HALF and (op.mode != "sum" or self.has_place(tensor)))
             else:
                 lengths = {taps.axis: len(taps.indices) for taps in taps_of_pass}
                 out = View.new(tensor.dtype, tuple(lengths.get(*each) for each in enumerate(x.shape)), x.order)

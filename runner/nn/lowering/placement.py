@@ -19,7 +19,10 @@ class TensorPlacement:
         self.launches: list[Launch] = []
         self.label = ""
         self.device, self.is_half, self.readers = device, is_half, graph.readers()
+        # The elementwise layers that have no launch yet, since the convolution after each may compute it as it reads.
+        self.deferred: dict[Tensor, Layer] = {}
         self._views = inputs
+        self._copies: set[tuple[Tensor, View]] = set()
         self._channels_last_copies: dict[Tensor, View] = {}
         # The layers that compute with each tensor, after any that only move it. None stands for an output.
         self._users: dict[Tensor, set[Layer | None]] = {}
@@ -48,6 +51,16 @@ class TensorPlacement:
             return self._places[tensor]
         is_convolved = any(each and isinstance(each.op, Conv) for each in self.readers[tensor])
         return View.new(dtype, tensor.shape, channels_last(tensor.rank) if is_convolved else order)
+
+    def has_place(self, tensor: Tensor) -> bool:
+        """Returns whether the tensor is a concatenation in place, or a part of one."""
+        return tensor in self._places
+
+    def put(self, tensor: Tensor, place: View) -> None:
+        """Adds a launch that copies the tensor to `place`, unless it is there already."""
+        if self.view(tensor) != place and (tensor, place) not in self._copies:
+            self._copies.add((tensor, place))
+            self.add_loop(loops.copy(self.view(tensor), place))
 
     def copied(self, view: View, dtype: str, order: Shape | None = None) -> View:
         """Adds a launch that copies the view to a new buffer, and returns the copy."""

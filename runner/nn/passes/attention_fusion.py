@@ -1,11 +1,13 @@
 """Finds attention in a graph of primitive ops: a product, a softmax of its scaled and masked result, and a product."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from runner.frames.spec import Array
 from runner.nn.fused_ops import MAX_ROW_LENGTH, DotProductAttention
 from runner.nn.graph import REAL, Graph, Layer, Tensor
-from runner.nn.ops import Matmul, Reshape, function_of
+from runner.nn.ops import Matmul, Permute, Reshape, function_of
 from runner.nn.passes.folding import merged_kind
 from runner.nn.passes.row_fusion import row_reduction
 
@@ -16,9 +18,29 @@ def fuse_attention(graph: Graph) -> Graph:
     """Returns the graph with DotProductAttention layers. Its Maps must still have one step each."""
     producers, readers = {layer.output: layer for layer in graph.layers}, graph.readers()
     return graph.with_layers(
-        (isinstance(layer.op, Matmul) and _AttentionMatch(producers).fused(layer, readers)) or layer
+        each
         for layer in graph.layers
+        for each in (isinstance(layer.op, Matmul) and _fused(layer, producers, readers)) or [layer]
     )
+
+
+def _fused(last: Layer, producers: dict[Tensor, Layer], readers: dict[Tensor, list[Layer | None]]) -> list[Layer]:
+    """Returns the layers that replace a product, which are none unless it is the end of attention."""
+    if layer := _AttentionMatch(producers).fused(last, last, readers):
+        return [layer]
+    # Convolutional networks write `values @ weights.T`, which is the same with the values and the result transposed.
+    (values, transposed), made = last.inputs, last.output
+    swap, before = Permute((*range(made.rank - 2), made.rank - 1, made.rank - 2)), producers.get(transposed)
+    if not before or before.op != swap or readers[transposed] != [last] or values.value is not None:
+        return []
+    first = Layer(last.kind, swap, [values], _with_swapped_axes(values))
+    product = Layer(last.kind, last.op, [before.inputs[0], first.output], _with_swapped_axes(made))
+    layer = _AttentionMatch(producers).fused(product, before, readers)
+    return [first, layer, Layer(last.kind, swap, [layer.output], made)] if layer else []
+
+
+def _with_swapped_axes(tensor: Tensor) -> Tensor:
+    return replace(tensor, shape=(*tensor.shape[:-2], *tensor.shape[:-3:-1]))
 
 
 class _AttentionMatch:
@@ -28,12 +50,14 @@ class _AttentionMatch:
         self._producers, self._layers = producers, list[Layer]()
         self._scale, self._bias = 1.0, np.zeros((), REAL)
 
-    def fused(self, last: Layer, readers: dict[Tensor, list[Layer | None]]) -> Layer | None:
+    def fused(self, last: Layer, reader: Layer, readers: dict[Tensor, list[Layer | None]]) -> Layer | None:
+        """Returns the layer for the product `last`, if it is attention. In the graph, `reader` reads the weights."""
         weights, values = last.inputs
-        scores = self._softmax_input(self._unreshaped(weights))
+        unguarded = self._without_nan_guard(guarded := self._unreshaped(weights))
+        scores = self._softmax_input(unguarded)
         if not scores or not (first := self._product_under(scores, weights)):
             return None
-        inside = {last, *self._layers}
+        inside = {reader, *self._layers}
         if weights.shape[-1] > MAX_ROW_LENGTH or any(not inside >= set(readers[each.output]) for each in self._layers):
             return None
         queries, keys = map(self._unscaled, first.inputs)
@@ -41,7 +65,8 @@ class _AttentionMatch:
             return None
         scale, bias = (np.array(each, REAL, ndmin=weights.rank) for each in (self._scale, self._bias))
         inputs = [queries, keys, Tensor.constant(scale), Tensor.constant(bias), values]
-        return Layer(merged_kind(*self._layers[::-1], last), DotProductAttention(), inputs, last.output)
+        op = DotProductAttention(zeroes_nans=unguarded is not guarded)
+        return Layer(merged_kind(*self._layers[::-1], last), op, inputs, last.output)
 
     def _operands(self, tensor: Tensor, function: str) -> list[Tensor] | None:
         """Returns the inputs of the layer that makes `tensor`, if it is that function or that reduction of rows."""
@@ -60,6 +85,17 @@ class _AttentionMatch:
             self._layers.append(layer)
             tensor = layer.inputs[0]
         return tensor
+
+    def _without_nan_guard(self, weights: Tensor) -> Tensor:
+        """Returns x, if the weights are `where(isnan(x), 0, x)`."""
+        if choice := self._operands(weights, "select"):
+            condition, zero, x = choice
+            test = self._producers.get(condition)
+            is_zero = zero.value is not None and not zero.value.any() and x.shape == weights.shape
+            if is_zero and test and function_of(test.op) == "not_equal" and test.inputs == [x, x]:
+                self._layers.append(test)
+                return x
+        return weights
 
     def _softmax_input(self, weights: Tensor) -> Tensor | None:
         quotient = self._operands(weights, "div")
