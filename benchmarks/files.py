@@ -18,6 +18,7 @@ import numpy as np
 import simplejpeg
 
 import runner
+from benchmarks import nvjpeg_peer
 from benchmarks.contenders import seconds_of
 from benchmarks.timing import compared, require_close, steady_rate
 from benchmarks.work import HEIGHT, PHOTO, SIDE, SIGMA, WIDTH
@@ -117,10 +118,14 @@ class Files:
         extension, options = (".jpg", [cv2.IMWRITE_JPEG_QUALITY, _QUALITY]) if codec == "JPEG" else (".png", [])
         for label, size in _SIZES.items():
             (photos := folder / label).mkdir()
-            paths = [photos / f"{number}{extension}" for number in range(2048 if size[0] < 1000 else 64)]
+            paths = [photos / f"{number}{extension}" for number in range(8192 if size[0] < 1000 else 1024)]
             contents = [cv2.imencode(extension, each, options)[1].tobytes() for each in _pictures(size, 4)]
+            stored = 2048 if size[0] < 1000 else 64  # The rest are links, which make a long folder in little memory.
             for number, path in enumerate(paths):
-                path.write_bytes(contents[number % 4])
+                if number < stored:
+                    path.write_bytes(contents[number % 4])
+                else:
+                    path.hardlink_to(paths[number % stored])
             executor = {"devices": self.device, "pipeline": _RESIZE, "output": str(folder / "check.npy")}
             steady_rate(executor, str(photos), 1)
             require_close(codec, np.load(executor["output"])[0].astype(float), _read_and_resize(paths[0]), 0.01)
@@ -128,6 +133,9 @@ class Files:
                 f"{decoder} alone": lambda p=paths, s=size: _pool_rate(partial(_decode_only, size=s), p, seconds),
                 "OpenCV": lambda p=paths: _pool_rate(_read_and_resize, p, seconds),
             }
+            if codec == "JPEG" and self.device != "cpu":
+                peers["`decode: host`"] = self._rate({"path": str(photos), "decode": "host"}, _RESIZE, seconds)
+                peers |= nvjpeg_peer.at_best_batch(paths, _read_and_resize(paths[0]), seconds)
             yield f"read {codec}, {label}", self._rate(str(photos), _RESIZE, seconds), peers
             shutil.rmtree(photos)
 

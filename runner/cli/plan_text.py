@@ -14,6 +14,7 @@ from runner.stages.core.regions import RegionStage
 from runner.stages.delay import DELAYED, Delay
 from runner.supervisor.preflight import CheckedJob
 from runner.task.checked import CheckedTask
+from runner.task.decoding import why_host_decodes
 from runner.task.output_checks import spec_of_each_output
 from runner.task.planner import Planner
 
@@ -35,6 +36,7 @@ def _describe_executor(checked: CheckedTask) -> Iterator[str]:
     source = ", ".join(map(str, executor.input.path)) or f"pattern {executor.input.pattern}"
     frames = f", {counted(checked.total, 'frame')}" if checked.total else ""
     rows = [("input", f"{source}{frames}"), ("", str(spec or "known once it starts"))]
+    rows += [("decode", _describe_decoding(checked))] if checked.jpeg_decoding else []
     rows += _stage_rows(executor.stages, spec)
     outputs = [_with_value(_with_codec(output), output.from_) for output in executor.outputs]
     for config, made in spec_of_each_output(executor, spec) if spec else ():
@@ -52,6 +54,14 @@ def _describe_executor(checked: CheckedTask) -> Iterator[str]:
     for planner in checked.planners() if spec else ():
         assert spec is not None
         yield from _describe_plan(planner.device.name, planner, executor.stages_for(spec), spec)
+
+
+def _describe_decoding(checked: CheckedTask) -> str:
+    stages, devices = checked.task.executor.stages_for(checked.spec), checked.task.assignment.devices
+    if reason := why_host_decodes(checked.jpeg_decoding, stages, devices):
+        return f"JPEGs on the host, since {reason}"
+    condition = ", where timing the first files shows that to be faster" if checked.jpeg_decoding == "auto" else ""
+    return f"baseline JPEGs on {devices[0].name}{condition}"
 
 
 def _with_codec(output: OutputKeys) -> str:

@@ -12,10 +12,12 @@ from runner.compute.binary_cache import BinaryCache
 from runner.compute.bound_plan import BoundPlan
 from runner.compute.clock import DeviceClock, DeviceTimes, TimedStep
 from runner.compute.device import DeviceInfo
+from runner.compute.jpeg.decoder import JpegDecoder
 from runner.compute.memory import (
     BatchMemory,
     BorrowedMemory,
     DeviceMemory,
+    HostVisible,
     MemoryPool,
     PinnedMemory,
     SharedMemory,
@@ -60,7 +62,7 @@ class ExecutionObject:
     def __init__(
         self, device: DeviceInfo, depth: int, on_build: Callable[[], None] = lambda: None, is_cached: bool = False
     ) -> None:
-        self.device = device
+        self.device, self._on_build, self._is_cached = device, on_build, is_cached
         with self._driver_errors():
             self._context = cl.Context([open_device(device.address)])
             profiled = cl.command_queue_properties.PROFILING_ENABLE
@@ -115,6 +117,10 @@ class ExecutionObject:
         """Whether it is worth giving a slot its frames as `in_place`."""
         return self.device.uses_cpu_schedules or self._pinned is not None
 
+    def jpeg_decoder(self) -> JpegDecoder:
+        """Returns a decoder whose pictures this device's slots can take. Raises DecoderFailed."""
+        return JpegDecoder(self._context, self.device, self._on_build, self._is_cached)
+
     def binaries(self, plan: Plan) -> dict[tuple[str, Program], bytes]:
         """Returns the binary of each of the plan's kernels, by kernel name and program. Call `prepare` first."""
         with self._driver_errors():
@@ -141,8 +147,8 @@ class ExecutionObject:
     ) -> None:
         """Starts one section of a batch of `count` frames, and returns without waiting for it.
 
-        `nbytes` is how much of the slot's input is filled, if its frames are not of one size. `outer` is the memory
-        that an inner pipeline's regions are cut from.
+        `nbytes` is how much of the slot's input is filled, if its frames are not of one size or some are `decoded`.
+        `outer` is the memory that an inner pipeline's regions are cut from.
         """
         uploads, steps, downloads = plan.sections[section]
         with self._submitting, self._driver_errors():
@@ -154,6 +160,7 @@ class ExecutionObject:
             batch = self._batch(slot, plan, stream, outer)
             slot.steps, slot.count = batch.plan.steps[steps], count
             if self.device.uses_cpu_schedules:
+                self._copy_decoded(stream.queue, slot)
                 # A batch starts when the previous one is half done. Otherwise the two queues would finish their
                 # batches together, and a short timing would be off by one batch.
                 slot.launches = self._enqueue(slot, batch, stream, steps, count, self._midpoint_event)
@@ -165,10 +172,12 @@ class ExecutionObject:
                     assert isinstance(memory, StagedMemory)
                     if buffer is plan.input and slot.in_place is not None:
                         return memory.buffer, slot.in_place
-                    is_ragged = buffer is plan.input and plan.geometry_of
-                    return memory.buffer, memory.host[: nbytes if is_ragged else count * buffer.pitch]
+                    is_part = buffer is plan.input and (plan.geometry_of or slot.decoded)
+                    return memory.buffer, memory.host[: nbytes if is_part else count * buffer.pitch]
 
-                slot.uploads = [cl.enqueue_copy(upload, *sides(each), is_blocking=False) for each in uploads]
+                filled = (each for each in map(sides, uploads) if each[1].size)
+                slot.uploads = [cl.enqueue_copy(upload, *each, is_blocking=False) for each in filled]
+                slot.uploads += self._copy_decoded(upload, slot)
                 slot.launches = self._enqueue(slot, batch, stream, steps, count, slot.uploads)
                 last = (slot.launches or slot.uploads)[-1:]
                 slot.downloads = [
@@ -190,7 +199,7 @@ class ExecutionObject:
                 if timeline is not None and last:
                     timeline += self._clock.steps(slot, self.slots)
                 times = self._clock.times(slot)
-        slot.uploads, slot.launches, slot.downloads = [], [], []
+        slot.uploads, slot.launches, slot.downloads, slot.decoded = [], [], [], []
         return times
 
     def copy_rows(self, slot: Slot, copies: Iterable[tuple[Rows, Rows]]) -> None:
@@ -198,10 +207,10 @@ class ExecutionObject:
         with self._driver_errors():
             copy_rows(self._rows, slot, copies)
 
-    def new_pool(self) -> MemoryPool:
-        return MemoryPool(self._rows, SharedMemory if self.device.uses_cpu_schedules else StagedMemory)
+    def new_pool(self) -> MemoryPool[HostVisible]:
+        return MemoryPool[HostVisible](self._rows, SharedMemory if self.device.uses_cpu_schedules else StagedMemory)
 
-    def renew(self, slot: Slot, buffer: Buffer, pool: MemoryPool) -> None:
+    def renew(self, slot: Slot, buffer: Buffer, pool: MemoryPool[HostVisible]) -> None:
         """Gives a one-frame batch unused memory for a buffer, so that the old stays unchanged for whoever holds it."""
         with self._driver_errors():
             slot.replace_memory(buffer, pool.take(buffer.pitch))
@@ -229,6 +238,15 @@ class ExecutionObject:
             stream = self._kernel_queues[0]
             self._enqueue(slot, self._batch(slot, plan, stream), stream, slice(None), plan.batch, [])[-1].wait()
             del self._in_flight[slot]
+
+    def _copy_decoded(self, queue: Any, slot: Slot) -> list[Any]:
+        target = slot.input.buffer
+        return [
+            cl.enqueue_copy(
+                queue, target, each.memory.buffer, byte_count=each.nbytes, src_offset=each.start, dst_offset=each.offset
+            )
+            for each in slot.decoded
+        ]
 
     def _kernel_queues_of(self, plan: Plan) -> tuple[_KernelQueue, ...]:
         """A plan of one stream always gets the same queue, so its batches run in order whatever other plans do."""

@@ -9,7 +9,7 @@ import mmap
 import weakref
 from collections import deque
 from contextlib import suppress
-from typing import Any, TypeAlias
+from typing import Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -110,15 +110,16 @@ def _mapped(queue: Any, buffer: Any) -> Array:
 
 
 HostVisible: TypeAlias = SharedMemory | StagedMemory
+_Memory = TypeVar("_Memory", bound=DeviceMemory)
 
 
-class MemoryPool:
+class MemoryPool(Generic[_Memory]):
     """Lends allocations, and takes each back for reuse when the last reference to the loan is dropped."""
 
-    def __init__(self, queue: Any, kind: type[HostVisible]) -> None:
-        self._queue, self._kind, self._free = queue, kind, deque[HostVisible]()
+    def __init__(self, queue: Any, kind: type[_Memory]) -> None:
+        self._queue, self._kind, self._free = queue, kind, deque[_Memory]()
 
-    def take(self, nbytes: int) -> HostVisible:
+    def take(self, nbytes: int) -> _Memory:
         """Returns memory that nothing else refers to. Free allocations that are too small are given up."""
         while self._free and self._free[0].nbytes < nbytes:
             self._free.popleft()

@@ -3,10 +3,22 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from runner.compute import ragged
 from runner.compute.memory import DeviceMemory, HostVisible
 from runner.compute.opencl import cl
 from runner.compute.plan import Buffer, Plan, Step
+from runner.frames.sources.pools.device_decoder import DevicePixels
 from runner.frames.spec import Array
+
+
+@dataclass(slots=True)
+class DeviceCopy:
+    """Frames that are copied into a slot's input from other memory of its device."""
+
+    memory: DeviceMemory
+    start: int
+    offset: int  # In the input.
+    nbytes: int
 
 
 @dataclass(eq=False)
@@ -20,6 +32,7 @@ class Slot:
     memory: list[DeviceMemory] = field(default_factory=list)  # For each of the plan's `slot_buffers`.
     plan: Plan | None = None
     in_place: Array | None = None  # The batch's frames, if they stay in the source's own memory.
+    decoded: list[DeviceCopy] = field(default_factory=list)  # The frames that the device has decoded.
     # Freeing the event of a host copy would wait for it, so the slot holds each until its batch is done.
     uploads: list[Any] = field(default_factory=list)
     launches: list[Any] = field(default_factory=list)
@@ -45,6 +58,20 @@ class Slot:
         """Makes the batch's later sections use `memory` for that buffer."""
         assert self.plan is not None
         self.memory[self.plan.slot_buffers.index(buffer)] = memory
+
+    def add_decoded(self, picture: DevicePixels, offset: int, nbytes: int) -> None:
+        """Has a picture copied to that offset of the input, in one copy with the one before it where possible."""
+        last = self.decoded[-1] if self.decoded else None
+        if last and last.memory is picture.memory:
+            distance = offset - last.offset
+            if picture.offset - last.start == distance and 0 <= distance - last.nbytes < self._padding:
+                last.nbytes = distance + nbytes
+                return
+        self.decoded.append(DeviceCopy(picture.memory, picture.offset, offset, nbytes))
+
+    @property
+    def _padding(self) -> int:
+        return ragged.UNIT if self.plan and self.plan.geometry_of else 1
 
     def rows(self, buffer: Buffer, count: int) -> Array:
         """Returns the host's view of a buffer, with a row of bytes for each frame."""

@@ -45,6 +45,7 @@ class Batch:
     spans: list[Span] = field(default_factory=list)
     host_seconds: dict[str, float] = field(default_factory=dict)  # By stage, in the last section.
     slowest_seconds: float = 0.0  # Of its transfers, kernels and earlier sections' steps on the host.
+    kernel_seconds: float = 0.0  # In all its sections so far.
     _rows: dict[int, Array] = field(default_factory=dict)
 
     @property

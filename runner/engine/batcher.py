@@ -129,12 +129,18 @@ class Batcher:
                     return
         rows = batch.slot.input.host[: count * plan.input.pitch].reshape(count, -1)
         while True:
-            origin = self._read(batch, rows)
+            offset = (count - len(rows)) * spec.nbytes
+            if queue.takes_decoded and (decoded := self._source.take_on_device()):
+                origin = decoded[0]
+                batch.slot.add_decoded(decoded[1], offset, spec.nbytes)
+            else:
+                origin = self._read(batch, rows)
+                batch.nbytes = offset + origin.count * spec.nbytes
             if origins and (extended := origins[-1].extended(origin)):
                 origins[-1] = extended
             else:
                 origins.append(origin)
-            rows, batch.nbytes = rows[origin.count :], batch.nbytes + origin.count * spec.nbytes
+            rows = rows[origin.count :]
             following = self._peek_if_ready() if len(rows) else None
             if following != plan.input_spec or following.playback != plan.input_spec.playback:
                 return
@@ -147,12 +153,20 @@ class Batcher:
         queue.device.reserve(batch.slot, plan, ragged.bytes_needed(geometry, first.nbytes, plan.batch))
         packed = ragged.RaggedBatch(batch.slot.input.host, queue.frames_to_take(plan))
         spec: FrameSpec | None = first
+        pictures = []
         while spec and (spec is last or queue.planner.plan_for(spec) is plan):
             last, geometry = spec, geometry if spec is last else plan.geometry_of(spec)
-            if (row := packed.place(geometry, spec.nbytes)) is None:
+            if not packed.has_room(geometry, spec.nbytes):
                 break
-            batch.origins.append(self._read(batch, row))
+            if queue.takes_decoded and (decoded := self._source.take_on_device()):
+                packed.place_on_device(geometry, spec.nbytes)
+                batch.origins.append(decoded[0])
+                pictures.append((decoded[1], spec.nbytes))
+            else:
+                batch.origins.append(self._read(batch, packed.place(geometry, spec.nbytes)))
             spec = self._peek_if_ready()
+        for (picture, nbytes), offset in zip(pictures, packed.finish(), strict=True):
+            batch.slot.add_decoded(picture, offset, nbytes)
         batch.nbytes = packed.nbytes
 
     def _read(self, batch: Batch, rows: Array) -> Origin:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from runner.compute.memory import DeviceMemory, MemoryPool
+from runner.compute.memory import DeviceMemory, HostVisible, MemoryPool
 from runner.compute.rows import BufferRow
 from runner.engine.batch import Batch, FrameState
 from runner.engine.host_step import NodeStep
@@ -61,7 +61,7 @@ class DelayStep(NodeStep):
             for section, following in pairwise(stages.sections)
         )
         self._stored_early: dict[Batch, _History] = {}
-        self._pool: MemoryPool | None = None
+        self._pool: MemoryPool[HostVisible] | None = None
         self._history = _History(None, deque())
         self._taken_from: _History | None = None  # The history that the frame in flight began with.
         self._is_stored_yet = threading.Semaphore()

@@ -27,6 +27,8 @@ class DeviceQueue:
         self.slots = [Slot() for _ in range(planner.depth)] if device else self.device.slots
         self.free = deque(self.slots)
         self.seconds_a_frame = 0.0  # In the slowest step of its latest batch.
+        self.kernel_seconds = 0.0  # For each frame, in its latest batch.
+        self.takes_decoded = False  # Whether its batches take frames that it has decoded, without the host seeing them.
 
     def for_inner(self, stage: RegionStage) -> "DeviceQueue":
         return DeviceQueue(self.planner.for_inner(stage), self._on_build, self.number, self.device)

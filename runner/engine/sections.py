@@ -56,6 +56,7 @@ class SectionRunner:
         for step, seconds in times._asdict().items():
             self._progress.busy[step] += seconds / self._devices
         batch.slowest_seconds = max(batch.slowest_seconds, *times)
+        batch.kernel_seconds += times.compute
         batch.spans += [_device_span(*step, count, batch.queue.number) for step in timeline]
 
     def run_on_host(self, batch: Batch, section: int) -> Iterator[FrameState]:

@@ -16,6 +16,8 @@ from runner.engine.device_queue import DeviceQueue
 from runner.engine.sections import SectionRunner
 from runner.frames.results import FrameResults, Item
 from runner.frames.sinks.sink import Sink
+from runner.frames.sources.pools.decoder_choice import DecoderChoice, host_note
+from runner.frames.sources.pools.device_decoder import DecoderFailed
 from runner.frames.sources.source import Source
 from runner.frames.spec import FrameSpec
 from runner.process.drain import Drain
@@ -23,6 +25,7 @@ from runner.process.progress import Progress
 from runner.report.spans import Span
 from runner.stages.core.pipeline import Stages
 from runner.stages.core.regions import RegionStage
+from runner.task.decoding import stays_on_device, why_host_decodes
 from runner.task.planner import Planner
 from runner.task.task import Task
 
@@ -69,6 +72,8 @@ def stream(
                 queue.prepare(prepare_for)
                 runner.prepare(queue, prepare_for)
                 progress.tick()
+        if why_host_decodes(source.jpeg_decoding, stages, devices) is None:
+            _offer_decoder(source, queues[0], stages, progress)
         sink.start()
         progress.start()
         batcher = Batcher(source, queues, progress, drain or Drain())
@@ -79,6 +84,7 @@ def stream(
         for batch in batches:
             runner.wait(batch)
             batch.queue.seconds_a_frame = batch.slowest_seconds / batch.count
+            batch.queue.kernel_seconds = batch.kernel_seconds / batch.count
             writing_began = time.monotonic()
             for results in _results(batch, runner, last):
                 sink.write(results)
@@ -94,6 +100,21 @@ def stream(
                 slots = sum(len(each.slots) for each in queues)
                 on_batch(BatchTiming(spans, batch.host_seconds, batch.plan, batch.queue.planner.depth, slots))
             batcher.release(batch)
+
+
+def _offer_decoder(source: Source, queue: DeviceQueue, stages: Stages, progress: Progress) -> None:
+    """Builds the device's JPEG decoder for the source. If the driver cannot, the host decodes."""
+
+    def note(text: str) -> None:
+        progress.notes.setdefault("decoder", text)
+
+    try:
+        decoder = queue.device.jpeg_decoder()
+    except DecoderFailed as problem:
+        note(host_note(queue.planner.device.name, problem.message))
+        return
+    queue.takes_decoded = stays_on_device(stages)
+    source.decode_with(DecoderChoice(decoder, source.jpeg_decoding == "device", lambda: queue.kernel_seconds, note))
 
 
 def _asking_for_state(batches: Iterator[Batch], sink: Sink) -> Iterator[Batch]:

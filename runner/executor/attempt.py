@@ -8,6 +8,7 @@ from runner.checkpoint.checkpoints import Checkpoints
 from runner.checkpoint.fingerprints import Fingerprints, fingerprints_for
 from runner.engine.stream import BatchTiming, stream
 from runner.errors import counted
+from runner.executor.decoder_check import check_decoder
 from runner.executor.memory import PipelineMemory
 from runner.executor.rehash import Rehash
 from runner.executor.verify import inspected
@@ -143,6 +144,8 @@ class Attempt(Sink):
             return files
         check_outputs(task, spec, files)
         self._check_disk_space(files, spec)
+        if task.options.verify:
+            check_decoder(task, files, spec, self._progress)
         if task.options.verify or task.options.dump:
             return inspected(task, files, self._progress, files.notes)
         return files

@@ -97,8 +97,9 @@ def _inspect(task: Task, awaited: bool, can_plan: bool) -> CheckedTask:
         try:
             with closing(FileSequence(executor.input, executor.keys.on_bad_input == "skip", only_peeks=True)) as source:
                 spec = found.spec if source.is_stream else source.peek()
+                files = () if executor.input.pattern else source.files
                 found = CheckedTask(
-                    task, spec, source.total, source.may_vary, () if executor.input.pattern else source.files
+                    task, spec, source.total, source.may_vary, files, jpeg_decoding=source.jpeg_decoding
                 )
         except InputError as problem:
             found = replace(found, problem=problem)

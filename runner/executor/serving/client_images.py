@@ -8,6 +8,9 @@ from contextlib import suppress
 from runner.frames.frames import Origin
 from runner.frames.sources.images.plain import PhotoOpener
 from runner.frames.sources.keys import PhotoFormat
+from runner.frames.sources.pools.decoder_choice import DecoderChoice
+from runner.frames.sources.pools.device_decoder import DevicePixels
+from runner.frames.sources.pools.jpegs import JpegPool, Verdict
 from runner.frames.sources.pools.photos import PhotoPool
 from runner.frames.sources.reader import BadFile, MissingDecoder, Reader
 from runner.frames.sources.source import Source
@@ -28,16 +31,26 @@ class ClientImages(Source):
 
     is_stream = may_vary = True
 
-    def __init__(self, format_name: str, changed: threading.Condition, on_undecodable: Callable[[int], None]) -> None:
+    def __init__(
+        self,
+        format_name: str,
+        changed: threading.Condition,
+        on_undecodable: Callable[[int], None],
+        decode: str = "auto",
+    ) -> None:
         """`changed` guards the state that is shared with the thread that calls `put`, and is notified of changes."""
         self._changed, self._on_undecodable = changed, on_undecodable
         self._encoded = deque[tuple[int, bytearray]]()
         self._pending_images = self._pending_bytes = 0  # These count the images that are not yet decoded.
         self._has_ended = False
         self.is_client_keeping_up = False  # Whether the client sends as many images as it is asked for.
-        opener = PhotoOpener(PhotoFormat(format_name), most_pixels=MAX_PIXELS)
+        self._opener = opener = PhotoOpener(PhotoFormat(format_name), most_pixels=MAX_PIXELS)
         self._decoders = PhotoPool[bytes](opener.open, finds_damage_first=True, most_in_group=2)
-        self._decoding = deque[tuple[int, int, Callable[[], Reader]]]()  # Tag, size in bytes, and result.
+        self._decoding = deque[tuple[int, int, Reader | Callable[[], Reader]]]()  # Tag, size in bytes, and result.
+        self.jpeg_decoding = decode if opener.channels and decode != "host" else ""
+        self._jpegs: JpegPool[bytearray] | None = None
+        self._offered = deque[tuple[int, bytearray, Verdict | None]]()  # To the device, ahead of `_decoding`.
+        self._is_host_busy = False  # Whether the last of `_decoding` is the host's.
         self._reader: Reader | None = None
         self._tag = self._number = 0
 
@@ -71,9 +84,7 @@ class ClientImages(Source):
     def is_ready(self) -> bool:
         """Whether a frame can be read now. This decodes an image to find out, as all that have arrived may be bad."""
         while self._reader is None:
-            while self._encoded and len(self._decoding) <= self._decoders.ahead:
-                tag, content = self._encoded.popleft()
-                self._decoding.append((tag, len(content), self._decoders.begin(bytes(content))))
+            self._begin_decoding()
             if self._decoding:
                 self._collect(*self._decoding.popleft())
                 continue
@@ -84,19 +95,50 @@ class ClientImages(Source):
 
     def read(self, rows: Array) -> Origin:
         assert self._reader is not None
-        reader, self._reader = self._reader, None
-        reader.read(rows[:1])
-        self._number += 1
-        return Origin(self._number - 1, 1, str(self._tag), reader.spec)
+        self._reader.read(rows[:1])
+        return self._advance(self._reader)
+
+    def decode_with(self, choice: DecoderChoice) -> None:
+        self._jpegs = JpegPool(choice, self._opener, _copy_into)
+
+    def take_on_device(self) -> tuple[Origin, DevicePixels] | None:
+        reader = self._reader
+        return (self._advance(reader), reader.on_device) if reader and reader.on_device else None
 
     def close(self) -> None:
         self._decoders.close()
+        if self._jpegs:
+            self._jpegs.close()
 
-    def _collect(self, tag: int, nbytes: int, decoded: Callable[[], Reader]) -> None:
+    def _advance(self, reader: Reader) -> Origin:
+        self._reader, self._number = None, self._number + 1
+        return Origin(self._number - 1, 1, str(self._tag), reader.spec)
+
+    def _begin_decoding(self) -> None:
+        jpegs = self._jpegs
+        while self._encoded and (not jpegs or jpegs.has_room or not self._offered):
+            tag, content = self._encoded.popleft()
+            is_jpeg = content.startswith(b"\xff\xd8")
+            self._offered.append((tag, content, jpegs.begin(content, len(content)) if jpegs and is_jpeg else None))
+        # Asking for a verdict starts its group, so that waits until it is needed, and the group grows meanwhile.
+        while self._offered and (not self._decoding or self._is_host_busy):
+            if len(self._decoding) > self._decoders.ahead:
+                return
+            tag, content, verdict = self._offered.popleft()
+            reader = verdict() if verdict else None
+            self._is_host_busy = reader is None
+            self._decoding.append((tag, len(content), reader or self._decoders.begin(bytes(content))))
+
+    def _collect(self, tag: int, nbytes: int, decoded: Reader | Callable[[], Reader]) -> None:
         with suppress(BadFile, MissingDecoder):
-            self._tag, self._reader = tag, decoded()
+            self._tag, self._reader = tag, decoded if isinstance(decoded, Reader) else decoded()
         if self._reader is None:
             self._on_undecodable(tag)
         with self._changed:
             self._pending_images, self._pending_bytes = self._pending_images - 1, self._pending_bytes - nbytes
             self._changed.notify_all()
+
+
+def _copy_into(content: bytearray, memory: memoryview) -> int:
+    memory[: len(content)] = content
+    return len(content)

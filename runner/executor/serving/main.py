@@ -40,7 +40,8 @@ class _Inference(Sink):
         self._connection, self._task, self._request, self._progress = connection, task, request, progress
         self._changed = threading.Condition()
         self._results = ResultQueue(request.k, request.has_boxes, request.packet_bytes)
-        self._images = ClientImages(request.sample.format.name, self._changed, self._add_result)
+        decode = task.executor.input.decode
+        self._images = ClientImages(request.sample.format.name, self._changed, self._add_result, decode)
         self._is_ready = self._has_finished = False
         self._failure: BaseException | None = None
 

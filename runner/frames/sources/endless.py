@@ -3,6 +3,8 @@
 import numpy as np
 
 from runner.frames.frames import Origin
+from runner.frames.sources.pools.decoder_choice import DecoderChoice
+from runner.frames.sources.pools.device_decoder import DevicePixels
 from runner.frames.sources.reader import Wait
 from runner.frames.sources.sequence import FileSequence
 from runner.frames.sources.source import Source
@@ -16,7 +18,7 @@ class LoopedSource(Source):
     """A Source that rewinds a FileSequence whenever it ends, for timed runs."""
 
     def __init__(self, files: FileSequence) -> None:
-        self._files, self.may_vary = files, files.may_vary
+        self._files, self.may_vary, self.jpeg_decoding = files, files.may_vary, files.jpeg_decoding
 
     @property
     def name(self) -> str:
@@ -35,6 +37,12 @@ class LoopedSource(Source):
 
     def map(self, frames: int) -> tuple[Origin, Array] | None:
         return self._files.map(frames) if self._files.left(frames) == frames else None
+
+    def decode_with(self, choice: DecoderChoice) -> None:
+        self._files.decode_with(choice)
+
+    def take_on_device(self) -> tuple[Origin, DevicePixels] | None:
+        return self._files.take_on_device()
 
 
 class PregeneratedSource(Source):

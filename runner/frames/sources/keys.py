@@ -25,9 +25,16 @@ class PhotoFormat(NamedTuple):
     may_lose: bool = True  # If not, a file with more colour, alpha or depth keeps its own format.
     as_indices: bool = False  # Whether a palette image gives its indices, and not their colours.
 
+    @property
+    def plain_channels(self) -> int:
+        """The bytes of a pixel, if ordinary 8-bit files can be decoded straight to this format, and otherwise 0."""
+        return {"gray": 1, "rgb24": 3, "rgba": 4}.get(self.name, 0) if self.may_lose and not self.as_indices else 0
+
 
 class InputKeys(Keys):
     """Where frames come from. A path on its own stands for `{path: ...}`."""
+
+    speed_keys = frozenset({"decode"})
 
     path: Annotated[tuple[UserPath, ...], several(PATH)] = key(
         "The file, glob or folder to read, or `-` for standard input.", ()
@@ -59,6 +66,11 @@ class InputKeys(Keys):
         "How to read a palette image: `rgb` gives its colours, and `index` gives its indices, such as a mask's "
         "classes, as `gray`.",
         "rgb",
+        is_added=True,
+    )
+    decode: Annotated[str, choice(("auto", "host", "device"))] = key(
+        "Where JPEGs are decoded, which changes no pixel. `auto` uses a GPU where that is faster.",
+        "auto",
         is_added=True,
     )
     dtype: Annotated[str | None, DTYPE] = key("The element type of raw tensors.", None)

@@ -8,6 +8,7 @@ from typing import TypeAlias
 import numpy as np
 
 from runner.frames.frames import Timing
+from runner.frames.sources.pools.device_decoder import DevicePixels
 from runner.frames.spec import Array, FrameSpec
 
 # A function that returns once background threads have filled the rows of a read.
@@ -36,6 +37,7 @@ class Reader(ABC):
     count: int | None = None  # The number of whole frames, if that is known without reading them.
     stated_count = 0  # If `count` is None: the number of frames that the file's header suggests, if any.
     defect: str | None = None  # The damage that follows those frames, if any, as a BadFile message.
+    on_device: DevicePixels | None = None  # The next frame, if a device has decoded it. Reading it is a download.
 
     @abstractmethod
     def has_next(self) -> bool:

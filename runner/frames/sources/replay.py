@@ -5,6 +5,8 @@ from collections import deque
 import numpy as np
 
 from runner.frames.frames import Frames, Origin
+from runner.frames.sources.pools.decoder_choice import DecoderChoice
+from runner.frames.sources.pools.device_decoder import DevicePixels
 from runner.frames.sources.reader import Wait
 from runner.frames.sources.source import Source
 from runner.frames.spec import Array, FrameSpec
@@ -15,7 +17,7 @@ class ReplaySource(Source):
 
     def __init__(self, source: Source, frames: int) -> None:
         self.total, self.is_stream, self.may_vary = source.total, source.is_stream, source.may_vary
-        self._source = source
+        self._source, self.jpeg_decoding = source, source.jpeg_decoding
         self.ahead: deque[Frames] = deque()
         while len(self.ahead) < frames and (spec := source.peek()):
             row = np.empty((1, spec.nbytes), np.uint8)
@@ -40,6 +42,12 @@ class ReplaySource(Source):
 
     def map(self, frames: int) -> tuple[Origin, Array] | None:
         return None if self.ahead else self._source.map(frames)
+
+    def decode_with(self, choice: DecoderChoice) -> None:
+        self._source.decode_with(choice)
+
+    def take_on_device(self) -> tuple[Origin, DevicePixels] | None:
+        return None if self.ahead else self._source.take_on_device()
 
     def is_ready(self) -> bool:
         return bool(self.ahead) or self._source.is_ready()

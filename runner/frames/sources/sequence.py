@@ -12,11 +12,13 @@ from runner.errors import InputError, counted, shown
 from runner.frames import containers
 from runner.frames.frame_log import FrameLog, FrameRange
 from runner.frames.frames import Origin, Timing
-from runner.frames.sources.keys import InputKeys
+from runner.frames.sources.keys import InputKeys, PhotoFormat
 from runner.frames.sources.listing import InputFile, Listing, list_files, names_many
 from runner.frames.sources.opening import ReportingErrors, count_pictures, open_reader
 from runner.frames.sources.pattern import BarsReader, NoiseReader
-from runner.frames.sources.pools.lookahead import Begun, FileKind, Lookahead
+from runner.frames.sources.pools.decoder_choice import DecoderChoice
+from runner.frames.sources.pools.device_decoder import DevicePixels
+from runner.frames.sources.pools.lookahead import Begun, FileKind, Lookahead, is_named_jpeg
 from runner.frames.sources.reader import BadFile, Reader, Wait
 from runner.frames.sources.sampling import frames_taken, sampled, step_of
 from runner.frames.sources.skips import Skips
@@ -28,6 +30,7 @@ from runner.storage.spill import SpillList, SpillMap
 from runner.storage.state import AppendLog, State
 
 _LEFT_OUT_WHOLE = "; its earlier frames are left out too"
+_FEW_FRAMES = 32
 
 
 class FileEntry(NamedTuple):
@@ -118,6 +121,8 @@ class FileSequence(Source):
         self._file, self._file_start = self.files[0], 0  # The file that is being read, and the number of its frame 0.
         self._reader: Reader | None = None
         self._delivered = sum(kept.end - kept.first for kept in frame_log.kept_ranges())
+        self._choice: DecoderChoice | None = None
+        self.jpeg_decoding = self._jpeg_decoding()
         self._readers = self._readers_in_order()
         if resumed and frame_log.has_new_ranges:
             self.go_to(frame_log.last.end, frame_log.last if frame_log.completed else None)
@@ -157,6 +162,15 @@ class FileSequence(Source):
         assert self._reader is not None
         rows = self._reader.map(self.left(frames))
         return None if rows is None else (self._advance(len(rows), self._reader.spec), rows)
+
+    def decode_with(self, choice: DecoderChoice) -> None:
+        self._choice = choice
+
+    def take_on_device(self) -> tuple[Origin, DevicePixels] | None:
+        reader = self._reader
+        if reader and reader.on_device:
+            return self._advance(reader.skip(1), reader.spec), reader.on_device
+        return None
 
     def is_ready(self) -> bool:
         return not self.is_stream or self._reader is None or self._reader.is_ready()
@@ -220,6 +234,17 @@ class FileSequence(Source):
             return sampled(BarsReader(spec, count, keys.seed), keys, self._on_progress)
         return sampled(NoiseReader(spec, count, keys.seed), keys, self._on_progress)
 
+    def _jpeg_decoding(self) -> str:
+        keys = self._keys
+        if not any(is_named_jpeg(entry.file.path) for entry in self.entries):
+            return ""
+        if keys.decode == "host":
+            return "the input has 'decode: host'"
+        if keys.palette == "index" or not PhotoFormat(keys.format or "rgb24").plain_channels:
+            return "a device decodes only to gray, rgb24 and rgba"
+        is_short = keys.decode == "auto" and (self.total or math.inf) < _FEW_FRAMES
+        return "the input is too short to gain from a device" if is_short else keys.decode
+
     def _scan_files(self) -> SpillList[FileEntry]:
         entries = SpillList[FileEntry]()
         known: float = self.number
@@ -268,7 +293,7 @@ class FileSequence(Source):
         with closing(lookahead):
             for lap in itertools.count():
                 lap_start = self.number
-                for entry, begun in lookahead.begun(self._entries_to_begin()):
+                for entry, begun in lookahead.begun(self._entries_to_begin(), lambda: self._choice):
                     self._file = entry.file
                     self._on_progress()
                     if self.number >= self._stop:

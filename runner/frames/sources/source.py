@@ -3,6 +3,8 @@
 from abc import ABC, abstractmethod
 
 from runner.frames.frames import Origin
+from runner.frames.sources.pools.decoder_choice import DecoderChoice
+from runner.frames.sources.pools.device_decoder import DevicePixels
 from runner.frames.sources.reader import Wait
 from runner.frames.spec import Array, FrameSpec
 
@@ -20,6 +22,8 @@ class Source(ABC):
     # The memory that `map` returns parts of, if it lasts as long as the source. It is unused until the sink starts.
     lasting_memory: Array | None = None
     most_batch_bytes: int | None = None  # Of input in a default batch, if the source can hold only so much at a time.
+    # Where its JPEGs are decoded: "auto", "device", or else the reason for the host, which is empty if it has none.
+    jpeg_decoding = ""
 
     @abstractmethod
     def peek(self) -> FrameSpec | None:
@@ -40,6 +44,13 @@ class Source(ABC):
 
     def map(self, frames: int) -> tuple[Origin, Array] | None:
         """After `peek`, returns up to `frames` frames without copying them, or None if it cannot."""
+        return None
+
+    def decode_with(self, choice: DecoderChoice) -> None:  # noqa: B027 (most sources have no JPEGs)
+        """Lets a device decode the JPEGs that have not been begun yet."""
+
+    def take_on_device(self) -> tuple[Origin, DevicePixels] | None:
+        """After `peek`, returns the next frame without copying it, if that device has decoded it."""
         return None
 
     def is_ready(self) -> bool:

@@ -3,6 +3,7 @@
 import io
 import struct
 from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache, partial
 from itertools import islice
 from typing import NamedTuple
@@ -18,7 +19,6 @@ from runner.frames.sources.photo import PhotoReader
 from runner.frames.sources.reader import BadFile, CountedReader, Fill, Reader
 from runner.frames.spec import Array, FrameSpec, image_spec, too_large
 
-_CHANNELS = {"gray": 1, "rgb24": 3, "rgba": 4}
 _JPEG_SPACES = {1: "GRAY", 3: "RGB", 4: "RGBA"}
 _JPEG_SEGMENT = struct.Struct(">HH")  # Its marker and its length.
 _JPEG_FRAME = struct.Struct(">BHHB")  # Depth, height, width and components.
@@ -42,14 +42,14 @@ class PhotoOpener:
         self, wanted: PhotoFormat, keys: InputKeys | None = None, most_pixels: int = limits.PHOTO_PIXELS
     ) -> None:
         self._wanted, self._keys, self._most_pixels = wanted, keys, most_pixels
-        self._channels = _CHANNELS.get(wanted.name) if wanted.may_lose and not wanted.as_indices else None
-        self._spec_of = lru_cache(4096)(self._new_spec)
+        self.channels = wanted.plain_channels
+        self.spec_if_allowed = lru_cache(4096)(self._new_spec)
 
     def open(self, content: bytes) -> Reader:
         try:
             parse = _plain_jpeg if content[:2] == b"\xff\xd8" else _plain_png
-            if self._channels and (picture := parse(content, self._channels)):
-                spec = self._spec_of(picture.width, picture.height)
+            picture = parse(content, self.channels) if self.channels else None
+            if picture and (spec := self.spec_if_allowed(picture.width, picture.height)):
                 return _PlainReader(spec, picture, partial(self._open_any, content))
         except Exception:
             pass
@@ -58,11 +58,13 @@ class PhotoOpener:
     def _open_any(self, content: bytes) -> PhotoReader:
         return PhotoReader(io.BytesIO(content), self._wanted, self._keys, self._most_pixels)
 
-    def _new_spec(self, width: int, height: int) -> FrameSpec:
+    def _new_spec(self, width: int, height: int) -> FrameSpec | None:
+        """Returns the spec of a picture of that size, or None if a limit or the input's keys forbid it."""
         spec = image_spec(self._wanted.name, width, height)
-        if not 0 < width * height <= self._most_pixels or too_large(spec):
-            raise ValueError
-        return self._keys.with_rate(self._keys.tagged(spec)) if self._keys else spec
+        if 0 < width * height <= self._most_pixels and not too_large(spec):
+            with suppress(ValueError):
+                return self._keys.with_rate(self._keys.tagged(spec)) if self._keys else spec
+        return None
 
 
 class _PlainReader(CountedReader):
@@ -100,7 +102,12 @@ def _plain_jpeg(content: bytes, channels: int) -> _PlainPicture | None:
     if header is None or header[0] != 8 or header[3] not in ((1,) if channels == 1 else (1, 3)):
         return None
     picture = _PlainPicture(header[2], header[1], partial(_decode_jpeg, content))
-    return _upright(picture, JpegFile(io.BytesIO(content)).orientation()) if may_be_turned else picture
+    return _upright(picture, jpeg_orientation(content)) if may_be_turned else picture
+
+
+def jpeg_orientation(content: bytes) -> int:
+    """Returns the orientation in a JPEG's EXIF or XMP data. The file's header is enough."""
+    return JpegFile(io.BytesIO(content)).orientation()
 
 
 def _decode_jpeg(content: bytes, pixels: Array) -> None:

@@ -3,12 +3,14 @@
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Generic, Literal, NamedTuple, Protocol, TypeVar
 
 from runner.frames.sources.keys import InputKeys
 from runner.frames.sources.listing import InputFile
 from runner.frames.sources.pools.clips import ClipAhead, ClipPool
+from runner.frames.sources.pools.decoder_choice import DecoderChoice
+from runner.frames.sources.pools.jpegs import JpegPool, Verdict
 from runner.frames.sources.pools.photos import PhotoPool
 from runner.frames.sources.reader import Reader
 
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
 FileKind = Literal["photo", "clip", "other"]
 _Entry = TypeVar("_Entry", bound="Listed")
 _MOST_BYTES_READ_WHOLE = 1 << 30
+_MOST_FILES_AHEAD = 4096
 
 
 class Listed(Protocol):
@@ -35,7 +38,7 @@ class Begun(NamedTuple):
 
 
 class Lookahead(Generic[_Entry]):
-    """A FileSequence takes its entries through this, which keeps a PhotoPool and a ClipPool supplied."""
+    """A FileSequence takes its entries through this, which keeps a PhotoPool, a ClipPool and a JpegPool supplied."""
 
     def __init__(
         self,
@@ -49,13 +52,20 @@ class Lookahead(Generic[_Entry]):
         """`opener` opens any file by its path, and takes a number of threads for a video."""
         self._keys, self._photos_as, self._open_any, self._only_peeks = keys, photos_as, opener, only_peeks
         self._photos, self._clips = PhotoPool(self._open_photo, skips_bad or only_peeks), ClipPool(opener, files)
+        self._jpegs: JpegPool[_Entry] | None = None
 
-    def begun(self, entries: Iterable[tuple[_Entry, FileKind]]) -> Iterator[tuple[_Entry, Begun | None]]:
-        """Yields the entries in the same order."""
+    def begun(
+        self, entries: Iterable[tuple[_Entry, FileKind]], choice: Callable[[], DecoderChoice | None]
+    ) -> Iterator[tuple[_Entry, Begun | None]]:
+        """Yields the entries in the same order. Once `choice` returns one, JPEGs are offered to its device first."""
         waiting, clips = deque[tuple[_Entry, Begun | None]](), 0
-        for entry, kind in entries:
+        for entry, kind, verdict in self._offered_to_device(entries, choice):
             begun = None
-            if kind == "photo":
+            if verdict and (reader := verdict()):
+                begun = Begun(partial(_identity, reader))
+                self._photos.flush()
+                self._photos.expect(reader.spec.nbytes)  # Waiting pictures take memory, whoever has decoded them.
+            elif kind == "photo":
                 begun = Begun(self._photos.begin(entry))
             elif kind == "clip" and not self._only_peeks:
                 begun, clips = Begun((clip := self._clips.begin(entry.file.path)).opened, clip), clips + 1
@@ -75,6 +85,24 @@ class Lookahead(Generic[_Entry]):
     def close(self) -> None:
         self._photos.close()
         self._clips.close()
+        if self._jpegs:
+            self._jpegs.close()
+
+    def _offered_to_device(
+        self, entries: Iterable[tuple[_Entry, FileKind]], choice: Callable[[], DecoderChoice | None]
+    ) -> Iterator[tuple[_Entry, FileKind, Verdict | None]]:
+        waiting = deque[tuple[_Entry, FileKind, Verdict | None]]()
+        for entry, kind in entries:
+            if not self._jpegs and kind == "photo" and (chosen := choice()):
+                self._jpegs = JpegPool(chosen, self._photo_opener, _read_into)
+            jpegs, verdict = self._jpegs, None
+            if jpegs and kind == "photo" and is_named_jpeg(entry.file.path):
+                verdict = jpegs.begin(entry, entry.size)
+            waiting.append((entry, kind, verdict))
+            while waiting and not (jpegs and waiting[0][2] and jpegs.has_room and len(waiting) < _MOST_FILES_AHEAD):
+                yield waiting.popleft()
+        while waiting:
+            yield waiting.popleft()
 
     @cached_property
     def _photo_opener(self) -> "PhotoOpener":
@@ -94,3 +122,19 @@ class Lookahead(Generic[_Entry]):
             if len(content) == entry.size and content[:2] in (b"\xff\xd8", b"\x89P"):
                 return self._photo_opener.open(content)
         return self._open_any(path)
+
+
+def is_named_jpeg(path: str) -> bool:
+    return path[-4:].lower() in (".jpg", "jpeg")
+
+
+def _read_into(entry: Listed, memory: memoryview) -> int:
+    descriptor = os.open(entry.file.path, os.O_RDONLY)
+    try:
+        return os.readv(descriptor, (memory,))
+    finally:
+        os.close(descriptor)
+
+
+def _identity(reader: Reader) -> Reader:
+    return reader

@@ -47,6 +47,11 @@ class PhotoPool(Generic[_Photo]):
             self._group.begin()
         return pooled.opened
 
+    def flush(self) -> None:
+        """Starts on the photos that are waiting for their group to fill."""
+        if not self._group.is_begun and self._group.photos:
+            self._group.begin()
+
     def close(self) -> None:
         self.openers.close()
         self.decoders.close()
