@@ -1,9 +1,10 @@
 """Seeded JPEG files, sound and damaged, and the comparison of the device's decoder with the host's."""
 
 import io
+from unittest import mock
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageFile
 
 from runner.frames.sources.images.plain import PhotoOpener
 from runner.frames.sources.keys import PhotoFormat
@@ -28,7 +29,8 @@ def encoded(pixels, orientation=None, **options):
     if orientation:
         (exif := Image.Exif())[0x0112] = orientation
         options["exif"] = exif
-    Image.fromarray(pixels).save(file := io.BytesIO(), "JPEG", **options)
+    with mock.patch.object(ImageFile, "MAXBLOCK", 1 << 21):  # An optimised file must fit in Pillow's buffer.
+        Image.fromarray(pixels).save(file := io.BytesIO(), "JPEG", **options)
     return file.getvalue()
 
 
@@ -37,7 +39,7 @@ def random_jpeg(rng, longest=80, is_gray=None):
     width, height = (int(rng.integers(1, rng.choice([8, longest, longest]) + 1)) for _ in range(2))
     pixels = picture(rng, width, height)
     options = {"quality": int(rng.integers(1, 101)), "subsampling": int(rng.integers(3))}
-    if rng.random() < 0.4 and options["quality"] < 90:  # Pillow's buffer is too small for finer files with noise.
+    if rng.random() < 0.4:
         options["optimize"] = True
     if rng.random() < 0.4:
         options["restart_marker_blocks"] = int(rng.choice([1, 2, 3, 7, 50]))
@@ -52,6 +54,8 @@ def damaged(rng, content):
     data, scan = bytearray(content), content.rindex(b"\xff\xda") + 14
     low, high = (2, scan) if rng.random() < 0.5 else (scan - 4, len(data))
     for _ in range(rng.choice([1, 1, 1, 2, 6])):
+        if not data:
+            break
         at, kind = min(int(rng.integers(low, high)), len(data) - 1), rng.integers(8)
         if kind < 3:
             data[at] ^= 1 << rng.integers(8)

@@ -13,7 +13,7 @@ from PIL import Image
 from runner.compute.jpeg import decoder as decoder_module
 from runner.compute.jpeg.header import parse_header
 from tests import harness
-from tests.conftest import ROOT
+from tests.conftest import ROOT, ffmpeg, needs_ffmpeg
 from tests.jpegs import damaged, encoded, picture, random_jpeg, taken_by
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:PIL")
@@ -42,6 +42,17 @@ def test_every_size_around_a_block_and_every_orientation(decoder, subsampling):
     files = [encoded(noise[:h, :w], subsampling=subsampling) for h in range(1, 19) for w in range(1, 19)]
     files += [encoded(noise[:11], orientation, subsampling=subsampling) for orientation in range(10)]
     assert all(taken_by(decoder, files))
+
+
+@needs_ffmpeg
+@pytest.mark.parametrize("sampling", ["420", "422", "444"])
+def test_ffmpegs_files_which_have_taller_mcus(decoder, sampling):
+    rng, files = np.random.default_rng(0), []
+    for width, height in ((61, 35), (3, 18)):
+        given = ("-f", "rawvideo", "-pix_fmt", "rgb24", "-s", f"{width}x{height}", "-i", "-")
+        pixels = picture(rng, width, height).tobytes()
+        files.append(ffmpeg(*given, "-pix_fmt", f"yuvj{sampling}p", "-q", 3, "-f", "mjpeg", "-", stdin=pixels))
+    assert all(taken_by(decoder, [*files, *(damaged(rng, each) for each in files * 50)])[:2])
 
 
 def test_scans_that_fall_into_step_slowly(decoder):

@@ -11,11 +11,18 @@ from PIL import Image
 from runner.checkpoint.fingerprints import digest_of_keys
 from runner.compute.jpeg.decoder import JpegDecoder
 from runner.errors import InputError
+from runner.executor.decoder_check import check_decoder
 from runner.executor.serving.client_images import ClientImages
+from runner.executor.verify import VerificationError
 from runner.frames.sources.keys import InputKeys
 from runner.frames.sources.pools import decoder_choice, jpegs
 from runner.frames.sources.pools.device_decoder import DecoderFailed
+from runner.frames.sources.sequence import FileSequence
+from runner.job.model import ExecutorConfig, ExecutorKeys
+from runner.process.progress import Progress
 from runner.task.decoding import why_host_decodes
+from runner.task.devices import DeviceAssignment
+from runner.task.task import Options, Task
 from tests import files, harness
 from tests.jpegs import encoded, picture, random_jpeg
 from tests.stages.python_stages import python
@@ -76,8 +83,8 @@ def test_a_mixed_folder_gives_the_hosts_frames(mixed, groups, pipeline, schedule
 def test_frames_of_one_size_share_batches_with_the_hosts(tmp_path, groups, monkeypatch, size):
     rng, keys = np.random.default_rng(0), {"start": 3, "frames": 90, "loop": True, "format": "rgba"}
     path = write_folder(tmp_path, (encoded(picture(rng, *size), progressive=n % 13 == 5) for n in range(40)))
-    monkeypatch.setattr(decoder_choice, "_TRIALS", 0)
-    monkeypatch.setattr(JpegDecoder, "download", None)
+    monkeypatch.setattr(decoder_choice, "compare_with_host", lambda *_: 1)
+    monkeypatch.setattr(JpegDecoder, "download", None)  # The pixels must stay on the device.
     assert run(["flip"], path, "device", **keys) == run(["flip"], path, "host", **keys)
     assert sum(groups) > 70
 
@@ -111,7 +118,7 @@ def test_the_device_is_kept_only_if_it_is_faster(tmp_path, groups, monkeypatch, 
     assert sum(groups) == FILES if is_kept else 0 < sum(groups) < FILES / 2
 
 
-def test_the_host_decodes_where_its_cores_keep_up_with_the_pipeline(monkeypatch):
+def test_the_choice_follows_the_pipelines_kernels_and_the_latest_groups(monkeypatch):
     decoder, kernel_seconds = harness.execution_object("gpu-on-cpu").jpeg_decoder(), [1e-6]
     group = decoder.decoded([encoded(np.zeros((8, 8, 3), np.uint8))], 3)._replace(seconds={"all": 1e-9})
     monkeypatch.setattr(decoder_choice, "compare_with_host", lambda *_: 0.01)
@@ -121,6 +128,13 @@ def test_the_host_decodes_where_its_cores_keep_up_with_the_pipeline(monkeypatch)
     assert choice.takes(1000)
     kernel_seconds.append(0.03)
     assert not choice.takes(1000)
+    kernel_seconds.pop()
+    for _ in range(3):
+        assert choice.takes(1000)
+        choice.learn(1000, group._replace(seconds={"all": 1.0}), None)
+    assert sum(choice.takes(1000) for _ in range(128)) == 2
+    choice.learn(1000, group, None)
+    assert choice.takes(1000)
 
 
 def test_a_folder_of_progressive_files_is_seldom_read_twice(tmp_path, groups):
@@ -177,16 +191,35 @@ def test_the_key_is_no_part_of_a_checkpoints_digest():
     assert len({digest_of_keys(files.parse(InputKeys, path="in", **keys)) for keys in each_way}) == 1
 
 
-def test_plan_and_verify_name_the_decoder(project, mixed):
-    executors = [
-        {"name": name, "input": {"path": mixed, "decode": name}, "pipeline": RESIZE, "devices": "cpu"}
+def test_verify_compares_the_first_jpegs_with_the_host(mixed, monkeypatch):
+    keys, device = files.parse(InputKeys, path=mixed, decode="device"), harness.schedules()["gpu-on-cpu"]
+    executor = ExecutorConfig("test", files.parse(ExecutorKeys), keys, harness.parse(RESIZE))
+    task = Task("test", executor, DeviceAssignment((), (device,), ()), Options())
+    with closing(FileSequence(keys)) as source:
+        check_decoder(task, source, source.peek(), Progress())
+        assert source.notes == ["verified the device's decoder on 7 JPEGs"]
+        monkeypatch.setattr(JpegDecoder, "download", lambda _decoder, _picture, row: row.fill(7))
+        with pytest.raises(VerificationError, match=r"1\.jpg is decoded wrongly: the host's decoder differs in \d+ of"):
+            check_decoder(task, source, source.peek(), Progress())
+
+
+def jobs_for(project, folder):
+    executors = (
+        {"name": name, "input": {"path": folder, "decode": name}, "pipeline": RESIZE, "devices": "cpu"}
         | {"output": f"{name}.framehash"}
         for name in ("host", "device")
-    ]
-    jobs = [project.job(each, file=f"{each['name']}.yaml") for each in executors]
-    planned = project.cli("plan", *jobs).out
+    )
+    return [project.job(each, file=f"{each['name']}.yaml") for each in executors]
+
+
+def test_plan_says_where_jpegs_are_decoded(project, mixed):
+    planned = project.cli("plan", *jobs_for(project, mixed)).out
     assert "JPEGs on the host, since the input has 'decode: host'" in planned and "baseline JPEGs on " in planned
-    ran = project.run(*jobs, "--verify").executors
+
+
+@pytest.mark.slow
+def test_a_verified_run_has_the_same_output_either_way(project, mixed):
+    ran = project.run(*jobs_for(project, mixed), "--verify").executors
     assert "verified the device's decoder on 7 JPEGs" in ran["device"]["notes"]
     assert not any("decoder" in note for note in ran["host"]["notes"])
     assert (project / "host.framehash").read_text() == (project / "device.framehash").read_text()

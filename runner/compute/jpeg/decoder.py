@@ -23,7 +23,7 @@ from runner.frames.spec import Array
 
 _GROUP, _PIECE_BYTES = 128, 128
 # A scan that is still out of step after this many rounds goes to the host, which bounds the time of every launch.
-_WINDOW_ROUNDS, _FILE_ROUNDS = 32, 1024
+_WINDOW_ROUNDS, _FILE_ROUNDS = 32, 512
 _MOST_PIXEL_BYTES = 256 << 20
 _TABLES_BYTES = 4 * (2048 + 128 + 256) + 3 * 64  # The size of Tables in huffman.cl.
 _SOURCES = ("files.cl", "markers.cl", "huffman.cl", "pixels.cl")
@@ -37,6 +37,8 @@ class JpegDecoder(DeviceDecoder):
         self.name, self._lock = device.name, threading.Lock()
         # Coefficients take up to three times the bytes of the pixels, and several groups' pixels are held at a time.
         self.most_pixel_bytes = min(_MOST_PIXEL_BYTES, device.memory // 64, device.max_buffer // 4)
+        # PoCL takes twice as long to make a binary of these kernels as to build and launch them.
+        is_cached = is_cached and not device.driver.startswith("PoCL")
         self._programs = ProgramCache(context, on_build, BinaryCache(device) if is_cached else None)
         self._scratch: dict[str, DeviceMemory] = {}
         self._latest: tuple[bytes, JpegHeader | None] = b"", None

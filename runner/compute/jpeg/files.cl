@@ -29,6 +29,11 @@ typedef struct {
     __global const File *file = files + number; \
     int part = get_group_id(0) - file->first;
 
+// Returns the component of the block at that place in an MCU.
+INLINE int component_at(int place, int luma_blocks, int chroma_down) {
+    return (place >= luma_blocks) + (place >= luma_blocks + chroma_down);
+}
+
 // Adds two neighbouring sets of sums. With RESTARTED in the later one's x, the earlier one's y, z and w do not count.
 #define RESTARTED 0x80000000u
 INLINE uint4 followed_by(uint4 earlier, uint4 later) {

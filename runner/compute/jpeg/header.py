@@ -12,7 +12,11 @@ _BASELINE_FRAME, _HUFFMAN_TABLES, _START_OF_SCAN = 0xFFC0, 0xFFC4, 0xFFDA
 _QUANTISATION_TABLES, _RESTART_INTERVAL, _COMMENT = 0xFFDB, 0xFFDD, 0xFFFE
 _JFIF, _EXIF_OR_XMP, _ADOBE, _LAST_APPLICATION = 0xFFE0, 0xFFE1, 0xFFEE, 0xFFEF
 _HUFFMAN_NAMES = (0x00, 0x01, 0x10, 0x11)  # Baseline has two tables for DC coefficients, and two for AC.
-_LUMA_SAMPLING = {0x11: (1, 1), 0x21: (2, 1), 0x22: (2, 2)}
+# For 4:4:4, 4:2:2 and 4:2:0, and for the first two as FFmpeg writes them: `across`, `down` and `chroma_down`.
+_SAMPLINGS = {
+    **{b"\x11\x11\x11": (1, 1, 1), b"\x21\x11\x11": (2, 1, 1), b"\x22\x11\x11": (2, 2, 1)},
+    **{b"\x12\x12\x12": (1, 2, 2), b"\x22\x12\x12": (2, 2, 2)},
+}
 
 
 class JpegHeader(NamedTuple):
@@ -24,8 +28,10 @@ class JpegHeader(NamedTuple):
     components: int
     across: int  # The luma blocks in each row of an MCU, which is the unit that the scan repeats.
     down: int
+    chroma_down: int  # An MCU has one column of blocks for each chroma.
     mcu_columns: int
     mcu_rows: int
+    mcu_blocks: int
     blocks: int
     interval_blocks: int  # The blocks between two restart markers.
     intervals: int
@@ -92,14 +98,14 @@ def _parse(content: memoryview) -> JpegHeader:
     _require(depth == 8 and width > 0 < height and components in (1, 3) and len(frame) == 6 + 3 * components)
     _require(len(scan) == 4 + 2 * components and scan[0] == components and scan[1:-3:2] == names)
     _require(scan[-3:] == b"\0\x3f\0")
-    across, down = _LUMA_SAMPLING[sampling[0]]
     if components == 1:  # A scan of one component has a block in each MCU, whatever its sampling.
-        across = down = 1
+        _require(sampling[0] in (0x11, 0x12, 0x21, 0x22))
+        across = down = chroma_down = 1
     else:  # libjpeg infers from the markers and the components' names whether they are YCbCr.
-        _require(sampling[1:] == b"\x11\x11" and not is_rgb)
-        _require(names == b"\1\2\3" or (is_jfif and names == b"\0\1\2"))
-    columns, rows, mcu_blocks = -(-width // (8 * across)), -(-height // (8 * down)), across * down + components - 1
-    mcus = columns * rows
+        _require(not is_rgb and (names == b"\1\2\3" or (is_jfif and names == b"\0\1\2")))
+        across, down, chroma_down = _SAMPLINGS[sampling]
+    columns, rows = -(-width // (8 * across)), -(-height // (8 * down))
+    mcus, mcu_blocks = columns * rows, across * down + (components - 1) * chroma_down
     interval = min(interval or mcus, mcus)
     # A block takes at least two bits. Without this check, a tiny file could claim a large amount of memory.
     _require(mcus * mcu_blocks <= 4 * (len(content) - end))
@@ -108,8 +114,9 @@ def _parse(content: memoryview) -> JpegHeader:
     _require(not any(each & 0xEE for each in selectors))
     orientation = jpeg_orientation(bytes(content[:end])) if may_be_turned else 1
     return JpegHeader(
-        *(width, height, orientation if 2 <= orientation <= 8 else 1, components, across, down, columns, rows),
-        *(mcus * mcu_blocks, interval * mcu_blocks, -(-mcus // interval), end, int.from_bytes(selectors, "little")),
+        *(width, height, orientation if 2 <= orientation <= 8 else 1, components, across, down, chroma_down),
+        *(columns, rows, mcu_blocks, mcus * mcu_blocks, interval * mcu_blocks, -(-mcus // interval), end),
+        int.from_bytes(selectors, "little"),
         *(used.get(name, 0) for name in _HUFFMAN_NAMES),
         *(quantisation[name] for name in (frame[8::3] * 3)[:3]),
     )

@@ -103,7 +103,7 @@ INLINE uint decode_piece(const Scan *scan, __local const Codes *codes, int piece
         if (scan->interval_ends[middle] < position) interval = middle + 1; else high = middle;
     }
     int interval_end = scan->interval_ends[interval], word = position / 32;
-    int luma_blocks = file->across * file->down, mcu_blocks = luma_blocks + file->components - 1;
+    int luma_blocks = file->across * file->down, chroma_down = file->chroma_down, mcu_blocks = file->mcu_blocks;
     uint first_word = scan->words[word], second_word = scan->words[word + 1], selectors = file->selectors;
     uint block = sums->x & ~RESTARTED, restarted = 0, blocks = file->blocks;
     uint luma = sums->y, blue = sums->z, red = sums->w;
@@ -113,7 +113,7 @@ INLINE uint decode_piece(const Scan *scan, __local const Codes *codes, int piece
             second_word = scan->words[++word + 1];
         }
         uint bits = upsample(first_word, second_word) << (position & 31) >> 32;
-        int component = max(place - luma_blocks + 1, 0), selector = selectors >> component * 8;
+        int component = component_at(place, luma_blocks, chroma_down), selector = selectors >> component * 8;
         __local const Codes *table = codes + (coefficient ? 2 + (selector & 1) : selector >> 4 & 1);
         uint entry = table->quick[bits >> (32 - QUICK_BITS)];
         if (!entry) entry = search_code(table, bits >> 16, QUICK_BITS + 1);

@@ -6,11 +6,13 @@
 
 // Sixteen bytes of a file, with a bit in each mask for each of them.
 typedef struct {
-    uchar bytes[18];  // With the one before and the one after.
+    uint bytes[18];  // With the one before and the one after.
     uint data, restarts, other_markers;
 } Bytes;
 
-INLINE void classify(Bytes *own, __global const uchar *content, __global const File *file, int at) {
+// As a call, it would move `own` from registers to memory.
+INLINE __attribute__((always_inline))
+void classify(Bytes *own, __global const uchar *content, __global const File *file, int at) {
     own->data = own->restarts = own->other_markers = 0;
     if (at + 16 <= file->scan || at >= file->size) return;
     content += file->start + at;  // Files have padding between them, and after the last.
@@ -18,7 +20,7 @@ INLINE void classify(Bytes *own, __global const uchar *content, __global const F
     uint word[4] = {words.x, words.y, words.z, words.w};
     own->bytes[0] = content[-1];
     own->bytes[17] = content[16];
-    UNROLL for (int i = 0; i < 16; i++) own->bytes[i + 1] = word[i / 4] >> i % 4 * 8;
+    UNROLL for (int i = 0; i < 16; i++) own->bytes[i + 1] = word[i / 4] >> i % 4 * 8 & 255;
     UNROLL for (int i = 0; i < 16; i++) {
         uint is_in_scan = at + i >= file->scan && at + i + 1 < file->size, next = own->bytes[i + 2];
         uint is_marker = own->bytes[i + 1] == 0xFF && next, is_restart = (next & 0xF8) == FIRST_RESTART;

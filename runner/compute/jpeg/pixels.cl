@@ -39,12 +39,13 @@ KERNEL inverse_dct(FILES, __global const Tables *restrict tables, __global const
     int index = part * GROUP + get_local_id(0);
     if (index >= file->blocks || !found[number].is_linked) return;
     int mcus = file->mcu_columns * file->mcu_rows, luma_blocks = file->across * file->down;
-    int component = max(index / mcus - luma_blocks + 1, 0), first_place = component ? luma_blocks + component - 1 : 0;
-    int halves_x = component ? 0 : file->across - 1, halves_y = component ? 0 : file->down - 1;
+    int component = component_at(index / mcus, luma_blocks, file->chroma_down);
+    int first_place = component ? luma_blocks + (component - 1) * file->chroma_down : 0;
+    int halves_x = component ? 0 : file->across - 1, halves_y = (component ? file->chroma_down : file->down) - 1;
     int columns = file->mcu_columns << halves_x, in_plane = index - first_place * mcus;
     int y = in_plane / columns, x = in_plane - y * columns;
     int mcu = (y >> halves_y) * file->mcu_columns + (x >> halves_x);
-    int block = mcu * (luma_blocks + file->components - 1) + first_place + (y & halves_y) * 2 + (x & halves_x);
+    int block = mcu * file->mcu_blocks + first_place + ((y & halves_y) << halves_x) + (x & halves_x);
     size_t first_block = (size_t)file->first_tile * GROUP;
 
     int stored[64], values[64];
@@ -78,13 +79,13 @@ INLINE uint pixel_at(__global const File *file, __global const uchar *planes, in
     int stride = file->mcu_columns * 8, plane = stride * file->mcu_rows * 8, across = file->across, down = file->down;
     int luma = planes[y * stride * across + x];
     if (file->components == 1) return luma * 0x010101 | 0xFF000000;
-    __global const uchar *blues = planes + plane * across * down, *reds = blues + plane;
-    int column = x >> (across - 1), row = y >> (down - 1), near = row * stride;
+    __global const uchar *blues = planes + plane * across * down, *reds = blues + plane * file->chroma_down;
+    int halves_y = down - file->chroma_down, column = x >> (across - 1), row = y >> halves_y, near = row * stride;
     int2 chroma = (int2)(blues[near + column], reds[near + column]);
     if (across == 2 && file->width > 4) {  // libjpeg repeats the samples of a narrower picture.
         int beside = clamp(column + (x & 1) * 2 - 1, 0, (file->width - 1) >> 1);
         chroma = 3 * chroma + (int2)(blues[near + beside], reds[near + beside]);
-        if (down == 2) {
+        if (halves_y) {
             int far = clamp(row + (y & 1) * 2 - 1, 0, (file->height - 1) >> 1) * stride;
             int2 other = 3 * (int2)(blues[far + column], reds[far + column]);
             chroma = (3 * chroma + other + (int2)(blues[far + beside], reds[far + beside]) + 8 - (x & 1)) >> 4;

@@ -2,9 +2,10 @@
 
 import math
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from statistics import median
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from runner.frames.sources.reader import BadFile, Reader
 
 _TRIALS = 3
 _HOST_REPEATS, _LONG_HOST_SECONDS = 3, 0.02
-_GROUPS_PASSED_OVER = 16
+_GROUPS_PASSED_OVER, _GROUPS_BETWEEN_RETRIES = 16, 64
 
 
 class DecoderMismatch(Exception):
@@ -25,9 +26,11 @@ class DecoderMismatch(Exception):
 class _Trials:
     """The timings for groups of about one size."""
 
-    count: int = 0
-    device_share: float = math.inf  # The device's time for a group, over that of all the host's cores. The lowest.
-    host_seconds: float = 0.0  # Of all the cores, for each file.
+    host_pixel_seconds: list[float] = field(default_factory=list)  # Of all the host's cores together, in each trial.
+    host_file_seconds: float = 0.0
+    # The device's time over the host's, for its latest groups. Waiting for the pipeline's kernels lengthens some.
+    device_shares: deque[float] = field(default_factory=lambda: deque(maxlen=_TRIALS))
+    refused: int = 0
 
 
 class DecoderChoice:
@@ -51,10 +54,15 @@ class DecoderChoice:
             self._to_pass_over -= 1
             return False
         trials = self._trials[_size_class(nbytes)]
-        if self._is_forced or trials.count < _TRIALS:
+        if self._is_forced or len(trials.device_shares) < _TRIALS:
             return True
         # Where the cores keep up with the pipeline easily, decoding would only take the device's time from it.
-        return trials.device_share < 1 and self._kernel_seconds() < 2 * trials.host_seconds
+        if self._kernel_seconds() > 2 * trials.host_file_seconds:
+            return False
+        if min(trials.device_shares) < 1:
+            return True
+        trials.refused += 1
+        return trials.refused % _GROUPS_BETWEEN_RETRIES == 0  # Later files may suit the device better.
 
     def learn(self, nbytes: int, group: DecodedGroup, open_on_host: Callable[[int], Reader]) -> None:
         """Takes note of a group. In a trial, the host decodes one of its files too, which may raise DecoderMismatch."""
@@ -63,15 +71,16 @@ class DecoderChoice:
         if not self._is_forced and had_room and 4 * len(taken) < len(group.pictures):
             # Each file that the device leaves, such as a progressive one, has been read in vain.
             self._to_pass_over = max(self._to_pass_over, min(len(group.pictures), _GROUPS_PASSED_OVER))
-        trials = self._trials[_size_class(nbytes)]
-        if not taken or trials.count >= _TRIALS:
+        if not taken:
             return
-        at, picture = sorted(taken, key=lambda each: _area(each[1]))[len(taken) // 2]
-        seconds = compare_with_host(self.decoder, picture, lambda: open_on_host(at))
-        seconds *= sum(_area(each) for _, each in taken) / _area(picture) / usable_cores()
-        trials.device_share = min(trials.device_share, sum(group.seconds.values()) / seconds)
-        trials.host_seconds = seconds / len(taken)
-        trials.count += 1
+        trials = self._trials[_size_class(nbytes)]
+        if len(trials.host_pixel_seconds) < _TRIALS:
+            at, picture = sorted(taken, key=lambda each: _area(each[1]))[len(taken) // 2]
+            seconds = compare_with_host(self.decoder, picture, lambda: open_on_host(at))
+            trials.host_pixel_seconds.append(seconds / _area(picture) / usable_cores())
+        seconds = median(trials.host_pixel_seconds) * sum(_area(each) for _, each in taken)
+        trials.host_file_seconds = seconds / len(taken)
+        trials.device_shares.append(sum(group.seconds.values()) / seconds)
 
     def give_up(self, reason: str) -> None:
         """Leaves all further files to the host."""
