@@ -164,6 +164,9 @@ def _results(batch: Batch, runner: SectionRunner, section: int) -> Iterator[Fram
         return
     frames = iter(batch.frames)
     for origin in batch.origins:
+        if origin.count == 1:  # A folder of photos has an origin for each frame, and grouping those is slow.
+            yield _of_frames(batch, stages, [next(frames)])
+            continue
         for _, alike in itertools.groupby(itertools.islice(frames, origin.count), lambda frame: frame.is_dropped):
             yield _of_frames(batch, stages, list(alike))
 

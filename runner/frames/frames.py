@@ -170,8 +170,11 @@ class Record:
         """Returns `time` and `source_frame`, apart from one that the record has a field of its own for."""
         if self.origin.source_frame == UNKNOWN_FRAME:
             return {}
-        last = zip(TIME_FIELDS, (round(self.origin.time, 6), self.origin.source_frame), strict=True)
-        return {name: value for name, value in last if name not in self.fields}
+        time, source_frame = TIME_FIELDS
+        last = {time: round(self.origin.time, 6), source_frame: self.origin.source_frame}
+        if time in self.fields or source_frame in self.fields:
+            return {name: value for name, value in last.items() if name not in self.fields}
+        return last
 
 
 FramesOrRecord: TypeAlias = Frames | Record

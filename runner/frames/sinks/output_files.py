@@ -118,10 +118,13 @@ class OutputFiles:
                 self._open_next(name, item)
             self._names.add(item.origin)
         assert self._current is not None
-        with self._reporting_errors(self._current.name):
+        try:
             self._current.writer.write(item)
             if self.is_stream:
                 self._current.writer.file.flush()
+        except (Unwritable, OSError):  # Entering the context for every record would be slow.
+            with self._reporting_errors(self._current.name):
+                raise
 
     def pass_over(self, origin: Origin) -> None:
         """Takes the place of `write` for frames that gave nothing to write."""

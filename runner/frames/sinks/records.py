@@ -66,8 +66,10 @@ class RecordWriter(Writer):
         if not isinstance(item, Record):
             self.check(item.spec, self.options)
         for record in records_of(item):
-            left_out = () if self._has_times else record.time_fields()
-            self.write_fields({name: value for name, value in record.with_origin().items() if name not in left_out})
+            fields = record.with_origin()
+            for name in () if self._has_times else record.time_fields():
+                del fields[name]
+            self.write_fields(fields)
 
     @abstractmethod
     def write_fields(self, fields: dict[str, Any]) -> None: ...
@@ -84,8 +86,10 @@ class RecordWriter(Writer):
 
 
 class JsonlWriter(RecordWriter):
+    _encoder = json.JSONEncoder(ensure_ascii=False)  # `json.dumps` would make one for each record.
+
     def write_fields(self, fields: dict[str, Any]) -> None:
-        self._write_text(json.dumps(fields, ensure_ascii=False) + "\n")
+        self._write_text(self._encoder.encode(fields) + "\n")
 
 
 class JsonWriter(RecordWriter):

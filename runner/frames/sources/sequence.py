@@ -321,8 +321,9 @@ class FileSequence(Source):
                         self.number += entry.length or 1
                         continue
                     self._file_start = self.number
-                    with self._reporting_errors(entry.file):
-                        self._skip_to(self._start, reader)
+                    if self.number < self._start:
+                        with self._reporting_errors(entry.file):
+                            self._skip_to(self._start, reader)
                     yield reader
                 if not self._keys.loop or self.number == lap_start:
                     return

@@ -15,7 +15,7 @@ from runner.stages.fusion.pixels import Pixels
 
 # Fusing repeats the upstream code for every sample that is read. Past this many reads, a store is cheaper.
 _MOST_READS = 12
-_GEOMETRIES_KEPT = 256
+_GEOMETRIES_KEPT = 1024
 
 
 class Fusable(Protocol):
