@@ -5,6 +5,7 @@ import importlib
 import tempfile
 from pathlib import Path
 
+from benchmarks.camera import Camera
 from benchmarks.defaults import Defaults
 from benchmarks.files import Files
 from benchmarks.graphs import Graphs
@@ -26,6 +27,7 @@ def main() -> None:
     parser.add_argument("--folder", default="/dev/shm", help="a RAM-backed folder with 5 GB free")
     args = parser.parse_args()
     tables = [importlib.import_module(f"benchmarks.{name}") for name in TABLES[args.device]] + [
+        Camera(args.device),
         Graphs(args.device),
         Quantized(args.device),
         Files(args.device),

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-Model = Literal["gray", "rgb", "yuv", "tensor"]
+Model = Literal["gray", "rgb", "yuv", "bayer", "tensor"]
 
 
 class Grid(NamedTuple):
@@ -57,6 +57,10 @@ class PixelFormat:
     shift: int = 0  # Bits of padding below each sample.
     # If a cell is one packed word: the bits of each component, from the top. Stages see them widened to `depth`.
     bits: tuple[int, ...] = ()
+    # For a Bayer mosaic, which has one sample for each pixel: the colours of its top left 2x2 pixels, row by row.
+    order: str = ""
+    # For MIPI's packing: the pixels of a group, which is a byte with the top bits of each, and a byte with the rest.
+    group: int = 0
 
     @cached_property
     def components(self) -> tuple[Component, ...]:
@@ -74,6 +78,8 @@ class PixelFormat:
     def planes(self) -> tuple[Plane, ...]:
         if self.bits:
             return (Plane((0,), Grid()),)
+        if self.group:
+            return (Plane((0,) * (self.group + 1), Grid(self.group.bit_length() - 1, 0)),)
         return tuple(
             Plane(tuple(map(self._index, cell)), self.chroma if set(cell) & set("uv") else Grid())
             for cell in self.cells
@@ -101,7 +107,19 @@ class PixelFormat:
     @property
     def has_plain_samples(self) -> bool:
         """Whether each stored sample is one component, with no padding between samples and no shared words."""
-        return not self.bits and "x" not in self.cells[0]
+        return not self.bits and not self.group and "x" not in self.cells[0]
+
+    @property
+    def unpacked(self) -> "PixelFormat":
+        """The format that has the samples of a MIPI format in 16-bit words. For any other, the format itself."""
+        return mosaic_format(self.order, self.depth) if self.group else self
+
+    def with_order(self, order: str) -> "PixelFormat":
+        return mosaic_format(order, self.depth, bool(self.group))
+
+    def seen_from(self, x: int, y: int) -> "PixelFormat":
+        """Returns the format of a frame whose top left pixel is this one's at `x`, `y`. Only a mosaic's differs."""
+        return self.with_order(ORDERS[ORDERS.index(self.order) ^ (x & 1) ^ (y & 1) << 1]) if self.order else self
 
     @property
     def peak(self) -> int:
@@ -115,6 +133,42 @@ class PixelFormat:
 
     def _index(self, name: str) -> int:
         return next((index for index, component in enumerate(self.components) if component.name == name), PADDING)
+
+
+# Bit 0 of an order's index is the column of the red pixel, and bit 1 is its row.
+ORDERS = ("rggb", "grbg", "gbrg", "bggr")
+
+
+@cache
+def mosaic_format(order: str, depth: int, is_packed: bool = False) -> PixelFormat:
+    if is_packed:
+        return PixelFormat(f"bayer_{order}{depth}p", "bayer", ("y",), depth=depth, order=order, group=8 // (depth - 8))
+    dtype, suffix = ("uint8", "") if depth == 8 else ("uint16", "le")
+    return PixelFormat(f"bayer_{order}{depth}{suffix}", "bayer", ("y",), dtype, depth, order=order)
+
+
+# By depth and packing: V4L2's four-character code for each of ORDERS.
+_FOURCCS = {
+    (8, False): ("RGGB", "GRBG", "GBRG", "BA81"),
+    (10, False): ("RG10", "BA10", "GB10", "BG10"),
+    (12, False): ("RG12", "BA12", "GB12", "BG12"),
+    (14, False): ("RG14", "GR14", "GB14", "BG14"),
+    (16, False): ("RG16", "GR16", "GB16", "BYR2"),
+    (10, True): ("pRAA", "pgAA", "pGAA", "pBAA"),
+    (12, True): ("pRCC", "pgCC", "pGCC", "pBCC"),
+}
+_MOSAICS = {
+    mosaic_format(order, *storage): code
+    for storage, codes in _FOURCCS.items()
+    for order, code in zip(ORDERS, codes, strict=True)
+}
+
+
+def _camera_names(fmt: PixelFormat) -> list[str]:
+    """Returns what V4L2 and libcamera call a mosaic. Only the four-character code depends on its letters' case."""
+    stem = f"s{fmt.order}{fmt.depth}"
+    v4l2, libcamera = (f"{stem}p", f"{stem}_csi2p") if fmt.group else (stem, stem)
+    return [v4l2, f"v4l2_pix_fmt_{v4l2}", libcamera, _MOSAICS[fmt]]
 
 
 _420, _422 = Grid(1, 1), Grid(1, 0)
@@ -181,9 +235,10 @@ FORMATS = {
         PixelFormat("yuv444p10le", "yuv", _YUV, "uint16", 10),
         PixelFormat("p010le", "yuv", ("y", "uv"), "uint16", 10, _420, shift=6),
         *_ADDED,
+        *_MOSAICS,
     )
 }
-PREFERRED_FORMATS = {name: row for name, row in FORMATS.items() if row not in _ADDED}
+PREFERRED_FORMATS = {name: row for name, row in FORMATS.items() if row not in (*_ADDED, *_MOSAICS)}
 
 ALIASES = {name.removesuffix("le"): name for name in FORMATS if name.endswith("le")} | {
     "gray8": "gray",
@@ -203,6 +258,7 @@ ALIASES = {name.removesuffix("le"): name for name in FORMATS if name.endswith("l
     "yuy2": "yuyv422",
     "yuyv": "yuyv422",
     "uyvy": "uyvy422",
+    **{name: fmt.name for fmt in _MOSAICS for name in _camera_names(fmt)},
 }
 
 MAX_CHANNELS = 4

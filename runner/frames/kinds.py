@@ -12,6 +12,7 @@ from runner.keys.kinds import choice, number, several, whole
 FORMAT = replace(choice(FORMATS, ALIASES), text="pixel format")
 MATRIX = choice(MATRICES, {"bt.601": "bt601", "bt.709": "bt709", "bt.2020": "bt2020"})
 RANGE = choice(RANGES, {"tv": "limited", "pc": "full"})
+TRANSFER = choice(("pq", "hlg"), {"smpte2084": "pq", "arib-std-b67": "hlg"})
 DTYPE = choice(DTYPES)
 SHAPE = replace(several(whole(1), most=8), text="list of lengths")
 

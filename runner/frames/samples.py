@@ -16,6 +16,8 @@ def planes_of(spec: ImageSpec, frame: Array) -> list[Array]:
 
 def unpack(spec: ImageSpec, frame: Array) -> list[Array]:
     planes = planes_of(spec, frame)
+    if spec.format.group:
+        return [_from_groups(spec, planes[0])]
     components = []
     for index, component in enumerate(spec.format.components):
         samples = planes[component.plane][:, component.offset :: component.step][:, : spec.size_of(index)[0]]
@@ -27,6 +29,8 @@ def unpack(spec: ImageSpec, frame: Array) -> list[Array]:
 
 
 def pack(spec: ImageSpec, components: Sequence[Array]) -> Array:
+    if spec.format.group:
+        return _in_groups(spec, components[0])
     frame = np.empty(spec.shape, spec.dtype)
     if spec.format.bits:
         fields = zip(spec.format.components, components, strict=True)
@@ -43,10 +47,34 @@ def pack(spec: ImageSpec, components: Sequence[Array]) -> Array:
     return frame << spec.format.shift if spec.format.shift else frame
 
 
+def _from_groups(spec: ImageSpec, rows: Array) -> Array:
+    group, low_bits = spec.format.group, spec.format.depth - 8
+    groups = rows.reshape(spec.height, -1, group + 1).astype(np.uint16)
+    low = groups[..., group:] >> np.arange(0, 8, low_bits, np.uint16) & (1 << low_bits) - 1
+    samples: Array = (groups[..., :group] << low_bits | low).reshape(spec.height, -1)
+    return samples[:, : spec.width]
+
+
+def _in_groups(spec: ImageSpec, samples: Array) -> Array:
+    """Returns the rows of a MIPI format. Zeros complete the last group of each."""
+    group, low_bits = spec.format.group, spec.format.depth - 8
+    whole = np.zeros((spec.height, -(-spec.width // group) * group), np.uint16)
+    whole[:, : spec.width] = samples
+    groups = whole.reshape(spec.height, -1, group)
+    low = ((groups & (1 << low_bits) - 1) << np.arange(0, 8, low_bits, np.uint16)).sum(axis=2, dtype=np.uint16)
+    return np.dstack([groups >> low_bits, low]).astype(np.uint8).reshape(spec.shape)
+
+
+def site_colours(spec: ImageSpec) -> Array:
+    """Returns the colour of each pixel of a mosaic: 0 for red, 1 for green and 2 for blue."""
+    cell = np.array(["rgb".index(colour) for colour in spec.format.order], np.uint8).reshape(2, 2)
+    return np.tile(cell, (-(-spec.height // 2), -(-spec.width // 2)))[: spec.height, : spec.width]
+
+
 def quantize(values: Array, fmt: PixelFormat) -> Array:
     """Converts floats to samples: rounded to nearest with ties to even, saturated, and with NaN as the lowest value."""
     if fmt.is_float:
         with np.errstate(over="ignore"):
             return values.astype(fmt.dtype)
     rounded: Array = np.rint(np.fmin(np.fmax(values, fmt.floor), fmt.peak))
-    return rounded.astype(fmt.dtype)
+    return rounded.astype(fmt.unpacked.dtype)

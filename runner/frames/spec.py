@@ -25,7 +25,7 @@ _PART_ALIGNMENT = 16
 
 
 class Playback(NamedTuple):
-    """A file's metadata about its frames, such as their rate. No stage's arithmetic depends on it."""
+    """A file's metadata about its frames, such as their rate. Only `tonemap` computes with any of it."""
 
     rate: tuple[int, int] = (25, 1)
     aspect: tuple[int, int] = (0, 0)  # The aspect ratio of one pixel; 0:0 is unknown.
@@ -85,6 +85,8 @@ class ImageSpec:
     def shape(self) -> tuple[int, ...]:
         """The shape of the frame as one array, laid out as in OpenCV."""
         fmt = self.format
+        if fmt.group:
+            return (self.height, self.extents[0].row_length)
         if fmt.is_subsampled:
             if self.width % 2 or self.height % (1 << fmt.chroma.y):
                 return (self.count,)
@@ -99,6 +101,10 @@ class ImageSpec:
 
     def resized(self, width: int, height: int) -> "ImageSpec":
         return replace(self, width=width, height=height)
+
+    def seen_from(self, x: int, y: int) -> "ImageSpec":
+        """Returns the spec with the order that a mosaic has from its pixel at `x`, `y` on."""
+        return replace(self, format=self.format.seen_from(x, y))
 
 
 @dataclass(frozen=True)
@@ -155,7 +161,7 @@ FrameSpec: TypeAlias = ImageSpec | TensorSpec
 def image_spec(name: str, width: int, height: int, matrix: str | None = None, range: str | None = None) -> ImageSpec:
     """Returns an ImageSpec. The matrix and range default to those that untagged frames of that format have."""
     fmt = FORMATS[name]
-    if fmt.model == "rgb" or fmt.is_float:
+    if fmt.model in ("rgb", "bayer") or fmt.is_float:
         return ImageSpec(fmt, width, height)
     return ImageSpec(fmt, width, height, matrix or "bt601", range or ("limited" if fmt.model == "yuv" else "full"))
 
@@ -173,13 +179,19 @@ def image_of_array(name: str, shape: tuple[int, ...]) -> ImageSpec | None:
     if len(shape) not in (2, 3):
         return None
     fmt = FORMATS[name]
-    if fmt.model == "gray" and shape[2:] == (1,):
+    if fmt.model in ("gray", "bayer") and shape[2:] == (1,):
         shape = shape[:2]
     height, width = shape[-2:] if len(fmt.planes) > 1 else shape[:2]
     if fmt.is_subsampled and len(fmt.planes) > 1:
         height = height * 2 // 3 if fmt.chroma == Grid(1, 1) else height // 2
+    if fmt.group:
+        width = width // (fmt.group + 1) * fmt.group
     spec = image_spec(name, width, height)
     return spec if spec.shape == shape else None
+
+
+def is_mosaic(spec: FrameSpec | None) -> bool:
+    return isinstance(spec, ImageSpec) and spec.format.model == "bayer"
 
 
 def as_raster(spec: FrameSpec) -> ImageSpec | None:

@@ -36,6 +36,7 @@ def comparable(actual: FrameSpec, expected: FrameSpec, golden: Array) -> Array |
                 spec.format.model,
                 spec.format.depth,
                 spec.format.chroma,
+                spec.format.order,
                 len(spec.format.components),
             )
             for spec in (actual, expected)
@@ -148,7 +149,8 @@ def locate(spec: FrameSpec, sample: int) -> dict[str, Any]:
     y, along = divmod(sample - spec.extents[plane].offset, spec.extents[plane].row_length)
     cell = spec.format.planes[plane].cell
     component = spec.format.components[cell[along % len(cell)]]
-    return {"plane": plane, "channel": component.name, "x": along // component.step, "y": y}
+    channel = spec.format.order[y % 2 * 2 + along % 2] if spec.format.order else component.name
+    return {"plane": plane, "channel": channel, "x": along // component.step, "y": y}
 
 
 def _tidy(value: Any) -> float:

@@ -22,6 +22,7 @@ from runner.frames.spec import (
     NamedSpec,
     as_raster,
     image_spec,
+    is_mosaic,
     spec_as_json,
     spec_from_json,
 )
@@ -93,11 +94,15 @@ class SampleCheck(Check):
         if isinstance(actual_spec, ImageSpec) and not actual_spec.format.has_plain_samples:
             # Tolerances count in levels of a colour, and padding is not compared.
             spec = actual_spec if not isinstance(spec, ImageSpec) and _same_layout(spec, actual_spec) else spec
-            rgb = image_spec("rgb24", actual_spec.width, actual_spec.height)
-            frame, actual_spec = pack(rgb, unpack(actual_spec, frame)), rgb
+            name = actual_spec.format.unpacked.name if actual_spec.format.group else "rgb24"
+            plain = image_spec(name, actual_spec.width, actual_spec.height)
+            frame, actual_spec = pack(plain, unpack(actual_spec, frame)), plain
         expected = comparable(actual_spec, spec, golden)
         if expected is None:
-            mismatch = Mismatch(origin.first, origin.source, f"the output is {actual.spec}, and {self.name} has {spec}")
+            reason = f"the output is {actual.spec}, and {self.name} has {spec}"
+            if is_mosaic(actual.spec) and isinstance(spec, ImageSpec) and not is_mosaic(spec):
+                reason += "; demosaic it first"
+            mismatch = Mismatch(origin.first, origin.source, reason)
             self.tally.add(origin, Comparison(mismatch, is_tolerable=False))
         elif self.tally.add(origin, compare(origin, actual_spec, frame, expected, self.keys)):
             self.tally.set_pictures(partial(pictures_of, actual_spec, frame.copy(), expected.copy()))

@@ -31,7 +31,7 @@ def pictures_of(spec: FrameSpec, actual: Array, golden: Array | None) -> list[Pi
 
 def png_of(spec: ImageSpec, frame: Array) -> bytes:
     """Returns a full-size PNG of a frame. It is exact for 8-bit gray, RGB and RGBA, and for 16-bit gray."""
-    if spec.format.model != "yuv" and (spec.format.depth == 8 or spec.format.name == "gray16le"):
+    if spec.format.model not in ("yuv", "bayer") and (spec.format.depth == 8 or spec.format.name == "gray16le"):
         samples = np.stack(planes(spec, frame), axis=-1).astype("uint8" if spec.format.depth == 8 else "uint16")
         return _png(samples[..., 0] if spec.format.model == "gray" else samples)
     return _png(_as_rgb(spec, frame, frame))
@@ -41,7 +41,9 @@ def _as_rgb(spec: FrameSpec, frame: Array, scale_by: Array) -> Array:
     """Returns the frame as 8-bit RGB. A tensor is scaled so that the range of `scale_by` spans black to white."""
     with np.errstate(all="ignore"):
         samples: Array = np.stack(_one_size(planes(spec, frame)[:3]), axis=-1).astype(np.float32)
-        if isinstance(spec, ImageSpec):
+        if isinstance(spec, ImageSpec) and spec.format.order:
+            rgb = samples[..., [0, 0, 0]] * (255 / spec.format.peak)
+        elif isinstance(spec, ImageSpec):
             matrix, offset = colour_map(spec, image_spec("rgb24", 1, 1))
             rgb = samples @ matrix.T.astype(np.float32) + offset.astype(np.float32)
         else:

@@ -9,7 +9,7 @@ from runner.frames.results import FrameResults
 from runner.frames.sinks.keys import OutputKeys
 from runner.frames.sinks.options import WriteOptions
 from runner.frames.sinks.output_files import WRITERS
-from runner.frames.spec import FrameSpec, ImageSpec, as_image
+from runner.frames.spec import FrameSpec, ImageSpec, as_image, is_mosaic
 from runner.golden.keys import GoldenKeys
 from runner.keys.kinds import UserPath
 from runner.keys.model import Keys
@@ -30,7 +30,7 @@ class OutputConfig(NamedTuple):
 
     def conversion(self, spec: FrameSpec | None, on_device: bool = True) -> ImageSpec | None:
         """Returns the spec that such frames are converted to for the output's file, if they are."""
-        image = as_image(spec) if spec and self.output else None
+        image = as_image(spec) if spec and self.output and not is_mosaic(spec) else None
         return held if image and (held := self._held(on_device)(image)) != image else None
 
     def converter(self, on_device: bool) -> ConvertForOutput:

@@ -70,7 +70,8 @@ def choice(names: Iterable[str], aliases: Mapping[str, str] | None = None) -> Ki
     known.update(aliases or {})
 
     def read(value: Any) -> str:
-        word = str(value).strip().lower()
+        word = str(value).strip()
+        word = word if word in known else word.lower()
         if word not in known:
             raise ValueError(f"{described(value)} is not known here; {choose_from(word, known)}")
         return known[word]

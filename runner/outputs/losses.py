@@ -22,6 +22,7 @@ class Losses:
         self._writes_one_file = any(each.output and Template(each.output.path).is_single for each in self._y4m)
         of_frames = [each for each in configs if executor.stages.kind(each.value) != "record"]
         self._keeps_transfer = 0 < len(self._videos) == len(of_frames)
+        self._maps_tones = any(stage.label == "tonemap" for stage in executor.stages.all_stages())
         self._keeps_sound = any(each.options.keeps_sound for each in self._videos)
         self._notes: dict[str, str] = {}
         self._first_rate: list[int] | None = None
@@ -57,8 +58,8 @@ class Losses:
         if whole := playback.lossless_format:
             note = f"{source} has more depth or alpha than {spec.format.name} holds; 'format: {whole}' keeps it"
             self._notes.setdefault(f"format {whole}", note)
-        if playback.transfer and not self._keeps_transfer:
-            note = f"{source} is HDR ({playback.transfer}), and is not tone-mapped, so it will look dull as it is"
+        if playback.transfer and not self._keeps_transfer and not self._maps_tones:
+            note = f"{source} is HDR ({playback.transfer}), and is not tone-mapped, so it will look dull; add tonemap"
             self._notes.setdefault("transfer", note)
         for config in self._y4m:
             made = next((item.spec for item in results.items(config.value) if isinstance(item, Frames)), None)

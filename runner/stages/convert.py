@@ -24,6 +24,7 @@ class Convert(PixelStage):
     """Changes the pixel format, the colour matrix or the range."""
 
     label = "convert"
+    takes_mosaic = True
     runs_user_code = False
     is_exact_everywhere = True
 
@@ -81,6 +82,10 @@ class Convert(PixelStage):
 
     def _target(self, source: ImageSpec) -> ImageSpec:
         fmt = FORMATS[self.format] if self.format else source.format
+        if fmt.order != source.format.order:
+            raise self.error(_mosaic_advice(source, fmt), "format")
+        if fmt.order and (keys := self.given("matrix", "range")):
+            raise self.error(f"{source} is a mosaic, which has no {keys[0]}; demosaic it first", keys[0])
         if fmt.model == "rgb":
             self._refuse_colour_meant_for_input(source, fmt)
         return in_format(source, fmt, self.matrix, self.range)
@@ -98,6 +103,14 @@ class Convert(PixelStage):
                 )
 
 
+def _mosaic_advice(source: ImageSpec, fmt: PixelFormat) -> str:
+    if not fmt.order:
+        return f"{source} is a mosaic, with one colour in each pixel; demosaic it first"
+    if source.format.order:
+        return f"cannot change the order of {source}; crop and flip do, and the input's 'format' declares it"
+    return f"cannot make a mosaic of {source}; if the input is one, write 'format: {fmt.name}' on the input"
+
+
 class _ComponentFormula(NamedTuple):
     """One output component, as `offset` plus a sum of `terms`. A term is an input component and its factor."""
 
@@ -108,6 +121,9 @@ class _ComponentFormula(NamedTuple):
 
 @lru_cache(64)
 def _formulas(source: ImageSpec, target: ImageSpec) -> list[_ComponentFormula]:
+    if source.format.order:
+        old, new = source.format.peak, target.format.peak
+        return [_ComponentFormula(0, ((0, new / old),), 0 if new == old else None)]
     formulas = []
     for index, (factors, offset) in enumerate(zip(*colour_map(source, target), strict=True)):
         terms = tuple((term, float(factor)) for term, factor in enumerate(factors) if factor)
@@ -168,7 +184,11 @@ class _Converted(Pixels):
         least, most = (
             formula.offset + 255 * sum(side(factor, 0) for _, factor in formula.terms) for side in (min, max)
         )
-        if self.upstream.raster.dtype == fmt.dtype == "uint8" and least > -0.25 and most < 255.25:
+        if (
+            self.upstream.raster.format.unpacked.dtype == fmt.unpacked.dtype == "uint8"
+            and least > -0.25
+            and most < 255.25
+        ):
             return code.let("int", f"{code.wide('rounded')}({' + '.join(parts)})")
         return code.quantize(" + ".join(parts), fmt)
 

@@ -12,6 +12,7 @@ class Crop(PixelStage):
     """Keeps a rectangle of the frame."""
 
     label = "crop"
+    takes_mosaic = True
     runs_user_code = False
     is_exact_everywhere = True
 

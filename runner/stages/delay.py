@@ -13,6 +13,7 @@ class Delay(Stage):
     """Makes its input as it was some frames before. With a later value as `from`, it makes a recursive filter."""
 
     label = "delay"
+    takes_mosaic = True
     takes = "any"
     takes_named_tensors = makes_its_input = True
     runs_user_code = False

@@ -18,6 +18,7 @@ class Flip(PixelStage):
     """Mirrors the frame."""
 
     label = "flip"
+    takes_mosaic = True
     runs_user_code = False
     is_exact_everywhere = True
 
@@ -39,7 +40,9 @@ class Flip(PixelStage):
 
 class _Flipped(Pixels):
     def __init__(self, upstream: Pixels, axis: int) -> None:
-        super().__init__(upstream, upstream.spec, upstream.raster)
+        source = upstream.raster
+        raster = source.seen_from(0, source.height - 1) if axis else source.seen_from(source.width - 1, 0)
+        super().__init__(upstream, raster if raster.format.order else upstream.spec, raster)
         self._axis = axis
 
     def read(self, code: CodeEmitter, components: Sequence[int], x: Index, y: Index) -> list[str]:

@@ -12,6 +12,7 @@ class Pad(PixelStage):
     """Places the frame on a larger canvas."""
 
     label = "pad"
+    takes_mosaic = True
     runs_user_code = False
     is_exact_everywhere = True
 

@@ -1,6 +1,10 @@
 """The table of all stages, by label. The parser, the help, the schema, the docs and the tests read it."""
 
 from runner.stages.argmax import Argmax
+from runner.stages.colour.color_matrix import ColorMatrix
+from runner.stages.colour.demosaic import Demosaic
+from runner.stages.colour.lut3d import Lut3d
+from runner.stages.colour.tonemap import Tonemap
 from runner.stages.convert import Convert
 from runner.stages.core.base import Stage
 from runner.stages.crop import Crop
@@ -33,6 +37,10 @@ _ALL: tuple[type[Stage], ...] = (
     RecursiveGaussian,
     Convolve,
     Convert,
+    Demosaic,
+    ColorMatrix,
+    Lut3d,
+    Tonemap,
     Resize,
     Crop,
     Pad,

@@ -14,6 +14,7 @@ class Transpose(PixelStage):
     """Swaps rows and columns."""
 
     label = "transpose"
+    takes_mosaic = True
     runs_user_code = False
     is_exact_everywhere = True
 
@@ -39,6 +40,8 @@ class _Transposed(Pixels):
         source = upstream.raster
         playback = source.playback._replace(aspect=source.playback.aspect[::-1])
         raster = replace(source, width=source.height, height=source.width, playback=playback)
+        if order := source.format.order:
+            raster = replace(raster, format=source.format.with_order(order[::2] + order[1::2]))
         super().__init__(upstream, shaped_like(upstream.spec, raster), raster)
 
     def read(self, code: CodeEmitter, components: Sequence[int], x: Index, y: Index) -> list[str]:

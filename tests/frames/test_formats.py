@@ -20,6 +20,7 @@ BY_LAYOUT = {
     "rgbf32le": [[0, 3, 6, 9], [1, 4, 7, 10], [2, 5, 8, 11]],
     "rgbaf32le": [[0, 4, 8, 12], [1, 5, 9, 13], [2, 6, 10, 14], [3, 7, 11, 15]],
 }
+MOSAICS = [name for name in FORMATS if name.startswith("bayer")]  # test_mosaics.py has these.
 WORDS = ("rgb565le", "bgr565le", "rgb555le")
 
 
@@ -55,7 +56,7 @@ def converted(data, source, target, size):
 
 @needs_ffmpeg
 @pytest.mark.parametrize(("width", "height"), [(34, 18), (33, 17)])
-@pytest.mark.parametrize("name", sorted(set(FORMATS) - {*BY_LAYOUT, "rgbp", "bgrp", *WORDS}))
+@pytest.mark.parametrize("name", sorted(set(FORMATS) - {*MOSAICS, *BY_LAYOUT, "rgbp", "bgrp", *WORDS}))
 def test_ffmpeg_reads_what_we_write_and_we_read_what_it_writes(project, name, width, height):
     spec, size = image_spec(name, width, height), f"{width}x{height}"
     clip = [pack(spec, within_ffmpegs_reach(spec, unpack(spec, noise(spec, seed)))) for seed in range(2)]

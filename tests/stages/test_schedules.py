@@ -1,11 +1,13 @@
 """Every built-in stage, alone and fused, gives the bytes of its NumPy reference on every schedule."""
 
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from runner.frames.formats import FORMATS, PREFERRED_FORMATS
+from runner.frames.sources.keys import InputKeys
 from runner.frames.spec import TensorSpec, image_spec
 from runner.stages.core.base import DeviceStage
 from runner.stages.registry import STAGES
@@ -14,7 +16,10 @@ from tests import harness
 RAMP = list(range(255, -1, -1))
 SIGNED = [(i * 257) % 65536 - 32768 for i in range(1000)]
 IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
-NAMES, ADDED = list(PREFERRED_FORMATS), [name for name in FORMATS if name not in PREFERRED_FORMATS]
+NAMES = list(PREFERRED_FORMATS)
+ADDED = [name for name, fmt in FORMATS.items() if name not in PREFERRED_FORMATS and not fmt.order]
+CCM = {"color_matrix": {"matrix": [[1.6, -0.4, -0.2], [-0.3, 1.5, -0.2], [0, -0.7, 1.7]], "offset": [3, 0, -2]}}
+GRADE, SHAPED = ({"lut3d": {"table": str(Path(__file__).with_name(name))}} for name in ("grade.cube", "shaped.cube"))
 
 
 def blur(**keys):
@@ -39,10 +44,16 @@ def convolve(kernel=None, **keys):
 
 SHARPEN, SOBEL = [[0, -1, 0], [-1, 5, -1], [0, -1, 0]], [[-1, 0, 1], [-2, 0, 2], [-1, 0, 1]]
 UNEVEN = np.random.default_rng(0).uniform(-0.1, 0.2, (4, 7)).tolist()
+
+
+def demosaic(**keys):
+    return {"demosaic": keys}
+
+
 MIRRORED = {"flip": {"as": "mirrored"}}
 DENOISE = "where(abs(source - x) < 90, 0.75 * x + 0.25 * source, source)"
 
-# An input is a pixel format, or a dtype and a shape in which "h" and "w" vary.
+# An input is a pixel format with any HDR transfer function, or a dtype and a shape in which "h" and "w" vary.
 CASES = [
     *((name, [{"lut": {"gamma": 2.2}}]) for name in ("gray", "rgba", "gray12le", "yuv420p", "p010le", "uyvy422")),
     ("rgb24", [{"lut": {"table": RAMP, "channels": "rb"}}]),
@@ -101,6 +112,12 @@ CASES = [
     ("rgb48le", [convolve(SHARPEN)]),
     ("nv12", [convolve(gaussian=1.7, border="reflect")]),
     ("gray", [convolve(UNEVEN, border="zero", format="grayf32le")]),
+    ("bayer_grbg10p", [demosaic(black=64, gains=[1.9, 1.6]), CCM, {"lut": {"gamma": 2.2, "dtype": "uint8"}}]),
+    ("bayer_bggr8", [demosaic(method="bilinear", format="rgb24")]),
+    ("bayer_gbrg12p", ["flip", {"lut": {"gamma": 2, "channels": "rb"}}]),
+    ("bayer_rggb14le", ["transpose", demosaic(format="nv12")]),
+    ("rgba", [GRADE]),
+    ("yuv420p10le pq", ["tonemap"]),
 ]
 # These share their code with the formats above, so only the slow tests run them.
 SLOW_CASES = [
@@ -112,6 +129,26 @@ SLOW_CASES = [
     ("bgr24", [convolve(UNEVEN, border="reflect", format="gbrp10le"), "flip"]),
     ("rgbf32le", [convolve([[1, 2, 1, 0.5]])]),
     (("int8", ["h", "w", 2]), [convolve([[0], [0]], format="float32")]),
+    *((f"bayer_rggb{depth}", [demosaic(format="rgb24")]) for depth in ("8", "10p", "12p", "16le")),
+    ("bayer_rggb16le", [demosaic()]),
+    ("bayer_gbrg8", [demosaic(white=100, gains=100 / 255, format="bgra")]),
+    ("bayer_gbrg12p", [demosaic(method="bilinear", black=[250, 256, 260], white=4000, format="gbrpf32le")]),
+    ("bayer_bggr10p", [demosaic(gains=[2, 1, 3], format="rgbaf32le"), "transpose"]),
+    ("bayer_bggr10p", [demosaic(format="rgb24"), "flip", {"pad": {"size": "333x80", "x": 3, "y": 1}}]),
+    ("bayer_rggb10p", ["flip", demosaic(), resize(), {"to_tensor": {}}]),
+    ("bayer_rggb12p", [demosaic(), resize(method="area")]),
+    ("bayer_grbg10p", [demosaic(format="yuv420p")]),
+    ("bayer_grbg10p", ["transpose"]),
+    ("bayer_grbg10p", [convert("bayer_grbg16le"), "transpose"]),
+    ("bayer_grbg8", [convert("bayer_grbg12p")]),
+    ("bayer_rggb10p", [{"pad": {"size": "333x80", "x": 3, "y": 1, "fill": 64}}, {"crop": {"size": "301x70", "x": 1}}]),
+    ("bayer_rggb10p", [{"lut": {"gamma": 2, "dtype": "uint8", "channels": "g"}}]),
+    ("bayer_rggb12p", [{"lut": {"gamma": 2, "dtype": "float32"}}]),
+    ("bayer_rggb10p", [expr("x * 1.5 - 64")]),
+    *((name, [CCM, "transpose"]) for name in ("rgb24", "nv12", "rgbaf32le", "rgb565le")),
+    *((name, [SHAPED]) for name in ("rgb48le", "gbrpf32le", "yuv420p10le")),
+    ("rgb24", [GRADE, resize()]),
+    *((name, [{"tonemap": {"peak": 600}}]) for name in ("p010le hlg", "rgba hlg", "gbrp12le pq", "rgbf32le pq")),
 ]
 
 
@@ -121,7 +158,8 @@ def specs_for(source, seed):
     sizes = [(1, 1), (2, 3), (16, 16), (64, 33), (300, 7), *rng.integers((17, 1), (300, 70), (4, 2)).tolist()]
     for width, height in sizes:
         if isinstance(source, str):
-            yield image_spec(source, width, height)
+            name, _, transfer = source.partition(" ")
+            yield InputKeys.model_construct(transfer=transfer or None).with_transfer(image_spec(name, width, height))
         else:
             yield TensorSpec(source[0], tuple({"h": height, "w": width}.get(side, side) for side in source[1]))
 

@@ -17,6 +17,7 @@ def layout_of(spec: FrameSpec) -> str:
 
 
 class FramehashWriter(FrameWriter):
+    holds_mosaic = True
     hash_name: ClassVar[str] = WRITTEN_WITH["framehash"]
     _latest: FrameSpec | None = None
 
@@ -59,6 +60,8 @@ class FramecrcWriter(FramehashWriter):
 
 
 class Md5Writer(FrameWriter):
+    holds_mosaic = True
+
     def __init__(self, file: BinaryIO, options: WriteOptions) -> None:
         super().__init__(file, options)
         self.md5 = Md5()

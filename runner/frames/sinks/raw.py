@@ -17,6 +17,7 @@ _MOST_FRAMES = 10**19
 
 
 class RawWriter(FrameWriter):
+    holds_mosaic = True
     marker = b""  # Written before each frame.
 
     @classmethod
@@ -34,6 +35,7 @@ class RawWriter(FrameWriter):
 
 
 class Y4mWriter(RawWriter):
+    holds_mosaic = False
     one_size = True
     marker = y4m.FRAME
 

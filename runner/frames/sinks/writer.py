@@ -5,7 +5,7 @@ from typing import BinaryIO
 
 from runner.frames.frames import Frames, FramesOrRecord, Origin, Record
 from runner.frames.sinks.options import WriteOptions
-from runner.frames.spec import FrameSpec, ImageSpec, spec_as_json, spec_from_json
+from runner.frames.spec import FrameSpec, ImageSpec, is_mosaic, spec_as_json, spec_from_json
 from runner.storage.state import State
 
 
@@ -70,6 +70,7 @@ class Writer(ABC):
 class FrameWriter(Writer):
     """A Writer of frames. It checks each new spec, calls `begin` once, and passes the frames to `write_frames`."""
 
+    holds_mosaic = False  # Whether other programs would not take the file for a finished picture.
     one_size = False  # Whether all frames of a file must have the same spec.
     _first: FrameSpec | None = None
 
@@ -77,6 +78,8 @@ class FrameWriter(Writer):
     def check(cls, spec: FrameSpec | None, options: WriteOptions) -> None:
         if spec is None:
             raise Unwritable("holds frames, and the pipeline makes records; write .jsonl or .csv")
+        if is_mosaic(spec) and not cls.holds_mosaic:
+            raise Unwritable(f"holds pictures, and {spec} is a mosaic; demosaic it first, or write .raw or .npy")
 
     def write(self, item: FramesOrRecord) -> None:
         if isinstance(item, Record) or item.spec != self._first:

@@ -5,7 +5,9 @@ from fractions import Fraction
 from typing import Annotated, NamedTuple
 
 from runner.errors import choose_from
-from runner.frames.kinds import DTYPE, FORMAT, MATRIX, RANGE, RATE, SHAPE
+from runner.frames.colour import BT2020_PRIMARIES, HDR_TRANSFERS, MATRIX_TAGS, RANGE_TAGS
+from runner.frames.formats import FORMATS
+from runner.frames.kinds import DTYPE, FORMAT, MATRIX, RANGE, RATE, SHAPE, TRANSFER
 from runner.frames.spec import FrameSpec, ImageSpec, Playback, TensorSpec, image_spec, too_large
 from runner.keys.kinds import PATH, SIZE, Flag, Size, UserPath, choice, several, whole
 from runner.keys.model import Keys, key
@@ -61,6 +63,11 @@ class InputKeys(Keys):
         "The colour range of the input. By default the one that the file declares, or else limited for YUV and full "
         "for gray.",
         None,
+    )
+    transfer: Annotated[str | None, TRANSFER] = key(
+        "Declares the input as HDR in BT.2020, for a file that has no tags. The matrix is then bt2020 by default.",
+        None,
+        is_added=True,
     )
     palette: Annotated[str, choice(("rgb", "index"))] = key(
         "How to read a palette image: `rgb` gives its colours, and `index` gives its indices, such as a mask's "
@@ -118,7 +125,7 @@ class InputKeys(Keys):
     def declared(self) -> FrameSpec | None:
         """The frame that the keys describe in full, as a raw file needs."""
         if self.format and self.size:
-            return self.with_rate(image_spec(self.format, *self.size, self.matrix, self.range))
+            return self.with_rate(self.with_transfer(image_spec(self.format, *self.size, self.matrix, self.range)))
         return self.with_rate(TensorSpec(self.dtype, self.shape)) if self.dtype and self.shape else None
 
     @property
@@ -133,12 +140,24 @@ class InputKeys(Keys):
         """Returns the spec of frames from a file that states no rate."""
         return replace(spec, playback=spec.playback._replace(rate=self.default_rate)) if self.rate else spec
 
+    def with_transfer(self, spec: ImageSpec) -> ImageSpec:
+        """Returns the spec with the tags that the key `transfer` implies."""
+        if self.transfer is None:
+            return spec
+        tagged = image_spec(spec.format.name, spec.width, spec.height, self.matrix or "bt2020", spec.range)
+        name = self.transfer.upper()
+        number = next(number for number, each in HDR_TRANSFERS.items() if each == name)
+        tags = (BT2020_PRIMARIES, number, MATRIX_TAGS[self.matrix or "bt2020"], RANGE_TAGS[tagged.range])
+        return replace(tagged, playback=spec.playback._replace(transfer=name, colour_tags=tags))
+
     def photo_format(self, exactly_as: str | None = None) -> PhotoFormat:
         """Returns how to decode image files. With `exactly_as`, the default is that format where it loses nothing."""
         if self.palette == "index":
             return PhotoFormat("gray", as_indices=True)
         if self.format is None:
             return PhotoFormat(exactly_as or "rgb24", is_given=False, may_lose=exactly_as is None)
+        if FORMATS[self.format].order:
+            raise self.error("a mosaic is read from a raw or .npy file, and not from an image file", "format")
         if self.format not in PHOTO_FORMATS:
             raise self.error(f"for image files, {choose_from('', PHOTO_FORMATS)}; convert makes the others", "format")
         return PhotoFormat(self.format)
@@ -156,7 +175,8 @@ class InputKeys(Keys):
         if not isinstance(spec, ImageSpec):
             return spec
         colour = self.matrix or spec.matrix, self.range or spec.range
-        return replace(image_spec(spec.format.name, spec.width, spec.height, *colour), playback=spec.playback)
+        image = image_spec(spec.format.name, spec.width, spec.height, *colour)
+        return self.with_transfer(replace(image, playback=spec.playback))
 
     def storage(self, spec: ImageSpec) -> list[tuple[int, int]]:
         """Returns the number of rows and the stride in bytes of each plane in a raw file."""

@@ -3,7 +3,7 @@
 import numpy as np
 
 from runner.frames.colour import colour_map
-from runner.frames.samples import pack, quantize
+from runner.frames.samples import pack, quantize, site_colours
 from runner.frames.sources.reader import CountedReader
 from runner.frames.spec import Array, FrameSpec, ImageSpec, image_spec
 
@@ -26,7 +26,7 @@ class NoiseReader(CountedReader):
         if samples.dtype.kind == "f":
             digits = np.finfo(samples.dtype).nmant
             samples[:] = (samples.view(f"u{samples.itemsize}") & ((1 << digits) - 1)) * 2.0**-digits
-        elif isinstance(self.spec, ImageSpec) and self.spec.format.depth % 8:
+        elif isinstance(self.spec, ImageSpec) and self.spec.format.depth % 8 and not self.spec.format.group:
             samples &= self.spec.format.peak << self.spec.format.shift
 
 
@@ -49,4 +49,6 @@ class BarsReader(CountedReader):
                 self._colours[bars[None, :: 1 << component.grid.x], index]
                 for index, component in enumerate(self.spec.format.components)
             ]
+            if self.spec.format.order:
+                components = [self._colours[bars, site_colours(self.spec)]]
             row[:] = pack(self.spec, components).reshape(-1).view(np.uint8)

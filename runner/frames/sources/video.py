@@ -122,14 +122,16 @@ class VideoReader(TimedReader):
         name = keys.format or default_format(frame.format, self._orientation)
         if transposes and FORMATS[name].chroma.x != FORMATS[name].chroma.y:
             raise BadFile(f"is turned on its side, which {name} cannot hold; leave 'format' out")
-        matrix = keys.matrix or TAGGED_MATRICES.get(frame.colorspace, "bt601")
+        if FORMATS[name].order and (name != stored or any(self._orientation)):
+            raise BadFile(f"does not hold upright frames of the mosaic {name}; leave 'format' out")
+        matrix = keys.matrix or ("bt2020" if keys.transfer else TAGGED_MATRICES.get(frame.colorspace, "bt601"))
         colour_range = keys.range or _RANGES.get(frame.color_range, "full" if "yuvj" in stored else None)
         playback, self._reformat = self._playback(frame), None
         if name != stored.replace("yuvj", "yuv"):
             self._reformat = partial(reformatted, name=name, matrix=matrix, colour_range=colour_range)
             colour_range = colour_range if FORMATS[name].model == "yuv" else None
         size = (frame.height, frame.width) if transposes else (frame.width, frame.height)
-        self.spec = replace(image_spec(name, *size, matrix, colour_range), playback=playback)
+        self.spec = keys.with_transfer(replace(image_spec(name, *size, matrix, colour_range), playback=playback))
         if problem := too_large(self.spec):
             raise BadFile(f"is too large: {problem}")
 

@@ -27,6 +27,7 @@ class Stage(Keys, ABC):
     takes: ClassVar[ValueKind] = "frames"
     makes: ClassVar[ValueKind] = "frames"
     takes_named_tensors: ClassVar[bool] = False  # Whether its input may be several outputs of a network.
+    takes_mosaic: ClassVar[bool] = False  # Whether it may read a Bayer mosaic, since it keeps the colours apart.
     makes_its_input: ClassVar[bool] = False  # Whether its value is its inputs' own, from another frame.
     has_named_outputs: ClassVar[bool] = False  # Whether `NAME.OUTPUT` can pick a part of what it makes.
     record_fields: ClassVar[tuple[str, ...]] = ()  # Those of the records that it makes, if they are always the same.

@@ -122,9 +122,13 @@ def _worth_fusing(fused: Pixels) -> bool:
     """Returns whether one kernel for the whole chain is expected to beat storing a frame in between."""
     reads, resampled = 1, False
     for node in fused.chain():
+        if node.margin and node.depth > 1:  # It would repeat the upstream code for each neighbour.
+            return False
         if resampled and (node.reads > 1 or node.resamples):
             return False
         reads, resampled = reads * node.reads, resampled or node.resamples
+    if resampled and any(node.has_large_table for node in fused.chain()):  # Frames of mixed sizes would each bring it.
+        return False
     return reads <= _MOST_READS and len(side_inputs(fused)) <= limits.SIDE_INPUTS
 
 

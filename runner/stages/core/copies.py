@@ -13,6 +13,7 @@ class CopyFrame(DeviceStage):
     """The only step of an empty pipeline."""
 
     label = "copy"
+    takes_mosaic = True
     takes_named_tensors = is_exact_everywhere = True
     runs_user_code = False
 

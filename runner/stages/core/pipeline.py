@@ -11,7 +11,7 @@ import numpy as np
 from runner.compute.device import DeviceInfo
 from runner.compute.plan import Plan
 from runner.errors import Place
-from runner.frames.spec import FrameSpec, ImageSpec, NamedSpec, Playback, too_large
+from runner.frames.spec import FrameSpec, ImageSpec, NamedSpec, Playback, is_mosaic, too_large
 from runner.keys.kinds import UserPath
 from runner.keys.tree import ConfigNode
 from runner.stages.core.base import DeviceStage, Stage
@@ -247,6 +247,8 @@ def _bound(stages: Stages, spec: FrameSpec, _playback: Playback) -> BoundGraph:
         made, placement, size = inputs.given
         if isinstance(made, NamedSpec) and node.given in stages.stored and not stage.takes_named_tensors:
             raise stage.error(f"takes one tensor, and gets {made}; a network's 'outputs', or NAME.OUTPUT, can pick one")
+        if not stage.takes_mosaic:
+            _refuse_mosaics(node, inputs)
         if isinstance(stage, DeviceStage):
             stage = stage.bound(inputs)
             made, size = stage.output_spec(inputs.spec), _size_of(made) or stage.image_size(inputs.spec) or size
@@ -272,6 +274,13 @@ def _bound(stages: Stages, spec: FrameSpec, _playback: Playback) -> BoundGraph:
                     f"{problem}, '{stages.name_of(node.given)}', is {first}; name one like it in 'first'"
                 )
     return BoundGraph(stages.nodes, values, bound, stages.stored, stages.readers)
+
+
+def _refuse_mosaics(node: StageNode, inputs: StageInputs) -> None:
+    read = (info for name, info in inputs.others.items() if name in node.others_read)
+    for spec, *_ in (inputs.given, *read):
+        if is_mosaic(spec):
+            raise node.stage.error(f"would mix the colours of a mosaic, {spec}; demosaic it first")
 
 
 def _size_of(spec: FrameSpec | None) -> tuple[int, int] | None:

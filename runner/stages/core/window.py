@@ -59,9 +59,11 @@ def fill_samples(stage: PixelStage, fill: tuple[float, ...], raster: ImageSpec, 
     fmt, channels = raster.format, len(raster.format.components)
     if not fmt.is_float and not all(fmt.floor <= level <= fmt.peak for level in fill):
         raise stage.error(f"levels of {fmt.name} go from {fmt.floor} to {fmt.peak}", key)
+    if fmt.order and len(fill) > 1:
+        raise stage.error(f"expected one level for a mosaic, not {len(fill)}; demosaic it first to give a colour", key)
     if len(fill) not in ((1, channels) if fmt.model == "tensor" else (1, 3, max(channels, 3))):
         raise stage.error(f"expected one level, or one for each channel, not {len(fill)}", key)
-    if fmt.model == "tensor":
+    if fmt.model in ("tensor", "bayer"):
         return quantize(np.broadcast_to(np.array(fill, float), channels), fmt)
     rgb = ImageSpec(replace(FORMATS["rgb24"], dtype=fmt.dtype, depth=fmt.depth), 1, 1)
     matrix, offset = colour_map(rgb, raster)
@@ -90,7 +92,7 @@ class Window(Pixels):
     """A rectangle of `size` whose top left corner is at `corner` in the upstream frame."""
 
     def __init__(self, upstream: Pixels, size: Size, corner: Corner) -> None:
-        raster = upstream.raster.resized(*size)
+        raster = upstream.raster.resized(*size).seen_from(*corner)
         super().__init__(upstream, shaped_like(upstream.spec, raster), raster)
         self.parameters = {"x": corner[0], "y": corner[1]}
 

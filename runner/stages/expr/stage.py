@@ -30,6 +30,7 @@ class Expr(CombiningStage):
     """Computes each sample from an arithmetic expression, in float32."""
 
     label = "expr"
+    takes_mosaic = True
     runs_user_code = False
     is_exact_everywhere = True
 
@@ -95,6 +96,8 @@ class Expr(CombiningStage):
             advice = "to_image and to_tensor turn one into the other, and 'resize: {like: NAME}' matches sizes"
         elif (given.width, given.height) != (other.width, other.height):
             advice = "give them one size with 'resize: {like: NAME}'"
+        elif given.format.order != other.format.order:
+            advice = "a mosaic mixes only with gray and with mosaics of its own order, so demosaic it first"
         elif not _have_same_components(given.format, other.format):
             advice = f"put 'convert: {{format: {given.format.name}}}' after it, or take it as the input with 'from'"
         else:
@@ -112,12 +115,13 @@ def with_format(stage: Stage, spec: FrameSpec, name: str | None) -> FrameSpec:
         return replace(spec, dtype=name)
     if name not in FORMATS or not _have_same_components(FORMATS[name], spec.format):
         alike = ", ".join(each for each, fmt in FORMATS.items() if _have_same_components(fmt, spec.format))
-        raise stage.error(f"{spec.format.name} can become {alike}; convert and to_tensor make others", "format")
+        advice = "demosaic it first for others" if spec.format.order else "convert and to_tensor make others"
+        raise stage.error(f"{spec.format.name} can become {alike}; {advice}", "format")
     return replace(image_spec(name, spec.width, spec.height, spec.matrix, spec.range), playback=spec.playback)
 
 
 def _have_same_components(a: PixelFormat, b: PixelFormat) -> bool:
-    return (a.model, a.chroma, len(a.components)) == (b.model, b.chroma, len(b.components))
+    return (a.model, a.chroma, a.order, len(a.components)) == (b.model, b.chroma, b.order, len(b.components))
 
 
 def _tensor_raster(spec: TensorSpec) -> ImageSpec:

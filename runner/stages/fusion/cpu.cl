@@ -6,25 +6,25 @@
 #define SINGLY(grid, left, right, top, bottom) \
     for (int j = top; j < bottom; j++) for (int i = left; i < right; i++) cell_##grid(THIS_FRAME, i, j);
 
-// Runs start at even positions. The last run overlaps the one before it, so that the tail of a row costs no more
-// than another run.
-#define LAST_RUN(length) ((length - 16) & ~1)
+// Runs start at multiples of ALIGNMENT, and leave out MARGIN cells at each end of a row. The last run overlaps the one
+// before it, so that the tail of a row costs no more than another run.
+#define LAST_RUN(length) ((length - 16) & -ALIGNMENT)
 
 #if TRANSPOSED
 // Here a run is a square of 16 x 16 cells. A band's squares are made in the order that follows the input's rows.
 #define RUNS(grid) \
     int lowest = LAST_RUN(bottom); \
     if (lowest < 0) covered = 0; \
-    for (int x = 0; x < covered; x += 16) \
+    for (int x = MARGIN; x < covered; x += 16) \
         for (int y = top; y < lowest + 16; y += 16) \
             if (!run_##grid(THIS_FRAME, words, MIN(x, last), MIN(y, lowest))) \
                 SINGLY(grid, x, MIN(x + 16, covered), y, MIN(y + 16, bottom)) \
-    SINGLY(grid, 0, covered, lowest + 16, bottom)
+    SINGLY(grid, MARGIN, covered, lowest + 16, bottom)
 #else
 // The inner loop has no function call, since a call would push its variables out of registers.
 #define RUNS(grid) \
     for (int y = top; y < bottom; y++) \
-        for (int x = 0; x < covered; x += 16) { \
+        for (int x = MARGIN; x < covered; x += 16) { \
             while (x < covered && run_##grid(THIS_FRAME, words, MIN(x, last), y)) x += 16; \
             SINGLY(grid, x, MIN(x + 16, covered), y, y + 1) \
         }
@@ -32,8 +32,9 @@
 
 #define BAND_OF_GRID(grid, columns, rows, shift_y) { \
     int top = band * (BAND >> shift_y), bottom = MIN(top + (BAND >> shift_y), rows); \
-    int last = LAST_RUN(columns), covered = last < 0 ? 0 : last + 16; \
+    int last = LAST_RUN(columns - MARGIN), covered = last < 0 ? 0 : last + 16; \
     RUNS(grid) \
+    SINGLY(grid, 0, MIN(MARGIN, covered), top, bottom) \
     SINGLY(grid, covered, columns, top, bottom) \
 }
 

@@ -62,6 +62,12 @@ class OffsetIndex:
         code.require(f"{self.least} >= 0 && {self.most} < {length}")
         return self
 
+    def mirrored(self, code: CodeEmitter, length: str) -> "Index":
+        """Reflects positions that are up to two outside the frame about its first or its last pixel."""
+        if self.is_uniform:
+            return uniform(code, _mirrored(code, self.first, length, "int"))
+        return self.clamped(code, length)
+
 
 @dataclass(frozen=True)
 class GatherIndex:
@@ -92,12 +98,25 @@ class GatherIndex:
         ends = (code.uniform("int", f"MAX(MIN({end}, {length} - 1), 0)") for end in (self.least, self.most))
         return GatherIndex(code.let("int", f"clamp_16({self.name}, 0, {length} - 1)"), *ends)
 
+    def mirrored(self, code: CodeEmitter, length: str) -> "Index":
+        inside = self.clamped(code, length)
+        lanes = code.let("int", _mirrored(code, self.name, length, code.wide("int")))
+        # A reflected lane lies at most two inside the bound at which a clamped one would.
+        least, most = f"MAX({inside.least} - 2, 0)", f"MIN({inside.most} + 2, {length} - 1)"
+        return GatherIndex(lanes, code.uniform("int", least), code.uniform("int", most))
+
     def _mapped(self, code: CodeEmitter, template: str) -> "GatherIndex":
         ends = (code.uniform("int", template.format(end)) for end in (self.least, self.most))
         return GatherIndex(code.let("int", template.format(self.name)), *ends)
 
 
 Index: TypeAlias = OffsetIndex | GatherIndex
+
+
+def _mirrored(code: CodeEmitter, position: str, length: str, c_type: str) -> str:
+    size = code.uniform(c_type, f"MAX({position}, -{position})")
+    folded = code.uniform(c_type, f"MIN({size}, 2 * {length} - 2 - {size})")
+    return f"MIN(MAX({folded}, -{folded}), ({c_type})({length} - 1))"
 
 
 def uniform(code: CodeEmitter, expression: str) -> OffsetIndex:
@@ -126,6 +145,11 @@ def look_up(code: CodeEmitter, kind: str, table: str, index: Index) -> str:
     picks = [at - low for at in index.offsets]
     loaded = load_vector(code, kind, f"{pointer} + {index.least}", max(picks) + 1)
     return code.let(kind, shuffle(loaded, loaded, picks))
+
+
+def look_up_each(code: CodeEmitter, kind: str, table: str, entries: str) -> str:
+    """Emits a lookup of each lane of the int variable `entries`, which must be in range."""
+    return look_up(code, kind, table, OffsetIndex(entries) if code.lanes == 1 else GatherIndex(entries, "0", "INT_MAX"))
 
 
 def look_up_index(code: CodeEmitter, table: str, index: Index) -> Index:

@@ -11,6 +11,7 @@ from runner.compute.plan import Argument, Buffer, Constant, Launch, regroupable
 from runner.compute.source import C_TYPES, ceil_div, rounded_up
 from runner.frames.formats import PADDING, PADDING_VALUE, Grid
 from runner.frames.spec import Array
+from runner.stages.fusion import mipi
 from runner.stages.fusion.code import CodeEmitter
 from runner.stages.fusion.index import Index, OffsetIndex, consecutive, uniform
 from runner.stages.fusion.pixels import Pixels, StoredPixels, layout_parameters
@@ -35,7 +36,9 @@ def fused_launch(
     `sides` has the buffer of each of `side_inputs(pixels)`.
     """
     first, raster = pixels.chain()[0].raster, pixels.raster
-    transposed = sum(node.transposes for node in pixels.chain()) % 2
+    # The squares of a transposition are made of whole cells, which a packed format does not have.
+    transposed = 0 if raster.format.group else sum(node.transposes for node in pixels.chain()) % 2
+    has_groups = any(node.raster.format.group for node in pixels.chain())
     functions = dict.fromkeys(node.functions for node in pixels.chain() if node.functions)
     parts = [source.numbers(1), *functions, source.text("frame.cl", __file__)]
     is_cpu, band = device.uses_cpu_schedules, _GPU_BAND
@@ -51,6 +54,8 @@ def fused_launch(
         OUT_T=C_TYPES[raster.dtype],
         BAND=band,
         TRANSPOSED=transposed,
+        MARGIN=max(node.margin for node in pixels.chain()),
+        ALIGNMENT=4 if has_groups else 2,
         RAGGED_UNIT=ragged.UNIT,
     )
     args: tuple[Argument, ...] = (
@@ -134,6 +139,10 @@ def _row(code: CodeEmitter, pixels: Pixels, planes: list[int]) -> list[str]:
     x = OffsetIndex("x") if code.lanes == 1 else consecutive(code, "x")
     if code.lanes > 1:
         _prefetch(code, pixels, planes, OffsetIndex("x"), OffsetIndex("y", (1,)))
+    if (fmt := pixels.raster.format).group:
+        width = pixels.length(0, 0)
+        mipi.store(code, fmt, width, lambda column: pixels.read(code, [0], column, OffsetIndex("y"))[0])
+        return code.lines
     for plane, values in _cells(code, pixels, planes, x, OffsetIndex("y")).items():
         store_row(code, pixels.raster.format, _pointer(plane, len(values)), values)
     return code.lines
@@ -160,8 +169,9 @@ def _prefetch(code: CodeEmitter, pixels: Pixels, planes: list[int], x: Index, y:
     """Emits prefetches for the input of the cell at `x`, `y`.
 
     A chain with a resize gets none: the cell may be outside the frame, and so past the end of the resize's tables.
+    Nor does one that reads a mosaic's neighbours or packed groups, which takes longer to compute than to load.
     """
-    if not any(node.resamples for node in pixels.chain()):
+    if not any(node.resamples or node.margin or node.raster.format.group for node in pixels.chain()):
         with code.prefetching():
             _cells(code, pixels, planes, x, y)
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from runner.compute.source import C_TYPES
 from runner.frames.spec import Array, FrameSpec, ImageSpec
+from runner.stages.fusion import mipi
 from runner.stages.fusion.code import CodeEmitter, LoadedLanes, kind_of, shuffle
 from runner.stages.fusion.index import Index, OffsetIndex, load_vector
 
@@ -20,6 +21,9 @@ class Pixels(ABC):
     reads = 1  # How many upstream samples the code for one sample reads.
     resamples = False  # Whether it scales the upstream frame to a size of its own.
     transposes = False
+    # If it reads a pixel's neighbours: how many pixels at each end of a row get no vector code. A multiple of 4.
+    margin = 0
+    has_large_table = False  # Whether its `parameters` may take megabytes.
     # OpenCL C that its code calls. It is included after numbers.cl, once for each number of lanes.
     functions = ""
 
@@ -94,6 +98,8 @@ class StoredPixels(Pixels):
 
     def read(self, code: CodeEmitter, components: Sequence[int], x: Index, y: Index) -> list[str]:
         fmt = self.raster.format
+        if fmt.group:
+            return [self._read_packed(code, x, y)]
         neighbours = defaultdict(list)
         for index in components:
             component = fmt.components[index]
@@ -119,6 +125,13 @@ class StoredPixels(Pixels):
                 if value in code.loaded_lanes and not fmt.shift:
                     code.loaded_lanes[values[index]] = code.loaded_lanes[value]
         return [values[index] for index in components]
+
+    def _read_packed(self, code: CodeEmitter, x: Index, y: Index) -> str:
+        row = code.uniform("int" if y.is_uniform else code.wide("int"), f"{y.value(code)} * {self.parameter('row0')}")
+        frame = mipi.PackedFrame(self.raster.format, self.pointer, self.parameter("count"))
+        if code.lanes > 1 and y.is_uniform and isinstance(x, OffsetIndex) and not x.is_uniform:
+            return frame.load(code, row, x)
+        return frame.pick(code, row, x)
 
     def _load(self, code: CodeEmitter, row: str, x: OffsetIndex, step: int, offsets: list[int]) -> list[str]:
         """Emits one vector load from a row, and a shuffle for each component."""

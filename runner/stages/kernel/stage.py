@@ -25,6 +25,7 @@ class Kernel(DeviceStage):
     """Runs your own OpenCL C on each frame."""
 
     label = "kernel"
+    takes_mosaic = True
     runs_user_code = True
 
     source: Annotated[UserPath, PATH] = key("The .cl file that contains the kernel.")

@@ -9,15 +9,15 @@ from runner.compute import source
 from runner.compute.device import DeviceInfo
 from runner.compute.plan import Buffer, Constant, Launch, regroupable
 from runner.errors import choose_from, os_problem
-from runner.frames.formats import PREFERRED_FORMATS, PixelFormat, tensor_format
-from runner.frames.samples import quantize
+from runner.frames.formats import FORMATS, PREFERRED_FORMATS, PixelFormat, tensor_format
+from runner.frames.samples import quantize, site_colours
 from runner.frames.spec import Array, FrameSpec, ImageSpec, TensorSpec, as_raster
 from runner.keys.kinds import NUMBER, PATH, Kind, UserPath, choice, number, several, whole
 from runner.keys.model import key
 from runner.stages.core.base import PixelStage
 from runner.stages.core.builder import PlanBuilder
 from runner.stages.fusion.code import CodeEmitter, kind_of
-from runner.stages.fusion.index import GatherIndex, Index, OffsetIndex, look_up
+from runner.stages.fusion.index import Index, look_up_each
 from runner.stages.fusion.pixels import Pixels
 from runner.stages.lut.table import TABLE_DTYPES, as_table, read_table
 
@@ -50,7 +50,8 @@ class _ResolvedLut(NamedTuple):
     """The table, the mapped channels and the output format of a lut, for one input spec."""
 
     table: Array  # An entry for every value of the input's dtype, lowest first: offset and clamp are folded in.
-    mapped: tuple[bool, ...]  # For each component of an image, or each place on the last axis of a tensor.
+    # For each component of an image, each colour of a mosaic, or each place on the last axis of a tensor.
+    mapped: tuple[bool, ...]
     format: PixelFormat | None  # The output's format, or None if the output is a tensor.
 
 
@@ -58,6 +59,7 @@ class Lut(PixelStage):
     """Maps samples through a table: `table[clamp(sample + offset, 0, len(table) - 1)]`."""
 
     label = "lut"
+    takes_mosaic = True
     runs_user_code = False
     is_exact_everywhere = True
 
@@ -91,7 +93,8 @@ class Lut(PixelStage):
             return replace(spec, dtype=lut.table.dtype.name)
         if lut.format:
             return replace(spec, format=lut.format)
-        return TensorSpec(lut.table.dtype.name, (spec.height, spec.width, len(lut.mapped)), spec.playback)
+        shape = (spec.height, spec.width, len(spec.format.components))
+        return TensorSpec(lut.table.dtype.name, shape, spec.playback)
 
     def pixels(self, upstream: Pixels) -> Pixels:
         return _LookedUp(upstream, self.output_spec(upstream.spec), self._resolve(upstream.spec))
@@ -113,10 +116,16 @@ class Lut(PixelStage):
 
     def compute(self, source: ImageSpec, target: ImageSpec, components: list[Array]) -> list[Array]:
         table, mapped, fmt = self._resolve(source)
+        if source.format.order:
+            choices = [_looked_up(table, components[0], is_mapped) for is_mapped in (True, False)]
+            return [np.where(np.array(mapped)[site_colours(source)], *choices)]
         order = range(len(components)) if fmt else source.format.channel_order
         return [_looked_up(table, components[index], mapped[index]) for index in order]
 
     def _resolve(self, spec: FrameSpec) -> _ResolvedLut:
+        if isinstance(spec, ImageSpec) and spec.format.group:
+            lut = self._resolve(replace(spec, format=spec.format.unpacked))
+            return lut._replace(format=spec.format) if lut.format == spec.format.unpacked else lut
         if spec.dtype not in TABLE_DTYPES[:3]:
             advice = "convert" if isinstance(spec, ImageSpec) else "to_image"
             raise self.error(f"takes uint8, int16 or uint16 samples, not {spec}; {advice} can make those")
@@ -166,6 +175,8 @@ class Lut(PixelStage):
         everything = self.channels is not None and "all" in self.channels
         if isinstance(spec, ImageSpec):
             names, order = [c.name for c in spec.format.components], spec.format.channel_order
+            if spec.format.order:
+                names, order = list("rgb"), (0, 1, 2)
             if self.channels is None or everything:
                 return tuple(everything or name in "rgby" for name in names)
         elif self.channels is None or everything:
@@ -214,8 +225,8 @@ def _format_for(spec: FrameSpec, dtype: str, largest: float) -> PixelFormat | No
     old = spec.format
     alike = [
         fmt
-        for fmt in (*PREFERRED_FORMATS.values(), old)
-        if (fmt.cells, fmt.chroma, fmt.dtype) == (old.cells, old.chroma, dtype)
+        for fmt in (*(FORMATS if old.order else PREFERRED_FORMATS).values(), old)
+        if (fmt.cells, fmt.chroma, fmt.order, fmt.group, fmt.dtype) == (old.cells, old.chroma, old.order, 0, dtype)
         and (fmt.is_float or largest <= fmt.peak)
     ]
     return old if old in alike else max(alike, key=lambda fmt: fmt.depth, default=None)
@@ -235,6 +246,8 @@ def _pattern(spec: FrameSpec, lut: _ResolvedLut) -> tuple[bool, ...]:
     if (
         old.shift
         or old.bits
+        or old.group
+        or (old.order and not all(lut.mapped))
         or (new and new.shift)
         or (len(old.planes) > 1 and new is None)
         or len(old.cells[0]) > len(old.components)
@@ -281,24 +294,31 @@ class _LookedUp(Pixels):
         super().__init__(upstream, spec, raster)
         fmt = upstream.raster.format
         self._order = range(len(fmt.components)) if lut.format else fmt.channel_order
-        self._is_mapped = np.broadcast_to(lut.mapped, len(fmt.components))
-        self._is_bytes = fmt.dtype == raster.dtype == "uint8"
+        self._is_by_site = bool(fmt.order) and not all(lut.mapped)
+        self._is_mapped = np.broadcast_to(True if fmt.order else lut.mapped, len(fmt.components))
+        self._is_bytes = len(lut.table) == 256 and lut.table.dtype == np.uint8
         self.parameters = {"table": lut.table.astype(f"{kind_of(raster.format)}32")}
         if self._is_bytes:
             self.parameters["bytes"] = lut.table
+        if self._is_by_site:
+            self.parameters["sites"] = sum(lut.mapped["rgb".index(colour)] << at for at, colour in enumerate(fmt.order))
 
     def read(self, code: CodeEmitter, components: Sequence[int], x: Index, y: Index) -> list[str]:
         sources = [self._order[index] for index in components]
         samples = self.upstream.read(code, sources, x, y)
+        if self._is_by_site:
+            site = code.let("int", f"({x.value(code)} & 1) + 2 * ({y.value(code)} & 1)")
+            is_mapped = f"({code.splat('int', self.parameter('sites'))} >> {site} & 1) != 0"
+            mapped, kept = (self._map(code, samples[0], each) for each in (True, False))
+            return [code.let(kind_of(self.raster.format), f"{is_mapped} ? {mapped} : {kept}")]
         return [self._map(code, sample, self._is_mapped[index]) for index, sample in zip(sources, samples, strict=True)]
 
     def _map(self, code: CodeEmitter, sample: str, mapped: bool) -> str:
         old, new, table = self.upstream.raster.format, self.raster.format, self.parameter("table")
         if not mapped:
-            return sample if old.dtype == new.dtype else code.quantize(code.to_float(sample, old), new)
+            return (
+                sample if old.unpacked.dtype == new.unpacked.dtype else code.quantize(code.to_float(sample, old), new)
+            )
         if self._is_bytes and code.lanes > 1:
             return code.let("int", f"look_up_bytes({table}, {self.parameter('bytes')}, {sample})")
-        index = code.let("int", f"{sample} + {-old.floor}")
-        return look_up(
-            code, kind_of(new), table, OffsetIndex(index) if code.lanes == 1 else GatherIndex(index, "0", "65535")
-        )
+        return look_up_each(code, kind_of(new), table, code.let("int", f"{sample} + {-old.floor}"))

@@ -70,6 +70,8 @@ def _spec_of(dtype: str, shape: tuple[int, ...], given: FrameSpec | None, playba
     spec = TensorSpec(dtype, shape, playback)
     if not isinstance(given, ImageSpec):
         return spec
+    if given.format.group and (dtype, shape) == (given.dtype, given.shape):  # The shape does not tell every width.
+        return given
     is_alike = dtype == given.dtype and not given.format.is_subsampled
     alike = image_of_array(given.format.name, shape) if is_alike else None
     image = given.resized(alike.width, alike.height) if alike else as_image(spec)

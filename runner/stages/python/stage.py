@@ -41,6 +41,7 @@ class Python(HostStage):
     """Calls your function or class on each frame. It returns an array, a dict as a record, or None to drop it."""
 
     label = "python"
+    takes_mosaic = True
     runs_user_code = True
     takes_named_tensors = True
     takes = "any"
