@@ -1,9 +1,14 @@
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from functools import cache, partial
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
+from runner.compute import source
+from runner.compute.device import DeviceInfo
+from runner.compute.plan import Buffer, Launch
 from runner.compute.source import float_literal
 from runner.frames.formats import FORMATS, ORDERS, PixelFormat
 from runner.frames.kinds import FORMAT
@@ -14,8 +19,9 @@ from runner.keys.model import key
 from runner.stages.colour.base import ALPHA, COLOURS, RgbStage
 from runner.stages.core.affine import per_channel
 from runner.stages.core.base import PixelStage
-from runner.stages.fusion.code import CodeEmitter, kind_of
-from runner.stages.fusion.index import Index
+from runner.stages.core.builder import PlanBuilder
+from runner.stages.fusion.code import CodeEmitter, kind_of, shuffle
+from runner.stages.fusion.index import Index, OffsetIndex, uniform
 from runner.stages.fusion.pixels import Pixels
 
 # The neighbours of a pixel that have one colour and one weight, as offsets in x and y.
@@ -50,6 +56,7 @@ _CORRECTION = _Filters(
     {"centre": 10, "corners": -2, "far_beside": 1, "far_above_below": -2},
     {"centre": 12, "far_beside": -3, "far_above_below": -3},
 )
+_CPU_BAND, _LARGEST_SHORT = 32, 2**15 - 1
 _MOST_SIXTEENTHS = 28  # The largest sum of the positive weights of both.
 
 
@@ -97,6 +104,29 @@ class Demosaic(RgbStage):
 
     def steps(self, source: ImageSpec) -> list[PixelStage]:
         return [self] if FORMATS[self.format].model == "rgb" else [self, self.conversion(format=self.format)]
+
+    def lower(self, builder: PlanBuilder) -> None:
+        given = self.raster(builder.spec)
+        scale, offset = self._levels(given.format, FORMATS[self.format])
+        is_plain = (given.format.depth, self.format) in ((8, "rgb24"), (16, "rgb48le"))
+        if builder.device.uses_cpu_schedules and is_plain and (scale == 1).all() and not offset.any():
+            builder.fuse(self, standalone=partial(self._cpu_launch, builder.device, given))
+        else:
+            super().lower(builder)
+
+    def _cpu_launch(self, device: DeviceInfo, given: ImageSpec, stored: Buffer, target: Buffer) -> Launch:
+        """Returns the launch of demosaic_cpu.cl, which is about twice as fast as a fused kernel."""
+        program = source.program(
+            device,
+            source.text("demosaic_cpu.cl", __file__),
+            SAMPLE=source.C_TYPES[given.dtype],
+            WORD="short" if given.dtype == "uint8" else "int",
+            PAIRS=16 // given.format.itemsize,
+            CORRECTED=int(self.method == "malvar"),
+            BAND=_CPU_BAND,
+        )
+        args = (stored, target, *source.ints(given.width, given.height, ORDERS.index(given.format.order)))
+        return Launch(self.label, program, "demosaic", args, (source.ceil_div(given.height, _CPU_BAND),), (1,))
 
     def pixels(self, upstream: Pixels) -> Pixels:
         source, fmt = upstream.raster, FORMATS[self.format]
@@ -157,18 +187,23 @@ class _Demosaiced(Pixels):
     def __init__(self, upstream: Pixels, target: ImageSpec, levels: _Levels, is_corrected: bool) -> None:
         super().__init__(upstream, target, target)
         self._levels, self._is_corrected, fmt = levels, is_corrected, upstream.raster.format
+        self._reach = 2 if is_corrected else 1
         # The order is a parameter, since after a flip it depends on the frame's size.
         self.parameters = {"red": ORDERS.index(fmt.order)}
         # 16-bit lanes halve the work. A sample in a 16-bit word may exceed its format's peak, and so is never narrowed.
-        self._is_narrow = fmt.dtype == "uint8" and fmt.peak * (_MOST_SIXTEENTHS if is_corrected else 4) < 2**15 - 8
+        self._is_narrow = (
+            fmt.dtype == "uint8" and fmt.peak * (_MOST_SIXTEENTHS if is_corrected else 4) < _LARGEST_SHORT - 8
+        )
 
     def read(self, code: CodeEmitter, components: Sequence[int], x: Index, y: Index) -> list[str]:
         c_type = "short" if self._is_narrow and code.lanes > 1 else "int"
         lanes = _IntegerLanes(code, c_type)
-        sums = self._sums(lanes, x, y)
+        with self._checked_once(code, x, y):
+            sums = self._sums(lanes, x, y)
         red = self.parameter("red")
-        is_green = lanes.of(f"-(({x.value(code)} ^ {y.value(code)} ^ {red} ^ {red} >> 1) & 1)")
-        is_red_row = lanes.of(f"(({y.value(code)} ^ {red} >> 1) & 1) - 1")
+        is_other_row = lanes.let(f"{lanes.is_odd(y)} ^ {lanes.is_odd(uniform(code, f'{red} >> 1'))}")
+        is_green = lanes.let(f"{lanes.is_odd(x)} ^ {lanes.is_odd(OffsetIndex(red))} ^ {is_other_row}")
+        is_red_row = lanes.let(f"~{is_other_row}")
 
         def filtered(filters: _Filters) -> list[str]:
             terms = ([f"({c_type}){weight} * {sums[name]}" for name, weight in each.items()] for each in filters)
@@ -184,36 +219,52 @@ class _Demosaiced(Pixels):
             values = self._balanced(lanes, quarters, filtered(_CORRECTION), is_green, is_red_row)
         return [values[index] if index < ALPHA else code.let(kind_of(fmt), str(fmt.peak)) for index in components]
 
+    def _checked_once(self, code: CodeEmitter, x: Index, y: Index) -> AbstractContextManager[None]:
+        """Returns a context that replaces the checks of plain vector loads, which would cost as much as the filter."""
+        if not y.is_uniform or x.is_uniform or not isinstance(x, OffsetIndex):
+            return nullcontext()
+        width, height, reach = self.length(0, 0), self.length(0, 1), self._reach
+        # A load may be up to twice as long as its lanes need, which must not pass the end of the last row.
+        is_short_of_end = f"{y.most} + {reach} < {height} - 1 || 2 * {x.most} - {x.least} + {reach + 8} < {width}"
+        return code.requiring_only(f"{x.least} >= {reach} && {x.most} + {reach} < {width} && ({is_short_of_end})")
+
     def _sums(self, lanes: "_IntegerLanes", x: Index, y: Index) -> dict[str, str]:
         """Emits the sum of the samples of each of _TAPS that the method needs."""
-        code, reach = lanes.code, 2 if self._is_corrected else 1
+        code, reach = lanes.code, self._reach
         columns, rows = (
             {at: here.scaled(code, 1, at).mirrored(code, self.length(0, axis)) for at in range(-reach, reach + 1)}
             for axis, here in enumerate((x, y))
         )
+        is_run = y.is_uniform and isinstance(x, OffsetIndex) and x.offsets == tuple(range(code.lanes)) != (0,)
+        shares_loads = is_run and bool(self.upstream.raster.format.group)
+
+        @cache
+        def samples(i: int, j: int) -> str:
+            ends = reach if j == 0 else 1 if abs(j) == 1 else 0  # The outermost columns that this row needs.
+            if abs(i) == ends or not shares_loads:
+                return lanes.of(self.upstream.read(code, [0], columns[i], rows[j])[0])
+            # Shuffling the outer columns costs less than unpacking this one. Each lane stays in its half.
+            half = code.lanes // 2
+            picks = [at + i + (ends if at % half < half // 2 else code.lanes - ends) for at in range(code.lanes)]
+            return lanes.let(shuffle(samples(-ends, j), samples(ends, j), picks))
+
         return {
-            name: lanes.let(
-                " + ".join(lanes.of(self.upstream.read(code, [0], columns[i], rows[j])[0]) for i, j in taps)
-            )
+            name: lanes.let(" + ".join(samples(*tap) for tap in taps))
             for name, taps in _TAPS.items()
             if self._is_corrected or not name.startswith("far")
         }
 
     def _scaled(self, lanes: "_IntegerLanes", colour: int, total: str, fraction_bits: int) -> str:
         """Emits the output sample for an interpolated one that has `fraction_bits` below its point."""
-        code, fmt, scale, offset = lanes.code, self.raster.format, *(each[colour] for each in self._levels)
-        if scale != 1 or offset or fmt.is_float:
-            return self._finished(code, colour, f"{lanes.to_float(total)} * {float_literal(scale / 2**fraction_bits)}")
+        fmt, scale, offset = self.raster.format, *(each[colour] for each in self._levels)
+        if scale != 1 or offset or fmt.is_float or lanes.c_type == "int":
+            scaled = f"{lanes.to_float(total)} * {float_literal(scale / 2**fraction_bits)}"
+            return self._finished(lanes.code, colour, scaled)
         # The same result as in floats, with ties to even.
-        kind = lanes.c_type
-        half = f"({kind}){(1 << fraction_bits - 1) - 1} + ({total} >> {fraction_bits} & ({kind})1)"
+        half = f"(short){(1 << fraction_bits - 1) - 1} + ({total} >> {fraction_bits} & (short)1)"
         rounded = lanes.let(f"({total} + {half}) >> {fraction_bits}")
-        if self._is_corrected or self.upstream.raster.format.peak != fmt.peak:
-            rounded = lanes.let(f"MAX({rounded}, ({lanes.vector})0)")
-            rounded = lanes.let(
-                f"MIN({rounded}, ({lanes.vector}){min(fmt.peak, 2**15 - 1 if kind == 'short' else 2**16)})"
-            )
-        return lanes.widened(rounded)
+        rounded = lanes.let(f"MIN({rounded}, ({lanes.vector}){min(fmt.peak, _LARGEST_SHORT)})")
+        return lanes.widened(lanes.let(f"MAX({rounded}, ({lanes.vector})0)"))
 
     def _balanced(
         self, lanes: "_IntegerLanes", quarters: list[str], corrections: list[str], is_green: str, is_red_row: str
@@ -250,7 +301,14 @@ class _IntegerLanes:
         return value if self.c_type == "int" else self.let(f"CAST({value}, {self.vector})")
 
     def widened(self, value: str) -> str:
-        return value if self.c_type == "int" else self.code.let("int", f"CAST({value}, {self.code.wide('int')})")
+        return value if self.c_type == "int" else self.code.widened(value)
+
+    def is_odd(self, index: Index) -> str:
+        """Returns a mask, whose lanes are -1 or 0. What is the same for a whole row stays out of the loop over it."""
+        if not isinstance(index, OffsetIndex):
+            return self.of(f"-({index.name} & 1)")
+        of_offsets = f"({self.vector})({', '.join(f'({self.c_type}){-(at & 1)}' for at in index.offsets)})"
+        return self.let(of_offsets if index.even else f"{of_offsets} ^ ({self.c_type})-({index.base} & 1)")
 
     def to_float(self, value: str) -> str:
         return f"{self.code.wide('to_float')}({self.widened(value)})"

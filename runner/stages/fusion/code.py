@@ -28,7 +28,9 @@ class CodeEmitter:
         self.lanes = lanes
         self.lines: list[str] = []
         self.loaded_lanes: dict[str, LoadedLanes] = {}  # For each variable that holds unchanged input samples.
-        self.is_prefetching = False
+        self.narrow_lanes: dict[str, str] = {}  # For a variable that was widened from 16-bit lanes: those.
+        self._unrounded: dict[str, str] = {}  # For a variable from `quantize`: the float that it is the rounding of.
+        self.is_prefetching = self._is_checked = False
         self._indent = 1
         self._names = 0
 
@@ -86,11 +88,28 @@ class CodeEmitter:
 
     def require(self, condition: str) -> None:
         """Emits a check that leaves the vector code if `condition` fails. Those pixels are then done one at a time."""
-        self.line(f"if (__builtin_expect(!({condition}), 0)) return false;")
+        if not self._is_checked:
+            self.line(f"if (__builtin_expect(!({condition}), 0)) return false;")
+
+    @contextmanager
+    def requiring_only(self, condition: str) -> Iterator[None]:
+        """Emits one check, which must imply all those that the code inside would `require`."""
+        self.require(condition)
+        was_checked, self._is_checked = self._is_checked, True
+        yield
+        self._is_checked = was_checked
+
+    def widened(self, narrow: str) -> str:
+        """Declares an int variable with the values of a vector of 16-bit lanes, and returns its name."""
+        wide = self.let("int", f"CAST({narrow}, {self.wide('int')})")
+        self.narrow_lanes[wide] = narrow
+        return wide
 
     def to_float(self, value: str, fmt: PixelFormat) -> str:
         if fmt.dtype == "float32":
             return value
+        if value in self._unrounded:  # This rounds as `rounded` does, without going through an int.
+            return self.let("float", f"{self._unrounded[value]} + 0x1.8p23f - 0x1.8p23f")
         return self.let("float", f"{self.wide('from_half' if fmt.is_float else 'to_float')}({value})")
 
     def quantize(self, expression: str, fmt: PixelFormat) -> str:
@@ -98,7 +117,13 @@ class CodeEmitter:
             return self.let("float", expression)
         if fmt.is_float:
             return self.let("int", f"{self.wide('to_half')}({expression})")
-        return self.let("int", f"{self.wide('to_sample')}({expression}, {fmt.floor}.0f, {fmt.peak}.0f)")
+        saturated = self.let("float", expression)
+        for bound, limit in (("MAX", fmt.floor), ("MIN", fmt.peak)):
+            saturated = self.let("float", f"{bound}({saturated}, {self.splat('float', f'{limit}.0f')})")
+        sample = self.let("int", f"{self.wide('rounded')}({saturated})")
+        if fmt.itemsize < 4:
+            self._unrounded[sample] = saturated
+        return sample
 
 
 def kind_of(fmt: PixelFormat) -> str:

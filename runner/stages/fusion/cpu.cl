@@ -21,11 +21,12 @@
                 SINGLY(grid, x, MIN(x + 16, covered), y, MIN(y + 16, bottom)) \
     SINGLY(grid, MARGIN, covered, lowest + 16, bottom)
 #else
-// The inner loop has no function call, since a call would push its variables out of registers.
+// The inner loop has no function call, since a call would push its variables out of registers. The mask
+// changes no position, and only tells the compiler of the alignment.
 #define RUNS(grid) \
     for (int y = top; y < bottom; y++) \
         for (int x = MARGIN; x < covered; x += 16) { \
-            while (x < covered && run_##grid(THIS_FRAME, words, MIN(x, last), y)) x += 16; \
+            while (x < covered && run_##grid(THIS_FRAME, words, MIN(x, last) & -ALIGNMENT, y)) x += 16; \
             SINGLY(grid, x, MIN(x + 16, covered), y, y + 1) \
         }
 #endif

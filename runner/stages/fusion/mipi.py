@@ -49,16 +49,18 @@ class PackedFrame:
 
     def _unpacked(self, code: CodeEmitter, words: str, start: str, columns: list[int]) -> str:
         """Returns the expression for the samples at `columns`, which count from the group at `start`."""
-        group, low_bits, half = self.format.group, self.format.depth - 8, code.lanes // 2
-        halves = []
-        for part in (columns[:half], columns[half:]):  # Processors shuffle fastest within half of such a vector.
-            picks = [at // group * (group + 1) + byte for at in part for byte in (group, at % group)]
-            first = min(picks)
-            span = 1 << (max(picks) - first).bit_length()
-            code.require(f"{start} + {first} >= 0 && {start} + {first} <= {self.nbytes} - {span}")
-            loaded = load_vector(code, "uchar", f"{self.pointer} + {start} + {first}", span)
-            halves.append(shuffle(loaded, loaded, [pick - first for pick in picks]))
-        pairs = code.uniform(words, f"__builtin_astype({shuffle(*halves, range(2 * code.lanes))}, {words})")
+        group, low_bits = self.format.group, self.format.depth - 8
+        picks = [at // group * (group + 1) + byte for at in columns for byte in (group, at % group)]
+        # Each half of the lanes gets a load of its own, since processors shuffle fastest within half a register.
+        parts = picks[: code.lanes], picks[code.lanes :]
+        span, loads, picks = 1 << max(max(part) - min(part) for part in parts).bit_length(), [], []
+        for half, part in enumerate(parts):
+            first = f"{start} + {min(part)}"
+            code.require(f"{first} >= 0 && {first} <= {self.nbytes} - {span}")
+            loads.append(load_vector(code, "uchar", f"{self.pointer} + {first}", span))
+            picks += [pick - min(part) + half * span for pick in part]
+        both = code.uniform(code.vector_type("uchar", 2 * span), shuffle(loads[0], loads[1], range(2 * span)))
+        pairs = code.uniform(words, f"__builtin_astype({shuffle(both, both, picks)}, {words})")
         # A product moves each pixel's low bits to the top of their byte. AVX2 has no shift for each 16-bit lane.
         factors = ", ".join(str(1 << 8 - low_bits * (at % group + 1)) for at in columns)
         return f"(({pairs} & (ushort)0xFF00) | ({pairs} * ({words})({factors}) & (ushort)0xFF)) >> {8 - low_bits}"

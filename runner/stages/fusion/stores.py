@@ -16,8 +16,16 @@ def store_row(code: CodeEmitter, fmt: PixelFormat, pointer: str, values: Sequenc
     if code.lanes == 1:
         for at, value in enumerate(values):
             code.line(f"({pointer})[{at}] = {value};")
+        return
+    cells = _interleaved(code, fmt, values, len(values))
+    if len(values) == 3 and fmt.itemsize < 4 and not all(value in code.loaded_lanes for value in values):
+        code.line("#ifndef AVX512")
+        _store_triples(code, fmt, pointer, cells)
+        code.line("#else")
+        _store(code, fmt, pointer, cells, len(values), len(values))
+        code.line("#endif")
     else:
-        _store(code, fmt, pointer, _interleaved(code, fmt, values, len(values)), len(values), len(values))
+        _store(code, fmt, pointer, cells, len(values), len(values))
 
 
 class TransposeBuffer:
@@ -77,6 +85,8 @@ def _interleaved(code: CodeEmitter, fmt: PixelFormat, values: Sequence[str], str
     if len(loads) == len(values) and {(each.vector, each.c_type) for each in loads} == {(loads[0].vector, c_type)}:
         whole = loads[0].vector
         cells = [[each.picks[lane] for each in loads] for lane in range(code.lanes)]
+    elif len(values) == 3 and (paired := _paired(code, c_type, values)):
+        whole, cells = paired, [[2 * lane, 2 * lane + 1, 2 * (code.lanes + lane)] for lane in range(code.lanes)]
     elif c_type == "uchar" and len(values) > 2:
         words = code.let("int", " | ".join(f"{value} << {8 * at}" for at, value in enumerate(values)))
         as_bytes = code.vector_type(c_type, 4 * code.lanes)
@@ -89,6 +99,33 @@ def _interleaved(code: CodeEmitter, fmt: PixelFormat, values: Sequence[str], str
         whole = code.uniform(code.vector_type(c_type, 4 * code.lanes), samples)
         cells = [[at * code.lanes + lane for at in range(len(values))] for lane in range(code.lanes)]
     return shuffle(whole, whole, [pick for cell in cells for pick in (*cell, *spare)])
+
+
+def _paired(code: CodeEmitter, c_type: str, values: Sequence[str]) -> str | None:
+    """Returns a vector of the first two samples of each cell, followed by each third one and a spare.
+
+    That takes only a shift where lanes are twice as wide as samples. Otherwise it returns None.
+    """
+    if c_type == "uchar" and all(value in code.narrow_lanes for value in values):
+        values = [code.narrow_lanes[value] for value in values]
+    elif c_type != "ushort":
+        return None
+    (a, b, c), half = values, code.vector_type(c_type, 2 * code.lanes)
+    halves = (f"__builtin_astype({each}, {half})" for each in (f"{a} | {b} << {8 if c_type == 'uchar' else 16}", c))
+    return code.uniform(code.vector_type(c_type, 4 * code.lanes), shuffle(*halves, range(4 * code.lanes)))
+
+
+def _store_triples(code: CodeEmitter, fmt: PixelFormat, pointer: str, cells: str) -> None:
+    """Emits stores of 12 bytes at a time, which need no shuffle across the halves of a register.
+
+    Each but the last is 16 bytes long, and the next one overwrites the excess.
+    """
+    c_type, length = C_TYPES[fmt.dtype], _SHUFFLE_BYTES // fmt.itemsize
+    step, total = length * 3 // 4, 3 * code.lanes
+    for first in range(0, total, step):
+        picks = [*range(first, first + step), *[-1] * (length - step) * (first + step < total)]
+        target = f"*(__global {code.vector_type(c_type, len(picks))} *)({pointer} + {first})"
+        code.line(f"{target} = {shuffle(cells, cells, picks)};")
 
 
 def _store(code: CodeEmitter, fmt: PixelFormat, pointer: str, cells: str, samples: int, stride: int) -> None:

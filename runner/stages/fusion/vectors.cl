@@ -44,6 +44,19 @@ INLINE int_16 look_up_bytes(__global const int *words, __global const int *bytes
 #endif
 }
 
+// Looks up each lane in a table of 65536 bytes. Moving a lane out of a vector costs more than the load, so four
+// indices move at a time.
+typedef VECTOR(ushort, 16) ushort_16;
+INLINE ushort_16 look_up_bytes_by_words(__global const int *table, int_16 index) {
+    typedef VECTOR(ulong, 4) fours;
+    typedef VECTOR(uchar, 16) bytes;
+    fours indices = __builtin_astype(CAST(index, ushort_16), fours);
+    bytes found;
+    UNROLL for (int lane = 0; lane < 16; lane++)
+        found[lane] = ((__global const uchar *)table)[indices[lane / 4] >> lane % 4 * 16 & 0xFFFF];
+    return CAST(found, ushort_16);
+}
+
 // Returns the floats at `index` of a row in private memory. Every index must be below `span`.
 INLINE float_16 pick(const float_16 *row, int_16 index, int span) {
 #ifdef AVX512

@@ -297,8 +297,10 @@ class _LookedUp(Pixels):
         self._is_by_site = bool(fmt.order) and not all(lut.mapped)
         self._is_mapped = np.broadcast_to(True if fmt.order else lut.mapped, len(fmt.components))
         self._is_bytes = len(lut.table) == 256 and lut.table.dtype == np.uint8
-        self.parameters = {"table": lut.table.astype(f"{kind_of(raster.format)}32")}
-        if self._is_bytes:
+        # A table of 65536 bytes stays bytes, since as 32-bit words it would not fit a processor's first cache.
+        if self._is_bytes or lut.table.dtype != np.uint8:
+            self.parameters["table"] = lut.table.astype(f"{kind_of(raster.format)}32")
+        if lut.table.dtype == np.uint8:
             self.parameters["bytes"] = lut.table
         if self._is_by_site:
             self.parameters["sites"] = sum(lut.mapped["rgb".index(colour)] << at for at, colour in enumerate(fmt.order))
@@ -321,4 +323,9 @@ class _LookedUp(Pixels):
             )
         if self._is_bytes and code.lanes > 1:
             return code.let("int", f"look_up_bytes({table}, {self.parameter('bytes')}, {sample})")
-        return look_up_each(code, kind_of(new), table, code.let("int", f"{sample} + {-old.floor}"))
+        index, narrow = code.let("int", f"{sample} + {-old.floor}"), self.parameter("bytes")
+        if "table" in self.parameters:
+            return look_up_each(code, kind_of(new), table, index)
+        if code.lanes == 1:
+            return code.let("int", f"((__global const uchar *){narrow})[{index}]")
+        return code.widened(code.uniform("ushort_16", f"look_up_bytes_by_words({narrow}, {index})"))
