@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 from PIL import Image, ImageOps
 
+from scripts import make_dump
 from scripts.make_scene import PLACES
 from tests import oracles
 from tests.conftest import ROOT
@@ -39,6 +40,17 @@ def test_the_examples_pass_and_are_right(project):
         means = {row["source"]: float(row["mean"]) for row in csv.DictReader(file)}
     assert abs(means["cat.png"] - np.mean(cat.convert("L"))) < 0.01
     check_the_examples_that_branch(np.asarray(cat))
+    check_the_camera_example()
+
+
+def check_the_camera_example():
+    """The dump develops into the photos that it was made from, and gets less noisy while a photo stays."""
+    developed = np.fromfile("out/camera.nv12", np.uint8).reshape(3, make_dump.FRAMES_EACH, 180, 160)
+    sharpen = np.array([[0, -0.25, 0], [-0.25, 2, -0.25], [0, -0.25, 0]])
+    for scene, frames in zip(make_dump.scenes(), developed, strict=True):
+        expected = cv2.filter2D(scene, -1, sharpen, borderType=cv2.BORDER_REPLICATE).astype(int)
+        first, *_, last = (abs(cv2.cvtColor(frame, cv2.COLOR_YUV2RGB_NV12) - expected).mean() for frame in frames)
+        assert last < first < 11
 
 
 def check_the_examples_that_branch(cat):

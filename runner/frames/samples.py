@@ -50,7 +50,7 @@ def pack(spec: ImageSpec, components: Sequence[Array]) -> Array:
 def _from_groups(spec: ImageSpec, rows: Array) -> Array:
     group, low_bits = spec.format.group, spec.format.depth - 8
     groups = rows.reshape(spec.height, -1, group + 1).astype(np.uint16)
-    low = groups[..., group:] >> np.arange(0, 8, low_bits, np.uint16) & (1 << low_bits) - 1
+    low = groups[..., group:] >> np.arange(0, 8, low_bits, dtype=np.uint16) & (1 << low_bits) - 1
     samples: Array = (groups[..., :group] << low_bits | low).reshape(spec.height, -1)
     return samples[:, : spec.width]
 
@@ -61,7 +61,7 @@ def _in_groups(spec: ImageSpec, samples: Array) -> Array:
     whole = np.zeros((spec.height, -(-spec.width // group) * group), np.uint16)
     whole[:, : spec.width] = samples
     groups = whole.reshape(spec.height, -1, group)
-    low = ((groups & (1 << low_bits) - 1) << np.arange(0, 8, low_bits, np.uint16)).sum(axis=2, dtype=np.uint16)
+    low = ((groups & (1 << low_bits) - 1) << np.arange(0, 8, low_bits, dtype=np.uint16)).sum(axis=2, dtype=np.uint16)
     return np.dstack([groups >> low_bits, low]).astype(np.uint8).reshape(spec.shape)
 
 

@@ -152,6 +152,10 @@ SLOW_CASES = [
 ]
 
 
+def hdr_spec(name, transfer, width, height):
+    return InputKeys.model_construct(transfer=transfer).with_transfer(image_spec(name, width, height))
+
+
 def specs_for(source, seed):
     """Yields specs of many sizes. Sizes are arguments of every kernel, so they cost no more builds."""
     rng = np.random.default_rng(seed)
@@ -159,7 +163,7 @@ def specs_for(source, seed):
     for width, height in sizes:
         if isinstance(source, str):
             name, _, transfer = source.partition(" ")
-            yield InputKeys.model_construct(transfer=transfer or None).with_transfer(image_spec(name, width, height))
+            yield hdr_spec(name, transfer or None, width, height)
         else:
             yield TensorSpec(source[0], tuple({"h": height, "w": width}.get(side, side) for side in source[1]))
 

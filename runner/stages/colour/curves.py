@@ -44,7 +44,7 @@ def emit_on_curve(code: CodeEmitter, table: str, light: str) -> str:
     """Emits the value at `light` of a function that `tabulated` has made a table of."""
     light = code.let("float", light)
     for bound, limit in (("MAX", _LEAST), ("MIN", _MOST)):
-        light = code.let("float", f"{bound}({light}, {code.splat('float', float_literal(limit))})")
+        light = code.let("float", f"{bound}({light}, {code.splat('float', float_literal(float(limit)))})")
     bits = code.let("int", f"{code.wide('bits_of')}({light})")
     rest = f"{code.wide('to_float')}({bits} & {(1 << _REST_BITS) - 1}) * {float_literal(2.0**-_REST_BITS)}"
     return emit_interpolation(

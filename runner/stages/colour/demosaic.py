@@ -125,8 +125,9 @@ class Demosaic(RgbStage):
             CORRECTED=int(self.method == "malvar"),
             BAND=_CPU_BAND,
         )
-        args = (stored, target, *source.ints(given.width, given.height, ORDERS.index(given.format.order)))
-        return Launch(self.label, program, "demosaic", args, (source.ceil_div(given.height, _CPU_BAND),), (1,))
+        sizes = source.ints(given.width, given.height, ORDERS.index(given.format.order))
+        bands = source.ceil_div(given.height, _CPU_BAND)
+        return Launch(self.label, program, "demosaic", (stored, target, *sizes), (bands,), (1,))
 
     def pixels(self, upstream: Pixels) -> Pixels:
         source, fmt = upstream.raster, FORMATS[self.format]

@@ -49,10 +49,10 @@ class Lut3d(RgbStage):
             raise self.error(f"{self.table} {error}", "table") from None
 
 
-def _axes(table: CubeTable, peak: int) -> list[tuple[np.float32, np.float32]]:
+def _axes(table: CubeTable, peak: int) -> list[list[float]]:
     """Returns, for each colour, the scale and the offset that make a position in the table of a sample."""
     scale = (table.side - 1) / (table.high - table.low)
-    return list(zip((scale / peak).astype(np.float32), (-table.low * scale).astype(np.float32), strict=True))
+    return np.column_stack([scale / peak, -table.low * scale]).astype(np.float32).tolist()
 
 
 def _locate(table: CubeTable, colours: list[Array], peak: int) -> tuple[Array, Array]:

@@ -111,8 +111,8 @@ def _paired(code: CodeEmitter, c_type: str, values: Sequence[str]) -> str | None
     elif c_type != "ushort":
         return None
     (a, b, c), half = values, code.vector_type(c_type, 2 * code.lanes)
-    halves = (f"__builtin_astype({each}, {half})" for each in (f"{a} | {b} << {8 if c_type == 'uchar' else 16}", c))
-    return code.uniform(code.vector_type(c_type, 4 * code.lanes), shuffle(*halves, range(4 * code.lanes)))
+    pairs, rest = (f"__builtin_astype({v}, {half})" for v in (f"{a} | {b} << {8 if c_type == 'uchar' else 16}", c))
+    return code.uniform(code.vector_type(c_type, 4 * code.lanes), shuffle(pairs, rest, range(4 * code.lanes)))
 
 
 def _store_triples(code: CodeEmitter, fmt: PixelFormat, pointer: str, cells: str) -> None:
