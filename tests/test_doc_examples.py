@@ -57,6 +57,7 @@ def test_pipelines(checkout, name):
     g.save(checkout / "matte.onnx", g.Sigmoid(g.Conv("x", normal(0, 1, 3, 1, 1))))
     checkout.write("imagenet.txt", "\n".join("abcdefgh"))
     checkout.write("invert.cl", *blocks("c").values())
+    checkout.write("sobel.txt", "-1 0 1\n-2 0 2\n-1 0 1\n")
     pipeline = "printed.yaml" if "pipeline:" in PIPELINES[name] else yaml.safe_load(PIPELINES[name])
     checkout.write("printed.yaml", PIPELINES[name])
     result = runner.run(checkout.job({"input": "data/photos", "pipeline": pipeline}), verify=True)
