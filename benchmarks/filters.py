@@ -22,6 +22,9 @@ WIDTH, HEIGHT, _FRAMES = 3840, 2160, 4
 _REPLICATE = {"borderType": cv2.BORDER_REPLICATE}
 _PLANAR = {"gray": "gray", "gray16le": "gray16le", "rgb24": "gbrp", "rgb48le": "gbrp16le"}
 _SHARPEN = np.array([[0, -1, 0], [-1, 5, -1], [0, -1, 0]])
+# Both keep the output within the input, so that every pixel is interpolated.
+_ROTATION = cv2.getRotationMatrix2D((WIDTH / 2, HEIGHT / 2), 10, 1.3)
+_PERSPECTIVE = np.array([[1.2, 0.05, -250], [0.02, 1.2, -150], [1e-5, 2e-5, 1]])
 
 
 class FilterCase(NamedTuple):
@@ -54,6 +57,53 @@ def _gaussian(fmt: str, sigma: float) -> FilterCase:
     )
 
 
+def _median(fmt: str, side: int) -> FilterCase:
+    has_opencv = side <= 5 or not fmt.endswith("le")
+    opencv = (lambda frame, out: cv2.medianBlur(frame, side, out)) if has_opencv else None
+    return FilterCase(f"{side}x{side}", fmt, {"median": {"size": side}}, opencv, f"median=radius={side // 2}")
+
+
+def _morphology(stage: str, fmt: str, side: int) -> FilterCase:
+    function, ffmpeg = (cv2.erode, "erosion") if stage == "erode" else (cv2.dilate, "dilation")
+    square = np.ones((side, side), np.uint8)
+    return FilterCase(
+        f"{side}x{side}",
+        fmt,
+        {stage: {"size": side}},
+        lambda frame, out: function(frame, square, out),
+        ",".join([ffmpeg] * (side // 2)),
+    )
+
+
+def _warp(name: str, fmt: str, matrix: np.ndarray) -> FilterCase:
+    function, size = cv2.warpAffine if len(matrix) == 2 else cv2.warpPerspective, (WIDTH, HEIGHT)
+    corners = np.array([[[0, 0], [WIDTH, 0], [0, HEIGHT], [WIDTH, HEIGHT]]], float)
+    in_input = cv2.perspectiveTransform(corners, np.linalg.inv(np.vstack([matrix, [0, 0, 1]])[:3]))
+    return FilterCase(
+        name,
+        fmt,
+        {"warp": {"matrix": matrix.tolist()}},
+        lambda frame, out: function(frame, matrix, size, out),
+        "perspective=" + ":".join(map(str, in_input.ravel())) if fmt in ("gray", "rgb24") else None,
+    )
+
+
+def _lens(fmt: str, folder: Path) -> FilterCase:
+    camera, path = np.array([[3000, 0, WIDTH / 2], [0, 3000, HEIGHT / 2], [0, 0, 1]]), folder / "lens.npy"
+    maps = cv2.initUndistortRectifyMap(
+        camera, np.array([-0.2, 0.05, 0, 0]), None, camera, (WIDTH, HEIGHT), cv2.CV_32FC1
+    )
+    np.save(path, np.dstack(maps))
+    # FFmpeg's remap does not interpolate.
+    return FilterCase(
+        "lens map",
+        fmt,
+        {"warp": {"map": str(path)}},
+        lambda frame, out: cv2.remap(frame, *maps, cv2.INTER_LINEAR, out),
+        None,
+    )
+
+
 def _random(side: int) -> np.ndarray:
     return np.random.default_rng(0).integers(1, 9, (side, side))
 
@@ -62,15 +112,25 @@ CASES = {
     "convolve": [
         *(_kernel("sharpen 3x3", fmt, _SHARPEN) for fmt in ("gray", "rgb24", "rgb48le")),
         *(_kernel(f"{side}x{side}", "rgb24", _random(side)) for side in (5, 15, 31)),
-        *(_gaussian("rgb24", sigma) for sigma in (0.6, 2, 10)),
+        *(_gaussian("rgb24", sigma) for sigma in (0.4, 0.8, 2, 10)),
         _gaussian("rgb48le", 2),
-    ]
+    ],
+    "median": [
+        *(_median("rgb24", side) for side in (3, 5, 9, 15, 51)),
+        *(_median("gray16le", side) for side in (3, 5, 15)),
+    ],
+    "erode": [*(_morphology("erode", "rgb24", side) for side in (3, 15, 51)), _morphology("erode", "gray16le", 5)],
+    "dilate": [_morphology("dilate", "gray", side) for side in (3, 7, 31)],
+    "warp": [
+        *(_warp("rotation", fmt, _ROTATION) for fmt in ("gray", "rgb24", "rgb48le")),
+        _warp("perspective", "rgb24", _PERSPECTIVE),
+    ],
 }
 WORK = tuple(CASES)
 
 
 def rows(name: str, folder: Path, seconds: float, repeats: int) -> Iterator[tuple[str, ...]]:
-    for case in CASES[name]:
+    for case in [*CASES[name], *([_lens("rgb24", folder)] if name == "warp" else [])]:
         yield f"{next(iter(case.stage))} {case.name}, {case.format}", *_compared(case, folder, seconds / 4, repeats)
 
 

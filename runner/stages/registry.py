@@ -14,6 +14,9 @@ from runner.stages.detection.yolo_boxes import YoloBoxes
 from runner.stages.each_box import EachBox
 from runner.stages.expr.stage import Expr
 from runner.stages.filters.convolve import Convolve
+from runner.stages.filters.median import Median
+from runner.stages.filters.morphology import Dilate, Erode
+from runner.stages.filters.warp import Warp
 from runner.stages.flip import Flip
 from runner.stages.kernel.stage import Kernel
 from runner.stages.lut.stage import Lut
@@ -36,6 +39,9 @@ _ALL: tuple[type[Stage], ...] = (
     Lut,
     RecursiveGaussian,
     Convolve,
+    Median,
+    Erode,
+    Dilate,
     Convert,
     Demosaic,
     ColorMatrix,
@@ -46,6 +52,7 @@ _ALL: tuple[type[Stage], ...] = (
     Pad,
     Flip,
     Transpose,
+    Warp,
     Expr,
     Blend,
     Draw,

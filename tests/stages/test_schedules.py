@@ -44,6 +44,8 @@ def convolve(kernel=None, **keys):
 
 SHARPEN, SOBEL = [[0, -1, 0], [-1, 5, -1], [0, -1, 0]], [[-1, 0, 1], [-2, 0, 2], [-1, 0, 1]]
 UNEVEN = np.random.default_rng(0).uniform(-0.1, 0.2, (4, 7)).tolist()
+LARGE = (np.random.default_rng(1).uniform(0, 2, (12, 17)) / 204).tolist()
+ROTATION, PERSPECTIVE = [[0.9, 0.3, -4.2], [-0.3, 0.9, 11]], [[1.1, 0.1, -3], [0.02, 0.9, 1.5], [0.001, -0.004, 1]]
 
 
 def demosaic(**keys):
@@ -118,6 +120,10 @@ CASES = [
     ("bayer_rggb14le", ["transpose", demosaic(format="nv12")]),
     ("rgba", [GRADE]),
     ("yuv420p10le pq", ["tonemap"]),
+    ("rgb24", [convolve(LARGE, border="reflect")]),
+    ("rgb24", [{"median": {"size": 5}}]),
+    ("gray", [{"erode": {"size": "18x7"}}, "dilate"]),
+    ("rgb24", [{"warp": {"matrix": PERSPECTIVE, "fill": [9, 99, 200]}}]),
 ]
 # These share their code with the formats above, so only the slow tests run them.
 SLOW_CASES = [
@@ -127,6 +133,9 @@ SLOW_CASES = [
     *((name, [convolve(gaussian=9, border="zero")]) for name in ("rgba", "p010le", "yuyv422", "rgb565le")),
     *((name, [convolve(SOBEL, format="int16")]) for name in ("bgr24", "gbrp", "0rgb")),
     ("bgr24", [convolve(UNEVEN, border="reflect", format="gbrp10le"), "flip"]),
+    ("gray16le", [convolve(LARGE, border="zero", format="grayf32le")]),
+    ("nv12", [convolve(np.kron(LARGE, np.ones((1, 4)) / 4).tolist())]),
+    *(("gray", [{"median": {"size": size}}]) for size in (1, "5x1", "1x7", 9)),
     ("rgbf32le", [convolve([[1, 2, 1, 0.5]])]),
     (("int8", ["h", "w", 2]), [convolve([[0], [0]], format="float32")]),
     *((f"bayer_rggb{depth}", [demosaic(format="rgb24")]) for depth in ("8", "10p", "12p", "16le")),
@@ -149,6 +158,16 @@ SLOW_CASES = [
     *((name, [SHAPED]) for name in ("rgb48le", "gbrpf32le", "yuv420p10le")),
     ("rgb24", [GRADE, resize()]),
     *((name, [{"tonemap": {"peak": 600}}]) for name in ("p010le hlg", "rgba hlg", "gbrp12le pq", "rgbf32le pq")),
+    *(
+        (source, [{"median": {"size": size}}])
+        for source in ("nv12", "rgb48le", ("int8", ["h", "w", 3]), ("float16", ["h", "w"]), "grayf32le")
+        for size in (3, "9x7", "13x21")
+    ),
+    *((name, [{"dilate": {"size": "4x37"}}]) for name in ("rgba", "p010le", "rgbf32le", ("uint32", ["h", "w"]))),
+    (("int16", ["h", "w", 2]), [{"erode": {"size": "70x1"}}]),
+    *((name, [{"warp": {"matrix": ROTATION, "size": "77x45"}}]) for name in ("gray", "rgba", "nv12", "yuyv422")),
+    *((name, [{"warp": {"matrix": PERSPECTIVE, "fill": 1}}]) for name in ("rgb48le", "p010le", "rgbf32le", "bgr0")),
+    (("int16", ["h", "w", 2]), [{"warp": {"matrix": ROTATION, "fill": -7}}]),
 ]
 
 

@@ -74,7 +74,8 @@ def test_a_stage_that_declares_nothing_is_named_after_a_crash(after_flip, stage)
 def test_an_exact_stage_has_a_numpy_reference_of_its_own(label):
     stage = STAGES[label]
     # Their `reference` only unpacks the frame, calls `compute`, and packs the result.
-    assert ("compute" if issubclass(stage, PixelStage | PlaneStage) else "reference") in vars(stage)
+    name = "compute" if issubclass(stage, PixelStage | PlaneStage) else "reference"
+    assert getattr(stage, name).__qualname__.split(".")[0] not in ("DeviceStage", "PixelStage", "PlaneStage")
 
 
 @pytest.mark.parametrize("label", EXACT)

@@ -133,7 +133,7 @@ class DeviceStage(Stage):
         return None
 
     def placement(self, spec: FrameSpec) -> Array:
-        """Returns the 3x3 affine map from a point of the output to the same point of the input.
+        """Returns the 3x3 matrix from a point of the output to the same point of the input.
 
         Both points are in fractions of the width and height. Boxes and masks are mapped between values with it.
         """

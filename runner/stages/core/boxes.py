@@ -7,6 +7,7 @@ import numpy as np
 from runner import limits
 from runner.errors import Place, RunnerError
 from runner.frames.frames import Origin, Record
+from runner.frames.placements import transformed
 from runner.frames.results import Item
 from runner.frames.spec import Array, ImageSpec
 from runner.stages.core.base import Stage
@@ -55,17 +56,6 @@ def key_point(point: Any) -> tuple[Any, Any, Any]:
         return point["x"], point["y"], point.get("score")
     x, y, *rest = point
     return x, y, rest[0] if rest else None
-
-
-def transformed(rows: Array, matrix: Array) -> Array:
-    """Returns boxes under a 3x3 affine map that keeps their sides parallel to the axes."""
-    return np.c_[transformed_points(rows[:, :2], matrix), rows[:, 2:] @ abs(matrix[:2, :2]).T]
-
-
-def transformed_points(points: Array, matrix: Array) -> Array:
-    """Returns points, whose last axis has x and y, under a 3x3 affine map."""
-    moved: Array = points @ matrix[:2, :2].T + matrix[:2, 2]
-    return moved
 
 
 def pixel_edges(rows: Array, image: ImageSpec, placement: Array, grow: float = 0) -> Array:

@@ -10,8 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from runner import limits
+from runner.frames.placements import keeps_axes, moved_centres, transformed
 from runner.frames.spec import Array
 
+_ROWS_AT_ONCE = 64  # So that a huge mask needs no array of floats of its own size.
 _NOT_A_MASK = (
     "a box's 'mask' is not {size: [height, width], counts: [...]}, with whole counts that add up to height times "
     f"width, and sides of at most {limits.FRAME_SIDE}"
@@ -67,10 +69,12 @@ def _run_ends(mask: Any) -> tuple[Array, tuple[int, int]]:
 def decoded(mask: Any, to_source: Array, size: tuple[int, int]) -> Patch:
     """Returns a mask in the pixels of an image of `size`, each of which takes the mask's nearest.
 
-    `to_source` is the affine map from the image to the mask's frame, in fractions. Raises ValueError if it is no mask.
+    `to_source` is the map from the image to the mask's frame, in fractions. Raises ValueError if it is no mask.
     """
     ends, own_size = _run_ends(mask)
     patch = _own_patch(ends, own_size[1])
+    if not keeps_axes(to_source):
+        return _warped(patch, own_size, to_source, size)
     if not to_source[0, 0]:  # A transpose lies between the two.
         patch, own_size, to_source = Patch(patch.top, patch.left, patch.pixels.T), own_size[::-1], to_source[[1, 0, 2]]
     corner, pixels = [], patch.pixels
@@ -82,6 +86,22 @@ def decoded(mask: Any, to_source: Array, size: tuple[int, int]) -> Patch:
         corner.append(int(covered[0]))
         pixels = pixels.take(nearest[covered], axis=1 - axis)
     return Patch(corner[0], corner[1], pixels)
+
+
+def _warped(patch: Patch, own_size: tuple[int, int], to_source: Array, size: tuple[int, int]) -> Patch:
+    """Does the work of `decoded` pixel by pixel, for a map that rotates, shears or has perspective."""
+    corner, sides = np.array([patch.left, patch.top]), np.array(patch.pixels.shape[::-1])
+    own_box = np.r_[(corner + sides / 2) / own_size, sides / own_size]
+    centre, extent = transformed(own_box[None], np.linalg.inv(to_source)).reshape(2, 2) * size
+    left, top = np.floor(centre - extent / 2).clip(0, size).astype(int).tolist()
+    right, bottom = np.ceil(centre + extent / 2).clip(0, size).astype(int).tolist()
+    pixels, framed = np.zeros((bottom - top, right - left), bool), np.pad(patch.pixels, 1)
+    for at in range(0, len(pixels), _ROWS_AT_ONCE):
+        rows = np.arange(top, bottom)[at : at + _ROWS_AT_ONCE]
+        places = zip(moved_centres(np.arange(left, right), rows, size, to_source), own_size, corner, sides, strict=True)
+        x, y = (np.floor(each * own - first).clip(-1, side).astype(int) + 1 for each, own, first, side in places)
+        pixels[at : at + _ROWS_AT_ONCE] = framed[y, x]
+    return Patch(left, top, pixels) if pixels.any() else _EMPTY
 
 
 def united(patches: Sequence[Patch]) -> Patch:

@@ -28,7 +28,7 @@ class ValueInfo(NamedTuple):
     """A value, for input frames of one spec."""
 
     spec: FrameSpec | None  # None for a record. For the kind "any", it is what the stage is expected to make.
-    # The 3x3 affine map from a point of this value to the same point of the source frame, in fractions of their sizes.
+    # The 3x3 matrix from a point of this value to the same point of the source frame, in fractions of their sizes.
     placement: Array
     image_size: tuple[int, int] | None  # Of the last image, or network input, on the way to this value.
 

@@ -12,7 +12,7 @@ from runner.frames.formats import FORMATS, PixelFormat
 from runner.frames.samples import quantize
 from runner.frames.spec import Array, ImageSpec
 from runner.keys.kinds import NUMBER, Size, several
-from runner.stages.core.base import PixelStage, shaped_like
+from runner.stages.core.base import PixelStage, Stage, shaped_like
 from runner.stages.fusion.code import CodeEmitter, kind_of
 from runner.stages.fusion.index import Index
 from runner.stages.fusion.pixels import Pixels
@@ -54,7 +54,7 @@ def checked_corner(
     return corner[0], corner[1]
 
 
-def fill_samples(stage: PixelStage, fill: tuple[float, ...], raster: ImageSpec, key: str = "fill") -> Array:
+def fill_samples(stage: Stage, fill: tuple[float, ...], raster: ImageSpec, key: str = "fill") -> Array:
     """Returns the fill colour as a sample for each component. `fill` is full range, at the frame's own bit depth."""
     fmt, channels = raster.format, len(raster.format.components)
     if not fmt.is_float and not all(fmt.floor <= level <= fmt.peak for level in fill):

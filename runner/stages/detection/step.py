@@ -9,8 +9,9 @@ import numpy as np
 
 from runner import limits
 from runner.frames.frames import Frames, Origin, Record
+from runner.frames.placements import transformed, transformed_points
 from runner.frames.spec import Array, FrameSpec, as_image
-from runner.stages.core.boxes import Box, frame_error, transformed, transformed_points
+from runner.stages.core.boxes import Box, frame_error
 from runner.stages.core.host import HostContext, HostFrame, HostStep
 from runner.stages.detection.head import TENSOR, Head, Misread
 from runner.stages.detection.instance_masks import MASKS, instance_masks

@@ -8,18 +8,19 @@ from runner import limits
 from runner.compute import source
 from runner.compute.device import DeviceInfo
 from runner.compute.plan import Launch
-from runner.frames.formats import FORMATS, Grid, tensor_format
-from runner.frames.samples import quantize
+from runner.frames.formats import FORMATS, Grid
 from runner.frames.spec import Array, FrameSpec, ImageSpec, TensorSpec
 from runner.keys.kinds import Size, UserPath, choice, number
 from runner.keys.matrices import ROWS_OR_PATH, GivenMatrix, matrix_of
 from runner.keys.model import key
 from runner.stages.expr.stage import FORMAT_OR_DTYPE, with_format
 from runner.stages.filters import sliding
-from runner.stages.filters.planes import PlaneStage, StoredPlane, require_float32_samples
+from runner.stages.filters.fourier import FourierPass
+from runner.stages.filters.planes import PlaneStage, StoredPlane, finished, require_float32_samples
 from runner.stages.filters.taps import Pass, gaussian, passes_of
 
-_LANES = 32
+_LANES, _FOURIER_LANES = 32, 16
+_MOST_TERMS = 128  # Past this, a product of spectra is faster. It decides the rounding, so it must not change.
 _STRIP, _WIDE_STRIP = 2048, 4096  # In samples.
 _RING_FLOATS = 1 << 16  # The rows that a work item keeps should stay in the second-level cache.
 _BAND = 64
@@ -71,23 +72,34 @@ class Convolve(PlaneStage):
     def compute(self, source: ImageSpec, target: ImageSpec, components: list[Array]) -> list[Array]:
         filtered = []
         for component, samples in zip(source.format.components, components, strict=True):
-            for each in self._passes(source, component.grid):
+            passes = self._passes(source, component.grid)
+            for each in [passes] if isinstance(passes, FourierPass) else passes:
                 samples = each.applied(samples, self.border)
-            filtered.append(quantize(np.where(np.isnan(samples), np.nan, samples), target.format))
+            filtered.append(finished(samples, target.format))
         return filtered
 
     def launches(self, device: DeviceInfo, source: StoredPlane, target: StoredPlane) -> Iterator[Launch]:
         passes = self._passes(source.frame, source.grid)
+        if isinstance(passes, FourierPass):
+            yield self._fourier_launch(device, passes, source, target)
+            return
         if sliding.uses_blocks(device, source):
             yield self._cpu_launch(device, passes, source, target)
             return
-        floats = [sliding.between_passes(source, tensor_format("float32", len(source.components))) for _ in passes[1:]]
+        floats = [sliding.between_passes(source, "float32") for _ in passes[1:]]
         for each, given, made in zip(passes, [source, *floats], [*floats, target], strict=True):
             table = np.append(each.table, np.int32(0))  # A kernel of zeros has no terms, and a buffer cannot be empty.
             filter_ = sliding.WindowFilter(
                 self.label, each.window, _parts("gpu", 1), _defines(each, made), table, self.border
             )
             yield sliding.gpu_launch(device, filter_, given, made)
+
+    def _fourier_launch(self, device: DeviceInfo, kernel: FourierPass, given: StoredPlane, made: StoredPlane) -> Launch:
+        lanes = _FOURIER_LANES if device.uses_cpu_schedules else 1
+        parts = source.numbers(lanes), source.text("finish.cl", __file__), source.text("fourier.cl", __file__)
+        defines = {"SIDE": kernel.side, **source.output_limits(made.format)}
+        filter_ = sliding.WindowFilter(self.label, kernel.window, parts, defines, kernel.table, self.border)
+        return sliding.tile_launch(device, filter_, given, made, kernel.tile_pairs(*given.size), 8 * kernel.side**2)
 
     def _cpu_launch(
         self, device: DeviceInfo, passes: tuple[Pass, ...], given: StoredPlane, made: StoredPlane
@@ -109,14 +121,16 @@ class Convolve(PlaneStage):
         )
         return sliding.cpu_launch(device, filter_, given, made, strip, max(_BAND, 2 * window.height))
 
-    def _passes(self, source: ImageSpec, grid: Grid) -> tuple[Pass, ...]:
+    def _passes(self, source: ImageSpec, grid: Grid) -> tuple[Pass, ...] | FourierPass:
         if self.gaussian is not None:
             return _gaussian_passes(self.gaussian, 3 if source.format.depth <= 8 else 4, grid)
         kernel = matrix_of(self, "kernel")
         if max(kernel.shape) > limits.KERNEL_SIDE:
             size = Size(*kernel.shape[::-1])
             raise self.error(f"a kernel's sides are at most {limits.KERNEL_SIDE}, not {size}", "kernel")
-        return passes_of(kernel)
+        passes = passes_of(kernel)
+        # A spectrum would spread a float's NaN, or the rounding error of a huge value, over a whole tile.
+        return FourierPass(kernel) if len(passes[0].weights) > _MOST_TERMS and not source.format.is_float else passes
 
 
 @cache
@@ -126,7 +140,8 @@ def _gaussian_passes(sigma: float, reach: int, grid: Grid) -> tuple[Pass, Pass]:
 
 
 def _parts(schedule: str, lanes: int) -> tuple[str, ...]:
-    return source.numbers(lanes), source.text("convolve.cl", __file__), source.text(f"convolve_{schedule}.cl", __file__)
+    names = "finish.cl", "convolve.cl", f"convolve_{schedule}.cl"
+    return source.numbers(lanes), *(source.text(name, __file__) for name in names)
 
 
 def _defines(last: Pass, made: StoredPlane) -> dict[str, int | str]:

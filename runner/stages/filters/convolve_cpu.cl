@@ -10,6 +10,33 @@ typedef VECTOR(SUM_T, LANES) sums;
 
 #define LOADED(row, v) CAST(((__global const samples *)(row))[v], sums)
 
+#if TERMS <= 9 && VERTICAL_TERMS <= 9
+#define UNROLL_FEW UNROLL
+#else
+#define UNROLL_FEW
+#endif
+
+INLINE void store(__global OUT_T *out, float_32 totals) {
+#if defined __AVX2__ && defined OUT_PEAK && OUT_FLOOR == 0
+    // Packing saturates at 0, and the conversion makes a negative number of NaN.
+    totals = totals > OUT_PEAK ? (float_32)OUT_PEAK : totals;
+#define EIGHT(at) __builtin_ia32_cvtps2dq256(__builtin_shufflevector( \
+        totals, totals, at, at + 1, at + 2, at + 3, at + 4, at + 5, at + 6, at + 7))
+    short16 low = __builtin_ia32_packusdw256(EIGHT(0), EIGHT(8)), high = __builtin_ia32_packusdw256(EIGHT(16), EIGHT(24));
+    typedef long4 packed UNALIGNED;
+    if (sizeof(OUT_T) == 1) {
+        int8 bytes = __builtin_astype(__builtin_ia32_packuswb256(low, high), int8);
+        *(__global packed *)out = __builtin_astype(bytes.s04152637, long4);
+    } else {
+        ((__global packed *)out)[0] = __builtin_astype(low, long4).s0213;
+        ((__global packed *)out)[1] = __builtin_astype(high, long4).s0213;
+    }
+#else
+    typedef VECTOR(OUT_T, LANES) results UNALIGNED;
+    *(__global results *)out = CAST(FINISHED(totals), results);
+#endif
+}
+
 #ifdef VERTICAL_TERMS
 #define KEPT_ROWS 1
 #else
@@ -32,10 +59,10 @@ INLINE void fill_row(Strip strip, int y, __global const int *table, float *restr
     EACH_BLOCK(x, strip.read, BLOCK) {
         N(float) totals[VECTORS];
         EACH_VECTOR(v) totals[v] = START;
-        for (int term = 0; term < VERTICAL_PAIRS; term++)
+        UNROLL_FEW for (int term = 0; term < VERTICAL_PAIRS; term++)
             EACH_VECTOR(v) totals[v] +=
                 WEIGHT(terms, term) * CAST(LOADED(rows[term][0] + x, v) + LOADED(rows[term][1] + x, v), N(float));
-        for (int term = VERTICAL_PAIRS; term < VERTICAL_TERMS; term++)
+        UNROLL_FEW for (int term = VERTICAL_PAIRS; term < VERTICAL_TERMS; term++)
             EACH_VECTOR(v) totals[v] += WEIGHT(terms, term) * CAST(LOADED(rows[term][0] + x, v), N(float));
         EACH_VECTOR(v) ((floats *)(padded + strip.before + x))[v] = totals[v];
     }
@@ -73,12 +100,11 @@ WORKER void work(const Strip *given, __global const int *restrict table) {
 #define TAP(place, v) ((const floats *)(kept[0] + x + places[place]))[v]
             N(float) totals[VECTORS];
             EACH_VECTOR(v) totals[v] = START;
-            for (int term = 0; term < PAIRS; term++)
+            UNROLL_FEW for (int term = 0; term < PAIRS; term++)
                 EACH_VECTOR(v) totals[v] += WEIGHT(table, term) * (TAP(term, v) + TAP(TERMS + term, v));
-            for (int term = PAIRS; term < TERMS; term++)
+            UNROLL_FEW for (int term = PAIRS; term < TERMS; term++)
                 EACH_VECTOR(v) totals[v] += WEIGHT(table, term) * TAP(term, v);
-            typedef VECTOR(OUT_T, LANES) results UNALIGNED;
-            EACH_VECTOR(v) ((__global results *)(out + x))[v] = CAST(FINISHED(totals[v]), results);
+            EACH_VECTOR(v) store(out + x + v * LANES, totals[v]);
         }
     }
 }

@@ -5,16 +5,19 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+
 from runner.compute.device import DeviceInfo
 from runner.compute.plan import Argument, Buffer, Launch
-from runner.compute.source import ints
+from runner.compute.source import ints, rounded_up
 from runner.frames.formats import Grid, PixelFormat
-from runner.frames.samples import pack, unpack
+from runner.frames.samples import pack, quantize, unpack
 from runner.frames.spec import Array, FrameSpec, ImageSpec, TensorSpec
 from runner.stages.core.base import DeviceStage
 from runner.stages.core.builder import PlanBuilder
 from runner.stages.fusion.repack import Repack
 
+GPU_GROUP, _GPU_GROUP_WIDTH = 256, 32
 _FLOAT32_HOLDS = ("uint8", "int8", "uint16", "int16", "float32")
 
 
@@ -109,3 +112,15 @@ def require_float32_samples(stage: DeviceStage, spec: FrameSpec) -> None:
     """Raises JobError unless kernels can load the frame's samples as float32, without loss."""
     if spec.dtype not in _FLOAT32_HOLDS:
         raise stage.error(f"takes samples of {', '.join(_FLOAT32_HOLDS)}, not {spec}; to_image can make those")
+
+
+def finished(values: Array, fmt: PixelFormat) -> Array:
+    """Returns the samples that finish.cl makes of float32 results."""
+    return quantize(np.where(np.isnan(values), np.float32(np.nan), values), fmt)
+
+
+def item_a_pixel(device: DeviceInfo, plane: StoredPlane, most: int) -> tuple[tuple[int, int], tuple[int, int]]:
+    """Returns the global and the local size of a launch with a work item for each pixel, and `most` in a group."""
+    across = device.group_size(min(most, _GPU_GROUP_WIDTH))
+    down = device.group_size(min(most, device.max_group) // across, axis=1)
+    return (rounded_up(plane.size[0], across), rounded_up(plane.size[1], down)), (across, down)

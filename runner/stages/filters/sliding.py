@@ -5,6 +5,7 @@ A filter has a .cl file for each schedule. The CPU's supplies `work` for sliding
 """
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,14 +14,15 @@ from runner.compute import source
 from runner.compute.device import DeviceInfo
 from runner.compute.plan import Argument, Buffer, Constant, Launch, Program, regroupable
 from runner.compute.source import C_TYPES, ceil_div, ints, rounded_up
-from runner.frames.formats import PixelFormat
-from runner.frames.spec import Array, ImageSpec
+from runner.errors import RunnerError
+from runner.frames.formats import PixelFormat, tensor_format
+from runner.frames.spec import Array, ImageSpec, too_large
 from runner.keys.kinds import Size
-from runner.stages.filters.planes import StoredPlane
+from runner.stages.filters.planes import GPU_GROUP, StoredPlane, item_a_pixel
 
 BLOCK = 64  # The samples that the CPU's kernels take at a time.
 BORDERS = {"replicate": "edge", "reflect": "reflect", "zero": "constant"}  # With the names that np.pad has for them.
-_GPU_GROUP, _GPU_GROUP_WIDTH = 256, 32
+_CPU_COLUMNS, _GPU_COLUMN_GROUP = 256, 64
 _TILED_FROM = 10  # In a smaller window, the GPU's cache serves the neighbours as well as local memory would.
 
 
@@ -60,25 +62,68 @@ def cpu_launch(
 
 def gpu_launch(device: DeviceInfo, sliding: WindowFilter, given: StoredPlane, made: StoredPlane) -> Launch:
     """Returns a launch in which a work item makes one pixel. A large window is read from local memory, if it fits."""
-    (width, height), window, args = given.size, sliding.window, _arguments(sliding, given, made)
+    window, args = sliding.window, _arguments(sliding, given, made)
     parts = source.text("sliding_gpu.cl", __file__), *sliding.parts
 
     def launch_within(most: int) -> Launch:
-        across = device.group_size(min(most, _GPU_GROUP_WIDTH))
-        down = device.group_size(min(most, device.max_group) // across, axis=1)
+        items, (across, down) = item_a_pixel(device, given, most)
         tile = (across + window.width - 1) * (down + window.height - 1) * len(given.components) * given.format.itemsize
         is_tiled = not device.is_cpu and window.width * window.height >= _TILED_FROM and tile < device.local_memory
         defines = {"GROUP_WIDTH": across, "GROUP_HEIGHT": down} if is_tiled else {}
         program = _program(device, sliding, given, made, parts, **defines)
-        items = rounded_up(width, across), rounded_up(height, down)
         return Launch(sliding.label, program, "filter", args, items, (across, down))
 
-    return regroupable(launch_within, _GPU_GROUP)
+    return regroupable(launch_within, GPU_GROUP)
 
 
-def between_passes(plane: StoredPlane, fmt: PixelFormat) -> StoredPlane:
-    """Returns a new buffer of the plane's size, for the result of a first pass. `fmt` has the plane's channels."""
-    frame = ImageSpec(fmt, *plane.size)
+def column_launch(
+    device: DeviceInfo, sliding: WindowFilter, given: StoredPlane, made: StoredPlane, band: int
+) -> Launch:
+    """Returns the launch of a filter with a kernel of its own, whose work item makes `band` rows of some columns."""
+    columns, most = (_CPU_COLUMNS, 1) if device.uses_cpu_schedules else (1, _GPU_COLUMN_GROUP)
+    program = _program(device, sliding, given, made, sliding.parts)
+    args = (*_arguments(sliding, given, made), *ints(columns, band))
+    across, bands = ceil_div(given.size[0] * len(given.components), columns), ceil_div(given.size[1], band)
+
+    def launch_within(most: int) -> Launch:
+        group = device.group_size(most)
+        return Launch(sliding.label, program, "filter", args, (rounded_up(across, group), bands), (group, 1))
+
+    return regroupable(launch_within, most)
+
+
+def tile_launch(
+    device: DeviceInfo,
+    sliding: WindowFilter,
+    given: StoredPlane,
+    made: StoredPlane,
+    tiles: tuple[int, int],
+    scratch: int,
+) -> Launch:
+    """Returns the launch of a filter with a kernel of its own, whose work group makes one channel of a tile.
+
+    On a GPU each group gets `scratch` bytes of a buffer.
+    """
+    program, across = _program(device, sliding, given, made, sliding.parts), tiles[0] * len(given.components)
+    is_cpu = device.uses_cpu_schedules
+    args = (*_arguments(sliding, given, made), Buffer(4 if is_cpu else across * tiles[1] * scratch))
+    return regroupable(
+        partial(_in_groups, device, sliding.label, program, args, across, tiles[1]), 1 if is_cpu else _GPU_COLUMN_GROUP
+    )
+
+
+def _in_groups(
+    device: DeviceInfo, label: str, program: Program, args: tuple[Argument, ...], across: int, down: int, most: int
+) -> Launch:
+    group = device.group_size(most)
+    return Launch(label, program, "filter", args, (across * group, down), (group, 1))
+
+
+def between_passes(plane: StoredPlane, dtype: str) -> StoredPlane:
+    """Returns a new buffer of the plane's size and channels, for the result of a first pass."""
+    frame = ImageSpec(tensor_format(dtype, len(plane.components)), *plane.size)
+    if problem := too_large(frame):
+        raise RunnerError(f"a filter's two passes need a frame between them, but {problem}")
     return StoredPlane(Buffer(frame.nbytes), frame, 0)
 
 

@@ -7,8 +7,9 @@ import numpy as np
 
 from runner import limits
 from runner.errors import RunnerError, escaped
+from runner.frames.placements import transformed_points
 from runner.frames.spec import Array, ImageSpec
-from runner.stages.core.boxes import Box, boxes_in, frame_error, key_point, mask_of, pixel_edges, transformed_points
+from runner.stages.core.boxes import Box, boxes_in, frame_error, key_point, mask_of, pixel_edges
 from runner.stages.core.host import HostFrame
 from runner.stages.core.values import StageInputs
 from runner.stages.overlay.font import rendered

@@ -6,6 +6,7 @@ from pydantic import PrivateAttr
 from runner import limits
 from runner.compute.source import C_TYPES
 from runner.frames.formats import Grid
+from runner.frames.placements import keeps_axes
 from runner.frames.samples import quantize
 from runner.frames.spec import Array, FrameSpec, ImageSpec
 from runner.keys.kinds import SIZE, VALUE_NAME, Flag, Size, choice, whole
@@ -22,6 +23,7 @@ from runner.stages.resize.taps import AxisScaling, Taps, fixed_tap_count, taps_f
 _METHOD = choice(("bilinear", "nearest", "bicubic", "area"), {"linear": "bilinear", "cubic": "bicubic"})
 _SIDE = whole(1, limits.FRAME_SIDE)
 _TapsByGrid = dict[Grid, tuple[Taps, Taps]]
+_UPRIGHT_WITHIN = 1e-4  # Of the frame's size. A warp and its inverse leave this much if the user has rounded them.
 _SIZE_KEYS = ("size", "like", "short_side", "long_side")
 
 
@@ -88,8 +90,15 @@ class Resize(PixelStage):
         other = inputs.others[self.like]
         if (size := size_of(other.spec) if other.spec else None) is None:
             raise self.error(f"'{self.like}' is {other.spec}, which has no width and height", "like")
+        matrix = np.linalg.inv(inputs.given.placement) @ other.placement
+        if not matrix[2, 2] or not keeps_axes(matrix := matrix / matrix[2, 2], _UPRIGHT_WITHIN):
+            raise self.error(
+                f"a warp that rotates, shears or has perspective lies between this value and '{self.like}', and "
+                "scaling cannot undo it; put a warp by the inverse matrix after the value",
+                "like",
+            )
         aligning = self.model_copy()
-        aligning._alignment = Alignment(size, np.linalg.inv(inputs.given.placement) @ other.placement)
+        aligning._alignment = Alignment(size, matrix)
         return aligning
 
     def raster(self, spec: FrameSpec) -> ImageSpec:

@@ -7,14 +7,15 @@ import numpy as np
 
 from runner.errors import Place
 from runner.frames.frames import Origin
+from runner.frames.placements import transformed_points
 from runner.frames.spec import Array
-from runner.stages.core.boxes import Box, key_point, mask_of, transformed_points
+from runner.stages.core.boxes import Box, key_point, mask_of
 from runner.stages.core.run_lengths import encoded, united
 
 
 class FoundBox(NamedTuple):
     box: Box
-    to_source: Array  # The affine map from fractions of its tile to fractions of the source frame.
+    to_source: Array  # The matrix from fractions of its tile to fractions of the source frame.
 
 
 def moved_points(found: FoundBox) -> Box:

@@ -9,11 +9,12 @@ import numpy as np
 from runner import limits
 from runner.errors import RunnerError
 from runner.frames.frames import Frames, Record
+from runner.frames.placements import transformed
 from runner.frames.results import Item
 from runner.frames.spec import Array, FrameSpec, as_image, too_large
 from runner.keys.kinds import whole
 from runner.keys.model import key
-from runner.stages.core.boxes import COORDINATES, boxes_in, transformed
+from runner.stages.core.boxes import COORDINATES, boxes_in
 from runner.stages.core.host import HostFrame
 from runner.stages.core.regions import RegionStage
 from runner.stages.core.values import StageInputs, ValueKind
