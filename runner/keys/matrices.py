@@ -19,6 +19,11 @@ from runner.keys.tree import described
 GivenMatrix: TypeAlias = tuple[tuple[float, ...], ...] | UserPath
 _ROW = several(NUMBER)
 _LARGEST = 3.4e38  # That float32 holds.
+# What NumPy's and PyTorch's repr, or a line of Python or MATLAB, has around the brackets.
+_OPENING = re.compile(r"^(\s*+)(\w++ *+= *+)?([\w.]++\()?(?=[\[{])")
+_CLOSING = re.compile(r"(?<=\])(,\s*+dtype=[\w.]++)?\)(?=\s*+$)")
+_OPENCV_TAG = "opencv-matrix"
+_OPENCV_FIELDS = re.compile(r"\bcols\W++(\d++)\W++(?:cols\W++)?dt\W++[a-zA-Z]\W++(?:dt\W++)?data[\s\":>\[]++([^\]<]*+)")
 
 
 def _read_key(value: Any) -> GivenMatrix:
@@ -96,7 +101,10 @@ def _rows_in(path: UserPath) -> list[list[float]]:
         text = Path(path).read_text("utf-8-sig")
     except UnicodeDecodeError:
         raise ValueError("is not UTF-8 text; save it as UTF-8, or as .npy") from None
-    lines = [without_comment(line) for line in text.splitlines()]
+    if _OPENCV_TAG in text:
+        return _opencv_rows(text)
+    text = "\n".join(without_comment(line) for line in text.splitlines())
+    lines = _CLOSING.sub("", _OPENING.sub(r"\1", text)).splitlines()
     bare = "".join("".join(lines).split())
     is_nested = bare.startswith(("[[", "{{"))
     row_end = r"[\]}]\s*,?" if is_nested else "[;\n]" if bare.startswith("[") else "\n"
@@ -106,3 +114,14 @@ def _rows_in(path: UserPath) -> list[list[float]]:
         rows[-1] += first
         rows += others
     return [row for row in rows if row]
+
+
+def _opencv_rows(text: str) -> list[list[float]]:
+    """Reads the only matrix in a YAML, XML or JSON file of OpenCV's FileStorage."""
+    if (count := text.count(_OPENCV_TAG)) > 1:
+        raise ValueError(f"has {count} of OpenCV's matrices; save the one to use in a file of its own")
+    if not (found := _OPENCV_FIELDS.search(text)) or not (columns := int(found[1])):
+        raise ValueError("has an OpenCV matrix that is empty, has several channels, or lacks 'cols', 'dt' or 'data'")
+    lines = enumerate(found[2].splitlines(), 1 + text.count("\n", 0, found.start(2)))
+    numbers = [value for number, line in lines for value in numbers_on_line(line, number)]
+    return [numbers[at : at + columns] for at in range(0, len(numbers), columns)]

@@ -3,6 +3,7 @@
 import json
 from typing import Annotated
 
+import cv2
 import numpy as np
 import pytest
 
@@ -36,10 +37,28 @@ def read(value, shapes=((3, 3),)):
         json.dumps(MATRIX.tolist(), indent=2),
         json.dumps(MATRIX.ravel().tolist(), indent=2),
         np.array2string(MATRIX, max_line_width=16),
+        repr(MATRIX.astype(np.float32)),
+        f"# From calibration.\nH = np.array({MATRIX.tolist()})\n",
+        "H = [1.5 -0.25 -0.25; -0.125 1 0; 0 -0.5 2];",
     ],
 )
 def test_text_files(project, text):
     np.testing.assert_array_equal(read(str(project.write("m.txt", text.encode()))), MATRIX)
+
+
+@pytest.mark.parametrize("name", ["m.yml", "m.xml", "m.json"])
+def test_files_of_opencv(project, name):
+    def saved(**values):
+        storage = cv2.FileStorage(str(project / name), cv2.FILE_STORAGE_WRITE)
+        for each in values.items():
+            storage.write(*each)
+        storage.release()
+        return str(project / name)
+
+    np.testing.assert_array_equal(read(saved(width=640, H=-MATRIX[:2] / 7), ()), -MATRIX[:2] / 7)
+    name = f"two-{name}"
+    with pytest.raises(JobError, match="has 2 of OpenCV's matrices"):
+        read(saved(K=MATRIX, H=MATRIX))
 
 
 def test_inline_and_from_numpy(project):
