@@ -10,7 +10,7 @@ import numpy as np
 from runner.compute.advice import cpu_driver_advice
 from runner.compute.device import DeviceInfo
 from runner.compute.memory import BatchMemory, constant_buffer
-from runner.compute.opencl import cl
+from runner.compute.opencl import cl, set_number
 from runner.compute.plan import Buffer, Constant, Copy, Fill, Launch, Plan, Step, TiledLaunch, UserLaunch
 from runner.compute.programs import BuildError, ProgramCache
 from runner.compute.user_arguments import typed_arguments
@@ -57,7 +57,7 @@ class BoundPlan:
                 target, nbytes = memory.whole(step.target), step.target.pitch * count - 2 * margin
                 events.append(cl.enqueue_fill_buffer(queue, target, np.uint8(step.value), margin, nbytes, wait))
             elif isinstance(step, TiledLaunch):
-                kernel.set_arg(len(step.args), np.int32(count))
+                set_number(kernel, len(step.args), np.int32(count))
                 items = step.global_size[0] * -(-count * step.rows // step.tile)
                 events.append(self._launch(queue, step, kernel, memory, 0, (items,), step.local_size, wait))
             elif not isinstance(step, UserLaunch):
@@ -126,7 +126,7 @@ class BoundPlan:
             if isinstance(arg, Constant):
                 kernel.set_arg(index, self._upload(arg))
             elif not isinstance(arg, Buffer):
-                kernel.set_arg(index, arg.tobytes())
+                set_number(kernel, index, arg)
         return step, kernel
 
     def _user_kernel(self, step: UserLaunch, programs: ProgramCache) -> Any:

@@ -30,6 +30,7 @@ class DeviceInfo:
     is_known_driver: bool = True  # Whether the built-in kernels were written for its driver, and are tested there.
     vnni: bool = False  # Whether its AVX-512 has dot products of bytes.
     uses_wgmma: bool = False  # Whether products use the instructions that only compute capability 9.0 has.
+    can_divide_exactly: bool = False  # Whether a build option makes its division of floats correctly rounded.
 
     @property
     def is_cpu(self) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 # pyopencl's caches share a database that processes starting together find locked. Drivers cache builds anyway.
 os.environ["PYOPENCL_NO_CACHE"] = "1"
 
+import numpy as np
 import pyopencl
 
 cl: Any = pyopencl
@@ -23,6 +24,11 @@ def pin_to_cores(cores: tuple[int, ...], kernel_threads: int) -> None:
         os.environ[name] = str(kernel_threads)
     # With this set, PoCL would pin its threads to the machine's first cores, whichever are ours.
     os.environ.pop("POCL_AFFINITY", None)
+
+
+def set_number(kernel: Any, index: int, number: np.generic) -> None:
+    """Sets a kernel's argument. The public `set_arg` first tries it as a buffer, and that failure costs 16 µs."""
+    kernel._set_arg_buf(index, number.tobytes())
 
 
 def open_device(address: tuple[int, int]) -> Any:

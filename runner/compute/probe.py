@@ -150,7 +150,8 @@ def _describe(device: Any, address: tuple[int, int], earlier_names: list[str]) -
         avx512f=flags >= _AVX512F,
         vnni="avx512_vnni" in flags,
         capability=_capability(device),
-        uses_wgmma=_capability(device) == (9, 0) and os.environ.get("RUNNER_WGMMA") == "1",
+        uses_wgmma=_capability(device) == (9, 0) and os.environ.get("RUNNER_WGMMA") != "0",
+        can_divide_exactly=bool(device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT),
         max_items=tuple(device.max_work_item_sizes),
         local_memory=device.local_mem_size,
         # Testing for Clang would not do: rusticl uses Clang too, and crashes on code with its vector extensions.

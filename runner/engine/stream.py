@@ -72,6 +72,8 @@ def stream(
                 queue.prepare(prepare_for)
                 runner.prepare(queue, prepare_for)
                 progress.tick()
+            if queues[0].planner.keeps_photos_large(queues[0].plan_for(prepare_for)):
+                source.save_memory()
         if why_host_decodes(source.jpeg_decoding, stages, devices) is None:
             _offer_decoder(source, queues[0], stages, progress)
         sink.start()

@@ -120,12 +120,16 @@ class Planner:
                 )
                 raise DoesNotFit(f"{problem}; {advice}", self._keys.place("batch" if self._keys.batch else None))
 
+    def keeps_photos_large(self, plan: Plan) -> bool:
+        """Returns whether the frames come from several files, and are large both before and after the pipeline."""
+        return self._may_vary and min(plan.input.pitch, plan.output.pitch) > _LARGE_PHOTO_BYTES
+
     def _default_batch(self, single: Plan) -> int:
         budget = _CPU_BATCH_BYTES if self.device.is_cpu else _GPU_BATCH_BYTES
         frame_bytes = max(sum(buffer.pitch for buffer in single.slot_buffers), sum(single.scratch_bytes) // 3)
         if single.geometry_of and frame_bytes > _LARGE_PHOTO_BYTES:  # Those that are being decoded need memory too.
             budget = min(budget, _GPU_BATCH_BYTES // 2)
-        if self._may_vary and min(single.input.pitch, single.output.pitch) > _LARGE_PHOTO_BYTES:
+        if self.keeps_photos_large(single):
             budget = min(budget, _GPU_BATCH_BYTES // 4)  # And so do those that are being encoded.
         cores = self.device.units if self.device.is_cpu else 1
         if self.device.is_cpu:  # With less than two frames each, cores wait for one another.

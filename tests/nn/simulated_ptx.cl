@@ -63,7 +63,7 @@ INLINE int sum_of(int4 x) { return x.x + x.y + x.z + x.w; }
     return sum; \
 }
 PRODUCT(half16bits, float) PRODUCT(tf32, float) PRODUCT(uchar, int) PRODUCT(char, int)
-#define product_of_halves(...) mma_half16bits(__VA_ARGS__, shared)
+#define product_half16bits(...) mma_half16bits(__VA_ARGS__, shared)
 #define product_of_tf32(...) mma_tf32(__VA_ARGS__, shared)
 #define product_uchar(...) mma_uchar(__VA_ARGS__, shared)
 #define product_char(...) mma_char(__VA_ARGS__, shared)

@@ -72,7 +72,7 @@ CASES = [
         for major in (8, 9)
         if major == 8 or name not in ("attention", "product")
     ),
-    *((name, "fp32", 8) for name in ("first_layer", "product")),
+    *((name, "fp32", 8) for name in ("first_layer", "attention", "product")),
 ]
 _FUNCTIONS = {"ex2": "exp2(b)", "rcp": "1 / b", "max": "LARGER(a, b)", "min": "SMALLER(a, b)"}
 

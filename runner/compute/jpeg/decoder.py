@@ -14,7 +14,7 @@ from runner.compute.device import DeviceInfo, power_of_two_within
 from runner.compute.jpeg.header import JpegHeader, parse_header
 from runner.compute.jpeg.layout import FILE_STRUCT, GroupLayout
 from runner.compute.memory import DeviceMemory, MemoryPool, StagedMemory
-from runner.compute.opencl import cl
+from runner.compute.opencl import cl, set_number
 from runner.compute.plan import Launch, Program
 from runner.compute.programs import BuildError, ProgramCache
 from runner.compute.source import text
@@ -167,7 +167,10 @@ class JpegDecoder(DeviceDecoder):
         for name, groups, args in launches:
             kernel = self._kernels[name]
             for index, arg in enumerate(("files", count, "found", *args)):
-                kernel.set_arg(index, buffers[arg] if isinstance(arg, str) else np.int32(arg).tobytes())
+                if isinstance(arg, str):
+                    kernel.set_arg(index, buffers[arg])
+                else:
+                    set_number(kernel, index, np.int32(arg))
             yield name, cl.enqueue_nd_range_kernel(queue, kernel, (groups * group,), (group,))
 
 

@@ -49,7 +49,7 @@ WRITERS: dict[str, type[Writer]] = {
 WITHOUT_FRAME_NUMBERS = ("raw", "y4m", "npy", "image", "video", "md5")  # Their bytes do not depend on frame numbers.
 _NEVER_EMPTY = ("image", "video", "segments")
 
-_MOST_BYTES_CLOSING = 352 << 20
+_MOST_BYTES_CLOSING = 320 << 20
 _LEAST_PARALLEL_BYTES = 1 << 18
 IsBad = Callable[[str | None], bool]  # Says whether the frames of an input file, or of any for None, have failed.
 

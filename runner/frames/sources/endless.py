@@ -41,6 +41,9 @@ class LoopedSource(Source):
     def decode_with(self, choice: DecoderChoice) -> None:
         self._files.decode_with(choice)
 
+    def save_memory(self) -> None:
+        self._files.save_memory()
+
     def take_on_device(self) -> tuple[Origin, DevicePixels] | None:
         return self._files.take_on_device()
 

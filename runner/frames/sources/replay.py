@@ -46,6 +46,9 @@ class ReplaySource(Source):
     def decode_with(self, choice: DecoderChoice) -> None:
         self._source.decode_with(choice)
 
+    def save_memory(self) -> None:
+        self._source.save_memory()
+
     def take_on_device(self) -> tuple[Origin, DevicePixels] | None:
         return None if self.ahead else self._source.take_on_device()
 

@@ -166,6 +166,9 @@ class FileSequence(Source):
     def decode_with(self, choice: DecoderChoice) -> None:
         self._choice = choice
 
+    def save_memory(self) -> None:
+        self._lookahead.save_memory()
+
     def take_on_device(self) -> tuple[Origin, DevicePixels] | None:
         reader = self._reader
         if reader and reader.on_device:
@@ -287,7 +290,7 @@ class FileSequence(Source):
 
     def _readers_in_order(self) -> Generator[Reader, None, None]:
         """Yields a Reader for each file that has frames from `start` on, positioned at the first of those."""
-        lookahead = Lookahead[FileEntry](
+        lookahead = self._lookahead = Lookahead[FileEntry](
             self._keys, self._photos_as, self._open, len(self.entries), self._skip_bad, self._only_peeks
         )
         with closing(lookahead):

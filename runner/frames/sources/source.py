@@ -49,6 +49,9 @@ class Source(ABC):
     def decode_with(self, choice: DecoderChoice) -> None:  # noqa: B027 (most sources have no JPEGs)
         """Lets a device decode the JPEGs that have not been begun yet."""
 
+    def save_memory(self) -> None:  # noqa: B027 (most sources hold little)
+        """After `peek`, makes it decode only a few large frames ahead, since writing them needs the memory."""
+
     def take_on_device(self) -> tuple[Origin, DevicePixels] | None:
         """After `peek`, returns the next frame without copying it, if that device has decoded it."""
         return None

@@ -16,8 +16,6 @@
 // The chunks of a row change places, so that those of eight rows lie in different banks.
 #define CHUNK_OF(row, chunk) ((row) * CHUNKS + ((chunk) ^ (row) / (8 / CHUNKS) % CHUNKS))
 
-INLINE float4 product_half16bits(uint4 rows, uint2 columns, float4 sum) { return product_of_halves(rows, columns, sum); }
-
 #define AS_SUMS JOINED(as_, JOINED(SUM, 4))
 
 // Visits the warp's runs in some of its lines of 8 rows. Those beyond the edge name the last one inside it, so that

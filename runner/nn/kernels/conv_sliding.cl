@@ -1,17 +1,29 @@
 // A depthwise convolution, in vectors of channels. A run of RUN neighbouring outputs shares each load of a pixel.
 
 #define SPAN ((RUN - 1) * STRIDE + (WIDTH - 1) * DILATION + 1)
+// The weights of each vector of channels are together, with the bias last.
+#define SLIDING_PARAMETERS __global const float *weights, CONVOLUTION_PARAMETERS
+
+// Adds the pixel in `column` of the span to each sum whose filter covers it.
+#define ADD_TERMS(met) UNROLL for (int j = 0; j < WIDTH; j++) { \
+        int start = column - j * DILATION; \
+        if (start >= 0 && start % STRIDE == 0 && start / STRIDE < RUN) sums[start / STRIDE] += met * filter[j]; \
+    }
+#define FINISH_RUN UNROLL for (int own = 0; own < RUN; own++) { \
+        long pixel = first_pixel + own, at = pixel * g.groups + channel; \
+        if (own < count) FINISH(sums[own]); \
+    }
+
+#ifdef CPU
 #if HEIGHT <= 3
 #define UNROLL_IF_SHORT UNROLL
 #else
 #define UNROLL_IF_SHORT _Pragma("unroll 1")
 #endif
 
-#define SLIDING_PARAMETERS __global const float *weights, CONVOLUTION_PARAMETERS
 #define RUN_PARAMETERS const Geometry g, long first_pixel, Corner corner, int count, int channel, int lanes
 #define RUN_PASSED(lanes) g, first_pixel, corner, count, channel, lanes, weights, CONVOLUTION_PASSED
 
-// The weights of each vector of channels are together, with the bias last.
 INLINE void convolve_run(bool is_inner, RUN_PARAMETERS, SLIDING_PARAMETERS) {
     __global const value *own = (__global const value *)weights + channel / LANES * (HEIGHT * WIDTH + 1);
     value sums[RUN], padding = (value)(float)g.zero;
@@ -27,19 +39,12 @@ INLINE void convolve_run(bool is_inner, RUN_PARAMETERS, SLIDING_PARAMETERS) {
             int dx = is_inner ? column : MIN(MAX(column, -corner.x), g.width - 1 - corner.x);
             value met = LOAD_AS(IN)(row + dx * g.column_stride, 1, lanes);
             if (!is_inner) met = is_row_inside && dx == column ? met : padding;
-            UNROLL for (int j = 0; j < WIDTH; j++) {
-                int start = column - j * DILATION;
-                if (start >= 0 && start % STRIDE == 0 && start / STRIDE < RUN) sums[start / STRIDE] += met * filter[j];
-            }
+            ADD_TERMS(met)
         }
     }
-    UNROLL for (int own = 0; own < RUN; own++) {
-        long pixel = first_pixel + own, at = pixel * g.groups + channel;
-        if (own < count) FINISH(sums[own]);
-    }
+    FINISH_RUN
 }
 
-#ifdef CPU
 // A work item takes a few rows of the output.
 WORKER void convolve(int band, long frame, int band_rows, SLIDING_PARAMETERS) {
     const Geometry g = *geometry;
@@ -64,15 +69,39 @@ __kernel void conv_sliding(int band_rows, SLIDING_PARAMETERS) {
     convolve(get_global_id(0), get_global_id(1), band_rows, weights, CONVOLUTION_PASSED);
 }
 #else
-// A work item takes one run of one vector.
+// A work item takes one run of one vector. It fetches ROWS_TOGETHER rows before it uses any, so that it waits for them once.
 __kernel void conv_sliding(SLIDING_PARAMETERS) {
     const Geometry g = *geometry;
+    const int lanes = LANES;
     uint vectors = g.groups / LANES, runs = (g.out_width + RUN - 1) / RUN, id = get_global_id(0);
-    int channel = id % vectors * LANES, column = id / vectors % runs * RUN, row = id / vectors / runs;
+    int channel = id % vectors * LANES, left = id / vectors % runs * RUN, row = id / vectors / runs;
     if (row >= g.items * g.out_height) return;
-    long first_pixel = ((long)get_global_id(1) * g.items * g.out_height + row) * g.out_width + column;
+    long first_pixel = ((long)get_global_id(1) * g.items * g.out_height + row) * g.out_width + left;
     Corner corner = corner_of(&g, first_pixel);
-    int count = MIN(RUN, g.out_width - column);
-    convolve_run(false, RUN_PASSED(LANES));
+    int count = MIN(RUN, g.out_width - left);
+
+    __global const value *own = (__global const value *)weights + channel / LANES * (HEIGHT * WIDTH + 1);
+    value sums[RUN];
+    UNROLL for (int at = 0; at < RUN; at++) sums[at] = own[HEIGHT * WIDTH];
+    _Pragma("unroll 1") for (int first = 0; first < HEIGHT; first += ROWS_TOGETHER) {
+        JOINED(IN, _vector) pixels[ROWS_TOGETHER][SPAN];
+        UNROLL for (int i = 0; i < ROWS_TOGETHER; i++) {
+            int dy = (first + i) * g.dilation_y, width = (uint)(corner.y + dy) < g.height ? g.width : 0;
+            __global const IN *from = x + corner.offset + (long)dy * g.row_stride + channel;
+            UNROLL for (int column = 0; column < SPAN; column++) {
+                pixels[i][column] = (IN)g.zero;
+                if ((uint)(corner.x + column) < width) pixels[i][column] = JOINED(fetch_, IN)(from + column * g.column_stride, 1, LANES);
+            }
+        }
+        UNROLL for (int i = 0; i < ROWS_TOGETHER; i++) {
+            value filter[WIDTH];
+            UNROLL for (int j = 0; j < WIDTH; j++) filter[j] = own[(first + i) * WIDTH + j];
+            UNROLL for (int column = 0; column < SPAN; column++) {
+                value met = JOINED(widen_, IN)(pixels[i][column]);
+                ADD_TERMS(met)
+            }
+        }
+    }
+    FINISH_RUN
 }
 #endif

@@ -15,7 +15,6 @@ from runner.nn.views import View
 _MAX_TAPS_OF_TWO_AXES, _MAX_UNROLLED_TAPS = 64, 9
 # A longer reduction takes several passes, which keeps a float32 sum accurate and gives a GPU enough parallel work.
 _MAX_TAPS = 1024
-_NEUTRAL = {"sum": "0.0f", "max": "(-INFINITY)", "min": "INFINITY"}
 _EXACT_IN_FLOATS = ("uint8", "int8", "uint16", "int16")
 
 
@@ -57,16 +56,25 @@ def window(mode: str, taps: Sequence[WindowTaps], x: View, fill: View, out: View
             tables[f"{name}_weights"] = table_view(weights, axis, out.shape)
         scalars |= {count: indices.shape[1], f"{name}_stride": x.strides[axis]}
         x = x if axis < 0 else x.along(axis, 1)
-    combine = {} if mode == "sum" else {"COMBINE": "smaller_of" if mode == "min" else "larger_of"}
+    combine = combining_defines(mode)
     reads, in_floats = scalars["height"] * scalars["width"], mode != "sum" and x.dtype in _EXACT_IN_FLOATS
     keys: dict[str, Any] = {"scalars": scalars, "reads": reads, "moves": moves, "in_floats": in_floats}
     if is_reduction:
         weight = math.prod(each.weights.item(0) for each in taps if each.weights is not None)
         operands = {"x": x.broadcast(out.shape), "weight": _everywhere(View.of(np.array(weight, REAL)), out)}
-        return Loop("reduction", out, operands, defines=combine | {"NEUTRAL": _NEUTRAL[mode]}, **keys)
+        return Loop("reduction", out, operands, defines=combine, **keys)
     operands = {"x": x.broadcast(out.shape), "fill": _everywhere(fill, out)}
     sides = {"SIDES": f"{scalars['height']}, {scalars['width']}"} if reads <= _MAX_UNROLLED_TAPS else {}
     return Loop("window", out, operands, tables, defines=combine, gpu_defines=sides, **keys)
+
+
+def combining_defines(mode: str) -> dict[str, str]:
+    """Returns the defines that say how a kernel combines taps. Without COMBINE it adds them."""
+    if mode == "sum":
+        return {"NEUTRAL": "0.0f"}
+    if mode == "min":
+        return {"COMBINE": "smaller_of", "NEUTRAL": "INFINITY"}
+    return {"COMBINE": "larger_of", "NEUTRAL": "(-INFINITY)"}
 
 
 def _everywhere(number: View, out: View) -> View:

@@ -2,11 +2,15 @@
 
 #define PLACE_OF(pointer) ((uint)(pointer))
 
-// Copies go on in the background, in groups that end in order. One that is not wanted writes zeros. They pass
-// through the first-level cache: going round it is slower, even for bytes that are used once.
+// Copies go on in the background, in groups that end in order. One that is not wanted writes zeros.
+#if defined WGMMA && PIECE == 16  // Going round the first-level cache is faster only there.
+#define COPY_INSTRUCTION "cp.async.cg.shared.global"
+#else
+#define COPY_INSTRUCTION "cp.async.ca.shared.global"
+#endif
 #define COPY(place, from, bytes) \
-    __asm__ volatile("cp.async.ca.shared.global [%0], [%1], %2;" :: "r"((uint)(place)), "l"(from), "n"(bytes) : "memory")
-#define COPY_IF(is_wanted, place, from, bytes) __asm__ volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" \
+    __asm__ volatile(COPY_INSTRUCTION " [%0], [%1], %2;" :: "r"((uint)(place)), "l"(from), "n"(bytes) : "memory")
+#define COPY_IF(is_wanted, place, from, bytes) __asm__ volatile(COPY_INSTRUCTION " [%0], [%1], %2, %3;" \
     :: "r"((uint)(place)), "l"(from), "n"(bytes), "r"((is_wanted) ? bytes : 0) : "memory")
 #define END_COPY_GROUP() __asm__ volatile("cp.async.commit_group;" ::: "memory")
 #define AWAIT_COPIES_BUT(groups) __asm__ volatile("cp.async.wait_group %0;" :: "n"(groups) : "memory")
@@ -53,7 +57,7 @@ INLINE float of_other_lane(float x, int distance) {
           held(sum.x), held(sum.y), held(sum.z), held(sum.w)); \
     return (type##4)(a, b, c, d); \
 }
-PRODUCT(product_of_halves, "m16n8k16.row.col.f32.f16.f16.f32", float, "f")
+PRODUCT(product_half16bits, "m16n8k16.row.col.f32.f16.f16.f32", float, "f")
 PRODUCT(product_of_tf32, "m16n8k8.row.col.f32.tf32.tf32.f32", float, "f")
 PRODUCT(product_uchar, "m16n8k32.row.col.s32.u8.s8.s32", int, "r")
 PRODUCT(product_char, "m16n8k32.row.col.s32.s8.s8.s32", int, "r")

@@ -26,8 +26,13 @@ def launches(conv: Convolution) -> list[Launch]:
     lanes = source.vector_lanes(device) if device.uses_cpu_schedules else _GPU_LANES
     with_bias = np.pad(np.c_[conv.filters.reshape(channels, -1), conv.bias], ((0, -channels % lanes), (0, 0)))
     weights = Constant.of(with_bias.reshape(-1, lanes, conv.depth + 1).swapaxes(1, 2).astype(np.float32, order="C"))
-    run = 7 if not width % 7 else 4 if width < 16 else 8
-    sizes = {"HEIGHT": conv.filters.shape[2], "WIDTH": conv.filters.shape[3], "RUN": run}
+    run, rows_together = _choose_run(conv)
+    sizes = {
+        "HEIGHT": conv.filters.shape[2],
+        "WIDTH": conv.filters.shape[3],
+        "RUN": run,
+        "ROWS_TOGETHER": rows_together,
+    }
     sizes |= {"STRIDE": conv.stride[1], "DILATION": conv.dilation[1]}
     is_aligned = conv.x.is_aligned(1, lanes) and conv.has_aligned_epilogue(lanes)
     sizes |= flags(WHOLE_VECTORS=not channels % lanes, ALIGNED=is_aligned and not device.uses_cpu_schedules)
@@ -39,3 +44,12 @@ def launches(conv: Convolution) -> list[Launch]:
     band_rows = ceil_div(_BAND_ITEMS, width * channels)
     bands = ceil_div(items * height, band_rows)
     return [Launch(conv.label, program, "conv_sliding", (*ints(band_rows), *args), (bands,), (1,))]
+
+
+def _choose_run(conv: Convolution) -> tuple[int, int]:
+    """Returns how many outputs share their loads, and how many rows of those loads a GPU has in flight."""
+    width, height = conv.out.shape[3], conv.filters.shape[2]
+    run = 7 if not width % 7 else 4 if width < 16 else 8
+    if conv.stride[1] > 1 and not conv.device.uses_cpu_schedules:
+        run = 4
+    return run, height if height <= 3 else 1

@@ -42,7 +42,13 @@ def program(
     before = ["#define PROLOGUE", _map_source("mapped_input", prologue)] if prologue else []
     parts = numbers, texts[0], _map_source("mapped", epilogue), *before, *texts[1:]
     # Where a network's activations decay towards zero, denormals would slow a CPU many times over.
-    return source.program(device, *parts, options=("-cl-denorms-are-zero",) if device.is_cpu else (), **defines)
+    options = ["-cl-denorms-are-zero"] * device.is_cpu
+    # A GPU's usual quotient may be off in its last bits, which quantising rounds to another integer.
+    divides = any(step.function == "div" for step in epilogue.steps) and "HALF_OUT" not in defines
+    options += ["-cl-fp32-correctly-rounded-divide-sqrt"] * (
+        divides and device.can_divide_exactly and not device.is_cpu
+    )
+    return source.program(device, *parts, options=tuple(options), **defines)
 
 
 def x_macro(name: str, entries: Iterable[Iterable[object]]) -> dict[str, str]:

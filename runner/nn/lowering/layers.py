@@ -11,7 +11,7 @@ from runner.frames.spec import FrameSpec, NamedSpec, NamedTensor, TensorSpec
 from runner.nn.fused_ops import DotProductAttention, RowMap
 from runner.nn.graph import HALF, Graph, Layer, Tensor
 from runner.nn.indexing.lowering import lower_indexing
-from runner.nn.kernels import loops, matmul, rows
+from runner.nn.kernels import global_pool, loops, matmul, rows
 from runner.nn.lowering.attention import lower_attention
 from runner.nn.lowering.concat_places import part_places
 from runner.nn.lowering.convolution import lower_conv, may_be_prologue
@@ -130,6 +130,11 @@ class _Lowering(TensorPlacement):
         return out
 
     def _lower_window(self, op: ReduceWindow, x: View, fill: View, tensor: Tensor) -> View:
+        keeps_half = x.dtype == HALF and (op.mode != "sum" or self.has_place(tensor))
+        if global_pool.applies(self.device, op, x):
+            out = self.allocate(tensor, x.order, keeps_half)
+            self.launches.append(global_pool.launch(self.label, self.device, op, x, out))
+            return out
         remaining = []
         for taps in op.taps:
             if op.mode == "take" and (start_and_step := taps.as_slice()):
@@ -139,7 +144,7 @@ class _Lowering(TensorPlacement):
         passes = list(loops.window_passes(remaining))
         for taps_of_pass in passes:
             if taps_of_pass is passes[-1]:
-                out = self.allocate(tensor, x.order, x.dtype == HALF and (op.mode != "sum" or self.has_place(tensor)))
+                out = self.allocate(tensor, x.order, keeps_half)
             else:
                 lengths = {taps.axis: len(taps.indices) for taps in taps_of_pass}
                 out = View.new(tensor.dtype, tuple(lengths.get(*each) for each in enumerate(x.shape)), x.order)

@@ -50,7 +50,9 @@ class TensorPlacement:
         if tensor in self._places and self._places[tensor].dtype == dtype:
             return self._places[tensor]
         is_convolved = any(each and isinstance(each.op, Conv) for each in self.readers[tensor])
-        return View.new(dtype, tensor.shape, channels_last(tensor.rank) if is_convolved else order)
+        # Tensor cores read a padded copy of so few channels, which is made as fast from any layout.
+        is_copied = is_convolved and self.device.has_ptx and tensor.dtype in BYTE_TYPES and tensor.shape[1] <= 4
+        return View.new(dtype, tensor.shape, channels_last(tensor.rank) if is_convolved and not is_copied else order)
 
     def has_place(self, tensor: Tensor) -> bool:
         """Returns whether the tensor is a concatenation in place, or a part of one."""

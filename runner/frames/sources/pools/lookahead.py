@@ -53,6 +53,7 @@ class Lookahead(Generic[_Entry]):
         self._keys, self._photos_as, self._open_any, self._only_peeks = keys, photos_as, opener, only_peeks
         self._photos, self._clips = PhotoPool(self._open_photo, skips_bad or only_peeks), ClipPool(opener, files)
         self._jpegs: JpegPool[_Entry] | None = None
+        self._is_first = True
 
     def begun(
         self, entries: Iterable[tuple[_Entry, FileKind]], choice: Callable[[], DecoderChoice | None]
@@ -72,15 +73,20 @@ class Lookahead(Generic[_Entry]):
             waiting.append((entry, begun))
             while waiting and (
                 self._only_peeks
+                or (self._is_first and kind == "photo")  # Its size decides how many are begun, and on what device.
                 or not waiting[0][1]
                 or len(waiting) > self._photos.ahead
                 or (clips and clips > self._clips.ahead)
             ):
                 _, begun = first = waiting.popleft()
                 clips -= bool(begun and begun.clip)
+                self._is_first = False
                 yield first
         while waiting:
             yield waiting.popleft()
+
+    def save_memory(self) -> None:
+        self._photos.save_memory()
 
     def close(self) -> None:
         self._photos.close()

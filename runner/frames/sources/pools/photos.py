@@ -14,7 +14,7 @@ from runner.frames.spec import Array
 from runner.threads import ThreadPool
 
 _Photo = TypeVar("_Photo")
-_MOST_BYTES_AHEAD = 560 << 20
+_MOST_BYTES_AHEAD, _FEW_BYTES_AHEAD = 560 << 20, 128 << 20
 _GROUP_BYTES = 3 << 20
 
 
@@ -31,12 +31,17 @@ class PhotoPool(Generic[_Photo]):
         self.openers, self.decoders = ThreadPool("open", usable_cores()), ThreadPool("decode", usable_cores())
         self.spare = deque[Array]()
         self._most_groups, self._group = usable_cores() + 2, _Group(self)
+        self._most_bytes = _MOST_BYTES_AHEAD
         self.expect(_GROUP_BYTES)
+
+    def save_memory(self) -> None:
+        self._most_bytes = _FEW_BYTES_AHEAD
+        self.expect(self._expected_bytes)
 
     def expect(self, nbytes: int) -> None:
         """Sizes groups, and `ahead`, which is how many photos may be begun besides the one that is being read."""
-        self._group_size = max(min(_GROUP_BYTES // nbytes, self._most_in_group), 1)
-        self.ahead = min(self._most_groups * self._group_size, _MOST_BYTES_AHEAD // nbytes + 1)
+        self._expected_bytes, self._group_size = nbytes, max(min(_GROUP_BYTES // nbytes, self._most_in_group), 1)
+        self.ahead = min(self._most_groups * self._group_size, self._most_bytes // nbytes + 1)
 
     def begin(self, photo: _Photo) -> Callable[[], Reader]:
         """Returns a function that waits for the photo's Reader, and raises what the opener does."""
