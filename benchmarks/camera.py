@@ -67,7 +67,7 @@ def _lut3d_cases(folder: Path) -> Iterator[Case]:
 def _tonemap_cases(_folder: Path) -> Iterator[Case]:
     for transfer, tag in (("pq", "smpte2084"), ("hlg", "arib-std-b67")):
         filters = (
-            f"zscale=tin={tag}:pin=bt2020:min=bt2020nc:rin=tv:t=linear:p=bt709:npl=100:agamma={int(transfer == 'pq')}",
+            f"zscale=tin={tag}:pin=bt2020:min=bt2020nc:rin=tv:t=linear:p=bt709:npl=100",
             "format=gbrpf32le,tonemap=hable:desat=0:peak=10,zscale=t=bt709:m=bt709:r=tv,format=yuv420p10le",
         )
         yield Case(f"{transfer}, yuv420p10le", f"yuv420p10le {transfer}", ["tonemap"], None, ",".join(filters))
@@ -201,7 +201,8 @@ def _frames(spec: ImageSpec, count: int) -> np.ndarray:
     rgb = (rgb + np.random.default_rng(0).standard_normal(rgb.shape, np.float32) / 255).clip(0, 1)
     if spec.format.group:  # What a sensor would have seen.
         rgb = (rgb**GAMMA / GAINS * (spec.format.peak - BLACK) + BLACK) / spec.format.peak
-    if spec.format.model == "yuv":
+    if spec.format.model == "yuv":  # As HDR, paler colours stay within BT.709, outside which FFmpeg does not clip.
+        rgb = 0.25 * rgb + 0.75 * rgb.mean(axis=2, keepdims=True)
         planes = unpack(image_spec("yuv420p", WIDTH, HEIGHT), cv2.cvtColor(np.uint8(rgb * 190), cv2.COLOR_RGB2YUV_I420))
         components = [plane.astype(np.uint16) << 2 for plane in planes]
     else:

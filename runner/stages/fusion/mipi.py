@@ -41,26 +41,35 @@ class PackedFrame:
         the others where it knows which one applies.
         """
         group, words = self.format.group, code.vector_type("ushort", code.lanes)
-        start, samples = code.uniform("int", f"{row} + {_group_offset(self.format, x.base)}"), code.uniform(words, "0")
+        # The terms stay apart, so that they are added to the pointer in turn. Their int sums get vectorised, at a loss.
+        start, samples = f"{row} + {_group_offset(self.format, x.base)}", code.uniform(words, "0")
         for place in range(0, group, 2 if x.even else 1):
             with code.block(f"if (({x.base} & {group - 1}) == {place})"):
-                code.line(f"{samples} = {self._unpacked(code, words, start, [place + at for at in x.offsets])};")
+                columns = [place + at for at in x.offsets]
+                for directive, has_vbmi in (("#ifdef AVX512", True), ("#else", False)):
+                    code.line(directive)
+                    code.line(f"{samples} = {self._unpacked(code, words, start, columns, has_vbmi)};")
+                code.line("#endif")
         return code.let("int", f"CAST({samples}, {code.wide('int')})")
 
-    def _unpacked(self, code: CodeEmitter, words: str, start: str, columns: list[int]) -> str:
+    def _unpacked(self, code: CodeEmitter, words: str, start: str, columns: list[int], has_vbmi: bool) -> str:
         """Returns the expression for the samples at `columns`, which count from the group at `start`."""
         group, low_bits = self.format.group, self.format.depth - 8
         picks = [at // group * (group + 1) + byte for at in columns for byte in (group, at % group)]
-        # Each half of the lanes gets a load of its own, since processors shuffle fastest within half a register.
-        parts = picks[: code.lanes], picks[code.lanes :]
+        # Without VBMI each half of the lanes gets its own load, since bytes then shuffle only within half a register.
+        parts = [picks] if has_vbmi else [picks[: code.lanes], picks[code.lanes :]]
         span, loads, picks = 1 << max(max(part) - min(part) for part in parts).bit_length(), [], []
         for half, part in enumerate(parts):
             first = f"{start} + {min(part)}"
             code.require(f"{first} >= 0 && {first} <= {self.nbytes} - {span}")
             loads.append(load_vector(code, "uchar", f"{self.pointer} + {first}", span))
             picks += [pick - min(part) + half * span for pick in part]
-        both = code.uniform(code.vector_type("uchar", 2 * span), shuffle(loads[0], loads[1], range(2 * span)))
+        both = code.uniform(code.vector_type("uchar", 2 * span), shuffle(loads[0], loads[-1], range(2 * span)))
         pairs = code.uniform(words, f"__builtin_astype({shuffle(both, both, picks)}, {words})")
+        if has_vbmi:
+            high, mask = f"({pairs} >> {8 - low_bits})", f"(ushort){(1 << low_bits) - 1}"
+            low = f"({pairs} >> ({words})({', '.join(str(at % group * low_bits) for at in columns)}))"
+            return f"({high} & (ushort)~{mask}) | ({low} & {mask})"
         # A product moves each pixel's low bits to the top of their byte. AVX2 has no shift for each 16-bit lane.
         factors = ", ".join(str(1 << 8 - low_bits * (at % group + 1)) for at in columns)
         return f"(({pairs} & (ushort)0xFF00) | ({pairs} * ({words})({factors}) & (ushort)0xFF)) >> {8 - low_bits}"

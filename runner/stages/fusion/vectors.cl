@@ -44,17 +44,21 @@ INLINE int_16 look_up_bytes(__global const int *words, __global const int *bytes
 #endif
 }
 
-// Looks up each lane in a table of 65536 bytes. Moving a lane out of a vector costs more than the load, so four
-// indices move at a time.
-typedef VECTOR(ushort, 16) ushort_16;
-INLINE ushort_16 look_up_bytes_by_words(__global const int *table, int_16 index) {
+// Looks up each lane in a table of 65536 bytes, which a spare word must follow.
+INLINE int_16 look_up_bytes_by_words(__global const int *table, int_16 index) {
+#ifdef AVX512
+    return __builtin_ia32_gathersiv16si((int_16)0, (const void *)(size_t)table, index, -1, 1) & 255;
+#else
+    // Moving a lane out of a vector costs more than the load, so four indices move at a time.
+    typedef VECTOR(ushort, 16) ushort_16;
     typedef VECTOR(ulong, 4) fours;
     typedef VECTOR(uchar, 16) bytes;
     fours indices = __builtin_astype(CAST(index, ushort_16), fours);
     bytes found;
     UNROLL for (int lane = 0; lane < 16; lane++)
         found[lane] = ((__global const uchar *)table)[indices[lane / 4] >> lane % 4 * 16 & 0xFFFF];
-    return CAST(found, ushort_16);
+    return CAST(found, int_16);
+#endif
 }
 
 // Returns the floats at `index` of a row in private memory. Every index must be below `span`.

@@ -301,7 +301,7 @@ class _LookedUp(Pixels):
         if self._is_bytes or lut.table.dtype != np.uint8:
             self.parameters["table"] = lut.table.astype(f"{kind_of(raster.format)}32")
         if lut.table.dtype == np.uint8:
-            self.parameters["bytes"] = lut.table
+            self.parameters["bytes"] = lut.table if self._is_bytes else np.pad(lut.table, (0, 4))
         if self._is_by_site:
             self.parameters["sites"] = sum(lut.mapped["rgb".index(colour)] << at for at, colour in enumerate(fmt.order))
 
@@ -328,4 +328,4 @@ class _LookedUp(Pixels):
             return look_up_each(code, kind_of(new), table, index)
         if code.lanes == 1:
             return code.let("int", f"((__global const uchar *){narrow})[{index}]")
-        return code.widened(code.uniform("ushort_16", f"look_up_bytes_by_words({narrow}, {index})"))
+        return code.let("int", f"look_up_bytes_by_words({narrow}, {index})")
