@@ -127,6 +127,11 @@ def squeeze_and_excite(width):
     return block
 
 
+def pooling_of_whole_images(g):
+    x = g.Split(conv(g, "x", 8, 48), [8, 40], axis=1, outputs=2)[1]
+    return conv(g, g.Concat(g.GlobalMaxPool(x), g.GlobalAveragePool(x), axis=1), 80, 13, 1, 2)
+
+
 def products(g):
     left, right = g.Split("x", [37, 21], axis=2, outputs=2)
     return g.MatMul(g.Transpose(g.MatMul(left, g.Transpose(right, perm=[0, 1, 3, 2])), perm=[0, 1, 3, 2]), left)
@@ -144,6 +149,11 @@ BLOCKS = {
     "convnext": ((8, 14, 9), convnext, "elementwise map_rows"),
     "dense": ((8, 9, 11), dense, "elementwise " * 4),
     "dense with bottlenecks": ((8, 18, 22), dense_with_bottlenecks, "elementwise window" + " elementwise" * 3),
+    "pooling of whole images": (
+        (8, 23, 31),
+        pooling_of_whole_images,
+        "elementwise" + " reduction" * 4 + " elementwise" * 2,
+    ),
     "split and join": ((8, 9, 11), split_and_join, "elementwise"),
     "partial stages": ((8, 9, 11), partial_stages, "elementwise window elementwise elementwise"),
     "up and join": ((8, 12, 10), up_and_join, "elementwise window elementwise"),

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from runner.compute.plan import Launch, TiledLaunch
-from runner.nn.kernels import depthwise, panels, sliding, strips, tensor_cores, tiles, winograd
+from runner.nn.kernels import depthwise, one_row, panels, sliding, strips, tensor_cores, tiles, winograd
 from runner.nn.kernels.convolution import Convolution
 
 
@@ -38,6 +38,7 @@ ALGORITHMS = (
     Algorithm(winograd.applies, winograd.launches),
     Algorithm(strips.applies, strips.launches),
     Algorithm(lambda conv: conv.device.uses_cpu_schedules, panels.launches),
+    Algorithm(one_row.applies, one_row.launches),
     Algorithm(tensor_cores.applies, tensor_cores.launches, True, tensor_cores.takes_prologue),
     Algorithm(lambda conv: True, tiles.launches, takes_prologue=lambda conv: conv.is_aligned(4)),
 )
