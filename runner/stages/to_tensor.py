@@ -13,6 +13,7 @@ class ToTensor(PixelStage):
     """Makes a network's input of a gray or RGB image: `pixel * scale + bias`, or `(pixel / 255 - mean) / std`."""
 
     label = "to_tensor"
+    takes_mosaic = True
     runs_user_code = False
     is_exact_everywhere = True
 
@@ -63,7 +64,7 @@ class ToTensor(PixelStage):
 
     def channels_for(self, source: ImageSpec) -> list[affine.ChannelScale]:
         """Returns the source component, the scale and the bias of each output channel."""
-        order = [0] if source.format.model == "gray" else ["rgb".index(name) for name in self.channels]
+        order = [0] if source.format.model in ("gray", "bayer") else ["rgb".index(name) for name in self.channels]
         if self.given("mean", "std"):
             mean, std = (affine.per_channel(self, name, len(order)) for name in ("mean", "std"))
             scale, bias = 1 / (255 * std), -mean / std

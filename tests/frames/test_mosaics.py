@@ -4,8 +4,9 @@ import re
 
 import numpy as np
 import pytest
+from PIL import Image
 
-from runner.errors import JobError
+from runner.errors import JobError, RunnerError
 from runner.frames.formats import ORDERS
 from runner.frames.samples import pack, unpack
 from runner.frames.sources.keys import InputKeys
@@ -60,6 +61,30 @@ def test_a_stride_counts_bytes_and_need_not_be_whole_groups(project):
     np.testing.assert_array_equal(read, rows[..., :25])
 
 
+@pytest.mark.parametrize("extension", ["png", "tiff", "pgm"])
+@pytest.mark.parametrize(("name", "dtype"), [("bayer_grbg8", np.uint8), ("bayer_grbg16le", np.uint16)])
+def test_a_gray_image_file_holds_a_mosaic(project, name, dtype, extension):
+    samples = coloured("grbg", 7, 4).astype(dtype)
+    Image.fromarray(samples).save(f"dump.{extension}")
+    (frame,) = files.read(path=f"dump.{extension}", format=name)
+    assert frame.spec.format.name == name
+    np.testing.assert_array_equal(frame.array(0), samples, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("mode", "name", "message"),
+    [
+        ("RGB", "bayer_rggb8", "a mosaic is stored as gray"),
+        ("I;16", "bayer_rggb12le", "write bayer_rggb16le, and 'white: 4095' on demosaic"),
+        ("I;16", "RAW10", "does not give the order of the colours; write bayer_rggb10le or bayer_rggb10p"),
+    ],
+)
+def test_a_format_that_does_not_describe_the_file_is_refused(project, mode, name, message):
+    Image.new(mode, (8, 8)).save("dump.png")
+    with pytest.raises(RunnerError, match=re.escape(message)):
+        files.read(path="dump.png", format=name)
+
+
 @pytest.mark.parametrize("storage", ["10p", "12le"])
 @pytest.mark.parametrize("order", ORDERS)
 @pytest.mark.parametrize(("width", "height"), [(8, 6), (7, 6), (8, 5)])
@@ -82,6 +107,12 @@ def test_lut_and_expr_work_on_the_samples_of_a_mosaic():
     np.testing.assert_array_equal(unpack(spec, harness.run_one(pipeline, spec, pack(spec, [samples])))[0], expected)
 
 
+def test_to_tensor_makes_one_channel_of_a_mosaic():
+    spec, samples = image_spec("bayer_gbrg10p", 41, 4), coloured("gbrg", 41, 4)
+    made = harness.run_one([{"to_tensor": {"scale": 0.5}}], spec, pack(spec, [samples]))
+    np.testing.assert_array_equal(made, [samples / 2])
+
+
 @pytest.mark.parametrize(
     "stage",
     [
@@ -93,6 +124,7 @@ def test_lut_and_expr_work_on_the_samples_of_a_mosaic():
         {"color_matrix": {"matrix": np.eye(3).tolist()}},
         {"pad": {"size": "80x80", "fill": [1, 2, 3]}},
         {"expr": {"value": "x", "format": "gray"}},
+        {"median": {"size": 3}},
         "measure",
     ],
 )

@@ -153,6 +153,7 @@ SLOW_CASES = [
     ("bayer_rggb10p", [{"pad": {"size": "333x80", "x": 3, "y": 1, "fill": 64}}, {"crop": {"size": "301x70", "x": 1}}]),
     ("bayer_rggb10p", [{"lut": {"gamma": 2, "dtype": "uint8", "channels": "g"}}]),
     ("bayer_rggb12p", [{"lut": {"gamma": 2, "dtype": "float32"}}]),
+    ("bayer_rggb12p", [{"to_tensor": {"scale": 1 / 4095}}]),
     ("bayer_rggb10p", [expr("x * 1.5 - 64")]),
     *((name, [CCM, "transpose"]) for name in ("rgb24", "nv12", "rgbaf32le", "rgb565le")),
     *((name, [SHAPED]) for name in ("rgb48le", "gbrpf32le", "yuv420p10le")),

@@ -156,9 +156,11 @@ class InputKeys(Keys):
             return PhotoFormat("gray", as_indices=True)
         if self.format is None:
             return PhotoFormat(exactly_as or "rgb24", is_given=False, may_lose=exactly_as is None)
-        if FORMATS[self.format].order:
-            raise self.error("a mosaic is read from a raw or .npy file, and not from an image file", "format")
-        if self.format not in PHOTO_FORMATS:
+        fmt = FORMATS[self.format]
+        if fmt.order and fmt.depth % 8:  # Files do not say whether such samples were scaled to 16 bits.
+            advice = f"write bayer_{fmt.order}16le, and 'white: {fmt.peak}' on demosaic if the levels were not scaled"
+            raise self.error(f"a mosaic in an image file has 8 or 16 bits; {advice}", "format")
+        if self.format not in PHOTO_FORMATS and not fmt.order:
             raise self.error(f"for image files, {choose_from('', PHOTO_FORMATS)}; convert makes the others", "format")
         return PhotoFormat(self.format)
 

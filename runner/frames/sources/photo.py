@@ -83,12 +83,15 @@ class PhotoReader(Reader):
                 raise BadFile(f"holds a {native_spec}, which is not an image; leave 'format' out")
             return native_spec, np.asarray(page.decode(True))
         fmt = FORMATS[wanted.name]
+        is_mosaic = bool(fmt.order) and wanted.is_given
+        if is_mosaic and raster.format.model != "gray":
+            raise BadFile(f"holds {native_spec}, and a mosaic is stored as gray")
         if not wanted.is_given and not wanted.may_lose and not _holds(fmt, raster.format):
             fmt = raster.format
         self._refuse_if_too_large(replace(raster, format=fmt))
         decoded = page.decode(fmt.depth > 8)
         decoded = conversion.palette_indices(decoded) if wanted.as_indices else conversion.converted(decoded, fmt)
-        pixels = conversion.upright(decoded, page.orientation())
+        pixels = conversion.upright(decoded, 1 if is_mosaic else page.orientation())  # Turning changes the order.
         has_lost_depth = raster.format.depth > fmt.depth and not wanted.is_given
         playback = Playback(transfer=page.transfer, lossless_format=raster.format.name if has_lost_depth else "")
         return replace(image_spec(fmt.name, pixels.shape[1], pixels.shape[0]), playback=playback), pixels
