@@ -3,6 +3,7 @@
 That checks their indexing, packing and barriers without a card. It cannot check that a driver accepts the instructions.
 """
 
+import itertools
 import re
 import shutil
 import subprocess
@@ -15,6 +16,8 @@ import pytest
 
 from runner.compute.probe import take_inventory
 from runner.compute.programs import ProgramCache
+from runner.nn.kernels import tensor_cores
+from runner.nn.kernels.tensor_cores import MmaTile
 from tests import harness
 from tests.conftest import ROOT
 from tests.nn import models
@@ -74,6 +77,7 @@ CASES = [
     ),
     *((name, "fp32", 8) for name in ("first_layer", "attention", "product")),
 ]
+WGMMA_TILES = [MmaTile(64, 96, 4, 1, 3, 8), MmaTile(128, 32, 4, 1, 4, 4, 1, 1), MmaTile(128, 64, 8, 1, 4, 8, 1, 1)]
 _FUNCTIONS = {"ex2": "exp2(b)", "rcp": "1 / b", "max": "LARGER(a, b)", "min": "SMALLER(a, b)"}
 
 
@@ -106,6 +110,9 @@ def check(folder, name, precision, major):
         sources.append(program.source)
         return build(self, replace(program, source=simulated(program.source), options=("-w",), ptx_target=None))
 
+    # These layers are too small to be given most tiles.
+    tiles = itertools.cycle(WGMMA_TILES[len(name) % len(WGMMA_TILES) :] + WGMMA_TILES)
+    tensor_cores._choose_wgmma_tile = lambda conv, dtype: next(tiles)
     ProgramCache._from_cache = build_simulated
     ProgramCache.builds = lambda self, program: True
     g, frames = Onnx(x=(1, *SHAPE)), normal(9, 2, *SHAPE)

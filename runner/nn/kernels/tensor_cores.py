@@ -28,6 +28,7 @@ class MmaTile(NamedTuple):
     stages: int
     chunks: int
     overlap: int = 0
+    bulk: int = 0
 
 
 def applies(conv: Convolution) -> bool:
@@ -98,9 +99,23 @@ def _wgmma_defines(conv: Convolution, tile: MmaTile) -> dict[str, Any]:
 
 
 def _choose_wgmma_tile(conv: Convolution, dtype: str) -> MmaTile | None:
-    if conv.rows < _FEW_ROWS:
+    """Returns the tiling for `wgmma`, or None where `mma.sync` is faster. The bounds were measured on an H100."""
+    depth_bytes = conv.depth * np.dtype(dtype).itemsize
+    has_residual = any(isinstance(each, View) for each in conv.extras)
+
+    def even(most: int) -> int:
+        return ceil_div(conv.columns, 32 * ceil_div(conv.columns, most)) * 32
+
+    if conv.rows < _FEW_ROWS or (depth_bytes <= 512 and (conv.columns <= 48 or (conv.is_integer and has_residual))):
         return None
-    return MmaTile(128, min(128, ceil_div(conv.columns, 32) * 32), 8, 1, 3, 8)
+    if conv.rows * ceil_div(conv.columns, 128) <= 256:
+        return MmaTile(64, even(128), 4, 1, 3, 8)
+    is_wide = even(256) >= 160 and conv.rows * conv.columns >= 1 << 15 and not conv.is_integer
+    if is_wide and depth_bytes >= (1024 if has_residual or conv.prologue else 2304):
+        return MmaTile(128, even(256), 8, 1, 4, 8, overlap=1, bulk=1)
+    if depth_bytes <= 640 and not has_residual and not conv.prologue:
+        return MmaTile(128, even(128), 4, 1, 4, 4, overlap=1, bulk=1)
+    return MmaTile(128, even(128), 8, 1, 3, 8)
 
 
 def _piece_bytes(conv: Convolution, size: int) -> int:
