@@ -184,13 +184,11 @@ class _Converted(Pixels):
         least, most = (
             formula.offset + 255 * sum(side(factor, 0) for _, factor in formula.terms) for side in (min, max)
         )
-        if (
-            self.upstream.raster.format.unpacked.dtype == fmt.unpacked.dtype == "uint8"
-            and least > -0.25
-            and most < 255.25
-        ):
+        if not self.upstream.raster.format.unpacked.dtype == fmt.unpacked.dtype == "uint8":
+            return code.quantize(" + ".join(parts), fmt)
+        if least > -0.25 and most < 255.25:
             return code.let("int", f"{code.wide('rounded')}({' + '.join(parts)})")
-        return code.quantize(" + ".join(parts), fmt)
+        return code.quantize_bounded(" + ".join(parts), fmt)
 
     def _grid_of(self, term: int) -> Grid:
         return self.upstream.raster.format.components[term].grid

@@ -29,6 +29,8 @@ class CodeEmitter:
         self.lines: list[str] = []
         self.loaded_lanes: dict[str, LoadedLanes] = {}  # For each variable that holds unchanged input samples.
         self.narrow_lanes: dict[str, str] = {}  # For a variable that was widened from 16-bit lanes: those.
+        # For a variable from `quantize_bounded`: the int that it is the saturation of.
+        self.unsaturated: dict[str, str] = {}
         self._unrounded: dict[str, str] = {}  # For a variable from `quantize`: the float that it is the rounding of.
         self.is_prefetching = self._is_checked = False
         self._indent = 1
@@ -123,6 +125,14 @@ class CodeEmitter:
         sample = self.let("int", f"{self.wide('rounded')}({saturated})")
         if fmt.itemsize < 4:
             self._unrounded[sample] = saturated
+        return sample
+
+    def quantize_bounded(self, expression: str, fmt: PixelFormat) -> str:
+        """Like `quantize`, for a number between -2^22 and 2^22. A store of bytes can then saturate as it packs them."""
+        value = self.let("float", expression)
+        sample = self.quantize(value, fmt)
+        if fmt.dtype == "uint8":
+            self.unsaturated[sample] = self.let("int", f"{self.wide('rounded')}({value})")
         return sample
 
 

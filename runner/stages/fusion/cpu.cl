@@ -32,7 +32,7 @@
 #endif
 
 #define BAND_OF_GRID(grid, columns, rows, shift_y) { \
-    int top = band * (BAND >> shift_y), bottom = MIN(top + (BAND >> shift_y), rows); \
+    int top = first >> shift_y, bottom = MIN(top + (STEP >> shift_y), rows); \
     int last = LAST_RUN(columns - MARGIN), covered = last < 0 ? 0 : last + 16; \
     RUNS(grid) \
     SINGLY(grid, 0, MIN(MARGIN, covered), top, bottom) \
@@ -44,7 +44,10 @@ WORKER void work(FRAME, int band) {
     int words[WORDS];
     UNROLL for (int at = 0; at < WORDS; at++) words[at] = geometry[at];
     PARAMETERS(words)
-    EACH_GRID(BAND_OF_GRID)
+    // The grids take turns, STEP rows at a time, so that the later ones find their input in the first-level cache.
+    for (int first = band * BAND; first < (band + 1) * BAND; first += STEP) {
+        EACH_GRID(BAND_OF_GRID)
+    }
 }
 
 __kernel void fused(BATCH) {

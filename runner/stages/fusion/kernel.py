@@ -53,6 +53,7 @@ def fused_launch(
         IN_T=C_TYPES[first.dtype],
         OUT_T=C_TYPES[raster.dtype],
         BAND=band,
+        STEP=2 if raster.format.is_subsampled and not transposed else band,
         TRANSPOSED=transposed,
         MARGIN=max(node.margin for node in pixels.chain()),
         ALIGNMENT=4 if has_groups else 2,
@@ -138,7 +139,10 @@ def _row(code: CodeEmitter, pixels: Pixels, planes: list[int]) -> list[str]:
     """Emits code that computes and stores one cell for each lane, from `x`, `y` rightwards. `planes` share a grid."""
     x = OffsetIndex("x") if code.lanes == 1 else consecutive(code, "x")
     if code.lanes > 1:
-        _prefetch(code, pixels, planes, OffsetIndex("x"), OffsetIndex("y", (1,)))
+        _prefetch(code, pixels, planes, OffsetIndex("x"), OffsetIndex("y", (1 << pixels.raster.format.chroma.y,)))
+        for plane in planes:
+            samples = len(pixels.raster.format.planes[plane].cell)
+            code.line(f"PREFETCH_OUTPUT({_pointer(plane, samples)}, {samples});")
     if (fmt := pixels.raster.format).group:
         width = pixels.length(0, 0)
         mipi.store(code, fmt, width, lambda column: pixels.read(code, [0], column, OffsetIndex("y"))[0])

@@ -142,10 +142,16 @@ class StoredPixels(Pixels):
         code.require(f"{start} >= 0 && {start} <= {self.parameter('count')} - {span}")
         c_type, wide = C_TYPES[fmt.dtype], code.wide(kind_of(fmt))
         loaded = load_vector(code, c_type, f"{self.pointer} + {start}", span)
-        values = []
-        for offset in offsets:
+        values, cells = [], None
+        if c_type == "uchar" and len(offsets) > 1 and span != 2 * code.lanes:
+            # One shuffle across the register gives each lane its pixel, and the components then need only shifts.
+            spread = [(at - low) * step + offset for at in x.offsets for offset in (offsets * 2)[:4]]
+            cells = code.let("int", f"__builtin_astype({shuffle(loaded, loaded, spread)}, {wide})")
+        for number, offset in enumerate(offsets):
             picks = [(at - low) * step + offset for at in x.offsets]
-            if c_type == "uchar" and span > 4 * code.lanes:
+            if cells:
+                value = f"({cells} >> {8 * number}) & 255"
+            elif c_type == "uchar" and span > 4 * code.lanes:
                 # A shuffle reads two registers, and the samples fill both, so the other bytes are zeroed afterwards.
                 spread = [byte for pick in picks for byte in (pick,) * 4]
                 words = code.let("int", f"__builtin_astype({shuffle(loaded, loaded, spread)}, {wide})")

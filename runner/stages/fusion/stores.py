@@ -21,6 +21,9 @@ def store_row(code: CodeEmitter, fmt: PixelFormat, pointer: str, values: Sequenc
     if len(values) == 3 and fmt.itemsize < 4 and not all(value in code.loaded_lanes for value in values):
         code.line("#ifndef AVX512")
         _store_triples(code, fmt, pointer, cells)
+        if fmt.itemsize == 1:
+            code.line("#elif defined __AVX2__")
+            code.line(f"STORE_48_BYTES({pointer}, {shuffle(cells, cells, [*range(48), *[-1] * 16])});")
         code.line("#else")
         _store(code, fmt, pointer, cells, len(values), len(values))
         code.line("#endif")
@@ -58,6 +61,8 @@ class TransposeBuffer:
         self._code.line('_Pragma("nounroll")' if self._stride > self._samples else "UNROLL")
         with self._code.loop(str(lanes)) as y:
             target = f"{pointer} + {y} * {row_length}"
+            # A band has more rows than the processor can predict, so each one's next cache line is fetched here.
+            self._code.line(f"__builtin_prefetch({target} + 64 / sizeof(OUT_T), 1, 2);")
             _store(self._code, self._fmt, target, f"{self._columns}[{y}]", self._samples, self._stride)
 
 
@@ -87,6 +92,11 @@ def _interleaved(code: CodeEmitter, fmt: PixelFormat, values: Sequence[str], str
         cells = [[each.picks[lane] for each in loads] for lane in range(code.lanes)]
     elif len(values) == 3 and (paired := _paired(code, c_type, values)):
         whole, cells = paired, [[2 * lane, 2 * lane + 1, 2 * (code.lanes + lane)] for lane in range(code.lanes)]
+    elif c_type == "uchar" and len(values) > 2 and any(value in code.unsaturated for value in values):
+        four = ", ".join(code.unsaturated.get(value, value) for value in [*values, values[-1]][:4])
+        as_bytes = code.vector_type(c_type, 4 * code.lanes)
+        whole = code.uniform(as_bytes, f"__builtin_astype(saturated_bytes({four}), {as_bytes})")
+        cells = [[lane // 4 * 16 + 4 * at + lane % 4 for at in range(len(values))] for lane in range(code.lanes)]
     elif c_type == "uchar" and len(values) > 2:
         words = code.let("int", " | ".join(f"{value} << {8 * at}" for at, value in enumerate(values)))
         as_bytes = code.vector_type(c_type, 4 * code.lanes)

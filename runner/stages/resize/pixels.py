@@ -50,18 +50,23 @@ class Resampled(Pixels):
         across, down = self._axis(code, components[0], 0, x), self._axis(code, components[0], 1, y)
         if self._fixed_tap_count == 1:
             return self.upstream.read(code, components, across.start, down.start)
-        totals = [code.let("float", "0.0f") for _ in components]
+        totals = self._zeros(code, components)
         if x.is_uniform or not y.is_uniform:
             self._sparse(code, components, across, down, totals)
         else:
             low = code.uniform("int", f"MAX({across.start.least}, 0) & ~1")
             span = code.uniform("int", f"MIN({across.start.most} + {across.taps}, {across.inputs}) - {low}")
+            self._prefetch_next_row(code, components, across, y)
             with code.block(f"if ({span} <= MIN({_LONGEST_SPAN}, {across.taps} * {code.lanes * _GATHER_COST}))"):
                 self._dense(code, components, across, down, totals, low, span)
             with code.block("else"):
-                self._prefetch_next_row(code, components, across, y)
                 self._sparse(code, components, across, down, totals)
-        return [code.quantize(total, self.raster.format) for total in totals]
+        quantize = code.quantize_bounded if self.raster.dtype == "uint8" else code.quantize
+        return [quantize(total, self.raster.format) for total in totals]
+
+    def _zeros(self, code: CodeEmitter, components: Sequence[int]) -> list[str]:
+        """Declares a sum for each component. The compiler drops an addition to -0, whose sign only a float shows."""
+        return [code.let("float", "0.0f" if self.raster.format.is_float else "-0.0f") for _ in components]
 
     def _prefetch_next_row(self, code: CodeEmitter, components: Sequence[int], across: _AxisFilter, y: Index) -> None:
         """Emits prefetches for the next output row. A strong reduction skips rows, which the CPU cannot predict."""
@@ -100,13 +105,15 @@ class Resampled(Pixels):
             run = consecutive(code, code.uniform("int", f"{low} + {done}"))
             for row, value in zip(rows, self._column(code, components, run, down), strict=True):
                 code.line(f"{row}[{done} / {code.lanes}] = {value};")
-        with self._taps(code, across) as (column, weight):
-            at = code.let("int", f"{column.value(code)} - {low}")
-            _accumulate(code, totals, weight, [f"pick({row}, {at}, {span})" for row in rows])
+        # The first case is the usual one. With its constant span, `pick` has no branches.
+        for header, most in ((f"if ({span} <= 32)", "32"), ("else", span)):
+            with code.block(header), self._taps(code, across) as (column, weight):
+                at = code.let("int", f"{column.value(code)} - {low}")
+                _accumulate(code, totals, weight, [f"pick({row}, {at}, {most})" for row in rows])
 
     def _column(self, code: CodeEmitter, components: Sequence[int], x: Index, down: _AxisFilter) -> list[str]:
         """Emits the vertical filter at the input column `x`, and returns the sum for each component."""
-        totals = [code.let("float", "0.0f") for _ in components]
+        totals = self._zeros(code, components)
         with self._taps(code, down) as (row, weight):
             samples = self.upstream.read(code, components, x, row)
             _accumulate(code, totals, weight, [code.to_float(sample, self.raster.format) for sample in samples])
