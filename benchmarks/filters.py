@@ -112,7 +112,7 @@ CASES = {
     "convolve": [
         *(_kernel("sharpen 3x3", fmt, _SHARPEN) for fmt in ("gray", "rgb24", "rgb48le")),
         *(_kernel(f"{side}x{side}", "rgb24", _random(side)) for side in (5, 15, 31)),
-        *(_gaussian("rgb24", sigma) for sigma in (0.4, 0.8, 2, 10)),
+        *(_gaussian("rgb24", sigma) for sigma in (0.4, 0.8, 2, 5, 10)),
         _gaussian("rgb48le", 2),
     ],
     "median": [

@@ -87,6 +87,12 @@ def test_median_gives_opencvs_bytes(name, size, schedule):
     np.testing.assert_array_equal(made, cv2.medianBlur(frame, size))
 
 
+def test_a_tall_gaussian_over_several_strips_and_bands():
+    spec, frame = photo("rgb24", 1500, 171)
+    expected = cv2.GaussianBlur(frame.astype(float), (37, 37), 6, borderType=cv2.BORDER_REPLICATE)
+    assert max_error(run_one([{"convolve": {"gaussian": 6}}], spec, frame), expected) < 0.501
+
+
 def test_a_large_median_at_16_bits():
     spec, frame = photo("gray16le", 300, 141)
     expected = np.median(sliding_window_view(np.pad(frame, ((4, 4), (5, 5)), "edge"), (9, 11)), axis=(2, 3))

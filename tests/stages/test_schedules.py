@@ -137,6 +137,7 @@ SLOW_CASES = [
     ("nv12", [convolve(np.kron(LARGE, np.ones((1, 4)) / 4).tolist())]),
     *(("gray", [{"median": {"size": size}}]) for size in (1, "5x1", "1x7", 9)),
     ("rgbf32le", [convolve([[1, 2, 1, 0.5]])]),
+    ("rgbf32le", [convolve(np.outer(np.arange(22) - 3, [1, 2, 1]).tolist(), border="reflect")]),
     (("int8", ["h", "w", 2]), [convolve([[0], [0]], format="float32")]),
     *((f"bayer_rggb{depth}", [demosaic(format="rgb24")]) for depth in ("8", "10p", "12p", "16le")),
     ("bayer_rggb16le", [demosaic()]),

@@ -24,6 +24,7 @@ _MOST_TERMS = 128  # Past this, a product of spectra is faster. It decides the r
 _STRIP, _WIDE_STRIP = 2048, 4096  # In samples.
 _RING_FLOATS = 1 << 16  # The rows that a work item keeps should stay in the second-level cache.
 _BAND = 64
+_GROUP, _GROUPED_FROM = 16, 20  # The rows that a vertical pass makes at a time, from this height of the window on.
 
 
 class Convolve(PlaneStage):
@@ -114,6 +115,7 @@ class Convolve(PlaneStage):
         strip = max(min(_STRIP, _RING_FLOATS // window.height), 8 * sliding.BLOCK)
         if len(passes) > 1:
             defines |= {"VERTICAL_TERMS": len(passes[0].weights), "VERTICAL_PAIRS": passes[0].pairs}
+            defines["GROUP"] = _GROUP if window.height >= _GROUPED_FROM else 1
             strip = _WIDE_STRIP
         zeros = np.zeros(strip + window.width * len(given.components) if self.border == "zero" else 1, np.int32)
         filter_ = sliding.WindowFilter(

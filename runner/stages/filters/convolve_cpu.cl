@@ -1,6 +1,6 @@
 // All of convolve, for sliding_cpu.cl. The last pass sums padded rows of floats.
-// If the kernel is separable, that is one row, which the vertical pass makes from the input. Otherwise it is a ring
-// of the window's rows, each of which is converted once.
+// If the kernel is separable, the vertical pass makes GROUP of those at a time from the input. Otherwise they are a
+// ring of the window's rows, each of which is converted once.
 
 #define VECTORS (BLOCK / LANES)
 #define EACH_VECTOR(v) UNROLL for (int v = 0; v < VECTORS; v++)
@@ -38,9 +38,10 @@ INLINE void store(__global OUT_T *out, float_32 totals) {
 }
 
 #ifdef VERTICAL_TERMS
-#define KEPT_ROWS 1
+#define RING 1
 #else
-#define KEPT_ROWS WINDOW_HEIGHT
+#define RING WINDOW_HEIGHT
+#define GROUP 1
 #endif
 
 // With the zero border, the table ends in a row of zeros.
@@ -48,7 +49,33 @@ INLINE __global const IN_T *row_or_zeros(Strip strip, int y, __global const int 
     return IS_ZERO(y, strip.height) ? (__global const IN_T *)(table + ZEROS) : input_row(strip, y);
 }
 
-#ifdef VERTICAL_TERMS
+#if GROUP > 1
+// The rows of a group share the conversion of their samples to floats, which is half the work of a tall window.
+INLINE void fill_row(Strip strip, int y, __global const int *table, float *restrict padded) {
+    __global const int *terms = table + 3 * TERMS;
+    __global const IN_T *rows[WINDOW_HEIGHT + GROUP - 1];
+    int count = MIN(GROUP, strip.bottom - y);
+    for (int row = 0; row < WINDOW_HEIGHT + count - 1; row++) rows[row] = row_or_zeros(strip, y - ABOVE + row, table);
+    EACH_BLOCK(x, strip.read, BLOCK) {
+        N(float) column[WINDOW_HEIGHT + GROUP - 1][VECTORS];
+        for (int row = 0; row < WINDOW_HEIGHT + count - 1; row++) {
+            PREFETCH(rows[row] + x + BLOCK, BLOCK, 0)
+            EACH_VECTOR(v) column[row][v] = CAST(LOADED(rows[row] + x, v), N(float));
+        }
+        for (int row = 0; row < count; row++) {
+            N(float) totals[VECTORS];
+            EACH_VECTOR(v) totals[v] = START;
+            for (int term = 0; term < VERTICAL_PAIRS; term++)
+                EACH_VECTOR(v) totals[v] += WEIGHT(terms, term) *
+                    (column[row + ROW(terms, term)][v] + column[row + WINDOW_HEIGHT - 1 - ROW(terms, term)][v]);
+            for (int term = VERTICAL_PAIRS; term < VERTICAL_TERMS; term++)
+                EACH_VECTOR(v) totals[v] += WEIGHT(terms, term) * column[row + ROW(terms, term)][v];
+            EACH_VECTOR(v) ((floats *)(padded + row * PADDED_ROW + strip.before + x))[v] = totals[v];
+        }
+    }
+    for (int row = 0; row < count; row++) PAD(padded + row * PADDED_ROW, strip)
+}
+#elif defined VERTICAL_TERMS
 INLINE void fill_row(Strip strip, int y, __global const int *table, float *restrict padded) {
     __global const int *terms = table + 3 * TERMS;
     __global const IN_T *rows[VERTICAL_TERMS + 1][2];
@@ -79,25 +106,25 @@ INLINE void fill_row(Strip strip, int y, __global const int *table, float *restr
 
 WORKER void work(const Strip *given, __global const int *restrict table) {
     Strip strip = *given;
-    float kept[KEPT_ROWS][PADDED_ROW] ALIGNED;
-    for (int row = 0; row < KEPT_ROWS - 1; row++) fill_row(strip, strip.top - ABOVE + row, table, kept[row]);
+    float kept[RING * GROUP][PADDED_ROW] ALIGNED;
+    for (int row = 0; row < RING - 1; row++) fill_row(strip, strip.top - ABOVE + row, table, kept[row]);
     for (int y = strip.top; y < strip.bottom; y++) {
-        int oldest = (y - strip.top) % KEPT_ROWS, lowest = y - ABOVE + WINDOW_HEIGHT - 1;
-        fill_row(strip, KEPT_ROWS > 1 ? lowest : y, table, kept[(oldest + KEPT_ROWS - 1) % KEPT_ROWS]);
+        int oldest = (y - strip.top) % RING, in_group = (y - strip.top) % GROUP, lowest = y - ABOVE + WINDOW_HEIGHT - 1;
+        if (!in_group) fill_row(strip, RING > 1 ? lowest : y, table, kept[(oldest + RING - 1) % RING]);
         int places[TERMS + PAIRS + 1];
         for (int term = 0; term < TERMS; term++) {
             int row = ROW(table, term), column = COLUMN(table, term);
-            places[term] = (oldest + row) % KEPT_ROWS * PADDED_ROW + column * CHANNELS;
+            places[term] = (oldest + row) % RING * PADDED_ROW + column * CHANNELS;
             if (term < PAIRS)
                 places[TERMS + term] =
-                    (oldest + KEPT_ROWS - 1 - row) % KEPT_ROWS * PADDED_ROW + (WINDOW_WIDTH - 1 - column) * CHANNELS;
+                    (oldest + RING - 1 - row) % RING * PADDED_ROW + (WINDOW_WIDTH - 1 - column) * CHANNELS;
         }
-        __global const IN_T *next = input_row(strip, lowest + 1);
+        __global const IN_T *next = input_row(strip, lowest + GROUP);
         __global OUT_T *out = output_row(strip, y);
         EACH_BLOCK(x, strip.made, BLOCK) {
             PREFETCH(next + x, BLOCK, 0)
             PREFETCH(out + strip.width * CHANNELS + x, BLOCK, 1)
-#define TAP(place, v) ((const floats *)(kept[0] + x + places[place]))[v]
+#define TAP(place, v) ((const floats *)(kept[in_group] + x + places[place]))[v]
             N(float) totals[VECTORS];
             EACH_VECTOR(v) totals[v] = START;
             UNROLL_FEW for (int term = 0; term < PAIRS; term++)
