@@ -44,6 +44,11 @@ def program(device: DeviceInfo, *parts: str, options: tuple[str, ...] = (), **de
     return Program("\n".join([*lines, text("prelude.cl"), *parts]), ("-w", *options))
 
 
+def in_order(device: DeviceInfo) -> str:
+    """Returns what must precede a loop that sums floats. Intel's compiler would add the terms in another order."""
+    return '_Pragma("clang loop vectorize(disable) interleave(disable)")' if device.driver.startswith("Intel") else ""
+
+
 def flags(**conditions: bool) -> dict[str, int]:
     """Returns a define for each condition that holds, for a kernel to test with #ifdef."""
     return {name: 1 for name, holds in conditions.items() if holds}

@@ -136,6 +136,7 @@ SLOW_CASES = [
     ("gray16le", [convolve(LARGE, border="zero", format="grayf32le")]),
     ("nv12", [convolve(np.kron(LARGE, np.ones((1, 4)) / 4).tolist())]),
     *(("gray", [{"median": {"size": size}}]) for size in (1, "5x1", "1x7", 9)),
+    ("grayf32le", [resize("7x3", method="area")]),
     ("rgbf32le", [convolve([[1, 2, 1, 0.5]])]),
     ("rgbf32le", [convolve(np.outer(np.arange(22) - 3, [1, 2, 1]).tolist(), border="reflect")]),
     (("int8", ["h", "w", 2]), [convolve([[0], [0]], format="float32")]),

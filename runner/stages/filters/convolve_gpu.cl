@@ -2,7 +2,7 @@
 
 INLINE void filter_pixel(WINDOW, __global const int *table, __global OUT_T *pixel) {
     float totals[CHANNELS] = {0};
-    for (int term = 0; term < TERMS; term++) {
+    IN_ORDER for (int term = 0; term < TERMS; term++) {
         int x = COLUMN(table, term), y = ROW(table, term);
         UNROLL for (int c = 0; c < CHANNELS; c++) {
             float value = SAMPLE(x, y, c);

@@ -146,6 +146,7 @@ def _program(
         "WINDOW_WIDTH": sliding.window.width,
         "WINDOW_HEIGHT": sliding.window.height,
         f"BORDER_{sliding.border.upper()}": 1,
+        "IN_ORDER": source.in_order(device),
         **sliding.defines,
         **own,
     }

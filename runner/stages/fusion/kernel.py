@@ -57,6 +57,7 @@ def fused_launch(
         TRANSPOSED=transposed,
         MARGIN=max(node.margin for node in pixels.chain()),
         ALIGNMENT=4 if has_groups else 2,
+        IN_ORDER=source.in_order(device),
         RAGGED_UNIT=ragged.UNIT,
     )
     args: tuple[Argument, ...] = (

@@ -122,8 +122,7 @@ class Resampled(Pixels):
     @contextmanager
     def _taps(self, code: CodeEmitter, axis: _AxisFilter) -> Iterator[tuple[Index, str]]:
         """Emits a loop over the taps of one axis, and yields the input position and the weight inside that loop."""
-        if self._fixed_tap_count:
-            code.line("UNROLL")
+        code.line("UNROLL" if self._fixed_tap_count else "IN_ORDER")
         with code.loop(axis.taps) as tap:
             weight = look_up(code, "float", f"({axis.weights} + {tap} * {axis.outputs})", axis.at)
             yield axis.start.plus(code, tap).clamped(code, axis.inputs), weight
