@@ -9,6 +9,7 @@ Status = Literal["pass", "fail", "error", "timeout", "interrupted", "skipped"]
 
 VERSION = 1
 STEPS = ("read", "upload", "compute", "download", "write")
+METRICS = ("top1", "top5", "map", "map50", "miou")
 _Kind = TypeVar("_Kind")
 _UNREPORTED = {"reported": False}
 
@@ -49,6 +50,45 @@ class MismatchDetails:
 
 
 @dataclass
+class WrongFile:
+    """An input frame whose result differs from its truth, or from its golden record."""
+
+    source: str
+    frame: int | None  # None if the file could not be read.
+    source_frame: int
+    reason: str
+    picture: str = field(default="", repr=False, metadata=_UNREPORTED)  # A data URL.
+
+
+@dataclass
+class ClassScore:
+    label: str
+    score: float  # Its top-1 accuracy, average precision or IoU.
+    count: int  # Its frames, boxes or pixels in the truth.
+    mistakes: str
+
+
+@dataclass
+class AccuracyResult:
+    """The scores against the truth. Those that its kind does not give are None."""
+
+    top1: float | None = None
+    top5: float | None = None
+    map: float | None = None
+    map50: float | None = None
+    miou: float | None = None
+    below_bound: list[str] = field(default_factory=list)  # The names of the metrics that fail.
+    frames: int = 0
+    wrong: int = 0
+    classes: list[ClassScore] = field(default_factory=list, repr=False)  # The worst is first, in both lists.
+    wrong_files: list[WrongFile] = field(default_factory=list, repr=False)
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        return {name: score for name in METRICS if (score := getattr(self, name)) is not None}
+
+
+@dataclass
 class GoldenResult:
     checked: int = 0
     mismatched: int = 0
@@ -61,6 +101,8 @@ class GoldenResult:
     min_ssim: float | None = None
     top1_agreement: float | None = None
     updated: list[str] = field(default_factory=list)
+    wrong_files: list[WrongFile] = field(default_factory=list, repr=False)  # Only for records.
+    has_passed: bool = field(default=False, repr=False, metadata=_UNREPORTED)  # The executor may still have failed.
     exhibit: MismatchDetails | None = field(default=None, repr=False, metadata=_UNREPORTED)
 
 
@@ -84,6 +126,7 @@ class ExecutorResult:
     notes: list[str] = field(default_factory=list)
     host: str | None = None  # The cluster node that ran it. With shards, all their nodes, separated by commas.
     is_from_earlier_run: bool = field(default=False, repr=False, metadata=_UNREPORTED)  # A resume had nothing to do.
+    accuracy: AccuracyResult | None = None
 
 
 def _overall(statuses: list[Status]) -> Status:

@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+from runner.accuracy.keys import AccuracyKeys
 from runner.frames.sinks.keys import OutputKeys
 from runner.frames.sources.keys import InputKeys
 from runner.golden.keys import GoldenKeys
@@ -15,6 +16,7 @@ MODELS = {
     "input": InputKeys,
     "output": OutputKeys,
     "golden": GoldenKeys,
+    "accuracy": AccuracyKeys,
     "sweep": SweepKeys,
     **STAGES,
 }

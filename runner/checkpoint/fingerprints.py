@@ -36,7 +36,7 @@ def digest_of(executor: ExecutorConfig, updates_golden: bool, is_timed: bool = F
     # It also had one output and one golden, or none, and not lists of them.
     outputs, goldens = (each if each[1:] else next(iter(each), None) for each in (executor.outputs, executor.goldens))
     parts = executor.input, stages, outputs, goldens, executor.keys.on_bad_input, updates_golden
-    return digest_of_keys(parts, is_timed)
+    return digest_of_keys((*parts, executor.accuracy) if executor.accuracy else parts, is_timed)
 
 
 def digest_of_keys(parts: object, is_timed: bool = False) -> str:
@@ -53,8 +53,10 @@ def digest_of_keys(parts: object, is_timed: bool = False) -> str:
 
 
 def stage_and_golden_files(executor: ExecutorConfig) -> Iterator[str]:
+    """Yields the files besides the input that the result depends on: those of stages, goldens and the truth."""
     yield from map(os.fspath, executor.stages.files())
     yield from golden_files(executor)
+    yield from executor.accuracy.files() if executor.accuracy else ()
 
 
 def golden_files(executor: ExecutorConfig) -> Iterator[str]:

@@ -92,6 +92,7 @@ def _treats_files_apart(executor: ExecutorConfig) -> bool:
     keys, outputs, goldens = executor.input, executor.outputs, executor.goldens
     return bool(
         (outputs or goldens)
+        and not executor.accuracy  # Its verdict, which names every output, is on all files together.
         and not (keys.start or keys.frames or keys.loop)
         and all(Template(output.path).by_stem for output in outputs)
         and all(golden.is_by_stem for golden in goldens)

@@ -44,6 +44,8 @@ def _describe_executor(checked: CheckedTask) -> Iterator[str]:
             rows.append(("convert", f"-> {held}, for {config.output.path}"))
     goldens = [_with_value(golden.title, golden.from_) for golden in executor.goldens]
     rows += [("output", text) for text in outputs or ["discarded"]] + [("golden", text) for text in goldens or ["none"]]
+    if accuracy := executor.accuracy:
+        rows.append(("truth", _with_value(str(accuracy.truth or "folders"), accuracy.from_)))
     width = max(len(name) for name, _ in rows)
     yield from (f"{name:{width}}  {text}".rstrip() for name, text in rows)
     if checked.problem:

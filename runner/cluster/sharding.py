@@ -10,8 +10,7 @@ from runner.checkpoint.checkpoints import Checkpoints, require_same_job
 from runner.checkpoint.new_inputs import new_inputs
 from runner.errors import counted
 from runner.frames.sources.sequence import FileSequence
-from runner.outputs.output_sink import OutputSink
-from runner.outputs.sink_group import SinkGroup
+from runner.outputs.sink_group import SinkGroup, sinks_of
 from runner.process.progress import Progress
 from runner.result import STEPS, ExecutorResult
 from runner.shards.cutting import cut
@@ -114,8 +113,7 @@ class Sharding:
             new, shards = checkpoints.new_inputs, self.task.executor.keys.shards
             if new and len(new.files) > len(new.listing.files) / shards:
                 raise StaleCheckpoint(f"it has {counted(len(new.files), 'new input file')}")
-            sinks = [OutputSink(each, self.task, Progress()) for each in self.task.executor.output_configs]
-            SinkGroup(self.task, sinks).resume(saved["delivery"], saved["phase"])
+            SinkGroup(self.task, sinks_of(self.task, Progress())).resume(saved["delivery"], saved["phase"])
             SplitStore(self.task).discard()
             return True
         return saved is not None and not has_split

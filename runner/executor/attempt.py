@@ -19,9 +19,8 @@ from runner.frames.sources.listing import Listing
 from runner.frames.sources.sequence import FileSequence, InputRange
 from runner.frames.sources.source import Source
 from runner.frames.spec import FrameSpec
-from runner.outputs.output_sink import OutputSink
 from runner.outputs.resumable_sink import ResumableSink
-from runner.outputs.sink_group import SinkGroup
+from runner.outputs.sink_group import SinkGroup, sinks_of
 from runner.process.drain import Drain, Drained
 from runner.process.parent import Parent
 from runner.process.progress import Progress
@@ -154,8 +153,7 @@ class Attempt(Sink):
         refuse_what_cannot_fit([[CheckedTask(self._task, spec, files.total, files.may_vary)]], is_starting=True)
 
     def _new_sinks(self) -> list[ResumableSink]:
-        task, standard_output = self._task, self._parent.standard_output
-        return [OutputSink(each, task, self._progress, standard_output) for each in task.executor.output_configs]
+        return sinks_of(self._task, self._progress, self._parent.standard_output)
 
     def _produce(self, source: Source, sink: Sink, is_traced: bool = False) -> None:
         def trace(timing: BatchTiming) -> None:
@@ -262,6 +260,7 @@ class Attempt(Sink):
         if not self._is_resumed:
             self._sinks = SinkGroup(self._task, self._new_sinks())
         try:
+            self._sinks.begin(self._files)
             self._produce(source, self, self._task.options.trace)
             self._files.require_unshrunk()
             self._finish()

@@ -7,8 +7,8 @@ from runner.frames.sinks.sink import Sink
 from runner.frames.sources.sequence import FileSequence, InputRange
 from runner.frames.sources.source import Source
 from runner.frames.spec import FrameSpec
-from runner.outputs.output_sink import OutputSink
 from runner.outputs.resumable_sink import ResumableSink
+from runner.outputs.sink_group import sinks_of
 from runner.process.messages import Finished
 from runner.process.parent import Parent
 from runner.process.progress import Progress
@@ -83,12 +83,7 @@ class JoinAttempt(Attempt):
 
     def _new_sinks(self) -> list[ResumableSink]:
         task, whole_file = self._task, usable_shared_output(self._task)
-        return [
-            OutputSink(
-                each, task, self._progress, are_files_written=task.split.shards_write_files, whole_file=whole_file
-            )
-            for each in task.executor.output_configs
-        ]
+        return sinks_of(task, self._progress, are_files_written=task.split.shards_write_files, whole_file=whole_file)
 
     def _produce(self, source: Source, sink: Sink, is_traced: bool = False) -> None:
         sink.start()

@@ -23,6 +23,7 @@ class Comparison:
     needed_atol: float | None = None  # The smallest `atol` that would pass the frame, with the other keys unchanged.
     psnr: float | None = None
     ssim: float | None = None
+    is_misclassified: bool = False  # Whether a record's first label is another than its golden's.
     is_tolerable: bool = True  # Whether `max_bad_frames` may excuse the mismatch.
 
 

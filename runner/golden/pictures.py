@@ -17,7 +17,7 @@ _HEAT = ((90, 60, 255), (230, 40, 120), (255, 160, 0), (255, 255, 220))
 
 def pictures_of(spec: FrameSpec, actual: Array, golden: Array | None) -> list[Picture]:
     if golden is None:
-        return [Picture("output (a checksum golden has no picture)", _png(_shrunk(_as_rgb(spec, actual, actual))))]
+        return [Picture("output (a checksum golden has no picture)", _png(preview_of(spec, actual)))]
     diffs = [differences(a, b) for a, b in zip(planes(spec, actual), planes(spec, golden), strict=True)]
     worst = _worst_of_blocks(_folded(np.max(_one_size(diffs), axis=0)))
     y, x = np.unravel_index(np.argmax(worst), worst.shape)
@@ -27,6 +27,11 @@ def pictures_of(spec: FrameSpec, actual: Array, golden: Array | None) -> list[Pi
         Picture("golden", _png(_shrunk(_as_rgb(spec, golden, golden)))),
         Picture(f"heat map, from black (equal) to white ({worst.max():.4g}, ringed)", _png(_heat_map(worst)), mark),
     ]
+
+
+def preview_of(spec: FrameSpec, frame: Array) -> Array:
+    """Returns any frame as 8-bit RGB, at a size that suits a report."""
+    return np.ascontiguousarray(_shrunk(_as_rgb(spec, frame, frame)))
 
 
 def png_of(spec: ImageSpec, frame: Array) -> bytes:

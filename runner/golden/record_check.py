@@ -3,6 +3,8 @@
 import csv
 import itertools
 import json
+import math
+import sys
 from collections import defaultdict, deque
 from collections.abc import Generator, Iterable, Iterator
 from typing import Any, TextIO
@@ -17,7 +19,7 @@ from runner.golden.compare import Comparison
 from runner.golden.keys import GoldenKeys
 from runner.golden.record_compare import compare_records
 from runner.golden.tally import Tally
-from runner.result import Mismatch
+from runner.result import Mismatch, WrongFile
 from runner.storage.state import State
 
 _ORIGIN = ("frame", "source", "width", "height")
@@ -59,7 +61,7 @@ class RecordCheck(Check):
         stored = self._next_for(origin.source)
         if stored is None:
             mismatch = Mismatch(origin.first, origin.source, f"{self.name} has no record for it")
-            self.tally.add(origin, Comparison(mismatch, is_tolerable=False))
+            self._add(origin, Comparison(mismatch, is_tolerable=False))
             return
         expected = stored
         if self.keys.kind == "csv":
@@ -73,10 +75,18 @@ class RecordCheck(Check):
         # A golden may well lack the size and the time, and frame numbers shift when files are added.
         ignored = {"frame", "source"} | ({*_ORIGIN, *record.time_fields()} - (expected.keys() & actual.keys()))
         actual, expected = ({k: v for k, v in fields.items() if k not in ignored} for fields in (actual, expected))
-        self.tally.add(origin, compare_records(origin, actual, expected, self.keys))
+        found = compare_records(origin, actual, expected, self.keys)
         if "top" in actual and "top" in expected:
-            self.tally.top1[0] += _top1(actual["top"]) == _top1(expected["top"])
+            self.tally.top1[0] += not found.is_misclassified
             self.tally.top1[1] += 1
+        self._add(origin, found)
+
+    def _add(self, origin: Origin, found: Comparison) -> None:
+        self.tally.add(origin, found)
+        if found.miss:
+            severity = math.inf if found.is_misclassified else min(found.needed_atol or 0, sys.float_info.max)
+            wrong = WrongFile(origin.source, origin.first, origin.source_frame, found.miss.reason)
+            self.tally.wrong_records.add(wrong, severity)
 
     def records(self) -> Iterator[Record]:
         """Yields the file's own records, so that `runner diff` can compare it with another file."""
@@ -240,8 +250,3 @@ def _value(cell: str, like: Any) -> Any:
         return json.loads(cell.lower() if isinstance(like, bool) else cell) if cell else None
     except ValueError:
         return _text(cell)
-
-
-def _top1(top: Any) -> Any:
-    best = top[0] if isinstance(top, list) and top else top
-    return (best.get("index"), best.get("label")) if isinstance(best, dict) else best

@@ -29,13 +29,36 @@ def compare_records(origin: Origin, actual: dict[str, Any], expected: dict[str, 
     diffs = list(_differences("", actual, expected, keys))
     found = Comparison(error=max((diff.size for diff in diffs if diff.size is not None), default=0))
     if missed := [diff for diff in diffs if diff.excess > keys.atol]:
+        tops = _first_of_top(actual), _first_of_top(expected)
+        found.is_misclassified = "top" in actual and "top" in expected and _are_other_classes(*tops, keys)
         worst = max(missed, key=lambda diff: diff.excess)
         reason = f"{worst.path} is {_brief(worst.actual)}, expected {_brief(worst.expected)}"
+        if found.is_misclassified:
+            reason = f"the top class is {_class_text(tops[0])}, expected {_class_text(tops[1])}"
         found.miss = Mismatch(
             origin.first, origin.source, reason, output=worst.actual, golden=worst.expected, missed=len(missed)
         )
         found.miss.max_abs_error, found.needed_atol = found.error, worst.excess
     return found
+
+
+def _first_of_top(record: dict[str, Any]) -> Any:
+    top = record.get("top")
+    return top[0] if isinstance(top, list) and top else top
+
+
+def _are_other_classes(actual: Any, expected: Any, keys: GoldenKeys) -> bool:
+    if not isinstance(actual, dict) or not isinstance(expected, dict):
+        return bool(actual != expected)
+    return any(diff.path in ("index", "label") for diff in _differences("", actual, expected, keys))
+
+
+def _class_text(entry: Any) -> str:
+    if not isinstance(entry, dict):
+        return _brief(entry or _ABSENT)
+    facts = [f"index {_brief(entry['index'])}"] if "index" in entry else []
+    facts += [f"score {entry['score']:.3g}"] if _is_number(entry.get("score")) else []
+    return _brief(entry.get("label", _ABSENT)) + (f" ({', '.join(facts)})" if facts else "")
 
 
 def _differences(path: str, actual: Any, expected: Any, keys: GoldenKeys) -> Iterator[_Difference]:

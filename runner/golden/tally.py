@@ -11,6 +11,7 @@ from runner.errors import counted
 from runner.frames.frames import Origin
 from runner.golden.compare import Comparison
 from runner.golden.keys import GoldenKeys
+from runner.golden.worst_files import WorstFiles
 from runner.result import GoldenResult, Mismatch, MismatchDetails, Picture, restored
 from runner.storage.state import State
 
@@ -30,6 +31,7 @@ class Tally:
         self.problems: list[str] = []  # Failures that no tolerance excuses, such as a different number of frames.
         self.problem_count = 0
         self.top1: list[int] = [0, 0]  # The numbers of records whose top label agreed, and that were compared.
+        self.wrong_records = WorstFiles(one_per_file=False)
         self._keys = keys
         self._needed_atol: float | None = 0
         self._severity: tuple[float, float] = (-1, -1)
@@ -91,6 +93,7 @@ class Tally:
 
     def finish(self, with_details: bool) -> GoldenResult:
         result = self.result
+        result.wrong_files = [file for file, _ in self.wrong_records.listed()]
         if self.top1[1]:
             result.top1_agreement = self.top1[0] / self.top1[1]
         if self.too_many_mismatched and not self.problem_count:
@@ -103,12 +106,14 @@ class Tally:
     def state(self) -> State:
         """Returns the state for a checkpoint, which leaves out the pictures of the worst frame."""
         saved = {key: copy.copy(getattr(self, name)) for key, name in _SAVED.items()}
-        return saved | {"result": asdict(replace(self.result, exhibit=None))}
+        return saved | {"result": asdict(replace(self.result, exhibit=None)), "wrong": self.wrong_records.state()}
 
     def resume(self, state: State) -> None:
         vars(self).update({name: state[key] for key, name in _SAVED.items()})
         self._severity, self._errors = tuple(state["_severity"]), list(map(tuple, state["_errors"]))
         self.result = restored(GoldenResult, state["result"])
+        if "wrong" in state:  # Version 0.1 did not save them.
+            self.wrong_records.resume(state["wrong"])
 
     def explanation(self, golden: str = "the golden") -> str:
         """Returns the reasons that the comparison did not pass, one on each line."""
@@ -134,6 +139,8 @@ class Tally:
 
     def _severity_of(self, found: Comparison) -> tuple[float, float]:
         assert found.miss is not None
+        if found.is_misclassified:
+            return math.inf, math.inf
         if found.needed_atol is not None:
             return found.needed_atol, found.miss.missed or 0
         if found.psnr is not None:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any, TypeAlias, TypeVar
 
 from runner import limits
+from runner.accuracy.keys import AccuracyKeys
 from runner.errors import JobError, Place, choose_from, shown
 from runner.frames import containers
 from runner.frames.sinks.keys import OutputKeys
@@ -27,7 +28,7 @@ _SomeKeys = TypeVar("_SomeKeys", bound=Keys)
 
 JOB_KEYS = ["name", "vars", "defaults", "executors", "sweep"]
 PIPELINE_FILE_KEYS = ["vars", "pipeline"]
-_PARTS = ["input", "pipeline", "output", "golden"]
+_PARTS = ["input", "pipeline", "output", "golden", "accuracy"]
 
 
 def load_jobs(
@@ -108,7 +109,7 @@ def load_job(
         if not needs_input:
             given["input"] = _server_input(given.get("input", item.holding(None)))
             # A server answers with the last stage's value, whichever values the job's files would take.
-            given = {key: node for key, node in given.items() if key not in ("output", "golden")}
+            given = {key: node for key, node in given.items() if key not in ("output", "golden", "accuracy")}
         executor = _load_executor(item, given, f"executor-{number}", variables)
         if executor.name in executors:
             raise executor.keys.error(f"another executor is named '{executor.name}'; names are unique in a job", "name")
@@ -128,11 +129,21 @@ def _load_executor(
     input_keys = _with_path(InputKeys, parts["input"])
     outputs = tuple(_with_path(OutputKeys, each) for each in _entries(parts.get("output")))
     goldens = tuple(_with_path(GoldenKeys, each) for each in _entries(parts.get("golden"), _are_files_of_one_golden))
+    accuracy = _accuracy(parts["accuracy"], input_keys) if "accuracy" in parts else None
     wanted: dict[str | None, Place] = {}
-    for entry in itertools.chain[OutputKeys | GoldenKeys](outputs, goldens):
+    for entry in itertools.chain[OutputKeys | GoldenKeys | AccuracyKeys](outputs, goldens, filter(None, [accuracy])):
         wanted.setdefault(entry.from_, entry.place("from"))
     stages = load_pipeline(parts["pipeline"], variables, list(wanted.items()))
-    return ExecutorConfig(keys.name or default_name, keys, input_keys, stages, outputs, goldens)
+    return ExecutorConfig(keys.name or default_name, keys, input_keys, stages, outputs, goldens, accuracy)
+
+
+def _accuracy(node: ConfigNode, input_keys: InputKeys) -> AccuracyKeys:
+    keys = AccuracyKeys.parse(node if isinstance(node.value, dict) else node.holding({"truth": node}))
+    if input_keys.pattern or any(path.is_standard_stream for path in input_keys.path):
+        raise keys.error("needs an input of files, since the truth goes by their names")
+    if input_keys.loop:
+        raise input_keys.error("would have 'accuracy' score some frames twice; a sweep loops without it", "loop")
+    return keys
 
 
 def _entries(

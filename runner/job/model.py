@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Annotated, TypeVar
 
 from runner import limits
+from runner.accuracy.keys import AccuracyKeys
 from runner.frames.sinks.keys import OutputKeys
 from runner.frames.sources.keys import InputKeys
 from runner.frames.spec import FrameSpec
@@ -24,7 +25,7 @@ _Entry = TypeVar("_Entry", OutputKeys, GoldenKeys)
 
 
 class ExecutorKeys(Keys):
-    """An executor's keys, other than `input`, `pipeline`, `output` and `golden`."""
+    """An executor's keys, other than `input`, `pipeline`, `output`, `golden` and `accuracy`."""
 
     name: Annotated[str | None, TEXT] = key(
         "The executor's name, which is unique in the job. By default `executor-N`, counting from 0.", None
@@ -77,6 +78,7 @@ class ExecutorConfig:
     stages: Stages
     outputs: tuple[OutputKeys, ...] = ()
     goldens: tuple[GoldenKeys, ...] = ()
+    accuracy: AccuracyKeys | None = None
 
     @cached_property
     def output_configs(self) -> list[OutputConfig]:
@@ -86,7 +88,8 @@ class ExecutorConfig:
         """
         outputs, goldens = self._for_each_name(self.outputs), self._for_each_name(self.goldens)
         readers = Counter(value for value, *_ in (*outputs, *goldens))
-        is_held, configs = bool(goldens), list[OutputConfig]()
+        readers.update([self.stages.requested[self.accuracy.from_]] if self.accuracy else [])
+        is_held, configs = bool(goldens or self.accuracy), list[OutputConfig]()
         for value, name, output in outputs:
             paired = next((at for at, each in enumerate(goldens) if each[:2] == (value, name)), None)
             golden, options = None if paired is None else goldens.pop(paired)[2], output.write_options(self.input)

@@ -23,10 +23,10 @@ class OutputConfig(NamedTuple):
     name: str | None
     output: OutputKeys | None
     golden: GoldenKeys | None
-    is_held: bool = False  # Whether the executor has any golden, whose verdict the output must then wait for.
+    is_held: bool = False  # Whether the executor has a golden or `accuracy`, whose verdict the output must wait for.
     options: WriteOptions = WriteOptions()  # Those of the output.
     own_key: int = -1  # In FrameResults: where the value is once it is converted, if others take it as it was.
-    is_only_reader: bool = False  # Whether no golden and no other output takes its value.
+    is_only_reader: bool = False  # Whether no golden, `accuracy` or other output takes its value.
 
     def conversion(self, spec: FrameSpec | None, on_device: bool = True) -> ImageSpec | None:
         """Returns the spec that such frames are converted to for the output's file, if they are."""

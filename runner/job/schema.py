@@ -3,6 +3,7 @@
 from typing import Any
 
 from runner import limits
+from runner.accuracy.keys import AccuracyKeys
 from runner.frames.sinks.keys import OutputKeys
 from runner.frames.sources.keys import InputKeys
 from runner.golden.keys import GoldenKeys
@@ -24,6 +25,7 @@ def json_schema() -> Schema:
         entry = [model.kinds()["path"].schema, _mapping(model)]
         listed = {"type": "array", "items": {"anyOf": entry}, "minItems": 1, "maxItems": limits.OUTPUTS}
         executor["properties"][name] = {"anyOf": [*entry, *([] if name == "input" else [listed]), {"type": "null"}]}
+    executor["properties"]["accuracy"] = {"anyOf": [_mapping(AccuracyKeys), {"type": ["string", "null"]}]}
     sweep = _mapping(SweepKeys)
     sweep["properties"]["matrix"] = {"type": ["object", "array"], "description": "A list of values for each variable."}
     top = {

@@ -18,7 +18,7 @@ def refuse_larger(path: UserPath, most_bytes: int) -> None:
         raise ValueError(f"is larger than {in_units(most_bytes)}")
 
 
-def read_npy(path: UserPath) -> NDArray[Any]:
+def read_npy(path: UserPath | str) -> NDArray[Any]:
     """Returns the array in a .npy file. Raises ValueError or OSError."""
     try:
         array: NDArray[Any] = np.lib.format.open_memmap(os.fspath(path), "r").copy()

@@ -16,6 +16,7 @@ from runner.frames.sources.sequence import FileSequence
 from runner.golden.golden import Golden
 from runner.job.output_config import OutputConfig
 from runner.outputs.resumable_sink import ResumableSink
+from runner.outputs.wrong_pictures import with_pictures
 from runner.process.progress import Progress
 from runner.result import ExecutorResult
 from runner.storage.lease import through_lease
@@ -54,7 +55,7 @@ class OutputSink(ResumableSink):
         self._value, self._may_have_gaps = config.value, task.executor.stages.may_have_gaps(config.value)
         self._golden = Golden(config.golden, task.updates(config), progress.tick) if config.golden else None
         self._config, self._output = config, output_files_of(config, progress, standard_output)
-        self._are_files_written = are_files_written
+        self._are_files_written, self._input = are_files_written, task.executor.input
         self._keys, self._whole_file = config.output, whole_file
         self._has_failed: IsBad = self.is_bad
         self._stems_with_gaps = SpillSet()  # Of the input files that may have got no output.
@@ -98,6 +99,9 @@ class OutputSink(ResumableSink):
         if golden:
             sources = (file.source for file in itertools.chain(source.files, source.deferred_files))
             result.status, result.message, result.golden = golden.finish(sources, source.skipped, self._wants_pictures)
+            result.golden.has_passed = result.status == "pass"
+            if self._wants_pictures and (wrong := result.golden.wrong_files):
+                result.golden.wrong_files = with_pictures(wrong, self._input, source.files, self._progress.tick)
         if output:
             result.notes += [*output.notes.values(), *output.leftover_note(self._stems_with_gaps)]
         return result

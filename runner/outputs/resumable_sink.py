@@ -20,7 +20,10 @@ class ResumableSink(Sink):
     title = ""  # What to call it in a message, if the executor has several sinks.
 
     def follow_verdict(self, is_bad: IsBad) -> None:
-        """Takes the function that says which input files have failed any of the executor's goldens."""
+        """Takes the function that says which input files have failed any of the executor's checks."""
+
+    def begin(self, source: FileSequence) -> None:
+        """Takes the input, once that is open and before the first frame is written, also after a resume."""
 
     def is_bad(self, source: str | None) -> bool:
         """After `finish` or `resume`, returns whether that input file, or any for None, has failed its own golden."""

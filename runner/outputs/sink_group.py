@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from runner.checkpoint.checkpoints import Phase
 from runner.errors import counted, shown
@@ -10,12 +11,22 @@ from runner.frames.md5 import PendingMd5
 from runner.frames.results import FrameResults
 from runner.frames.sources.sequence import FileSequence
 from runner.job.model import ExecutorConfig
+from runner.outputs.accuracy_sink import AccuracySink
 from runner.outputs.losses import Losses
+from runner.outputs.output_sink import OutputSink
 from runner.outputs.resumable_sink import ResumableSink
+from runner.process.progress import Progress
 from runner.result import ExecutorResult, GoldenResult
 from runner.storage.state import State
 from runner.storage.template import failed_path
 from runner.task.task import Task
+
+
+def sinks_of(task: Task, progress: Progress, standard_output: int = 1, **written: Any) -> list[ResumableSink]:
+    """Returns an OutputSink for each output, made with the keywords `written`, and then any AccuracySink."""
+    executor = task.executor
+    outputs = [OutputSink(each, task, progress, standard_output, **written) for each in executor.output_configs]
+    return [*outputs, AccuracySink(executor.accuracy, task, progress)] if executor.accuracy else [*outputs]
 
 
 class SinkGroup:
@@ -29,6 +40,10 @@ class SinkGroup:
         self._losses, self._dropped = Losses(task.executor), 0
         for sink in () if _are_judged_apart(task.executor) else sinks:
             sink.follow_verdict(self._is_bad)
+
+    def begin(self, source: FileSequence) -> None:
+        for sink in self._sinks:
+            sink.begin(source)
 
     def write(self, results: FrameResults) -> None:
         self._losses.observe(results)
@@ -52,7 +67,9 @@ class SinkGroup:
         """Completes the files, and puts the worst of the sinks' verdicts in `result`."""
         verdicts = [sink.finish(source) for sink in self._sinks]
         worst = max(verdicts, key=_severity)
-        result.status, result.golden = worst.status, worst.golden and _combined(worst.golden, verdicts)
+        golden = max(verdicts, key=lambda verdict: (bool(verdict.golden), _severity(verdict))).golden
+        result.status, result.golden = worst.status, golden and _combined(golden, verdicts)
+        result.accuracy = verdicts[-1].accuracy
         lines = []
         for sink, verdict in zip(self._sinks, verdicts, strict=True):
             if verdict.message:
@@ -96,7 +113,7 @@ class SinkGroup:
 
 def _are_judged_apart(executor: ExecutorConfig) -> bool:
     """Whether it has one output and one golden, of one value. With `%name`, each file then goes by its own golden."""
-    is_one_pair = len(executor.outputs) == len(executor.goldens) == 1
+    is_one_pair = len(executor.outputs) == len(executor.goldens) == 1 and not executor.accuracy
     return is_one_pair and all(config.output and config.golden for config in executor.output_configs)
 
 
@@ -112,4 +129,5 @@ def _combined(worst: GoldenResult, verdicts: list[ExecutorResult]) -> GoldenResu
     errors = (golden.max_abs_error for golden in goldens if golden.max_abs_error is not None)
     updated = [path for each in goldens for path in each.updated]
     agreement = min((each.top1_agreement for each in goldens if each.top1_agreement is not None), default=None)
+    worst = replace(worst, wrong_files=worst.wrong_files or max((each.wrong_files for each in goldens), key=len))
     return replace(worst, max_abs_error=max(errors, default=None), top1_agreement=agreement, updated=updated)

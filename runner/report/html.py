@@ -15,14 +15,15 @@ _COLOUR = "#c62f3e"
 
 
 def render(result: Result) -> str:
-    views = (text.place_of, text.golden_summary, text.rate, text.remarks, text.totals)
+    views = (text.place_of, text.golden_summary, text.rate, text.remarks, text.scores_text, text.totals)
     filters = {"plot": _plot, "data_url": _data_url, **{view.__name__: view for view in views}}
+    has_accuracy = any(each.accuracy for job in result.jobs for each in job.executors)
     with (
         plotting()
         if any(each.golden and each.golden.exhibit for job in result.jobs for each in job.executors)
         else nullcontext()
     ):
-        return render_page(Path(__file__).with_name("report.html"), filters, result=result)
+        return render_page(Path(__file__).with_name("report.html"), filters, result=result, has_accuracy=has_accuracy)
 
 
 def _data_url(png: bytes) -> str:

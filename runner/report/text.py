@@ -38,18 +38,24 @@ def golden_summary(result: ExecutorResult) -> str:
         return "updated"
     if golden.mismatched:
         return f"{golden.mismatched} of {golden.checked} differ"
-    return f"{golden.checked} match" if result.status == "pass" else "no match"
+    return f"{golden.checked} match" if result.status == "pass" or golden.has_passed else "no match"
 
 
 def remarks(result: ExecutorResult) -> list[str]:
-    """Returns the lines to show besides the status and the message: notes, updated goldens and top-1 agreement."""
+    """Returns the lines to show besides the status and the message: accuracy, notes and the goldens' findings."""
     golden, lines = result.golden, list(result.notes)
     lines += [f"{result.dropped} of {counted(result.frames, 'frame')} dropped"] if result.dropped else []
+    if (accuracy := result.accuracy) and accuracy.metrics:
+        lines.insert(0, f"accuracy over {counted(accuracy.frames, 'frame')}: {scores_text(accuracy.metrics)}")
     if golden:
         lines += [f"updated {path}" for path in golden.updated]
         if golden.top1_agreement is not None:
             lines.append(f"top-1 agreement with the golden: {golden.top1_agreement:.2%}")
     return lines
+
+
+def scores_text(metrics: Mapping[str, float]) -> str:
+    return ", ".join(f"{name} {score:.4f}" for name, score in metrics.items())
 
 
 def rate(fps: float) -> str:

@@ -81,6 +81,7 @@ def _is_plain(executor: ExecutorConfig) -> bool:
     has_boxes = any(isinstance(stage, EachBox) for stage in executor.stages.listed)
     return (
         value is not None
+        and not (executor.accuracy and executor.accuracy.kind == "masks")  # The join scores their pixels.
         and len(set(names)) == len(names)
         and (not has_boxes or executor.stages.kind(value) in ("frames", "record"))
     )

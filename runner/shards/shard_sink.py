@@ -87,6 +87,8 @@ class ShardSink(ResumableSink):
             value: [each for each in output_configs if each.value == value] for value in task.executor.stages.wanted
         }
         self._keeps_pixels = {value: needs_pixels(configs, writes_files) for value, configs in self._configs.items()}
+        if accuracy := task.executor.accuracy:
+            self._keeps_pixels[task.executor.stages.requested[accuracy.from_]] = True
         self._shared = task.split.layout and SharedOutputWriter(
             task.split, task.shard, may_write=not task.has_predecessor
         )

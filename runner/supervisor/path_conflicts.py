@@ -127,6 +127,8 @@ def reads(executor: ExecutorConfig) -> Iterator[tuple[str, UserPath]]:
         ("a golden", path) for config in executor.output_configs if config.golden for path in config.golden.path
     )
     yield from (("read by a stage", path) for path in executor.stages.files())
+    if executor.accuracy and executor.accuracy.truth:
+        yield "the truth", executor.accuracy.truth
 
 
 def _real(template: Template) -> Template:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 
+from runner.accuracy.truth import open_scorer
 from runner.compute.device import Inventory
 from runner.errors import InputError, JobError, Place
 from runner.frames.sources.listing import InputFile, could_match, list_files, may_hold_frames
@@ -72,8 +73,9 @@ def check_jobs(
             )
             if options.update_golden:
                 task = _with_updates(task, executors, writers, updaters)
-            is_pending = bool(awaited - {"a golden"})
+            is_pending = bool(awaited - {"a golden", "the truth"})
             tasks.append(_inspect(task, awaited="an input" in awaited, can_plan="read by a stage" not in awaited))
+            tasks[-1] = tasks[-1] if awaited - {"a golden"} else _with_truth_checked(tasks[-1])
             files = None if is_pending else tasks[-1].files or _files(executor)
             executor_files += [ExecutorFiles(executor, config.output, files) for config in executor.output_configs]
         refuse_conflicts(executor_files)
@@ -115,6 +117,17 @@ def _inspect(task: Task, awaited: bool, can_plan: bool) -> CheckedTask:
                 raise
             return replace(found, problem=problem)
     return found
+
+
+def _with_truth_checked(checked: CheckedTask) -> CheckedTask:
+    """Finds a problem with the truth now, since with shards only the join would."""
+    executor = checked.task.executor
+    try:
+        if executor.accuracy and not checked.problem:
+            open_scorer(executor.accuracy, executor.stages, checked.files)
+    except InputError as problem:
+        return replace(checked, problem=problem)
+    return checked
 
 
 def _with_updates(

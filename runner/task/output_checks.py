@@ -1,5 +1,6 @@
 """Checks that the outputs and the goldens can take what a pipeline makes."""
 
+from runner.accuracy.truth import check_scored_value
 from runner.frames import containers
 from runner.frames.sinks.options import WriteOptions
 from runner.frames.sinks.output_files import WRITERS
@@ -30,6 +31,8 @@ def spec_of_each_output(executor: ExecutorConfig, spec: FrameSpec) -> list[tuple
 def check_outputs(task: Task, spec: FrameSpec, source: Source | None) -> None:
     """Raises JobError if an output or a golden cannot hold what the pipeline makes of frames like `spec`."""
     executor = task.executor
+    if executor.accuracy:
+        check_scored_value(executor.accuracy, executor.stages, spec)
     for config, made in spec_of_each_output(executor, spec):
         output, golden, is_record = config.output, config.golden, executor.stages.kind(config.value) == "record"
         if isinstance(made, NamedSpec) and (output or golden):

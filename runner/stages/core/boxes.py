@@ -10,7 +10,7 @@ from runner.frames.frames import Origin, Record
 from runner.frames.placements import transformed
 from runner.frames.results import Item
 from runner.frames.spec import Array, ImageSpec
-from runner.stages.core.base import Stage
+from runner.keys.model import Keys
 from runner.stages.core.run_lengths import Patch, decoded, is_mask
 
 Box = dict[str, Any]
@@ -22,11 +22,11 @@ def frame_error(origin: Origin, problem: str, place: Place | None) -> RunnerErro
     return RunnerError(f"for frame {origin.first} of {origin.source}, {problem}", place)
 
 
-def boxes_in(item: Item, stage: Stage, key: str | None) -> tuple[list[Box], Array]:
+def boxes_in(item: Item, keys: Keys, key: str | None) -> tuple[list[Box], Array]:
     """Returns a record's boxes, and a row of cx, cy, w and h for each. Raises RunnerError if it has no such list."""
 
     def wrong(problem: str) -> RunnerError:
-        return frame_error(item.origin, problem, stage.place(key))
+        return frame_error(item.origin, problem, keys.place(key))
 
     boxes = item.fields.get("boxes") if isinstance(item, Record) else None
     if not isinstance(boxes, list):

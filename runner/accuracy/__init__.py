@@ -1,0 +1,1 @@
+"""Scores an executor's output against labels, boxes or masks."""
