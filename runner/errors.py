@@ -6,6 +6,9 @@ import signal
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+_LEAST_LIKENESS = 0.75  # One wrong letter in four.
+_SHORTEST_ABBREVIATION = 3
+
 
 @dataclass(frozen=True)
 class Place:
@@ -44,12 +47,23 @@ class ProcessCrash(RunnerError):
     """A process that an executor started has crashed or been killed. It is retried like a crash of the executor."""
 
 
+def closest(word: str, known: Iterable[str]) -> str | None:
+    """Returns the known word of which `word` is a slip of the hand or a short form, if there is one."""
+    word, by_lower_case = word.lower(), {each.lower(): each for each in known}
+    # A slip changes few letters, and hardly the length: "rotate" has most of the letters of "rate", but is no slip.
+    alike = [each for each in by_lower_case if abs(len(each) - len(word)) <= max(1, len(word) // 4)]
+    close = difflib.get_close_matches(word, alike, n=1, cutoff=_LEAST_LIKENESS)
+    if not close and len(word) >= _SHORTEST_ABBREVIATION:
+        longer = [each for each in by_lower_case if f"_{word}" in f"_{each}".replace("-", "_")]
+        close = longer if len(longer) == 1 else []
+    return by_lower_case[close[0]] if close else None
+
+
 def choose_from(word: str, known: Iterable[str]) -> str:
-    """Returns advice for an unknown `word`: the closest known one, or else the list of all."""
+    """Returns advice for an unknown `word`: a known one that is close, or else the list of all."""
     choices = list(known)
-    close = difflib.get_close_matches(word.lower(), choices, n=1)
-    if close:
-        return f"did you mean '{close[0]}'?"
+    if close := closest(word, choices):
+        return f"did you mean '{close}'?"
     return f"choose from {', '.join(choices)}" if choices else "there are none to choose from"
 
 

@@ -112,7 +112,7 @@ def test_a_source_saved_on_windows_builds(project, schedule):
 
 
 def test_a_wrong_name_lists_the_right_one(project, schedule):
-    with pytest.raises(RunnerError, match="no kernel 'kk'; did you mean 'k'"):
+    with pytest.raises(RunnerError, match="no kernel 'kk'; choose from k"):
         run([stage(project, "", name="kk")], schedule)
 
 

@@ -36,6 +36,8 @@ def _parse_stage(node: ConfigNode) -> Stage:
         )
     if name.lower() not in STAGES:
         advice = "put a space after the colon" if ":" in name else choose_from(name, STAGES)
+        if (first := name.replace("=", " ").partition(" ")[0].lower()) in STAGES:  # As in FFmpeg's resize=640x360.
+            advice = f"write its keys as in '{first}: {{key: value}}'; 'runner stages {first}' lists them"
         raise node.error(f"unknown stage '{name}'; {advice}")
     stage = STAGES[name.lower()]
     if keys.value is not None and not isinstance(keys.value, dict):
