@@ -36,6 +36,12 @@ class ExecutorProgressed(NamedTuple):
     fps: float
 
 
+class ExecutorBuilding(NamedTuple):
+    """An executor's latest heartbeat says that it is building kernels."""
+
+    name: str
+
+
 class ExecutorPrinted(NamedTuple):
     """A line that an executor's process has printed."""
 
@@ -76,5 +82,7 @@ class JobAnswer(NamedTuple):
     spans: dict[str, list[Span]]  # Timed by the time of day, which is the only clock that nodes share.
 
 
-ExecutorMessage: TypeAlias = ExecutorStarted | ExecutorProgressed | ExecutorPrinted | ExecutorNoted | ExecutorFinished
+ExecutorMessage: TypeAlias = (
+    ExecutorStarted | ExecutorProgressed | ExecutorBuilding | ExecutorPrinted | ExecutorNoted | ExecutorFinished
+)
 NodeMessage: TypeAlias = ExecutorMessage | JobWaiting | SweepNotice  # What a node sends while a call is running.

@@ -4,6 +4,7 @@ import time
 from dataclasses import replace
 
 from runner.cluster.messages import (
+    ExecutorBuilding,
     ExecutorFinished,
     ExecutorNoted,
     ExecutorPrinted,
@@ -47,6 +48,9 @@ class _ForwardingObserver(Observer):
 
     def progressed(self, job: str, name: str, frames: int, total: int | None, fps: float) -> None:
         self._send(ExecutorProgressed(name, frames, total, fps))
+
+    def building(self, job: str, name: str) -> None:
+        self._send(ExecutorBuilding(name))
 
     def finished(self, job: str, result: ExecutorResult) -> None:
         if result.status == "error" and result.pid:

@@ -7,6 +7,7 @@ from functools import partial
 from runner.cluster.connection import Cluster, RemoteCall
 from runner.cluster.leases import Leases
 from runner.cluster.messages import (
+    ExecutorBuilding,
     ExecutorFinished,
     ExecutorMessage,
     ExecutorNoted,
@@ -151,6 +152,8 @@ class ClusterSupervisor(BaseSupervisor):
                 if work.sharding:
                     frames, total, fps = work.sharding.progress(task, frames, fps)
                 self._observer.progressed(job, name, frames, total, fps)
+            case ExecutorBuilding(name):
+                self._observer.building(job, name)
             case ExecutorPrinted(name, line):
                 self._observer.printed(job, name, labelled(task, line))
             case ExecutorNoted(name, note):

@@ -7,6 +7,7 @@ import os
 import tempfile
 from contextlib import suppress
 from pathlib import Path
+from typing import ClassVar
 
 import platformdirs
 import xxhash
@@ -19,6 +20,8 @@ _CHECKSUM_BYTES = 16
 
 class BinaryCache:
     """The cached binaries for one device. A damaged entry counts as missing, and a failed write is ignored."""
+
+    misses: ClassVar[int] = 0  # In this process. A build follows each, so an executor's heartbeats report them.
 
     def __init__(self, device: DeviceInfo) -> None:
         self._folder = platformdirs.user_cache_path("runner") / "kernels-1"
@@ -38,6 +41,7 @@ class BinaryCache:
             entry = self._path(program).read_bytes()
             if entry[:_CHECKSUM_BYTES] == xxhash.xxh3_128_digest(entry[_CHECKSUM_BYTES:]):
                 return entry[_CHECKSUM_BYTES:]
+        BinaryCache.misses += 1
         return None
 
     def put(self, program: Program, binary: bytes) -> None:

@@ -34,6 +34,7 @@ class Heartbeat(NamedTuple):
     work: int = 0  # Changes with every finished build, launch and frame.
     is_waiting: bool = False  # Whether it is blocked on a pipe, which does not count towards its time-out.
     setup_seconds: float = 0.0
+    is_building: bool = False  # Whether its start is held up by kernels that are not in the cache.
 
     def copy_to(self, result: ExecutorResult) -> None:
         result.frames, result.resumed_from, result.fps = self.frames, self.resumed_from, self.fps

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from runner import limits
+from runner.compute.binary_cache import BinaryCache
 from runner.process.messages import Heartbeat, Traced
 from runner.process.parent import Parent
 from runner.report.spans import Span
@@ -25,6 +26,7 @@ class Progress:
         self.launches_done: Callable[[], int | None] | None = None  # Of the oldest batch in flight, if there is one.
         self.notes: dict[str, str] = {}  # What the stages want the user to know, by its kind.
         self._created = time.monotonic()
+        self._misses_before = BinaryCache.misses
         self._started: float | None = None
         self._ticks = self._frames_before = self._resumed_from = 0
         self._unsent, self._spans_traced = deque[list[Span]](), 0
@@ -63,8 +65,8 @@ class Progress:
         work = hash((self._ticks, self.frames, launches or 0))
         frames, seconds = self.frames, now - started
         fps = (frames - self._frames_before) / seconds if seconds else 0.0
-        setup_seconds = started - self._created
-        return Heartbeat(frames, self.total, seconds, fps, self._resumed_from, work, is_waiting, setup_seconds)
+        setup, is_building = started - self._created, not self._started and BinaryCache.misses > self._misses_before
+        return Heartbeat(frames, self.total, seconds, fps, self._resumed_from, work, is_waiting, setup, is_building)
 
     def trace(self, spans: list[Span]) -> None:
         """Queues spans for `--trace`, up to the limit."""

@@ -14,6 +14,9 @@ class Observer:
     def started(self, job: str, name: str, devices: list[str], where: str = "") -> None:
         pass
 
+    def building(self, job: str, name: str) -> None:
+        """Follows each `progressed` for as long as the executor builds kernels that are not in the cache."""
+
     def progressed(self, job: str, name: str, frames: int, total: int | None, fps: float) -> None:
         pass
 

@@ -22,6 +22,7 @@ _STYLES = {"pass": "bold green", "skipped": "bold yellow", "interrupted": "bold 
 _LOG_SECONDS = 10
 _LOG_WIDTH = 10_000
 _MOST_REMARKS = 20
+_BUILDING = "building kernels, which later runs load from the cache"
 
 
 class _FailSafeStream:
@@ -92,6 +93,12 @@ class _LogObserver(Observer):
     def __init__(self, out: Console) -> None:
         self._out = out
         self._last_said: dict[tuple[str, str], float] = {}
+        self._builders = set[tuple[str, str]]()
+
+    def building(self, job: str, name: str) -> None:
+        if (job, name) not in self._builders:
+            self._builders.add((job, name))
+            self._say(job, name, _BUILDING)
 
     def started(self, job: str, name: str, devices: list[str], where: str = "") -> None:
         self._say(job, name, f"started on {device_list(devices)}{where}")
@@ -128,6 +135,9 @@ class _ProgressBarObserver(Observer):
 
     def progressed(self, job: str, name: str, frames: int, total: int | None, fps: float) -> None:
         self._bars.update(self._ids[job, name], completed=frames, total=total, state=_state(frames, total, fps))
+
+    def building(self, job: str, name: str) -> None:
+        self._bars.update(self._ids[job, name], state="building kernels")
 
     def finished(self, job: str, result: ExecutorResult) -> None:
         if (job, result.name) in self._ids:

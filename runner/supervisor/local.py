@@ -94,6 +94,8 @@ class Supervisor(BaseSupervisor):
         match event:
             case Heartbeat():
                 self._observer.progressed(task.job, task.executor.name, event.frames, event.total, event.fps)
+                if event.is_building:
+                    self._observer.building(task.job, task.executor.name)
             case Printed(line):
                 self._observer.printed(task.job, task.executor.name, line)
             case Note(text):
