@@ -11,7 +11,7 @@ from contextlib import nullcontext
 from runner.errors import JobError, RunnerError
 from runner.process.launcher import Launcher
 
-_NEED_DEVICES = ("run", "plan", "devices", "compile", "sweep", "serve")
+_NEED_DEVICES = ("run", "apply", "plan", "devices", "compile", "sweep", "serve")
 # Imports make many objects and little garbage, and collecting as often as usual takes a tenth of a short job.
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
 

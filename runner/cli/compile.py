@@ -1,11 +1,11 @@
 import os
-import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from runner.errors import JobError, Place, counted
+from runner.cli.options import Shapes, named_shapes
+from runner.errors import Place, counted
 
 if TYPE_CHECKING:
     from runner.nn.graph import Graph
@@ -17,9 +17,7 @@ def compile(
     folder: Annotated[
         str, typer.Option("--output", "-o", metavar="DIR", help="The folder to write the compiled model to.")
     ],
-    shape: Annotated[
-        list[str] | None, typer.Option(metavar="[NAME=]C,H,W", help="A frame's shape, if the model leaves it open.")
-    ] = None,
+    shape: Shapes = None,
     precision: Annotated[
         str, typer.Option(metavar="fp32|fp16", help="The precision of the kernels to build.")
     ] = "fp32",
@@ -46,17 +44,10 @@ def compile(
     stage = Network.parse(keys(model=model, precision=precision, outputs=outputs))
     request = ("compile", ExecutorKeys.parse(keys(devices=devices)).devices, Place("--devices"))
     device = assign_devices([request], take_inventory(context.obj), ())[0].devices[0]
-    shapes = dict(map(_named_shape, shape or ()))
+    shapes = named_shapes(shape)
     fitted = compile_network(context.obj, stage, shapes, device, os.path.abspath(os.path.expanduser(folder)))
     lines = [*_layers("before folding", fitted.graph), "", *_layers("after folding and fusing", fitted.fused), ""]
     print(printable("\n".join([*lines, f"wrote {folder}: {fitted.given} -> {fitted.made}, built for {device.name}"])))
-
-
-def _named_shape(text: str) -> tuple[str, tuple[int, ...]]:
-    name, _, sides = text.rpartition("=")
-    if not re.fullmatch(r"[\[(]? *[1-9]\d{0,9}( *[,xX] *[1-9]\d{0,9}){0,7} *[\])]?", sides):
-        raise JobError(f"expected lengths such as 3,224,224, not '{sides}'", Place("--shape"))
-    return name, tuple(map(int, re.findall(r"\d+", sides)))
 
 
 def _layers(title: str, graph: "Graph") -> Iterator[str]:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from runner.cli.options import Cluster, Devices, Jobs, Only, Settings, variables
+from runner.cli.options import Cluster, Devices, Jobs, Only, Quiet, Restart, Resume, Settings, variables
 from runner.cli.signals import SignalHandler
 
 if TYPE_CHECKING:
@@ -22,10 +22,8 @@ def run(
     fail_fast: Annotated[
         bool, typer.Option("--fail-fast", help="Stops at the first executor that does not pass.")
     ] = False,
-    resume: Annotated[bool, typer.Option("--resume", help="Continues from the checkpoints of an earlier run.")] = False,
-    restart: Annotated[
-        bool, typer.Option("--restart", help="Discards any checkpoints, and starts from the first frame.")
-    ] = False,
+    resume: Resume = False,
+    restart: Restart = False,
     update_golden: Annotated[
         bool, typer.Option("--update-golden", help="Creates missing goldens, and replaces those that do not match.")
     ] = False,
@@ -42,7 +40,7 @@ def run(
     junit: Annotated[str | None, typer.Option(metavar="F.xml", help="Writes the result as JUnit XML.")] = None,
     html: Annotated[str | None, typer.Option(metavar="F.html", help="Writes the result as a web page.")] = None,
     cluster: Cluster = None,
-    quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Shows no progress, only the result.")] = False,
+    quiet: Quiet = False,
 ) -> None:
     """Runs jobs, and reports pass or fail for each executor."""
     from runner.api.launch import prepared

@@ -7,7 +7,7 @@ from runner.errors import JobError, choose_from
 
 
 def stages(
-    name: Annotated[str | None, typer.Argument(help="A stage whose keys to show in full.")] = None,
+    name: Annotated[str | None, typer.Argument(metavar="STAGE", help="A stage whose keys to show in full.")] = None,
     schema: Annotated[bool, typer.Option("--schema", help="Prints a JSON Schema of job files, for editors.")] = False,
 ) -> None:
     """Lists the stages and their keys."""

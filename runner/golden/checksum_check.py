@@ -70,6 +70,10 @@ class FrameChecksumCheck(_ChecksumCheck):
     def length(self) -> int:
         return self._length
 
+    def layouts(self) -> list[str]:
+        """Returns each kind of frame that the file has checksums of, such as `nv12 320x180`."""
+        return list(dict.fromkeys(row.layout or f"{row.nbytes} bytes" for row in self._read()))
+
     def close(self) -> None:
         self._entries.close()
 
@@ -139,7 +143,7 @@ class Md5Check(_ChecksumCheck):
         found = len(lines) == 1 and re.fullmatch(r"\\?(?:MD5 ?(?:\(.*\))? ?= ?)?([0-9a-fA-F]{32})(?:\s.*)?", lines[0])
         if not found:
             raise self.broken("is not one line of md5sum; a checksum for each frame is named .framemd5")
-        self._expected = found[1].lower()
+        self.expected = found[1].lower()
         self.md5 = Md5()
 
     def compare(self, item: FramesOrRecord) -> None:
@@ -157,9 +161,9 @@ class Md5Check(_ChecksumCheck):
         return self.frames_seen
 
     def finish(self) -> None:
-        if (found := self.md5.hexdigest()) != self._expected:
+        if (found := self.md5.hexdigest()) != self.expected:
             self.tally.problem(
-                f"the output's MD5 is {found}, and {self.name} has {self._expected}; a .framehash would say where"
+                f"the output's MD5 is {found}, and {self.name} has {self.expected}; a .framehash would say where"
             )
 
     def close(self) -> None:

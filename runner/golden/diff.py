@@ -1,7 +1,6 @@
 """Compares two files, the second as the golden of the first."""
 
 import os
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 
@@ -16,7 +15,7 @@ from runner.golden.golden import open_check
 from runner.golden.keys import GoldenKeys
 from runner.golden.record_check import RecordCheck
 from runner.golden.tally import Tally
-from runner.keys.tree import ConfigNode
+from runner.keys.tree import ConfigNode, from_flag
 
 _RAW_KEYS = ("size", "dtype", "shape", "stride", "scanlines", "offset")
 _BYTES_AT_A_TIME = 1 << 22
@@ -63,12 +62,7 @@ def _node(path: str, label: str, options: Mapping[str, str]) -> ConfigNode:
     elif kind is not None:
         unwanted = _RAW_KEYS if kind == "npy" or "size" not in options else (*_RAW_KEYS, "format")
     entries = {"path": ConfigNode(path, Place(label), folder)}
-    for name, value in options.items():
-        node = ConfigNode(value, Place(f"--{name.replace('_', '-')}"), folder)
-        if name in ("shape", "stride"):
-            node = node.holding([node.holding(part) for part in re.findall(r"[^\s,x\[\]()]+", value)])
-        if name not in unwanted:
-            entries[name] = node
+    entries |= {name: from_flag(name, value) for name, value in options.items() if name not in unwanted}
     return ConfigNode(entries, Place(label), folder)
 
 

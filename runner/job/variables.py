@@ -25,6 +25,15 @@ def parse_setting(text: str) -> tuple[str, ConfigNode]:
     return name.strip(), ConfigNode(value, place, os.getcwd())
 
 
+def literal(node: ConfigNode) -> ConfigNode:
+    """Returns the tree with each `$` doubled, so that none of its text is taken for a variable."""
+    if isinstance(node.value, dict):
+        return node.holding({key: literal(child) for key, child in node.value.items()})
+    if isinstance(node.value, list):
+        return node.holding([literal(child) for child in node.value])
+    return node.holding(node.value.replace("$", "$$")) if isinstance(node.value, str) else node
+
+
 def declared(node: ConfigNode | None) -> dict[str, ConfigNode]:
     """Returns the entries of a `vars:` mapping, after checking their names."""
     entries = node.mapping() if node else {}

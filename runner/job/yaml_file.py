@@ -1,4 +1,4 @@
-"""Reads YAML into a tree of ConfigNodes, with the scalars of YAML 1.2."""
+"""Reads YAML into a tree of ConfigNodes, and writes it, with the scalars of YAML 1.2."""
 
 import os
 import re
@@ -9,9 +9,11 @@ import yaml
 
 from runner import limits
 from runner.errors import JobError, Place, os_problem, shown
-from runner.keys.tree import ConfigNode, Value
+from runner.frames import signatures
+from runner.keys.tree import ConfigNode, Text, Value
 
 _TAG = "tag:yaml.org,2002:"
+_TEXT_EXTENSIONS = (".yaml", ".yml", ".json", ".txt")
 _SCALARS = (
     ("null", r"~|null|Null|NULL|"),
     ("bool", r"true|True|TRUE|false|False|FALSE"),
@@ -27,6 +29,24 @@ class _Yaml12Loader(yaml.SafeLoader):
     }
 
 
+class _Yaml12Dumper(yaml.SafeDumper):
+    yaml_implicit_resolvers = _Yaml12Loader.yaml_implicit_resolvers
+
+    def increase_indent(self, flow: bool = False, indentless: bool = False) -> None:
+        """Indents a list under its key, as the manual's jobs do."""
+        super().increase_indent(flow, False)
+
+
+_Yaml12Dumper.add_representer(Text, lambda dumper, text: dumper.represent_str(str(text)))
+
+
+def as_yaml(value: object) -> str:
+    """Returns the text that `parse_yaml` reads as that plain value."""
+    return yaml.dump(
+        value, Dumper=_Yaml12Dumper, default_flow_style=None, sort_keys=False, allow_unicode=True, width=120
+    )
+
+
 def read_yaml(path: str, named_at: Place | None = None) -> ConfigNode:
     try:
         with open(path, "rb") as file:
@@ -34,10 +54,23 @@ def read_yaml(path: str, named_at: Place | None = None) -> ConfigNode:
     except OSError as error:
         raise JobError(os_problem(error), named_at) from None
     place = Place(shown(os.path.abspath(path)))
+    if other := _other_kind(path, content):
+        advice = "" if named_at else "; 'runner apply' runs stages on frames, and 'runner probe' describes a file"
+        raise JobError(f"is {other}, not a YAML file{advice}", place)
     if len(content) > limits.JOB_FILE_BYTES:
         raise JobError(f"is larger than the {limits.JOB_FILE_BYTES} bytes that a job file may have", place)
     # The real folder, so that ".." leads where it would in a shell.
     return parse_yaml(content, place, os.path.realpath(os.path.dirname(path)))
+
+
+def _other_kind(path: str, content: bytes) -> str | None:
+    """Describes a file that was never meant as YAML, to which advice on encodings or indentation does not apply."""
+    if os.path.splitext(path)[1].lower() in _TEXT_EXTENSIONS:
+        return None
+    # A job or a pipeline in any common encoding has one of these keys.
+    has_keys = re.search(b"executors|pipeline", content.replace(b"\0", b""))
+    is_binary = not has_keys and re.search(rb"[\0-\x08\x80-\xff]{2}", content)
+    return signatures.by_signature(content)[1] or ("binary data" if is_binary else None)
 
 
 def parse_yaml(content: bytes | str, place: Place, folder: str, with_lines: bool = True) -> ConfigNode:

@@ -1,6 +1,8 @@
 """A job or pipeline as a tree of values, each with the file and line where it was written."""
 
+import json
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
@@ -83,6 +85,8 @@ def from_python(value: object, place: Place, depth: int = 0) -> ConfigNode:
     """Returns the tree of a job or pipeline from the Python API. Its paths are relative to the working folder."""
     if depth > limits.JOB_NESTING:
         raise JobError(f"nested more than {limits.JOB_NESTING} deep", place)
+    if isinstance(value, ConfigNode):
+        return value
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     elif isinstance(value, os.PathLike):
@@ -97,3 +101,13 @@ def from_python(value: object, place: Place, depth: int = 0) -> ConfigNode:
     else:
         raise JobError(f"a job holds text, numbers, lists and mappings, not {type(value).__name__}", place)
     return ConfigNode(held, place, os.getcwd())
+
+
+def from_flag(key: str, value: str | bool) -> ConfigNode:
+    """Returns the value of a flag that stands for a key, as `--max-mismatch` does for `max_mismatch`."""
+    place = Place(f"--{key.replace('_', '-')}")
+    if isinstance(value, bool):
+        return from_python(value, place)
+    parts = re.findall(r"[^\s,x\[\]()]+", value) if key in ("shape", "stride") else [value]
+    read = [json.loads(part) if re.fullmatch(r"(0|[1-9][0-9]{0,17})(\.[0-9]+)?", part) else part for part in parts]
+    return from_python(read[0] if len(read) == 1 else read, place)

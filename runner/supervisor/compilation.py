@@ -5,6 +5,7 @@ from runner.errors import JobError, Place, RunnerError, choose_from, os_problem,
 from runner.frames.spec import FrameSpec, NamedSpec, TensorSpec, too_large
 from runner.nn.compiled import may_replace, write_compiled
 from runner.nn.fitting import FittedModel, wanted
+from runner.nn.importers.model import Model, Port
 from runner.process.launcher import Launcher
 from runner.stages.network import Network
 from runner.supervisor.watcher import ask
@@ -21,7 +22,7 @@ def compile_network(
     try:
         if not may_replace(folder):
             raise JobError(f"{shown(folder)} has other files; name a new folder, or a compiled model", Place("-o"))
-        spec = _frame(stage, shapes)
+        spec = frame_of(stage.opened(), shapes)
         stage.output_spec(spec)
         try:
             binaries = ask(launcher, _BUILD, stage, spec, device, seconds=_BUILD_SECONDS)
@@ -33,13 +34,19 @@ def compile_network(
     return stage.fitted(spec)
 
 
-def _frame(stage: Network, shapes: dict[str, tuple[int, ...]]) -> FrameSpec:
-    ports, specs = {port.name: port for port in stage.opened().inputs}, {}
+def frame_shape(port: Port) -> tuple[int | None, ...] | None:
+    """Returns the shape that a model's input declares, without its batch axis."""
+    return port.shape and port.shape[len(port.shape) > 1 :]
+
+
+def frame_of(model: Model, shapes: dict[str, tuple[int, ...]]) -> FrameSpec:
+    """Returns the frame that the model takes. Raises JobError if it leaves a length open that `shapes` lacks."""
+    ports, specs = {port.name: port for port in model.inputs}, {}
     shapes = {name or (next(iter(ports)) if len(ports) == 1 else ""): shape for name, shape in shapes.items()}
     for name in shapes.keys() - ports.keys():
         raise JobError(f"write NAME=SHAPE, with the name of an input; {choose_from(name, ports)}", _SHAPE)
     for name, port in ports.items():
-        own = port.shape and port.shape[len(port.shape) > 1 :]
+        own = frame_shape(port)
         if name not in shapes and (own is None or None in own):
             raise JobError(
                 f"is needed, as '{name}' takes {wanted(port)}; give that of a frame, as in 3,224,224", _SHAPE

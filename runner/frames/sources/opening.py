@@ -106,7 +106,10 @@ def _kind(path: str, file: BufferedReader, keys: InputKeys, is_stream: bool) -> 
         if is_stream:
             return "y4m"
         if signed in (None, "archive"):
-            raise keys.error(f"{shown(path)} is raw, so it needs 'format' and 'size', or 'dtype' and 'shape'")
+            raise keys.error(
+                f"{shown(path)} is raw, so it needs 'format' and 'size', or 'dtype' and 'shape'; "
+                "'runner probe' lists the sizes that fit it"
+            )
         return str(signed)
     if signed == "nnef" and path.lower().endswith(".dat"):
         return signed
