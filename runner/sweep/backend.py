@@ -22,7 +22,7 @@ class Stopped(Exception):
 
 @dataclass(frozen=True, eq=False)
 class SweepRun:
-    """One run of a combination's executors: either a timed run, or a check against their goldens."""
+    """One run of a combination's executors: either a timed run, or a check against their goldens and truth."""
 
     tasks: Sequence[Task]
     inventory: Inventory  # The inventory from which the tasks' devices were assigned.

@@ -30,7 +30,7 @@ class Baseline:
         if point.status != "pass" or point.fps is None:
             return Judgement("failed")
         old = self._counterparts.get(point.identity)
-        if old is None or old.fps is None:
+        if old is None or old.fps is None or old.is_below_bound:
             return Judgement("no counterpart")
         upper_bound, lower_bound = (100 * (1 - ratio) for ratio in ratio_bounds(point.rates, old.rates))
         verdict: Verdict = "inconclusive"

@@ -6,7 +6,7 @@ import os
 import sqlite3
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import fields
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,10 +14,10 @@ from pydantic import ValidationError
 
 from runner.errors import JobError, Place, RunnerError, choose_from, escaped, os_problem, shown
 from runner.report.sample import Sample
-from runner.result import restored
-from runner.sweep.records import Point, Sweep
+from runner.result import METRICS, restored
+from runner.sweep.records import Point, PointAccuracy, Sweep
 
-VERSION = 1
+VERSION = 2
 _APPLICATION_ID = int.from_bytes(b"rnnr")
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
@@ -29,7 +29,7 @@ CREATE TABLE IF NOT EXISTS points (
     id INTEGER PRIMARY KEY, sweep INTEGER NOT NULL REFERENCES sweeps,
     job TEXT NOT NULL, executor TEXT NOT NULL, vars TEXT NOT NULL, flags TEXT NOT NULL, input TEXT NOT NULL,
     devices TEXT NOT NULL, device_model TEXT NOT NULL, driver TEXT NOT NULL,
-    repeats INTEGER NOT NULL, failure TEXT, message TEXT NOT NULL, golden TEXT
+    repeats INTEGER NOT NULL, failure TEXT, message TEXT NOT NULL, golden TEXT, accuracy TEXT
 );
 CREATE TABLE IF NOT EXISTS samples (
     id INTEGER PRIMARY KEY, point INTEGER NOT NULL REFERENCES points, host TEXT NOT NULL,
@@ -43,7 +43,7 @@ PRAGMA application_id = {_APPLICATION_ID};
 PRAGMA user_version = {VERSION};
 COMMIT;
 """
-_JSON_COLUMNS = ("versions", "vars", "steps", "launches")
+_JSON_COLUMNS = ("versions", "vars", "steps", "launches", "accuracy")
 _NOT_COLUMNS = ("id", "points", "samples")
 _TABLES = {Sweep: "sweeps", Point: "points", Sample: "samples"}
 _LAUNCH_TYPES: dict[str, Any] = {"label": str, "kernel": str, "seconds": int | float, "flops": int | float}
@@ -74,23 +74,26 @@ class Database:
             raise JobError(f"{self._name} is not a database of sweeps", _PLACE)
         if version > VERSION:
             raise JobError(f"{self._name} is of version {version}, and this runner reads up to {VERSION}", _PLACE)
-        self._require_undamaged()
+        self._require_undamaged(version)
 
     def close(self) -> None:
         self._connection.close()
 
     def add(self, sweep: Sweep) -> None:
+        self._upgrade()
         with self._transaction():
             sweep.id = self._insert(sweep, {})
             for point in sweep.points:
                 point.id = self._insert(point, {"sweep": sweep.id})
 
     def record(self, points: list[Point], samples: Mapping[Point, Sample]) -> None:
-        """Updates the failure, message and golden state of `points`, and adds `samples`, in one transaction."""
+        """Updates what the checks of `points` found, and adds `samples`, in one transaction."""
+        self._upgrade()
+        update = "UPDATE points SET failure = ?, message = ?, golden = ?, accuracy = ? WHERE id = ?"
         with self._transaction():
             for point in points:
-                state = point.failure, _storable(point.message), point.golden, point.id
-                self._connection.execute("UPDATE points SET failure = ?, message = ?, golden = ? WHERE id = ?", state)
+                state = point.failure, _storable(point.message), point.golden, _as_json(point.accuracy), point.id
+                self._connection.execute(update, state)
             for point, sample in samples.items():
                 self._insert(sample, {"point": point.id})
 
@@ -144,13 +147,22 @@ class Database:
         }
         return [*map(self.with_points, sorted(latest.values(), key=lambda each: each.id)[-max_labels:]), sweep]
 
-    def _require_undamaged(self) -> None:
+    def _upgrade(self) -> None:
+        """Brings a database of version 1 to this version. Only writing needs that, so reading changes no file."""
+        with self._transaction():
+            self._connection.execute("BEGIN IMMEDIATE")
+            if self._scalar("PRAGMA user_version") < VERSION:
+                self._connection.execute("ALTER TABLE points ADD COLUMN accuracy TEXT")
+                self._connection.execute(f"PRAGMA user_version = {VERSION}")
+
+    def _require_undamaged(self, version: int) -> None:
         """Checks the pages and the columns, so that damage is found before anything is measured or written."""
         with self._transaction():
             if (finding := self._scalar("PRAGMA integrity_check(1)")) != "ok":
                 raise self._damaged(finding.splitlines()[-1])
             for kind, table in _TABLES.items():
                 stored = {row["name"] for row in self._connection.execute(f"PRAGMA table_info({table})")}
+                stored |= {"accuracy"} if version < VERSION else set()
                 if missing := {"id", *(each.name for each in fields(kind) if each.name not in _NOT_COLUMNS)} - stored:
                     raise self._damaged(f"table '{table}' has no column '{min(missing)}'")
 
@@ -159,7 +171,7 @@ class Database:
             return self._damaged(f"row {row['id']} of table '{_TABLES[kind]}' has an invalid '{column}'")
 
         values = dict(row) | others
-        for column in values.keys() & _JSON_COLUMNS:
+        for column in (name for name in _JSON_COLUMNS if values.get(name) is not None):
             try:
                 values[column] = json.loads(values[column])
             except (ValueError, TypeError, RecursionError):
@@ -170,6 +182,8 @@ class Database:
             raise invalid(error.errors()[0]["loc"][0]) from None
         if isinstance(record, Sample) and (impossible := next(_impossible_columns(record), None)):
             raise invalid(impossible)
+        if isinstance(record, Point) and record.accuracy and not _is_possible(record.accuracy):
+            raise invalid("accuracy")
         return record
 
     def _damaged(self, problem: str) -> JobError:
@@ -182,7 +196,7 @@ class Database:
         row = {
             each.name: getattr(record, each.name) for each in fields(record) if each.name not in _NOT_COLUMNS
         } | foreign_keys
-        values = [json.dumps(value) if name in _JSON_COLUMNS else _storable(value) for name, value in row.items()]
+        values = [_as_json(value) if name in _JSON_COLUMNS else _storable(value) for name, value in row.items()]
         columns = ", ".join(f'"{name}"' for name in row)
         cursor = self._connection.execute(
             f"INSERT INTO {_TABLES[type(record)]} ({columns}) VALUES ({', '.join('?' * len(row))})", values
@@ -202,9 +216,19 @@ class Database:
             raise RunnerError(f"{self._name}: {error}", _PLACE) from None
 
 
+def _as_json(value: Any) -> str | None:
+    return None if value is None else json.dumps(value, default=asdict)
+
+
 def _storable(value: Any) -> Any:
     """Escapes text that SQLite cannot store, since a file's name need not be UTF-8."""
     return escaped(value) if isinstance(value, str) else value
+
+
+def _is_possible(accuracy: PointAccuracy) -> bool:
+    return all(
+        name in METRICS and 0 <= value <= 1 for name, value in [*accuracy.scores.items(), *accuracy.bounds.items()]
+    )
 
 
 def _impossible_columns(sample: Sample) -> Iterator[str]:

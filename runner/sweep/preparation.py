@@ -151,7 +151,7 @@ def _point(combination: Combination, checked: CheckedTask) -> Point:
         repeats=combination.keys.repeats,
         failure="error" if checked.problem else None,
         message=str(checked.problem or ""),
-        golden="unchecked" if task.executor.goldens else None,
+        golden="unchecked" if task.executor.goldens or task.executor.accuracy else None,
     )
 
 

@@ -27,6 +27,15 @@ class Machine:
         return len(self.inventory.cores), *((each.kind, each.name, each.driver) for each in devices)
 
 
+@dataclass(frozen=True)
+class PointAccuracy:
+    """What a point's ordinary run scored against the truth. Each mapping is by the metric's name."""
+
+    scores: dict[str, float]
+    bounds: dict[str, float]
+    below_bound: list[str]
+
+
 @dataclass(eq=False)
 class Point:
     """The measurements of one executor, at one combination of the matrix's values."""
@@ -42,13 +51,25 @@ class Point:
     repeats: int
     failure: Status | None = None
     message: str = ""
-    golden: str | None = None  # "unchecked" or "checked", or None if the executor has no golden.
+    golden: str | None = None  # "unchecked" or "checked", or None if the executor has no golden and no truth.
+    accuracy: PointAccuracy | None = None
     samples: list[Sample] = field(default_factory=list)
     id: int = 0
 
     @property
     def status(self) -> Status:
-        return self.failure or ("pass" if len(self.samples) >= self.repeats else "interrupted")
+        if self.failure or self.is_below_bound:
+            return self.failure or "fail"
+        return "pass" if len(self.samples) >= self.repeats else "interrupted"
+
+    @property
+    def is_below_bound(self) -> bool:
+        """Such a point has no `failure` and is still timed, to show what speed the lost accuracy would buy."""
+        return bool(self.accuracy and self.accuracy.below_bound)
+
+    @property
+    def scores(self) -> dict[str, float]:
+        return self.accuracy.scores if self.accuracy else {}
 
     @property
     def rates(self) -> list[float]:

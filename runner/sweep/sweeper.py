@@ -6,11 +6,12 @@ from dataclasses import replace
 
 from runner.compute.device import Inventory
 from runner.report.sample import Sample
+from runner.result import ExecutorResult
 from runner.sweep.backend import Backend, Outcome, Stopped, SweepRun
 from runner.sweep.baseline import MIN_SAMPLES, Baseline
 from runner.sweep.database import Database
 from runner.sweep.preparation import PreparedCombination, PreparedSweep, now
-from runner.sweep.records import Point, Sweep
+from runner.sweep.records import Point, PointAccuracy, Sweep
 from runner.sweep.views.progress import SweepProgress
 
 # While the comparison with the baseline is inconclusive, a point gets up to this many times its `repeats`.
@@ -57,7 +58,7 @@ class Sweeper:
     def _measure(
         self, combinations: Sequence[PreparedCombination], inventory: Inventory, baseline: Baseline | None
     ) -> None:
-        """Checks the goldens first, and then times the combinations in rounds of one run each."""
+        """Checks the goldens and the accuracy first, and then times the combinations in rounds of one run each."""
 
         def execute(chosen: Iterable[PreparedCombination], is_check: bool) -> None:
             begun: dict[SweepRun, tuple[PreparedCombination, str]] = {}
@@ -89,13 +90,15 @@ class Sweeper:
 
     def _store_outcome(self, combination: PreparedCombination, outcome: Outcome, is_check: bool) -> None:
         samples: dict[Point, Sample] = {}
-        for point in (point for point in combination.points.values() if point.executor in outcome):
+        for task, point in (each for each in combination.points.items() if each[1].executor in outcome):
             if isinstance(found := outcome[point.executor], Sample):
                 samples |= {} if point.failure else {point: found}
                 continue
             point.golden = "checked" if is_check else point.golden
+            if found.accuracy and (keys := task.executor.accuracy):
+                point.accuracy = PointAccuracy(found.accuracy.metrics, keys.bounds, found.accuracy.below_bound)
             if found.status != "pass":
-                point.failure, point.message = found.status, found.message
+                point.failure, point.message = None if _misses_only_bounds(found) else found.status, found.message
         if samples:
             self._database.record([], samples)
         else:
@@ -115,6 +118,11 @@ class Sweeper:
                 point.failure, point.message = "skipped", f"it is timed beside '{broken.executor}', which could not run"
         if any(point.failure or point.golden for point in points):
             self._database.record(points, {})
+
+
+def _misses_only_bounds(result: ExecutorResult) -> bool:
+    is_below = result.status == "fail" and result.accuracy and result.accuracy.below_bound
+    return bool(is_below) and (result.golden is None or result.golden.has_passed)
 
 
 def _live_points(combination: PreparedCombination) -> list[Point]:

@@ -150,11 +150,11 @@ def test_unusable_databases_are_refused(project):
         other.execute("CREATE TABLE theirs (x)")
     store(sweep("main"))
     with closing(sqlite3.connect("sweeps.db")) as ours:
-        ours.execute("PRAGMA user_version = 2")
+        ours.execute("PRAGMA user_version = 3")
     for name, words in (
         ("text", "cannot open"),
         ("other", "not a database of sweeps"),
-        ("sweeps", "version 2"),
+        ("sweeps", "version 3"),
         ("no", "not exist"),
     ):
         outcome = project.cli("report", "--db", f"{name}.db")

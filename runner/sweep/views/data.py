@@ -9,7 +9,7 @@ from runner.frames.sinks.records import cell
 from runner.result import plain
 from runner.sweep.baseline import Baseline
 from runner.sweep.records import Point, Sweep
-from runner.sweep.views.text import axes_of
+from runner.sweep.views.text import axes_of, metrics_of
 
 VERSION = 1
 _FIELDS_OF_MEDIAN_RUN = ("batch", "depth", "device_memory", "limit", "steps", "launches")
@@ -23,12 +23,14 @@ def as_json(sweep: Sweep, baseline: Baseline | None) -> str:
 
 
 def as_csv(sweep: Sweep, baseline: Baseline | None) -> str:
-    """Returns a row for each point, with a column for each variable, and without the breakdown by launch."""
-    rows, axes = [], axes_of(sweep.points)
+    """Returns a row for each point, with a column for each variable and metric, and without the breakdown by launch."""
+    rows, axes, metrics = [], axes_of(sweep.points), metrics_of(sweep.points)
     for record in _records(sweep, baseline):
         names, values = {name: record.pop(name) for name in ("job", "executor")}, record.pop("vars")
         used = {f"{name}_used": record.pop(name) for name in ("batch", "depth")}
+        scores = record.pop("accuracy") or {}
         rest = {name: value for name, value in record.items() if name != "launches"} | used
+        rest |= {name: scores.get(name) for name in metrics}
         rows.append(
             names | {f"vars.{name}" if name in rest | names else name: values.get(name) for name in axes} | rest
         )
@@ -50,6 +52,7 @@ def _record(point: Point, rank: int | None, baseline: Baseline | None) -> dict[s
         **dict(zip(("fps_low", "fps_high", "confidence"), point.interval or (None,) * 3, strict=True)),
         "noisy": point.is_noisy,
         "rank": rank,
+        "accuracy": point.scores or None,
         **dict(zip(("latency_p50", "latency_p99"), point.latencies if median_run else (None,) * 2, strict=True)),
         "peak_memory": point.peak_memory if median_run else None,
         **{name: median_run and getattr(median_run, name) for name in _FIELDS_OF_MEDIAN_RUN},

@@ -10,10 +10,11 @@ from markupsafe import Markup
 from runner.report.page import plotting, svg_of
 from runner.report.text import rate, value_text, values_text
 from runner.sweep.records import Point, Sweep
-from runner.sweep.views.text import axes_of
+from runner.sweep.views.text import axes_of, metrics_of
 
 _MAX_LINES, _MAX_BARS, _MAX_CELLS_LABELLED = 8, 40, 150
 _MAX_LABEL_LENGTH = 40
+_MAX_POINTS_LABELLED = 12
 
 
 def plots_of(points: Sequence[Point], history: Sequence[Sweep]) -> Iterator[tuple[str, Markup, bool]]:
@@ -21,6 +22,10 @@ def plots_of(points: Sequence[Point], history: Sequence[Sweep]) -> Iterator[tupl
     timed = [point for point in points if point.fps]
     varying = [name for name in axes_of(timed) if len(_values(timed, name)) > 1]
     with plotting():
+        metrics = metrics_of(timed)
+        bounded = [name for name in metrics if any(each.accuracy and name in each.accuracy.bounds for each in timed)]
+        for name in bounded or metrics[:1]:
+            yield f"Throughput against accuracy, as {name}", _plot_against_accuracy(timed, name, varying), False
         for name in varying:
             yield f"Throughput against {name}, with each median's interval", _plot_against_variable(timed, name), False
         if varying[1:]:
@@ -87,6 +92,30 @@ def _plot_against_variable(points: Sequence[Point], name: str) -> Markup:
         }
         lines[values_text(others)][values.index(_value(point, name))] = point
     return _plot_lines(_axes(6, 3), lines, values, name)
+
+
+def _plot_against_accuracy(points: Sequence[Point], metric: str, varying: Sequence[str]) -> Markup:
+    """Draws each point and the bound. Of many points, only those that no faster one is as accurate as are labelled."""
+    axes, points = _axes(6, 3), [point for point in points if metric in point.scores]
+    for is_below, label, style in ((False, "ranked", "oC0"), (True, "below a bound", "xC3")):
+        if own := [point for point in points if point.is_below_bound == is_below]:
+            axes.plot([each.scores[metric] for each in own], [each.fps for each in own], style, label=label)
+    if bounds := {point.accuracy.bounds.get(metric) for point in points if point.accuracy} - {None}:
+        lines = [axes.axvline(bound, color="gray", linestyle="--", linewidth=1) for bound in bounds]
+        lines[0].set_label(f"min_{metric}")
+    labelled, best_score = [], -1.0
+    for point in sorted(points, key=lambda each: -(each.fps or 0)):
+        if len(points) <= _MAX_POINTS_LABELLED or point.scores[metric] > best_score:
+            labelled.append(point)
+        best_score = max(best_score, point.scores[metric])
+    for point in labelled[:_MAX_POINTS_LABELLED]:
+        text = _shorten(values_text({name: value for name, value in point.vars.items() if name in varying}))
+        axes.annotate(text, (point.scores[metric], point.fps), (0, 5), textcoords="offset points", ha="center")
+    axes.margins(x=0.2)
+    axes.ticklabel_format(axis="x", useOffset=False)
+    axes.set(xlabel=metric, ylabel="frames/s", ylim=(0, max(point.fps or 0 for point in points) * 1.15))
+    axes.figure.legend(loc="outside right upper")
+    return svg_of(axes.figure)
 
 
 def _plot_history(points: Sequence[Point], history: Sequence[Sweep]) -> Markup:

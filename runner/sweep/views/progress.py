@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
 from runner.report.terminal import say
-from runner.report.text import printable, rate, values_text
+from runner.report.text import printable, rate, scores_text, values_text
 from runner.sweep.records import Point
 
 
@@ -56,11 +56,7 @@ class SweepProgress:
         self._done += 1
         self._total = max(self._total, self._done)
         if not self._out.is_interactive:
-            found = (
-                each.failure or (f"{rate(each.samples[-1].fps)} frames/s" if each.samples else "pass")
-                for each in points
-            )
-            self.say(f"{title}: {', '.join(found)} ({self._left()})")
+            self.say(f"{title}: {', '.join(map(_latest, points))} ({self._left()})")
 
     def _left(self) -> str:
         spent = time.monotonic() - (self._began or 0)
@@ -68,3 +64,9 @@ class SweepProgress:
             f", {timedelta(seconds=round(spent / self._done * (self._total - self._done)))} left" if self._done else ""
         )
         return f"{self._done}/{self._total} runs{left}"
+
+
+def _latest(point: Point) -> str:
+    if point.samples and not point.failure:
+        return f"{rate(point.samples[-1].fps)} frames/s"
+    return point.failure or scores_text(point.scores) or "pass"

@@ -4,10 +4,11 @@ from collections.abc import Iterator, Sequence
 
 from runner.errors import counted, in_units
 from runner.report.text import rate, value_text, values_text
+from runner.result import METRICS
 from runner.sweep.baseline import Baseline, Judgement
 from runner.sweep.records import Point, Sweep
 
-NUMERIC = ("rank", "frames/s", "interval", "p50 ms", "p99 ms", "memory", "change")
+NUMERIC = ("rank", "frames/s", "interval", "p50 ms", "p99 ms", "memory", "change", *METRICS)
 
 
 def axes_of(points: Sequence[Point]) -> list[str]:
@@ -15,14 +16,21 @@ def axes_of(points: Sequence[Point]) -> list[str]:
     return list(dict.fromkeys(name for point in points for name in point.vars))
 
 
+def metrics_of(points: Sequence[Point]) -> list[str]:
+    """Returns the names of the accuracy's metrics that any of the points has."""
+    return [name for name in METRICS if any(name in point.scores for point in points)]
+
+
 def table_of(sweep: Sweep, points: Sequence[Point], baseline: Baseline | None) -> tuple[list[str], list[list[str]]]:
     """Returns the table's headings and rows. Points with the same input are together, fastest first."""
     axes, ranks, inputs = axes_of(points), sweep.ranks(), list(dict.fromkeys(point.input for point in points))
-    headings = ["rank", *axes, "status", "frames/s", "interval", "p50 ms", "p99 ms", "memory", "limit"]
+    metrics = metrics_of(points)
+    headings = ["rank", *axes, "status", *metrics, "frames/s", "interval", "p50 ms", "p99 ms", "memory", "limit"]
     rows = []
     for point in sorted(points, key=lambda each: (inputs.index(each.input), ranks.get(each, len(points) + 1))):
         values = (value_text(point.vars[name]) if name in point.vars else "" for name in axes)
-        rows.append([str(ranks.get(point, "")), *values, point.status.upper(), *_measurement_cells(point)])
+        scores = (f"{point.scores[name]:.4f}" if name in point.scores else "" for name in metrics)
+        rows.append([str(ranks.get(point, "")), *values, point.status.upper(), *scores, *_measurement_cells(point)])
         rows[-1] += _baseline_cells(baseline.judge(point)) if baseline else []
     return headings + ["change", "verdict"] * bool(baseline), rows
 
