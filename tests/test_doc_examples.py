@@ -15,6 +15,7 @@ from tests.nn.models import Onnx, normal
 BLOCKS = {
     f"{page.stem} {number}": block
     for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))
+    if page.stem != "recipes"  # tests/test_recipes.py runs those.
     for number, block in enumerate(re.findall(r"(?ms)^```(\w+)\n(.*?)^```", page.read_text()), 1)
 }
 
