@@ -1,5 +1,6 @@
 """Decides what kind of file a path names, and returns the facts about it."""
 
+import glob
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -31,8 +32,13 @@ def probe_path(text: str, shapes: Shapes, counts: bool) -> Iterator[dict[str, An
         if names_many(keys.path[0]) and not is_model(paths[0]):
             paths = [file.path for file in list_files(keys).files]
     except RunnerError:
-        yield {"path": text, "error": f"{text} has no clips, photos or tensors; name the files to probe"}
-        return
+        # It has no frames that a job could read without further keys, but may have goldens, models or raw files.
+        inside = sorted(glob.glob(os.path.join(glob.escape(paths[0]), "*")))
+        if not (paths := [each for each in inside if os.path.isfile(each) or is_model(each)]):
+            yield {
+                "path": text,
+                "error": f"found no files in {text}" + "; ** in a glob looks in subfolders" * bool(inside),
+            }
     for path in paths:
         facts: dict[str, Any] = {"path": (name := shown(path))}
         try:

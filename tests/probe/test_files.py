@@ -104,6 +104,7 @@ def test_goldens(project):
     has(frames, kind="checksums", frames=5, hash="MD5", layouts=["96x64"])
     has(whole, md5="0123456789abcdef" * 2)
     has(records, kind="records", frames=3, sources=2, fields=["mean"])
+    assert [each["path"] for each in probe(".")] == ["a.framemd5", "b.md5", "c.csv"]
     has(own, frames=60, layouts=["rgba 320x180"])
 
 
