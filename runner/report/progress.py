@@ -7,6 +7,8 @@ from typing import IO
 from runner.report.text import printable
 from runner.result import ExecutorResult
 
+BUILDING = "building kernels, which later runs load from the cache"
+
 
 class Observer:
     """Receives the events of a run. This base class shows only what executors print, and what a job waits for."""

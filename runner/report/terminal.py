@@ -14,7 +14,7 @@ from rich.table import Table
 from rich.text import Text
 
 from runner.errors import counted
-from runner.report.progress import Observer, silence
+from runner.report.progress import BUILDING, Observer, silence
 from runner.report.text import device_list, golden_summary, place_of, printable, rate, remarks, totals
 from runner.result import ExecutorResult, Result
 
@@ -22,7 +22,6 @@ _STYLES = {"pass": "bold green", "skipped": "bold yellow", "interrupted": "bold 
 _LOG_SECONDS = 10
 _LOG_WIDTH = 10_000
 _MOST_REMARKS = 20
-_BUILDING = "building kernels, which later runs load from the cache"
 
 
 class _FailSafeStream:
@@ -98,7 +97,7 @@ class _LogObserver(Observer):
     def building(self, job: str, name: str) -> None:
         if (job, name) not in self._builders:
             self._builders.add((job, name))
-            self._say(job, name, _BUILDING)
+            self._say(job, name, BUILDING)
 
     def started(self, job: str, name: str, devices: list[str], where: str = "") -> None:
         self._say(job, name, f"started on {device_list(devices)}{where}")

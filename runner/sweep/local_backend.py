@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from runner.compute.device import Inventory
 from runner.process.launcher import Launcher
-from runner.process.messages import ExecutorCommand, Measured, WarmedUp
-from runner.report.progress import Observer
+from runner.process.messages import ExecutorCommand, Heartbeat, Measured, WarmedUp
+from runner.report.progress import BUILDING, Observer
 from runner.supervisor.child import Ended, Event, Printed
 from runner.supervisor.reservation import Reservation, Resources
 from runner.supervisor.watcher import Watcher
@@ -22,6 +22,7 @@ _TIME_EXECUTOR = "runner.executor.timing:time_executor"
 class LocalBackend(Backend):
     def __init__(self, launcher: Launcher, inventory: Inventory, say: Callable[[str], None]) -> None:
         self._watcher, self._inventory, self._say = Watcher[Task](launcher), inventory, say
+        self._has_built = False
 
     @contextmanager
     def reserved(self, tasks: Sequence[Task]) -> Iterator[None]:
@@ -76,6 +77,9 @@ class LocalBackend(Backend):
         for task, event in self._watcher.events(self._raise_if_stopped):
             if isinstance(event, Printed):
                 Observer().printed(task.job, task.executor.name, event.line)
+            elif isinstance(event, Heartbeat) and event.is_building and not self._has_built:
+                self._has_built = True
+                self._say(BUILDING)
             yield task, event
 
     def _raise_if_stopped(self) -> None:
