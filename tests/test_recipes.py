@@ -4,8 +4,10 @@ Small models with the same inputs and outputs stand in for the trained ones, whi
 """
 
 import csv
+import json
 import re
 import runpy
+import shlex
 import shutil
 from pathlib import Path
 
@@ -35,6 +37,11 @@ def run(job, **keys):
     result = runner.run(job, **keys)
     assert result, result
     return result
+
+
+def commands(job):
+    """Returns the arguments of each printed command that names the job."""
+    return [shlex.split(line, comments=True)[1:] for line in re.findall(rf"(?m)^runner \w+ {job}.*", PAGE)]
 
 
 def rows(path):
@@ -116,18 +123,18 @@ def test_replace_a_background():
     assert not is_different[1:-1].any()
 
 
-def classifier(classes):
+def classifier():
     """Returns a model that names a photo by its strongest colour."""
     g = Onnx(x=(1, 3, 224, 224))
     colours = g.Conv("x", np.eye(3).reshape(3, 3, 1, 1) * np.ones((1, 1, 4, 4)) / 16, strides=[4, 4])
     features = g.Flatten(g.GlobalAveragePool(colours), name="features")
-    g.save("classifier.onnx", g.MatMul(features, np.eye(3, classes)))
+    g.save("classifier.onnx", g.MatMul(features, np.eye(3, 5)))
     return g.model("features")
 
 
 def test_embed_a_folder(project, capsys):
     parquet = pytest.importorskip("pyarrow.parquet")
-    model = classifier(5)
+    model = classifier()
     for name, photo in (PHOTOS | {"z/astronaut": ImageOps.mirror(PHOTOS["astronaut"])}).items():
         save(photo, f"photos/{name}.jpg")
     project.write("photos/broken.jpg", b"nonsense")
@@ -140,6 +147,24 @@ def test_embed_a_folder(project, capsys):
         assert error(row["value"], by_onnxruntime(model, {"x": np.float32(tensor[None])})["features"]) < 0.02
     runpy.run_path("nearest.py")
     assert capsys.readouterr().out.split()[:2] == ["astronaut.jpg", "z/astronaut.jpg"]
+
+
+def test_choose_a_precision(project):
+    classifier()
+    project.write("labels.txt", "red\ngreen\nblue\nblack\nwhite\n")
+    # The last photo is in the wrong folder, so each precision gets three of the four.
+    for at, (label, colour) in enumerate([("red", "red"), ("green", "lime"), ("blue", "blue"), ("blue", "red")]):
+        for folder in (f"val/{label}", "calibration"):
+            save(Image.new("RGB", (40, 30), colour), f"{folder}/{at}.jpg")
+    runpy.run_path("quantise.py")
+    project.write("precision.yaml", FILES["precision.yaml"] + "  repeats: 1\n  min_seconds: 0.01\n")
+    (sweep,) = commands("precision.yaml")
+    outcome = project.cli(*sweep, "--json", "points.json")
+    assert outcome.code == 0, outcome.out
+    points = json.loads(Path("points.json").read_text())["points"]
+    assert [(each["rank"], each["accuracy"]["top1"]) for each in sorted(points, key=lambda each: -each["fps"])] == [
+        (rank, 0.75) for rank in (1, 2, 3)
+    ]
 
 
 @pytest.mark.parametrize("is_trained", IS_TRAINED)
