@@ -1,4 +1,4 @@
-"""Measures runner's overheads: scaling over executors, Python's cost for small frames, and start-up."""
+"""Measures runner's overheads: scaling over executors, Python's cost for small frames, start-up, and cases."""
 
 import json
 import sys
@@ -16,14 +16,16 @@ from benchmarks.work import WORK as FRAME_WORK
 from runner.cores import usable_cores
 
 HEADINGS = ("work", "runner", "against", "ratio", "spread")
-WORK = ("scaling", "small", "start-up")
+WORK = ("scaling", "small", "start-up", "cases")
 Row = tuple[str, ...]
 _FURTHER_JOBS = 10
+_CASES = 200
 _CONTEXT = "import pyopencl as cl; cl.Context(dev_type=cl.device_type.CPU)"
 
 
 def rows(name: str, folder: Path, seconds: float, repeats: int) -> Iterator[Row]:
-    yield from {"scaling": _scaling, "small": _small_frames, "start-up": _start_up}[name](folder, seconds, repeats)
+    measures = {"scaling": _scaling, "small": _small_frames, "start-up": _start_up, "cases": _cases}
+    yield from measures[name](folder, seconds, repeats)
 
 
 def _scaling(folder: Path, seconds: float, repeats: int) -> Iterator[Row]:
@@ -75,3 +77,23 @@ def _start_up(folder: Path, _seconds: float, repeats: int) -> Iterator[Row]:
     for work, pairs in (("a one-frame job, seconds", first), ("each further job", further)):
         took, context, *ratios = compared(pairs)
         yield work, f"{took:.2f}", f"opening a context, {context:.2f}", *ratios
+
+
+def _cases(folder: Path, _seconds: float, repeats: int) -> Iterator[Row]:
+    """Times one job with a matrix against a file for each of its cases. Each writes an output and checks a golden."""
+    executor = {
+        "input": {"pattern": "noise", "format": "rgb24", "size": "320x180", "frames": 4},
+        "pipeline": [{"lut": {"gamma": "$gamma"}}],
+        "output": "out/$gamma.raw",
+        "golden": "golden/$gamma.framehash",
+    }
+    gammas = [1 + number / 100 for number in range(_CASES)]
+    (matrix := folder / "matrix.yaml").write_text(json.dumps({"matrix": {"gamma": gammas}, "executors": [executor]}))
+    jobs = [folder / f"case-{gamma}.yaml" for gamma in gammas]
+    for job, gamma in zip(jobs, gammas, strict=True):
+        job.write_text(json.dumps({"vars": {"gamma": gamma}, "executors": [executor]}))
+    run = [sys.executable, "-m", "runner", "run", "--devices", "cpu"]
+    seconds_of([*run, str(matrix), "--update-golden"])
+    turns = [(seconds_of([*run, str(matrix)]), seconds_of([*run, *map(str, jobs)])) for _ in range(repeats)]
+    together, in_turn, *ratios = compared(turns)
+    yield f"{_CASES} small cases, seconds", f"{together:.1f}", f"{_CASES} jobs in turn, {in_turn:.1f}", *ratios

@@ -1,6 +1,7 @@
 """The errors that a user can cause, and helpers for wording their messages."""
 
 import difflib
+import json
 import os
 import signal
 from collections.abc import Iterable
@@ -98,6 +99,10 @@ def how_it_ended(code: int | None) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
+
+
+def value_text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False).replace('"', "")
 
 
 def in_units(nbytes: float) -> str:

@@ -5,9 +5,12 @@ from dataclasses import InitVar, dataclass, field, fields, is_dataclass
 from functools import cache
 from typing import Any, Literal, TypeVar, cast
 
+from runner.errors import counted
+
 Status = Literal["pass", "fail", "error", "timeout", "interrupted", "skipped"]
 
 VERSION = 1
+_REPR_LENGTH = 230  # pytest cuts the middle out of a `repr` of more than 240 characters.
 STEPS = ("read", "upload", "compute", "download", "write")
 METRICS = ("top1", "top5", "map", "map50", "miou")
 _Kind = TypeVar("_Kind")
@@ -142,6 +145,7 @@ class JobResult:
     file: str | None
     status: Status = field(init=False)
     executors: list[ExecutorResult]
+    case: dict[str, Any] | None = None  # The values of the job's matrix, if it has one.
 
     def __post_init__(self) -> None:
         self.status = _overall([executor.status for executor in self.executors])
@@ -164,6 +168,28 @@ class Result:
     def __bool__(self) -> bool:
         """Is true only for a pass, so that `assert runner.run(job)` cannot pass wrongly."""
         return self.passed
+
+    def __repr__(self) -> str:
+        """Gives the first reason for not passing, since pytest shows a few hundred characters of a failed `assert`."""
+        if not (reasons := self._reasons()):
+            return f"<Result {self.status}: {counted(sum(len(job.executors) for job in self.jobs), 'executor')}>"
+        others = f" (and {len(reasons) - 1} more)" if reasons[1:] else ""
+        text, *details = reasons[0].splitlines()
+        for line in details:
+            if len(longer := f"{text}; {line.strip()}") + len(others) > _REPR_LENGTH:
+                break
+            text = longer
+        return f"<Result {text}{others}>"
+
+    def __str__(self) -> str:
+        """Gives the whole message of each executor that did not pass."""
+        return "\n".join(self._reasons()) or repr(self)
+
+    def _reasons(self) -> list[str]:
+        """Returns a message for each executor that did not pass, with last those that others may have stopped."""
+        unpassed = [(job, each) for job in self.jobs for each in job.executors if each.status != "pass"]
+        unpassed.sort(key=lambda pair: pair[1].status in ("interrupted", "skipped"))
+        return [f"{each.status}: {job.name}/{each.name}: {each.message}" for job, each in unpassed]
 
     def to_dict(self) -> dict[str, Any]:
         """Returns what `--report` writes."""

@@ -12,10 +12,15 @@ if TYPE_CHECKING:
 
 Jobs = Annotated[list[str], typer.Argument(metavar="JOB...", help="Job files, or folders of them.")]
 Settings = Annotated[
-    list[str] | None, typer.Option("--set", metavar="K=V", help="Sets a job's variable. May be repeated.")
+    list[str] | None,
+    typer.Option("--set", metavar="K=V", help="Sets a job's variable, or pins an axis of its matrix. May be repeated."),
 ]
 Only = Annotated[
-    list[str] | None, typer.Option(metavar="EXECUTOR", help="Selects only the executors of this name. May be repeated.")
+    list[str] | None,
+    typer.Option(
+        metavar="PATTERN",
+        help="Selects only the executors, jobs or cases that match, such as blur, 'cam*' or clip=day. May be repeated.",
+    ),
 ]
 Devices = Annotated[
     str | None,

@@ -48,7 +48,8 @@ def serve(
         raise JobError(f"{shadow} is not a folder", Place("--shadow"))
     loaded, *others = load_jobs([job], variables(settings), needs_input=False)
     if others:
-        raise JobError(f"{job} holds several jobs; name the one to serve")
+        advice = "cases; pin each axis with --set" if loaded.case else "jobs; name the one to serve"
+        raise JobError(f"{job} holds several {advice}")
     limit, inventory = device_limit(devices), take_inventory(context.obj)
     models = {model.name: model for model in served_models(loaded, inventory, limit, packet_size)}
     opened_locks().close()

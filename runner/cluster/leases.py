@@ -3,6 +3,7 @@
 import os
 import shutil
 import tempfile
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -29,6 +30,7 @@ class Leases:
     def __init__(self, reservation: Reservation) -> None:
         self._reservation = reservation
         self._locked: dict[ExecutorConfig, _LockedExecutor] = {}
+        self._writers = Counter[str]()  # Cases with different input files may have the same `%stem` path.
 
     def __contains__(self, executor: ExecutorConfig) -> bool:
         """Returns whether the executor's files are still locked."""
@@ -42,6 +44,7 @@ class Leases:
         for task in tasks:
             folder = os.path.realpath(task.store.path.with_suffix(".leases"))
             locked = self._locked[task.executor] = _LockedExecutor(folder, os.path.isdir(folder))
+            self._writers.update(task.written_paths)
             task.store.make_folder()
             if locked.may_have_lost_writer:
                 shutil.rmtree(folder)
@@ -84,4 +87,5 @@ class Leases:
             if not locked.may_have_lost_writer:
                 with suppress(OSError):
                     os.rmdir(locked.folder)
-            self._reservation.release(Resources(paths=task.written_paths))
+            self._writers.subtract(task.written_paths)
+            self._reservation.release(Resources(paths=[path for path in task.written_paths if self._writers[path] < 1]))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from runner.cluster.connection import Cluster, RemoteCall
+from runner.cluster.grouping import groups, has_shards
 from runner.cluster.leases import Leases
 from runner.cluster.messages import (
     ExecutorBuilding,
@@ -18,7 +19,6 @@ from runner.cluster.messages import (
     JobWaiting,
 )
 from runner.cluster.nodes import Node
-from runner.cluster.ordering import groups, has_shards, predecessors
 from runner.cluster.placement import BusyDevices, Placement, nodes_with_room
 from runner.cluster.sharding import Sharding
 from runner.cluster.work_queue import WorkQueue
@@ -27,8 +27,9 @@ from runner.errors import RunnerError, os_problem
 from runner.report.progress import Observer
 from runner.result import ExecutorResult, Status
 from runner.shards.tasks import ShardTask, SplitTask
-from runner.supervisor.base import BaseSupervisor
+from runner.supervisor.base import BaseSupervisor, reason_to_skip
 from runner.supervisor.local import Supervisor
+from runner.supervisor.ordering import predecessors
 from runner.supervisor.preflight import CheckedJob
 from runner.supervisor.reservation import Reservation
 from runner.task.task import Task
@@ -70,7 +71,7 @@ class ClusterSupervisor(BaseSupervisor):
         if self._stop_reason or any(each not in self._results or each in self._leases for each in awaited):
             return False
         for task in work.tasks.copy():
-            if reason := self._reason_to_skip(task):
+            if reason := reason_to_skip(task, self._results):
                 self._finish_task(work, task, work.abandon_task(task, "skipped", reason))
         try:
             if (in_use := self._leases.lock(work.tasks)) is not None:

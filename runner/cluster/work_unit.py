@@ -9,12 +9,12 @@ from runner.cluster.node_supervisor import supervise
 from runner.cluster.nodes import Node
 from runner.cluster.placement import BusyDevices, Placement, possible_placements
 from runner.cluster.sharding import Sharding
-from runner.job.device_names import DeviceName
 from runner.job.model import ExecutorConfig
 from runner.result import ExecutorResult, Status
 from runner.shards.tasks import ShardTask
 from runner.supervisor.preflight import CheckedJob
 from runner.task.checked import CheckedTask
+from runner.task.devices import names_of
 from runner.task.task import Task
 
 
@@ -55,7 +55,7 @@ class WorkUnit:
         automatic = {
             device for task in self.tasks if not task.executor.keys.devices for device in task.assignment.device_ids
         }
-        limit = [DeviceName(device.kind, range(device.number, device.number + 1)) for device in sorted(automatic)]
+        limit = names_of(automatic)
         job = replace(self.job.job, executors=tuple(executors))
         job_on_node = CheckedJob(job, checked, placement.node.machine.inventory, limit)
         if self.sharding:

@@ -5,6 +5,7 @@ import os
 import re
 
 import numpy as np
+import xxhash
 
 from runner.frames.crops import Crops
 from runner.frames.frames import Record
@@ -12,6 +13,8 @@ from runner.frames.results import Item
 from runner.frames.spec import ImageSpec, NamedSpec
 from runner.golden.pictures import png_of
 from runner.storage.template import file_name
+
+_LONGEST_FOLDER = 255  # In bytes.
 
 
 def dump_folder(root: str, job: str, executor: str) -> str:
@@ -42,4 +45,7 @@ def dump(folder: str, name: str, item: Item) -> None:
 
 def _safe(name: str) -> str:
     """Returns the name as that of a single folder, escaped so that no other name gives the same."""
-    return re.sub(r"[%/\x00-\x1f]|^\.", lambda match: f"%{ord(match[0]):02X}", name)
+    safe = os.fsencode(re.sub(r"[%/\x00-\x1f]|^\.", lambda match: f"%{ord(match[0]):02X}", name))
+    if len(safe) > _LONGEST_FOLDER:  # As the name of a case with many axes may be.
+        return f"{safe[: _LONGEST_FOLDER - 17].decode(errors='ignore')}%{xxhash.xxh3_64_hexdigest(safe)}"
+    return os.fsdecode(safe)

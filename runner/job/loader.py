@@ -4,6 +4,7 @@ import itertools
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any, TypeAlias, TypeVar
 
 from runner import limits
@@ -14,7 +15,9 @@ from runner.frames.sinks.keys import OutputKeys
 from runner.frames.sources.keys import InputKeys
 from runner.frames.sources.listing import natural_order
 from runner.golden.keys import GoldenKeys
-from runner.job.model import ExecutorConfig, ExecutorKeys, Job
+from runner.job.matrix import Matrix, Values, plain_values
+from runner.job.model import Case, ExecutorConfig, ExecutorKeys, Job, in_case
+from runner.job.selection import selected
 from runner.job.variables import VariableNames, Variables, declared
 from runner.job.yaml_file import read_yaml
 from runner.keys.kinds import PATH, TEXT, Kind
@@ -26,7 +29,7 @@ from runner.storage.template import Template
 JobSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
 _SomeKeys = TypeVar("_SomeKeys", bound=Keys)
 
-JOB_KEYS = ["name", "vars", "defaults", "executors", "sweep"]
+JOB_KEYS = ["name", "vars", "matrix", "defaults", "executors", "sweep"]
 PIPELINE_FILE_KEYS = ["vars", "pipeline"]
 _PARTS = ["input", "pipeline", "output", "golden", "accuracy"]
 
@@ -37,16 +40,14 @@ def load_jobs(
     only: Collection[str] = (),
     needs_input: bool = True,
 ) -> list[Job]:
-    variables = VariableNames()
-    jobs = [load_job(document, file, settings, variables, needs_input) for document, file in documents(sources)]
-    require_known(settings, variables.declared | variables.used)
-    names = [executor.name for job in jobs for executor in job.executors]
-    for name in only:
-        if name not in names:
-            raise JobError(f"no job has an executor of that name; {choose_from(name, names)}", Place(f"--only {name}"))
-    if only:
-        jobs = [replace(job, executors=tuple(each for each in job.executors if each.name in only)) for job in jobs]
-    return [job for job in jobs if job.executors]
+    """Returns a job for each file or mapping, or for each of its cases if it has a `matrix`. Raises JobError."""
+    jobs, known = list[Job](), set[str]()
+    for document, file in documents(sources):
+        job_file = JobFile(document, file, settings, needs_input)
+        jobs += job_file.load_cases()
+        known |= job_file.names.known
+    require_known(settings, known)
+    return selected(jobs, only) if only else jobs
 
 
 def require_known(settings: Mapping[str, ConfigNode], known: set[str]) -> None:
@@ -72,49 +73,108 @@ def documents(sources: Iterable[JobSource]) -> Iterable[tuple[ConfigNode, str | 
         if isinstance(source, Mapping):
             yield from_python(source, Place("job")), None
             continue
-        paths = [os.path.expanduser(source)]
-        if os.path.isdir(folder := paths[0]):
-            names = (name for name in os.listdir(folder) if name.lower().endswith((".yaml", ".yml")) and name[0] != ".")
-            paths = [os.path.join(folder, name) for name in sorted(names, key=natural_order)]
-            if not paths:
-                raise JobError(f"{folder} has no *.yaml or *.yml files")
-        for path in paths:
+        for path in job_files(source):
             yield read_yaml(path), shown(path)
 
 
-def load_job(
-    document: ConfigNode,
-    file: str | None,
-    settings: Mapping[str, ConfigNode],
-    names: VariableNames,
-    needs_input: bool = True,
-) -> Job:
-    if isinstance(document.value, dict) and "pipeline" in document.value and "executors" not in document.value:
-        raise document.value["pipeline"].error("belongs to an executor; a job lists those under 'executors:'")
-    entries = document.mapping(JOB_KEYS)
-    if "executors" not in entries:
-        raise document.error("a job needs the key 'executors'")
-    variables = Variables(settings, names).with_defaults(declared(entries.get("vars")))
-    name = os.path.splitext(os.path.basename(file))[0] if file else "job"
-    if "name" in entries:
-        name = _read(TEXT, variables.substitute(entries["name"]))
-    executor_keys = [*ExecutorKeys.model_fields, *_PARTS]
-    defaults = variables.substitute(entries["defaults"]).mapping(executor_keys) if "defaults" in entries else {}
-    listed = variables.substitute(entries["executors"])
-    if not isinstance(listed.value, list) or not listed.value:
-        raise listed.error(f"expected a list of executors, each starting with '- ', not {described(listed.plain())}")
-    executors: dict[str, ExecutorConfig] = {}
-    for number, item in enumerate(listed.value):
-        given = defaults | item.mapping(executor_keys)
-        if not needs_input:
-            given["input"] = _server_input(given.get("input", item.holding(None)))
-            # A server answers with the last stage's value, whichever values the job's files would take.
-            given = {key: node for key, node in given.items() if key not in ("output", "golden", "accuracy")}
-        executor = _load_executor(item, given, f"executor-{number}", variables)
-        if executor.name in executors:
-            raise executor.keys.error(f"another executor is named '{executor.name}'; names are unique in a job", "name")
-        executors[executor.name] = executor
-    return Job(name, file, tuple(executors.values()))
+def job_files(source: str | os.PathLike[str]) -> list[str]:
+    """Returns the job files in a folder, in order, or else the path itself."""
+    if not os.path.isdir(path := os.path.expanduser(source)):
+        return [path]
+    names = [name for name in os.listdir(path) if name.lower().endswith((".yaml", ".yml")) and name[0] != "."]
+    if not names:
+        raise JobError(f"{path} has no *.yaml or *.yml files")
+    return [os.path.join(path, name) for name in sorted(names, key=natural_order)]
+
+
+class JobFile:
+    """A job as it is written, from which a Job is loaded for each of its cases."""
+
+    def __init__(self, document: ConfigNode, file: str | None, settings: Values, needs_input: bool = True) -> None:
+        if isinstance(document.value, dict) and "pipeline" in document.value and "executors" not in document.value:
+            raise document.value["pipeline"].error("belongs to an executor; a job lists those under 'executors:'")
+        self._entries = document.mapping(JOB_KEYS)
+        if "executors" not in self._entries:
+            raise document.error("a job needs the key 'executors'")
+        self._document, self._file, self._settings, self._needs_input = document, file, settings, needs_input
+        self._vars, self._matrix_id = declared(self._entries.get("vars")), object()
+        self.names = VariableNames()
+        self.variables = Variables(settings, self.names).with_defaults(self._vars)  # Without a case's values.
+        self.matrix = Matrix.parse(self.entry("matrix"), self.variables)
+
+    def entry(self, key: str) -> ConfigNode:
+        """Returns the value of one of the job's keys, which is empty if the job lacks it."""
+        return self._entries.get(key, self._document.holding(None))
+
+    def cases(self, swept: Values) -> list[Values]:
+        """Returns the values of each case, leaving out the variables to which a sweep gives the values `swept`."""
+        cases = self.matrix.combinations({**self._settings, **swept})
+        return [{name: value for name, value in case.items() if name not in swept} for case in cases]
+
+    def load_cases(self) -> list[Job]:
+        cases, jobs = self.cases({}), dict[str, Job]()
+        for job in (self.load(case, {}) for case in cases):
+            if len(cases) * len(job.executors) > limits.EXECUTORS:
+                count = f"{len(cases)} cases of {len(job.executors)} executors"
+                raise self.matrix.node.error(f"makes {count}, and the limit is {limits.EXECUTORS} executors in all")
+            if jobs.setdefault(job.name, job) is not job:
+                raise self.matrix.node.error(f"two cases would both be named {job.name}")
+        self.matrix.require_used(self.names, cases)
+        return list(jobs.values())
+
+    def load(self, values: Values, swept: Values) -> Job:
+        """Returns the job with the values of one of its cases, and with those of one of its sweep's combinations."""
+        overrides = Variables({**self._settings, **values, **swept}, self.names)
+        name = os.path.splitext(os.path.basename(self._file))[0] if self._file else "job"
+        if "name" in self._entries:
+            name = _read(TEXT, overrides.with_defaults(self._vars).substitute(self._entries["name"]))
+        case = Case(name, plain_values(values), self._matrix_id) if values else None
+        with in_case(case):
+            return Job(case.name if case else name, self._file, self._load_executors(overrides, values), case)
+
+    def _load_executors(self, overrides: Variables, axes: Collection[str]) -> tuple[ExecutorConfig, ...]:
+        of_job, known = overrides.with_defaults(self._vars), [*ExecutorKeys.model_fields, *_PARTS, "vars"]
+        defaults, listed = (
+            of_job.followed(self.entry("defaults")).mapping(known),
+            of_job.followed(self.entry("executors")),
+        )
+        if not isinstance(listed.value, list) or not listed.value:
+            raise listed.error(
+                f"expected a list of executors, each starting with '- ', not {described(listed.plain())}"
+            )
+        executors: dict[str, ExecutorConfig] = {}
+        untaken = set(defaults) - {"vars"}
+
+        @cache  # A large default then counts once toward the limit on values, however many executors take it.
+        def default(key: str, variables: Variables) -> ConfigNode:
+            untaken.discard(key)
+            return variables.substitute(defaults[key])
+
+        for number, item in enumerate(map(of_job.followed, listed.value)):
+            own = item.mapping(known)
+            own_vars = declared(of_job.followed((defaults | own).get("vars", item.holding(None))))
+            for name in (each for each in own_vars if each in axes):
+                raise own_vars[name].error(
+                    "is an axis of the job's matrix, which would replace this; rename one of them"
+                )
+            variables = overrides.with_defaults(self._vars | own_vars) if own_vars else of_job
+            given = {
+                key: variables.substitute(own[key]) if key in own else default(key, variables)
+                for key in defaults | own
+                if key != "vars"
+            }
+            if not self._needs_input:
+                given["input"] = _server_input(given.get("input", item.holding(None)))
+                # A server answers with the last stage's value, whichever values the job's files would take.
+                given = {key: node for key, node in given.items() if key not in ("output", "golden", "accuracy")}
+            executor = _load_executor(item, given, f"executor-{number}", variables)
+            if executors.setdefault(executor.name, executor) is not executor:
+                raise executor.keys.error(
+                    f"another executor is named '{executor.name}'; names are unique in a job", "name"
+                )
+        for key in sorted(untaken):  # Its variables still count as used, and must exist.
+            default(key, of_job)
+        return tuple(executors.values())
 
 
 def _load_executor(

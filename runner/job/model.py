@@ -3,12 +3,14 @@
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from runner import limits
 from runner.accuracy.keys import AccuracyKeys
+from runner.errors import JobError, value_text
 from runner.frames.sinks.keys import OutputKeys
 from runner.frames.sources.keys import InputKeys
 from runner.frames.spec import FrameSpec
@@ -175,8 +177,36 @@ def _refuse_repeated_paths(entries: Iterable[OutputKeys | GoldenKeys]) -> None:
 
 
 @dataclass(frozen=True, eq=False)
+class Case:
+    """The combination of a job's `matrix` that a Job was loaded with."""
+
+    job_name: str  # Without the values.
+    values: dict[str, Any]  # As they are written.
+    matrix_id: object  # The same object for all the cases of one job.
+
+    @property
+    def labels(self) -> list[str]:
+        return [f"{name}={value_text(value)}" for name, value in self.values.items()]
+
+    @property
+    def name(self) -> str:
+        return f"{self.job_name}[{','.join(self.labels)}]"
+
+
+@contextmanager
+def in_case(case: Case | None) -> Iterator[None]:
+    """Adds the name of the case, if there is one, to any JobError."""
+    try:
+        yield
+    except JobError as error:
+        if case is None:
+            raise
+        raise JobError(f"{error.message} (in {case.name})", error.place) from None
+
+
+@dataclass(frozen=True, eq=False)
 class Job:
-    """One job file, or one mapping from the Python API: a name, and the executors that run together.
+    """A job file, a mapping from the Python API, or a case of either: a name, and the executors that run together.
 
     `load_jobs` builds it for the commands and the API, which hand it to a supervisor.
     """
@@ -184,3 +214,13 @@ class Job:
     name: str
     file: str | None
     executors: tuple[ExecutorConfig, ...]
+    case: Case | None = None
+
+    @property
+    def is_piped(self) -> bool:
+        return any(executor.is_piped for executor in self.executors)
+
+    @property
+    def group(self) -> object:
+        """Is equal for the cases of one job, which may run side by side, and for no other jobs."""
+        return self.case.matrix_id if self.case else self

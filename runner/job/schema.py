@@ -20,6 +20,7 @@ def json_schema() -> Schema:
     keyless = [name for name, stage in STAGES.items() if not _mapping(stage)["required"]]
     stage = {"anyOf": [{"enum": keyless}, {**_object(stages), "minProperties": 1, "maxProperties": 1}]}
     executor = _mapping(ExecutorKeys)
+    executor["properties"]["vars"] = or_variable({"type": ["object", "null"]})
     executor["properties"]["pipeline"] = {"$ref": "#/$defs/pipeline"}
     for name, model in (("input", InputKeys), ("output", OutputKeys), ("golden", GoldenKeys)):
         entry = [model.kinds()["path"].schema, _mapping(model)]
@@ -27,10 +28,12 @@ def json_schema() -> Schema:
         executor["properties"][name] = {"anyOf": [*entry, *([] if name == "input" else [listed]), {"type": "null"}]}
     executor["properties"]["accuracy"] = {"anyOf": [_mapping(AccuracyKeys), {"type": ["string", "null"]}]}
     sweep = _mapping(SweepKeys)
-    sweep["properties"]["matrix"] = {"type": ["object", "array"], "description": "A list of values for each variable."}
+    matrix = {"type": ["object", "array"], "description": "A list of values for each variable."}
+    sweep["properties"]["matrix"] = matrix
     top = {
         "name": {"type": "string"},
         "vars": {"type": ["object", "null"]},
+        "matrix": matrix,
         "defaults": {"$ref": "#/$defs/executor"},
         "executors": or_variable({"type": "array", "items": {"$ref": "#/$defs/executor"}, "minItems": 1}),
         "sweep": sweep,

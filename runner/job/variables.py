@@ -50,6 +50,10 @@ class VariableNames:
     declared: set[str] = field(default_factory=set)
     used: set[str] = field(default_factory=set)
 
+    @property
+    def known(self) -> set[str]:
+        return self.declared | self.used
+
 
 class Variables:
     def __init__(self, values: Mapping[str, ConfigNode], names: VariableNames) -> None:
@@ -61,6 +65,17 @@ class Variables:
     def with_defaults(self, defaults: Mapping[str, ConfigNode]) -> "Variables":
         self._names.declared.update(defaults)
         return Variables({**defaults, **self._values}, self._names)
+
+    def followed(self, node: ConfigNode) -> ConfigNode:
+        """Returns the list or mapping that a node is, or that it names as a variable, with nothing in it filled in."""
+        value, seen = node, set[str]()
+        while isinstance(value.value, str) and (reference := _REFERENCE.fullmatch(value.value)):
+            if (name := reference[2] or reference[3]) in seen or name not in self._values:
+                break
+            seen.add(name)
+            value = self._values[name]
+        self._names.used.update(seen)
+        return value if isinstance(value.value, list | dict) else self.substitute(node)
 
     def substitute(self, node: ConfigNode, depth: int = 0) -> ConfigNode:
         self._grow(1, node)

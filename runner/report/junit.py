@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from runner.errors import counted
-from runner.report.text import golden_summary, place_of, printable, rate, remarks
+from runner.report.text import printable, remarks, summary
 from runner.result import ExecutorResult, Result
 
 _ELEMENTS = {"fail": "failure", "error": "error", "timeout": "error", "interrupted": "error", "skipped": "skipped"}
@@ -24,8 +23,7 @@ def render(result: Result) -> str:
                 SubElement(
                     case, _ELEMENTS[executor.status], type=executor.status, message=message.partition("\n")[0]
                 ).text = message
-            speed = f"{counted(executor.frames, 'frame')} at {rate(executor.fps)} frames/s on {place_of(executor)}"
-            lines = [speed, f"golden: {golden_summary(executor)}", *remarks(executor)]
+            lines = [*summary(executor), *remarks(executor)]
             SubElement(case, "system-out").text = printable("\n".join(lines))
     indent(root)
     return f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, "unicode")}\n'

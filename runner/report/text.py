@@ -1,11 +1,10 @@
 """Small pieces of text that several views share."""
 
 import itertools
-import json
 import re
 from collections.abc import Mapping
 
-from runner.errors import counted
+from runner.errors import counted, value_text
 from runner.result import ExecutorResult, Result
 
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
@@ -41,6 +40,12 @@ def golden_summary(result: ExecutorResult) -> str:
     return f"{golden.checked} match" if result.status == "pass" or golden.has_passed else "no match"
 
 
+def summary(result: ExecutorResult) -> list[str]:
+    """Returns the lines that tell a test's reader what ran, and where."""
+    speed = f"{counted(result.frames, 'frame')} at {rate(result.fps)} frames/s on {place_of(result)}"
+    return [speed, f"golden: {golden_summary(result)}"]
+
+
 def remarks(result: ExecutorResult) -> list[str]:
     """Returns the lines to show besides the status and the message: accuracy, notes and the goldens' findings."""
     golden, lines = result.golden, list(result.notes)
@@ -60,10 +65,6 @@ def scores_text(metrics: Mapping[str, float]) -> str:
 
 def rate(fps: float) -> str:
     return f"{fps:,.0f}" if fps >= 100 else f"{fps:.1f}"
-
-
-def value_text(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False).replace('"', "")
 
 
 def values_text(values: Mapping[str, object]) -> str:

@@ -4,11 +4,11 @@ import math
 import time
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 from runner.checkpoint.checkpoints import refuse_discarding
-from runner.job.model import ExecutorConfig
+from runner.job.model import ExecutorConfig, Job
 from runner.report.progress import Observer
 from runner.report.spans import Span
 from runner.result import ExecutorResult, JobResult, Result
@@ -16,6 +16,11 @@ from runner.supervisor.preflight import CheckedJob
 from runner.supervisor.reservation import Reservation, Resources
 from runner.task.disk_space import refuse_what_cannot_fit
 from runner.task.task import Task
+
+
+def reason_to_skip(task: Task, results: Mapping[ExecutorConfig, ExecutorResult]) -> str | None:
+    unmet = (need for need in task.needs if need in results and results[need].status != "pass")
+    return next((f"it reads what '{need.name}' writes, which did not pass" for need in unmet), None)
 
 
 class BaseSupervisor(ABC):
@@ -46,10 +51,11 @@ class BaseSupervisor(ABC):
                 if not reservation.holders_of(Resources(paths=task.written_paths)):
                     self._refuse_discarding(task)
         self._run_all(jobs)
-        results = [
-            JobResult(job.job.name, job.job.file, [self._results[each] for each in job.job.executors]) for job in jobs
-        ]
-        return Result(results, self._is_interrupted)
+        return Result([self._result_of(each.job) for each in jobs], self._is_interrupted)
+
+    def _result_of(self, job: Job) -> JobResult:
+        executors = [self._results[each] for each in job.executors]
+        return JobResult(job.name, job.file, executors, job.case.values if job.case else None)
 
     @abstractmethod
     def _run_all(self, jobs: Sequence[CheckedJob]) -> None:
@@ -58,16 +64,15 @@ class BaseSupervisor(ABC):
     def _refuse_discarding(self, task: Task) -> None:
         refuse_discarding(task)
 
-    def _reason_to_skip(self, task: Task) -> str | None:
-        unmet = (need for need in task.needs if need in self._results and self._results[need].status != "pass")
-        return next((f"it reads what '{need.name}' writes, which did not pass" for need in unmet), None)
-
     def _note(self, task: Task, note: str) -> None:
         self._notes[task.executor].append(note)
         self._observer.noted(task.job, task.executor.name, note)
 
     def _record(self, task: Task, result: ExecutorResult) -> None:
         result.notes = self._notes.pop(task.executor, []) + result.notes
+        if result.golden and result.status == "fail" and task.golden_updater:
+            shared = f"it shares a golden with {task.golden_updater}, which alone may update it"
+            result.notes.append(f"{shared}; if their outputs should differ, give each a path of its own")
         self._results[task.executor] = result
         self._observer.finished(task.job, result)
         if task.options.fail_fast and result.status != "pass" and not self._stop_reason:

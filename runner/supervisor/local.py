@@ -1,9 +1,8 @@
 """Runs checked jobs on this machine, with a process for each executor, and records how each ended."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 from runner import limits
 from runner.checkpoint.checkpoints import has_work_to_resume
@@ -12,17 +11,17 @@ from runner.process.messages import ExecutorCommand, Heartbeat, Note, Traced
 from runner.report.progress import Observer
 from runner.report.spans import Span
 from runner.result import ExecutorResult
-from runner.supervisor.base import BaseSupervisor
-from runner.supervisor.child import Ended, Event, Printed
+from runner.supervisor.base import BaseSupervisor, reason_to_skip
+from runner.supervisor.child import POLL_SECONDS, Ended, Event, Printed
+from runner.supervisor.job_queue import JobQueue, resources_of, side_by_side
 from runner.supervisor.preflight import CheckedJob
-from runner.supervisor.reservation import Reservation, Resources
+from runner.supervisor.reservation import Reservation
 from runner.supervisor.watcher import Watcher
-from runner.task.devices import DeviceId, assign_devices, device_requests
 from runner.task.task import Task
 
 
 class Supervisor(BaseSupervisor):
-    """Runs jobs in turn, and a job's executors side by side. `runner run`, `runner.run` and cluster nodes call it."""
+    """Runs jobs in turn, and a job's cases and executors side by side. The commands, the API and nodes call it."""
 
     drain_seconds = 4
 
@@ -33,48 +32,37 @@ class Supervisor(BaseSupervisor):
         self._is_draining = False
 
     def _run_all(self, jobs: Sequence[CheckedJob]) -> None:
-        for job in jobs:
+        for group in side_by_side(jobs):
             # A job in a chain of pipes would wait for the devices of the very process that waits for its frames.
-            is_piped = any(executor.is_piped for executor in job.job.executors)
-            with Reservation(None if is_piped else job.inventory) as reservation, self._watcher:
-                self._reserve(job, reservation)
-                self._run_waiting(reservation)
+            with Reservation(None if group[0].job.is_piped else group[0].inventory) as reservation, self._watcher:
+                self._run_group(JobQueue(group, reservation, self._observer), reservation)
 
-    def _reserve(self, job: CheckedJob, reservation: Reservation) -> None:
-        """Waits for the job's devices and outputs, and queues its tasks with the devices that they got."""
-
-        def choose() -> Resources:
-            requests, busy = device_requests(job.job.executors), reservation.busy_devices()
-            assigned = zip(job.executors, assign_devices(requests, job.inventory, job.limit, busy), strict=True)
-            self._waiting = [replace(checked.task, assignment=assignment) for checked, assignment in assigned]
-            return _resources_of(self._waiting)
-
-        self._waiting = [checked.task for checked in job.executors]
-        reservation.wait_for(choose, lambda: self._stop_reason, partial(self._observer.waiting, job.job.name))
-        # Executors that name their devices go first, in case `auto` has had to share those.
-        self._waiting.sort(key=lambda task: not task.executor.keys.devices)
-
-    def _run_waiting(self, reservation: Reservation) -> None:
+    def _run_group(self, queue: JobQueue, reservation: Reservation) -> None:
         def each_turn() -> None:
-            self._waiting = [task for task in self._waiting if not self._start_or_skip(task, reservation)]
-            reservation.keep_only(_resources_of([*self._waiting, *self._watcher.children]))
+            reservation.keep_only(resources_of(active := [*self._waiting, *self._watcher.children]))
             if self._stop_reason:
                 self._drain()
+            else:
+                self._waiting += queue.take_startable(active, self._results)
+                self._waiting = [task for task in self._waiting if not self._start_or_skip(task, reservation)]
 
-        while self._waiting and not self._stop_reason:
+        while (queue or self._waiting) and not self._stop_reason:
             for task, event in self._watcher.events(each_turn):
                 self._handle(task, event)
-        for task in self._waiting:
+            if queue.is_blocked:
+                time.sleep(POLL_SECONDS)
+        for task in [*self._waiting, *queue.tasks]:
             self._skip(task, f"not started, after {self._stop_reason}")
+        self._waiting = []
 
     def _start_or_skip(self, task: Task, reservation: Reservation) -> bool:
         """Returns False if the task must go on waiting, for another executor's output or devices."""
         if self._stop_reason or any(need not in self._results for need in task.needs):
             return False
-        if reason := self._reason_to_skip(task):
+        if reason := reason_to_skip(task, self._results):
             self._skip(task, reason)
             return True
-        if not set(_resources_of(self._watcher.children).devices).isdisjoint(task.assignment.device_ids):
+        if not set(resources_of(self._watcher.children).devices).isdisjoint(task.assignment.device_ids):
             return False
         timeout = task.executor.keys.timeout
         self._watcher.start(task, task.entry_point, task, timeout=timeout, descriptors=[reservation.descriptor])
@@ -128,12 +116,3 @@ class Supervisor(BaseSupervisor):
 
     def _skip(self, task: Task, reason: str) -> None:
         self._record(task, ExecutorResult(task.executor.name, "skipped", reason, task.assignment.labels))
-
-
-def _resources_of(tasks: Iterable[Task]) -> Resources:
-    """Returns what tasks must have locked. The outputs of a task with a lease are locked by whoever gave it that."""
-    devices, paths = list[DeviceId](), list[str]()
-    for task in tasks:
-        devices += task.assignment.device_ids
-        paths += [] if task.lease else task.written_paths
-    return Resources(devices, paths)

@@ -1,20 +1,22 @@
 """Refuses executors whose files conflict, and finds those that must wait for an earlier job's output."""
 
 import os
-from collections import defaultdict
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, reduce
+from itertools import chain, zip_longest
 
 from runner.errors import JobError, Place, shown
 from runner.frames.frames import stem_of
 from runner.frames.sinks.keys import OutputKeys
 from runner.frames.sources.listing import InputFile, could_match, may_hold_frames, names_many
-from runner.job.model import ExecutorConfig, Job
+from runner.job.model import Case, ExecutorConfig, Job
 from runner.keys.kinds import UserPath
 from runner.storage import streams
 from runner.storage.spill import SpillMap, SpillSet
 from runner.storage.template import Template
+from runner.supervisor.path_index import PathIndex, common_start, fixed_prefixes
 
 _ANY_STEM = "stem"
 
@@ -55,6 +57,13 @@ class ExecutorFiles:
         assert self.output is not None
         return self.output.place("path")
 
+    @property
+    def common_prefix(self) -> str:
+        """The text that the real path of each of its output files begins with."""
+        assert self.output is not None
+        patterns = fixed_prefixes(self.output.path) if self._has_unknown_names else ()
+        return reduce(common_start, chain(self.written, patterns))
+
     def writes_to(self, path: UserPath) -> bool:
         """Whether its output is, or will be, among the files that `path` names."""
         if self.template is None or not self.written:
@@ -87,26 +96,62 @@ class Writers:
     """The latest writer of each path, among the jobs so far."""
 
     def __init__(self) -> None:
-        self._all: dict[str, ExecutorFiles] = {}
-        self._of_many_files: dict[str, ExecutorFiles] = {}
-        self._by_folder: dict[str, dict[str, ExecutorFiles]] = defaultdict(dict)
+        self._by_prefix = PathIndex[dict[str, ExecutorFiles]](dict)
 
     def add(self, writer: ExecutorFiles) -> None:
         if writer.template and writer.written:
-            real = os.path.realpath(writer.template.path)
-            self._all[real] = writer
-            (self._by_folder[os.path.dirname(real)] if writer.template.is_single else self._of_many_files)[real] = (
-                writer
-            )
+            self._by_prefix.at(writer.common_prefix)[os.path.realpath(writer.template.path)] = writer
 
     def of(self, path: UserPath) -> list[ExecutorConfig]:
-        """Returns the executors that write to `path`. Plain paths are indexed, to avoid quadratic time."""
-        candidates: Iterable[ExecutorFiles] = self._all.values()
-        if not names_many(path) and not Template(path).by_stem:
-            real = os.path.realpath(path)
-            exact = [self._all[real]] if real in self._all else []
-            candidates = [*exact, *self._by_folder[real].values(), *self._of_many_files.values()]
+        """Returns the executors that write to `path`."""
+        candidates = (writer for found in self._by_prefix.near(*fixed_prefixes(path)) for writer in found.values())
         return [writer.executor for writer in candidates if writer.writes_to(path)]
+
+
+class CaseFiles:
+    """The outputs and `%stem` goldens of the cases of one job so far."""
+
+    def __init__(self) -> None:
+        self._writers = SpillMap()  # The name of the case that writes each file.
+        self._goldens: dict[str, tuple[str, Sequence[InputFile]]] = {}
+
+    def add(self, case: Case, executor_files: Sequence[ExecutorFiles]) -> None:
+        """Raises JobError if the case shares an output with an earlier one, or goldens that are of other inputs."""
+        for used in executor_files:
+            for path in _exclusive_paths(used):
+                if (other := self._writers.get(path)) not in (None, case.name):
+                    clash = f"{'standard output' if path == '-' else shown(path)} is also the output of {other}"
+                    raise JobError(f"{clash}; {_advice(case, other or '')}", used.output_place)
+                self._writers[path] = case.name
+            for golden in (each for each in used.executor.goldens if each.is_by_stem and used.files):
+                assert used.files is not None
+                other, files = self._goldens.setdefault(os.path.realpath(golden.path[0]), (case.name, used.files))
+                # Each would fail for the other's goldens, as those of inputs that are gone.
+                if other != case.name and any(a != b for a, b in zip_longest(_stems(files), _stems(used.files))):
+                    clash = f"{golden.title} also has the goldens of {other}, whose inputs have other names"
+                    raise golden.error(f"{clash}; {_advice(case, other)}", "path")
+
+
+def _exclusive_paths(used: ExecutorFiles) -> Iterable[str]:
+    """Returns the paths that no other case may write. Numbered files go by their pattern, whatever their numbers."""
+    if used.template is None:
+        return ()
+    if streams.is_stream(name := used.template.render()):
+        return ["-"] if name == "-" else ()
+    if used.template.is_numbered and not used.template.by_stem:
+        return [os.path.realpath(used.template.path)]
+    return used.written
+
+
+def _stems(files: Sequence[InputFile]) -> SpillSet:
+    return SpillSet(stem_of(file.source) for file in files)
+
+
+def _advice(case: Case, other: str) -> str:
+    """Names a variable in which the case differs from the one that is named `other`."""
+    labels = zip(case.values, case.labels, strict=True)
+    differing = (name for name, label in labels if not re.search(rf"[\[,]{re.escape(label)}[,\]]", other))
+    return f"put ${next(differing, next(iter(case.values)))} in the path"
 
 
 def _resolver() -> Callable[[str], str]:

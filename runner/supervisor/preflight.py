@@ -1,6 +1,7 @@
 """Checks all of a command's jobs before the first starts, and turns them into Tasks."""
 
 import os
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
@@ -8,14 +9,13 @@ from dataclasses import dataclass, replace
 from runner.accuracy.truth import open_scorer
 from runner.compute.device import Inventory
 from runner.errors import InputError, JobError, Place
-from runner.frames.sources.listing import InputFile, could_match, list_files, may_hold_frames
+from runner.frames.sources.listing import InputFile, list_files
 from runner.frames.sources.sequence import FileSequence
 from runner.job.device_names import DeviceName, read_devices
-from runner.job.model import ExecutorConfig, Job
-from runner.keys.kinds import UserPath
+from runner.job.model import ExecutorConfig, Job, in_case
 from runner.shards.split_store import SplitStore
-from runner.storage.template import Template
-from runner.supervisor.path_conflicts import ExecutorFiles, Writers, reads, refuse_conflicts
+from runner.supervisor.golden_updates import GoldenUpdates
+from runner.supervisor.path_conflicts import CaseFiles, ExecutorFiles, Writers, reads, refuse_conflicts
 from runner.task.checked import CheckedTask
 from runner.task.devices import assign_devices, device_requests
 from runner.task.output_checks import check_outputs
@@ -23,7 +23,7 @@ from runner.task.planner import DoesNotFit
 from runner.task.task import Options, Task
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class CheckedJob:
     """A job that `check_jobs` has found fit to run, as a supervisor takes it."""
 
@@ -48,41 +48,51 @@ def check_jobs(
 
     `machine` has the devices to check against, or on a cluster finds a node's for each job.
     """
-    executors = [executor for job in jobs for executor in job.executors]
-    for second in [each for each in executors if any(path.is_standard_stream for path in each.input.path)][1:]:
-        raise second.input.error("another executor reads standard input already", "path")
-    writers = Writers()
-    updaters: dict[str, ExecutorConfig] = {}
-    checked = []
-    for job in jobs:
+    checker = JobChecker(jobs, limit, options)
+    return [checker.check(job, machine if isinstance(machine, Inventory) else machine(job)) for job in jobs]
+
+
+class JobChecker:
+    """Checks the jobs of one command. Give it each job in order, since a job may read what earlier ones write."""
+
+    def __init__(self, jobs: Sequence[Job], limit: Sequence[DeviceName], options: Options) -> None:
+        executors = [executor for job in jobs for executor in job.executors]
+        for second in [each for each in executors if any(path.is_standard_stream for path in each.input.path)][1:]:
+            raise second.input.error("another executor reads standard input already", "path")
+        self._limit, self._options, self._writers = limit, options, Writers()
+        self._updates = GoldenUpdates(executors, self._writers) if options.update_golden else None
+        self._case_files = defaultdict[object, CaseFiles](CaseFiles)
+
+    def check(self, job: Job, inventory: Inventory) -> CheckedJob:
+        """Raises JobError for whatever is wrong with the job itself."""
         executor_files, tasks = [], []
-        inventory = machine if isinstance(machine, Inventory) else machine(job)
-        for executor, assignment in zip(
-            job.executors, assign_devices(device_requests(job.executors), inventory, limit), strict=True
-        ):
-            needs = [(role, writer) for role, path in reads(executor) for writer in writers.of(path)]
-            awaited = {role for role, _ in needs}
-            task = Task(
-                job.name,
-                executor,
-                assignment,
-                options,
-                needs=tuple(writer for _, writer in needs),
-                job_file=job.file and os.path.abspath(job.file),
-                find_other_work=SplitStore,  # An earlier run of the job on a cluster may have left some.
-            )
-            if options.update_golden:
-                task = _with_updates(task, executors, writers, updaters)
-            is_pending = bool(awaited - {"a golden", "the truth"})
-            tasks.append(_inspect(task, awaited="an input" in awaited, can_plan="read by a stage" not in awaited))
-            tasks[-1] = tasks[-1] if awaited - {"a golden"} else _with_truth_checked(tasks[-1])
-            files = None if is_pending else tasks[-1].files or _files(executor)
-            executor_files += [ExecutorFiles(executor, config.output, files) for config in executor.output_configs]
-        refuse_conflicts(executor_files)
+        with in_case(job.case):
+            assignments = assign_devices(device_requests(job.executors), inventory, self._limit)
+            for executor, assignment in zip(job.executors, assignments, strict=True):
+                needs = [(role, writer) for role, path in reads(executor) for writer in self._writers.of(path)]
+                awaited = {role for role, _ in needs}
+                task = Task(
+                    job.name,
+                    executor,
+                    assignment,
+                    self._options,
+                    needs=tuple(writer for _, writer in needs),
+                    job_file=job.file and os.path.abspath(job.file),
+                    find_other_work=SplitStore,  # An earlier run of the job on a cluster may have left some.
+                )
+                if self._updates:
+                    task = self._updates.assigned_to(task)
+                is_pending = bool(awaited - {"a golden", "the truth"})
+                tasks.append(_inspect(task, awaited="an input" in awaited, can_plan="read by a stage" not in awaited))
+                tasks[-1] = tasks[-1] if awaited - {"a golden"} else _with_truth_checked(tasks[-1])
+                files = None if is_pending else tasks[-1].files or _files(executor)
+                executor_files += [ExecutorFiles(executor, config.output, files) for config in executor.output_configs]
+            refuse_conflicts(executor_files)
+            if job.case:
+                self._case_files[job.group].add(job.case, executor_files)
         for used in executor_files:
-            writers.add(used)
-        checked.append(CheckedJob(job, tasks, inventory, limit, executor_files))
-    return checked
+            self._writers.add(used)
+        return CheckedJob(job, tasks, inventory, self._limit, executor_files)
 
 
 def _files(executor: ExecutorConfig) -> Sequence[InputFile] | None:
@@ -128,38 +138,3 @@ def _with_truth_checked(checked: CheckedTask) -> CheckedTask:
     except InputError as problem:
         return replace(checked, problem=problem)
     return checked
-
-
-def _with_updates(
-    task: Task, executors: list[ExecutorConfig], writers: Writers, updaters: dict[str, ExecutorConfig]
-) -> Task:
-    """Lets the first executor that names a golden update it. Later ones wait, and are checked against the update."""
-    goldens = [config.golden for config in task.executor.output_configs if config.golden]
-    needs, fixed, updates_any = list(task.needs), set(), False
-    for golden in goldens:
-        if golden.pattern or any(map(writers.of, golden.path)):  # An earlier job's output is not a golden to replace.
-            fixed.add(golden.path)
-        elif (path := os.path.realpath(golden.path[0])) in updaters:
-            fixed.add(golden.path)
-            needs += [] if updaters[path] in needs else [updaters[path]]
-        elif _is_protected(golden.path[0], executors):
-            fixed.add(golden.path)
-        elif reason := golden.why_not_writable():
-            raise golden.error(f"cannot be updated, as {reason}; mark it 'update: false'", "path")
-        else:
-            updaters[path], updates_any = task.executor, True
-    return replace(task, needs=tuple(needs), updates_golden=updates_any, fixed_goldens=frozenset(fixed))
-
-
-def _is_protected(golden: UserPath, executors: list[ExecutorConfig]) -> bool:
-    """Whether any executor marks that golden `update: false`, or reads it as an input."""
-    path, sample = os.path.realpath(golden), Template(golden).render("stem")
-    return any(
-        any(
-            path in map(os.path.realpath, config.golden.path)
-            for config in other.output_configs
-            if config.golden and not config.golden.update
-        )
-        or any(could_match(each, sample) and may_hold_frames(sample, other.input, each) for each in other.input.path)
-        for other in executors
-    )

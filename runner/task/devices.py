@@ -1,7 +1,8 @@
 """Assigns the machine's cores and cards to the executors of a job."""
 
 import itertools
-from collections.abc import Collection, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -79,6 +80,44 @@ def assign_devices(
     spare = _prefer_free(idle or [core for core in cores if core not in owners] or cores, busy)
     in_use = len({device for ids in chosen for device in ids if device.kind == "cpu"})
     return [_assignment(ids, spare, inventory, _kernel_threads(ids, in_use, inventory.quota)) for ids in chosen]
+
+
+def share_devices(
+    alone: Sequence[DeviceAssignment], inventory: Inventory, busy: Collection[DeviceId], cases: int, running: int
+) -> tuple[Inventory, list[DeviceName]] | None:
+    """Returns the inventory and the limit with which `assign_devices` gives one case its share of the free devices.
+
+    `alone` is what the case's `auto` executors would get with the machine to themselves. They keep to those kinds of
+    device, so that no result depends on what else is running. `cases` could start now, counting this one, and
+    `running` have started. Returns None if the case should wait for one of those.
+    """
+    free: dict[str, list[DeviceId]] = {}
+    least = Counter(each.device_ids[0].kind for each in alone)
+    pool = sorted({device for each in alone for device in each.device_ids})
+    for kind in {device.kind for device in pool}:
+        of_kind = [device for device in pool if device.kind == kind]
+        free[kind], least[kind] = [each for each in of_kind if each not in busy], min(least[kind], len(of_kind))
+        if running and len(free[kind]) < max(least[kind], 1):
+            return None
+        free[kind] = free[kind] or of_kind
+    room = min([cases, *(len(free[kind]) // count for kind, count in least.items() if count)])
+    if inventory.quota and least["cpu"]:
+        room = min(room, inventory.quota // least["cpu"] - running)
+        if running and room < 1:
+            return None
+        inventory = replace(inventory, quota=max(inventory.quota // (running + max(room, 1)), 1))
+    return inventory, names_of(device for ids in free.values() for device in _split(ids, max(room, 1))[0])
+
+
+def part_of_machine(inventory: Inventory, kind: str, part: int, parts: int) -> tuple[Inventory, list[DeviceName]]:
+    """Returns the inventory and the limit that give `auto` one of several even parts of the devices of a kind."""
+    shares = _split(_all(kind, inventory), parts)
+    quota = inventory.quota and max(inventory.quota // parts, 1)
+    return replace(inventory, quota=quota), names_of(shares[part % len(shares)])
+
+
+def names_of(devices: Iterable[DeviceId]) -> list[DeviceName]:
+    return [DeviceName(device.kind, range(device.number, device.number + 1)) for device in sorted(devices)]
 
 
 def moved_to_node(assignment: DeviceAssignment, source: Inventory, target: Inventory) -> DeviceAssignment:

@@ -58,6 +58,7 @@ class Task:
     lease: Lease | None = None
     find_other_work: Callable[["Task"], OtherWork] | None = None
     fixed_goldens: frozenset[tuple[UserPath, ...]] = frozenset()  # The `path` of each that it only compares with.
+    golden_updater: str = ""  # Another job's or case's executor that updates a golden of this one, as `job/executor`.
 
     def updates(self, config: OutputConfig) -> bool:
         """Whether it updates that golden."""

@@ -129,3 +129,17 @@ def test_a_sweep_is_spread_over_alike_nodes_only(project, own_rack):
     assert [(point["vars"]["n"], len(point["samples"])) for point in points] == [(1, 2), (2, 2), (4, 2)]
     assert sqlite3.connect("sweeps.db").execute("SELECT count(*) FROM samples").fetchone() == (6,)
     assert not (project / "out").exists() and not list(project.folder.glob(".runner*"))
+
+
+def test_cases_run_side_by_side_and_resume(project, rack):
+    for name in ("day", "night"):
+        np.save(f"{name}.npy", FRAMES + len(name))
+    source = {"path": "$clip.npy", "format": "gray"}
+    executor = {"input": source, "pipeline": python(project, MEETING), "output": "out/%stem.npy", "timeout": 30}
+    job = project.job(executor, matrix={"clip": ["day", "night"]})
+    for resume in (False, True):
+        result = runner.run(job, cluster=str(rack.file), resume=resume)
+        found = [(each.name, each.status, each.executors[0].is_from_earlier_run) for each in result.jobs]
+        assert found == [("job[clip=day]", "pass", resume), ("job[clip=night]", "pass", resume)]
+    for name in ("day", "night"):
+        np.testing.assert_array_equal(np.load(f"out/{name}.npy"), FRAMES + len(name))

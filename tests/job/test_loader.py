@@ -124,7 +124,7 @@ def test_an_error_gives_its_place_and_what_would_be_right(project, old, new, mes
 
 def laughs(reference):
     lines = [f"  v{n}: &v{n} [{', '.join([reference.format(n - 1)] * 10)}]" for n in range(1, 12)]
-    return "\n".join(["vars:", "  v0: &v0 x", *lines, "executors: $v11"])
+    return "\n".join(["vars:", "  v0: &v0 x", *lines, "executors: [{input: $v11}]"])
 
 
 @pytest.mark.parametrize(

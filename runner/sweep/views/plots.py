@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from markupsafe import Markup
 
+from runner.errors import value_text
 from runner.report.page import plotting, svg_of
-from runner.report.text import rate, value_text, values_text
+from runner.report.text import rate, values_text
 from runner.sweep.records import Point, Sweep
 from runner.sweep.views.text import axes_of, metrics_of
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from runner.errors import counted, in_units
-from runner.report.text import rate, value_text, values_text
+from runner.errors import counted, in_units, value_text
+from runner.report.text import rate, values_text
 from runner.result import METRICS
 from runner.sweep.baseline import Baseline, Judgement
 from runner.sweep.records import Point, Sweep
