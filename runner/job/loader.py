@@ -13,7 +13,7 @@ from runner.errors import JobError, Place, choose_from, shown
 from runner.frames import containers
 from runner.frames.sinks.keys import OutputKeys
 from runner.frames.sources.keys import InputKeys
-from runner.frames.sources.listing import natural_order
+from runner.frames.sources.listing import natural_order, with_subfolders
 from runner.golden.keys import GoldenKeys
 from runner.job.matrix import Matrix, Values, plain_values
 from runner.job.model import Case, ExecutorConfig, ExecutorKeys, Job, in_case
@@ -190,6 +190,7 @@ def _load_executor(
     outputs = tuple(_with_path(OutputKeys, each) for each in _entries(parts.get("output")))
     goldens = tuple(_with_path(GoldenKeys, each) for each in _entries(parts.get("golden"), _are_files_of_one_golden))
     accuracy = _accuracy(parts["accuracy"], input_keys) if "accuracy" in parts else None
+    input_keys = with_subfolders(input_keys) if accuracy and not accuracy.truth else input_keys
     wanted: dict[str | None, Place] = {}
     for entry in itertools.chain[OutputKeys | GoldenKeys | AccuracyKeys](outputs, goldens, filter(None, [accuracy])):
         wanted.setdefault(entry.from_, entry.place("from"))

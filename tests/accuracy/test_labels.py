@@ -24,7 +24,7 @@ def table(row="{0},{1}\n", header="source,label\n"):
 
 def test_folders(project):
     dictate(project, SAID)
-    result = scored(project, {"truth": "folders", "min_top1": 0.6, "min_top5": 0.8})
+    result = scored(project, {"truth": "folders", "min_top1": 0.6, "min_top5": 0.8}, input="in")
     accuracy = result["accuracy"]
     assert (result["status"], accuracy["top1"], accuracy["top5"], accuracy["wrong"]) == ("pass", 0.6, 0.8, 2)
     classes = [tuple(each.values()) for each in accuracy["classes"]]
@@ -33,6 +33,23 @@ def test_folders(project):
         "dog (0.9), expected cat",
         "a (0.9), expected sea_lion",
     ]
+
+
+def test_a_folder_of_folders_gets_a_hint_with_other_truth(project):
+    dictate(project, SAID)
+    project.write("truth.csv", table())
+    with pytest.raises(InputError, match="to read its subfolders, write in/"):
+        scored(project, "truth.csv", input="in")
+
+
+def test_each_frame_of_a_clip_is_scored(project):
+    frames = np.float32([[1, 0], [0, 1], [1, 0], [2, 3]])
+    np.save(project.write("in/cat/a.npy", b""), frames)
+    np.save(project.write("in/dog/b.npy", b""), frames[1:2])
+    pipeline = [{"top_k": {"labels": ["cat", "dog"]}}]
+    accuracy = scored(project, "folders", wants_pictures=True, input="in", pipeline=pipeline)["accuracy"]
+    (wrong,) = accuracy["wrong_files"]
+    assert (accuracy["top1"], accuracy["wrong"], wrong["source"], wrong["source_frame"]) == (0.6, 2, "cat/a.npy", 3)
 
 
 def test_top_k_is_scored_by_its_labels_or_its_indices(project):

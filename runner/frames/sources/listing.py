@@ -83,6 +83,8 @@ def list_files(keys: InputKeys) -> Listing:
                 ignored.add(each)
         if not wanted:
             hint = "; raw files need 'format' and 'size'" if ignored else ""
+            if os.path.isdir(path) and with_subfolders(keys).path != keys.path:
+                hint = f"; to read its subfolders, write {path}/**/*"
             raise InputError(f"{path} has no files of frames{hint}", keys.place("path"))
         listing.ignored.extend(ignored)
         groups.append(key.rpartition("\0")[2] for key in wanted)
@@ -90,6 +92,18 @@ def list_files(keys: InputKeys) -> Listing:
     common = os.path.commonpath(prefixes).rstrip("/") + "/" if prefixes else ""
     listing.files.extend(InputFile(path, path.removeprefix(common)) for group in groups for path in group)
     return listing
+
+
+def with_subfolders(keys: InputKeys) -> InputKeys:
+    """Returns the keys with a pattern for the subfolders of each folder that has those, and no files of frames."""
+
+    def expanded(path: UserPath) -> UserPath:
+        if not os.path.isdir(path) or any(may_hold_frames(each, keys, path) for each in _expand(path)[1]):
+            return path
+        below = UserPath(os.fspath(path), "*/**/*")
+        return below if any(_expand(below)[1]) else path
+
+    return keys.model_copy(update={"path": tuple(map(expanded, keys.path))})
 
 
 def _split(path: UserPath) -> tuple[str, str]:

@@ -26,7 +26,7 @@ def plots_of(points: Sequence[Point], history: Sequence[Sweep]) -> Iterator[tupl
         metrics = metrics_of(timed)
         bounded = [name for name in metrics if any(each.accuracy and name in each.accuracy.bounds for each in timed)]
         for name in bounded or metrics[:1]:
-            yield f"Throughput against accuracy, as {name}", _plot_against_accuracy(timed, name, varying), False
+            yield f"Throughput against accuracy, as {name}", _plot_against_accuracy(timed, name, varying), True
         for name in varying:
             yield f"Throughput against {name}, with each median's interval", _plot_against_variable(timed, name), False
         if varying[1:]:
@@ -97,7 +97,7 @@ def _plot_against_variable(points: Sequence[Point], name: str) -> Markup:
 
 def _plot_against_accuracy(points: Sequence[Point], metric: str, varying: Sequence[str]) -> Markup:
     """Draws each point and the bound. Of many points, only those that no faster one is as accurate as are labelled."""
-    axes, points = _axes(6, 3), [point for point in points if metric in point.scores]
+    axes, points = _axes(12, 3.6), [point for point in points if metric in point.scores]
     for is_below, label, style in ((False, "ranked", "oC0"), (True, "below a bound", "xC3")):
         if own := [point for point in points if point.is_below_bound == is_below]:
             axes.plot([each.scores[metric] for each in own], [each.fps for each in own], style, label=label)
