@@ -35,13 +35,14 @@ def test_flipping_any_sample_of_any_frame_is_caught_and_located(project, name):
             for y, x in np.ndindex(spec.size_of(index)[::-1]):
                 samples = [each.copy() for each in unpack(spec, frame)]
                 before = samples[index][y, x].item()
-                samples[index].view(f"u{spec.format.itemsize}")[y, x] ^= 1 << (8 - (component.bits or 8))
+                samples[index].view(f"u{samples[index].itemsize}")[y, x] ^= 1 << (8 - (component.bits or 8))
                 mutant = [*clip[:number], pack(spec, samples), *clip[number + 1 :]]
                 samples = unpack(spec, mutant[number])  # Fields of 5 or 6 bits repeat their top bits.
                 status, _, result = files.checked(files.frames(spec, mutant), path="g.raw")
                 miss = result.first
                 assert (status, result.mismatched, miss.frame) == ("fail", 1, number)
-                assert (miss.plane, miss.channel, miss.x, miss.y) == (component.plane, component.name, x, y)
+                channel = name[len("bayer_") + y % 2 * 2 + x % 2] if name.startswith("bayer_") else component.name
+                assert (miss.plane, miss.channel, miss.x, miss.y) == (component.plane, channel, x, y)
                 assert (miss.output, miss.golden) == (samples[index][y, x].item(), before)
 
 
