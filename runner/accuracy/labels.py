@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from runner.accuracy.keys import AccuracyKeys
-from runner.accuracy.names import TruthClasses, label_of, paired_files, plain_label
+from runner.accuracy.names import TruthClasses, first_spellings, label_of, paired_files, plain_label
 from runner.accuracy.scorer import Finding, ScoredFrame, Scorer, Scores
 from runner.accuracy.truth_files import labels_in, read_truth
 from runner.frames.frames import FramesOrRecord, Record
@@ -30,6 +30,8 @@ class LabelScorer(Scorer):
             self._labels = {source: labels[at] for source, at in paired_files(self, list(table), files).items()}
         else:
             self._labels = {file.source: plain_label(os.path.basename(os.path.dirname(file.path))) for file in files}
+        spellings = first_spellings(self._labels.values(), maker)
+        self._labels = {source: spellings[label] for source, label in self._labels.items()}
         self._classes = TruthClasses(self, self._labels.values(), maker)
         self._has_top5 = not isinstance(maker, TopK) or maker.k >= 5
 

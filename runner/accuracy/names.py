@@ -3,7 +3,7 @@
 import os
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -68,8 +68,8 @@ class TruthClasses:
         self.names = list(dict.fromkeys(names))
         self._title = scorer.keys.title
         self._exact = {name: at for at, name in enumerate(self.names)}
-        self._are_numbers = all(map(_WHOLE_NUMBER.fullmatch, self.names))
-        known = maker.known_names() if isinstance(maker, LabellingStage) else None
+        self._words = [name for name in self.names if not _WHOLE_NUMBER.fullmatch(name)]
+        known = _known_labels(maker)
         # ImageNet has both "Cardigan" and "cardigan", so a class that has its exact label takes no other.
         spelt_alike, taken = defaultdict[str, list[int]](list), set(known or ())
         for at, name in enumerate(self.names):
@@ -86,9 +86,9 @@ class TruthClasses:
                     f"the model lacks {counted(len(others), 'label')} of {self._title} ({examples(others)}), "
                     "which it therefore always gets wrong"
                 )
-        elif isinstance(maker, LabellingStage) and not any(map(_WHOLE_NUMBER.fullmatch, self.names)):
+        elif isinstance(maker, LabellingStage) and self._words:
             raise scorer.broken(
-                f"{self._title} names its classes ({examples(self.names)}), and the model only numbers them; "
+                f"{self._title} names its classes ({examples(self._words)}), and the model only numbers them; "
                 f"give {maker.label} its 'labels'"
             )
 
@@ -99,14 +99,30 @@ class TruthClasses:
         """Returns the position of the class that a box or an entry of `top` has, or None if the truth lacks it."""
         label, index = key = label_of(item), str(item.get("index"))
         if key not in self._found:
-            name = index if self._are_numbers and not _WHOLE_NUMBER.fullmatch(label) else label
+            name = label if self._words or _WHOLE_NUMBER.fullmatch(label) else index
             alike = (self._by_spelling[each] for each in _spellings(name) if each in self._by_spelling)
             self._found[key] = self._exact.get(name, next(alike, None))
         return self._found[key]
 
     def mismatch(self, labels: Iterable[str]) -> str:
         """Returns the message for an output none of whose labels is a class."""
+        if 0 < len(self._words) < len(self.names) / 2:
+            return f"{self._title} numbers its classes, but also has {examples(map(repr, self._words))}"
         return f"no label of the output ({examples(labels)}) is one of those in {self._title} ({examples(self.names)})"
+
+
+def first_spellings(labels: Iterable[str], maker: Stage | None) -> dict[str, str]:
+    """Maps each label to the first that is spelt like it, if the model's labels show that they are one class."""
+    known = Counter(_spellings(label)[0] for label in set(_known_labels(maker) or ()))
+    firsts: dict[str, str] = {}
+    return {
+        label: firsts.setdefault(spelling, label) if known[spelling := _spellings(label)[0]] == 1 else label
+        for label in dict.fromkeys(labels)
+    }
+
+
+def _known_labels(maker: Stage | None) -> tuple[str, ...] | None:
+    return maker.known_names() if isinstance(maker, LabellingStage) else None
 
 
 def label_of(item: dict[str, Any]) -> str:
@@ -120,6 +136,6 @@ def plain_label(text: str) -> str:
 
 def _spellings(label: str) -> list[str]:
     """Returns the forms in which labels are compared. A label such as `n01440764 tench` also has each half."""
-    text = unicodedata.normalize("NFC", plain_label(label.strip())).casefold()
+    text = plain_label(unicodedata.normalize("NFKC", label).strip()).casefold()
     halves = both.groups() if (both := _WITH_WORDNET_ID.fullmatch(text)) else ()
     return [re.sub(r"(?<=\w)[\s_-]+(?=\w)", " ", each) for each in (text, *halves)]

@@ -111,6 +111,19 @@ def test_a_table_past_the_limit_is_refused_unread(project):
         scored(project, "truth.csv")
 
 
+def test_spellings_are_one_class_unless_the_model_has_both(project):
+    def scored_as(*labels):
+        project.write("truth.csv", "".join(f"{at},{label}\n" for at, label in enumerate(labels)))
+        pipeline = [{"top_k": {"labels": ["sea lion", "Cardigan", "cardigan"]}}]
+        return scored(project, "truth.csv", input="*.npy", pipeline=pipeline)["accuracy"]["top1"]
+
+    for at, index in enumerate((0, 0, 0, 1, 1)):
+        np.save(f"{at}.npy", np.eye(3, dtype=np.float32)[None, index])
+    assert scored_as("SEA_LION", "sea lion", "Sea\xa0lion", "Cardigan", "cardigan") == 0.8
+    with pytest.raises(InputError, match="numbers its classes, but also has '#N/A'"):
+        scored_as(0, 1, 2, 0, "#N/A")
+
+
 def test_partial_truth_is_scored_with_a_note(project):
     dictate(project, SAID)
     project.write("truth.csv", "1.png,cat\n2.png,cat\n9.png,cat\n")
