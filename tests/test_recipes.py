@@ -10,6 +10,7 @@ import runpy
 import shlex
 import shutil
 from pathlib import Path
+from xml.etree import ElementTree
 
 import cv2
 import numpy as np
@@ -147,6 +148,27 @@ def test_embed_a_folder(project, capsys):
         assert error(row["value"], by_onnxruntime(model, {"x": np.float32(tensor[None])})["features"]) < 0.02
     runpy.run_path("nearest.py")
     assert capsys.readouterr().out.split()[:2] == ["astronaut.jpg", "z/astronaut.jpg"]
+
+
+def test_check_an_isp_nightly(project):
+    project.write("colours.txt", "1.5 -0.35 -0.15\n-0.25 1.4 -0.15\n-0.05 -0.45 1.5\n")
+    dump = np.random.default_rng(0).integers(0, 256, 2 * 32 * 48 * 5 // 4, np.uint8)
+    for clip in ("day", "night"):
+        project.write(f"dumps/{clip}.raw", dump.tobytes())
+    once, nightly, dumping = ([*each, "--set", "size=48x32"] for each in commands("isp.yaml"))
+    assert project.cli(*once).code == 0
+    soft, sharp = (
+        np.frombuffer((project / f"out/day-{each}.y4m").read_bytes()[-2304:-768], np.uint8) for each in (0, 0.3)
+    )
+    assert sharp.std() > soft.std()
+    dump[-500:-490] ^= 0xF0
+    project.write("dumps/night.raw", dump.tobytes())
+    assert project.cli(*nightly).code == 1
+    suites = ElementTree.parse("junit.xml").iter("testsuite")
+    failed = {each.get("name"): int(each.get("failures")) for each in suites}
+    assert failed == {f"isp[clip={c},sharp={s}]": c == "night" for c in ("day", "night") for s in (0, 0.3)}
+    assert project.cli(*dumping).code == 1
+    assert len(list(Path("stages").rglob("000001-*-demosaic.npy"))) == 2
 
 
 def test_choose_a_precision(project):
