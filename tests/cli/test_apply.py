@@ -22,7 +22,7 @@ def test_it_runs_the_stages_and_the_printed_job_does_the_same(project):
     project.write("my $clip: 1e3.raw", clip.tobytes())
     args = ["my $clip: 1e3.raw", "--format", "gray", "--size", "10x6", "--stride", "12", "--every", "3"]
     args += ["-s", "transpose: {as: turned}", "-s", "measure", "-o", "-", "-o", "{path: out/$a.npy, from: turned}"]
-    project.write("job.yaml", project.cli("apply", *args, "--print-job").out)
+    project.write("job.yaml", printed_job(*args))
     assert not os.path.exists("out")
     for command in (["apply", *args], ["run", "job.yaml"]):
         outcome = project.cli(*command)
@@ -32,6 +32,7 @@ def test_it_runs_the_stages_and_the_printed_job_does_the_same(project):
         os.remove("out/$a.npy")
 
 
+@pytest.mark.slow
 def test_several_inputs_are_converted_without_a_stage(project):
     photos = np.random.default_rng(1).integers(0, 256, (2, 5, 7, 3), np.uint8)
     for name, photo in zip("ab", photos, strict=True):

@@ -86,6 +86,11 @@ def test_only_a_first_run_says_that_it_is_building(project):
     first, second = (project.run(job, env=os.environ | {"XDG_CACHE_HOME": str(project / "cache")}) for _ in range(2))
     assert [each.out.count("building kernels") for each in (first, second)] == [1, 0]
     assert (first.code, first.only["notes"]) == (0, [])
-    project.job({"input": source, "pipeline": ["transpose"]}, sweep={"repeats": 1, "min_seconds": 0.01})
+
+
+@pytest.mark.slow
+def test_a_first_sweep_says_so_too(project):
+    source = {"pattern": "noise", "format": "gray", "size": "16x16", "frames": 1}
+    job = project.job({"input": source, "pipeline": ["transpose"]}, sweep={"repeats": 1, "min_seconds": 0.01})
     sweep = project.cli("sweep", job, env=os.environ | {"XDG_CACHE_HOME": str(project / "cache")})
     assert (sweep.out + sweep.err).count("building kernels") == 1
