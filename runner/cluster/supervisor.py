@@ -1,7 +1,7 @@
 """Runs checked jobs on a cluster's nodes, and records how each executor ended."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import partial
 
 from runner.cluster.connection import Cluster, RemoteCall
@@ -95,19 +95,21 @@ class ClusterSupervisor(BaseSupervisor):
         busy = BusyDevices()
         for call, work in self._queue.running.items():
             busy.add(call.node, (device for task in work.tasks for device in task.assignment.device_ids))
-        free, passed_over = nodes_with_room(self._cluster), set()
+        free = nodes_with_room(self._cluster)
+        # If one unit found no place, neither will the others with its request. Each has whether any node would do.
+        unplaced: dict[Hashable, bool] = {}
         for work in self._queue.ready.copy():
-            # If one shard found no place, neither will the executor's other shards.
-            if work.sharding in passed_over or work not in self._queue.ready or self._stop_reason:
+            if self._stop_reason or (work.sharding and (work.request in unplaced or work not in self._queue.ready)):
                 continue
-            places = work.placements(free, busy)
+            places = () if (request := work.request) in unplaced else work.placements(free, busy)
             if place := next((each for each in places if each.device_ids.isdisjoint(busy.on(each.node))), None):
                 self._start(work, place)
                 busy.add(place.node, place.device_ids)
                 free = nodes_with_room(self._cluster)
             else:
-                passed_over.add(work.sharding or work)
-                self._wait_for_a_node(work)
+                if request not in unplaced:
+                    unplaced[request] = any(work.placements(self._cluster.nodes, BusyDevices()))
+                self._wait_for_a_node(work, has_node=unplaced[request])
 
     def _start(self, work: WorkUnit, place: Placement) -> None:
         try:
@@ -118,9 +120,9 @@ class ClusterSupervisor(BaseSupervisor):
         else:
             self._queue.record_start(work, work.start(self._cluster, place))
 
-    def _wait_for_a_node(self, work: WorkUnit) -> None:
+    def _wait_for_a_node(self, work: WorkUnit, has_node: bool) -> None:
         """Says why the work cannot start, and fails it once the queue says that it has waited too long."""
-        if has_node := any(work.placements(self._cluster.nodes, BusyDevices())):
+        if has_node:
             self._say_waiting(work, "" if self._queue.running else "a node that is not busy with another's work")
         else:
             self._say_waiting(work, "" if self._cluster.failure else "a new node with its devices")

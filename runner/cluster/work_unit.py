@@ -1,6 +1,6 @@
 """The tasks that go to one node together."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from runner.cluster.connection import Cluster, RemoteCall
@@ -32,6 +32,11 @@ class WorkUnit:
     @property
     def executors(self) -> list[ExecutorConfig]:
         return [task.executor for task in self.tasks]
+
+    @property
+    def request(self) -> Hashable:
+        """Is equal for units that could run in the same places, as an executor's shards and most of a job's cases."""
+        return self.sharding or tuple(tuple(task.executor.keys.devices) for task in self.tasks)
 
     def task_named(self, name: str) -> Task | None:
         """Returns the task of the executor with this name, or None if it has ended."""
