@@ -95,7 +95,9 @@ class CaseCollector(pytest.Collector):
 
     def collect(self) -> Iterator["ExecutorItem"]:
         for job, executor in self._cases:
-            yield ExecutorItem.from_parent(self, name=_node_name(job.name), job=job, executor=executor)
+            # pytest finds the parameters only in an id that it is given as text, and `--lf` compares those.
+            name = _node_name(job.name)
+            yield ExecutorItem.from_parent(self, name=name, nodeid=f"{self.nodeid}::{name}", job=job, executor=executor)
 
 
 class ExecutorItem(pytest.Item):

@@ -79,6 +79,8 @@ def test_under_xdist_an_executor_runs_once_and_before_those_that_read_its_output
     passed = [DAY, "jobs/a.yaml::writer", *(f"jobs/b.yaml::{name}" for name in "xyz")]
     assert outcomes(done) == dict.fromkeys(passed, "PASSED") | {NIGHT: "FAILED"}
     assert Path("calls").read_text() == "\n" * len(FRAMES)
+    listed = run_pytest("--runner-jobs", "jobs", "--last-failed", "--collect-only").stdout.splitlines()
+    assert [line for line in listed if "::" in line] == [NIGHT]
 
 
 def test_a_job_that_does_not_load_is_a_collection_error(jobs):
