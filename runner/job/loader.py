@@ -11,9 +11,10 @@ from runner import limits
 from runner.accuracy.keys import AccuracyKeys
 from runner.errors import JobError, Place, choose_from, shown
 from runner.frames import containers
+from runner.frames.frames import stem_of
 from runner.frames.sinks.keys import OutputKeys
 from runner.frames.sources.keys import InputKeys
-from runner.frames.sources.listing import natural_order, with_subfolders
+from runner.frames.sources.listing import names_many, natural_order, with_subfolders
 from runner.golden.keys import GoldenKeys
 from runner.job.matrix import Matrix, Values, plain_values
 from runner.job.model import Case, ExecutorConfig, ExecutorKeys, Job, in_case
@@ -134,10 +135,8 @@ class JobFile:
 
     def _load_executors(self, overrides: Variables, axes: Collection[str]) -> tuple[ExecutorConfig, ...]:
         of_job, known = overrides.with_defaults(self._vars), [*ExecutorKeys.model_fields, *_PARTS, "vars"]
-        defaults, listed = (
-            of_job.followed(self.entry("defaults")).mapping(known),
-            of_job.followed(self.entry("executors")),
-        )
+        defaults = of_job.followed(self.entry("defaults")).mapping(known)
+        listed = of_job.followed(self.entry("executors"))
         if not isinstance(listed.value, list) or not listed.value:
             raise listed.error(
                 f"expected a list of executors, each starting with '- ', not {described(listed.plain())}"
@@ -151,6 +150,8 @@ class JobFile:
             return variables.substitute(defaults[key])
 
         for number, item in enumerate(map(of_job.followed, listed.value)):
+            if misplaced := item.mapping().get("matrix"):
+                raise misplaced.error("belongs to the job; write it at the top, beside 'executors:'")
             own = item.mapping(known)
             own_vars = declared(of_job.followed((defaults | own).get("vars", item.holding(None))))
             for name in (each for each in own_vars if each in axes):
@@ -168,6 +169,7 @@ class JobFile:
                 # A server answers with the last stage's value, whichever values the job's files would take.
                 given = {key: node for key, node in given.items() if key not in ("output", "golden", "accuracy")}
             executor = _load_executor(item, given, f"executor-{number}", variables)
+            executor = _with_own_goldens(executor) if any(self.matrix.parts) else executor
             if executors.setdefault(executor.name, executor) is not executor:
                 raise executor.keys.error(
                     f"another executor is named '{executor.name}'; names are unique in a job", "name"
@@ -196,6 +198,16 @@ def _load_executor(
         wanted.setdefault(entry.from_, entry.place("from"))
     stages = load_pipeline(parts["pipeline"], variables, list(wanted.items()))
     return ExecutorConfig(keys.name or default_name, keys, input_keys, stages, outputs, goldens, accuracy)
+
+
+def _with_own_goldens(executor: ExecutorConfig) -> ExecutorConfig:
+    """Fills in `%stem` in the goldens of a case that reads one file, since the other files there are other cases'."""
+    paths = executor.input.path
+    if len(paths) != 1 or names_many(paths[0]) or not (paths[0].extension or os.path.isfile(paths[0])):
+        return executor
+    stem = stem_of(os.path.basename(paths[0]))
+    goldens = tuple(each.for_stem(stem) if each.is_by_stem else each for each in executor.goldens)
+    return replace(executor, goldens=goldens)
 
 
 def _accuracy(node: ConfigNode, input_keys: InputKeys) -> AccuracyKeys:

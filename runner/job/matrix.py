@@ -52,6 +52,8 @@ class Matrix:
             advice = choose_from(name, names.used)
             if name in names.declared or not advice.startswith("did"):
                 advice = f"write ${name} where it applies, as in '{name}: ${name}'"
+            if name in ("include", "exclude"):  # As in GitHub Actions.
+                advice = "to run only some combinations, make 'matrix' a list of matrices"
             first = next(axes[name][0] for axes in self.parts if name in axes)
             raise first.error(f"nothing in the job uses the variable '{name}'; {advice}")
 

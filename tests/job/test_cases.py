@@ -86,8 +86,10 @@ def test_a_pattern_that_matches_nothing_is_an_error(project, pattern):
             "10000 cases of 11 executors, and the limit is",
         ),
         (JOB + "  - {vars: {clip: x}, input: $clip, pipeline: []}\n" + MATRIX, "is an axis of the job's matrix"),
+        (JOB + "  - {matrix: {clip: [a]}, input: $clip, pipeline: []}", "write it at the top"),
+        (JOB + "matrix: {clip: [a, b], exclude: [{clip: a}]}", "make 'matrix' a list of matrices"),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_mistakes(project, text, words):
     with pytest.raises(JobError, match=words):

@@ -77,6 +77,28 @@ def test_the_first_case_updates_a_shared_golden_and_the_others_are_told_so(proje
     assert "shares a golden with job[n=1]/main" in second.notes[-1]
 
 
+@pytest.mark.parametrize("golden", ["%stem.npy", "%stem/%d.png"])
+def test_cases_that_each_read_one_file_share_a_folder_of_stem_goldens(project, golden):
+    clips = {"day": FRAMES[:1], "100%d [night]": FRAMES[1:2]}
+    for name, frames in clips.items():
+        np.save(name, frames)
+    executor = {"input": {"path": "$clip.npy", "format": "gray"}, "golden": f"golden/{golden}"}
+    file = project.job(executor, matrix={"clip": list(clips)})
+    assert runner.run(file, update_golden=True)
+    made = {str(path.relative_to("golden")) for path in Path("golden").rglob("*.*")}
+    assert made == {golden.replace("%d", "0").replace("%stem", name) for name in clips}
+    np.save("day", FRAMES[2:3])
+    assert [each.status for each in results(runner.run(file))] == ["fail", "pass"]
+
+
+def test_cases_that_read_other_folders_may_not_share_stem_goldens(project):
+    for name in ("day", "night"):
+        np.save(project.write(f"{name}/{name}.npy", b""), FRAMES)
+    file = project.job({"input": "$clips", "golden": "golden/%stem.npy"}, matrix={"clips": ["day", "night"]})
+    with pytest.raises(runner.JobError, match=r"also has the goldens of job\[clips=day\].*put \$clips in the path"):
+        runner.run(file)
+
+
 @needs_two_cores
 def test_cases_run_at_the_same_time_on_cores_of_their_own(project):
     result = runner.run(job(project, "meet", (1, 2)), devices="cpu:0-1")
