@@ -74,6 +74,7 @@ class SinkGroup:
         for sink, verdict in zip(self._sinks, verdicts, strict=True):
             if verdict.message:
                 lines.append(f"{sink.title}: {verdict.message}" if verdicts[1:] else verdict.message)
+        for sink in self._sinks:  # The reasons come first, since JUnit's summary is the first line.
             if failed := sink.failed_files():
                 more = f", and {counted(len(failed) - 1, 'more file')} likewise" if failed[1:] else ""
                 lines.append(f"the output is kept as {shown(failed_path(failed[0]))}{more}")

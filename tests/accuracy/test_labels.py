@@ -169,7 +169,7 @@ def test_a_missed_bound_fails_the_run_and_keeps_the_last_good_output(project):
     project.job(executor({"truth": "folders", "min_top1": 0.7}, output="out.jsonl"))
     outcome = project.run("job.yaml", "--html", "page.html")
     assert (outcome.code, outcome.only["accuracy"]["below_bound"]) == (1, ["top1"])
-    assert "top1 is 0.5000, and min_top1 is 0.7" in outcome.out
+    assert outcome.only["message"].startswith("accuracy: top1 is 0.5000, and min_top1 is 0.7\n")
     assert (project / "out.jsonl").read_text() == "good" and (project / "out.failed.jsonl").exists()
     page = (project / "page.html").read_text()
     assert page.count('<img src="data:image/jpeg') == 3 and "&lt;script&gt; (0.9), expected &lt;b&gt;" in page

@@ -1,12 +1,24 @@
 """Resumed and sharded runs score as one unbroken run does, which the other tests hold to their oracles."""
 
+import json
 import os
+import subprocess
 
 import pytest
 
 import runner
-from tests.accuracy.scoring import AS_CLASS_MAP, dictate, executor, random_detections, random_masks, top
+from tests.accuracy.scoring import (
+    AS_CLASS_MAP,
+    DICTATED,
+    by_pycocotools,
+    dictate,
+    executor,
+    random_detections,
+    random_masks,
+    top,
+)
 from tests.checkpoint.test_breaks import attempt
+from tests.conftest import RUNNER, wait_until
 from tests.racks import rack  # noqa: F401
 
 
@@ -63,3 +75,27 @@ def test_shards_have_the_same_scores(project, keys, rack):  # noqa: F811
     whole = result(project.job(keys))
     sharded = result(project.job(keys | {"shards": 3}), cluster=rack.address)
     assert (verdict(sharded), sharded["notes"]) == (verdict(whole), whole["notes"])
+
+
+@pytest.mark.slow
+def test_a_sweep_on_a_cluster_has_the_same_scores(project, keys, rack):  # noqa: F811
+    job = project.job(keys, sweep={"repeats": 1, "min_seconds": 0.01})
+    whole = runner.run(job).jobs[0].executors[0]
+    (point,) = json.loads(project.cli("sweep", job, "--cluster", rack.address, "--json", "-").out)["points"]
+    assert (point["status"], point["accuracy"]) == (whole.status, whole.accuracy.metrics) and point["fps"]
+
+
+@pytest.mark.slow
+def test_a_killed_run_resumes_to_pycocotools_scores(project):
+    expected = by_pycocotools("truth.json", random_detections(project, 1, images=40))[0]
+    slow = (
+        "import pathlib, time\ndef wait(frame):\n    time.sleep(0.1)\n    pathlib.Path(f'{time.time()}.seen').touch()"
+    )
+    project.write("slow.py", f"{slow}\n    return frame")
+    pipeline = [{"python": {"file": "slow.py", "function": "wait"}}, *DICTATED]
+    job = project.job(executor("truth.json", pipeline=pipeline, batch=1))
+    with subprocess.Popen([*RUNNER, "run", job], stdout=subprocess.DEVNULL) as process:
+        wait_until(lambda: len(list(project.folder.glob("*.seen"))) > 25)
+        process.kill()
+    resumed = project.run(job, "--resume").only
+    assert 0 < resumed["resumed_from"] < 40 and resumed["accuracy"]["map"] == pytest.approx(expected, abs=1e-12)
