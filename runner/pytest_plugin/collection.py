@@ -35,12 +35,11 @@ class JobCollection:
         self._session = config.stash[_SESSION] = JobSession(config)
         config.add_cleanup(self._session.close)
         config.addinivalue_line("markers", "runner_job: an executor of one of runner's jobs")
-        has_arguments = config.args_source == pytest.Config.ArgsSource.ARGS
-        named = [Path(os.path.abspath(each.partition("::")[0])) for each in config.args] if has_arguments else []
-        is_whole_project = not has_arguments and config.invocation_params.dir == config.rootpath
+        named = [Path(os.path.abspath(each.partition("::")[0])) for each in config.getoption("file_or_dir")]
+        is_whole_project = not named and config.invocation_params.dir == config.rootpath
         # Arguments that name some of the jobs narrow the run to those.
         if (is_from_flag or is_whole_project) and not any(a.is_relative_to(b) for a in named for b in paths):
-            config.args += map(str, paths)
+            config.args += [str(path) for path in paths if str(path) not in config.args]
         self._folders = {folder for path in paths for folder in (path, *path.parents)}
 
     def pytest_ignore_collect(self, collection_path: Path, config: pytest.Config) -> bool | None:

@@ -20,6 +20,15 @@ def test_the_examples_match_the_goldens_made_on_a_cpu(project):
     assert {executor["devices"][0][:3] for executor in outcome.executors.values()} == {"gpu"}
 
 
+def test_cases_wait_for_a_gpu_and_match_the_goldens_made_on_cores(project):
+    executor = {"input": NOISE, "pipeline": [{"lut": {"gamma": "$gamma"}}], "golden": "$gamma.framehash"}
+    job = project.job(executor, matrix={"gamma": [0.5, 1.5, 2.2]})
+    assert runner.run(job, devices="cpu", update_golden=True)
+    result = runner.run(job)
+    assert result
+    assert {device[:3] for case in result.jobs for device in case.executors[0].devices} == {"gpu"}
+
+
 @pytest.mark.parametrize("devices", [["gpu:0"], ["gpu:0", "cpu"]])
 def test_any_devices_give_the_bytes_of_the_cpu_in_order(project, devices):
     executor = {"input": NOISE, "pipeline": BLUR, "golden": "g.framehash"}
