@@ -100,6 +100,11 @@ class ChildProcess:
             return POLL_SECONDS
         return min(max((time.monotonic() - self._killed_at) / 4, 0.001), POLL_SECONDS)
 
+    @property
+    def has_passed(self) -> bool:
+        """Whether it has sent a result that passed, and so has only to exit."""
+        return isinstance(self._last_message, Finished) and self._last_message.result.status == "pass"
+
     def send(self, command: ExecutorCommand) -> None:
         if not self._ended:
             with suppress(OSError):  # A child that has died is explained by its Ended event.

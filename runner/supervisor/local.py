@@ -39,11 +39,11 @@ class Supervisor(BaseSupervisor):
 
     def _run_group(self, queue: JobQueue, reservation: Reservation) -> None:
         def each_turn() -> None:
-            reservation.keep_only(resources_of(active := [*self._waiting, *self._watcher.children]))
+            reservation.keep_only(resources_of([*self._waiting, *self._watcher.children]))
             if self._stop_reason:
                 self._drain()
             else:
-                self._waiting += queue.take_startable(active, self._results)
+                self._waiting += queue.take_startable([*self._waiting, *self._using_devices()], self._results)
                 self._waiting = [task for task in self._waiting if not self._start_or_skip(task, reservation)]
 
         while (queue or self._waiting) and not self._stop_reason:
@@ -55,6 +55,14 @@ class Supervisor(BaseSupervisor):
             self._skip(task, f"not started, after {self._stop_reason}")
         self._waiting = []
 
+    def _using_devices(self) -> list[Task]:
+        """Leaves out those on cores that have only to exit. A card's memory is free only once its user has exited."""
+        return [
+            task
+            for task, child in self._watcher.children.items()
+            if not (child.has_passed and all(device.is_cpu for device in task.assignment.devices))
+        ]
+
     def _start_or_skip(self, task: Task, reservation: Reservation) -> bool:
         """Returns False if the task must go on waiting, for another executor's output or devices."""
         if self._stop_reason or any(need not in self._results for need in task.needs):
@@ -62,7 +70,7 @@ class Supervisor(BaseSupervisor):
         if reason := reason_to_skip(task, self._results):
             self._skip(task, reason)
             return True
-        if not set(resources_of(self._watcher.children).devices).isdisjoint(task.assignment.device_ids):
+        if not set(resources_of(self._using_devices()).devices).isdisjoint(task.assignment.device_ids):
             return False
         timeout = task.executor.keys.timeout
         self._watcher.start(task, task.entry_point, task, timeout=timeout, descriptors=[reservation.descriptor])
