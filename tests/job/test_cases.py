@@ -44,7 +44,13 @@ def test_each_combination_is_a_job_with_its_values(project, matrix, settings, ex
     assert [job.name for job in jobs] == [f"isp[clip={clip},sharp={sharp}]" for clip, sharp in expected]
     loaded = [(job.executors[0].input.path[0].text, job.executors[0].stages.listed[0].gamma) for job in jobs]
     assert loaded == [(f"{clip}.y4m", sharp) for clip, sharp in expected]
-    jsonschema.validate(yaml.safe_load(JOB + matrix), json_schema())
+
+
+def test_the_schema_takes_a_matrix_and_an_executors_vars():
+    validator = jsonschema.Draft202012Validator(json_schema())
+    for matrix in (MATRIX, TOGETHER):
+        assert validator.is_valid(yaml.safe_load(JOB + "  - {vars: {a: 1}, input: a.y4m, pipeline: []}\n" + matrix))
+    assert not validator.is_valid(yaml.safe_load(JOB + "matrix: 3"))
 
 
 @pytest.mark.parametrize(

@@ -24,6 +24,11 @@ def meet(frame, amount):
     while len(glob.glob("here-*")) < 2:
         time.sleep(0.01)
     return frame + amount
+def crash(frame, amount):
+    if amount == 1 and not os.path.exists("crashed"):
+        open("crashed", "w").close()
+        os.kill(os.getpid(), 9)
+    return frame + amount
 def wait(frame, amount):
     open(f"here-{amount}", "w").close()
     while amount == 2 and not os.path.exists("go"):
@@ -124,6 +129,12 @@ def test_resume_runs_only_the_cases_that_a_killed_run_had_not_finished(project):
     assert result and [each.is_from_earlier_run for each in results(result)] == [True, False, False]
     for n in (1, 2, 3):
         np.testing.assert_array_equal(np.load(f"out/{n}.npy"), FRAMES + n)
+
+
+def test_a_case_that_crashes_is_retried_alone(project):
+    result = runner.run(job(project, "crash", retries=1))
+    assert [(each.status, each.attempts) for each in results(result)] == [("pass", 2), ("pass", 1), ("pass", 1)]
+    np.testing.assert_array_equal(np.load("out/1.npy"), FRAMES + 1)
 
 
 def test_fail_fast_skips_the_cases_that_have_not_started(project):
