@@ -55,6 +55,7 @@ def resident(
 def kernel_profile(pipeline: list[Any], spec: FrameSpec, frames: np.ndarray, kind: str) -> str:
     """Returns the share of a batch's time that each kind of kernel takes, for those above a hundredth."""
     (device, plan), seconds = _loaded(pipeline, spec, frames, kind, {}), Counter()
+    device.keeps_timeline = True
     for _ in range(2):
         device.submit(device.slots[0], plan, len(frames), frames.nbytes)
         device.wait(device.slots[0], timeline := [])

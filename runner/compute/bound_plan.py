@@ -10,11 +10,13 @@ import numpy as np
 from runner.compute.advice import cpu_driver_advice
 from runner.compute.device import DeviceInfo
 from runner.compute.memory import BatchMemory, constant_buffer
-from runner.compute.opencl import cl, set_number
+from runner.compute.opencl import cl, launch_without_event, set_number
 from runner.compute.plan import Buffer, Constant, Copy, Fill, Launch, Plan, Step, TiledLaunch, UserLaunch
 from runner.compute.programs import BuildError, ProgramCache
 from runner.compute.user_arguments import typed_arguments
 from runner.errors import RunnerError, choose_from, in_units
+
+_STEPS_AN_EVENT = 32  # Events show the time-out that a long batch is still making progress.
 
 
 class BoundPlan:
@@ -41,14 +43,23 @@ class BoundPlan:
         self._kernels: list[Any] = [kernel for _, kernel in bound]
 
     def enqueue(
-        self, queue: Any, memory: BatchMemory, steps: slice, count: int, after: list[Any], built_in_only: bool = False
+        self,
+        queue: Any,
+        memory: BatchMemory,
+        steps: slice,
+        count: int,
+        after: list[Any],
+        built_in_only: bool = False,
+        has_every_event: bool = True,
     ) -> list[Any]:
         """Enqueues some of the steps for `count` frames, and returns their events in order.
 
-        The first step waits for the events in `after`. With `built_in_only`, users' kernels are skipped.
+        The first step waits for the events in `after`. With `built_in_only`, users' kernels are skipped. Without
+        `has_every_event`, most built-in launches between the first and the last have none.
         """
         events: list[Any] = []
-        for step, kernel in zip(self.steps[steps], self._kernels[steps], strict=True):
+        chosen = self.steps[steps]
+        for at, (step, kernel) in enumerate(zip(chosen, self._kernels[steps], strict=True)):
             wait = None if events else after
             if isinstance(step, Copy):
                 events.append(self._copy(queue, step, memory, count, wait))
@@ -56,15 +67,13 @@ class BoundPlan:
                 margin = 0 if step.with_margins else step.target.margin
                 target, nbytes = memory.whole(step.target), step.target.pitch * count - 2 * margin
                 events.append(cl.enqueue_fill_buffer(queue, target, np.uint8(step.value), margin, nbytes, wait))
-            elif isinstance(step, TiledLaunch):
-                set_number(kernel, len(step.args), np.int32(count))
-                items = step.global_size[0] * -(-count * step.rows // step.tile)
-                events.append(self._launch(queue, step, kernel, memory, 0, (items,), step.local_size, wait))
             elif not isinstance(step, UserLaunch):
-                local_size = step.local_size and (*step.local_size, 1)
-                events.append(
-                    self._launch(queue, step, kernel, memory, 0, (*step.global_size, count), local_size, wait)
-                )
+                items, group = _sized_for_batch(step, kernel, count)
+                _set_buffers(step, kernel, memory, 0)
+                needs_event = has_every_event or not events or not at % _STEPS_AN_EVENT or at == len(chosen) - 1
+                # If the driver refuses the launch, pyopencl repeats it, and raises the error.
+                if needs_event or not (group and launch_without_event(queue, kernel, items, group)):
+                    events.append(cl.enqueue_nd_range_kernel(queue, kernel, items, group, None, wait))
             elif not built_in_only:
                 events += self._launch_user_kernel(queue, step, kernel, memory, count, wait)
         return events
@@ -85,28 +94,15 @@ class BoundPlan:
             wait_for=wait,
         )
 
-    def _launch(
-        self,
-        queue: Any,
-        step: Launch,
-        kernel: Any,
-        memory: BatchMemory,
-        frame: int,
-        global_size: tuple[int, ...],
-        local_size: tuple[int, ...] | None,
-        wait: Any,
-    ) -> Any:
-        for index, arg in enumerate(step.args):
-            if isinstance(arg, Buffer):
-                kernel.set_arg(index, memory.from_frame(arg, frame))
-        return cl.enqueue_nd_range_kernel(queue, kernel, global_size, local_size, None, wait)
-
     def _launch_user_kernel(
         self, queue: Any, step: UserLaunch, kernel: Any, memory: BatchMemory, count: int, wait: Any
     ) -> list[Any]:
-        sizes = step.global_size, step.local_size
+        def launch(frame: int) -> Any:
+            _set_buffers(step, kernel, memory, frame)
+            return cl.enqueue_nd_range_kernel(queue, kernel, step.global_size, step.local_size, None, wait)
+
         try:
-            return [self._launch(queue, step, kernel, memory, frame, *sizes, wait) for frame in range(count)]
+            return list(map(launch, range(count)))
         except cl.Error as error:
             sizing = f"global_size {list(step.global_size)} and local_size {list(step.local_size or ())}"
             limits = f"{group_limit(kernel, queue.device)} work items, and {list(self._device.max_items)} side by side"
@@ -180,6 +176,20 @@ class BoundPlan:
 def group_limit(kernel: Any, device: Any) -> int:
     """Returns the most work items that a group of this kernel may have, which depends on the registers it uses."""
     return kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
+
+
+def _sized_for_batch(launch: Launch, kernel: Any, count: int) -> tuple[tuple[int, ...], tuple[int, ...] | None]:
+    """Returns the global and the local size for `count` frames, and tells a tiled kernel that number."""
+    if not isinstance(launch, TiledLaunch):
+        return (*launch.global_size, count), launch.local_size and (*launch.local_size, 1)
+    set_number(kernel, len(launch.args), np.int32(count))
+    return (launch.global_size[0] * -(-count * launch.rows // launch.tile),), launch.local_size
+
+
+def _set_buffers(launch: Launch, kernel: Any, memory: BatchMemory, frame: int) -> None:
+    for index, arg in enumerate(launch.args):
+        if isinstance(arg, Buffer):
+            kernel.set_arg(index, memory.from_frame(arg, frame))
 
 
 def _group_size(launch: Launch) -> int:

@@ -50,6 +50,11 @@ class DeviceInfo:
         return self.capability >= (8, 0)
 
     @property
+    def has_slow_events(self) -> bool:
+        """Whether a launch's event leaves the device idle, as it does for about 3 µs under NVIDIA's driver."""
+        return self.driver.startswith("NVIDIA")
+
+    @property
     def is_fast_at_tf32(self) -> bool:
         """Whether the three TF32 products that replace one of float32 are faster. On most cards they are not."""
         return self.capability in ((8, 0), (9, 0), (10, 0))

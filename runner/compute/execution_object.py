@@ -63,6 +63,7 @@ class ExecutionObject:
         self, device: DeviceInfo, depth: int, on_build: Callable[[], None] = lambda: None, is_cached: bool = False
     ) -> None:
         self.device, self._on_build, self._is_cached = device, on_build, is_cached
+        self.keeps_timeline = False  # Must be set before a batch is submitted whose steps `wait` is to list.
         with self._driver_errors():
             self._context = cl.Context([open_device(device.address)])
             profiled = cl.command_queue_properties.PROFILING_ENABLE
@@ -271,7 +272,8 @@ class ExecutionObject:
         assert slot not in self._in_flight
         self._in_flight[slot] = batch
         try:
-            return batch.plan.enqueue(stream.queue, batch.memory, steps, count, after, built_in_only)
+            has_every_event = self.keeps_timeline or not self.device.has_slow_events
+            return batch.plan.enqueue(stream.queue, batch.memory, steps, count, after, built_in_only, has_every_event)
         except BaseException:  # Nobody will wait for this batch, and its first steps may be running.
             _finish_quietly(self._queues, self._in_flight)
             raise

@@ -1,7 +1,9 @@
 """Imports pyopencl with the settings that this project needs. The import loads no driver."""
 
+import ctypes
 import os
 import warnings
+from functools import cache
 from typing import Any
 
 # pyopencl's caches share a database that processes starting together find locked. Drivers cache builds anyway.
@@ -11,6 +13,7 @@ import numpy as np
 import pyopencl
 
 cl: Any = pyopencl
+_SIZES = ctypes.c_size_t * 3
 
 # NVIDIA's compiler leaves a log after every build.
 warnings.filterwarnings("ignore", category=cl.CompilerWarning)
@@ -33,3 +36,17 @@ def set_number(kernel: Any, index: int, number: np.generic) -> None:
 
 def open_device(address: tuple[int, int]) -> Any:
     return cl.get_platforms()[address[0]].get_devices()[address[1]]
+
+
+def launch_without_event(queue: Any, kernel: Any, items: tuple[int, ...], group: tuple[int, ...]) -> bool:
+    """Enqueues a kernel, and returns whether the driver took it. pyopencl's own launch always asks for an event."""
+    sizes = _SIZES(*items), _SIZES(*group)
+    return not _enqueue_kernel()(queue.int_ptr, kernel.int_ptr, len(items), None, *sizes, 0, None, None)
+
+
+@cache
+def _enqueue_kernel() -> Any:
+    """Returns the function from the OpenCL library that pyopencl uses. A call keeps the GIL, as it is short."""
+    function, pointer, count = ctypes.PyDLL(cl._cl.__file__).clEnqueueNDRangeKernel, ctypes.c_void_p, ctypes.c_uint
+    function.argtypes = pointer, pointer, count, pointer, pointer, pointer, count, pointer, pointer
+    return function

@@ -64,6 +64,8 @@ def stream(
         runner.resume(state or {})
         planners = (Planner.for_source(stages, keys, device, source) for device in devices)
         queues = [DeviceQueue(planner, progress.tick, number) for number, planner in enumerate(planners)]
+        for queue in queues:
+            queue.device.keeps_timeline = on_batch is not None
         cards = [queue.device for queue in queues if not queue.planner.device.uses_cpu_schedules]
         if source.lasting_memory is not None and cards:
             cards[0].pin(source.lasting_memory)  # A driver may not pin the same pages twice.

@@ -24,7 +24,7 @@ class Timing(NamedTuple):
     left_out: int = 0  # The number of earlier frames of its file that `every` or `fps` did not take.
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)  # Nothing changes one. A frozen one takes three times as long to make.
 class Origin:
     """The numbers, file and input spec of consecutive frames from one input file.
 

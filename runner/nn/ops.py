@@ -112,6 +112,14 @@ class WindowTaps(NamedTuple):
         is_whole = length > 1 and np.array_equal(self.indices, np.arange(length)[None])
         return is_whole and (weights is None or bool((weights == weights.item(0)).all()))
 
+    def as_sliding(self, length: int) -> tuple[int, int] | None:
+        """Returns the stride and the padding before, if adjacent taps slide evenly over an input of that length."""
+        starts = self.indices.max(axis=1) - self.indices.argmax(axis=1)
+        stride = int(starts[1] - starts[0]) if len(starts) > 1 else 1
+        positions = np.add.outer(starts[0] + stride * np.arange(len(starts)), np.arange(self.indices.shape[1]))
+        is_even = np.array_equal(self.indices, np.where((positions >= 0) & (positions < length), positions, -1))
+        return (stride, -int(starts[0])) if is_even and stride > 0 else None
+
     def as_slice(self) -> tuple[int, int] | None:
         """Returns the start and the step of single taps that are evenly spaced and never read the fill."""
         steps = set(np.diff(self.indices[:, 0]).tolist())

@@ -71,9 +71,6 @@ PRODUCT(half16bits, float) PRODUCT(tf32, float) PRODUCT(uchar, int) PRODUCT(char
 #ifdef WGMMA
 #define LARGE_LOCAL_MEMORY(name, bytes) __local uint4 memory[(bytes) / 16 + 1]; uint name = PLACE_OF(memory)
 #define PUBLISH_TO_TENSOR_CORES()
-#define SET_UP_ARRIVAL(arrival)
-#define COPY_IN_BULK(place, from, bytes, arrival) COPY(place, from, bytes)
-#define await_arrival(arrival, phase)
 #define BEGIN_PRODUCT_GROUP()
 #define END_PRODUCT_GROUP()
 #define AWAIT_PRODUCTS_BUT(groups)

@@ -132,6 +132,12 @@ def pooling_of_whole_images(g):
     return conv(g, g.Concat(g.GlobalMaxPool(x), g.GlobalAveragePool(x), axis=1), 80, 13, 1, 2)
 
 
+def overlapping_max_pools(g):
+    x = conv(g, g.MaxPool(conv(g, "x", 8, 12), kernel_shape=[3, 3], strides=[2, 2], ceil_mode=1), 12, 12, 1, 2)
+    wide = g.MaxPool(x, kernel_shape=[5, 4], pads=[2, 2, 2, 1])
+    return conv(g, g.Concat(x, wide, axis=1), 24, 8, 1, 4)
+
+
 def products(g):
     left, right = g.Split("x", [37, 21], axis=2, outputs=2)
     return g.MatMul(g.Transpose(g.MatMul(left, g.Transpose(right, perm=[0, 1, 3, 2])), perm=[0, 1, 3, 2]), left)
@@ -154,6 +160,7 @@ BLOCKS = {
         pooling_of_whole_images,
         "elementwise" + " reduction" * 4 + " elementwise" * 2,
     ),
+    "overlapping max pools": ((8, 20, 29), overlapping_max_pools, "elementwise window window"),
     "split and join": ((8, 9, 11), split_and_join, "elementwise"),
     "partial stages": ((8, 9, 11), partial_stages, "elementwise window elementwise elementwise"),
     "up and join": ((8, 12, 10), up_and_join, "elementwise window elementwise"),
@@ -222,7 +229,7 @@ def test_blocks_need_few_launches(tmp_path, name):
         ("guarded attention", "attention_tensor_cores"),
         ("attention of pixels", "attention_tensor_cores"),
         ("dense with bottlenecks", "window"),
-        ("wide squeeze and excite", "reduction"),
+        ("wide squeeze and excite", "global_pool"),
     ],
 )
 def test_blocks_need_fewer_launches_on_tensor_cores(tmp_path, name, others):

@@ -77,7 +77,7 @@ CASES = [
     ),
     *((name, "fp32", 8) for name in ("first_layer", "attention", "product")),
 ]
-WGMMA_TILES = [MmaTile(64, 96, 4, 1, 3, 8), MmaTile(128, 32, 4, 1, 4, 4, 1, 1), MmaTile(128, 64, 8, 1, 4, 8, 1, 1)]
+WGMMA_TILES = [MmaTile(64, 96, 4, 1, 3, 8), MmaTile(128, 32, 4, 1, 4, 4, 1), MmaTile(128, 64, 8, 1, 4, 8, 1)]
 _FUNCTIONS = {"ex2": "exp2(b)", "rcp": "1 / b", "max": "LARGER(a, b)", "min": "SMALLER(a, b)"}
 
 

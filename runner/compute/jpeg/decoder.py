@@ -113,7 +113,8 @@ class JpegDecoder(DeviceDecoder):
             except BaseException:  # The steps that have started still use this memory.
                 self._queue.finish()
                 raise
-        done.wait()
+        # NVIDIA's driver may report the last event as complete before it has the times of the others.
+        cl.wait_for_events([*(event for _, event in events), done])
         with self._lock:
             self._programs.save_binaries([Launch("JPEG", self._program, "", (), (), None)])
         seconds = Counter[str]()

@@ -35,7 +35,7 @@ __kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void conv_tensor_cor
     int steps, CONVOLUTION_PARAMETERS
 ) {
 #ifdef WGMMA
-    LARGE_LOCAL_MEMORY(ring, STAGES * (STAGE_CHUNKS * 16 + 8));
+    LARGE_LOCAL_MEMORY(ring, STAGES * STAGE_CHUNKS * 16);
 #else
     __local uint4 chunks[STAGES * STAGE_CHUNKS];
     uint ring = PLACE_OF(chunks);
@@ -82,21 +82,11 @@ __kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void conv_tensor_cor
 #define STAGE_PLACE(stage) (ring + (stage) * STAGE_CHUNKS * 16)
 #define PIECE_PLACE(stage, at) \
     (STAGE_PLACE(stage) + CHUNK_OF(own_row + (at) * ROWS_APART, own_piece * PIECE / 16) * 16 + own_piece * PIECE % 16)
-#if BULK
-#define ARRIVAL(stage) (STAGE_PLACE(STAGES) + (stage) * 8)
-#define COPY_WEIGHTS(place, from, stage) if (id == 0) COPY_IN_BULK(place, from, WEIGHT_CHUNKS * 16, ARRIVAL(stage));
-    if (id == 0) {  // The other lanes wait for an arrival only after a barrier.
-        UNROLL for (int at = 0; at < STAGES; at++) SET_UP_ARRIVAL(ARRIVAL(at));
-        PUBLISH_TO_TENSOR_CORES();
-    }
-    uint phase = 0;
-#else
-#define COPY_WEIGHTS(place, from, stage) UNROLL for (int at = 0; at < WEIGHT_CHUNKS; at += GROUP) \
-        if (at + GROUP <= WEIGHT_CHUNKS || at + id < WEIGHT_CHUNKS) COPY(place + (at + id) * 16, from + at, 16);
-#endif
 #define FILL(step, stage) \
     if ((step) < steps) { \
-        COPY_WEIGHTS(STAGE_PLACE(stage) + PIXEL_CHUNKS * 16, weights + (step) * WEIGHT_CHUNKS, stage) \
+        UNROLL for (int at = 0; at < WEIGHT_CHUNKS; at += GROUP) \
+            if (at + GROUP <= WEIGHT_CHUNKS || at + id < WEIGHT_CHUNKS) \
+                COPY(STAGE_PLACE(stage) + (PIXEL_CHUNKS + at + id) * 16, weights + (step) * WEIGHT_CHUNKS + at, 16); \
         UNROLL for (int at = 0; at < ROWS_FETCHED; at++) COPY_PIECE(PIECE_PLACE(stage, at), corners[at], step); \
         NEXT_TAP(step) \
     } \
@@ -145,10 +135,6 @@ __kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void conv_tensor_cor
 #ifdef WGMMA
         PUBLISH_TO_TENSOR_CORES();
         barrier(CLK_LOCAL_MEM_FENCE);
-#if BULK
-        await_arrival(ARRIVAL(stage), phase);
-        phase ^= stage == STAGES - 1;
-#endif
         ulong pixels = matrix_at(STAGE_PLACE(stage) + warp_row / 64 * 64 * CHUNKS * 16);
         ulong filters = matrix_at(STAGE_PLACE(stage) + (PIXEL_CHUNKS + warp_across * RUNS * 32 * CHUNKS) * 16);
         BEGIN_PRODUCT_GROUP();

@@ -4,10 +4,18 @@
 // The weights of each vector of channels are together, with the bias last.
 #define SLIDING_PARAMETERS __global const float *weights, CONVOLUTION_PARAMETERS
 
+#ifdef LARGEST  // A max pool, whose bias is minus infinity.
+#define ADD_TERM(sum, met) sum = larger_of(sum, met)
+#define PADDING_OF_FLOATS (sizeof(IN) == 2 ? 0xfc00fc00u : 0xff800000u)
+#else
+#define ADD_TERM(sum, met) sum += met * filter[j]
+#define PADDING_OF_FLOATS 0
+#endif
+
 // Adds the pixel in `column` of the span to each sum whose filter covers it.
 #define ADD_TERMS(met) UNROLL for (int j = 0; j < WIDTH; j++) { \
         int start = column - j * DILATION; \
-        if (start >= 0 && start % STRIDE == 0 && start / STRIDE < RUN) sums[start / STRIDE] += met * filter[j]; \
+        if (start >= 0 && start % STRIDE == 0 && start / STRIDE < RUN) ADD_TERM(sums[start / STRIDE], met); \
     }
 #define FINISH_RUN UNROLL for (int own = 0; own < RUN; own++) { \
         long pixel = first_pixel + own, at = pixel * g.groups + channel; \
@@ -70,6 +78,7 @@ __kernel void conv_sliding(int band_rows, SLIDING_PARAMETERS) {
 }
 #else
 // A work item takes one run of one vector. It fetches ROWS_TOGETHER rows before it uses any, so that it waits for them once.
+// It holds them as WORDS, since the compiler would wait for each vector of 16-bit items in order to repack it.
 __kernel void conv_sliding(SLIDING_PARAMETERS) {
     const Geometry g = *geometry;
     const int lanes = LANES;
@@ -81,23 +90,23 @@ __kernel void conv_sliding(SLIDING_PARAMETERS) {
     int count = MIN(RUN, g.out_width - left);
 
     __global const value *own = (__global const value *)weights + channel / LANES * (HEIGHT * WIDTH + 1);
+    WORDS padding = sizeof(IN) == 1 ? (uchar)g.zero * 0x01010101u : PADDING_OF_FLOATS;
     value sums[RUN];
     UNROLL for (int at = 0; at < RUN; at++) sums[at] = own[HEIGHT * WIDTH];
     _Pragma("unroll 1") for (int first = 0; first < HEIGHT; first += ROWS_TOGETHER) {
-        JOINED(IN, _vector) pixels[ROWS_TOGETHER][SPAN];
+        WORDS pixels[ROWS_TOGETHER][SPAN];
         UNROLL for (int i = 0; i < ROWS_TOGETHER; i++) {
             int dy = (first + i) * g.dilation_y, width = (uint)(corner.y + dy) < g.height ? g.width : 0;
             __global const IN *from = x + corner.offset + (long)dy * g.row_stride + channel;
-            UNROLL for (int column = 0; column < SPAN; column++) {
-                pixels[i][column] = (IN)g.zero;
-                if ((uint)(corner.x + column) < width) pixels[i][column] = JOINED(fetch_, IN)(from + column * g.column_stride, 1, LANES);
-            }
+            UNROLL for (int column = 0; column < SPAN; column++)
+                pixels[i][column] = (uint)(corner.x + column) < width ? *(__global const WORDS *)(from + column * COLUMN_STRIDE) : padding;
         }
         UNROLL for (int i = 0; i < ROWS_TOGETHER; i++) {
             value filter[WIDTH];
             UNROLL for (int j = 0; j < WIDTH; j++) filter[j] = own[(first + i) * WIDTH + j];
             UNROLL for (int column = 0; column < SPAN; column++) {
-                value met = JOINED(widen_, IN)(pixels[i][column]);
+                union { WORDS words; JOINED(IN, _lanes) items; } pixel = {pixels[i][column]};
+                value met = JOINED(widen_, IN)(pixel.items);
                 ADD_TERMS(met)
             }
         }

@@ -16,10 +16,9 @@ _GROUP, _LANES, _PIXELS_AN_ITEM = 256, 8, 12
 _MAX_PIXELS = 1 << 16  # A larger image has enough rows to pool those in parallel first.
 
 
-def applies(device: DeviceInfo, op: ReduceWindow, x: View) -> bool:
-    if device.uses_cpu_schedules or x.dtype not in (REAL, HALF) or sorted(each.axis for each in op.taps) != [2, 3]:
-        return False
-    is_whole = len(x.shape) == 4 and all(each.covers(x.shape) for each in op.taps) and op.mode != "take"
+def applies(op: ReduceWindow, x: View) -> bool:
+    """`op` must have taps along the two spatial axes."""
+    is_whole = x.dtype in (REAL, HALF) and all(each.covers(x.shape) for each in op.taps) and op.mode != "take"
     is_aligned = x.is_aligned(1, _LANES) and not x.shape[1] % _LANES
     return is_whole and is_aligned and bool(x.pixel_stride) and math.prod(x.shape[2:]) <= _MAX_PIXELS
 

@@ -6,6 +6,7 @@ from runner.compute.plan import Constant, Launch
 from runner.compute.source import ceil_div, flags, ints, launch_of_items
 from runner.nn.kernels import source
 from runner.nn.kernels.convolution import Convolution
+from runner.nn.views import View
 
 _MAX_WIDTH, _MAX_STEP = 9, 4
 _BAND_ITEMS = 1 << 16
@@ -18,29 +19,29 @@ def applies(conv: Convolution) -> bool:
         return False
     if conv.device.uses_cpu_schedules:
         return conv.groups >= source.vector_lanes(conv.device)
-    return not conv.groups % _GPU_LANES
+    views = (each for each in (conv.x, conv.out, *conv.extras) if isinstance(each, View))
+    return not conv.groups % _GPU_LANES and all(view.is_aligned(1, _GPU_LANES) for view in views)
 
 
-def launches(conv: Convolution) -> list[Launch]:
+def launches(conv: Convolution, takes_largest: bool = False) -> list[Launch]:
+    """With `takes_largest`, a GPU takes the largest of the bias and the samples under each filter."""
     device, (items, channels, height, width) = conv.device, conv.out.shape
     lanes = source.vector_lanes(device) if device.uses_cpu_schedules else _GPU_LANES
     with_bias = np.pad(np.c_[conv.filters.reshape(channels, -1), conv.bias], ((0, -channels % lanes), (0, 0)))
     weights = Constant.of(with_bias.reshape(-1, lanes, conv.depth + 1).swapaxes(1, 2).astype(np.float32, order="C"))
     run, rows_together = _choose_run(conv)
-    sizes = {
-        "HEIGHT": conv.filters.shape[2],
-        "WIDTH": conv.filters.shape[3],
-        "RUN": run,
-        "ROWS_TOGETHER": rows_together,
-    }
+    sizes = {"HEIGHT": conv.filters.shape[2], "WIDTH": conv.filters.shape[3], "RUN": run}
     sizes |= {"STRIDE": conv.stride[1], "DILATION": conv.dilation[1]}
-    is_aligned = conv.x.is_aligned(1, lanes) and conv.has_aligned_epilogue(lanes)
-    sizes |= flags(WHOLE_VECTORS=not channels % lanes, ALIGNED=is_aligned and not device.uses_cpu_schedules)
-    program = conv.program("conv_sliding.cl", lanes=lanes, **sizes)
     args = (weights, *conv.arguments(), *ints(0))
     if not device.uses_cpu_schedules:
+        words = lanes * np.dtype(conv.x.dtype).itemsize // 4
+        # With the stride in the source, the loads of a row need no arithmetic, which is worth a build for each.
+        sizes |= {"ALIGNED": 1, "ROWS_TOGETHER": rows_together, "COLUMN_STRIDE": conv.x.strides[3]}
+        sizes |= flags(LARGEST=takes_largest)
+        program = conv.program("conv_sliding.cl", lanes=lanes, WORDS=f"uint{words}" if words > 1 else "uint", **sizes)
         count = items * height * ceil_div(width, run) * channels // lanes
         return [launch_of_items(device, conv.label, program, "conv_sliding", args, count, _GPU_GROUP)]
+    program = conv.program("conv_sliding.cl", lanes=lanes, **sizes, **flags(WHOLE_VECTORS=not channels % lanes))
     band_rows = ceil_div(_BAND_ITEMS, width * channels)
     bands = ceil_div(items * height, band_rows)
     return [Launch(conv.label, program, "conv_sliding", (*ints(band_rows), *args), (bands,), (1,))]

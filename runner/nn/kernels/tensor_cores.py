@@ -28,7 +28,6 @@ class MmaTile(NamedTuple):
     stages: int
     chunks: int
     overlap: int = 0
-    bulk: int = 0
 
 
 def applies(conv: Convolution) -> bool:
@@ -106,16 +105,20 @@ def _choose_wgmma_tile(conv: Convolution, dtype: str) -> MmaTile | None:
     def even(most: int) -> int:
         return ceil_div(conv.columns, 32 * ceil_div(conv.columns, most)) * 32
 
-    if conv.rows < _FEW_ROWS or (depth_bytes <= 512 and (conv.columns <= 48 or (conv.is_integer and has_residual))):
+    if conv.rows < _FEW_ROWS or (depth_bytes <= 448 and conv.columns <= 48 and not conv.is_pointwise):
         return None
-    if conv.rows * ceil_div(conv.columns, 128) <= 256:
-        return MmaTile(64, even(128), 4, 1, 3, 8)
-    is_wide = even(256) >= 160 and conv.rows * conv.columns >= 1 << 15 and not conv.is_integer
-    if is_wide and depth_bytes >= (1024 if has_residual or conv.prologue else 2304):
-        return MmaTile(128, even(256), 8, 1, 4, 8, overlap=1, bulk=1)
-    if depth_bytes <= 640 and not has_residual and not conv.prologue:
-        return MmaTile(128, even(128), 4, 1, 4, 4, overlap=1, bulk=1)
-    return MmaTile(128, even(128), 8, 1, 3, 8)
+    if depth_bytes <= 256 and (conv.columns <= 48 or (conv.is_integer and has_residual)):
+        return None
+    loads_more = has_residual or conv.prologue is not None
+    if depth_bytes <= (256 if loads_more else 128):  # Many small groups keep the memory busy.
+        return MmaTile(64, even(128), 4, 1, stages=3, chunks=4)
+    if conv.rows * ceil_div(conv.columns, 128) <= (800 if conv.is_pointwise else 400):  # Larger ones would be too few.
+        return MmaTile(64, even(128), 4, 1, stages=3, chunks=8)
+    if even(256) >= 160 and not conv.is_integer and depth_bytes >= (1024 if loads_more else 2304):
+        return MmaTile(128, even(256), 8, 1, stages=4, chunks=8, overlap=1)
+    if depth_bytes <= 640 and not loads_more and not (conv.is_pointwise and conv.columns <= conv.depth // 2):
+        return MmaTile(128, even(128), 4, 1, stages=4, chunks=4, overlap=1)
+    return MmaTile(128, even(128), 8, 1, stages=3, chunks=8)
 
 
 def _piece_bytes(conv: Convolution, size: int) -> int:

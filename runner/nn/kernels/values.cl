@@ -57,17 +57,15 @@ INLINE void store_half16bits(value x, __global half16bits *to, int step, int lan
 #define IS_WHOLE(pointer) (step == 1 && lanes == LANES && (size_t)pointer % (LANES * sizeof *pointer) == 0)
 #endif
 #define CONVERTING_ACCESS(type, stored, widened, narrowed) \
-    typedef OF_LANES(stored) type##_vector; \
-    typedef union { type##_vector whole; stored each[LANES]; } type##_lanes; \
-    INLINE type##_vector fetch_##type(__global const type *from, int step, int lanes) { \
+    typedef union { OF_LANES(stored) whole; stored each[LANES]; } type##_lanes; \
+    INLINE value widen_##type(type##_lanes items) { return widened; } \
+    INLINE value load_##type(__global const type *from, int step, int lanes) { \
         type##_lanes items; \
         if (IS_WHOLE(from)) items.whole = *(__global const OF_LANES(stored) *)from; \
         else if (step == 0 && lanes == LANES) items.whole = *from; \
         else UNROLL for (int lane = 0; lane < LANES; lane++) items.each[lane] = lane < lanes ? from[lane * step] : 0; \
-        return items.whole; \
+        return widened; \
     } \
-    INLINE value widen_##type(type##_vector fetched) { type##_lanes items = {fetched}; return widened; } \
-    INLINE value load_##type(__global const type *from, int step, int lanes) { return widen_##type(fetch_##type(from, step, lanes)); } \
     INLINE void store_##type(value x, __global type *to, int step, int lanes) { \
         type##_lanes items; \
         narrowed; \

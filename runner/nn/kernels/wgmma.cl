@@ -11,20 +11,6 @@
 // The tensor cores see what a lane has written to local memory only after this, and a barrier.
 #define PUBLISH_TO_TENSOR_CORES() __asm__ volatile(HOPPER("fence.proxy.async.shared::cta;") ::: "memory")
 
-// One lane copies many bytes in the background. An `arrival`, 8 bytes of local memory, changes its phase when they are there.
-#define SET_UP_ARRIVAL(arrival) __asm__ volatile(HOPPER("mbarrier.init.shared::cta.b64 [%0], 1;") :: "r"(arrival) : "memory")
-#define COPY_IN_BULK(place, from, bytes, arrival) __asm__ volatile(HOPPER( \
-        "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %3; " \
-        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%1], [%2], %3, [%0];" \
-    ) :: "r"(arrival), "r"(place), "l"(from), "n"(bytes) : "memory")
-INLINE void await_arrival(uint arrival, uint phase) {
-    uint is_there;
-    do __asm__ volatile(
-        HOPPER("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }")
-        : "=r"(is_there) : "r"(arrival), "r"(phase) : "memory"
-    ); while (!is_there);
-}
-
 // Products go on in the background, in groups that end in order.
 #define BEGIN_PRODUCT_GROUP() __asm__ volatile(HOPPER("wgmma.fence.sync.aligned;") ::: "memory")
 #define END_PRODUCT_GROUP() __asm__ volatile(HOPPER("wgmma.commit_group.sync.aligned;") ::: "memory")

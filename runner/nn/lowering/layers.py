@@ -11,11 +11,12 @@ from runner.frames.spec import FrameSpec, NamedSpec, NamedTensor, TensorSpec
 from runner.nn.fused_ops import DotProductAttention, RowMap
 from runner.nn.graph import HALF, Graph, Layer, Tensor
 from runner.nn.indexing.lowering import lower_indexing
-from runner.nn.kernels import global_pool, loops, matmul, rows
+from runner.nn.kernels import loops, matmul, rows
 from runner.nn.lowering.attention import lower_attention
 from runner.nn.lowering.concat_places import part_places
 from runner.nn.lowering.convolution import lower_conv, may_be_prologue
 from runner.nn.lowering.placement import TensorPlacement
+from runner.nn.lowering.pooling import pool_launches
 from runner.nn.ops import ArgReduce, Concat, Conv, Map, Matmul, Permute, ReduceWindow, Reshape
 from runner.nn.views import View, dense_strides
 
@@ -94,7 +95,7 @@ class _Lowering(TensorPlacement):
         if isinstance(op, Reshape):
             return inputs[0].reshaped(layer.output.shape) or self._reshape_by_copy(inputs[0], layer.output)
         if isinstance(op, ReduceWindow):
-            return self._lower_window(op, inputs[0], inputs[1], layer.output)
+            return self._lower_window(layer, op, inputs[0], inputs[1])
         if isinstance(op, DotProductAttention):
             return lower_attention(self, layer, op)
         if not isinstance(op, Concat | Map | RowMap | ArgReduce | Matmul):
@@ -129,12 +130,13 @@ class _Lowering(TensorPlacement):
         self.add_loop(loops.copy(x, target))
         return out
 
-    def _lower_window(self, op: ReduceWindow, x: View, fill: View, tensor: Tensor) -> View:
+    def _lower_window(self, layer: Layer, op: ReduceWindow, x: View, fill: View) -> View:
+        tensor = layer.output
         keeps_half = x.dtype == HALF and (op.mode != "sum" or self.has_place(tensor))
-        if global_pool.applies(self.device, op, x):
-            out = self.allocate(tensor, x.order, keeps_half)
-            self.launches.append(global_pool.launch(self.label, self.device, op, x, out))
-            return out
+        pooled = self.allocate(tensor, x.order, keeps_half)
+        if launches := pool_launches(self, layer, op, x, pooled):
+            self.launches += launches
+            return pooled
         remaining = []
         for taps in op.taps:
             if op.mode == "take" and (start_and_step := taps.as_slice()):

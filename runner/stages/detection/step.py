@@ -6,6 +6,7 @@ from itertools import groupby, islice, pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from runner import limits
 from runner.frames.frames import Frames, Origin, Record
@@ -22,7 +23,6 @@ if TYPE_CHECKING:
     from runner.stages.detection.base import DetectionStage
 
 _SIZES_KEPT = 256
-# Frames are read ahead until there are so many, or so many candidates. The time-out counts the time between results.
 _FRAMES_AT_ONCE, _CANDIDATES_AT_ONCE = 64, 8192
 _EXTRAS = BOX + 4
 
@@ -59,37 +59,40 @@ class DetectionStep(HostStep):
     def run(self, frames: Iterator[HostFrame]) -> Iterator[Record]:
         for spec, alike in groupby(frames, lambda frame: frame.origin.spec):
             head = self._head_for(spec)
-            while ready := self._ready(head, alike):
+            while group := self._group(alike):
                 with np.errstate(all="ignore"):
-                    records = self._records(spec, head, ready)
-                yield from records
+                    passed = self._passed(head, group)
+                for part in _in_parts(passed):
+                    with np.errstate(all="ignore"):
+                        records = self._records(spec, head, part)
+                    yield from records
 
-    def _ready(self, head: Head, frames: Iterator[HostFrame]) -> list[_Passed]:
+    def _group(self, frames: Iterator[HostFrame]) -> list[HostFrame]:
         """Takes as many of the frames as are worth decoding together."""
-        ready, candidates = [], 0
-        for frame in islice(frames, _FRAMES_AT_ONCE if self._context.is_ready else 1):
-            with np.errstate(all="ignore"):
-                ready.append(passed := self._passed(head, frame))
-            candidates += len(passed.positions)
-            if candidates >= _CANDIDATES_AT_ONCE or passed.prototypes is not None:
-                break
-        return ready
+        group = list(islice(frames, 1))
+        if group and self._context.is_ready and MASKS not in group[0].others:
+            group += islice(frames, _FRAMES_AT_ONCE - 1)
+        return group
 
-    def _passed(self, head: Head, frame: HostFrame) -> _Passed:
-        arrays = {TENSOR: cast(Frames, frame.given).array(0)}
-        for name, item in frame.others.items():
-            arrays[name] = cast(Frames, item).array(0)
+    def _passed(self, head: Head, frames: Sequence[HostFrame]) -> list[_Passed]:
+        """Searches all the frames' tables together, since each call of NumPy has to queue for the GIL again."""
+        tables, passed = list[Array](), list[_Passed]()
+        given = [{name: cast(Frames, item).array(0) for name, item in frame.others.items()} for frame in frames]
         try:
-            table = head.table(arrays)
-            positions = (table[CLASS] >= 0).nonzero()[0]
-            columns = table.take(positions, axis=1)
-            if len(positions) and not head.is_checked:
-                self._check_scores(head, frame.origin, columns)
-                head.check_table(table)
-                head.is_checked = True
+            for frame, arrays in zip(frames, given, strict=True):
+                tables.append(head.table({TENSOR: cast(Frames, frame.given).array(0), **arrays}))
+            stack = _stacked(tables)
+            owners, positions = np.divmod(np.flatnonzero(stack[:, CLASS] >= 0), stack.shape[2])
+            columns, starts = stack[owners, :, positions].T, np.searchsorted(owners, range(len(frames) + 1)).tolist()
+            for frame, table, arrays, (start, end) in zip(frames, tables, given, pairwise(starts), strict=True):
+                passed.append(_Passed(frame.origin, positions[start:end], columns[:, start:end], arrays.get(MASKS)))
+                if end > start and not head.is_checked:
+                    self._check_scores(head, frame.origin, passed[-1].columns)
+                    head.check_table(table)
+                    head.is_checked = True
         except Misread as misread:
             raise frame_error(frame.origin, misread.problem, self._stage.place(misread.key)) from None
-        return _Passed(frame.origin, positions, columns, arrays.get(MASKS))
+        return passed
 
     def _check_scores(self, head: Head, origin: Origin, columns: Array) -> None:
         if (wrong := columns[:, is_out_of_range(columns[SCORE])]).size:
@@ -182,6 +185,25 @@ class DetectionStep(HostStep):
 
     def _note(self, kind: str, text: str) -> None:
         self._context.note(f"{self._stage.place()} {kind}", f"{self._stage.label} {text}")
+
+
+def _stacked(tables: Sequence[Array]) -> Array:
+    """Returns the tables as one array, which is no copy if they are the consecutive rows of a batch."""
+    first, last = tables[0], tables[-1]
+    is_one_batch = first.base is not None and all(each.base is first.base for each in tables)
+    if is_one_batch and last.ctypes.data - first.ctypes.data == (len(tables) - 1) * first.nbytes:
+        return as_strided(first, (len(tables), *first.shape), (first.nbytes, *first.strides))
+    return np.stack(tables)
+
+
+def _in_parts(frames: Sequence[_Passed]) -> Iterator[Sequence[_Passed]]:
+    """Yields consecutive frames with few enough candidates that the time-out sees their results in time."""
+    start = candidates = 0
+    for end, frame in enumerate(frames, 1):
+        candidates += len(frame.positions)
+        if candidates >= _CANDIDATES_AT_ONCE or end == len(frames):
+            yield frames[start:end]
+            start, candidates = end, 0
 
 
 def _listed(numbers: Array) -> list[Any]:

@@ -1,5 +1,6 @@
 """Has a device decode JPEG files in groups, ahead of the source that reads them."""
 
+import resource
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Generic, TypeAlias, TypeVar
@@ -19,7 +20,7 @@ MOST_FILE_BYTES = 64 << 20  # The kernels count a file's bits in 32-bit integers
 _GROUP_FILES, _GROUP_FILE_BYTES = 256, 24 << 20
 _GROUPS_AHEAD = 4  # One for each step: reading, parsing, decoding and being taken.
 _READERS, _BYTES_A_READER = 8, 2 << 20
-_USUAL_COMPRESSION = 16
+_SMALL_FILE_BYTES, _USUAL_COMPRESSION = 160 << 10, 16
 
 # Waits for a file's group. It returns None if the host must decode the file.
 Verdict: TypeAlias = Callable[[], Reader | None]
@@ -37,6 +38,8 @@ class JpegPool(Generic[_Jpeg]):
         self._choice, self._opener, self._read = choice, opener, read
         self._decoders = ThreadPool("decode on device", _GROUPS_AHEAD)
         self._readers = ThreadPool("read JPEGs", min(_READERS, usable_cores()))
+        # Small files in the page cache are read faster by one thread than by several, which would queue for the GIL.
+        self._lone_reader, self._are_cached = ThreadPool("read JPEGs", 1), False
         self._group = _JpegGroup[_Jpeg](0)
         self._awaited = 0  # The number of the latest group that has been waited for.
         self._expect(_USUAL_COMPRESSION)
@@ -63,6 +66,7 @@ class JpegPool(Generic[_Jpeg]):
     def close(self) -> None:
         self._decoders.close()
         self._readers.close()
+        self._lone_reader.close()
 
     def _expect(self, compression: float) -> None:
         """Sizes groups for half of the decoder's room, since the size of a file's pixels shows only once it is read."""
@@ -87,8 +91,9 @@ class JpegPool(Generic[_Jpeg]):
             staged = choice.decoder.stage(group.nbytes)
             content, step = staged.host.data, max(len(places) * _BYTES_A_READER // group.nbytes, 1)
             parts = (partial(self._read_part, group, content, at, at + step) for at in range(0, len(places), step))
-            for wait in list(map(self._readers.begin, parts)):
-                wait()
+            is_quick = self._are_cached and group.nbytes < len(places) * _SMALL_FILE_BYTES
+            waits = list(map((self._lone_reader if is_quick else self._readers).begin, parts))
+            self._are_cached = not sum(wait() for wait in waits)
             decoded = choice.decoder.decode(staged, places, self._opener.channels)
             if decoded.wanted_bytes:
                 self._expect(decoded.wanted_bytes / group.nbytes)
@@ -106,7 +111,9 @@ class JpegPool(Generic[_Jpeg]):
             for spec, picture in zip(specs, decoded.pictures, strict=True)
         ]
 
-    def _read_part(self, group: "_JpegGroup[_Jpeg]", content: memoryview, first: int, end: int) -> None:
+    def _read_part(self, group: "_JpegGroup[_Jpeg]", content: memoryview, first: int, end: int) -> int:
+        """Returns the number of blocks that had to come from storage."""
+        blocks_before = resource.getrusage(resource.RUSAGE_THREAD).ru_inblock
         for jpeg, (start, size) in zip(group.jpegs[first:end], group.places[first:end], strict=True):
             try:
                 is_whole = self._read(jpeg, content[start : start + size + 1]) == size
@@ -114,6 +121,7 @@ class JpegPool(Generic[_Jpeg]):
                 is_whole = False
             if not is_whole:
                 content[start] = 0  # It is then no JPEG to the decoder.
+        return resource.getrusage(resource.RUSAGE_THREAD).ru_inblock - blocks_before
 
 
 class _JpegGroup(Generic[_Jpeg]):

@@ -59,13 +59,14 @@ class Lookahead(Generic[_Entry]):
         self, entries: Iterable[tuple[_Entry, FileKind]], choice: Callable[[], DecoderChoice | None]
     ) -> Iterator[tuple[_Entry, Begun | None]]:
         """Yields the entries in the same order. Once `choice` returns one, JPEGs are offered to its device first."""
-        waiting, clips = deque[tuple[_Entry, Begun | None]](), 0
+        waiting, clips, latest = deque[tuple[_Entry, Begun | None]](), 0, None
         for entry, kind, verdict in self._offered_to_device(entries, choice):
             begun = None
             if verdict and (reader := verdict()):
                 begun = Begun(partial(_identity, reader))
                 self._photos.flush()
-                self._photos.expect(reader.spec.nbytes)  # Waiting pictures take memory, whoever has decoded them.
+                if reader.spec is not latest:  # Waiting pictures take memory, whoever has decoded them.
+                    self._photos.expect((latest := reader.spec).nbytes)
             elif kind == "photo":
                 begun = Begun(self._photos.begin(entry))
             elif kind == "clip" and not self._only_peeks:
