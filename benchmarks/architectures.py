@@ -115,14 +115,15 @@ def mobilenet_v2(weights: Weights = seeded) -> onnx.ModelProto:
         for block in range(blocks):
             name, wide = f"blocks.{stage}.{block}", net.channels[x] * (6 if stage else 1)
             y = net.relu6(net.conv(x, f"{name}.conv_pw", f"{name}.bn1", wide, 1)) if stage else x
-            y = net.relu6(net.conv(y, f"{name}.conv_dw", f"{name}.bn2", wide, 3, 1 if block else stride, wide))
-            y = net.conv(y, f"{name}.conv_pwl", f"{name}.bn3", channels, 1)
+            middle, last, end = ("bn2", "conv_pwl", "bn3") if stage else ("bn1", "conv_pw", "bn2")  # As timm has them.
+            y = net.relu6(net.conv(y, f"{name}.conv_dw", f"{name}.{middle}", wide, 3, 1 if block else stride, wide))
+            y = net.conv(y, f"{name}.{last}", f"{name}.{end}", channels, 1)
             x = net.node("Add", y, x) if block else y
     return net.classifier(net.relu6(net.conv(x, "conv_head", "bn2", 1280, 1)), "classifier")
 
 
 def googlenet(weights: Weights = seeded) -> onnx.ModelProto:
-    """Returns GoogLeNet, with torchvision's names for its weights. No kernel or rule is tuned on this network."""
+    """Returns GoogLeNet, with torchvision's names for its weights."""
     net = _Network(weights, half=False)
 
     def unit(x: str, name: str, channels: int, size: int = 1, stride: int = 1) -> str:
