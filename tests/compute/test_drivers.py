@@ -32,7 +32,7 @@ def device(name, kind=cl.device_type.GPU, **facts):
     usual |= {"available": 1, "compiler_available": 1, "endian_little": 1, "profile": "FULL_PROFILE", "extensions": ""}
     usual |= {"max_compute_units": 8, "global_mem_size": 1 << 32, "max_mem_alloc_size": 1 << 30, "answers": {}}
     usual |= {"mem_base_addr_align": 1024, "max_work_group_size": 256, "max_work_item_sizes": [256] * 3}
-    return SimpleNamespace(name=name, type=kind, local_mem_size=1 << 16, **usual | facts)
+    return SimpleNamespace(name=name, type=kind, local_mem_size=1 << 16, single_fp_config=0, **usual | facts)
 
 
 def cpu(**facts):
