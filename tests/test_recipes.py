@@ -108,16 +108,25 @@ def test_sample_a_data_set():
     assert np.abs(np.asarray(Image.open("set/a/000012.jpg"), int) - cv2.resize(coffee, (768, 512))).mean() < 5
 
 
-def test_replace_a_background():
+@pytest.mark.parametrize("is_clip", [False, pytest.param(True, marks=needs_ffmpeg)])
+def test_replace_a_background(project, is_clip):
     g = Onnx(x=(1, 3, 512, 512))
     g.save("matte.onnx", g.Sigmoid(g.Conv("x", np.reshape([30.0, 0, -30], (1, 3, 1, 1)))))  # Red is the subject.
     save(PHOTOS["coffee"], "beach.jpg")
     photo = np.full((90, 200, 3), (0, 50, 200), np.uint8)
     photo[20:60, 30:80] = 220, 90, 10
+    expected = np.array(ImageOps.fit(Image.open("beach.jpg"), (200, 90)))
+    expected[20:60, 30:80] = photo[20:60, 30:80]
+    if is_clip:
+        write_clip("a.mkv", [photo])
+        project.write("background.yaml", FILES["background.yaml"].replace("photos/", "clips/").replace(".png", ".mp4"))
+        run("background.yaml")
+        difference = np.abs(read_clip("out/a.mp4", photo.shape)[0] - expected.astype(int))
+        assert difference.mean() < 10 and difference[24:56, 34:76].mean() < 10
+        return
     save(Image.fromarray(photo), "photos/a.png")
     run("background.yaml")
-    made, expected = np.asarray(Image.open("out/a.png")), np.array(ImageOps.fit(Image.open("beach.jpg"), (200, 90)))
-    expected[20:60, 30:80] = photo[20:60, 30:80]
+    made = np.asarray(Image.open("out/a.png"))
     is_different = (made != expected).any(axis=2)
     assert not is_different[22:58, 32:78].any()
     is_different[18:62, 28:82] = False
@@ -137,7 +146,7 @@ def test_embed_a_folder(project, capsys):
     parquet = pytest.importorskip("pyarrow.parquet")
     model = classifier()
     for name, photo in (PHOTOS | {"z/astronaut": ImageOps.mirror(PHOTOS["astronaut"])}).items():
-        save(photo, f"photos/{name}.jpg")
+        save(photo, f"photos/{name}" + {"cat": ".png", "coffee": ".jpeg"}.get(name, ".jpg"))
     project.write("photos/broken.jpg", b"nonsense")
     run("embed.yaml")
     table = parquet.read_table("embeddings.parquet").to_pylist()

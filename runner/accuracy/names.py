@@ -77,10 +77,12 @@ class TruthClasses:
                 spelt_alike[spelling].append(at)
         self._by_spelling = {spelling: found[0] for spelling, found in spelt_alike.items() if not found[1:]}
         self._found: dict[tuple[str, str], int | None] = {}
+        self._has_matching_labels = False
         if known:
             reached = {self.find({"index": index, "label": label}) for index, label in enumerate(known)}
             if not reached - {None}:
                 raise scorer.broken(self.mismatch(known))
+            self._has_matching_labels = True
             if others := [name for at, name in enumerate(self.names) if at not in reached]:
                 scorer.notes.append(
                     f"the model lacks {counted(len(others), 'label')} of {self._title} ({examples(others)}), "
@@ -106,6 +108,12 @@ class TruthClasses:
 
     def mismatch(self, labels: Iterable[str]) -> str:
         """Returns the message for an output none of whose labels is a class."""
+        if self._has_matching_labels:
+            return (
+                f"the model has labels of {self._title} ({examples(self.names)}), but gave only others "
+                f"({examples(labels)}); check that to_tensor has the scaling and the channel order that the model was "
+                "trained with, and that its labels are in the model's order"
+            )
         if 0 < len(self._words) < len(self.names) / 2:
             return f"{self._title} numbers its classes, but also has {examples(map(repr, self._words))}"
         return f"no label of the output ({examples(labels)}) is one of those in {self._title} ({examples(self.names)})"

@@ -14,7 +14,7 @@ from runner.errors import counted
 _FIELDS = (
     *("container", "codec", "width", "format", "matrix", "range", "tags", "hdr", "pixel_aspect", "interlaced"),
     *("dtype", "shape", "tensors", "rate", "frames", "seconds", "sound", "hash", "md5", "layouts", "sources", "fields"),
-    *("inputs", "outputs", "tried_with", "can_run", "metadata", "bytes", "candidates"),
+    *("inputs", "outputs", "last_tensors", "tried_with", "can_run", "metadata", "bytes", "candidates"),
 )
 _LABELS = {"width": "size", "candidates": "may hold"}
 _LONGEST_METADATA = 100
@@ -35,7 +35,8 @@ def probe(
     from runner.report.text import printable
 
     shapes, found, has_failed = named_shapes(shape), [], False
-    for facts in (facts for text in files for facts in probe_path(text, shapes, count)):
+    notes: list[str] = []
+    for facts in (facts for text in files for facts in probe_path(text, shapes, count, notes)):
         has_failed |= "error" in facts
         if as_json:
             found.append(facts)
@@ -45,7 +46,9 @@ def probe(
         if "error" in facts:
             print(f"error: {printable(facts['error'])}", file=sys.stderr)
     if as_json:
-        print(json.dumps({"version": 1, "files": found}, indent=2))
+        print(json.dumps({"version": 1, "files": found, "notes": notes}, indent=2))
+    for note in () if as_json else notes:
+        print(f"note: {printable(note)}")
     raise typer.Exit(int(has_failed))
 
 
@@ -74,7 +77,7 @@ def _lines(name: str, facts: dict[str, Any]) -> list[str]:
             return [f"{each['codec']}, {each['rate']} Hz, {counted(each['channels'], 'channel')}" for each in value]
         case "shape":
             return [_shape(value)]
-        case "tensors" | "inputs" | "outputs":
+        case "tensors" | "inputs" | "outputs" | "last_tensors":
             return [
                 each["name"] + (f": {each['dtype']} {_shape(each['shape'])}" if each["dtype"] else "") for each in value
             ]

@@ -14,6 +14,8 @@ VIDEOS = (
 )
 CHECKSUMS = ("framemd5", "framecrc", "framehash", "md5")
 RECORDS = ("jsonl", "csv", "json", "parquet")
+# These are usual for raw frames, and so is the name of any pixel format.
+RAW = (".raw", ".yuv", ".bin", ".dat", ".data", ".y", ".bayer", ".u8", ".u16", ".f16", ".f32", ".fp16", ".fp32")
 # Users expect these extensions to mean a file format, so such an output gets raw bytes only with `container: raw`.
 _UNWRITABLE = (
     *(".avif", ".heic", ".heif", ".hif"),

@@ -37,6 +37,7 @@ class Playback(NamedTuple):
     # A video's primaries, transfer function, matrix and range, by FFmpeg's numbers, which are those of ITU-T H.273.
     colour_tags: tuple[int, ...] = ()
     has_sound: bool = False
+    has_misplaced_bits: bool = False  # Whether a raw file's samples seem to be in other bits than its format says.
 
 
 class PlaneExtent(NamedTuple):

@@ -100,6 +100,8 @@ def _syntax_error(error: yaml.MarkedYAMLError, place: Place, with_lines: bool) -
         advice = "it has a no-break space, as text pasted from a web page may; type that space again"
     elif line.startswith("```"):
         advice = "delete the ``` lines around it"
+    elif "flow" in context and (value := _value_in_comment(error)):
+        advice = f"# begins a comment, so write '{value}' in quotes"
     elif "flow" in context and "${" in line:
         advice = "quote this: inside [ ] or { }, a value with ${name} needs quotes"
     elif "cannot start any token" in problem or "alias" in context + problem or "escape" in problem:
@@ -114,6 +116,17 @@ def _syntax_error(error: yaml.MarkedYAMLError, place: Place, with_lines: bool) -
         advice = "check the indentation, and quote a value that has ': ' or ' #' in it"
     where = replace(place, line=mark.line + 1) if mark and with_lines else place
     return JobError(f"not valid YAML, {problem or context}{f', in: {line}' if line else ''}; {advice}", where)
+
+
+def _value_in_comment(error: yaml.MarkedYAMLError) -> str:
+    """Returns a value such as #00b140 that began a comment within the [ ] or { } of the error, or else ""."""
+    start, end = error.context_mark, error.problem_mark
+    if not (start and end and end.buffer):
+        return ""
+    # The context of a missing value is where the value was expected, which is after the comment.
+    first = end.buffer.rfind("\n", 0, len(end.buffer[: start.pointer].rstrip())) + 1
+    found = re.search(r"(?::|\[)[ \t]+(#[^\s,\]}]+)", end.buffer[first : end.pointer])
+    return found[1] if found else ""
 
 
 class _NodeConverter:

@@ -18,7 +18,7 @@ from runner.compute.device import DeviceInfo
 from runner.compute.plan import Program
 from runner.nn.graph import Graph, ModelError, Tensor
 from runner.nn.importers import stored_graph
-from runner.nn.importers.model import Model, Port, require_known
+from runner.nn.importers.model import Model, Port
 from runner.storage.output_file import write_whole
 
 MANIFEST = "runner-model.json"
@@ -94,7 +94,10 @@ class CompiledModel(Model):
         self._tensors = {layer.output.name: layer.output for layer in self._graph.layers} | self._graph.outputs
 
     def check(self, outputs: Sequence[str]) -> None:
-        require_known(outputs, self.outputs, self._tensors)
+        self.require_tensors(outputs, self._tensors)
+
+    def computed_names(self) -> list[str]:
+        return list(self._tensors)
 
     def graph(self, inputs: dict[str, Tensor], outputs: Sequence[str]) -> Graph:
         self.check(outputs)

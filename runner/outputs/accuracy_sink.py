@@ -1,6 +1,5 @@
 """Scores one of a pipeline's values against the truth, and gives the verdict on its bounds."""
 
-import math
 from collections.abc import Iterable, Iterator
 
 from runner.accuracy.keys import AccuracyKeys
@@ -82,8 +81,9 @@ class AccuracySink(ResumableSink):
         for name, bound in self._keys.bounds.items():
             if (score := result.metrics[name]) < bound - _ROUNDING:
                 result.below_bound.append(name)
-                # It is rounded down, so that it never looks equal to the bound.
-                yield f"{name} is {math.floor((score + _ROUNDING) * 1e4) / 1e4:.4f}, and min_{name} is {bound:g}"
+                # It has the tables' four decimals, or as many more as show that it is below the bound.
+                decimals = next((count for count in range(4, 13) if round(score, count) < bound), 13)
+                yield f"{name} is {score:.{decimals}f}, and min_{name} is {bound:.12g}"
 
     def _add_details(self, result: AccuracyResult, source: FileSequence) -> None:
         scorer, worst = self._scorer, self._scorer.worst_files.listed()

@@ -1,15 +1,22 @@
-"""Notes on what an input has and its frames or their output lack, such as depth, HDR and timing."""
+"""Notes on what an input has and its frames or their output lack, such as depth, HDR and timing.
 
+Raw files get notes too, where their format is probably not the one that was meant.
+"""
+
+from runner.frames import containers
+from runner.frames.formats import ALIASES, FORMATS, PixelFormat
 from runner.frames.frames import Frames
 from runner.frames.results import FrameResults
 from runner.frames.sinks.held_formats import loses_alpha
 from runner.frames.spec import FrameSpec, ImageSpec, as_image
 from runner.job.model import ExecutorConfig
 from runner.job.output_config import OutputConfig
+from runner.storage import streams
 from runner.storage.state import State
 from runner.storage.template import Template
 
 _FFMPEG_NAMES = {"bt709": "bt709", "bt2020": "bt2020nc"}
+_RAW_EXTENSIONS = {*containers.RAW, *(f".{name.lower()}" for name in (*FORMATS, *ALIASES))}
 
 
 class Losses:
@@ -49,7 +56,9 @@ class Losses:
         if keys.rate and not keys.is_sampled and playback.rate != keys.default_rate:
             self._notes.setdefault("rate", f"{source} states its own frame rate, so 'rate' does not apply to it")
         for config in self._executor.output_configs:
-            self._observe_conversion(config, spec)
+            self._observe_conversion(config, source, spec)
+            if note := _unasked_raw_note(config):
+                self._notes.setdefault(f"raw {config.own_key}", note)
         if not isinstance(spec, ImageSpec):
             return
         if self._videos and playback.interlacing != "p":
@@ -58,6 +67,8 @@ class Losses:
         if whole := playback.lossless_format:
             note = f"{source} has more depth or alpha than {spec.format.name} holds; 'format: {whole}' keeps it"
             self._notes.setdefault(f"format {whole}", note)
+        if playback.has_misplaced_bits:
+            self._notes.setdefault("bits", f"{source} {_misplaced_bits(spec.format)}")
         if playback.transfer and not self._keeps_transfer and not self._maps_tones:
             note = f"{source} is HDR ({playback.transfer}), and is not tone-mapped, so it will look dull; add tonemap"
             self._notes.setdefault("transfer", note)
@@ -72,7 +83,7 @@ class Losses:
     def resume(self, state: State) -> None:
         self._notes, self._first_rate = dict(state["notes"]), state["first_rate"]
 
-    def _observe_conversion(self, config: OutputConfig, given: FrameSpec) -> None:
+    def _observe_conversion(self, config: OutputConfig, source: str, given: FrameSpec) -> None:
         if config.output is None or config.output.kind not in ("image", "video", "y4m"):
             return
         spec = self._executor.stages.values(given)[config.value].spec
@@ -81,6 +92,7 @@ class Losses:
                 made.format, held.format
             )
             written = f"{config.output.path} is written as {held.format.name}"
+            written = written if Template(config.output.path).is_single else f"for {source}, {written}"
             if lost:
                 note = f"{written}, and loses the {' and the '.join(lost)} of {made.format.name}"
                 self._notes.setdefault(f"conversion {config.own_key}", note)
@@ -103,3 +115,29 @@ class Losses:
                 f"'matrix: {made.matrix}', and FFmpeg with '-vf setparams=colorspace={_FFMPEG_NAMES[made.matrix]}'"
             )
             self._notes.setdefault("matrix", note)
+
+
+def _unasked_raw_note(config: OutputConfig) -> str:
+    """Returns a note for an output that is raw only because its extension means nothing, and otherwise ""."""
+    if (keys := config.output) is None or keys.container or keys.kind != "raw":
+        return ""
+    extension, template = keys.path.extension, Template(keys.path)
+    if extension in _RAW_EXTENSIONS or streams.is_stream(template.render()):
+        return ""
+    reason = f"{extension} is no known extension" if extension else "it has no extension"
+    meant = "end it in .mp4, .png or .npy for such a file"
+    if template.is_single and not extension:
+        meant = f"for a folder of pictures write {keys.path}/%stem.png"
+    return f"{keys.path} is written as raw frames with no header, since {reason}; {meant}, or set 'container: raw'"
+
+
+def _misplaced_bits(fmt: PixelFormat) -> str:
+    """Describes samples that do not fit `fmt`, and names the formats that they may have."""
+    if fmt.shift:
+        planar = f"yuv{420 if fmt.chroma.y else 422}p{fmt.depth}le"
+        return f"has its samples in the low bits of their words, and {fmt.name} has the high bits; is it {planar}?"
+    wide = fmt.name.replace(f"{fmt.depth}le", "16le")
+    advice = f"if they are in the high bits of their words, write 'format: {wide}'"
+    if fmt.order and (packed := f"s{fmt.order}{fmt.depth}_csi2p") in ALIASES:
+        advice += f", and if they are packed, 'format: {packed.upper()}'"
+    return f"has samples above {fmt.peak}, the most that {fmt.name} holds; {advice}"

@@ -12,6 +12,7 @@ from runner.frames.md5 import PendingMd5
 from runner.frames.results import FrameResults
 from runner.frames.sinks.output_files import IsBad, OutputFiles
 from runner.frames.sinks.writer import Writer
+from runner.frames.sources.listing import could_match
 from runner.frames.sources.sequence import FileSequence
 from runner.golden.golden import Golden
 from runner.job.output_config import OutputConfig
@@ -57,6 +58,7 @@ class OutputSink(ResumableSink):
         self._config, self._output = config, output_files_of(config, progress, standard_output)
         self._are_files_written, self._input = are_files_written, task.executor.input
         self._keys, self._whole_file = config.output, whole_file
+        self._read_paths = [path for keys in (self._input, *task.executor.goldens) for path in keys.path]
         self._has_failed: IsBad = self.is_bad
         self._stems_with_gaps = SpillSet()  # Of the input files that may have got no output.
         if config.golden and (task.executor.goldens[1:] or not config.name):
@@ -118,6 +120,10 @@ class OutputSink(ResumableSink):
         if self._output:
             self._move_whole_file()
             self._output.publish(self._has_failed, again=again)
+            for path in self._output.superseded_failures(self._has_failed) if self._config.is_held else ():
+                if not any(could_match(each, path) for each in self._read_paths):
+                    with suppress(OSError):  # The run has passed, whether or not it can tidy up.
+                        os.remove(through_lease(path))
 
     def abandon(self, for_good: bool) -> None:
         if self._output:

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from runner.errors import Place, RunnerError, shown
 from runner.frames import containers, signatures
 from runner.frames.sources.keys import InputKeys
-from runner.frames.sources.listing import list_files, names_many
+from runner.frames.sources.listing import list_files, names_many, subfolder_notes
 from runner.frames.sources.reader import BadFile
 from runner.keys.tree import from_python
 from runner.probe.frames import facts_of_frames
@@ -21,16 +21,18 @@ from runner.storage import streams
 Shapes: TypeAlias = Mapping[str, tuple[int, ...]]
 
 
-def probe_path(text: str, shapes: Shapes, counts: bool) -> Iterator[dict[str, Any]]:
+def probe_path(text: str, shapes: Shapes, counts: bool, notes: list[str]) -> Iterator[dict[str, Any]]:
     """Yields the facts about a file or a model, or about each file of frames in a folder or a glob.
 
-    A file that cannot be read has the field `error`, after whatever was learned before the failure.
+    A file that cannot be read has the field `error`, after whatever was learned before the failure. What a
+    folder leaves out is added to `notes`.
     """
     keys = InputKeys.parse(from_python({"path": text}, Place("FILE")))
     paths = ["-" if keys.path[0].is_standard_stream else os.fspath(keys.path[0])]
     try:
         if names_many(keys.path[0]) and not is_model(paths[0]):
             paths = [file.path for file in list_files(keys).files]
+            notes += subfolder_notes(keys)
     except RunnerError:
         # It has no frames that a job could read without further keys, but may have goldens, models or raw files.
         inside = sorted(glob.glob(os.path.join(glob.escape(paths[0]), "*")))

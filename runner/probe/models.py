@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 from runner.frames.sources.reader import BadFile
 from runner.nn.compiled import MANIFEST
-from runner.nn.fitting import fit
+from runner.nn.fitting import FittedModel, fit
 from runner.nn.graph import ModelError
 from runner.nn.importers.model import Model, Port
 from runner.nn.importers.nnef_files import GRAPH
@@ -37,7 +38,8 @@ def facts_of_model(path: str, shapes: Mapping[str, tuple[int, ...]]) -> Iterator
 
 def _trial(model: Model, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Any]:
     """Builds the model's graph, as the check of a job does. Without `shapes`, it guesses any length that is open."""
-    facts: dict[str, Any] = {"outputs": [{"name": name, "dtype": None, "shape": None} for name in model.outputs]}
+    last = model.last_tensors()
+    facts: dict[str, Any] = {"outputs": _without_shapes(model.outputs), "last_tensors": _without_shapes(last)}
     try:
         model.check(model.outputs)
     except ModelError as problem:
@@ -51,9 +53,19 @@ def _trial(model: Model, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Any
         if guessed:
             return facts | {"can_run": None, "problem": f"give --shape, since with {frame} it {problem}"}
         return facts | {"can_run": False, "problem": f"it {problem}"}
-    specs = {name: fitted.spec_of(tensor) for name, tensor in fitted.graph.outputs.items()}
-    facts["outputs"] = [{"name": name, "dtype": spec.dtype, "shape": spec.shape} for name, spec in specs.items()]
+    facts["outputs"] = _with_shapes(fitted)
+    with suppress(ModelError):  # The outputs may not depend on a tensor that cannot be computed.
+        facts["last_tensors"] = _with_shapes(fit(model, frame, tuple(last))) if last else []
     return facts | ({"tried_with": str(frame)} if is_open else {}) | {"can_run": True}
+
+
+def _without_shapes(names: list[str]) -> list[dict[str, Any]]:
+    return [{"name": name, "dtype": None, "shape": None} for name in names]
+
+
+def _with_shapes(fitted: FittedModel) -> list[dict[str, Any]]:
+    specs = {name: fitted.spec_of(tensor) for name, tensor in fitted.graph.outputs.items()}
+    return [{"name": name, "dtype": spec.dtype, "shape": spec.shape} for name, spec in specs.items()]
 
 
 def _guess(port: Port) -> tuple[int, ...]:

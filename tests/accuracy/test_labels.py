@@ -187,3 +187,19 @@ def test_a_record_golden_lists_its_misclassifications_first(project):
     assert golden["worst"]["reason"] == "the top class is 'fox' (score 0.9), expected 'cat' (score 0.9)"
     page = (project / "page.html").read_text()
     assert page.count('<img src="data:image/jpeg') == limits.WRONG_FILES and "the worst 24 of 40" in page
+
+
+def test_a_model_that_has_the_labels_and_never_gives_them_is_told_of_its_scaling(project):
+    project.write("labels.txt", "other\ncat\n")
+    np.save(project.write("in/cat/1.npy", b""), np.float32([[1, 0]]))
+    result = scored(project, "folders", input="in", pipeline=[{"top_k": {"k": 1, "labels": "labels.txt"}}])
+    assert (
+        result["status"] == "fail" and "(cat), but gave only others (other); check that to_tensor" in result["message"]
+    )
+
+
+@pytest.mark.parametrize(("bound", "shown"), [(0.7, "0.6667"), (0.6667, "0.66667"), (0.66667, "0.666667")])
+def test_a_missed_bound_rounds_as_the_tables_do_unless_that_hides_the_miss(project, bound, shown):
+    dictate(project, {source: said for source, said in SAID.items() if "cat" in source})
+    result = scored(project, {"truth": "folders", "min_top1": bound})
+    assert result["message"] == f"accuracy: top1 is {shown}, and min_top1 is {bound}"

@@ -95,8 +95,6 @@ def test_a_finished_executor_takes_new_files(project, keys, new, wrong, keeps_ol
     assert seen() == sorted([*new, *(() if keeps_old else OLD)])
     again = attempt(resume=True)
     assert (seen(), chaos.verdict_of(again)) == ([], chaos.verdict_of(result))
-    if keys is TOLERANT and not keeps_old:  # The first run's failed output stays, as it would beside a fresh run's.
-        os.remove("out/40.failed.npy")
     assert_as_fresh(result)
 
 

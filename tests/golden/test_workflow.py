@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 from tests import oracles
+from tests.checkpoint.test_breaks import attempt
 
 CLIP = np.random.default_rng(0).integers(0, 256, (4, 6, 8), np.uint8)
 
@@ -66,3 +67,18 @@ def test_only_the_files_that_miss_are_set_aside_or_updated(project):
     assert project.run(job).only["golden"]["first"]["source"] == "b.png"
     assert sorted(os.listdir("out")) == ["a.bmp", "b.bmp", "b.failed.bmp", "c.bmp"]
     assert project.run(job, "--update-golden").only["golden"]["updated"] == ["g/b.png"]
+
+
+def test_a_pass_deletes_the_failed_file_unless_the_job_reads_it(project):
+    def status(given, **keys):
+        project.job({"input": {"path": given, "format": "gray", "size": "2x2"}, "output": "out.raw", **keys})
+        return attempt(restart=True)["status"]
+
+    for name, content in {"good.raw": b"\1\2\3\4", "golden.raw": b"\1\2\3\4", "bad.raw": b"\1\2\3\5"}.items():
+        project.write(name, content)
+    failed = project / "out.failed.raw"
+    assert status("bad.raw", golden="golden.raw") == "fail" and failed.exists()
+    assert status("good.raw") == "pass" and failed.exists()
+    assert status("bad.raw", golden="out.failed.raw") == "pass" and failed.exists()
+    assert status("out.failed.raw", golden="bad.raw") == "pass" and failed.exists()
+    assert status("good.raw", golden="golden.raw") == "pass" and not failed.exists()

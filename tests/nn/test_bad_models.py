@@ -43,7 +43,10 @@ def test_a_wrong_output_name_lists_the_near_ones(tmp_path):
     path = g.save(tmp_path / "m.onnx", x)
     assert "did you mean '/model.9/Concat_output_0' or '/model.22/Concat_output_0'? " in refusal(path, outputs="concat")
     assert "did you mean '/model.22/Sigmoid_output_0' or " in refusal(path, outputs="/model.23/Sigmoid_output_0")
-    assert refusal(path, outputs="boxes").endswith("has no tensor 'boxes'; its own outputs are 'output0'")
+    assert (
+        "has no tensor 'boxes'; its own outputs are 'output0', and its last inner tensors are "
+        "'/model.22/Sigmoid_output_0', '/model.22/Concat_output_0', '/model.9/Concat_output_0'; "
+    ) in refusal(path, outputs="boxes")
 
 
 @pytest.mark.parametrize(

@@ -148,3 +148,21 @@ def test_the_manual_shows_what_is_printed(project):
     command, shown = re.search(r"(?s)\$ runner (probe .*?)\n(.*?)```", (ROOT / "docs/commands.md").read_text()).groups()
     (project / "data").symlink_to(ROOT / "data")
     assert project.cli(*command.split()).out == shown
+
+
+def test_a_models_last_tensors_leave_out_constants_and_shapes(project):
+    g, x = Onnx(x=(1, 3, 4, 4)), "x"
+    for at in range(9):
+        x = g.Relu(x, name=f"r{at}")
+    pooled = g.GlobalAveragePool(x, name="pooled")
+    g.save("m.onnx", g.Add(g.Expand(pooled, g.Shape(x), name="wide"), g.Relu(normal(0, 4))))
+    found = [(each["name"], each["shape"]) for each in probe("m.onnx")[0]["last_tensors"]]
+    assert found == [*((f"r{at}", [3, 4, 4]) for at in range(3, 9)), ("pooled", [3, 1, 1]), ("wide", [3, 4, 4])]
+
+
+def test_a_folders_subfolders_get_a_note(project):
+    for name in ("nest/top.png", "nest/a/beach.png"):
+        Image.new("RGB", (2, 2)).save(project.write(name, b""))
+    text, data = (CliRunner().invoke(app, ["probe", "nest", *more]).output for more in ([], ["--json"]))
+    (note,) = json.loads(data)["notes"]
+    assert "a/beach.png" in note and f"note: {note}" in text

@@ -4,6 +4,7 @@ import pytest
 from runner.errors import JobError
 from runner.frames.spec import TensorSpec
 from tests import harness
+from tests.conftest import ROOT
 
 TABLE = [0, 10, 200, 255]
 
@@ -51,3 +52,8 @@ def test_npy_keeps_its_dtype_and_raw_takes_the_one_given(project):
 def test_ambiguous_or_broken_text_names_the_cause(project, content, message):
     with pytest.raises(JobError, match=message):
         looked_up(project.write("t.txt", content))
+
+
+def test_a_cube_file_is_sent_to_lut3d():
+    with pytest.raises(JobError, match="use the stage lut3d"):
+        looked_up(str(ROOT / "tests/stages/grade.cube"))

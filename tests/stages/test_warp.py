@@ -134,3 +134,16 @@ def test_refusals(keys, message, tmp_path):
     (tmp_path / "cut.npy").write_bytes((tmp_path / "both.npy").read_bytes()[:999])
     with pytest.raises(JobError, match=message):
         device_output([{"warp": keys | ({"map": str(tmp_path / keys["map"])} if "map" in keys else {})}], SQUARE)
+
+
+@pytest.mark.parametrize(
+    ("label", "keys", "fmt", "expected"),
+    [
+        ("warp", {"matrix": [[1, 0, 3], [0, 1, 3]]}, "rgb24", [0, 177, 64]),
+        ("pad", {"size": "8x8"}, "rgb48le", [0, 177 * 257, 64 * 257]),
+        ("resize", {"size": "12x4", "fit": "letterbox"}, "rgb24", [0, 177, 64]),
+    ],
+)
+def test_every_fill_takes_a_hex_colour(label, keys, fmt, expected):
+    spec = image_spec(fmt, 4, 4)
+    assert run_one([{label: {**keys, "fill": "#00B140"}}], spec, harness.noise(spec))[0, 0].tolist() == expected

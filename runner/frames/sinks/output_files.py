@@ -26,7 +26,7 @@ from runner.storage.lease import through_lease
 from runner.storage.output_file import OutputFile, publish, size_and_time_hash, sync_folder, through_link
 from runner.storage.spill import SpillList, SpillSet
 from runner.storage.state import StaleCheckpoint, State
-from runner.storage.template import Template, partial_path
+from runner.storage.template import Template, failed_path, partial_path
 from runner.threads import ThreadPool
 
 WRITERS: dict[str, type[Writer]] = {
@@ -191,6 +191,11 @@ class OutputFiles:
                     publish(path, failed=is_bad(source) and not discard_good)
             for folder in folders:
                 sync_folder(folder)
+
+    def superseded_failures(self, is_bad: IsBad) -> Iterator[str]:
+        """Yields the `.failed` files that an earlier run left for the files that are now good."""
+        earlier = (failed_path(path) for path, source in self._files() if not is_bad(source))
+        return filter(os.path.isfile, earlier)
 
     def abandon(self, keep: bool = True) -> None:
         """Stops after a failure. Incomplete or unchecked files stay partial with `keep`, and are deleted otherwise."""

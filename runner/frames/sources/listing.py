@@ -3,7 +3,9 @@
 import itertools
 import os
 import re
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import lru_cache, partial, reduce
@@ -20,6 +22,7 @@ from runner.storage.wildcards import files_matching
 
 _WILDCARD = re.compile(r"[*?]|\[.+\]")
 _CLUTTER = ("thumbs.db", "ehthumbs.db", "desktop.ini")
+_MOST_SEARCHED = 10_000  # Of the names below a folder. A note is not worth a walk through a whole disk.
 
 
 class InputFile(NamedTuple):
@@ -84,7 +87,7 @@ def list_files(keys: InputKeys) -> Listing:
         if not wanted:
             hint = "; raw files need 'format' and 'size'" if ignored else ""
             if os.path.isdir(path) and with_subfolders(keys).path != keys.path:
-                hint = f"; to read its subfolders, write {path}/**/*"
+                hint = f"; to read its subfolders, write {os.path.join(str(path), '**/*')}"
             raise InputError(f"{path} has no files of frames{hint}", keys.place("path"))
         listing.ignored.extend(ignored)
         groups.append(key.rpartition("\0")[2] for key in wanted)
@@ -104,6 +107,40 @@ def with_subfolders(keys: InputKeys) -> InputKeys:
         return below if any(_expand(below)[1]) else path
 
     return keys.model_copy(update={"path": tuple(map(expanded, keys.path))})
+
+
+def subfolder_notes(keys: InputKeys) -> Iterator[str]:
+    """Yields a note for the first folder that has files of frames in a subfolder which the input does not name too."""
+    folders = {os.path.realpath(path): path for path in keys.path if os.path.isdir(path)}
+    for path in folders.values():
+        inside = (each.path for each in _visible(os.fspath(path)) if each.is_dir())
+        others = (each for each in inside if os.path.realpath(each) not in folders)
+        for entry in itertools.islice(_below(itertools.islice(others, _MOST_SEARCHED)), _MOST_SEARCHED):
+            if not entry.is_dir() and not is_leftover(entry.name) and may_hold_frames(entry.name, keys, path):
+                found, pattern = os.path.relpath(entry.path, path), os.path.join(str(path), "**/*")
+                yield f"left out the subfolders of {path}, with files such as {found}; to read them, write {pattern}"
+                return
+
+
+def _visible(folder: str) -> Iterator[os.DirEntry[str]]:
+    with suppress(OSError), os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.name[0] != "." and entry.name.lower() not in _CLUTTER and not _is_broken_link(entry):
+                yield entry
+
+
+def _is_broken_link(entry: os.DirEntry[str]) -> bool:
+    return entry.is_symlink() and not os.path.exists(entry)
+
+
+def _below(folders: Iterable[str]) -> Iterator[os.DirEntry[str]]:
+    """Yields what the folders hold at any depth, the shallowest first."""
+    waiting = deque(sorted(folders))
+    while waiting:
+        for entry in _visible(waiting.popleft()):
+            yield entry
+            if entry.is_dir():
+                waiting.append(entry.path)
 
 
 def _split(path: UserPath) -> tuple[str, str]:

@@ -92,8 +92,8 @@ class PhotoReader(Reader):
         decoded = page.decode(fmt.depth > 8)
         decoded = conversion.palette_indices(decoded) if wanted.as_indices else conversion.converted(decoded, fmt)
         pixels = conversion.upright(decoded, 1 if is_mosaic else page.orientation())  # Turning changes the order.
-        has_lost_depth = raster.format.depth > fmt.depth and not wanted.is_given
-        playback = Playback(transfer=page.transfer, lossless_format=raster.format.name if has_lost_depth else "")
+        has_lost = not wanted.is_given and (raster.format.depth > fmt.depth or _lacks_alpha(fmt, raster.format))
+        playback = Playback(transfer=page.transfer, lossless_format=raster.format.name if has_lost else "")
         return replace(image_spec(fmt.name, pixels.shape[1], pixels.shape[0]), playback=playback), pixels
 
     def _refuse_if_too_large(self, spec: FrameSpec) -> None:
@@ -139,6 +139,10 @@ def _opened(file: BinaryIO) -> ImageFile:
 
 def _holds(fmt: PixelFormat, native: PixelFormat) -> bool:
     return fmt.depth == native.depth and len(fmt.components) >= len(native.components)
+
+
+def _lacks_alpha(fmt: PixelFormat, native: PixelFormat) -> bool:
+    return len(fmt.components) < len(native.components) == 4
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import mmap
 import os
 import select
 from collections.abc import Callable
+from dataclasses import replace
 from io import BufferedReader
 
 import numpy as np
@@ -16,6 +17,7 @@ from runner.frames.spec import Array, FrameSpec, ImageSpec
 
 # Below this, mapping and unmapping cost more than copying.
 _LEAST_MAPPED = 1 << 20
+_ROWS_INSPECTED = 16
 
 
 class RawLayout:
@@ -40,6 +42,22 @@ class RawLayout:
             offset += lines * stride
         return found
 
+    def inspected_spec(self, bytes_at: Callable[[int, int], bytes]) -> FrameSpec:
+        """Returns the spec, marked if a few rows of the first frame do not fit a format that has spare bits.
+
+        `bytes_at` takes a length and a position in that frame, and may return fewer bytes.
+        """
+        spec = self.spec
+        if not isinstance(spec, ImageSpec) or spec.dtype != "uint16" or (fmt := spec.format).depth == 16 or fmt.bits:
+            return spec
+        length = 2 * spec.extents[0].row_length
+        stride = self._planes[0][1] if self._planes else length
+        rows = (bytes_at(length, row * stride) for row in range(0, spec.height, -(-spec.height // _ROWS_INSPECTED)))
+        used = int(np.bitwise_or.reduce(np.frombuffer(b"".join(row[: len(row) & ~1] for row in rows), np.uint16)))
+        # Some devices leave noise below the samples of p010le, so there the high bits must be unused too.
+        is_misplaced = used <= fmt.peak and used % (1 << fmt.shift) > 0 if fmt.shift else used > fmt.peak
+        return replace(spec, playback=spec.playback._replace(has_misplaced_bits=True)) if is_misplaced else spec
+
     def spare_bytes_message(self, frames: int, spare: int) -> str:
         """Returns the message for a file that has `spare` bytes after its last whole frame."""
         return (
@@ -50,10 +68,13 @@ class RawLayout:
 
 class RawFileReader(CountedReader):
     def __init__(self, file: BufferedReader, layout: RawLayout, offset: int) -> None:
-        self.spec, self._file, self._layout, self._offset = layout.spec, file, layout, offset
+        self._file, self._layout, self._offset = file, layout, offset
         self.count, spare = divmod(max(os.fstat(file.fileno()).st_size - offset, 0), layout.nbytes)
         if spare:
             self.defect = layout.spare_bytes_message(self.count, spare)
+        self.spec = layout.inspected_spec(
+            lambda length, at: os.pread(file.fileno(), length, offset + at) if self.count else b""
+        )
 
     def _fill(self, first: int, rows: Array) -> Wait | None:
         layout, start = self._layout, self._offset + first * self._layout.nbytes
@@ -86,7 +107,8 @@ class RawFileReader(CountedReader):
 
 class RawStreamReader(Reader):
     def __init__(self, file: BufferedReader, layout: RawLayout) -> None:
-        self.spec, self._file, self._layout = layout.spec, file, layout
+        self._file, self._layout = file, layout
+        self.spec = layout.inspected_spec(lambda length, at: file.peek(1)[at : at + length])
         self._done = 0
 
     def has_next(self) -> bool:

@@ -13,7 +13,7 @@ from runner.frames import containers
 from runner.frames.frame_log import FrameLog, FrameRange
 from runner.frames.frames import Origin, Timing
 from runner.frames.sources.keys import InputKeys, PhotoFormat
-from runner.frames.sources.listing import InputFile, Listing, list_files, names_many
+from runner.frames.sources.listing import InputFile, Listing, list_files, names_many, subfolder_notes
 from runner.frames.sources.opening import ReportingErrors, count_pictures, open_reader
 from runner.frames.sources.pattern import BarsReader, NoiseReader
 from runner.frames.sources.pools.decoder_choice import DecoderChoice
@@ -101,6 +101,7 @@ class FileSequence(Source):
         if (ignored := listing.ignored) and not part:
             names = ", ".join(map(os.path.basename, ignored[:3])) + (", ..." if ignored[3:] else "")
             self.notes.append(f"left out {counted(len(ignored), 'file')} of no known kind: {names}")
+        self.notes += () if part or only_peeks else subfolder_notes(keys)
         self.is_stream = any(streams.is_stream(file.path) for file in self.files[:1])
         if self.is_stream and keys.loop:
             raise keys.error("a pipe can be read only once", "loop")

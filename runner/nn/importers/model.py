@@ -15,6 +15,8 @@ from runner.nn.graph import Graph, ModelError, Tensor
 from runner.nn.indexing.padding import PaddingBuilder
 
 _NAMES_LISTED = 5
+_LAST_LISTED = 8
+_OF_SHAPE_ALONE = ("Shape", "Size")
 
 
 class Port(NamedTuple):
@@ -49,6 +51,29 @@ class Model(ABC):
     def check(self, outputs: Sequence[str]) -> None:
         """Raises ModelError if `outputs` cannot be computed, whatever the shape of the frames."""
 
+    @abstractmethod
+    def computed_names(self) -> Iterable[str]:
+        """Returns the names of the tensors that depend on the values of the inputs, in the order of computing."""
+
+    def last_tensors(self) -> list[str]:
+        """Returns the names of the last few inner tensors, among which a classifier's embedding usually is."""
+        return [name for name in self.computed_names() if name and name not in self.outputs][-_LAST_LISTED:]
+
+    def require_tensors(self, names: Sequence[str], others: Iterable[str]) -> None:
+        """Raises ModelError for a name that is neither one of the model's outputs nor of the `others`.
+
+        The message lists the nearest names, the outputs, and the last tensors before those.
+        """
+        known = dict.fromkeys(filter(None, (*self.outputs, *others)))
+        for name in names:
+            if name not in known:
+                near = _near_names(name, known)
+                advice = f"did you mean {' or '.join(near)}? Its" if near else "its"
+                listed = _quoted(self.outputs[:_NAMES_LISTED]) + (", ..." if self.outputs[_NAMES_LISTED:] else "")
+                if last := self.last_tensors():
+                    listed += f", and its last inner tensors are {_quoted(last)}; 'runner probe' gives their shapes"
+                raise ModelError(f"has no tensor '{name}'; {advice} own outputs are {listed}")
+
     def binary_of(self, program: Program, device: DeviceInfo) -> bytes | None:
         """Returns a stored build of `program` for `device`, if there is one. Only compiled models have them."""
         return None
@@ -73,8 +98,15 @@ class ImportedModel(Model):
 
     def check(self, outputs: Sequence[str]) -> None:
         known = [*(port.name for port in self.inputs), *(name for each in self.operations for name in each.writes)]
-        require_known(outputs, self.outputs, known)
+        self.require_tensors(outputs, known)
         self._needed(self.operations, outputs)
+
+    def computed_names(self) -> Iterator[str]:
+        varying = {port.name for port in self.inputs}
+        for operation in self.operations:
+            if operation.kind not in _OF_SHAPE_ALONE and varying.intersection(operation.reads):
+                varying.update(filter(None, operation.writes))
+                yield from operation.writes[:1]  # Later ones, such as Dropout's mask, are seldom of use.
 
     def graph(self, inputs: dict[str, Tensor], outputs: Sequence[str]) -> Graph:
         self.check(outputs)
@@ -124,19 +156,8 @@ class ImportedModel(Model):
         return needed[::-1]
 
 
-def require_known(names: Sequence[str], outputs: Sequence[str], others: Iterable[str]) -> None:
-    """Raises ModelError for a name that is neither one of the model's `outputs` nor of the `others`.
-
-    The message lists the nearest names, and the outputs.
-    """
-    known = dict.fromkeys(filter(None, (*outputs, *others)))
-    for name in names:
-        if name not in known:
-            near = _near_names(name, known)
-            advice = f"did you mean {' or '.join(near)}? Its" if near else "its"
-            listed = ", ".join(f"'{each}'" for each in outputs[:_NAMES_LISTED])
-            more = ", ..." if outputs[_NAMES_LISTED:] else ""
-            raise ModelError(f"has no tensor '{name}'; {advice} own outputs are {listed}{more}")
+def _quoted(names: Iterable[str]) -> str:
+    return ", ".join(f"'{name}'" for name in names)
 
 
 def _near_names(name: str, known: Collection[str]) -> list[str]:

@@ -1,8 +1,9 @@
 """The code that crop, pad and resize share: placing one rectangle in another, and filling the border."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -11,14 +12,33 @@ from runner.frames.colour import colour_map
 from runner.frames.formats import FORMATS, PixelFormat
 from runner.frames.samples import quantize
 from runner.frames.spec import Array, ImageSpec
-from runner.keys.kinds import NUMBER, Size, several
+from runner.keys.kinds import NUMBER, Kind, Size, several
+from runner.keys.tree import described
 from runner.stages.core.base import PixelStage, Stage, shaped_like
 from runner.stages.fusion.code import CodeEmitter, kind_of
 from runner.stages.fusion.index import Index
 from runner.stages.fusion.pixels import Pixels
 
-FillColour = Annotated[tuple[float, ...], replace(several(NUMBER, most=4), text="level or [r, g, b]")]
 Corner = tuple[int, int]
+_LEVELS, _HEX = several(NUMBER, most=4), "#[0-9a-fA-F]{6}"
+
+
+def _colour(value: Any) -> str | tuple[float, ...]:
+    if isinstance(value, str) and re.fullmatch(_HEX, value):
+        return str(value)
+    # An unquoted colour is a comment, and leaves no value.
+    if value is None or (isinstance(value, str) and not re.fullmatch(r"[-+\d.,eE/_\s]+", value)):
+        raise ValueError(
+            f"expected a level, [r, g, b], or a colour such as '#00ff00' in quotes, not {described(value)}"
+        )
+    levels: tuple[float, ...] = _LEVELS.read(value)
+    return levels
+
+
+COLOUR = Kind(
+    _colour, "level, [r, g, b] or '#rrggbb'", {"anyOf": [{"type": "string", "pattern": f"^{_HEX}$"}, _LEVELS.schema]}
+)
+FillColour = Annotated[str | tuple[float, ...], COLOUR]
 
 
 def centred(fmt: PixelFormat, inner: Size, outer: Size) -> Corner:
@@ -54,9 +74,11 @@ def checked_corner(
     return corner[0], corner[1]
 
 
-def fill_samples(stage: Stage, fill: tuple[float, ...], raster: ImageSpec, key: str = "fill") -> Array:
-    """Returns the fill colour as a sample for each component. `fill` is full range, at the frame's own bit depth."""
+def fill_samples(stage: Stage, fill: str | tuple[float, ...], raster: ImageSpec, key: str = "fill") -> Array:
+    """Returns the fill colour as a sample for each component. Levels are full range, at the frame's own bit depth."""
     fmt, channels = raster.format, len(raster.format.components)
+    if isinstance(fill, str):
+        fill = tuple(level * fmt.peak / 255 for level in bytes.fromhex(fill[1:]))
     if not fmt.is_float and not all(fmt.floor <= level <= fmt.peak for level in fill):
         raise stage.error(f"levels of {fmt.name} go from {fmt.floor} to {fmt.peak}", key)
     if fmt.order and len(fill) > 1:

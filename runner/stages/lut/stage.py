@@ -168,6 +168,8 @@ class Lut(PixelStage):
         except OSError as error:
             raise self.error(os_problem(error), "table") from None
         except ValueError as error:
+            if isinstance(self.table, UserPath) and self.table.extension == ".cube":
+                raise self.error(f"{self.table} is a colour table; use the stage lut3d for it", "table") from None
             name = self.table if isinstance(self.table, UserPath) else "the table"
             raise self.error(f"{name} {error}", "table") from None
 

@@ -7,12 +7,11 @@ import numpy as np
 from runner.compute.source import float_literal
 from runner.frames.samples import quantize
 from runner.frames.spec import Array, FrameSpec, ImageSpec
-from runner.keys.kinds import NUMBER, VALUE_NAME, Flag, Kind, number, several
+from runner.keys.kinds import VALUE_NAME, Flag, Kind, number
 from runner.keys.model import key
-from runner.keys.tree import described
 from runner.stages.core.base import CombiningStage
 from runner.stages.core.values import Need
-from runner.stages.core.window import fill_samples, sample_literal
+from runner.stages.core.window import COLOUR, fill_samples, sample_literal
 from runner.stages.core.wiring import Wiring
 from runner.stages.fusion.code import CodeEmitter, kind_of
 from runner.stages.fusion.index import Index
@@ -21,18 +20,12 @@ from runner.stages.overlay.masks import GROW_NEEDS_BOXES, BoxMask, BoxOrArrayMas
 from runner.stages.overlay.plane import FRAME, PLANE, largest, read_largest
 from runner.stages.resize.stage import Resize
 
-_LEVELS = several(NUMBER, most=4)
+
+def _name_or_colour(value: Any) -> Any:
+    return (VALUE_NAME if isinstance(value, str) and re.match(r"[^\W\d]", value) else COLOUR).read(value)
 
 
-def _name_or_colour(value: Any) -> str | tuple[float, ...]:
-    if value is None or (isinstance(value, str) and value.startswith("#")):
-        if not re.fullmatch(r"#[0-9a-fA-F]{6}", value or ""):
-            raise ValueError(f"expected a name, or a colour such as '#00ff00' in quotes, not {described(value)}")
-        return str(value)
-    return VALUE_NAME.read(value) if isinstance(value, str) and re.match(r"[^\W\d]", value) else _LEVELS.read(value)
-
-
-_OVER = Kind(_name_or_colour, "name, level, [r, g, b] or '#rrggbb'", {"anyOf": [{"type": "string"}, _LEVELS.schema]})
+_OVER = Kind(_name_or_colour, f"name, {COLOUR.text}", {"anyOf": [{"type": "string"}, COLOUR.schema]})
 
 
 class Blend(CombiningStage):
@@ -95,10 +88,7 @@ class Blend(CombiningStage):
         return made
 
     def _colour(self, raster: ImageSpec) -> Array:
-        if not isinstance(self.over, str):
-            return fill_samples(self, self.over, raster, "over")
-        levels = tuple(level * raster.format.peak / 255 for level in bytes.fromhex(self.over[1:]))
-        return fill_samples(self, levels, raster, "over")
+        return fill_samples(self, self.over, raster, "over")
 
     def _check_background(self, name: str, spec: FrameSpec) -> None:
         other = self.spec_of(name)

@@ -4,6 +4,7 @@ import io
 import struct
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import islice
 from typing import NamedTuple
@@ -17,7 +18,7 @@ from runner.frames.sources.images.pillow_files import JpegFile
 from runner.frames.sources.keys import InputKeys, PhotoFormat
 from runner.frames.sources.photo import PhotoReader
 from runner.frames.sources.reader import BadFile, CountedReader, Fill, Reader
-from runner.frames.spec import Array, FrameSpec, image_spec, too_large
+from runner.frames.spec import Array, FrameSpec, Playback, image_spec, too_large
 
 _JPEG_SPACES = {1: "GRAY", 3: "RGB", 4: "RGBA"}
 _JPEG_SEGMENT = struct.Struct(">HH")  # Its marker and its length.
@@ -33,6 +34,7 @@ class _PlainPicture(NamedTuple):
     width: int
     height: int
     decode: Callable[[Array], object]  # Fills height x width x channels. It raises at anything irregular.
+    drops_alpha: bool = False
 
 
 class PhotoOpener:
@@ -49,7 +51,7 @@ class PhotoOpener:
         try:
             parse = _plain_jpeg if content[:2] == b"\xff\xd8" else _plain_png
             picture = parse(content, self.channels) if self.channels else None
-            if picture and (spec := self.spec_if_allowed(picture.width, picture.height)):
+            if picture and (spec := self.spec_if_allowed(picture.width, picture.height, picture.drops_alpha)):
                 return _PlainReader(spec, picture, partial(self._open_any, content))
         except Exception:
             pass
@@ -58,9 +60,11 @@ class PhotoOpener:
     def _open_any(self, content: bytes) -> PhotoReader:
         return PhotoReader(io.BytesIO(content), self._wanted, self._keys, self._most_pixels)
 
-    def _new_spec(self, width: int, height: int) -> FrameSpec | None:
+    def _new_spec(self, width: int, height: int, drops_alpha: bool = False) -> FrameSpec | None:
         """Returns the spec of a picture of that size, or None if a limit or the input's keys forbid it."""
         spec = image_spec(self._wanted.name, width, height)
+        if drops_alpha and not self._wanted.is_given:
+            spec = replace(spec, playback=Playback(lossless_format="rgba"))
         if 0 < width * height <= self._most_pixels and not too_large(spec):
             with suppress(ValueError):
                 return self._keys.with_rate(self._keys.tagged(spec)) if self._keys else spec
@@ -149,4 +153,4 @@ def _plain_png(content: bytes, channels: int) -> _PlainPicture | None:
             conversion.copy_channels(np.broadcast_to(as_stored[..., :3], (height, width, 3)), pixels[..., :3])
             pixels[..., 3:] = 255
 
-    return _PlainPicture(width, height, decode)
+    return _PlainPicture(width, height, decode, channels < stored == 4)
