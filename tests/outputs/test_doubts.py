@@ -94,6 +94,13 @@ def test_subfolders_that_are_left_out(project):
     assert "subfolders" not in notes(project, ["nest", "nest/a", "nest/a/2024"])
 
 
+def test_a_glob_of_everything_leaves_out_a_readme_and_takes_a_picture_without_an_extension(project):
+    picture(project, "nest/a/scan", format="PNG")
+    project.write("nest/README", "text")
+    assert notes(project, "nest/**/*") == "left out 1 file of no known kind: README"
+    assert (project / "out.raw").read_bytes() == bytes(4 * 2 * 3)
+
+
 def test_an_output_that_is_raw_by_accident(project):
     picture(project, "a.png")
     assert "x.mp is written as raw frames with no header, since .mp is no" in notes(project, "a.png", "x.mp")

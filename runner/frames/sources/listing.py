@@ -12,7 +12,7 @@ from functools import lru_cache, partial, reduce
 from typing import NamedTuple
 
 from runner.errors import InputError
-from runner.frames import containers
+from runner.frames import containers, signatures
 from runner.frames.sources.keys import InputKeys
 from runner.keys.kinds import UserPath
 from runner.storage.spill import SpillList, SpillSet
@@ -80,7 +80,8 @@ def list_files(keys: InputKeys) -> Listing:
         is_wanted = lru_cache(partial(may_hold_frames, keys=keys, path=path))
         wanted, ignored = SpillSet(), SpillSet()
         for each in found:
-            if is_wanted("name" + os.path.splitext(each)[1]):
+            extension = os.path.splitext(each)[1]
+            if is_wanted("name" + extension) and (extension or keys.declared or not _has_no_signature(each)):
                 wanted.add(natural_order(each))
             else:
                 ignored.add(each)
@@ -174,6 +175,14 @@ def may_hold_frames(file: str, keys: InputKeys, path: UserPath) -> bool:
     if keys.declared or (extension == path.extension and not os.path.isdir(path)):
         return True
     return containers.by_extension(file) in ("image", "video", "y4m", "npy", "npz") or extension == ".dat"
+
+
+def _has_no_signature(path: str) -> bool:
+    """Returns whether a file's first bytes show no known kind, as with a README that `**/*` has matched."""
+    if os.path.isfile(path):
+        with suppress(OSError), open(path, "rb") as file:
+            return signatures.by_signature(file.read(signatures.SIGNATURE_BYTES))[0] is None
+    return False
 
 
 def _matches(pattern: list[str], names: list[str]) -> bool:
