@@ -31,6 +31,7 @@ def mask(frame):
     return np.load("mask.npy")
 """
 FOUND = python("found", as_="found")
+PAINTABLE = [name for name, each in FORMATS.items() if each.model != "bayer"]
 QUICK = ("yuv420p", "uyvy422", "p010le", "bgra", "rgb48le", "grayf32le")
 
 
@@ -131,7 +132,7 @@ def test_draw_writes_labels_and_marks_key_points(clip):
 
 @pytest.mark.parametrize("schedule", harness.schedules())
 @pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[] if name in QUICK else [pytest.mark.slow]) for name in FORMATS]
+    "name", [pytest.param(name, marks=[] if name in QUICK else [pytest.mark.slow]) for name in PAINTABLE]
 )
 def test_every_format_is_painted_only_where_the_box_is(clip, name, schedule):
     spec = image_spec(name, WIDTH + 2 * (name == "yuv420p") - (name in ("yuv420p", "bgra")), HEIGHT)
