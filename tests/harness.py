@@ -8,12 +8,15 @@ import numpy as np
 from runner.compute.execution_object import ExecutionObject
 from runner.compute.probe import take_inventory
 from runner.errors import Place
+from runner.frames.formats import FORMATS
 from runner.frames.samples import pack
 from runner.frames.spec import ImageSpec
 from runner.keys.tree import from_python
 from runner.stages.core.base import DeviceStage
 from runner.stages.core.host import HostContext, HostFrame
 from runner.stages.core.pipeline import Stages
+
+NO_MOSAICS = [name for name, each in FORMATS.items() if each.model != "bayer"]  # The other pixel formats.
 
 
 @cache

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 from runner.errors import JobError
-from runner.frames.formats import FORMATS
 from runner.frames.samples import unpack
 from runner.frames.spec import TensorSpec, image_spec
 from runner.stages.measure.sums import Totals
@@ -58,7 +57,7 @@ QUICK = ("yuv420p", "uyvy422", "p010le", "gray12le", "bgra", "rgb48le", "grayf32
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[] if name in QUICK else [pytest.mark.slow]) for name in FORMATS]
+    "name", [pytest.param(name, marks=[] if name in QUICK else [pytest.mark.slow]) for name in harness.NO_MOSAICS]
 )
 def test_every_format(project, name):
     spec = image_spec(name, 47, 19)

@@ -10,6 +10,7 @@ import pytest
 from tests.conftest import ROOT
 
 SCRIPT = """
+import os
 from dataclasses import replace
 import numpy as np
 from runner.compute.probe import take_inventory
@@ -21,6 +22,8 @@ device = replace(take_inventory().cpu, kind="gpu", avx512=False, avx512f=False)
 assert "Oclgrind" in device.name
 harness.schedules = lambda: {"simulated": device}
 for source, pipeline in CASES[::-1][PART::PARTS]:
+    # Oclgrind lacks the llvm.abs that its own optimiser makes of a mosaic's reflected border.
+    os.environ["OCLGRIND_BUILD_OPTIONS"] = "-Drestrict=" + " -cl-opt-disable" * ("demosaic" in str(pipeline))
     for spec in list(specs_for(source, 0))[1:4:2]:
         frame = harness.noise(spec)
         made = harness.run(pipeline, spec, [frame], "simulated")[0]

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 from runner.errors import JobError, RunnerError
-from runner.frames.formats import FORMATS
 from runner.frames.frames import Origin, Record
 from runner.frames.samples import unpack
 from runner.frames.spec import image_spec
@@ -31,7 +30,6 @@ def mask(frame):
     return np.load("mask.npy")
 """
 FOUND = python("found", as_="found")
-PAINTABLE = [name for name, each in FORMATS.items() if each.model != "bayer"]
 QUICK = ("yuv420p", "uyvy422", "p010le", "bgra", "rgb48le", "grayf32le")
 
 
@@ -132,7 +130,7 @@ def test_draw_writes_labels_and_marks_key_points(clip):
 
 @pytest.mark.parametrize("schedule", harness.schedules())
 @pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[] if name in QUICK else [pytest.mark.slow]) for name in PAINTABLE]
+    "name", [pytest.param(name, marks=[] if name in QUICK else [pytest.mark.slow]) for name in harness.NO_MOSAICS]
 )
 def test_every_format_is_painted_only_where_the_box_is(clip, name, schedule):
     spec = image_spec(name, WIDTH + 2 * (name == "yuv420p") - (name in ("yuv420p", "bgra")), HEIGHT)
