@@ -234,6 +234,14 @@ def test_a_golden_is_compared_before_the_frames_are_converted(project):
     assert [path.name for path in project.folder.glob("b.*")] == ["b.failed.mp4"]
 
 
+def test_bytes_do_not_depend_on_what_new_memory_holds(project, monkeypatch):
+    videos.clip("in.mp4")
+    for fill in ("1", "200"):
+        monkeypatch.setenv("MALLOC_PERTURB_", fill)
+        assert project.run(project.job({"input": "in.mp4", "pipeline": ["flip"], "output": f"{fill}.mp4"})).code == 0
+    assert (project / "1.mp4").read_bytes() == (project / "200.mp4").read_bytes()
+
+
 def test_bytes_depend_on_neither_batch_nor_depth(project):
     videos.clip("in.mp4", seconds=11, sound="aac")
     for name, batch, depth in (("a", 1, 1), ("b", 37, 4)):

@@ -32,7 +32,8 @@ _GRAY_AND_RGB = (
     *("bgr0", "bgra", "gbrp10le", "gbrp12le", "gbrp16le", "rgb48le", "rgba64le"),
 )
 CODECS = {
-    "h264": Codec("libx264", _yuv(8, 10), 51, needs_even_sides=True),
+    # With AVX-512, x264's bytes would otherwise depend on uninitialised memory at some frame sizes.
+    "h264": Codec("libx264", _yuv(8, 10), 51, options=(("x264-params", "cpu-independent=1"),), needs_even_sides=True),
     # x265 would otherwise log to standard error, and put this machine's thread counts in the stream's header.
     "hevc": Codec(
         "libx265", _yuv(8, 10, 12), 51, options=(("x265-params", "log-level=none:info=0"),), needs_even_sides=True
