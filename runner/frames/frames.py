@@ -136,6 +136,11 @@ class Digests(Frames):
     ) -> Self:
         return cls(origin, spec, np.empty((origin.count, 0), np.uint8), by_hash, findings)
 
+    def part(self, index: int, count: int = 1) -> "Digests":
+        """Returns those frames' checksums. Findings go to the golden whole, so a part has none."""
+        by_hash = {name: digests[index : index + count] for name, digests in self.by_hash.items()}
+        return Digests.of(self.origin.part(index, count), self.spec, by_hash)
+
     def digests(self, hash_name: str) -> Iterable[str]:
         if hash_name not in self.by_hash:
             raise RunnerError(f"the golden has changed to {hash_name} since the frames were made; run them again")

@@ -86,6 +86,11 @@ def test_each_output_of_a_network_is_joined(project, rack):
     assert assert_as_one_run(project, rack, executor | {"devices": "cpu"})["status"] == "pass"
 
 
+def test_the_join_divides_a_batch_of_checksums_among_files(project, rack):
+    executor = {"input": PATTERN, "pipeline": ["flip"], "batch": 4, "output": "out/%03i.framemd5"}
+    assert assert_as_one_run(project, rack, executor)["status"] == "pass"
+
+
 @pytest.mark.parametrize(("bad", "on_bad_input"), [(range(4), "skip"), (range(7), "skip"), ([8], "fail")])
 def test_bad_files_count_over_the_whole_input(project, rack, inputs, bad, on_bad_input):
     for number in range(10):
