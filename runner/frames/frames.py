@@ -68,8 +68,9 @@ class Origin:
         return (raster.width, raster.height) if raster else (None, None)
 
     def part(self, index: int, count: int = 1) -> "Origin":
-        if self.timing:
-            return self
+        """Returns the origin of `count` frames from `index` on. `count` may be 0."""
+        if self.timing:  # It is of a single frame.
+            return self if count else replace(self, count=0)
         return Origin(self.first + index, count, self.source, self.spec, self.source_frame + index)
 
     def extended(self, following: "Origin") -> "Origin | None":

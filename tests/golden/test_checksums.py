@@ -65,3 +65,12 @@ def test_checksums_that_cannot_match_say_why(project, clip, options, message):
     ffmpeg("-i", "a.y4m", *options, "-f", "framehash", "g.framehash")
     with pytest.raises(InputError, match=message):
         files.checked(*clip, path="g.framehash")
+
+
+@pytest.mark.parametrize(("wrong", "status"), [(1, "pass"), (2, "fail"), (3, "fail")])
+@pytest.mark.parametrize("keys", [{"path": "a.mkv"}, {"path": "a.y4m", "fps": 24}])
+def test_frames_with_timestamps_count_once_towards_max_bad_frames(project, clip, keys, wrong, status):
+    ffmpeg("-i", "a.y4m", "-c:v", "ffv1", "a.mkv")
+    ffmpeg("-i", "a.y4m", "-vf", f"negate=enable='lt(n,{wrong})'", "-f", "framemd5", "g.framemd5")
+    verdict = files.checked(*files.read(**keys), path="g.framemd5", max_bad_frames=0.4)
+    assert (verdict.status, verdict.result.mismatched, verdict.result.checked) == (status, wrong, 3)
