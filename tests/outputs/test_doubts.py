@@ -44,6 +44,11 @@ def test_raw_samples_in_the_wrong_bits(project, fmt, right_shift, advice):
     assert re.search(f"^b.raw has .*{advice}", notes(project, {"path": "?.raw", **keys}))
 
 
+def test_a_y4m_frame_marker_is_not_taken_for_samples(project):
+    project.write("a.y4m", b"YUV4MPEG2 W8 H40 F25:1 Cmono10\nFRAME\n" + LEVELS[0].tobytes())
+    assert notes(project, "a.y4m") == ""
+
+
 def test_padding_is_not_taken_for_samples(project):
     project.write("a.raw", b"\xff" * 3 + np.pad(LEVELS, ((0, 0), (0, 0), (0, 2)), constant_values=65535).tobytes())
     assert notes(project, {"path": "a.raw", "format": "SRGGB10", "size": "8x40", "stride": 20, "offset": 3}) == ""

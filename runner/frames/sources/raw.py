@@ -106,9 +106,11 @@ class RawFileReader(CountedReader):
 
 
 class RawStreamReader(Reader):
-    def __init__(self, file: BufferedReader, layout: RawLayout) -> None:
-        self._file, self._layout = file, layout
-        self.spec = layout.inspected_spec(lambda length, at: file.peek(1)[at : at + length])
+    def __init__(self, file: BufferedReader, layout: RawLayout, is_format_certain: bool = False) -> None:
+        """With `is_format_certain`, a header has given the format, so the samples are not checked against it."""
+        self._file, self._layout, self.spec = file, layout, layout.spec
+        if not is_format_certain:
+            self.spec = layout.inspected_spec(lambda length, at: file.peek(1)[at : at + length])
         self._done = 0
 
     def has_next(self) -> bool:

@@ -22,9 +22,10 @@ class Y4mReader(RawStreamReader):
         if not line.endswith(b"\n"):
             raise BadFile("ends inside its y4m header")
         try:
-            super().__init__(file, RawLayout(y4m.parse_header(line, default_rate)))
+            spec = y4m.parse_header(line, default_rate)
         except ValueError as problem:
             raise BadFile(f"cannot be read: {problem}") from None
+        super().__init__(file, RawLayout(spec), is_format_certain=True)
         if not is_stream:
             self._count_frames(len(line))
 
