@@ -115,8 +115,8 @@ def _is_verdict_additive(saved: State, executor: ExecutorConfig) -> bool:
 
 
 def _has_frame_numbers(saved: State, executor: ExecutorConfig) -> bool:
-    """Whether the outputs, their names or the report of a mismatch hold the numbers of the earlier frames."""
-    is_numbered = any(
+    """Whether the results, their files' names or the report of a mismatch may depend on the earlier frames' numbers."""
+    is_numbered = executor.stages.reads_frame_numbers or any(
         Template(output.path).by_number or output.kind not in WITHOUT_FRAME_NUMBERS for output in executor.outputs
     )
     return is_numbered or any(tally["result"]["mismatched"] for tally in _tallies(saved))

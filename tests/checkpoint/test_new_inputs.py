@@ -18,6 +18,8 @@ def frame(pixels):
     with open("seen", "a") as seen:
         print(pixels[0, 0], file=seen)
     return pixels
+def numbered(pixels, info):
+    return frame(pixels) + info.frame
 def record(pixels):
     return {"level": frame(pixels).sum()}
 """
@@ -62,6 +64,10 @@ def clips(project, monkeypatch):
 
 
 CHECKED = {"output": "out/%stem.npy", "golden": "goldens/%stem.npy"}
+NUMBERED = {
+    "pipeline": [{"python": {"file": "stage.py", "function": "numbered", "with": "info"}}],
+    "output": "out/%stem.npy",
+}
 TOLERANT = CHECKED | {"golden": {"path": "goldens/%stem.npy", "max_bad_frames": 0.1}}
 
 
@@ -81,6 +87,8 @@ TOLERANT = CHECKED | {"golden": {"path": "goldens/%stem.npy", "max_bad_frames": 
         ({"output": "out/%stem.framemd5"}, [30], [], False),
         ({"output": "out/%stem/%03d.png"}, [70], [], True),
         ({"output": "out/%03d.png"}, [30], [], False),
+        (NUMBERED, [30], [], False),
+        (NUMBERED, [70], [], True),
         ({"output": "out/all.npy"}, [70], [], False),
         ({"output": "out/%stem.npy", "input": {"path": "in", "start": 1}}, [10], [], False),
     ],
