@@ -59,6 +59,7 @@ class Golden:
         # Input files whose golden is missing, broken or of another shape or length.
         self._unusable = AppendLog[str | None]()
         self._failed_sources = SpillSet()
+        self._has_failed_overall = False  # It may have, with no input file to blame, as when one of them is gone.
         self._broken: RunnerError | None = None
         if not self._by_stem:
             self._open(keys)
@@ -113,7 +114,7 @@ class Golden:
         tally = self._tally.copy()  # A later run may continue from this one with new inputs, and have other orphans.
         for problem in orphans:
             tally.problem(problem)
-        result = tally.finish(with_details)
+        result, self._has_failed_overall = tally.finish(with_details), not tally.passed
         if self._broken:
             others = count_distinct(source or "" for source in self._unusable) - 1
             return ("error", f"{self._broken}" + (f" (and {counted(others, 'more file')})" if others else ""), result)
@@ -121,7 +122,7 @@ class Golden:
 
     def is_bad(self, source: str | None) -> bool:
         """After `finish`, returns whether the frames of `source`, or of any file for None, fail their golden."""
-        return not self._replacement and self._has_failed(source)
+        return not self._replacement and (self._has_failed(source) or (source is None and self._has_failed_overall))
 
     def publish(self, again: bool = False) -> None:
         """After `finish`, replaces the goldens that are to be updated."""
@@ -140,6 +141,7 @@ class Golden:
             "check": self._check and self._check.state(),
             "fresh": self._replacement and self._replacement.snapshot(),
             "has_frames": self._has_frames,
+            "has_failed": self._has_failed_overall,
             "compared": self._compared and self._compared.state(),
             "counts_before": self._counts_before,
             "mismatching": self._mismatching.new_items(),
@@ -151,7 +153,7 @@ class Golden:
         """Restores a snapshot, and skips what was already compared. May raise StaleCheckpoint."""
         if bool(self._replacement) != bool(state["fresh"]):
             raise StaleCheckpoint("other goldens are to be updated")
-        self._has_frames = state.get("has_frames", True)
+        self._has_frames, self._has_failed_overall = state.get("has_frames", True), state.get("has_failed", False)
         if self._compared is not None:  # In version 0.1, every frame had a record.
             self._compared = FrameLog.resumed(state["compared"]) if "compared" in state else FrameLog(frame_log)
         sources = (self._compared or frame_log).sources()

@@ -69,6 +69,17 @@ def test_only_the_files_that_miss_are_set_aside_or_updated(project):
     assert project.run(job, "--update-golden").only["golden"]["updated"] == ["g/b.png"]
 
 
+def test_a_golden_without_its_input_spares_the_last_good_output_of_all_files(project):
+    for name in ("in/a.raw", "in/b.raw", "g/a.raw", "g/b.raw"):
+        project.write(name, b"1234")
+    project.job({"input": {"path": "in", "format": "gray", "size": "2x2"}, "output": "o.raw", "golden": "g/%stem.raw"})
+    assert attempt()["status"] == "pass"
+    os.remove("in/b.raw")
+    assert "the output is kept as o.failed.raw" in attempt()["message"]
+    assert ((project / "o.raw").read_bytes(), (project / "o.failed.raw").read_bytes()) == (b"12341234", b"1234")
+    assert attempt(resume=True)["is_from_earlier_run"]
+
+
 def test_a_pass_deletes_the_failed_file_unless_the_job_reads_it(project):
     def status(given, **keys):
         project.job({"input": {"path": given, "format": "gray", "size": "2x2"}, "output": "out.raw", **keys})
