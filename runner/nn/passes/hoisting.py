@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from runner.nn.graph import Graph, Layer, Tensor
+from runner.nn.graph import Graph, Layer, Shape, Tensor
 from runner.nn.ops import Conv, Map, Permute, Reshape
 
 _MAX_ITEMS_COPIED = 1 << 25
@@ -61,13 +61,21 @@ def _moved(layer: Layer, source: _Rearranged, known: dict[Tensor, _Rearranged]) 
             inputs.append(before[-1].output)
         else:
             return None
-    made = replace(layer.output, shape=source.base.shape)
+    made = _in_shape(layer.output, source.base.shape)
     base, after = made, list[Layer]()
     for step in source.layers:
-        output = layer.output if step is source.layers[-1] else replace(layer.output, shape=step.output.shape)
+        output = layer.output if step is source.layers[-1] else _in_shape(layer.output, step.output.shape)
         after.append(replace(step, inputs=[made], output=(made := output)))
     known[layer.output] = _Rearranged(source.convolution, base, tuple(after))
     return [*before, replace(layer, inputs=inputs, output=base), *after]
+
+
+def _in_shape(tensor: Tensor, shape: Shape) -> Tensor:
+    """Returns a new tensor for the same values in another arrangement.
+
+    Its name differs, since `outputs` finds the tensors of a compiled model by name.
+    """
+    return replace(tensor, name=f"{tensor.name.removesuffix('~moved')}~moved", shape=shape)
 
 
 def _undone(tensor: Tensor, source: _Rearranged) -> list[Layer]:
@@ -75,7 +83,7 @@ def _undone(tensor: Tensor, source: _Rearranged) -> list[Layer]:
     layers = []
     for step in reversed(source.layers):
         op = Permute(tuple(np.argsort(step.op.order).tolist())) if isinstance(step.op, Permute) else step.op
-        layers.append(Layer(step.kind, op, [tensor], tensor := replace(tensor, shape=step.inputs[0].shape)))
+        layers.append(Layer(step.kind, op, [tensor], tensor := _in_shape(tensor, step.inputs[0].shape)))
     return layers
 
 
