@@ -4,6 +4,7 @@ import tarfile
 
 import numpy as np
 import pytest
+from onnx import numpy_helper
 
 from runner.errors import JobError
 from runner.frames.spec import NamedSpec, TensorSpec, image_spec
@@ -165,3 +166,23 @@ def test_files_that_are_not_models_are_refused(tmp_path):
         assert words in refusal(tmp_path / name)
     assert "is a folder with no graph.nnef" in refusal(tmp_path)
     assert "No such file" in refusal(tmp_path / "absent.onnx")
+
+
+@pytest.mark.parametrize("is_node", [False, True])
+def test_outputs_can_stop_short_of_a_constant_of_strings(tmp_path, is_node):
+    g, labels = Onnx(x=(1, 4, 6, 8)), np.array(list("abcd"), object)
+    table = g.Constant(value=numpy_helper.from_array(labels)) if is_node else labels
+    path = g.save(tmp_path / "m.onnx", g.Gather(table, g.ArgMax(g.Relu("x", name="scores"), axis=1)))
+    assert "has a tensor of type string, which is not supported" in refusal(path)
+    frames = normal(0, 1, 4, 6, 8)
+    np.testing.assert_array_equal(models.run(path, frames, outputs="scores"), frames.clip(0))
+
+
+def test_a_compiled_model_never_gives_a_tensor_in_the_layout_that_it_was_moved_to(tmp_path):
+    g, frames = Onnx(x=(1, 4, 6, 8)), normal(0, 1, 4, 6, 8)
+    other = g.Transpose(g.Tanh("x"), perm=[0, 2, 3, 1], name="other")
+    sums = g.Transpose(g.Conv("x", normal(1, 4, 4, 1, 1)), perm=[0, 2, 3, 1])
+    built = models.compiled(g.save(tmp_path / "m.onnx", g.Relu(g.Add(sums, other, name="moved"))), frames[0], "built")
+    (made,) = models.run(built, frames, outputs="other")
+    np.testing.assert_allclose(made, np.tanh(frames[0]).transpose(1, 2, 0), atol=1e-6)
+    assert "has no tensor 'moved'" in refusal(built, outputs="moved")

@@ -268,3 +268,9 @@ def test_a_model_optimised_for_one_processor_is_refused(tmp_path):
 def test_bad_attributes_are_named(tmp_path, make, words):
     g = Onnx(x=(1, 4, 6, 8))
     assert words in refusal(g.save(tmp_path / "m.onnx", make(g)))
+
+
+def test_integers_to_a_float_power_are_exact(tmp_path):
+    g = Onnx(x=(1, 6))
+    path = g.save(tmp_path / "m.onnx", *(g.Pow(g.Cast("x", to=onnx.TensorProto.INT64), each) for each in (2.0, 0.5)))
+    models.check(path, np.array([[3, 49, 48, 1500, 3000, 4000]], np.float32))

@@ -39,13 +39,17 @@ class OnnxModel(ImportedModel):
         self.files = [path]
         self.metadata = {as_text(each.key): as_text(each.value) for each in model.metadata_props}
         self._constants, self.operations, self.outputs = NodeReader(model, OPERATORS, self._tensor).read(graph, opset)
-        self.inputs = [_port(each) for each in graph.input if each.name not in self._constants]
+        initializers = {each.name for each in graph.initializer}
+        self.inputs = [_port(each) for each in graph.input if each.name not in initializers]
 
     def constants(self) -> dict[str, Tensor]:
         return self._constants
 
     def apply(self, b: PaddingBuilder, operation: Operation, tensors: Mapping[str, Tensor]) -> list[Tensor]:
         names, attributes, opset = operation.source
+        for value in attributes.values():
+            if isinstance(value, ModelError):
+                raise value
         inputs = [tensors[name] if name else None for name in names]
         while inputs and inputs[-1] is None:
             inputs.pop()
@@ -64,7 +68,11 @@ class OnnxModel(ImportedModel):
             )
         return super().refusal(unsupported)
 
-    def _tensor(self, proto: Any) -> Tensor:
+    def _tensor(self, proto: Any) -> Tensor | ModelError:
+        try:
+            dtype = _FOUR_BIT_TYPES.get(proto.data_type) or element_type(proto.data_type)
+        except ModelError as unsupported:
+            return unsupported
         try:
             if external_data_helper.uses_external_data(proto):
                 location = external_data_helper.ExternalDataInfo(proto).location
@@ -72,7 +80,6 @@ class OnnxModel(ImportedModel):
                 external_data_helper.load_external_data_for_tensor(proto, self._folder)
                 if (path := os.path.join(self._folder, location)) not in self.files:
                     self.files.append(path)
-            dtype = _FOUR_BIT_TYPES.get(proto.data_type) or element_type(proto.data_type)
             tensor = Tensor.constant(numpy_helper.to_array(proto).astype(dtype, copy=False), proto.name)
             tensor.is_4_bit = proto.data_type in _FOUR_BIT_TYPES
             return tensor

@@ -48,9 +48,13 @@ class _Scope(NamedTuple):
 
 
 class NodeReader:
-    """Reads a model's graph. `tensor` reads a TensorProto, and only the `supported` operators get their attributes."""
+    """Reads a model's graph. Only the `supported` operators get their attributes.
 
-    def __init__(self, model: Any, supported: Collection[str], tensor: Callable[[Any], Tensor]) -> None:
+    `tensor` reads a TensorProto. For one of an unsupported type it returns the error, which becomes the attribute of a
+    node and is raised only if an output needs that node.
+    """
+
+    def __init__(self, model: Any, supported: Collection[str], tensor: Callable[[Any], Tensor | ModelError]) -> None:
         self._functions = {(each.domain, each.name, each.overload): each for each in model.functions}
         self._supported, self._tensor, self._calls = supported, tensor, 0
         self._sizes: dict[tuple[int, int], int] = {}
@@ -82,8 +86,15 @@ class NodeReader:
         )
 
     def _subgraph(self, graph: Any, scope: _Scope) -> Subgraph:
-        operations = list(self._operations(graph.node, scope))
-        constants = {scope.name(each.name): self._tensor(each) for each in graph.initializer}
+        operations, constants = list(self._operations(graph.node, scope)), {}
+        for each in graph.initializer:
+            name, value = scope.name(each.name), self._tensor(each)
+            if isinstance(value, Tensor):
+                constants[name] = value
+            else:
+                operations.insert(
+                    0, Operation("Constant", [], [name], NodeArguments([], {"value": value}, scope.opset))
+                )
         return Subgraph(constants, operations, [scope.name(each.name) for each in graph.output])
 
     def _operations(self, nodes: Iterable[Any], scope: _Scope) -> Iterator[Operation]:

@@ -214,9 +214,13 @@ def _is_infinite(c: Context, x: Tensor, *, detect_negative: int = 1, detect_posi
 
 @operator("Pow")
 def _pow(c: Context, base: Tensor, exponent: Tensor) -> Tensor:
-    power = c.b.map("pow", base, exponent)
+    b, power = c.b, c.b.map("pow", base, exponent)
+    if power.dtype == base.dtype:
+        return power
     # float32 may give slightly less than an exact integer power, which the cast would truncate to the integer below.
-    return power if power.dtype == base.dtype else c.b.cast(c.b.map("mul", power, 1 + 2**-21), base.dtype)
+    whole = b.map("rint", power)
+    is_whole = b.map("less_equal", b.map("abs", b.map("sub", power, whole)), b.map("mul", b.map("abs", power), 2**-21))
+    return b.cast(b.map("select", is_whole, whole, power), base.dtype)
 
 
 @operator("Gelu")
