@@ -21,7 +21,8 @@ _CHECKSUM_BYTES = 16
 class BinaryCache:
     """The cached binaries for one device. A damaged entry counts as missing, and a failed write is ignored."""
 
-    misses: ClassVar[int] = 0  # In this process. A build follows each, so an executor's heartbeats report them.
+    # The failed look-ups in this process. Each leads to a build, which an executor's heartbeats report.
+    misses: ClassVar[int] = 0
 
     def __init__(self, device: DeviceInfo) -> None:
         self._folder = platformdirs.user_cache_path("runner") / "kernels-1"

@@ -10,13 +10,14 @@ import numpy as np
 from runner.compute.advice import cpu_driver_advice
 from runner.compute.device import DeviceInfo
 from runner.compute.memory import BatchMemory, constant_buffer
-from runner.compute.opencl import cl, launch_without_event, set_number
+from runner.compute.opencl import cl, group_limit, kernel_names, launch_without_event, set_number
 from runner.compute.plan import Buffer, Constant, Copy, Fill, Launch, Plan, Step, TiledLaunch, UserLaunch
 from runner.compute.programs import BuildError, ProgramCache
+from runner.compute.source import ceil_div
 from runner.compute.user_arguments import typed_arguments
 from runner.errors import RunnerError, choose_from, in_units
 
-_STEPS_AN_EVENT = 32  # Events show the time-out that a long batch is still making progress.
+_STEPS_PER_EVENT = 32  # The time-out counts finished events as progress, so a long batch needs some on the way.
 
 
 class BoundPlan:
@@ -70,7 +71,7 @@ class BoundPlan:
             elif not isinstance(step, UserLaunch):
                 items, group = _sized_for_batch(step, kernel, count)
                 _set_buffers(step, kernel, memory, 0)
-                needs_event = has_every_event or not events or not at % _STEPS_AN_EVENT or at == len(chosen) - 1
+                needs_event = has_every_event or not events or not at % _STEPS_PER_EVENT or at == len(chosen) - 1
                 # If the driver refuses the launch, pyopencl repeats it, and raises the error.
                 if needs_event or not (group and launch_without_event(queue, kernel, items, group)):
                     events.append(cl.enqueue_nd_range_kernel(queue, kernel, items, group, None, wait))
@@ -127,7 +128,7 @@ class BoundPlan:
 
     def _user_kernel(self, step: UserLaunch, programs: ProgramCache) -> Any:
         program = self._build(step, programs)
-        names = [name for name in program.get_info(cl.program_info.KERNEL_NAMES).split(";") if name]
+        names = kernel_names(program)
         if step.kernel not in names:
             raise RunnerError(
                 f"the source has no kernel '{step.kernel}'; {choose_from(step.kernel, names)}", step.place
@@ -173,17 +174,12 @@ class BoundPlan:
         return self._constants[constant]
 
 
-def group_limit(kernel: Any, device: Any) -> int:
-    """Returns the most work items that a group of this kernel may have, which depends on the registers it uses."""
-    return kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
-
-
 def _sized_for_batch(launch: Launch, kernel: Any, count: int) -> tuple[tuple[int, ...], tuple[int, ...] | None]:
     """Returns the global and the local size for `count` frames, and tells a tiled kernel that number."""
     if not isinstance(launch, TiledLaunch):
         return (*launch.global_size, count), launch.local_size and (*launch.local_size, 1)
     set_number(kernel, len(launch.args), np.int32(count))
-    return (launch.global_size[0] * -(-count * launch.rows // launch.tile),), launch.local_size
+    return (launch.global_size[0] * ceil_div(count * launch.rows, launch.tile),), launch.local_size
 
 
 def _set_buffers(launch: Launch, kernel: Any, memory: BatchMemory, frame: int) -> None:

@@ -168,7 +168,7 @@ class ExecutionObject:
                 self._midpoint_event = slot.launches[len(slot.launches) // 2 :][:1] if plan.streams > 1 else []
             else:
 
-                def sides(buffer: Buffer) -> tuple[Any, Array]:
+                def device_and_host(buffer: Buffer) -> tuple[Any, Array]:
                     memory = slot.memory_of(buffer)
                     assert isinstance(memory, StagedMemory)
                     if buffer is plan.input and slot.in_place is not None:
@@ -176,13 +176,13 @@ class ExecutionObject:
                     is_part = buffer is plan.input and (plan.geometry_of or slot.decoded)
                     return memory.buffer, memory.host[: nbytes if is_part else count * buffer.pitch]
 
-                filled = (each for each in map(sides, uploads) if each[1].size)
+                filled = (each for each in map(device_and_host, uploads) if each[1].size)
                 slot.uploads = [cl.enqueue_copy(upload, *each, is_blocking=False) for each in filled]
                 slot.uploads += self._copy_decoded(upload, slot)
                 slot.launches = self._enqueue(slot, batch, stream, steps, count, slot.uploads)
                 last = (slot.launches or slot.uploads)[-1:]
                 slot.downloads = [
-                    cl.enqueue_copy(download, *reversed(sides(each)), is_blocking=False, wait_for=last)
+                    cl.enqueue_copy(download, *reversed(device_and_host(each)), is_blocking=False, wait_for=last)
                     for each in downloads
                 ]
             slot.submitted_at = time.monotonic()
@@ -204,7 +204,7 @@ class ExecutionObject:
         return times
 
     def copy_rows(self, slot: Slot, copies: Iterable[tuple[Rows, Rows]]) -> None:
-        """Makes each copy, from its first to its second, in order. The slot's last section must be done."""
+        """Copies each (source, target) pair in order. The slot's last section must be done."""
         with self._driver_errors():
             copy_rows(self._rows, slot, copies)
 
@@ -212,9 +212,16 @@ class ExecutionObject:
         return MemoryPool[HostVisible](self._rows, SharedMemory if self.device.uses_cpu_schedules else StagedMemory)
 
     def renew(self, slot: Slot, buffer: Buffer, pool: MemoryPool[HostVisible]) -> None:
-        """Gives a one-frame batch unused memory for a buffer, so that the old stays unchanged for whoever holds it."""
+        """Gives a one-frame batch new memory for a buffer, so that whoever holds the old memory sees it unchanged."""
         with self._driver_errors():
             slot.replace_memory(buffer, pool.take(buffer.pitch))
+
+    def device_memory(self, slot: Slot, buffer: Buffer) -> DeviceMemory:
+        """Returns the memory in which kernels find one of the buffers of the slot's batch."""
+        if slot.plan and buffer is slot.plan.input and slot.in_place is not None and self.device.uses_cpu_schedules:
+            with self._driver_errors():
+                return BorrowedMemory(self._compute, slot.in_place)
+        return slot.memory_of(buffer)
 
     def read(self, memory: DeviceMemory, into: Array) -> Array:
         """Fills the array from the start of memory that no running kernel writes, and returns it."""
@@ -250,13 +257,16 @@ class ExecutionObject:
         ]
 
     def _kernel_queues_of(self, plan: Plan) -> tuple[_KernelQueue, ...]:
-        """A plan of one stream always gets the same queue, so its batches run in order whatever other plans do."""
+        """Returns the queues that the plan's batches take in turn. With only one, they always run in order."""
         if self._has_own_queues(plan):
             return self._kernel_queues[1:]
         return self._kernel_queues[: min(plan.streams, len(self.slots))]
 
     def _has_own_queues(self, plan: Plan) -> bool:
-        """Whether it is an inner pipeline's on a GPU. On the usual queues it would wait for later frames' uploads."""
+        """Returns whether the plan runs an inner pipeline on a GPU.
+
+        On the usual queues, such a plan would wait for the uploads of later frames.
+        """
         return plan.outer is not None and not self.device.uses_cpu_schedules
 
     def _enqueue(
@@ -297,13 +307,6 @@ class ExecutionObject:
             memory[plan.outer] = outer
         return _BatchResources(bound, BatchMemory(memory))
 
-    def device_memory(self, slot: Slot, buffer: Buffer) -> DeviceMemory:
-        """Returns the memory in which kernels find one of the buffers of the slot's batch."""
-        if slot.plan and buffer is slot.plan.input and slot.in_place is not None and self.device.uses_cpu_schedules:
-            with self._driver_errors():
-                return BorrowedMemory(self._compute, slot.in_place)
-        return slot.memory_of(buffer)
-
     def _reserve(self, slot: Slot, plan: Plan, input_bytes: int = 0) -> None:
         """Grows the slot's buffers. The old memory is freed first, since the device may not have room for both."""
         slot.plan, slot.in_place, memory = plan, None, slot.memory
@@ -323,7 +326,7 @@ class ExecutionObject:
             if nbytes > scratch[place].nbytes:
                 # Each batch in flight would otherwise keep a set of its own, and the planner allows for only one.
                 _finish(self._queues, self._in_flight)
-                scratch[place] = kind(stream.queue)
+                scratch[place] = kind(stream.queue)  # Frees the old memory before the new is allocated.
                 scratch[place] = kind(stream.queue, nbytes)
 
     @contextmanager

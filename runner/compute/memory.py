@@ -104,7 +104,7 @@ def _unmap(queue: Any, mapping: Any, _buffer: Any) -> None:
 
 
 def _mapped(queue: Any, buffer: Any) -> Array:
-    """The array owns the mapping, which pyopencl unmaps when the array's last view is freed."""
+    """Returns the buffer mapped as an array of bytes. pyopencl unmaps it when the array's last view is freed."""
     access = cl.map_flags.READ | cl.map_flags.WRITE
     return cl.enqueue_map_buffer(queue, buffer, access, 0, (buffer.size,), np.uint8)[0]
 

@@ -34,6 +34,15 @@ def set_number(kernel: Any, index: int, number: np.generic) -> None:
     kernel._set_arg_buf(index, number.tobytes())
 
 
+def kernel_names(program: Any) -> list[str]:
+    return [name for name in program.get_info(cl.program_info.KERNEL_NAMES).split(";") if name]
+
+
+def group_limit(kernel: Any, device: Any) -> int:
+    """Returns the most work items that a group of this kernel may have, which depends on the registers it uses."""
+    return kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
+
+
 def open_device(address: tuple[int, int]) -> Any:
     return cl.get_platforms()[address[0]].get_devices()[address[1]]
 

@@ -144,7 +144,7 @@ def buffers_of(step: Step) -> Iterator[Buffer]:
 
 
 class PlanSection(NamedTuple):
-    """What is enqueued in one visit of a batch to the device. The host may work on the batch between two visits."""
+    """The transfers and steps that are enqueued together. The host may work on the batch between two sections."""
 
     uploads: tuple[Buffer, ...]
     steps: slice
@@ -170,7 +170,7 @@ class Plan:
     values: Mapping[int, tuple[Buffer, FrameSpec]] = field(default_factory=dict)
     host_buffers: frozenset[Buffer] = frozenset()  # Those that the host reads or writes.
     outer: Buffer | None = None  # In an inner pipeline's plan: the outer batch's frames, from which regions are cut.
-    moves_input: bool = False  # Whether the input's rows may be moved up, after a stage has dropped frames.
+    moves_input: bool = False  # Whether the input's frames may be moved, to close the gaps of dropped ones.
     # Set if the plan takes frames of any size. It returns the sizes and tables that the first kernel needs for a frame.
     geometry_of: Callable[[FrameSpec], Array] | None = None
     streams: int = 1  # How many batches may have their kernels interleaved, each on a queue of its own.
@@ -182,7 +182,7 @@ class Plan:
 
     @cached_property
     def scratch(self) -> dict[Buffer, int]:
-        """The index of the allocation that each intermediate buffer uses. Buffers never live together share one."""
+        """The index of the allocation that each intermediate buffer uses. Those with disjoint lifetimes share one."""
         last_use = {buffer: at for at, step in enumerate(self.steps) for buffer in buffers_of(step)}
         places: dict[Buffer, int] = {}
         busy_until: list[int] = []

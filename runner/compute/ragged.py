@@ -8,13 +8,14 @@ that, so that the upload ends before them. Neighbours with the same geometry sha
 
 import numpy as np
 
+from runner.compute.source import rounded_up
 from runner.frames.spec import Array
 
 UNIT = 64
 
 
 def _rounded(nbytes: int) -> int:
-    return -(-nbytes // UNIT) * UNIT
+    return rounded_up(nbytes, UNIT)
 
 
 def bytes_needed(geometry: Array, frame_bytes: int, batch: int = 1) -> int:

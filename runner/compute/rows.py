@@ -15,14 +15,14 @@ class BufferRow(NamedTuple):
 
     buffer: Buffer
     row: int
-    is_on_device: bool  # Otherwise it is the host's copy that is meant.
+    is_on_device: bool  # If not, the row is that of the buffer's copy on the host.
 
 
 Rows: TypeAlias = BufferRow | Array
 
 
 def copy_rows(queue: Any, slot: Slot, copies: Iterable[tuple[Rows, Rows]]) -> None:
-    """Makes each copy, from its first to its second, and returns when all are done."""
+    """Copies each (source, target) pair in order, and returns when all are done."""
 
     def resolved(side: Rows) -> Rows:
         if isinstance(side, BufferRow) and (not side.is_on_device or isinstance(slot.input, SharedMemory)):

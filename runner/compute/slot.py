@@ -60,17 +60,17 @@ class Slot:
         self.memory[self.plan.slot_buffers.index(buffer)] = memory
 
     def add_decoded(self, picture: DevicePixels, offset: int, nbytes: int) -> None:
-        """Has a picture copied to that offset of the input, in one copy with the one before it where possible."""
+        """Lists a picture to be copied to that offset of the input. Adjacent pictures are merged into one copy."""
         last = self.decoded[-1] if self.decoded else None
         if last and last.memory is picture.memory:
             distance = offset - last.offset
-            if picture.offset - last.start == distance and 0 <= distance - last.nbytes < self._padding:
+            if picture.offset - last.start == distance and 0 <= distance - last.nbytes < self._frame_alignment:
                 last.nbytes = distance + nbytes
                 return
         self.decoded.append(DeviceCopy(picture.memory, picture.offset, offset, nbytes))
 
     @property
-    def _padding(self) -> int:
+    def _frame_alignment(self) -> int:
         return ragged.UNIT if self.plan and self.plan.geometry_of else 1
 
     def rows(self, buffer: Buffer, count: int) -> Array:

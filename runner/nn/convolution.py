@@ -44,7 +44,8 @@ def matmul(b: GraphBuilder, left: Tensor, right: Tensor) -> Tensor:
     else:
         result = b.matmul(rows, columns)
     *outer, height, width = result.shape
-    return b.reshape(result, (*outer, *[height][left.rank == 1 :], *[width][right.rank == 1 :]))
+    sides = (length for length, factor in ((height, left), (width, right)) if factor.rank != 1)
+    return b.reshape(result, (*outer, *sides))
 
 
 def deconv(b: GraphBuilder, x: Tensor, filters: Tensor, windows: Sequence[SlidingWindow], groups: int = 1) -> Tensor:

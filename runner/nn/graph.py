@@ -55,6 +55,11 @@ class Tensor:
         return math.prod(self.shape)
 
     @property
+    def is_per_channel(self) -> bool:
+        """Whether it is a constant that varies along no axis but the channels."""
+        return self.value is not None and self.rank > 1 and self.size == self.shape[1]
+
+    @property
     def array(self) -> Array:
         """The value of a constant. Raises ModelError for any other tensor."""
         if self.value is None:
@@ -63,7 +68,10 @@ class Tensor:
 
 
 class Op(ABC):
-    """What a layer computes, apart from the tensors that it reads and writes. The subclasses are in `ops.py`."""
+    """What a layer computes, apart from the tensors that it reads and writes.
+
+    The subclasses are in `ops.py`, `indexing/ops.py` and `fused_ops.py`.
+    """
 
     @abstractmethod
     def evaluate(self, inputs: Sequence[Array], shape: Shape) -> Array:
@@ -89,6 +97,11 @@ class Layer:
             return np.asarray(self.op.evaluate(inputs, self.output.shape)).astype(self.output.dtype, copy=False)
 
 
+def merged_kind(*layers: Layer) -> str:
+    """Returns the `kind` of the layer that replaces `layers`, such as "Conv + Relu"."""
+    return " + ".join(dict.fromkeys(kind for layer in layers for kind in layer.kind.split(" + ")))
+
+
 @dataclass(eq=False)
 class Graph:
     """A network's layers, with its inputs and outputs by name."""
@@ -96,6 +109,10 @@ class Graph:
     inputs: dict[str, Tensor]
     layers: list[Layer]  # In topological order.
     outputs: dict[str, Tensor]
+
+    def producers(self) -> dict[Tensor, Layer]:
+        """Returns the layer that makes each tensor."""
+        return {layer.output: layer for layer in self.layers}
 
     def readers(self) -> dict[Tensor, list[Layer | None]]:
         """Returns the layers that read each tensor, each listed once. None in a list marks an output of the graph."""

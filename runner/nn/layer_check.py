@@ -19,7 +19,7 @@ TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2}
 _ROUNDING_SLACK = {"fp32": 0.02, "fp16": 0.5}  # In steps of a quantised tensor.
 _MAX_BYTES_PER_RUN = 1 << 30
 _MIN_NORM = 1e-30
-_CANCELLED_SHARE = 0.01
+_CANCELLED_SHARE = 0.01  # A sum's error is measured against at least this share of the sum of its terms' sizes.
 
 
 def layer_results(
@@ -100,7 +100,10 @@ def _quantizes(layer: Layer) -> bool:
 
 
 def _is_inexact(layer: Layer) -> bool:
-    """Quantised results count too, since two steps in one layer may round in opposite directions."""
+    """Returns whether the layer's result is compared within a tolerance.
+
+    That includes quantised results, since two steps in one layer may round in opposite directions.
+    """
     last = layer.op.epilogue if isinstance(layer.op, Conv) else layer.op
     is_quantized = isinstance(last, Map | RowMap) and last.steps[-1].function in ROUNDINGS.values()
     return layer.output.dtype == REAL or is_quantized

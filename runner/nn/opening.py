@@ -35,7 +35,7 @@ def _read_cached(path: str) -> tuple[Model, list[tuple[int, int, int]]]:
 
 
 def _read(path: str) -> Model:
-    os.stat(path)
+    os.stat(path)  # A missing file is reported as that, whatever its name.
     name = path.lower()
     if os.path.isfile(os.path.join(path, MANIFEST)):
         return CompiledModel(path)

@@ -35,6 +35,13 @@ class Map(Op):
             results.append(FUNCTIONS[function].reference(*operands))
         return np.broadcast_to(results[-1], shape)
 
+    def renumbered(self, inputs: Sequence[int], steps_before: int = 0) -> tuple[MapStep, ...]:
+        """Returns the steps for a Map in which they follow `steps_before` others, and input i becomes `inputs[i]`."""
+        return tuple(
+            MapStep(function, tuple(at - steps_before if at < 0 else inputs[at] for at in args))
+            for function, args in self.steps
+        )
+
 
 def function_of(op: Op) -> str | None:
     """Returns the function of an op that is one elementwise step."""

@@ -1,4 +1,4 @@
-"""Decodes a group of JPEG files on a device, with a fixed number of launches and no visit to the host between them."""
+"""Decodes a group of JPEG files on a device, in a fixed number of launches that never wait for the host."""
 
 import threading
 from collections import Counter
@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 
 from runner.compute.binary_cache import BinaryCache
-from runner.compute.bound_plan import group_limit
 from runner.compute.device import DeviceInfo, power_of_two_within
 from runner.compute.jpeg.header import JpegHeader, parse_header
 from runner.compute.jpeg.layout import FILE_STRUCT, GroupLayout
 from runner.compute.memory import DeviceMemory, MemoryPool, StagedMemory
-from runner.compute.opencl import cl, set_number
+from runner.compute.opencl import cl, group_limit, kernel_names, set_number
 from runner.compute.plan import Launch, Program
 from runner.compute.programs import BuildError, ProgramCache
 from runner.compute.source import text
@@ -22,7 +21,7 @@ from runner.frames.sources.pools.device_decoder import DecodedGroup, DecoderFail
 from runner.frames.spec import Array
 
 _GROUP, _PIECE_BYTES = 128, 128
-# A scan that is still out of step after this many rounds goes to the host, which bounds the time of every launch.
+# These bound the time of every launch. A scan that is not synchronised after this many rounds goes to the host.
 _WINDOW_ROUNDS, _FILE_ROUNDS = 32, 512
 _MOST_PIXEL_BYTES = 256 << 20
 _TABLES_BYTES = 4 * (2048 + 128 + 256) + 3 * 64  # The size of Tables in huffman.cl.
@@ -50,7 +49,7 @@ class JpegDecoder(DeviceDecoder):
 
     def stage(self, nbytes: int) -> StagedMemory:
         with _driver_errors(), self._lock:
-            return self._staging.take(_roomy(nbytes))
+            return self._staging.take(_pooled_size(nbytes))
 
     def decode(self, staged: StagedMemory, places: Sequence[tuple[int, int]], channels: int) -> DecodedGroup:
         content, room, wanted = staged.host.data, self.most_pixel_bytes, 0
@@ -79,8 +78,9 @@ class JpegDecoder(DeviceDecoder):
             cl.enqueue_copy(self._transfers, row, picture.memory.buffer, src_offset=picture.offset)
 
     def _header(self, content: memoryview) -> JpegHeader | None:
-        """Parses a header, unless it is the same as the last, as those of a video's frames or of a data set are."""
+        """Returns a file's header. The last one is reused if its bytes are the same, as in a video's frames."""
         known, header = self._latest
+        # The test of the length is that of `parse_header`: a block takes at least two bits.
         if header and bytes(content[: len(known)]) == known and len(content) > len(known) + header.blocks // 4:
             return header
         if header := parse_header(content):
@@ -93,8 +93,7 @@ class JpegDecoder(DeviceDecoder):
         parts = [defines, text("prelude.cl"), FILE_STRUCT, *(text(name, __file__) for name in _SOURCES)]
         self._group, self._program = group, Program("\n".join(parts), ("-w",))
         built = self._programs.get(self._program)
-        names = filter(None, built.get_info(cl.program_info.KERNEL_NAMES).split(";"))
-        self._kernels = {name: cl.Kernel(built, name) for name in names}
+        self._kernels = {name: cl.Kernel(built, name) for name in kernel_names(built)}
         if (limit := min(group_limit(kernel, self._queue.device) for kernel in self._kernels.values())) < group:
             self._build(power_of_two_within(limit))
 
@@ -104,7 +103,7 @@ class JpegDecoder(DeviceDecoder):
         """Returns the pixels, each file's reasons to go to the host, and the seconds of each step."""
         found = np.empty((len(layout.table), 4), np.int32)
         with self._lock:
-            pixels = self._pixels.take(_roomy(layout.totals.pixels))
+            pixels = self._pixels.take(_pooled_size(layout.totals.pixels))
             scratch = self._reserve(nbytes, layout)
             try:
                 events = list(self._enqueue(staged, nbytes, layout, scratch, pixels, channels))
@@ -175,8 +174,8 @@ class JpegDecoder(DeviceDecoder):
             yield name, cl.enqueue_nd_range_kernel(queue, kernel, (groups * group,), (group,))
 
 
-def _roomy(nbytes: int) -> int:
-    """Returns a size of at least `nbytes` that groups of about the same size share, so that memory is reused."""
+def _pooled_size(nbytes: int) -> int:
+    """Rounds `nbytes` up to a power of two, so that groups of about the same size can reuse an allocation."""
     return 2 * power_of_two_within(nbytes - 1)
 
 

@@ -3,6 +3,7 @@
 import struct
 from typing import NamedTuple
 
+from runner.compute.source import ceil_div
 from runner.frames.sources.images.plain import jpeg_orientation
 
 _MOST_SEGMENTS = 1024
@@ -47,7 +48,7 @@ class JpegHeader(NamedTuple):
 
 
 def parse_header(content: memoryview) -> JpegHeader | None:
-    """Returns None for a file that is the host's to decode, whether it is damaged or only of another kind."""
+    """Returns the header, or None if the host must decode the file, because it is damaged or is not baseline."""
     try:
         return _parse(content)
     except Exception:  # Pillow, which reads the orientation, raises all sorts of exceptions.
@@ -95,7 +96,7 @@ def _parse(content: memoryview) -> JpegHeader:
 
     depth, height, width, components = _FRAME.unpack_from(frame)
     names, sampling, scan = frame[6::3], frame[7::3], bytes(content[at:end])
-    _require(depth == 8 and width > 0 < height and components in (1, 3) and len(frame) == 6 + 3 * components)
+    _require(depth == 8 and min(width, height) > 0 and components in (1, 3) and len(frame) == 6 + 3 * components)
     _require(len(scan) == 4 + 2 * components and scan[0] == components and scan[1:-3:2] == names)
     _require(scan[-3:] == b"\0\x3f\0")
     if components == 1:  # A scan of one component has a block in each MCU, whatever its sampling.
@@ -104,7 +105,7 @@ def _parse(content: memoryview) -> JpegHeader:
     else:  # libjpeg infers from the markers and the components' names whether they are YCbCr.
         _require(not is_rgb and (names == b"\1\2\3" or (is_jfif and names == b"\0\1\2")))
         across, down, chroma_down = _SAMPLINGS[sampling]
-    columns, rows = -(-width // (8 * across)), -(-height // (8 * down))
+    columns, rows = ceil_div(width, 8 * across), ceil_div(height, 8 * down)
     mcus, mcu_blocks = columns * rows, across * down + (components - 1) * chroma_down
     interval = min(interval or mcus, mcus)
     # A block takes at least two bits. Without this check, a tiny file could claim a large amount of memory.
@@ -115,7 +116,7 @@ def _parse(content: memoryview) -> JpegHeader:
     orientation = jpeg_orientation(bytes(content[:end])) if may_be_turned else 1
     return JpegHeader(
         *(width, height, orientation if 2 <= orientation <= 8 else 1, components, across, down, chroma_down),
-        *(columns, rows, mcu_blocks, mcus * mcu_blocks, interval * mcu_blocks, -(-mcus // interval), end),
+        *(columns, rows, mcu_blocks, mcus * mcu_blocks, interval * mcu_blocks, ceil_div(mcus, interval), end),
         int.from_bytes(selectors, "little"),
         *(used.get(name, 0) for name in _HUFFMAN_NAMES),
         *(quantisation[name] for name in (frame[8::3] * 3)[:3]),

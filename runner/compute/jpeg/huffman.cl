@@ -1,7 +1,7 @@
 // Decodes the Huffman codes of a scan in parallel.
 //
 // The scan is cut into pieces of PIECE_BITS. Each is first decoded from a guess of the state in which it begins, and then
-// again whenever the piece before it ends in another state. A decoder that starts wrongly soon falls into step with the
+// again whenever the piece before it ends in another state. A decoder that starts wrongly soon synchronises with the
 // right one, so a few rounds are enough. Once each piece begins as the one before it ends, the result is that of decoding
 // in sequence. Only then are the coefficients written.
 
@@ -195,7 +195,7 @@ INLINE int reconcile(const Scan *scan, __local const Codes *codes, __local Retri
     return rounds;
 }
 
-// A work group takes a window of GROUP pieces. A second launch, with windows that are shifted by half, mends the seams.
+// A work group takes a window of GROUP pieces. A second launch, with windows shifted by half, covers their boundaries.
 KERNEL synchronise(FILES, SCANS, int shift, int rounds) {
     __local Codes codes[4];
     __local Retries retries;
@@ -207,7 +207,7 @@ KERNEL synchronise(FILES, SCANS, int shift, int rounds) {
     reconcile(&scan, codes, &retries, first, rounds);
 }
 
-// A work group for each file. It mends in order whatever is still out of step, and then accumulates the pieces' sums.
+// A work group for each file. It synchronises the remaining pieces in order, and then accumulates the pieces' sums.
 KERNEL link_pieces(FILES, SCANS, int rounds) {
     __local Codes codes[4];
     __local Retries retries;

@@ -11,14 +11,14 @@ from runner.compute.jpeg.header import JpegHeader
 
 
 class FileShares(NamedTuple):
-    """The shares of which each file has a consecutive range. All but the last two count work groups."""
+    """Where a file's consecutive share of each launch and buffer begins. The first four count work groups."""
 
-    first_chunk: int  # With 16 bytes of the file for each work item.
-    first_window: int  # With a piece of the scan for each.
-    first_tile: int  # With a block for each.
-    first_patches: int  # With four pixels for each.
-    first_interval: int
-    pixels: int  # In bytes.
+    first_chunk: int  # Of the launches in which a work item takes 16 bytes of the file.
+    first_window: int  # Of those in which it takes a piece of the scan.
+    first_tile: int  # Of that in which it takes a block.
+    first_patches: int  # Of that in which it takes four pixels.
+    first_interval: int  # In the list of restart intervals.
+    pixels: int  # In the output, in bytes.
 
 
 _FIELDS = (*JpegHeader._fields, "start", "size", *FileShares._fields)
@@ -26,7 +26,11 @@ FILE_STRUCT = f"typedef struct {{ int {', '.join(_FIELDS)}; }} File;"
 
 
 class GroupLayout:
-    """The `table` with a File for each header, which the kernels read, and the `totals` of the files' shares."""
+    """The layout of a group of files on the device.
+
+    `table` has a File for each header, which the kernels read. `totals` says where the last file's shares end.
+    `pictures` has the offset, the width and the height of each upright picture.
+    """
 
     def __init__(
         self,

@@ -16,7 +16,7 @@ from runner.nn.indexing.padding import PaddingBuilder
 
 _NAMES_LISTED = 5
 _LAST_LISTED = 8
-_OF_SHAPE_ALONE = ("Shape", "Size")
+_SHAPE_OPERATORS = ("Shape", "Size")
 
 
 class Port(NamedTuple):
@@ -104,7 +104,7 @@ class ImportedModel(Model):
     def computed_names(self) -> Iterator[str]:
         varying = {port.name for port in self.inputs}
         for operation in self.operations:
-            if operation.kind not in _OF_SHAPE_ALONE and varying.intersection(operation.reads):
+            if operation.kind not in _SHAPE_OPERATORS and varying.intersection(operation.reads):
                 varying.update(filter(None, operation.writes))
                 yield from operation.writes[:1]  # Later ones, such as Dropout's mask, are seldom of use.
 

@@ -61,9 +61,9 @@ def _attend(
         biased = b.map("add", capped, bias)
     weights = compounds.softmax(b, biased, [-1])
     if bias:
-        is_blind = b.map("equal", compounds.reduce(b, "max", b.with_rank(bias, 4), [-1]), -math.inf)
-        if is_blind.value is None or is_blind.value.any():
-            weights = b.map("select", is_blind, 0, weights)
+        is_all_masked = b.map("equal", compounds.reduce(b, "max", b.with_rank(bias, 4), [-1]), -math.inf)
+        if is_all_masked.value is None or is_all_masked.value.any():
+            weights = b.map("select", is_all_masked, 0, weights)
     return _product_by_head(b, weights, v), [scores, capped, biased, weights]
 
 

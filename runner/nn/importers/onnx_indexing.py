@@ -95,7 +95,7 @@ def _as_rows(c: Context, x: Tensor, indices: Tensor, shared: int) -> tuple[Tenso
         raise ModelError(f"cannot index {list(x.shape)} with {list(indices.shape)}")
     columns = [c.b.take(indices, indices.rank - 1, np.array(at)) for at in range(indices.shape[-1])]
     if not shared and columns[1:] and _counts_items(columns[0], x.shape[0]):
-        # Each item of a stored batch then visibly addresses only itself.
+        # With the first axis shared, `without_batch` can tell that each item addresses only itself.
         shared, columns = 1, columns[1:]
     rows = c.b.reshape(x, (*x.shape[:shared], math.prod(x.shape[shared:end]), *x.shape[end:]))
     return rows, indexing.flat_positions(c.b, columns, x.shape[shared:end]), shared

@@ -10,11 +10,11 @@ from google.protobuf.message import DecodeError
 from onnx import external_data_helper, numpy_helper
 
 from runner.nn.graph import ModelError, Tensor
-from runner.nn.importers import onnx_attention, onnx_einsum, onnx_fused, onnx_indexing, onnx_quantized  # noqa: F401 (they register their operators)
+from runner.nn.importers import onnx_attention, onnx_detections, onnx_einsum, onnx_fused, onnx_indexing, onnx_quantized  # noqa: F401 (they register their operators)
 from runner.nn.importers.model import ImportedModel, Operation, Port, call_operator
-from runner.nn.importers.onnx_detections import operator_for
 from runner.nn.importers.onnx_nodes import NodeReader, Subgraph, as_text, checked_name, standard_opset
 from runner.nn.importers.onnx_operators import OPERATORS, Context, element_type
+from runner.nn.importers.onnx_padded import operator_for
 from runner.nn.indexing.padding import PaddingBuilder
 
 _OLDEST_OPSET = 7

@@ -19,7 +19,7 @@ from runner.nn.quantization import PRODUCT_SCALE, dequantize, quantize, quantize
 _ORT = "com.microsoft."
 
 
-def _padded(inputs: tuple[Any, ...], count: int) -> list[Any]:
+def _with_omitted(inputs: tuple[Any, ...], count: int) -> list[Any]:
     """Returns the inputs, with None for optional ones that the node leaves off the end."""
     return [*inputs, *[None] * (count - len(inputs))]
 
@@ -74,7 +74,7 @@ def _sum_bias(c: Context, bias: Tensor | None, x_scale: Tensor, w_scale: Tensor)
 
 @operator("QLinearConv", _ORT + "QLinearConv")
 def _qlinear_conv(c: Context, *inputs: Any, channels_last: int = 0, **attributes: Any) -> Tensor:
-    x, x_scale, x_zero, w, w_scale, w_zero, scale, zero, bias = _padded(inputs, 9)
+    x, x_scale, x_zero, w, w_scale, w_zero, scale, zero, bias = _with_omitted(inputs, 9)
     filters, bias = dequantize(c.b, w, w_scale, w_zero, 0), _sum_bias(c, bias, x_scale, w_scale)
 
     def convolved(x: Tensor) -> Tensor:
@@ -98,7 +98,7 @@ def _qlinear_matmul(c: Context, *inputs: Any) -> Tensor:
 
 @operator(_ORT + "QGemm")
 def _qgemm(c: Context, *inputs: Any, alpha: float = 1, transA: int = 0, transB: int = 0) -> Tensor:
-    a, a_scale, a_zero, b, b_scale, b_zero, bias, scale, zero = _padded(inputs, 9)
+    a, a_scale, a_zero, b, b_scale, b_zero, bias, scale, zero = _with_omitted(inputs, 9)
     left, right = dequantize(c.b, a, a_scale, a_zero), dequantize(c.b, b, b_scale, b_zero, 0 if transB else 1)
     bias = _sum_bias(c, bias, a_scale, b_scale)
     result = applied("Gemm", c, left, right, bias, alpha=alpha, beta=alpha, transA=transA, transB=transB)
@@ -106,6 +106,7 @@ def _qgemm(c: Context, *inputs: Any, alpha: float = 1, transA: int = 0, transB: 
 
 
 def _as_sums(c: Context, product: Tensor) -> Tensor:
+    """Returns the int32 sums of a product whose factors were both scaled by PRODUCT_SCALE."""
     return c.b.cast(c.b.map("rint", c.b.map("mul", product, PRODUCT_SCALE**-2)), "int32")
 
 
@@ -128,7 +129,7 @@ def _matmul_integer(
 
 @operator(_ORT + "MatMulIntegerToFloat")
 def _matmul_integer_to_float(c: Context, *inputs: Any) -> Tensor:
-    a, b, a_scale, b_scale, a_zero, b_zero, bias = _padded(inputs, 7)
+    a, b, a_scale, b_scale, a_zero, b_zero, bias = _with_omitted(inputs, 7)
     return _product(c, (a, a_scale, a_zero), (b, b_scale, b_zero), bias)
 
 
@@ -142,14 +143,15 @@ def _dynamic_quantize_matmul(
 
 @operator(_ORT + "QAttention")
 def _qattention(c: Context, *inputs: Any, **attributes: Any) -> list[Tensor]:
-    x, weights, bias, x_scale, w_scale, mask, x_zero, w_zero, past = _padded(inputs, 9)
+    x, weights, bias, x_scale, w_scale, mask, x_zero, w_zero, past = _with_omitted(inputs, 9)
     factors = dequantize(c.b, x, x_scale, x_zero), dequantize(c.b, weights, w_scale, w_zero)
     return call_operator(OPERATORS[_ORT + "Attention"], c, *factors, bias, mask, past, **attributes)
 
 
 @operator(_ORT + "QEmbedLayerNormalization")
 def _qembed(c: Context, *inputs: Any, **attributes: Any) -> list[Tensor]:
-    given = _padded(inputs, 18)
+    given = _with_omitted(inputs, 18)
+    # Inputs 2 to 6 are quantised. Their scales are inputs 8 to 12, and their zero points 13 to 17.
     tables = (each and dequantize(c.b, each, given[at + 8], given[at + 13]) for at, each in enumerate(given[2:7]))
     return call_operator(OPERATORS[_ORT + "EmbedLayerNormalization"], c, *given[:2], *tables, given[7], **attributes)
 
@@ -158,7 +160,7 @@ def _qlinear(kind: str, count: int) -> Callable[..., Tensor]:
     """Returns the form of a float operator in which its `count` inputs and its output have scales and zeros."""
 
     def apply(c: Context, *inputs: Any, channels_last: int = 0, opset: int = 0, **attributes: Any) -> Tensor:
-        *given, scale, zero = _padded(inputs, 3 * count + 2)
+        *given, scale, zero = _with_omitted(inputs, 3 * count + 2)
         first, *others = (dequantize(c.b, *given[at : at + 3]) for at in range(0, len(given), 3))
         c = c._replace(opset=opset or c.opset)
         result = _in_either_layout(c, first, channels_last, lambda x: applied(kind, c, x, *others, **attributes))

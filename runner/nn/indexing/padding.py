@@ -204,9 +204,9 @@ class PaddingBuilder(GraphBuilder):
         # The number of rows is a new first axis.
         counts, arrays = len(first.values), []
         for each in inputs:
-            is_known = each.value is None
+            is_varying = each.value is None
             arrays.append(
-                self.by_count[each].values if is_known else np.broadcast_to(each.array, (counts, *each.shape))
+                self.by_count[each].values if is_varying else np.broadcast_to(each.array, (counts, *each.shape))
             )
         if isinstance(op, ReduceWindow):
             op = replace(op, taps=tuple(taps._replace(axis=taps.axis + 1) for taps in op.taps))

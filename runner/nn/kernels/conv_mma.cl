@@ -18,8 +18,8 @@
 
 #define AS_SUMS JOINED(as_, JOINED(SUM, 4))
 
-// Visits the warp's runs in some of its lines of 8 rows. Those beyond the edge name the last one inside it, so that
-// they may load but not store.
+// Visits the warp's runs in some of its lines of 8 rows. Runs beyond the edge get the indices of the last one
+// inside it, so they may load but must not store.
 #define EACH_RUN(...) \
     UNROLL for (int line = first_line; line < first_line + LINES; line++) UNROLL for (int run = 0; run < RUNS; run++) { \
         int row = warp_row + line / 2 * BAND_ROWS + line % 2 * 8 + lane / 4, column = first_column + run * 32; \

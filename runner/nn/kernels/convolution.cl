@@ -1,4 +1,4 @@
-// What the convolutions share that are matrix products, with a row for each pixel of a batch's output.
+// What the convolution kernels share. Most are matrix products, with a row for each pixel of a batch's output.
 
 typedef struct {
     int pitch, offset, item_stride, row_stride, column_stride, items, height, width;  // Of the input.
@@ -27,7 +27,7 @@ INLINE value load_scalar(__global const scalar *from, int step, int lanes) { ret
     __global const Geometry *geometry, __global const IN *x, __global OUT *out \
     EXTRAS(EXTRA_PARAMETER) INPUT_EXTRAS(EXTRA_PARAMETER), int frames
 #define CONVOLUTION_PASSED geometry, x, out EXTRAS(EXTRA_PASSED) INPUT_EXTRAS(EXTRA_PASSED), frames
-#define CHANNEL_OF_IMAGE (image * g.channels + channel)  // Of an input of the prologue that each image has its own of.
+#define CHANNEL_OF_IMAGE (image * g.channels + channel)  // The index in a prologue's input that differs between images.
 
 // Needs `pixel`, `channel`, `lanes`, and `at`, which is their index in a tensor without gaps.
 #define FINISH(sum) STORE_AS(OUT)(mapped(sum EXTRAS(EXTRA_LOADED)), out + OUT_INDEX, 1, lanes)

@@ -94,7 +94,7 @@ class Convolution:
         return self.x.is_aligned(1, items) and not self.filters.shape[1] % items
 
     def has_aligned_epilogue(self, items: int) -> bool:
-        """Returns the same for the output and the epilogue's inputs."""
+        """Returns whether the output and the epilogue's inputs can be accessed in aligned vectors of `items`."""
         views = (each for each in (self.out, *self.extras) if isinstance(each, View))
         return not self.columns % items and all(view.is_aligned(1, items) for view in views)
 

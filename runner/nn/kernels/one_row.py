@@ -1,6 +1,6 @@
 """A small product of one row a frame on a GPU (conv_one_row.cl), such as those of squeeze-and-excite.
 
-A batch is a single tile of a matrix product there, whose one work group would go through the whole depth in turn.
+As a tiled matrix product, a batch would be a single tile, and one work group would sum the whole depth.
 """
 
 from runner.compute.plan import Constant, Launch, regroupable
@@ -9,7 +9,7 @@ from runner.nn.graph import REAL
 from runner.nn.kernels.convolution import Convolution
 
 _GROUP, _MAX_WEIGHTS = 128, 1 << 16  # Every frame reads all the weights again.
-_SHALLOW = 64
+_SHALLOW = 64  # A sum of up to this many terms is shared by fewer work items.
 
 
 def applies(conv: Convolution) -> bool:
@@ -19,7 +19,7 @@ def applies(conv: Convolution) -> bool:
 
 def launches(conv: Convolution) -> list[Launch]:
     constants = (Constant.of(each.astype(REAL, order="C")) for each in (conv.filters, conv.bias))
-    args = (*constants, *conv.arguments(), *ints(0))
+    args = (*constants, *conv.arguments(), *ints(0))  # The kernel does not use the number of frames.
 
     def launch_within(most: int) -> Launch:
         group = conv.device.group_size(most)

@@ -1,9 +1,9 @@
-// The instructions of NVIDIA's GPUs that OpenCL C has no words for. A `place` is an address in local memory.
+// The instructions of NVIDIA's GPUs that OpenCL C cannot express. A `place` is an address in local memory.
 
 #define PLACE_OF(pointer) ((uint)(pointer))
 
-// Copies go on in the background, in groups that end in order. One that is not wanted writes zeros.
-#if defined WGMMA && PIECE == 16  // Going round the first-level cache is faster only there.
+// Copies are asynchronous, in groups that complete in order. COPY_IF writes zeros if its condition is false.
+#if defined WGMMA && PIECE == 16  // Only then is it faster to bypass the first-level cache.
 #define COPY_INSTRUCTION "cp.async.cg.shared.global"
 #else
 #define COPY_INSTRUCTION "cp.async.ca.shared.global"
@@ -81,7 +81,7 @@ INLINE uint to_halves(float low, float high) {
 }
 
 // A float is the sum of two TF32 numbers, and three of their four products are exact to float32's last bits.
-// Tensor cores round their sums towards zero, which would drift over a long depth, so the last addition is not theirs.
+// Tensor cores round their sums towards zero, which would drift over a long depth, so `sum` is added outside them.
 #define LEADING(bits) ((bits) + 0x1000 & 0xffffe000)
 INLINE float4 product_float(uint4 rows, uint2 columns, float4 sum) {
     uint4 rest_of_rows = as_uint4(as_float4(rows) - as_float4(LEADING(rows)));

@@ -1,4 +1,4 @@
-"""Assembles the source of a network's kernels. No name or number from a model ever goes into the source."""
+"""Assembles the source of a network's kernels. No name or weight from a model ever goes into the source."""
 
 from collections.abc import Iterable
 

@@ -102,7 +102,8 @@ def _choose_wgmma_tile(conv: Convolution, dtype: str) -> MmaTile | None:
     depth_bytes = conv.depth * np.dtype(dtype).itemsize
     has_residual = any(isinstance(each, View) for each in conv.extras)
 
-    def even(most: int) -> int:
+    def tile_width(most: int) -> int:
+        """Returns the multiple of 32, up to `most`, that cuts the columns into the fewest tiles of one width."""
         return ceil_div(conv.columns, 32 * ceil_div(conv.columns, most)) * 32
 
     if conv.rows < _FEW_ROWS or (depth_bytes <= 448 and conv.columns <= 48 and not conv.is_pointwise):
@@ -111,14 +112,14 @@ def _choose_wgmma_tile(conv: Convolution, dtype: str) -> MmaTile | None:
         return None
     loads_more = has_residual or conv.prologue is not None
     if depth_bytes <= (256 if loads_more else 128):  # Many small groups keep the memory busy.
-        return MmaTile(64, even(128), 4, 1, stages=3, chunks=4)
+        return MmaTile(64, tile_width(128), 4, 1, stages=3, chunks=4)
     if conv.rows * ceil_div(conv.columns, 128) <= (800 if conv.is_pointwise else 400):  # Larger ones would be too few.
-        return MmaTile(64, even(128), 4, 1, stages=3, chunks=8)
-    if even(256) >= 160 and not conv.is_integer and depth_bytes >= (1024 if loads_more else 2304):
-        return MmaTile(128, even(256), 8, 1, stages=4, chunks=8, overlap=1)
+        return MmaTile(64, tile_width(128), 4, 1, stages=3, chunks=8)
+    if tile_width(256) >= 160 and not conv.is_integer and depth_bytes >= (1024 if loads_more else 2304):
+        return MmaTile(128, tile_width(256), 8, 1, stages=4, chunks=8, overlap=1)
     if depth_bytes <= 640 and not loads_more and not (conv.is_pointwise and conv.columns <= conv.depth // 2):
-        return MmaTile(128, even(128), 4, 1, stages=4, chunks=4, overlap=1)
-    return MmaTile(128, even(128), 8, 1, stages=3, chunks=8)
+        return MmaTile(128, tile_width(128), 4, 1, stages=4, chunks=4, overlap=1)
+    return MmaTile(128, tile_width(128), 8, 1, stages=3, chunks=8)
 
 
 def _piece_bytes(conv: Convolution, size: int) -> int:
@@ -155,7 +156,7 @@ def _in_pairs(conv: Convolution) -> Convolution:
 
 
 def _choose_tile(conv: Convolution, dtype: str) -> MmaTile:
-    """Returns the tiling for a layer. Every tiling fits in the 48 KiB of local memory that OpenCL promises.
+    """Returns the tiling for a layer. Every tiling fits in the 48 KiB of local memory that NVIDIA's OpenCL allows.
 
     The choice depends on the shape of one frame and never on the batch size, so that a compiled model serves any batch.
     """

@@ -3,7 +3,7 @@
 from functools import partial
 
 from runner.compute.plan import Constant, Launch, TiledLaunch, regroupable
-from runner.compute.source import ceil_div, ints
+from runner.compute.source import ceil_div, flags, ints, rounded_up
 from runner.nn.graph import REAL
 from runner.nn.kernels import source
 from runner.nn.kernels.convolution import Convolution
@@ -30,11 +30,11 @@ def _launch_within(conv: Convolution, max_group: int) -> Launch:
     widths = (columns for columns in _TILES if columns <= _max_tile_width(group))
     width = min(widths, key=lambda columns: ceil_div(conv.columns, columns) * (columns + 24))
     across, span = _TILES[width]
-    depth, dtype = ceil_div(conv.depth, _DEPTH) * _DEPTH, conv.weight_type
+    depth, dtype = rounded_up(conv.depth, _DEPTH), conv.weight_type
     packed = conv.packed(conv.filters, width, depth, dtype)
     weights = Constant(packed.nbytes, lambda: packed.data().reshape(-1, 4, across).swapaxes(1, 2).copy())
     sizes = {"GROUP": group, "BLOCK_ROWS": block_rows, "DEPTH": _DEPTH, "ACROSS": across, "SPAN": span}
-    sizes |= {"ALIGNED": 1} if conv.is_aligned(4) else {}
+    sizes |= flags(ALIGNED=conv.is_aligned(4))
     program = conv.program("conv_gpu.cl", WEIGHT=source.C_TYPES[dtype], **sizes)
     args = (
         weights,

@@ -11,7 +11,7 @@
 // The tensor cores see what a lane has written to local memory only after this, and a barrier.
 #define PUBLISH_TO_TENSOR_CORES() __asm__ volatile(HOPPER("fence.proxy.async.shared::cta;") ::: "memory")
 
-// Products go on in the background, in groups that end in order.
+// Products are asynchronous, in groups that complete in order.
 #define BEGIN_PRODUCT_GROUP() __asm__ volatile(HOPPER("wgmma.fence.sync.aligned;") ::: "memory")
 #define END_PRODUCT_GROUP() __asm__ volatile(HOPPER("wgmma.commit_group.sync.aligned;") ::: "memory")
 #define AWAIT_PRODUCTS_BUT(groups) __asm__ volatile(HOPPER("wgmma.wait_group.sync.aligned %0;") :: "n"(groups) : "memory")

@@ -1,4 +1,4 @@
-"""Plans concatenation in place: the parts of a concatenation by channel are made where it needs them."""
+"""Plans concatenation in place: the parts of a concatenation by channel are computed straight into its buffer."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -13,13 +13,14 @@ _ALIGNMENT = 16  # In bytes. A part at any other offset would be slow to read in
 
 
 def concat_places(graph: Graph, stored_type: Callable[[Layer], str]) -> dict[Tensor, View]:
-    """Returns a place for each such concatenation and its parts. `stored_type` gives the type of a concatenation.
+    """Returns a place for each concatenation by channel that has a convolution among its parts, and for those parts.
 
-    The last is planned first. So where each adds to the one before, as in a DenseNet, all of them share one buffer.
+    `stored_type` gives the type of a concatenation. The last one is planned first. So where each adds to the one
+    before, as in a DenseNet, all of them share one buffer.
     """
     places: dict[Tensor, View] = {}
     convolved = {layer.output for layer in graph.layers if isinstance(layer.op, Conv)}
-    producers = {layer.output: layer for layer in graph.layers}
+    producers = graph.producers()
     for layer in reversed(graph.layers):
         parts, joined = layer.inputs, layer.output
         if layer.op != Concat(1) or joined.rank != 4 or convolved.isdisjoint(parts) or joined in graph.outputs.values():

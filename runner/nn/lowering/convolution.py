@@ -14,7 +14,6 @@ from runner.nn.kernels.convolution import Convolution, Pair
 from runner.nn.kernels.source import COPY
 from runner.nn.lowering.placement import TensorPlacement
 from runner.nn.ops import Conv, Map, MapStep
-from runner.nn.passes.folding import is_per_channel
 from runner.nn.views import View, channels_last
 
 _MAX_PROLOGUE_STEPS = 8  # Each tile of output channels computes them again.
@@ -38,7 +37,7 @@ def may_be_prologue(placement: TensorPlacement, layer: Layer) -> bool:
         len(whole) == 1
         and reader.op.groups == math.prod(reader.inputs[1].shape[2:]) == 1
         and all(each.dtype == REAL for each in (made, *layer.inputs))
-        and all(is_per_channel(each) or (each.value is None and each.shape == per_item) for each in rest)
+        and all(each.is_per_channel or (each.value is None and each.shape == per_item) for each in rest)
     )
 
 
@@ -91,22 +90,17 @@ def _with_prologue(
         return None
     if not (conv.is_pointwise and conv.x.dtype in (REAL, HALF) and algorithm_for(conv).takes_prologue(conv)):
         return None
-    steps = (
-        MapStep(function, tuple(at if at < 0 else inputs.index(layer.inputs[at]) for at in args))
-        for function, args in layer.op.steps
-    )
+    prologue = Map(layer.op.renumbered(list(map(inputs.index, layer.inputs))))
     extras = tuple(_extra(placement, each) for each in inputs[1:])
-    return replace(conv, prologue=Map(tuple(steps)), input_extras=extras)
+    return replace(conv, prologue=prologue, input_extras=extras)
 
 
 def _with_integer_sums(conv: Convolution, zero: int, scale: Array) -> Convolution:
-    """Moves the scale and the bias into the epilogue. The sums then start at what subtracting `zero` would add."""
+    """Moves the scale and the bias into the epilogue. The sums start at `-zero * sum(filter)`, in place of the bias."""
     count = len(conv.extras)
     scaling = MapStep("mul", (0, count + 1)), MapStep("add", (~0, count + 2))
-    steps = (
-        MapStep(function, tuple(at - len(scaling) if at < 0 else at or ~1 for at in args))
-        for function, args in conv.epilogue.steps
-    )
+    # The epilogue reads the result of the scaling where it read the sum.
+    steps = conv.epilogue.renumbered([~1, *range(1, count + 1)], len(scaling))
     starts = -zero * conv.filters.sum(axis=(1, 2, 3), dtype=np.int32)
     return replace(
         conv, bias=starts, zero=zero, epilogue=Map((*scaling, *steps)), extras=(*conv.extras, scale, conv.bias)

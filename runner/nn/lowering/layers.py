@@ -81,7 +81,7 @@ class _Lowering(TensorPlacement):
             self._views[layer.output] = self._lower_other(layer)
 
     def view(self, tensor: Tensor) -> View:
-        """Also adds the launch of a deferred layer, whose result is needed in memory after all."""
+        """Returns the tensor's view. If its layer was deferred, that layer's launch is added first."""
         if tensor in self.deferred:
             layer, label = self.deferred.pop(tensor), self.label
             self.label = _label(layer)
@@ -103,7 +103,7 @@ class _Lowering(TensorPlacement):
         largest = max(inputs, key=lambda view: (bool(view.pitch), np.prod(view.shape)))
         if isinstance(op, Concat):
             return self._lower_concat(layer, op, largest)
-        keeps_half = largest.dtype == HALF and self.is_only_normalised(layer.output)
+        keeps_half = largest.dtype == HALF and self.is_only_normalised_or_multiplied(layer.output)
         out = self.allocate(layer.output, None if isinstance(op, Matmul) else largest.order, keeps_half)
         if isinstance(op, Map):
             self.add_loop(loops.elementwise(op, inputs, out))

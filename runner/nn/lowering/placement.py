@@ -69,15 +69,16 @@ class TensorPlacement:
         self.add_loop(loops.copy(view, copy := View.new(dtype, view.shape, order)))
         return copy
 
-    def is_only_normalised(self, tensor: Tensor) -> bool:
-        """Returns whether all that uses the tensor is a RowMap or a product, as with a transformer's residual sums."""
+    def is_only_normalised_or_multiplied(self, tensor: Tensor) -> bool:
+        """Returns whether only RowMaps and products use the tensor, as with a transformer's residual sums."""
         return all(each and isinstance(each.op, Conv | RowMap | DotProductAttention) for each in self._users[tensor])
 
     def _stored_type(self, tensor: Tensor, input_is_half: bool) -> str:
-        """In fp16, only tensors that products read or write, and copies of those, are stored as float16.
+        """Returns the type in which the tensor is stored.
 
-        They are most of the memory traffic. Outputs stay in float32, as do sums of squares, pixel coordinates and the
-        sums of ConvInteger, which float16 cannot hold.
+        In fp16, only tensors that products read or write, and copies of those, are float16. They are most of the memory
+        traffic. Outputs stay in float32, as do sums of squares, pixel coordinates and the sums of ConvInteger, which
+        float16 cannot hold.
         """
         users = self._users[tensor]
         if not self.is_half or tensor.dtype != REAL or not all(each and each.output.dtype != "int32" for each in users):

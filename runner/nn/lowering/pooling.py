@@ -14,7 +14,7 @@ from runner.nn.views import View
 
 
 def pool_launches(placement: TensorPlacement, layer: Layer, op: ReduceWindow, x: View, out: View) -> list[Launch]:
-    """Returns the launches that make `out`, or none if the layer is no such pool."""
+    """Returns the launches that make `out`, or none unless the layer is a global pool or an overlapping max pool."""
     device, fill = placement.device, layer.inputs[1].value
     if device.uses_cpu_schedules or len(x.shape) != 4 or [each.axis for each in op.taps] != [2, 3]:
         return []
@@ -25,6 +25,7 @@ def pool_launches(placement: TensorPlacement, layer: Layer, op: ReduceWindow, x:
     down, across = (each.as_sliding(x.shape[each.axis]) for each in op.taps)
     if not (down and across and out.pixel_stride):
         return []
+    # A max pool runs on the kernel of depthwise convolutions, which then ignores the filters' values.
     channels, sides = x.shape[1], [each.indices.shape[1] for each in op.taps]
     conv = Convolution(
         placement.label,

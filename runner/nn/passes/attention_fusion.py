@@ -6,9 +6,8 @@ import numpy as np
 
 from runner.frames.spec import Array
 from runner.nn.fused_ops import MAX_ROW_LENGTH, DotProductAttention
-from runner.nn.graph import REAL, Graph, Layer, Tensor
+from runner.nn.graph import REAL, Graph, Layer, Tensor, merged_kind
 from runner.nn.ops import Matmul, Permute, Reshape, function_of
-from runner.nn.passes.folding import merged_kind
 from runner.nn.passes.row_fusion import row_reduction
 
 _MAX_BIAS_ITEMS = 1 << 24
@@ -16,12 +15,12 @@ _MAX_BIAS_ITEMS = 1 << 24
 
 def fuse_attention(graph: Graph) -> Graph:
     """Returns the graph with DotProductAttention layers. Its Maps must still have one step each."""
-    producers, readers = {layer.output: layer for layer in graph.layers}, graph.readers()
-    return graph.with_layers(
-        each
-        for layer in graph.layers
-        for each in (isinstance(layer.op, Matmul) and _fused(layer, producers, readers)) or [layer]
-    )
+    producers, readers = graph.producers(), graph.readers()
+    layers = list[Layer]()
+    for layer in graph.layers:
+        fused = _fused(layer, producers, readers) if isinstance(layer.op, Matmul) else []
+        layers += fused or [layer]
+    return graph.with_layers(layers)
 
 
 def _fused(last: Layer, producers: dict[Tensor, Layer], readers: dict[Tensor, list[Layer | None]]) -> list[Layer]:
@@ -40,7 +39,7 @@ def _fused(last: Layer, producers: dict[Tensor, Layer], readers: dict[Tensor, li
 
 
 def _with_swapped_axes(tensor: Tensor) -> Tensor:
-    return replace(tensor, shape=(*tensor.shape[:-2], *tensor.shape[:-3:-1]))
+    return replace(tensor, shape=(*tensor.shape[:-2], tensor.shape[-1], tensor.shape[-2]))
 
 
 class _AttentionMatch:
@@ -78,7 +77,7 @@ class _AttentionMatch:
         return layer.inputs[: 1 if function.startswith("row_") else None]
 
     def _unreshaped(self, tensor: Tensor) -> Tensor:
-        """Passes over reshapes that only regroup the matrices."""
+        """Returns the tensor as it was before any reshapes that keep its last two axes."""
         while (layer := self._producers.get(tensor)) and isinstance(layer.op, Reshape):
             if layer.inputs[0].shape[-2:] != tensor.shape[-2:]:
                 break
@@ -124,6 +123,7 @@ class _AttentionMatch:
         return None
 
     def _unscaled(self, tensor: Tensor) -> Tensor:
+        """Returns the tensor as it was before any multiplications by one number, which go into the scale."""
         while (layer := self._producers.get(tensor)) and (factor := _factor_of(layer)):
             tensor, self._scale = factor[0], self._scale * factor[1]
         return tensor
@@ -146,7 +146,7 @@ def _factor_of(layer: Layer) -> tuple[Tensor, float] | None:
 
 
 def _regrouped(mask: Array, scores: Tensor, weights: Tensor) -> Array | None:
-    """Returns a constant that is added to `scores` so that it broadcasts to `weights`, which has the same matrices."""
+    """Returns the mask of `scores` as one for `weights`, a reshape of them, or None if that would be too large."""
     if scores.shape == weights.shape:
         return mask
     return np.broadcast_to(mask, scores.shape).reshape(weights.shape) if scores.size <= _MAX_BIAS_ITEMS else None

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from runner.frames.spec import Array
-from runner.nn.graph import REAL, Graph, Layer, Tensor
+from runner.nn.graph import REAL, Graph, Layer, Tensor, merged_kind
 from runner.nn.ops import Conv, Map, MapStep, function_of
 
 
@@ -16,16 +16,6 @@ class _Affine(NamedTuple):
     x: Tensor
     scale: Array
     shift: Array
-
-
-def is_per_channel(constant: Tensor) -> bool:
-    """Returns whether the tensor is a constant that varies along no axis but the channels."""
-    return constant.value is not None and constant.rank > 1 and constant.size == constant.shape[1]
-
-
-def merged_kind(*layers: Layer) -> str:
-    """Returns the `kind` of the layer that replaces `layers`, such as "Conv + Relu"."""
-    return " + ".join(dict.fromkeys(kind for layer in layers for kind in layer.kind.split(" + ")))
 
 
 def fold(graph: Graph) -> Graph:
@@ -100,7 +90,7 @@ def _as_affine(layer: Layer) -> _Affine | None:
         return None
     is_constant_first = layer.inputs[0].value is not None
     x, constant = layer.inputs[::-1] if is_constant_first else layer.inputs
-    if not is_per_channel(constant) or (x.shape, x.dtype) != (layer.output.shape, REAL):
+    if not constant.is_per_channel or (x.shape, x.dtype) != (layer.output.shape, REAL):
         return None
     values = np.broadcast_to(constant.array.reshape(-1), x.shape[1]).astype(float)
     one, zero = np.ones_like(values), np.zeros_like(values)

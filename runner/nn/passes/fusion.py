@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from runner.nn.functions import BYTE_TYPES, ROUNDINGS
-from runner.nn.graph import REAL, Graph, Layer, Tensor
+from runner.nn.graph import REAL, Graph, Layer, Tensor, merged_kind
 from runner.nn.ops import Conv, Map, MapStep
-from runner.nn.passes.folding import is_per_channel, merged_kind
 
+# The inputs that a merged layer may have, and the constants of one number that it may have besides.
 _MAX_INPUTS, _MAX_SCALARS = 10, 12
 
 
@@ -23,7 +23,7 @@ def fuse(graph: Graph) -> Graph:
         if others or reader is None or not _can_absorb(reader, layer):
             continue
         merged = _merge_into_conv(layer, reader) if isinstance(layer.op, Conv) else _merge_maps(layer, reader)
-        if merged is None or _has_too_many(merged[1]):
+        if merged is None or _has_too_many_inputs(merged[1]):
             continue
         (reader.op, reader.inputs), reader.kind = merged, merged_kind(layer, reader)
         for tensor in layer.inputs:
@@ -31,7 +31,7 @@ def fuse(graph: Graph) -> Graph:
     return graph.with_layers(graph.layers)
 
 
-def _has_too_many(inputs: list[Tensor]) -> bool:
+def _has_too_many_inputs(inputs: list[Tensor]) -> bool:
     scalars = sum(each.value is not None and each.size == 1 for each in inputs)
     return len(inputs) - min(scalars, _MAX_SCALARS) > _MAX_INPUTS
 
@@ -69,7 +69,7 @@ def _merge_into_conv(conv: Layer, elementwise: Layer) -> tuple[Conv, list[Tensor
     others = list(dict.fromkeys(each for each in elementwise.inputs if each is not conv.output))
     is_bytes = elementwise.output.dtype in BYTE_TYPES and _is_quantized(elementwise)
     if not (elementwise.output.dtype == REAL or is_bytes) or not all(
-        is_per_channel(each) or (each.value is None and each.shape == conv.output.shape) for each in others
+        each.is_per_channel or (each.value is None and each.shape == conv.output.shape) for each in others
     ):
         return None
     arg_numbers = {tensor: at for at, tensor in enumerate([conv.output, *others])}
@@ -79,7 +79,4 @@ def _merge_into_conv(conv: Layer, elementwise: Layer) -> tuple[Conv, list[Tensor
 def _renumbered_steps(layer: Layer, arg_numbers: dict[Tensor, int], steps_before: int) -> tuple[MapStep, ...]:
     """Returns the layer's steps for a merged Map, in which they follow `steps_before` others."""
     assert isinstance(layer.op, Map)
-    return tuple(
-        MapStep(function, tuple(at - steps_before if at < 0 else arg_numbers[layer.inputs[at]] for at in args))
-        for function, args in layer.op.steps
-    )
+    return layer.op.renumbered([arg_numbers[each] for each in layer.inputs], steps_before)

@@ -19,6 +19,7 @@ class _Reordered(NamedTuple):
 
 
 def gather_rows(graph: Graph) -> Graph:
+    """Returns the graph with one gather for each chain of such layers that includes a concatenation."""
     known, layers = dict[Tensor, _Reordered](), list[Layer]()
     for layer in graph.layers:
         made, op = layer.output, layer.op
@@ -27,7 +28,7 @@ def gather_rows(graph: Graph) -> Graph:
             known[made] = _Reordered(made, np.arange(made.size // made.shape[-1]).reshape(*made.shape[:-1], 1))
         elif found := _reordered(layer, known):
             known[made] = found
-        # Those of the earlier steps are dropped as unused.
+        # Each step of a chain gets a gather from the source, and `with_layers` drops those that nothing reads.
         layers += _as_gather(layer, known[made]) if made in known and known[made].is_joined else [layer]
     return graph.with_layers(layers)
 

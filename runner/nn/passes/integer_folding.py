@@ -67,7 +67,7 @@ class _IntegerFolder:
         return self._emit(Layer(kind, Map((MapStep("dequantize", (0, 1, 2)),)), [stored, *constants], output))
 
     def _own_copy(self, tensor: Tensor) -> Tensor:
-        """Dequantises again for one reader, so that fusion can merge the two layers."""
+        """Returns a dequantised tensor as a copy for one reader, so that fusion can merge the two layers."""
         if tensor not in self._quantized:
             return tensor
         return self._dequantize(self.producers[tensor].kind, self._quantized[tensor], replace(tensor))

@@ -1,9 +1,8 @@
 """Merges reductions along one axis with the elementwise layers around them, whatever operators they came from."""
 
 from runner.nn.fused_ops import MAX_ROW_LENGTH, RowMap
-from runner.nn.graph import REAL, Graph, Layer, Shape, Tensor, with_length
+from runner.nn.graph import REAL, Graph, Layer, Shape, Tensor, merged_kind, with_length
 from runner.nn.ops import Map, MapStep, ReduceWindow
-from runner.nn.passes.folding import merged_kind
 
 _MIN_ROW_LENGTH = 32  # Shorter rows are faster in vectors that run across them.
 _MAX_STEPS, _MAX_INPUTS = 48, 16
@@ -23,7 +22,7 @@ def row_reduction(layer: Layer) -> tuple[int, str] | None:
 
 def fuse_rows(graph: Graph) -> Graph:
     """Returns the graph with RowMaps. Each ends in a Map that spreads a reduction's result over its row again."""
-    readers, producers = graph.readers(), {layer.output: layer for layer in graph.layers}
+    readers, producers = graph.readers(), graph.producers()
     positions = {layer: at for at, layer in enumerate(graph.layers)}
 
     def group_ending_in(last: Layer, axis: int) -> list[Layer]:
@@ -79,10 +78,9 @@ def _merged(group: list[Layer], axis: int) -> Layer:
         return numbers[tensor]
 
     for layer in group:
-        first = len(steps)
         if reduction := row_reduction(layer):
             steps.append(MapStep(reduction[1], (number(layer.inputs[0]),)))
-        for function, args in layer.op.steps if isinstance(layer.op, Map) else ():
-            steps.append(MapStep(function, tuple(at - first if at < 0 else number(layer.inputs[at]) for at in args)))
+        elif isinstance(layer.op, Map):
+            steps += layer.op.renumbered(list(map(number, layer.inputs)), len(steps))
         numbers[layer.output] = ~(len(steps) - 1)
     return Layer(merged_kind(*group), RowMap(axis, tuple(steps)), inputs, group[-1].output)
