@@ -10,6 +10,7 @@ RANGES = ("limited", "full")
 TAGGED_MATRICES = {1: "bt709", 9: "bt2020", 10: "bt2020"}  # By their numbers in ITU-T H.273. Others are read as bt601.
 MATRIX_TAGS = {"bt601": 6, "bt709": 1, "bt2020": 9}
 RANGE_TAGS = {"limited": 1, "full": 2}  # The values of FFmpeg's AVColorRange.
+UNSPECIFIED_TAG = 2  # In ITU-T H.273, for primaries, a transfer function or a matrix that a file does not state.
 BT2020_PRIMARIES = 9  # In ITU-T H.273.
 HDR_TRANSFERS = {16: "PQ", 18: "HLG"}  # By their numbers in ITU-T H.273, which video, AVIF and HEIC share.
 

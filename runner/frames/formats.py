@@ -274,6 +274,10 @@ def packed_format(dtype: str, channels: int) -> str | None:
     return names.get(dtype, {}).get(channels)
 
 
+def loses_alpha(given: PixelFormat, converted: PixelFormat) -> bool:
+    return len(given.components) == 4 and len(converted.components) < 4
+
+
 @cache
 def tensor_format(dtype: str, channels: int, planar: bool = False) -> PixelFormat:
     """Returns a pixel format for a tensor of up to MAX_CHANNELS channels, so that code for images can handle it."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from runner.errors import InputError, RunnerError, counted
 from runner.frames import containers, signatures
+from runner.frames.buffers import ScratchBuffer
 from runner.frames.formats import packed_format
 from runner.frames.frames import Digests, Frames, FramesOrRecord
 from runner.frames.samples import pack, unpack
@@ -39,7 +40,9 @@ from runner.storage.state import State
 class SampleCheck(Check):
     """The base of the checks that read a golden's frames and compare them sample by sample."""
 
-    _scratch = np.empty(0, np.uint8)
+    def __init__(self, keys: GoldenKeys, tally: Tally) -> None:
+        super().__init__(keys, tally)
+        self._scratch = ScratchBuffer()
 
     def compare(self, item: FramesOrRecord) -> None:
         if not isinstance(item, Frames):
@@ -65,11 +68,6 @@ class SampleCheck(Check):
     @abstractmethod
     def _read(self, output_spec: FrameSpec, at_most: int) -> tuple[FrameSpec, Array] | None:
         """Returns the spec and rows of the golden's next frames, or None after its last."""
-
-    def _rows(self, spec: FrameSpec, count: int) -> Array:
-        if self._scratch.size < count * spec.nbytes:
-            self._scratch = np.empty(count * spec.nbytes, np.uint8)
-        return self._scratch[: count * spec.nbytes].reshape(count, -1)
 
     def _add_findings(self, frames: Digests) -> None:
         """Adds the results for frames that another process has compared, and skips those frames of the golden."""
@@ -122,7 +120,7 @@ class RawCheck(SampleCheck):
         self._done, self._frame_bytes = self._done + frames, output_spec.nbytes
 
     def _read(self, output_spec: FrameSpec, at_most: int) -> tuple[FrameSpec, Array] | None:
-        rows, self._frame_bytes = self._rows(output_spec, at_most), output_spec.nbytes
+        rows, self._frame_bytes = self._scratch.rows(at_most, output_spec.nbytes), output_spec.nbytes
         count, spare = divmod(self._file.readinto(rows.data), output_spec.nbytes)
         self._done, self._spare = self._done + count, self._spare + spare
         return (output_spec, rows[:count]) if count else None
@@ -173,7 +171,7 @@ class InputCheck(SampleCheck):
             return None
         if isinstance(spec, NamedSpec):
             raise self.broken("holds several arrays; save each as a file of its own, and put %name in the path")
-        rows = self._rows(spec, min(at_most, max(1, at_most * output_spec.nbytes // spec.nbytes)))
+        rows = self._scratch.rows(min(at_most, max(1, at_most * output_spec.nbytes // spec.nbytes)), spec.nbytes)
         count = source.read(rows).count
         self._done += count
         return spec, rows[:count]
@@ -212,7 +210,7 @@ class InputCheck(SampleCheck):
         while self._source and (spec := self._source.peek()):
             if self._source.total is not None:
                 return self._source.total
-            self._done += self._source.read(self._rows(spec, 1)).count
+            self._done += self._source.read(self._scratch.rows(1, spec.nbytes)).count
         return self._done
 
     def close(self) -> None:

@@ -4,10 +4,9 @@ Raw files get notes too, where their format is probably not the one that was mea
 """
 
 from runner.frames import containers
-from runner.frames.formats import ALIASES, FORMATS, PixelFormat
+from runner.frames.formats import ALIASES, FORMATS, PixelFormat, loses_alpha
 from runner.frames.frames import Frames
 from runner.frames.results import FrameResults
-from runner.frames.sinks.held_formats import loses_alpha
 from runner.frames.spec import FrameSpec, ImageSpec, as_image
 from runner.job.model import ExecutorConfig
 from runner.job.output_config import OutputConfig
@@ -88,9 +87,8 @@ class Losses:
             return
         spec = self._executor.stages.values(given)[config.value].spec
         if (made := spec and as_image(spec)) and (held := config.conversion(made)):
-            lost = ["depth"] * (held.format.depth < made.format.depth) + ["alpha"] * loses_alpha(
-                made.format, held.format
-            )
+            lost = ["depth"] if held.format.depth < made.format.depth else []
+            lost += ["alpha"] if loses_alpha(made.format, held.format) else []
             written = f"{config.output.path} is written as {held.format.name}"
             written = written if Template(config.output.path).is_single else f"for {source}, {written}"
             if lost:

@@ -53,9 +53,7 @@ def with_pictures(
 def _frame(path: str, number: int, keys: InputKeys, on_progress: Callable[[], None]) -> Array:
     every_frame = keys.model_copy(update={"every": 1, "fps": None})
     with closing(open_reader(path, every_frame, on_progress=on_progress)) as reader:
-        while number > 0 and (skipped := reader.skip(1 if reader.count is None else number)):
-            number -= skipped
-            on_progress()
+        reader.skip_with_progress(number, on_progress)
         if not reader.has_next():
             raise BadFile("has become shorter")
         spec = reader.spec

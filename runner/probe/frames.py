@@ -8,12 +8,13 @@ from fractions import Fraction
 from typing import Any
 
 from runner.frames import signatures
+from runner.frames.colour import UNSPECIFIED_TAG
 from runner.frames.sources.keys import InputKeys
 from runner.frames.sources.opening import open_reader
 from runner.frames.sources.reader import BadFile
 from runner.frames.spec import FrameSpec, ImageSpec, NamedSpec, Playback
 
-# FFmpeg's names for the numbers of ITU-T H.273. The number 2 means that the file does not say.
+# FFmpeg's names for the numbers of ITU-T H.273.
 _TAGS = {
     "primaries": {1: "bt709", 4: "bt470m", 5: "bt470bg", 6: "smpte170m", 9: "bt2020", 11: "smpte431", 12: "smpte432"},
     "transfer": {
@@ -22,9 +23,8 @@ _TAGS = {
     },
     "matrix": {0: "gbr", 1: "bt709", 5: "bt470bg", 6: "smpte170m", 7: "smpte240m", 9: "bt2020nc", 10: "bt2020c"},
 }
-_UNSPECIFIED = 2
 _RANGES = {1: "tv", 2: "pc"}
-_FIELD_ORDERS = {"t": "top field first", "b": "bottom field first", "m": "mixed"}
+_FIELD_ORDERS = {"t": "top field first", "b": "bottom field first"}
 
 
 def facts_of_frames(path: str, kind: str, keys: InputKeys, counts: bool) -> Iterator[tuple[str, Any]]:
@@ -69,7 +69,7 @@ def _of_playback(playback: Playback, is_clip: bool) -> Iterator[tuple[str, Any]]
         tags = {
             name: names.get(number, str(number))
             for (name, names), number in zip(_TAGS.items(), numbers, strict=True)
-            if number != _UNSPECIFIED
+            if number != UNSPECIFIED_TAG
         }
         yield "tags", tags | ({"range": _RANGES[colour_range]} if colour_range in _RANGES else {})
     if playback.transfer:

@@ -5,9 +5,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import BinaryIO
 
-import numpy as np
-
 from runner.errors import shown
+from runner.frames.buffers import ScratchBuffer
 from runner.frames.frames import Frames, FramesOrRecord, Origin
 from runner.frames.sinks.options import WriteOptions
 from runner.frames.sinks.output_files import WRITERS
@@ -32,7 +31,7 @@ class SharedOutput:
         self._first, self._header_bytes = split.ranges[0].start, len(writer.header(self._spec, 0))
         self._stride = len(writer.marker) + self._spec.nbytes
         self._file: BinaryIO | None = None
-        self._memory = np.empty(0, np.uint8)
+        self._scratch = ScratchBuffer()
 
     def offset(self, number: int) -> int:
         return self._header_bytes + (number - self._first) * self._stride
@@ -47,9 +46,7 @@ class SharedOutput:
 
     def read(self, origin: Origin) -> Frames:
         """Returns frames whose pixels are valid until the next call."""
-        if self._memory.size < (nbytes := origin.count * self._spec.nbytes):
-            self._memory = np.empty(nbytes, np.uint8)
-        rows, marker, file = self._memory[:nbytes].reshape(origin.count, -1), self._writer.marker, self._opened()
+        rows, marker, file = self._scratch.rows(origin.count, self._spec.nbytes), self._writer.marker, self._opened()
         file.seek(self.offset(origin.first))
         for part in rows if marker else [rows]:
             if file.read(len(marker)) != marker or file.readinto(part.data) != part.nbytes:  # type: ignore[attr-defined]

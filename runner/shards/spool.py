@@ -15,14 +15,13 @@ from dataclasses import replace
 from fractions import Fraction
 from typing import BinaryIO, NamedTuple
 
-import numpy as np
-
 from runner.errors import RunnerError, shown
+from runner.frames.buffers import ScratchBuffer
 from runner.frames.crops import Crops
 from runner.frames.frames import UNKNOWN_FRAME, Digests, Encoded, Findings, Frames, Origin, Record, Timing
 from runner.frames.hashes import WRITTEN_WITH
 from runner.frames.results import FrameResults, Item
-from runner.frames.spec import Array, FrameSpec, spec_as_json, spec_from_json
+from runner.frames.spec import FrameSpec, spec_as_json, spec_from_json
 from runner.job.model import ExecutorConfig
 from runner.job.output_config import OutputConfig
 from runner.shards.split import Split
@@ -151,7 +150,7 @@ class _EntryReader:
     def __init__(self, file: BinaryIO, offset: int, start: int, has_times: bool) -> None:
         self._file, self._offset, self._start, self._specs = file, offset, start, _SpecCache()
         self._has_times = has_times
-        self._memory = defaultdict[int, Array](lambda: np.empty(0, np.uint8))  # For each of the items that go together.
+        self._scratch = defaultdict[int, ScratchBuffer](ScratchBuffer)  # For each of the items that go together.
 
     def line(self) -> tuple[State, Origin]:
         entry = json.loads(self._file.readline())
@@ -183,11 +182,10 @@ class _EntryReader:
         if origin.first < self._start:
             self._file.seek(nbytes, os.SEEK_CUR)
             return Digests.of(origin, spec, {})
-        if self._memory[at].size < nbytes:
-            self._memory[at] = np.empty(nbytes, np.uint8)
-        if self._file.readinto((pixels := self._memory[at][:nbytes]).data) != nbytes:  # type: ignore[attr-defined]
+        pixels = self._scratch[at].rows(origin.count, nbytes // origin.count)
+        if self._file.readinto(pixels.data) != nbytes:  # type: ignore[attr-defined]
             raise ValueError
-        return Frames(origin, spec, pixels.reshape(origin.count, -1))
+        return Frames(origin, spec, pixels)
 
 
 class _SpecCache:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from runner.frames.formats import FORMATS, PixelFormat
+from runner.frames.formats import FORMATS, PixelFormat, loses_alpha
 
 
 def nearest_held(given: PixelFormat, held: Iterable[str]) -> PixelFormat:
@@ -15,7 +15,7 @@ def nearest_held(given: PixelFormat, held: Iterable[str]) -> PixelFormat:
     def cost(fmt: PixelFormat) -> tuple[int, ...]:
         coarser = sum(max(new - old, 0) for new, old in zip(fmt.chroma, given.chroma, strict=True))
         return (
-            fmt.model == "gray" != given.model,
+            fmt.model == "gray" and given.model != "gray",
             max(given.depth - fmt.depth, 0),
             loses_alpha(given, fmt),
             fmt.model != given.model,
@@ -26,7 +26,3 @@ def nearest_held(given: PixelFormat, held: Iterable[str]) -> PixelFormat:
         )
 
     return given if given in formats else min(formats, key=cost)
-
-
-def loses_alpha(given: PixelFormat, held: PixelFormat) -> bool:
-    return len(held.components) < len(given.components) == 4

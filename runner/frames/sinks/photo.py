@@ -1,13 +1,12 @@
 """Writes image files, each of which holds one frame."""
 
 import io
-from collections import deque
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from runner.cores import usable_cores
+from runner.frames.buffers import BufferPool
 from runner.frames.containers import IMAGES
 from runner.frames.formats import FORMATS, packed_format
 from runner.frames.frames import Frames
@@ -21,7 +20,7 @@ from runner.frames.spec import Array, FrameSpec, ImageSpec, NamedSpec, as_image,
 _HOLD_ALPHA = ("PNG", "TIFF", "WEBP")
 _DTYPES = {"PNG": ("uint8", "uint16"), "PPM": ("uint8", "uint16"), "TIFF": ("uint8", "uint16", "float32")}
 _MOST_TIFF_CHANNELS = 65_535
-_spare = deque[Any](maxlen=usable_cores())  # Memory of earlier frames. New memory would cost a fault for each page.
+_buffers = BufferPool(usable_cores())  # For the copies of frames that wait to be encoded.
 
 
 class PhotoWriter(FrameWriter):
@@ -66,7 +65,7 @@ class PhotoWriter(FrameWriter):
         else:
             fmt = image.format
             self._is_planar = len(fmt.planes) > 1 and fmt.depth > 8 and IMAGES[self.options.extension] == "TIFF"
-        copy = _spare_memory(frames.spec.nbytes)
+        copy = _buffers.take(frames.spec.nbytes)
         self._wait_for_copy = begin_copying(copy, frames.data[0], frames.pending_copies)
         self._pixels = copy.view(frames.spec.dtype).reshape(frames.spec.shape)
 
@@ -82,7 +81,7 @@ class PhotoWriter(FrameWriter):
             self._encode(pixels.astype(np.uint8, copy=False) if image.format.depth == 8 else pixels, image)
         else:
             self._encode(pixels.reshape(image.shape) if image else pixels, image)
-        _spare.append(self._pixels.base)
+        _buffers.give_back(self._pixels)
         self._pixels = None
 
     def _encode(self, pixels: Array, image: ImageSpec | None) -> None:
@@ -116,14 +115,6 @@ class PhotoWriter(FrameWriter):
             pixels = pixels[0] if self._is_planar else pixels[..., 0]
         tifffile.imwrite(whole := io.BytesIO(), pixels, metadata=None, software=False, **layout)
         self.file.write(whole.getbuffer())  # tifffile seeks, which a pipe does not allow.
-
-
-def _spare_memory(nbytes: int) -> Array:
-    """Returns bytes whose `base` may be put in `_spare` afterwards."""
-    with suppress(IndexError):
-        if (memory := _spare.pop()).size >= nbytes:
-            return memory[:nbytes]
-    return np.empty(nbytes, np.uint8)
 
 
 def _jpeg(pixels: Array, quality: int | None) -> bytes:

@@ -12,11 +12,11 @@ from runner.frames.sources.keys import InputKeys
 from runner.frames.sources.listing import InputFile
 from runner.frames.sources.npz import NpzReader
 from runner.frames.sources.raw import RawFileReader, RawLayout, RawStreamReader
-from runner.frames.sources.reader import BadFile, MissingDecoder, Reader
+from runner.frames.sources.reader import BadFile, MissingDecoder, Reader, require_within_limits
 from runner.frames.sources.sampling import sampled
 from runner.frames.sources.tensors import open_nnef, open_npy
 from runner.frames.sources.y4m import Y4mReader
-from runner.frames.spec import ImageSpec, too_large
+from runner.frames.spec import ImageSpec
 from runner.storage import streams
 
 _PIPE_BYTES = 1 << 20
@@ -42,8 +42,7 @@ def open_reader(
             _prepare_stream(file)
         kind = _kind(path, file, keys, is_stream)
         reader = _open_as(kind, path, file, keys, is_stream, photos_as, on_progress, threads)
-        if problem := too_large(reader.spec):
-            raise BadFile(f"is too large: {problem}")
+        require_within_limits(reader.spec)
         on_failure.pop_all()
     return sampled(reader, keys, on_progress)
 

@@ -9,12 +9,12 @@ import numpy as np
 
 from runner import limits
 from runner.frames import signatures
-from runner.frames.formats import FORMATS, PixelFormat
+from runner.frames.formats import FORMATS, PixelFormat, loses_alpha
 from runner.frames.sources.images import conversion, pillow_files
 from runner.frames.sources.images.image_file import ImageFile, ImagePage
 from runner.frames.sources.keys import InputKeys, PhotoFormat
-from runner.frames.sources.reader import BadFile, Fill, MissingDecoder, Reader
-from runner.frames.spec import Array, FrameSpec, ImageSpec, Playback, as_raster, image_spec, too_large
+from runner.frames.sources.reader import BadFile, Fill, MissingDecoder, Reader, require_within_limits
+from runner.frames.spec import Array, FrameSpec, ImageSpec, Playback, as_raster, image_spec
 
 _FILES = {
     "PNG": pillow_files.PngFile,
@@ -92,7 +92,7 @@ class PhotoReader(Reader):
         decoded = page.decode(fmt.depth > 8)
         decoded = conversion.palette_indices(decoded) if wanted.as_indices else conversion.converted(decoded, fmt)
         pixels = conversion.upright(decoded, 1 if is_mosaic else page.orientation())  # Turning changes the order.
-        has_lost = not wanted.is_given and (raster.format.depth > fmt.depth or _lacks_alpha(fmt, raster.format))
+        has_lost = not wanted.is_given and (raster.format.depth > fmt.depth or loses_alpha(raster.format, fmt))
         playback = Playback(transfer=page.transfer, lossless_format=raster.format.name if has_lost else "")
         return replace(image_spec(fmt.name, pixels.shape[1], pixels.shape[0]), playback=playback), pixels
 
@@ -100,8 +100,7 @@ class PhotoReader(Reader):
         raster = as_raster(spec)
         if raster and raster.width * raster.height > self._most_pixels:
             raise BadFile(f"is too large: {raster.width}x{raster.height} is more than {self._most_pixels} pixels")
-        if problem := too_large(spec):
-            raise BadFile(f"is too large: {problem}")
+        require_within_limits(spec)
 
 
 def frames_in(path: str) -> int:
@@ -139,10 +138,6 @@ def _opened(file: BinaryIO) -> ImageFile:
 
 def _holds(fmt: PixelFormat, native: PixelFormat) -> bool:
     return fmt.depth == native.depth and len(fmt.components) >= len(native.components)
-
-
-def _lacks_alpha(fmt: PixelFormat, native: PixelFormat) -> bool:
-    return len(fmt.components) < len(native.components) == 4
 
 
 @contextmanager

@@ -9,7 +9,7 @@ import numpy as np
 
 from runner.frames.frames import Timing
 from runner.frames.sources.pools.device_decoder import DevicePixels
-from runner.frames.spec import Array, FrameSpec
+from runner.frames.spec import Array, FrameSpec, too_large
 
 # A function that returns once background threads have filled the rows of a read.
 Wait: TypeAlias = Callable[[], None]
@@ -23,6 +23,11 @@ class BadFile(Exception):
 
 class MissingDecoder(Exception):
     """The library that reads a file is not installed. The message is a phrase that follows the file's name."""
+
+
+def require_within_limits(spec: FrameSpec) -> None:
+    if problem := too_large(spec):
+        raise BadFile(f"is too large: {problem}")
 
 
 class Reader(ABC):
@@ -52,7 +57,7 @@ class Reader(ABC):
         return self.read(rows), None
 
     def detach(self) -> Fill:
-        """Passes on to the frame after the next, and returns what is left of the work of reading the next."""
+        """Moves past the next frame, and returns a function that writes its pixels to a row, later and on any thread."""
         self.read(pixels := np.empty((1, self.spec.nbytes), np.uint8))
         return lambda row: np.copyto(row, pixels[0])
 
@@ -65,6 +70,14 @@ class Reader(ABC):
         skipped = 0
         while skipped < frames and self.has_next():
             skipped += self.read(np.empty((1, self.spec.nbytes), np.uint8))
+        return skipped
+
+    def skip_with_progress(self, frames: int, on_progress: Callable[[], None]) -> int:
+        """Does what `skip` does, and reports progress, so that decoding hours of video does not time out."""
+        skipped = 0
+        while skipped < frames and (more := self.skip(1 if self.count is None else frames - skipped)):
+            skipped += more
+            on_progress()
         return skipped
 
     def map(self, frames: int) -> Array | None:

@@ -85,9 +85,7 @@ class SampledReader(Reader):
             self._found_at = (time or 0) + whole.rounding
             return
         wanted = math.ceil(self._taken * self._step)
-        while self._position < wanted and (skipped := whole.skip(wanted - self._position if whole.count else 1)):
-            self._position += skipped
-            self._on_progress()
+        self._position += whole.skip_with_progress(wanted - self._position, self._on_progress)
 
     def _note_taken(self) -> None:
         self._position, self._taken = self._position + 1, self._taken + 1

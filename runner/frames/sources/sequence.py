@@ -367,10 +367,7 @@ class FileSequence(Source):
         return frames
 
     def _skip_to(self, number: int, reader: Reader) -> None:
-        """Skips frames and reports progress, so that decoding hours of video up to a checkpoint does not time out."""
-        while self.number < number and (skipped := reader.skip(1 if reader.count is None else number - self.number)):
-            self.number += skipped
-            self._on_progress()
+        self.number += reader.skip_with_progress(number - self.number, self._on_progress)
 
     def _entries_to_begin(self) -> Iterator[tuple[FileEntry, FileKind]]:
         """Yields each entry for the Lookahead. One that may begin before `start` is left alone, as it may seek."""

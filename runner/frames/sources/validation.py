@@ -2,8 +2,7 @@
 
 from collections.abc import Callable
 
-import numpy as np
-
+from runner.frames.buffers import ScratchBuffer
 from runner.frames.sources.raw import RawFileReader
 from runner.frames.sources.reader import ArrayReader, Reader
 from runner.frames.sources.y4m import Y4mReader
@@ -15,14 +14,13 @@ _UNCODED = (RawFileReader, ArrayReader, Y4mReader)
 
 def count_readable_frames(reader: Reader, at_most: float, on_progress: Callable[[], None]) -> int:
     """Returns the reader's number of frames, up to `at_most`. Raises BadFile if one of those cannot be read."""
-    frames, memory = 0, np.empty(0, np.uint8)
+    frames, scratch = 0, ScratchBuffer()
     while frames < at_most and reader.has_next():
         nbytes = reader.spec.nbytes
         count = int(min(at_most - frames, max(_BYTES_AT_ONCE // nbytes, 1)))
         if isinstance(reader, _UNCODED) and (skipped := reader.skip(count)):
             frames += skipped
         else:
-            memory = memory if memory.size >= count * nbytes else np.empty(count * nbytes, np.uint8)
-            frames += reader.read(memory[: count * nbytes].reshape(count, nbytes))
+            frames += reader.read(scratch.rows(count, nbytes))
         on_progress()
     return frames

@@ -12,12 +12,12 @@ from runner.frames.colour import HDR_TRANSFERS, MATRIX_TAGS, RANGE_TAGS, TAGGED_
 from runner.frames.formats import FORMATS
 from runner.frames.frames import Timing
 from runner.frames.sources.keys import InputKeys
-from runner.frames.sources.reader import BadFile, Fill, MissingDecoder, TimedReader
+from runner.frames.sources.reader import BadFile, Fill, MissingDecoder, TimedReader, require_within_limits
 from runner.frames.sources.videos.clock import Clock, RateChecker, fraction_of, start_of
 from runner.frames.sources.videos.decoding import PYAV_VERSION, VideoDecoder, has_separate_alpha, sound_tracks
 from runner.frames.sources.videos.pixels import Orientation, copy_pixels, default_format, interlacing_of, reformatted
 from runner.frames.sources.videos.seeking import SeekingDecoder
-from runner.frames.spec import Array, ImageSpec, Playback, image_spec, too_large
+from runner.frames.spec import Array, ImageSpec, Playback, image_spec
 
 _LEAST_PYAV = (18, 1, 1)  # Earlier ones leave the right edge of some frames unwritten when they convert to RGBA.
 _RANGES = {tag: name for name, tag in RANGE_TAGS.items()}
@@ -132,8 +132,7 @@ class VideoReader(TimedReader):
             colour_range = colour_range if FORMATS[name].model == "yuv" else None
         size = (frame.height, frame.width) if transposes else (frame.width, frame.height)
         self.spec = keys.with_transfer(replace(image_spec(name, *size, matrix, colour_range), playback=playback))
-        if problem := too_large(self.spec):
-            raise BadFile(f"is too large: {problem}")
+        require_within_limits(self.spec)
 
     def _playback(self, frame: Any) -> Playback:
         self._interlacing = self._interlacing or interlacing_of(frame)

@@ -16,7 +16,7 @@ import numpy as np
 
 from runner.cores import usable_cores
 from runner.errors import choose_from
-from runner.frames.colour import MATRIX_TAGS, RANGE_TAGS, TAGGED_MATRICES
+from runner.frames.colour import MATRIX_TAGS, RANGE_TAGS, TAGGED_MATRICES, UNSPECIFIED_TAG
 from runner.frames.frames import Origin
 from runner.frames.samples import planes_of
 from runner.frames.sinks.options import WriteOptions
@@ -28,7 +28,7 @@ from runner.frames.spec import Array, ImageSpec
 from runner.storage.state import NotSaved, State
 
 _QUEUED_FRAMES = 4
-_RGB, _UNSPECIFIED = 0, 2  # In ITU-T H.273.
+_RGB = 0  # As a matrix in ITU-T H.273.
 
 os.environ.setdefault("SVT_LOG", "0")  # The AV1 encoder would print its settings for each segment.
 # An encoder holds many frames back, so one finishes its segment while the next begins. This bounds their memory.
@@ -56,9 +56,14 @@ def configure(context: Any, spec: ImageSpec, options: WriteOptions) -> None:
 
 def _colour_tags(spec: ImageSpec) -> tuple[int, int, int, int]:
     """Returns the source's tags, with the matrix and the range changed where the frames no longer have those."""
-    primaries, transfer, matrix, colour_range = spec.playback.colour_tags or (_UNSPECIFIED, _UNSPECIFIED, _RGB, -1)
+    primaries, transfer, matrix, colour_range = spec.playback.colour_tags or (
+        UNSPECIFIED_TAG,
+        UNSPECIFIED_TAG,
+        _RGB,
+        -1,
+    )
     if spec.format.model != "yuv":
-        return primaries, transfer, _RGB if spec.format.model == "rgb" else _UNSPECIFIED, RANGE_TAGS[spec.range]
+        return primaries, transfer, _RGB if spec.format.model == "rgb" else UNSPECIFIED_TAG, RANGE_TAGS[spec.range]
     if matrix == _RGB or TAGGED_MATRICES.get(matrix, "bt601") != spec.matrix:
         matrix = MATRIX_TAGS[spec.matrix]
     return primaries, transfer, matrix, RANGE_TAGS[spec.range] if colour_range or spec.range == "full" else 0

@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from fractions import Fraction
 
+from runner.frames.sources.videos import ebml
+
 # The video track is written with this as its name, which makes room for the change.
 PLACEHOLDER = "room for the display aspect ratio"
-_SEGMENT, _TRACKS, _TRACK, _NAME, _VIDEO, _VOID = 0x18538067, 0x1654AE6B, 0xAE, 0x536E, 0xE0, 0xEC
+_TRACKS, _TRACK, _NAME, _VIDEO, _VOID = 0x1654AE6B, 0xAE, 0x536E, 0xE0, 0xEC
 _DISPLAY_WIDTH, _DISPLAY_HEIGHT, _DISPLAY_UNIT, _AS_A_RATIO = 0x54B0, 0x54BA, 0x54B2, 3
 _HEAD_BYTES = 1 << 20
 
@@ -16,7 +18,7 @@ def set_display_aspect(path: str, aspect: Fraction) -> None:
     display = {_DISPLAY_WIDTH: aspect.numerator, _DISPLAY_HEIGHT: aspect.denominator, _DISPLAY_UNIT: _AS_A_RATIO}
     with open(path, "r+b") as file:
         head, start = file.read(_HEAD_BYTES), 0
-        for wanted in (_SEGMENT, _TRACKS, _TRACK):
+        for wanted in (ebml.SEGMENT, _TRACKS, _TRACK):
             _, start, end = next(each for each in _elements(head, start, len(head)) if each[0] == wanted)
         entry = b""
         for kind, first, last in _elements(head, start, end):
@@ -33,11 +35,10 @@ def set_display_aspect(path: str, aspect: Fraction) -> None:
 
 def _elements(data: bytes, at: int, end: int) -> Iterator[tuple[int, int, int]]:
     """Yields the identifier of each element, and the start and end of its content."""
-    while at < end:
-        size_at = at + 9 - data[at].bit_length()
-        size_bytes = 9 - data[size_at].bit_length()
-        size = int.from_bytes(data[size_at : size_at + size_bytes]) & ((1 << 7 * size_bytes) - 1)
-        yield int.from_bytes(data[at:size_at]), size_at + size_bytes, (at := size_at + size_bytes + size)
+    while at < end and (header := ebml.parse_header(data[at : at + ebml.MOST_HEADER_BYTES])):
+        start = at + header.nbytes
+        at = start + header.length
+        yield header.kind, start, at
 
 
 def _element(kind: int, content: bytes) -> bytes:

@@ -3,12 +3,10 @@
 import threading
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
-import numpy as np
-
 from runner.cores import usable_cores
+from runner.frames.buffers import BufferPool
 from runner.frames.sources.reader import Fill, Reader, Wait, wait_for_read
 from runner.frames.spec import Array
 from runner.threads import ThreadPool
@@ -29,7 +27,7 @@ class PhotoPool(Generic[_Photo]):
         """With `finds_damage_first`, a photo is decoded before its Reader is returned, so that reading cannot fail."""
         self.opener, self.finds_damage_first, self._most_in_group = opener, finds_damage_first, most_in_group
         self.openers, self.decoders = ThreadPool("open", usable_cores()), ThreadPool("decode", usable_cores())
-        self.spare = deque[Array]()
+        self.spare = BufferPool()
         self._most_groups, self._group = usable_cores() + 2, _Group(self)
         self._most_bytes = _MOST_BYTES_AHEAD
         self.expect(_GROUP_BYTES)
@@ -156,24 +154,18 @@ class _PooledPhoto(Reader):
             if fill and row is not None:
                 fill(row)
             elif fill:
-                self._spare = self._spare_memory()
-                fill(self._spare[: self.spec.nbytes])
+                self._spare = self._group.pool.spare.take(self.spec.nbytes)
+                fill(self._spare)
         except BaseException as error:
             self._error = error
 
     def copy(self) -> None:
         if self._spare is not None and self.row is not None:
-            self.row[:] = self._spare[: self.spec.nbytes]
-            self._group.pool.spare.append(self._spare)
+            self.row[:] = self._spare
+            self._group.pool.spare.give_back(self._spare)
 
     def _wait(self) -> None:
         with self._group.decoding:
             if self._error:
                 raise self._error
         self._group.copy_placed()
-
-    def _spare_memory(self) -> Array:
-        with suppress(IndexError):  # New memory would cost a fault for each page.
-            if (memory := self._group.pool.spare.pop()).size >= self.spec.nbytes:
-                return memory
-        return np.empty(self.spec.nbytes, np.uint8)

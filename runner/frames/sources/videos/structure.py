@@ -5,7 +5,9 @@ import struct
 from collections.abc import Callable
 from typing import BinaryIO
 
-_SEGMENT, _CLUSTER, _CUES, _TAGS = 0x18538067, 0x1F43B675, 0x1C53BB6B, 0x1254C367
+from runner.frames.sources.videos import ebml
+
+_CLUSTER, _CUES, _TAGS = 0x1F43B675, 0x1C53BB6B, 0x1254C367
 _ASF_DATA = bytes.fromhex("3626b275")
 _OGG_LAST_PAGE = 4
 _DV_FRAME_BYTES = (120_000, 144_000)  # For NTSC and PAL. Higher qualities take multiples.
@@ -43,16 +45,11 @@ def _matroska(file: BinaryIO, size: int) -> bool | None:
     offset, end = 0, None
     has_frames = is_past_frames = False
     while offset < min(size, end or size):
-        head = _at(file, offset, 12).ljust(12, b"\0")
-        id_bytes = 9 - head[0].bit_length()
-        if id_bytes > 4 or not head[id_bytes]:
+        if (header := ebml.parse_header(_at(file, offset, ebml.MOST_HEADER_BYTES))) is None:
             return not is_past_frames
-        length_bytes = 9 - head[id_bytes].bit_length()
-        unknown = (1 << 7 * length_bytes) - 1
-        kind, length = int.from_bytes(head[:id_bytes]), int.from_bytes(head[id_bytes:][:length_bytes]) & unknown
-        offset += id_bytes + length_bytes
-        if kind == _SEGMENT:
-            end = None if length == unknown else offset + length
+        kind, length, offset = header.kind, header.length, offset + header.nbytes
+        if kind == ebml.SEGMENT:
+            end = offset + length if header.is_length_known else None
         elif kind == _CLUSTER:
             has_frames, is_past_frames = True, False
         else:
