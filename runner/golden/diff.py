@@ -23,9 +23,8 @@ _BYTES_AT_A_TIME = 1 << 22
 
 def diff_files(a: str, b: str, options: Mapping[str, str]) -> tuple[bool, str]:
     """Returns whether the files match, and the text to print. `options` are a golden's keys, for both files."""
-    kinds = containers.by_extension(a), containers.by_extension(b)
-    if kinds[0] in containers.CHECKSUMS:
-        if kinds[1] in containers.CHECKSUMS:
+    if containers.by_extension(a) in containers.CHECKSUMS:
+        if containers.by_extension(b) in containers.CHECKSUMS:
             raise JobError("both files hold checksums; one must hold the frames")
         a, b = b, a
     golden = GoldenKeys.parse(_node(b, "B", options))
@@ -33,7 +32,7 @@ def diff_files(a: str, b: str, options: Mapping[str, str]) -> tuple[bool, str]:
     items: Iterator[FramesOrRecord]
     try:
         with closing(open_check(golden, tally)) as check:
-            if kinds[0] in containers.RECORDS:
+            if containers.by_extension(a) in containers.RECORDS:
                 if not isinstance(check, RecordCheck):
                     raise JobError(f"{a} holds records, and {b} does not")
                 items = RecordCheck(GoldenKeys.parse(_node(a, "A", {})), Tally(golden)).records()

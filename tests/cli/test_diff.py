@@ -22,6 +22,7 @@ RAW = ["--format", "gray", "--size", "6x4"]
         (["b.raw", "a.raw", "--dtype", "uint8", "--shape", "4,6", "--min-psnr", "60"], 1, "PSNR is 52.39 dB"),
         (["gray.png", "tinted.png"], 1, "FAIL"),
         (["a.jsonl", "a.csv"], 0, "PASS"),
+        (["a.framemd5", "a.csv"], 2, "a.csv holds records, and a.framemd5 does not"),
         (["a.y4m", "gone.y4m"], 1, "gone.y4m does not exist"),
         (["a.raw", "b.raw"], 2, "needs 'format' and 'size'"),
         (["a.y4m", "a.npy", "--atol", "-1"], 2, "--atol: expected a number of 0 or more"),

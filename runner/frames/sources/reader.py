@@ -57,7 +57,7 @@ class Reader(ABC):
         return self.read(rows), None
 
     def detach(self) -> Fill:
-        """Moves past the next frame, and returns a function that writes its pixels to a row, later and on any thread."""
+        """Moves past the next frame, and returns a function that writes its pixels to a row, on any thread."""
         self.read(pixels := np.empty((1, self.spec.nbytes), np.uint8))
         return lambda row: np.copyto(row, pixels[0])
 
