@@ -200,12 +200,12 @@ class Checkpoints:
 
     def _save(self, record: State) -> None:
         try:
-            settled = None if self._has_given_up else self._store.as_json(record)
+            values = None if self._has_given_up else self._store.as_json(record)
         except NotSaved:  # Each snapshot builds on the one before, so no later one can be saved either.
-            settled, self._has_given_up = None, True
+            values, self._has_given_up = None, True
         try:
-            if settled:
-                self._store.save(settled, is_durable=self.is_durable)
+            if values:
+                self._store.save(values, is_durable=self.is_durable)
         except OSError as error:
             if not self._has_reported_failure:
                 self._notify(f"a checkpoint could not be saved: {os_problem(error)}")

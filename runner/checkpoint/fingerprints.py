@@ -19,7 +19,7 @@ from runner.storage.state import StaleCheckpoint
 
 # Small files go by their content, which a checkout or a copy leaves the same. The rest go by their size, their
 # modification time and their status change time (ctime), which every write renews and no program can set back.
-_BYTES_HASHED, _LEAST_CHARGE = 16 << 20, 1 << 10
+_BYTES_HASHED, _LEAST_FILE_BYTES = 16 << 20, 1 << 10
 _HASHED, _CTIME = "xxh3 ", ", ctime "
 IGNORED = "ignored"  # As a fingerprint, it withdraws the earlier fingerprints of its file.
 
@@ -76,8 +76,9 @@ def fingerprints_for(executor: ExecutorConfig, inputs: Iterable[InputFile]) -> I
 class Fingerprinter:
     """Fingerprints files by their content until it has read 16 MiB, and then by their size and times."""
 
-    def __init__(self, hashes: bool = True, least_charge: int = _LEAST_CHARGE) -> None:
-        self._left, self._least_charge = _BYTES_HASHED if hashes else 0, least_charge
+    def __init__(self, hashes: bool = True, least_file_bytes: int = _LEAST_FILE_BYTES) -> None:
+        """Each file counts as at least `least_file_bytes`, so that very many small files are not all opened."""
+        self._left, self._least_file_bytes = _BYTES_HASHED if hashes else 0, least_file_bytes
 
     def fingerprint(self, path: str) -> str:
         """Returns a text that changes whenever the file does. It is empty if there is no such file."""
@@ -86,7 +87,7 @@ class Fingerprinter:
             if S_ISDIR(stat.st_mode):
                 return "folder"
             if stat.st_size < self._left:
-                self._left -= max(stat.st_size, self._least_charge)
+                self._left -= max(stat.st_size, self._least_file_bytes)
                 with open(path, "rb", buffering=0) as file:
                     return _HASHED + xxhash.xxh3_128_hexdigest(file.read())
         except OSError:
@@ -101,7 +102,7 @@ def fingerprints_of(paths: Iterable[str]) -> Iterator[tuple[str, str]]:
 
 def fingerprints_as_in_0_1(paths: Iterable[str]) -> Iterator[tuple[str, str]]:
     """Returns the fingerprints that version 0.1 would give, which hashed fewer files and did not look at ctime."""
-    fingerprinter = Fingerprinter(least_charge=64 << 10)
+    fingerprinter = Fingerprinter(least_file_bytes=64 << 10)
     return ((path, fingerprinter.fingerprint(path).partition(_CTIME)[0]) for path in paths)
 
 

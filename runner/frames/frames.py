@@ -24,7 +24,7 @@ class Timing(NamedTuple):
     left_out: int = 0  # The number of earlier frames of its file that `every` or `fps` did not take.
 
 
-@dataclass(unsafe_hash=True)  # Nothing changes one. A frozen one takes three times as long to make.
+@dataclass(unsafe_hash=True)  # It is never modified, but `frozen` would make it three times as slow to create.
 class Origin:
     """The numbers, file and input spec of consecutive frames from one input file.
 

@@ -30,19 +30,7 @@ class Comparison:
 def comparable(actual: FrameSpec, expected: FrameSpec, golden: Array) -> Array | None:
     """Returns the golden frame in the layout of the output, or None if it is another kind of frame."""
     if isinstance(actual, ImageSpec) and isinstance(expected, ImageSpec):
-        traits = [
-            (
-                spec.width,
-                spec.height,
-                spec.format.model,
-                spec.format.depth,
-                spec.format.chroma,
-                spec.format.order,
-                len(spec.format.components),
-            )
-            for spec in (actual, expected)
-        ]
-        if traits[0] != traits[1]:
+        if _traits(actual) != _traits(expected):
             return None
         return golden if actual.format == expected.format else pack(actual, unpack(expected, golden))
     is_either_image = isinstance(actual, ImageSpec) or isinstance(expected, ImageSpec)
@@ -52,6 +40,12 @@ def comparable(actual: FrameSpec, expected: FrameSpec, golden: Array) -> Array |
     # Axes of length 1 around a frame say nothing of its layout, unless both sides have as many axes.
     is_alike = actual.shape == expected.shape or (len(actual.shape) != len(expected.shape) and shapes[0] == shapes[1])
     return golden.reshape(actual.shape) if is_alike else None
+
+
+def _traits(spec: ImageSpec) -> tuple[object, ...]:
+    """Returns what two images must share to have the same samples, in whatever layout."""
+    fmt = spec.format
+    return spec.width, spec.height, fmt.model, fmt.depth, fmt.chroma, fmt.order, len(fmt.components)
 
 
 def differences(a: Array, b: Array) -> Array:
@@ -155,5 +149,6 @@ def locate(spec: FrameSpec, sample: int) -> dict[str, Any]:
 
 
 def _tidy(value: Any) -> float:
+    """Returns a whole number as an int, so that reports show 3 and not 3.0."""
     number = float(value)
     return int(number) if number.is_integer() and abs(number) < 2**53 else number

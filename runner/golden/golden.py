@@ -53,9 +53,9 @@ class Golden:
         self._has_frames = False  # Whether that golden, or the only one, has been given anything to compare.
         # Records are paired by their input files, so a resume must know which frames had one.
         self._compared = FrameLog() if keys.kind in containers.RECORDS and not self._by_stem else None
-        self._counts_before = (0, 0)
+        self._counts_before = (0, 0)  # The tally's mismatches and problems when the current golden file began.
         self._stems = SpillSet()  # The stems of the input files, to find the goldens that have none.
-        self._mismatching = AppendLog[str | None]()
+        self._mismatching = AppendLog[str | None]()  # Input files with a frame that differs. None is the only golden.
         # Input files whose golden is missing, broken or of another shape or length.
         self._unusable = AppendLog[str | None]()
         self._failed_sources = SpillSet()

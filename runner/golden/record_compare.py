@@ -168,9 +168,8 @@ def _are_boxes(value: Any) -> bool:
 
 
 def _is_number(value: Any) -> bool:
-    return (isinstance(value, int | float) and not isinstance(value, bool) and not abs(value) > 1e308) or isinstance(
-        value, float
-    )
+    """Whether it is a float, or an integer that converts to one."""
+    return isinstance(value, float) or (isinstance(value, int) and not isinstance(value, bool) and abs(value) <= 1e308)
 
 
 def _brief(value: Any) -> str:

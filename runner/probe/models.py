@@ -44,8 +44,8 @@ def _trial(model: Model, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Any
         model.check(model.outputs)
     except ModelError as problem:
         return facts | {"can_run": False, "problem": f"it {problem}"}
-    is_open = [port for port in model.inputs if (shape := frame_shape(port)) is None or None in shape]
-    guessed = {} if shapes else {port.name: _guess(port) for port in is_open}
+    open_inputs = [port for port in model.inputs if (shape := frame_shape(port)) is None or None in shape]
+    guessed = {} if shapes else {port.name: _guess(port) for port in open_inputs}
     frame = frame_of(model, {**shapes, **guessed})
     try:
         fitted = fit(model, frame, ())
@@ -56,7 +56,7 @@ def _trial(model: Model, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Any
     facts["outputs"] = _with_shapes(fitted)
     with suppress(ModelError):  # The outputs may not depend on a tensor that cannot be computed.
         facts["last_tensors"] = _with_shapes(fit(model, frame, tuple(last))) if last else []
-    return facts | ({"tried_with": str(frame)} if is_open else {}) | {"can_run": True}
+    return facts | ({"tried_with": str(frame)} if open_inputs else {}) | {"can_run": True}
 
 
 def _without_shapes(names: list[str]) -> list[dict[str, Any]]:

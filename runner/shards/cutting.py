@@ -32,28 +32,12 @@ _SELF_DESCRIBING = ("y4m", "npy", "npz", "video")
 def cut(executor: ExecutorConfig, files: FileSequence, spare_folder: str) -> Split:
     """Divides an input into shards. Spools go to `spare_folder`, unless they are as large as the output."""
     made = _likely_output(executor, files)
-    keys, output, shards = executor.input, executor.output_configs[0].output, executor.keys.shards
+    keys, output = executor.input, executor.output_configs[0].output
     template = output and Template(output.path)
     lengths = [entry.length for entry in files.entries]
     is_renumbered = None in lengths and len(lengths) > 1 and not (keys.start or keys.frames)
     is_renumbered &= not executor.stages.reads_frame_numbers
-    keeps_files_whole, remembered = False, executor.stages.frames_remembered
-    # Stages tell files apart by name, and a shard can find the start of a file only where the lengths are known.
-    has_repeats = remembered != 0 and count_distinct(file.source for file in files.files) < len(files.files)
-    if has_repeats or (remembered is None and not is_renumbered and (None in lengths or keys.loop)):
-        ranges = [ShardRange(0, len(lengths), 0, keys.start, None)]
-    elif is_renumbered:
-        ranges = _of_files(np.array([entry.size for entry in files.entries]), shards)
-    elif None in lengths or keys.loop:
-        edges = _edges(keys.start, keys.frames or _estimate(files, keys) - keys.start, shards)
-        edges = _between_segments(executor, edges, np.zeros(1, int))
-        ranges = [ShardRange(0, len(lengths), 0, *each) for each in itertools.zip_longest(edges[:-1], edges[1:-1])]
-    else:
-        firsts, edges = np.cumsum([0, *lengths]), _edges(keys.start, files.total or 0, shards)
-        keeps_files_whole = bool(template and template.by_stem and not template.by_frame and len(lengths) >= shards)
-        keeps_files_whole |= remembered is None
-        edges = _moved_to(firsts, edges) if keeps_files_whole else _between_segments(executor, edges, firsts)
-        ranges = _of_frames(firsts, edges)
+    ranges, keeps_files_whole = _ranges(executor, files, lengths, is_renumbered, template)
     writes_files, folder, layout, is_plain = False, spare_folder, None, _is_plain(executor)
     if output and template:
         if template.by_number:
@@ -68,10 +52,52 @@ def cut(executor: ExecutorConfig, files: FileSequence, spare_folder: str) -> Spl
             beside = os.path.dirname(through_link(template.render())) if template.is_single else template.fixed_folder
             folder = os.path.join(beside, f".runner-{os.path.basename(spare_folder)}")
     is_output_made = output is None or writes_files or layout is not None or output.kind in WRITTEN_WITH
-    is_in_step = is_plain and not executor.stages.drops_frames  # Then a frame's number finds its golden.
-    compares = is_in_step and is_output_made and _can_find_goldens(executor, files, lengths, is_renumbered)
-    facts = files.total, files.may_vary, is_renumbered, writes_files, folder, layout, compares
-    return Split(os.urandom(8).hex(), tuple(ranges), *facts, has_times=True)
+    has_every_frame = is_plain and not executor.stages.drops_frames  # Only then is frame N compared with golden N.
+    compares = has_every_frame and is_output_made and _can_find_goldens(executor, files, lengths, is_renumbered)
+    return Split(
+        id=os.urandom(8).hex(),
+        ranges=tuple(ranges),
+        total=files.total,
+        may_vary=files.may_vary,
+        is_renumbered=is_renumbered,
+        shards_write_files=writes_files,
+        folder=folder,
+        layout=layout,
+        shards_compare=compares,
+        has_times=True,
+    )
+
+
+def _ranges(
+    executor: ExecutorConfig,
+    files: FileSequence,
+    lengths: list[int | None],
+    is_renumbered: bool,
+    output: Template | None,
+) -> tuple[list[ShardRange], bool]:
+    """Returns each shard's range, and whether the cuts were moved to the ends of files whose lengths are known."""
+    keys, shards, remembered = executor.input, executor.keys.shards, executor.stages.frames_remembered
+    has_known_starts = None not in lengths and not keys.loop
+    # Stages tell files apart by name, and one that remembers all of a file needs its shard to begin where that does.
+    if (remembered != 0 and _has_repeated_sources(files)) or (
+        remembered is None and not (is_renumbered or has_known_starts)
+    ):
+        return [ShardRange(0, len(lengths), 0, keys.start, None)], False
+    if is_renumbered:
+        return _of_files(np.array([entry.size for entry in files.entries]), shards), False
+    if not has_known_starts:
+        edges = _edges(keys.start, keys.frames or _estimate(files, keys) - keys.start, shards)
+        edges = _between_segments(executor, edges, np.zeros(1, int))
+        return [ShardRange(0, len(lengths), 0, *each) for each in itertools.zip_longest(edges[:-1], edges[1:-1])], False
+    firsts, edges = np.cumsum([0, *lengths]), _edges(keys.start, files.total or 0, shards)
+    keeps_files_whole = bool(output and output.by_stem and not output.by_frame and len(lengths) >= shards)
+    keeps_files_whole |= remembered is None
+    edges = _moved_to(firsts, edges) if keeps_files_whole else _between_segments(executor, edges, firsts)
+    return _of_frames(firsts, edges), keeps_files_whole
+
+
+def _has_repeated_sources(files: FileSequence) -> bool:
+    return count_distinct(file.source for file in files.files) < len(files.files)
 
 
 def _is_plain(executor: ExecutorConfig) -> bool:
@@ -112,13 +138,14 @@ def _can_find_goldens(
     if not golden.is_by_stem:
         has_no_gaps = is_one_file or (not is_renumbered and executor.keys.on_bad_input != "skip")
         return has_no_gaps and (is_self_describing or (are_files_even and not files.may_vary))
-    has_repeats = count_distinct(file.source for file in files.files) < len(files.files)
+    has_repeats = _has_repeated_sources(files)
     knows_first_frames = is_one_file or is_renumbered or not (None in lengths or executor.input.loop)
     are_photos = set(lengths) == {1} and not executor.input.loop
     return knows_first_frames and not has_repeats and (is_self_describing or are_files_even or are_photos)
 
 
 def _edges(start: int, frames: int, shards: int) -> list[int]:
+    """Returns the frame numbers that divide the frames evenly, with those of both ends."""
     return sorted({start + max(frames, 1) * shard // shards for shard in range(shards + 1)})
 
 
@@ -141,6 +168,7 @@ def _between_segments(executor: ExecutorConfig, edges: list[int], firsts: Array)
 
 
 def _of_frames(firsts: Array, edges: list[int]) -> list[ShardRange]:
+    """Returns the ranges between the edges. `firsts` has the number of each file's first frame."""
     ranges = []
     for start, stop in itertools.pairwise(edges):
         first = int(np.searchsorted(firsts, start, "right")) - 1
@@ -156,7 +184,7 @@ def _of_files(sizes: Array, shards: int) -> list[ShardRange]:
 
 
 def _estimate(files: FileSequence, keys: InputKeys) -> int:
-    """Returns about how many frames there are. An error only makes shards uneven, as the last runs to the real end."""
+    """Returns about how many frames there are. A wrong guess only makes shards uneven, as the last has no end."""
     return sum(entry.length or _stated_count(entry.file.path, keys) for entry in files.entries)
 
 

@@ -63,13 +63,8 @@ class ShardSink(ResumableSink):
     """Stands in for a shard's OutputSinks. It spools only what the join needs, and so pixels only as a last resort."""
 
     def __init__(self, task: ShardTask, progress: Progress, opened_files: Fingerprints) -> None:
-        self._opened_files = opened_files
-        self._task, self._progress, self._split_id, output_configs = (
-            task,
-            progress,
-            task.split.id,
-            task.executor.output_configs,
-        )
+        self._task, self._progress, self._opened_files = task, progress, opened_files
+        output_configs = task.executor.output_configs
         for config in output_configs:
             if config.golden:
                 Golden(config.golden, task.updates(config))  # This reports a broken golden now, not in the join.
@@ -101,6 +96,7 @@ class ShardSink(ResumableSink):
         with self._progress.spending("write"):
             if self._shared and results.is_dropped:
                 self._shared.all_fit = False  # Later frames no longer lie where their numbers say.
+            # A negative key holds a value as converted for one output, which the join can convert again.
             values = {
                 key: [self._reduced(key, item) for item in items] for key, items in results.values.items() if key >= 0
             }
@@ -133,10 +129,18 @@ class ShardSink(ResumableSink):
             output.finish()
         if self._comparison:
             self._comparison.close()
-        fingerprints = list(self._opened_files)
-        facts = source.number, self._progress.frames, list(source.skips.log), fingerprints, self._task.assignment.models
-        mark, all_fit = self._shared and self._shared.mark(), bool(self._shared and self._shared.all_fit)
-        write_summary(self._opened().file, Summary(self._split_id, *facts, all_fit, mark() if mark else None))
+        mark = self._shared and self._shared.mark()
+        summary = Summary(
+            split=self._task.split.id,
+            end=source.number,
+            frames=self._progress.frames,
+            left_out=list(source.skips.log),
+            stamps=list(self._opened_files),
+            devices=self._task.assignment.models,
+            all_fit=bool(self._shared and self._shared.all_fit),
+            placed=mark() if mark else None,
+        )
+        write_summary(self._opened().file, summary)
         self._fingerprint, self._spool = self._opened().sync_and_close(), None
         return ExecutorResult("", "pass")
 

@@ -128,10 +128,8 @@ def read_results(
     split: Split, shard: int, offset: int, start: int, executor: ExecutorConfig
 ) -> Iterator[FrameResults | None]:
     """Yields what was written, with `offset` added to frame numbers, and None for frames before the frame `start`."""
-    value, numbers = (
-        only_value(executor),
-        {executor.stages.stored_number(each): each for each in executor.stages.wanted},
-    )
+    value = only_value(executor)
+    numbers = {executor.stages.stored_number(each): each for each in executor.stages.wanted}
     with _reading(split.spool(shard)) as (file, end):
         reader = _EntryReader(file, offset, start, split.has_times)
         while file.tell() < end:
@@ -154,13 +152,14 @@ class _EntryReader:
 
     def line(self) -> tuple[State, Origin]:
         entry = json.loads(self._file.readline())
-        first, count, source, spec, *later = entry["origin"]
-        source_frame, timed = (later[0], later[1:]) if self._has_times else (UNKNOWN_FRAME, [])
-        timing = Timing(Fraction(timed[0]), Fraction(timed[1]), timed[2]) if timed else None
-        spec = self._specs.of("source", spec)
-        return entry, Origin(
-            first + self._offset, count, source, spec, source_frame, 0, timing, timed[3] if timed else ""
-        )
+        first, count, source, stored_spec, *later = entry["origin"]
+        source_frame, *timed = later if self._has_times else [UNKNOWN_FRAME]
+        timing, sound_file = None, ""
+        if timed:
+            time, duration, left_out, sound_file = timed
+            timing = Timing(Fraction(time), Fraction(duration), left_out)
+        spec = self._specs.of("source", stored_spec)
+        return entry, Origin(first + self._offset, count, source, spec, source_frame, 0, timing, sound_file)
 
     def item(self, entry: State, origin: Origin, at: int) -> Item:
         """Reads the rest of an entry. The pixels of one that lies before `start` are passed over."""
@@ -173,7 +172,7 @@ class _EntryReader:
 
     def _frames(self, entry: State, origin: Origin, at: int) -> Frames:
         spec, nbytes = self._specs.of(f"made {entry.get('value')}", entry["spec"]), entry["bytes"]
-        if entry.get("value", 0) < 0:
+        if entry.get("value", 0) < 0:  # The `own_key` of a video output, whose frames the shard has encoded.
             path = partial_path(segment_file(self._file.name, entry["value"]))
             return replace(Encoded.of(origin, spec, {}), segment_file=path, number_in_shard=origin.first - self._offset)
         if "digests" in entry:
@@ -209,5 +208,5 @@ def _reading(path: str) -> Iterator[tuple[BinaryIO, int]]:
         try:
             last = os.pread(file.fileno(), _OFFSET.size, max(os.fstat(file.fileno()).st_size - _OFFSET.size, 0))
             yield file, _OFFSET.unpack(last)[0]
-        except (ValueError, LookupError, TypeError, OverflowError, struct.error):
+        except (ValueError, LookupError, TypeError, ArithmeticError, struct.error):
             raise RunnerError(f"{shown(path)} is damaged, or from another run; --resume makes it again") from None

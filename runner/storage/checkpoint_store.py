@@ -100,15 +100,15 @@ class CheckpointStore:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             self.path.with_name(".gitignore").write_text("*\n")
 
-    def save(self, settled: State, is_durable: bool) -> None:
-        """Replaces the checkpoint. Unless it `is_durable`, it may be found damaged after a loss of power."""
+    def save(self, values: State, is_durable: bool) -> None:
+        """Replaces the checkpoint with what `as_json` returned. Unless it `is_durable`, a power cut may damage it."""
         self.make_folder()
         files, self._unwritten_files = self._unwritten_files, {}
         if files:
             self._write_files(files, is_durable)
         if self._unwritten:
             self._extend_journal(is_durable)
-        record = {"version": VERSION, **settled, "journal_bytes": self._written}
+        record = {"version": VERSION, **values, "journal_bytes": self._written}
         record["checksum"] = self._checksum(record)
         _write_at(newer := self.path.with_suffix(".new"), 0, [json.dumps(record).encode()], is_durable)
         os.replace(through_lease(newer), self.path)

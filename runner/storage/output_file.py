@@ -27,7 +27,7 @@ class OutputFile:
 
     def __init__(self, path: str, standard_output: int = 1, mark: State | None = None) -> None:
         """With a `mark`, reopens the partial file of an earlier run unchanged. That may raise StaleCheckpoint."""
-        is_new = path != "-" and not os.path.lexists(path)  # This saves calls, each of which queues for the GIL.
+        is_new = path != "-" and not os.path.lexists(path)  # A new file needs fewer system calls below.
         self.is_stream = not is_new and streams.is_stream(path)
         self.file: BinaryIO
         if self.is_stream:
@@ -85,20 +85,20 @@ class OutputFile:
 
     def _recover(self, mark: State) -> None:
         """Checks the file against `mark`. If it was published just after the checkpoint, renames it to partial."""
-        unnamed = partial_path(self.path)
-        found = unnamed if os.path.exists(unnamed) else self.path
+        partial = partial_path(self.path)
+        found = partial if os.path.exists(partial) else self.path
         with suppress(OSError), open(found, "rb") as file:
             stat = os.fstat(file.fileno())
-            is_ours = found == unnamed or stat.st_mtime_ns >= mark["time"]
+            is_ours = found == partial or stat.st_mtime_ns >= mark["time"]
             if (
                 is_ours
                 and stat.st_size >= mark["end"]
                 and sample_of(file, mark["start"], mark["end"]) == mark["sample"]
             ):
-                os.replace(through_lease(found), unnamed)
+                os.replace(through_lease(found), partial)
                 return
         if mark["end"]:
-            raise StaleCheckpoint(f"{shown(unnamed)} is gone or has changed")
+            raise StaleCheckpoint(f"{shown(partial)} is gone or has changed")
 
 
 def _open_locked(path: str, flags: int) -> int:

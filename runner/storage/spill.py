@@ -23,7 +23,7 @@ class _SpillDatabase:
     def __init__(self) -> None:
         import sqlite3  # Most runs never spill, and start sooner without it.
 
-        self._error, self._lock, self.tables = sqlite3.Error, threading.Lock(), itertools.count()
+        self._error, self._lock, self.owner_numbers = sqlite3.Error, threading.Lock(), itertools.count()
         self._connection = sqlite3.connect("", check_same_thread=False)
         weakref.finalize(self, self._connection.close).atexit = False
         self._connection.executescript(
@@ -61,12 +61,12 @@ class _SpillCollection:
     """The base of the collections. It opens the database the first time that a page is full."""
 
     _database: _SpillDatabase | None = None
-    _owner = 0
+    _owner = 0  # The number that marks its rows in the shared database.
 
     def _disk(self) -> _SpillDatabase:
         if self._database is None:
             self._database = _SpillDatabase.shared()
-            self._owner = next(self._database.tables)
+            self._owner = next(self._database.owner_numbers)
         return self._database
 
 
@@ -186,6 +186,10 @@ class SpillSet(SpillMap):
 
     def add(self, key: str) -> None:
         self[key] = ""
+
+
+def sorted_distinct(texts: Iterable[str]) -> SpillList[str]:
+    return SpillList(SpillSet(texts))
 
 
 def count_distinct(texts: Iterable[str]) -> int:

@@ -1,8 +1,12 @@
 """The types with which each part of an executor describes its state for a checkpoint.
 
-A State holds JSON values, and two more kinds. A function is called on another thread than the one that handles frames,
-to sync files and return the value. NewItems are appended to those that had the same key in earlier checkpoints, and a
-resumed run gets them all back as one sequence.
+A State holds JSON values, and three more kinds. A function is called on another thread than the one that handles
+frames, to sync files and return the value. NewItems are appended to those that had the same key in earlier checkpoints,
+and a resumed run gets them all back as one sequence. Bytes are stored in a file of their own.
+
+The keys of a State are stored, so some differ from the names in the code: `stamp` and `stamps` are fingerprints, `runs`
+are frame ranges, `delivery` is the SinkGroup and `routes` its sinks, `fresh` is a golden's replacement, `canvas` and
+`patch` are the shards' shared output and one shard's part of it, and `forecheck` is a ShardComparison.
 """
 
 from collections.abc import Iterable, Sequence

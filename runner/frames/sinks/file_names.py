@@ -37,6 +37,11 @@ class FileNames:
         names._completed.resume()
         return names
 
+    @classmethod
+    def of_single_file(cls, template: Template) -> "FileNames":
+        """Returns the names of a path without placeholders, once its file exists, whatever frames that has."""
+        return cls(template, [_Written("", 0, 1)])
+
     def state(self) -> State:
         return {"completed": self._completed.new_items(), "last": [self._last] if self._last else []}
 

@@ -24,7 +24,7 @@ from runner.frames.sinks.writer import Unwritable, Writer
 from runner.storage import streams
 from runner.storage.lease import through_lease
 from runner.storage.output_file import OutputFile, publish, size_and_time_hash, sync_folder, through_link
-from runner.storage.spill import SpillList, SpillSet
+from runner.storage.spill import SpillList, SpillSet, sorted_distinct
 from runner.storage.state import StaleCheckpoint, State
 from runner.storage.template import Template, failed_path, partial_path
 from runner.threads import ThreadPool
@@ -51,7 +51,7 @@ _NEVER_EMPTY = ("image", "video", "segments")
 
 _MOST_BYTES_CLOSING = 320 << 20
 _LEAST_PARALLEL_BYTES = 1 << 18
-IsBad = Callable[[str | None], bool]  # Says whether the frames of an input file, or of any for None, have failed.
+IsBad = Callable[[str | None], bool]  # Says whether an input file has failed its checks. None asks about the whole run.
 
 
 class _OpenFile(NamedTuple):
@@ -100,16 +100,17 @@ class OutputFiles:
     def write(self, item: FramesOrRecord) -> None:
         if self._kind == "image" and isinstance(item, Frames):  # Each waits for its thread with a copy of its frame.
             self._most_closing = min(2 * self._threads, _MOST_BYTES_CLOSING // item.spec.nbytes + 1)
-        if self._template.by_frame and isinstance(item, Frames) and item.origin.count > 1:
-            frames = map(item.part, range(item.origin.count))
-            # An image is encoded later, as its file closes.
-            if self._kind == "image" or item.spec.nbytes < _LEAST_PARALLEL_BYTES:
-                for frame in frames:
-                    self._write_to_current(frame)
+        if not (self._template.by_frame and isinstance(item, Frames) and item.origin.count > 1):
+            self._write_to_current(item)
+            return
+        frames = map(item.part, range(item.origin.count))
+        # An image needs no thread yet, since it is encoded as its file closes.
+        if self._kind == "image" or item.spec.nbytes < _LEAST_PARALLEL_BYTES:
+            for frame in frames:
+                self._write_to_current(frame)
+        else:
             while group := list(islice(frames, self._threads)):
                 self._write_in_parallel(group)
-        else:
-            self._write_to_current(item)
 
     def _write_to_current(self, item: FramesOrRecord) -> None:
         if self._current is None or not self._template.is_single:
@@ -151,7 +152,7 @@ class OutputFiles:
 
         The caller must move that file to its partial name before `publish`.
         """
-        self._names, self._fingerprint = FileNames(self._template, [("", 0, 1)]), size_and_time_hash(path)
+        self._names, self._fingerprint = FileNames.of_single_file(self._template), size_and_time_hash(path)
 
     @property
     def is_empty(self) -> bool:
@@ -160,7 +161,7 @@ class OutputFiles:
     def finish(self) -> None:
         """Returns once every file is complete and synced. A single file is made even if it got no frame."""
         if self.is_empty and self._template.is_single and self._kind not in _NEVER_EMPTY:
-            self._names = FileNames(self._template, [("", 0, 1)])
+            self._names = FileNames.of_single_file(self._template)
             with self._reporting_errors(name := self._template.render()):
                 self._current = self._open_file(name, self._kind)
         self._close_current()
@@ -221,7 +222,7 @@ class OutputFiles:
         others = (path for path in template.existing() if path not in ours)
         if template.by_stem and not template.is_numbered:
             others = (path for path in others if (match := template.match(path)) and match["stem"] in stems)
-        return SpillList(SpillSet(others))
+        return sorted_distinct(others)
 
     def leftover_note(self, stems: Container[str] = ()) -> list[str]:
         if not (paths := self.leftovers(stems)):

@@ -19,7 +19,7 @@ from runner.storage.state import State
 if TYPE_CHECKING:
     from runner.frames.sinks.videos.encoding import SegmentEncoder
 
-_MOST_SEGMENTS_WAITED = 2
+_MOST_SEGMENTS_WAITED = 2  # After so many, a checkpoint no longer waits for the last quarter of a segment.
 
 
 class SegmentWriter(FrameWriter, SpoolingWriter):
@@ -63,9 +63,8 @@ class SegmentWriter(FrameWriter, SpoolingWriter):
         for at in range(frames.origin.count):
             if self._frames_given == self._frames_taken and not self.is_whole:
                 if isinstance(frames, Encoded):
-                    self._frames_taken = self._store(*shard_segment(frames.segment_file, frames.number_in_shard + at))[
-                        "frames"
-                    ]
+                    segment, packets = shard_segment(frames.segment_file, frames.number_in_shard + at)
+                    self._frames_taken = self._store(segment, packets)["frames"]
                 else:
                     self._encode(frames.part(at))
             self._frames_given += 1
@@ -107,7 +106,10 @@ class SegmentWriter(FrameWriter, SpoolingWriter):
             self._latest.result()
 
     def _locate(self, origin: Origin) -> object:
-        """Returns what the frames of one segment have in common. A clip begins a segment, where a photo need not."""
+        """Returns a key that the frames of one segment share, and sets the frame's place in that segment.
+
+        Each video file, which is what has colour tags, begins a segment. Photos share one, unless the path has `%stem`.
+        """
         is_by_file = self.options.is_by_stem or bool(origin.spec.playback.colour_tags)
         file_start = origin.file_start if is_by_file else ("", 0)
         number, self._place_in_segment = divmod(origin.first - file_start[1], self._length)

@@ -70,7 +70,7 @@ class Writer(ABC):
 class FrameWriter(Writer):
     """A Writer of frames. It checks each new spec, calls `begin` once, and passes the frames to `write_frames`."""
 
-    holds_mosaic = False  # Whether other programs would not take the file for a finished picture.
+    holds_mosaic = False  # Whether it takes a Bayer mosaic. In a picture's format, one would pass for a gray image.
     one_size = False  # Whether all frames of a file must have the same spec.
     _first: FrameSpec | None = None
 

@@ -83,9 +83,7 @@ class FileSequence(Source):
         skips the files that the log has kept from an earlier run, wherever they are in the order.
         """
         self.notes: list[str] = []
-        self.deferred_files: Sequence[
-            InputFile
-        ] = ()  # Files that appeared after the run began, and are left for a later run.
+        self.deferred_files: Sequence[InputFile] = ()  # They appeared after the run began, and wait for a later run.
         self._keys, self._photos_as, self._on_progress = keys, photos_as, on_progress
         self._only_peeks, self._input_range = only_peeks, part
         self._skip_bad = skip_bad and (len(keys.path) > 1 or any(map(names_many, keys.path)))
@@ -110,7 +108,7 @@ class FileSequence(Source):
         self._stop = part.stop if part and part.stop else self._end
         for path, source, problem in resumed[0]["left_out"] if resumed else ():
             self.leave_out(InputFile(path, source), InputError(problem))
-        self.skips.log.new_items()
+        self.skips.log.resume()
         self.number, self._start, self._first_entry = (part.number, part.start, 0) if part else (0, keys.start, 0)
         frame_log = resumed[1] if resumed else FrameLog()
         self._kept = SpillMap((kept.source, str(kept.end - kept.first)) for kept in frame_log.kept_ranges())
@@ -239,6 +237,7 @@ class FileSequence(Source):
         return sampled(NoiseReader(spec, count, keys.seed), keys, self._on_progress)
 
     def _jpeg_decoding(self) -> str:
+        """Returns the value of `jpeg_decoding`, which Source describes."""
         keys = self._keys
         if not any(is_named_jpeg(entry.file.path) for entry in self.entries):
             return ""
@@ -251,7 +250,7 @@ class FileSequence(Source):
 
     def _scan_files(self) -> SpillList[FileEntry]:
         entries = SpillList[FileEntry]()
-        known: float = self.number
+        known: float = self.number  # The next file's first frame number, or NaN after a file of unknown length.
         for file in self.files:
             if known >= self._end:
                 break
@@ -268,6 +267,7 @@ class FileSequence(Source):
         return entries
 
     def _scan_file(self, file: InputFile, wanted: float) -> FileEntry:
+        """Damage after the `wanted` frames does not count. If `wanted` is NaN, which is unknown, all damage does."""
         if kept_frames := self._kept.get(file.source):
             return FileEntry(file, int(kept_frames), is_kept=True)
         kind, count = containers.by_extension(file.path), 0

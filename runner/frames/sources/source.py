@@ -22,7 +22,8 @@ class Source(ABC):
     # The memory that `map` returns parts of, if it lasts as long as the source. It is unused until the sink starts.
     lasting_memory: Array | None = None
     most_batch_bytes: int | None = None  # Of input in a default batch, if the source can hold only so much at a time.
-    # Where its JPEGs are decoded: "auto", "device", or else the reason for the host, which is empty if it has none.
+    # "auto" or "device" if a device may decode its JPEGs, and otherwise the reason that the host does. It is empty if
+    # there are no JPEGs.
     jpeg_decoding = ""
 
     @abstractmethod

@@ -19,8 +19,9 @@ from runner.frames.sinks.videos.timeline import Timeline
 from runner.frames.sinks.writer import Unwritable
 from runner.frames.spec import ImageSpec
 
-_MOST_TICKS = 1_000_000  # A second. Times that would need more are rounded.
-# It would otherwise have random identifiers, and delay every frame by the sound that primes a decoder.
+_MOST_TICKS = 1_000_000  # In a second. Times that would need finer ticks are rounded.
+# Without these, a file has random identifiers, frames that are delayed by the sound that primes a decoder, and
+# checksums that `set_display_aspect` would make wrong.
 _MATROSKA_OPTIONS = {"fflags": "+bitexact", "avoid_negative_ts": "disabled", "write_crc32": "0"}
 
 

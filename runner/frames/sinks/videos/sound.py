@@ -12,7 +12,7 @@ from runner.errors import shown
 from runner.frames.sinks.videos.codecs import CONTAINERS
 from runner.frames.sinks.videos.timeline import Clip
 from runner.frames.sources.videos.clock import Clock, fraction_of, start_of
-from runner.frames.sources.videos.decoding import open_container, read_only, seek_to_before, sound_tracks
+from runner.frames.sources.videos.decoding import open_container, packets_of, seek_to_before, sound_tracks
 from runner.frames.spec import Array
 
 _LAYOUTS = {1: "mono", 2: "stereo", 3: "3.0", 5: "5.0", 6: "5.1", 8: "7.1"}
@@ -64,7 +64,7 @@ def _timed_packets(clip: Clip, number: int) -> Iterator[tuple[Any, Fraction, Fra
             clock, tick = Clock(track, start_of(source)), fraction_of(track.time_base) or _SHORTEST_PACKET
             if clip.start is not None and (skipped := clip.start - clip.shift) > _LEAST_SEEK_SECONDS:
                 seek_to_before(source, track, round((start_of(source) + skipped) / tick))
-            for packet in read_only(source, track):
+            for packet in packets_of(source, track):
                 duration = packet.duration * tick if packet.duration else _SHORTEST_PACKET
                 yield packet, clock.advance(packet.pts, duration) + clip.shift, duration
 

@@ -143,7 +143,7 @@ def _plain_png(content: bytes, channels: int) -> _PlainPicture | None:
     stored = next((count for count, each in png.COLOUR_TYPES.items() if each == colour_type), 0)
     others = [(kind, bytes(chunk[8:40])) for kind, chunk in chunks if kind != b"IDAT"]
     is_special = any(kind in _SPECIAL_CHUNKS or start.startswith(_SPECIAL_TEXTS) for kind, start in others)
-    if depth != 8 or any(methods) or not stored or is_special or channels == 1 != stored:
+    if depth != 8 or any(methods) or not stored or is_special or (channels == 1 and stored != 1):
         return None
 
     def decode(pixels: Array) -> None:
@@ -153,4 +153,4 @@ def _plain_png(content: bytes, channels: int) -> _PlainPicture | None:
             conversion.copy_channels(np.broadcast_to(as_stored[..., :3], (height, width, 3)), pixels[..., :3])
             pixels[..., 3:] = 255
 
-    return _PlainPicture(width, height, decode, channels < stored == 4)
+    return _PlainPicture(width, height, decode, drops_alpha=stored == 4 and channels < 4)

@@ -44,10 +44,12 @@ class ClipPool:
 
     @property
     def _fitting(self) -> int:
+        """The number of clips to decode at once, if each must fit in memory whole. It is 0 if even one does not."""
         return min(self._room // (self.clip_bytes or self._room), self._cores + 1, self._files)
 
     @property
     def bytes_for_each(self) -> int:
+        """The memory in which the frames of one clip may wait, beyond the few that always may."""
         return self._room // self._fitting if self._fitting > 1 else 0
 
     def begin(self, path: str) -> "ClipAhead":

@@ -32,7 +32,7 @@ def open_container(path: str) -> Any:
     return av.open(f"file:{path}", options={"protocol_whitelist": "file"}, **lenient)
 
 
-def read_only(container: Any, stream: Any) -> Iterator[Any]:
+def packets_of(container: Any, stream: Any) -> Iterator[Any]:
     """Returns the packets of one stream, and lets the demuxer pass over the bytes of the others."""
     for other in container.streams:
         if other.index != stream.index:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import av
 
-from runner.frames.sources.videos.decoding import INDEXED_DEMUXERS, open_container, read_only
+from runner.frames.sources.videos.decoding import INDEXED_DEMUXERS, open_container, packets_of
 
 # The key frames of these need nothing from earlier packets. Those of H.264 and HEVC may, so their units are looked at.
 _PLAIN_CODECS = ("vp9", "av1", "prores", "ffv1", "mjpeg", "dnxhd", "rawvideo", "png")
@@ -75,7 +75,7 @@ def _packets(container: Any, stream: Any, first_timestamp: int) -> Iterator[tupl
     types, has_new_parameters = _UNIT_TYPES.get(codec), False
     if codec not in _PLAIN_CODECS and not (types and header[:1] == b"\1" and len(header) > types.length_size_at):
         return
-    for packet in read_only(container, stream):
+    for packet in packets_of(container, stream):
         is_restart, is_irregular = packet.is_keyframe, packet.pts is None or packet.is_corrupt
         if types:
             found = _unit_types(memoryview(packet), (header[types.length_size_at] & 3) + 1, types)
