@@ -57,3 +57,11 @@ def test_ambiguous_or_broken_text_names_the_cause(project, content, message):
 def test_a_cube_file_is_sent_to_lut3d():
     with pytest.raises(JobError, match="use the stage lut3d"):
         looked_up(str(ROOT / "tests/stages/grade.cube"))
+
+
+def test_a_file_that_is_edited_between_two_jobs_of_one_process_is_read_again(project):
+    for dtype, side in (("float32", 8), ("uint8", 16)):
+        np.save("t.npy", np.array(TABLE, dtype))
+        np.save("map.npy", np.zeros((side, side, 2)))
+        pipeline = [{"lut": {"table": "t.npy"}}, {"warp": {"map": "map.npy"}}]
+        assert harness.device_output(pipeline, TensorSpec("uint8", (4, 4))) == TensorSpec(dtype, (side, side))

@@ -1,7 +1,6 @@
 """Reads .cube files, as Adobe specifies them and as DaVinci Resolve extends them."""
 
 import re
-from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +11,7 @@ from runner.errors import counted
 from runner.frames.spec import Array
 from runner.keys.kinds import UserPath
 from runner.keys.number_files import numbers_on_line, refuse_larger, without_comment
+from runner.stages.key_files import cached_for_job
 
 # Each keyword, with the count of its numbers.
 _KEYWORDS = {
@@ -37,9 +37,9 @@ class Cube(NamedTuple):
     lattice: CubeTable | None
 
 
-@cache
+@cached_for_job
 def read_cube(path: UserPath) -> Cube:
-    """Raises ValueError or OSError. The result is cached, since a running job must not see the file change."""
+    """Returns the tables in a .cube file. Raises ValueError or OSError."""
     refuse_larger(path, limits.CUBE_BYTES)
     # Titles and comments come in any encoding, and nothing reads them.
     text = Path(path).read_text("utf-8-sig", "replace")

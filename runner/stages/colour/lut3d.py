@@ -4,7 +4,6 @@ import numpy as np
 
 from runner.compute import source
 from runner.compute.source import float_literal
-from runner.errors import os_problem
 from runner.frames.samples import quantize
 from runner.frames.spec import Array, ImageSpec
 from runner.keys.kinds import PATH, UserPath
@@ -14,6 +13,7 @@ from runner.stages.colour.cube import Cube, CubeTable, read_cube
 from runner.stages.colour.curves import emit_interpolation, interpolate
 from runner.stages.fusion.code import CodeEmitter
 from runner.stages.fusion.pixels import Pixels
+from runner.stages.key_files import reporting_file_errors
 
 
 class Lut3d(RgbStage):
@@ -41,12 +41,8 @@ class Lut3d(RgbStage):
         return [*levels, *components[ALPHA:]]
 
     def _cube(self) -> Cube:
-        try:
+        with reporting_file_errors(self, "table", self.table):
             return read_cube(self.table)
-        except OSError as error:
-            raise self.error(os_problem(error), "table") from None
-        except ValueError as error:
-            raise self.error(f"{self.table} {error}", "table") from None
 
 
 def _axes(table: CubeTable, peak: int) -> list[list[float]]:

@@ -24,6 +24,7 @@ from runner.stages.core.schedule import is_recursive, schedule
 from runner.stages.core.values import SOURCE, StageInputs, ValueInfo, ValueKind
 from runner.stages.core.wiring import StageNode, Wiring
 from runner.stages.delay import DELAYED, Delay
+from runner.stages.key_files import forget_files
 
 _GRAPHS_KEPT = 256
 
@@ -75,6 +76,7 @@ class Stages:
 
     @classmethod
     def parse(cls, node: ConfigNode, wanted: Sequence[tuple[str | None, Place]] = ()) -> "Stages":
+        forget_files()
         return cls(parse_stages(node), wanted)
 
     def with_last(self, stage: Stage) -> "Stages":

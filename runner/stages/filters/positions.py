@@ -1,7 +1,6 @@
 """Where each output pixel of `warp` lies in the input: by a matrix, or by a map. Pixels' centres are whole numbers."""
 
 from fractions import Fraction
-from functools import cache, lru_cache
 
 import numpy as np
 
@@ -11,9 +10,9 @@ from runner.frames.formats import Grid
 from runner.frames.spec import Array
 from runner.keys.kinds import Size, UserPath
 from runner.keys.number_files import read_npy, refuse_larger
+from runner.stages.key_files import cached_for_job
 
-_FLATTEST = Fraction(1e-12)  # A determinant this small against its own terms is only what rounding has left of 0.
-_MAPS_KEPT = 16
+_SINGULAR_WITHIN = Fraction(1e-12)  # A determinant this small, as a fraction of its terms, is a rounding error of 0.
 
 
 def inverted(matrix: Array) -> Array:
@@ -28,7 +27,7 @@ def inverted(matrix: Array) -> Array:
 
     terms = [rows[0][x] * rows[1][x - side] * rows[2][x + side - 3] for x in range(3) for side in (1, 2)]
     determinant = sum((rows[0][x] * cofactor(0, x) for x in range(3)), Fraction())
-    if abs(determinant) <= _FLATTEST * sum(map(abs, terms), Fraction()):
+    if abs(determinant) <= _SINGULAR_WITHIN * sum(map(abs, terms), Fraction()):
         raise ValueError("has no inverse, since it flattens the frame to a line or a point")
     inverse = [[cofactor(x, y) / determinant for x in range(3)] for y in range(3)]
     scale = max(inverse[2], key=abs)  # This gives an affine matrix the last row 0, 0, 1.
@@ -55,13 +54,12 @@ def positions_by(matrix: Array, width: int, height: int) -> Array:
         return np.array([across, down]) * (np.float32(1) / depth)
 
 
-@cache
 def map_size(path: UserPath) -> Size:
     """Returns the size of the output that a map describes. Raises ValueError or OSError if it is no map."""
     return Size(*_stored_map(path).shape[:0:-1])
 
 
-@lru_cache(_MAPS_KEPT)
+@cached_for_job
 def map_on_grid(path: UserPath, grid: Grid) -> Constant:
     """Returns the x and the y of each sample of a plane, as two arrays of float32."""
     width, height = grid.size(*map_size(path))
@@ -79,9 +77,9 @@ def map_on_grid(path: UserPath, grid: Grid) -> Constant:
     return Constant(8 * width * height, data)
 
 
-@cache
+@cached_for_job
 def _stored_map(path: UserPath) -> Array:
-    """Returns a map as 2 x height x width. It is cached, since a running job must not see the file replaced."""
+    """Returns a map as 2 x height x width."""
     refuse_larger(path, limits.WARP_MAP_BYTES)
     stored = read_npy(path)
     if stored.dtype.kind not in "uif" or stored.ndim != 3 or 2 not in stored.shape[::2] or not stored.size:

@@ -7,7 +7,6 @@ from runner.compute import source
 from runner.compute.device import DeviceInfo
 from runner.compute.plan import Constant, Launch, Program, regroupable
 from runner.compute.source import C_TYPES, ceil_div, ints
-from runner.errors import os_problem
 from runner.frames.formats import Grid, PixelFormat
 from runner.frames.spec import Array, FrameSpec, ImageSpec
 from runner.keys.kinds import PATH, SIZE, Size, UserPath
@@ -25,6 +24,7 @@ from runner.stages.filters.planes import (
     item_a_pixel,
     require_float32_samples,
 )
+from runner.stages.key_files import reporting_file_errors
 
 _LANES, _CPU_BAND, _CPU_TILE_WIDTH = 8, 32, 128
 
@@ -130,12 +130,8 @@ class Warp(PlaneStage):
     def _output_size(self, source: ImageSpec) -> Size:
         if self.map is None:
             return self.size or Size(source.width, source.height)
-        try:
+        with reporting_file_errors(self, "map", self.map):
             size = positions.map_size(self.map)
-        except OSError as error:
-            raise self.error(os_problem(error), "map") from None
-        except ValueError as error:
-            raise self.error(f"{self.map} {error}", "map") from None
         if self.size not in (None, size):
             raise self.error(
                 f"{self.map} makes {size}, not {self.size}; leave 'size' out, and resize afterwards", "size"

@@ -5,11 +5,12 @@ from typing import Annotated, Any
 import numpy as np
 
 from runner.compute.plan import Argument, Buffer, Constant, Copy, Fill, Untyped, UserLaunch
-from runner.compute.source import ceil_div
-from runner.errors import choose_from, os_problem
+from runner.compute.source import rounded_up
+from runner.errors import choose_from
 from runner.frames.spec import FrameSpec, ImageSpec, as_raster
 from runner.keys.kinds import PATH, TEXT, Flag, UserPath
 from runner.keys.model import key
+from runner.keys.number_files import read_npy
 from runner.stages.core.base import DeviceStage
 from runner.stages.core.builder import PlanBuilder
 from runner.stages.core.declared_output import OUTPUT, declared_spec
@@ -17,6 +18,7 @@ from runner.stages.core.values import Need
 from runner.stages.core.wiring import Wiring
 from runner.stages.kernel import keys as kinds
 from runner.stages.kernel.source import headers_of, user_program
+from runner.stages.key_files import reporting_file_errors
 
 _WorkSize = Annotated[tuple[int | str, ...] | None, kinds.WORK_SIZE]
 
@@ -86,10 +88,8 @@ class Kernel(DeviceStage):
         sizes = _sizes(spec) | {f"OUT_{name}": value for name, value in _sizes(written).items()}
         if taken := sizes.keys() & (self.defines or {}).keys():
             raise self.error(f"{min(taken)} is defined already, from the frame", "defines")
-        try:
+        with reporting_file_errors(self, "source", self.source):
             program = user_program(os.fspath(self.source), sizes, self.defines or {}, self.options)
-        except OSError as error:
-            raise self.error(os_problem(error), "source") from None
         name = self.name or os.path.splitext(os.path.basename(self.source))[0]
         label = f"kernel {name}"
 
@@ -114,15 +114,11 @@ class Kernel(DeviceStage):
             return arg
         if isinstance(arg, kinds.Saved):
             return _with_alignment(builder, builder.other(arg.name), self.label)
-        try:
-            array = np.lib.format.open_memmap(os.fspath(arg), "r")
-        except OSError as error:
-            raise self.error(os_problem(error), "args") from None
-        except (ValueError, EOFError) as error:
-            raise self.error(f"{arg} is not a whole .npy file of numbers ({error})", "args") from None
+        with reporting_file_errors(self, "args", arg):
+            array = read_npy(arg)
         if not array.size:
             raise self.error(f"{arg} is empty", "args")
-        return Constant.of(np.array(array, array.dtype.newbyteorder("="), order="C", ndmin=1))
+        return Constant.of(np.ascontiguousarray(array, array.dtype.newbyteorder("=")))
 
     def _work_sizes(
         self, written: FrameSpec, names: dict[str, int], max_group: int
@@ -171,4 +167,4 @@ def _with_alignment(builder: PlanBuilder, stored: Buffer, label: str) -> Buffer:
 def _aligned(builder: PlanBuilder, nbytes: int) -> Buffer:
     """Returns a buffer in which every frame starts at an offset that the device allows for a sub-buffer."""
     alignment = builder.device.alignment if builder.batch > 1 else 1
-    return Buffer(ceil_div(nbytes, alignment) * alignment)
+    return Buffer(rounded_up(nbytes, alignment))

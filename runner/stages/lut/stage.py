@@ -1,6 +1,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from runner.compute import source
 from runner.compute.device import DeviceInfo
 from runner.compute.plan import Buffer, Constant, Launch, regroupable
-from runner.errors import choose_from, os_problem
+from runner.errors import choose_from
 from runner.frames.formats import FORMATS, PREFERRED_FORMATS, PixelFormat, tensor_format
 from runner.frames.samples import quantize, site_colours
 from runner.frames.spec import Array, FrameSpec, ImageSpec, TensorSpec, as_raster
@@ -19,7 +19,8 @@ from runner.stages.core.builder import PlanBuilder
 from runner.stages.fusion.code import CodeEmitter, kind_of
 from runner.stages.fusion.index import Index, look_up_each
 from runner.stages.fusion.pixels import Pixels
-from runner.stages.lut.table import TABLE_DTYPES, as_table, read_table
+from runner.stages.key_files import reporting_file_errors
+from runner.stages.lut.table import TABLE_DTYPES, given_table
 
 _CPU_RUN, _GPU_RUN, _GPU_GROUP = 1 << 16, 16, 128  # A run is the samples that one work item maps.
 _LONGEST_PERIOD = 64  # lut.cl gets the pattern of mapped channels as a 64-bit mask.
@@ -163,15 +164,9 @@ class Lut(PixelStage):
         return quantize(target.peak * (np.arange(source.peak + 1) / source.peak) ** (1 / gamma), target), fmt
 
     def _given_table(self, input_dtype: str) -> Array:
-        try:
-            return _table(self.table, self.dtype, input_dtype)
-        except OSError as error:
-            raise self.error(os_problem(error), "table") from None
-        except ValueError as error:
-            if isinstance(self.table, UserPath) and self.table.extension == ".cube":
-                raise self.error(f"{self.table} is a colour table; use the stage lut3d for it", "table") from None
-            name = self.table if isinstance(self.table, UserPath) else "the table"
-            raise self.error(f"{name} {error}", "table") from None
+        assert self.table is not None
+        with reporting_file_errors(self, "table", self.table if isinstance(self.table, UserPath) else "the table"):
+            return given_table(self.table, self.dtype, input_dtype)
 
     def _mapped_channels(self, spec: FrameSpec) -> tuple[bool, ...]:
         everything = self.channels is not None and "all" in self.channels
@@ -199,22 +194,6 @@ class Lut(PixelStage):
                 known = [*names, *map(str, range(len(order)))]
                 raise self.error(f"{spec} has no channel '{channel}'; {choose_from('', known)}", "channels")
         return tuple(index in chosen for index in range(len(order)))
-
-
-@cache
-def _table(given: tuple[float, ...] | UserPath, dtype: str | None, input_dtype: str) -> Array:
-    """Returns the table that the user gave.
-
-    It is cached, since each new frame size asks again, and a running job must not see the file change.
-    """
-    if not isinstance(given, UserPath):
-        return as_table(np.array(given, float), dtype or input_dtype)
-    table = read_table(given, dtype or input_dtype)
-    if not table.size:
-        raise ValueError("has no entries")
-    if table.dtype.kind not in "uif" or (dtype is None and table.dtype.name not in TABLE_DTYPES):
-        raise ValueError(f"holds {table.dtype.name}; set 'dtype' to one of {', '.join(TABLE_DTYPES)}")
-    return as_table(table, dtype or table.dtype.name)
 
 
 def _format_for(spec: FrameSpec, dtype: str, largest: float) -> PixelFormat | None:

@@ -1,4 +1,4 @@
-"""Reads the table of a lut from a file."""
+"""Reads the table of a lut from a list or a file."""
 
 import re
 from pathlib import Path
@@ -9,12 +9,31 @@ from runner import limits
 from runner.frames.spec import Array
 from runner.keys.kinds import UserPath
 from runner.keys.number_files import numbers_on_line, read_npy, refuse_larger
+from runner.stages.key_files import cached_for_job
 
 TABLE_DTYPES = ("uint8", "int16", "uint16", "float32")
 _TEXT_EXTENSIONS, _RAW_EXTENSIONS = (".txt", ".csv", ".tsv"), (".raw", ".bin")
 
 
-def read_table(path: UserPath, dtype: str) -> Array:
+@cached_for_job
+def given_table(given: tuple[float, ...] | UserPath, dtype: str | None, input_dtype: str) -> Array:
+    """Returns the table that the key `table` gives. Raises ValueError or OSError."""
+    if not isinstance(given, UserPath):
+        return _as_table(np.array(given, float), dtype or input_dtype)
+    try:
+        table = _read_table(given, dtype or input_dtype)
+    except ValueError:
+        if given.extension == ".cube":
+            raise ValueError("is a colour table; use the stage lut3d for it") from None
+        raise
+    if not table.size:
+        raise ValueError("has no entries")
+    if table.dtype.kind not in "uif" or (dtype is None and table.dtype.name not in TABLE_DTYPES):
+        raise ValueError(f"holds {table.dtype.name}; set 'dtype' to one of {', '.join(TABLE_DTYPES)}")
+    return _as_table(table, dtype or table.dtype.name)
+
+
+def _read_table(path: UserPath, dtype: str) -> Array:
     """Reads a .npy file with its own dtype, and any other file as `dtype`. Raises ValueError or OSError."""
     refuse_larger(path, limits.TABLE_BYTES)
     if path.extension == ".npy":
@@ -26,7 +45,7 @@ def read_table(path: UserPath, dtype: str) -> Array:
     has_control_bytes = re.search(rb"[\x00-\x08\x0e-\x1f]", content)
     if path.extension in _TEXT_EXTENSIONS or (path.extension not in _RAW_EXTENSIONS and not has_control_bytes):
         try:
-            return as_table(_numbers(content.decode("utf-8-sig"), dtype), dtype)
+            return _as_table(_numbers(content.decode("utf-8-sig"), dtype), dtype)
         except UnicodeDecodeError:
             raise ValueError("is not UTF-8 text; save it as UTF-8, or name a raw table .raw") from None
     if len(content) % np.dtype(dtype).itemsize:
@@ -34,7 +53,7 @@ def read_table(path: UserPath, dtype: str) -> Array:
     return np.frombuffer(content, dtype)
 
 
-def as_table(values: Array, dtype: str) -> Array:
+def _as_table(values: Array, dtype: str) -> Array:
     """Returns the values as `dtype`. Raises ValueError if an integer dtype cannot hold one of them."""
     if dtype != "float32":
         fits = (values == np.rint(values)) & (values >= np.iinfo(dtype).min) & (values <= np.iinfo(dtype).max)
