@@ -4,14 +4,13 @@ from typing import Annotated, TypeVar
 
 import numpy as np
 
-from runner.errors import RunnerError
 from runner.frames.crops import Crops
 from runner.frames.frames import Frames, Record
 from runner.frames.results import Item
 from runner.frames.spec import Array, FrameSpec
 from runner.keys.kinds import VALUE_NAME, number
 from runner.keys.model import key
-from runner.stages.core.boxes import boxes_in, pixel_edges
+from runner.stages.core.boxes import boxes_in, frame_error, pixel_edges
 from runner.stages.core.host import HostFrame
 from runner.stages.core.regions import RegionStage
 from runner.stages.core.values import Need, StageInputs, ValueKind
@@ -53,13 +52,13 @@ class EachBox(RegionStage):
         numbered = ((at, item) for at, item in enumerate(results) if item is not None)
         first = next(numbered, None)
         numbered = chain([first] if first else [], numbered)  # type: ignore[assignment]
-        if isinstance(first[1], Frames) if first else self.inner.kind(self.inner.last) == "frames":
+        are_images = isinstance(first[1], Frames) if first else self.inner.kind(self.inner.last) == "frames"
+        if are_images:
             return Crops(frame.origin, ((at, self._of_type(item, Frames)) for at, item in numbered))
         boxes = [record.fields["boxes"][at] | self._of_type(item, Record).fields for at, item in numbered]
         return Record(frame.origin, record.fields | {"boxes": boxes})
 
     def _of_type(self, item: Item, kind: type[_Kind]) -> _Kind:
         if not isinstance(item, kind):
-            where = f"frame {item.origin.first} of {item.origin.source}"
-            raise RunnerError(f"for {where}, the inner pipeline made images of some boxes only", self.place("pipeline"))
+            raise frame_error(item.origin, "the inner pipeline made images of some boxes only", self.place("pipeline"))
         return item

@@ -7,6 +7,7 @@ from runner.frames.frames import TIME_FIELDS, Record
 from runner.keys.kinds import NUMBER, Kind, or_variable
 from runner.keys.model import key
 from runner.keys.tree import described
+from runner.stages.core.boxes import frame_error
 from runner.stages.core.host import HostContext, HostFrame, HostStage, HostStep
 from runner.stages.core.wiring import Wiring
 
@@ -69,7 +70,7 @@ class Select(HostStage):
 
     def _passes(self, frame: HostFrame) -> bool:
         def wrong(problem: str, key: str | None) -> RunnerError:
-            return RunnerError(f"for frame {frame.origin.first} of {frame.origin.source}, {problem}", self.place(key))
+            return frame_error(frame.origin, problem, self.place(key))
 
         if not isinstance(frame.given, Record):
             raise wrong("the value is not a record; name one with 'from'", None)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from runner.errors import JobError
-from runner.frames.spec import TensorSpec
+from runner.frames.spec import TensorSpec, image_spec
 from tests import harness
 from tests.conftest import ROOT
 
@@ -41,6 +41,7 @@ def test_npy_keeps_its_dtype_and_raw_takes_the_one_given(project):
     [
         (b"value\n0\n1", "'value' on line 1"),
         (b"0,5\n1,6\n2,7\n", "two columns"),
+        pytest.param(b"0,1,2\n" * 256, "256 rows of 3 columns", id="r,g,b"),
         (b"0,5; 1,5; 2,5", "comma inside a number on line 1"),
         (b"0,,2", "empty cell on line 1"),
         (b"0\n#DIV/0!\n2", "'#DIV/0!' on line 2"),
@@ -65,3 +66,9 @@ def test_a_file_that_is_edited_between_two_jobs_of_one_process_is_read_again(pro
         np.save("map.npy", np.zeros((side, side, 2)))
         pipeline = [{"lut": {"table": "t.npy"}}, {"warp": {"map": "map.npy"}}]
         assert harness.device_output(pipeline, TensorSpec("uint8", (4, 4))) == TensorSpec(dtype, (side, side))
+
+
+@pytest.mark.parametrize("channels", [[0, 2], "0,2", "0 2", "02", ["0", "2"], "rb", "R, 2"])
+def test_channels_as_people_type_them(channels):
+    lut = {"lut": {"table": [9], "channels": channels}}
+    assert harness.run_one([lut], image_spec("rgb24", 1, 1), np.zeros(3, np.uint8)).tolist() == [[[9, 0, 9]]]

@@ -147,3 +147,9 @@ def test_refusals(keys, message, tmp_path):
 def test_every_fill_takes_a_hex_colour(label, keys, fmt, expected):
     spec = image_spec(fmt, 4, 4)
     assert run_one([{label: {**keys, "fill": "#00B140"}}], spec, harness.noise(spec))[0, 0].tolist() == expected
+
+
+def test_blend_reports_a_mask_across_a_rotation_at_its_own_key():
+    pipeline = [{"convert": {"format": "gray", "as": "mask"}}, {"warp": {"from": "source", "matrix": ROTATION}}]
+    with pytest.raises(JobError, match="where: a warp that rotates"):
+        device_output([*pipeline, {"blend": {"over": 0, "where": "mask"}}], RGB)

@@ -19,6 +19,7 @@ _IDENTITY = np.eye(3)
 
 
 def frame_error(origin: Origin, problem: str, place: Place | None) -> RunnerError:
+    """Returns the error of a host stage that cannot handle one frame's values."""
     return RunnerError(f"for frame {origin.first} of {origin.source}, {problem}", place)
 
 

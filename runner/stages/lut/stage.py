@@ -1,3 +1,4 @@
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -30,7 +31,8 @@ def _read_channels(value: Any) -> tuple[int | str, ...]:
     names: list[int | str] = []
     for each in value if isinstance(value, list) else [value]:
         if isinstance(each, str):
-            names += ["all"] if each.lower() == "all" else [c for c in each.lower() if c not in ", "]
+            words = re.findall(r"^all$|[1-9][0-9]{1,8}|[^, ]", each.lower())
+            names += [int(word) if word.isascii() and word.isdigit() else word for word in words]
         else:
             names.append(whole().read(each))
     if not names:

@@ -69,6 +69,7 @@ def _as_table(values: Array, dtype: str) -> Array:
 def _numbers(text: str, dtype: str) -> Array:
     rows = [row for number, line in enumerate(text.splitlines(), 1) if (row := numbers_on_line(line, number))]
     _refuse_two_columns(rows, dtype == "float32" and "," in text and "." not in text)
+    _refuse_curve_for_each_colour(rows)
     return np.array([value for row in rows for value in row])
 
 
@@ -81,3 +82,13 @@ def _refuse_two_columns(rows: list[list[float]], commas_may_be_decimal: bool) ->
         raise ValueError("has commas that may be inside numbers; write 1234.5, not 1,234.5 or 1234,5")
     if all(row[0] - rows[0][0] == at for at, row in enumerate(rows)):
         raise ValueError("has two columns, and the first counts the rows; keep only the values")
+
+
+def _refuse_curve_for_each_colour(rows: list[list[float]]) -> None:
+    """Raises ValueError for a row of r, g and b for each level, which would be read as one scrambled curve."""
+    has_row_for_each_level = len(rows) >= 256 and len(rows).bit_count() == 1
+    if has_row_for_each_level and all(len(row) == 3 for row in rows):
+        raise ValueError(
+            f"has {len(rows)} rows of 3 columns, and a table is one curve; "
+            "for a curve for each colour, give each a file and a lut with 'channels'"
+        )

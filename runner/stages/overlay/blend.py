@@ -16,9 +16,8 @@ from runner.stages.core.wiring import Wiring
 from runner.stages.fusion.code import CodeEmitter, kind_of
 from runner.stages.fusion.index import Index
 from runner.stages.fusion.pixels import Pixels
-from runner.stages.overlay.masks import GROW_NEEDS_BOXES, BoxMask, BoxOrArrayMask, MaskLevels
+from runner.stages.overlay.masks import GROW_NEEDS_BOXES, BoxMask, BoxOrArrayMask, LineUpMask, MaskLevels
 from runner.stages.overlay.plane import FRAME, PLANE, largest, read_largest
-from runner.stages.resize.stage import Resize
 
 
 def _name_or_colour(value: Any) -> Any:
@@ -58,7 +57,7 @@ class Blend(CombiningStage):
             if self.grow:
                 raise self.error(GROW_NEEDS_BOXES, "grow")
             levels = wiring.add(MaskLevels.part_of(self), where)
-            mask = wiring.add(Resize.part_of(self, like=FRAME), levels, {FRAME: given})
+            mask = wiring.add(LineUpMask.part_of(self, like=FRAME), levels, {FRAME: given})
         elif kind == "crops":
             raise self.error(f"takes a mask or boxes, and '{self.where}' is an image for each box", "where")
         else:
@@ -96,10 +95,10 @@ class Blend(CombiningStage):
             keys = [f"format: {spec.format.name}"] * (other.format != spec.format)
             keys += [f"matrix: {spec.matrix}"] * (spec.format.model == "yuv" and other.matrix != spec.matrix)
             keys += [f"range: {spec.range}"] * (spec.format.model != "rgb" and other.range != spec.range)
-            cures = [f"'convert: {{{', '.join(keys)}}}'"] if keys else []
+            steps = [f"'convert: {{{', '.join(keys)}}}'"] if keys else []
             if (other.width, other.height) != (spec.width, spec.height):
-                cures.append(f"'resize: {{size: {spec.width}x{spec.height}}}' (or 'like')")
-            advice = f"make it match with {' and '.join(cures)}" if cures else ""
+                steps.append(f"'resize: {{size: {spec.width}x{spec.height}}}' (or 'like')")
+            advice = f"make it match with {' and '.join(steps)}" if steps else ""
         else:
             advice = "" if other == spec else "they need one type and shape, and to_image makes an image of a tensor"
         if advice:

@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 
 from runner.compute.source import C_TYPES
-from runner.errors import RunnerError
+from runner.errors import Place, RunnerError
 from runner.frames.colour import colour_map
 from runner.frames.frames import Frames
 from runner.frames.spec import Array, FrameSpec, ImageSpec, TensorSpec, as_plane, image_spec
@@ -60,6 +60,13 @@ def _scaling(source: ImageSpec, target: ImageSpec) -> list[affine.ChannelScale]:
     return [affine.ChannelScale(0, matrix.item(), offset.item())]
 
 
+class LineUpMask(Resize):
+    """Puts a mask where it lies in FRAME. Its errors point at `where`, since `blend` has no key `like`."""
+
+    def place(self, key: str | None = None) -> Place:
+        return super().place("where" if key == "like" else key)
+
+
 class BoxMask(HostPlane):
     """Makes a mask that is full wherever a box of its input lies, or only that box's own mask."""
 
@@ -81,7 +88,7 @@ class BoxMask(HostPlane):
 
 
 class BoxOrArrayMask(BoxMask):
-    """Makes a mask of a value that shows only as it runs whether it has boxes or is a mask."""
+    """Makes a mask of a python stage's result, which may turn out to be a record of boxes or a mask of its own."""
 
     format = "gray16le"
     takes = "any"
@@ -98,7 +105,7 @@ class BoxOrArrayMask(BoxMask):
             levels = MaskLevels.part_of(self)
             given, mask = levels.output_spec(given), levels.reference(given, mask)
             placed = StageInputs(inputs.given._replace(spec=given), inputs.others)
-            mask = Resize.part_of(self, like=FRAME).bound(placed).reference(given, mask)
+            mask = LineUpMask.part_of(self, like=FRAME).bound(placed).reference(given, mask)
         except RunnerError as error:
             raise frame_error(frame.origin, error.message, error.place) from None
         np.multiply(mask, np.uint16(spec.format.peak // np.iinfo(mask.dtype).max), out=plane)

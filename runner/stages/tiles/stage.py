@@ -14,7 +14,7 @@ from runner.frames.results import Item
 from runner.frames.spec import Array, FrameSpec, as_image, too_large
 from runner.keys.kinds import whole
 from runner.keys.model import key
-from runner.stages.core.boxes import COORDINATES, boxes_in
+from runner.stages.core.boxes import COORDINATES, boxes_in, frame_error
 from runner.stages.core.host import HostFrame
 from runner.stages.core.regions import RegionStage
 from runner.stages.core.values import StageInputs, ValueKind
@@ -40,7 +40,7 @@ class Tiles(RegionStage):
         return inner
 
     def output_spec(self, inputs: StageInputs) -> FrameSpec | None:
-        self.regions(inputs, {})
+        self.regions(inputs, {})  # It refuses an input that cannot be divided into tiles.
         if (made := self.inner_result(inputs.spec).spec) is None:
             return None
         image = self.raster(inputs.spec)
@@ -65,17 +65,23 @@ class Tiles(RegionStage):
         first = next(results)
         if isinstance(first, Frames):
             return self._stitched(inputs, frame, regions, first.spec, chain([first], results))
+        if self.inner.kind(self.inner.last) == "frames":
+            raise self._dropped_tile(frame)
         return self._merged(inputs, frame, regions, chain([first], results))
+
+    def _dropped_tile(self, frame: HostFrame) -> RunnerError:
+        problem = "the inner pipeline made no image of a tile, and each is needed; drop frames outside 'tiles'"
+        return frame_error(frame.origin, problem, self.place("pipeline"))
 
     def _stitched(
         self, inputs: StageInputs, frame: HostFrame, regions: Array, spec: FrameSpec, results: Iterator[Item | None]
     ) -> Frames:
         def pixels(item: Item | None) -> Array:
-            if not isinstance(item, Frames) or item.spec != spec:
-                problem = (
-                    f"the inner pipeline made {spec} of one tile of frame {frame.origin.first}, and not of another"
-                )
-                raise RunnerError(problem, self.place("pipeline"))
+            if not isinstance(item, Frames):
+                raise self._dropped_tile(frame)
+            if item.spec != spec:
+                problem = f"the inner pipeline made {spec} of one tile, and {item.spec} of another"
+                raise frame_error(frame.origin, problem, self.place("pipeline"))
             return item.array(0)
 
         image, layout = self.raster(inputs.spec), self._layout(spec)
@@ -90,9 +96,11 @@ class Tiles(RegionStage):
         image, tiles, total, found = self.raster(inputs.spec), [], 0, []
         to_source = inputs.given.placement / (image.width, image.height, 1)
         for edges, item in zip(regions, results, strict=True):
+            if isinstance(item, Frames):  # The first tile gave no image.
+                raise self._dropped_tile(frame)
             boxes, rows = boxes_in(item, self, "pipeline") if item else ([], np.empty((0, 4)))
             if (total := total + len(boxes)) > limits.BOXES:
-                raise RunnerError(f"frame {frame.origin.first} has more than {limits.BOXES} boxes", self.place())
+                raise frame_error(frame.origin, f"the tiles have more than {limits.BOXES} boxes", self.place())
             to_pixels = np.array([[self.size.width, 0, edges[0]], [0, self.size.height, edges[1]], [0, 0, 1]])
             tiles.append(TileBoxes(edges, boxes, transformed(rows, to_pixels)))
             found += [FoundBox(box, to_source @ to_pixels) for box in boxes]
