@@ -53,7 +53,7 @@ class FourierPass:
 
     @cached_property
     def _spectrum(self) -> Array:
-        """It is computed here, in float64, since the last bits of a library's transform differ between hosts."""
+        """The kernel's spectrum, from `_forward` in float64. A library's transform would differ between hosts."""
         tile = np.zeros((2, self.side, self.side))
         tile[0][np.ix_(*(-np.arange(length) for length in self._kernel.shape))] = self._kernel / self.side**2
         return self._forward(self._forward(tile).swapaxes(1, 2)).astype(np.float32)

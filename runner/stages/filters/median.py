@@ -20,7 +20,7 @@ from runner.stages.filters.sorting import median_network
 _LARGEST_CPU_NETWORK, _LARGEST_GPU_NETWORK = 81, 49
 _NETWORK_STRIP_BYTES, _NETWORK_BAND = 2048, 128
 _HISTOGRAM_STRIP = 512  # In pixels.
-_REFERENCE_SAMPLES = 1 << 22  # That the reference sorts at a time.
+_REFERENCE_SAMPLES = 1 << 22  # The number that the reference sorts at a time.
 
 
 class Median(RankStage):
@@ -52,18 +52,15 @@ class Median(RankStage):
             medians, step = np.empty(samples.shape, windows.dtype), _REFERENCE_SAMPLES // count
             for y, row in enumerate(windows):
                 for x in range(0, len(row), step):
-                    medians[y, x : x + step] = np.partition(row[x : x + step].reshape(-1, count), count // 2)[
-                        :, count // 2
-                    ]
+                    part = row[x : x + step].reshape(-1, count)
+                    medians[y, x : x + step] = np.partition(part, count // 2)[:, count // 2]
             made.append(self.restored(medians, source))
         return made
 
     def launches(self, device: DeviceInfo, source: StoredPlane, target: StoredPlane) -> Iterator[Launch]:
         count, itemsize = self.size.width * self.size.height, source.format.itemsize
-        from_file, uses_blocks = (
-            partial(self.window_filter, device, source.format, self.size),
-            sliding.uses_blocks(device, source),
-        )
+        from_file = partial(self.window_filter, device, source.format, self.size)
+        uses_blocks = sliding.uses_blocks(device, source)
         band = max(128, 4 * self.size.height)  # A histogram must be filled at the top of each band.
         if uses_blocks and count <= _LARGEST_CPU_NETWORK:
             network = from_file("median_network_cpu.cl", **median_network(self.size))

@@ -10,7 +10,7 @@ import numpy as np
 from runner.compute.device import DeviceInfo
 from runner.compute.plan import Argument, Buffer, Launch
 from runner.compute.source import ints, rounded_up
-from runner.frames.formats import Grid, PixelFormat
+from runner.frames.formats import Grid, PixelFormat, tensor_format
 from runner.frames.samples import pack, quantize, unpack
 from runner.frames.spec import Array, FrameSpec, ImageSpec, TensorSpec
 from runner.stages.core.base import DeviceStage
@@ -27,6 +27,7 @@ class StoredPlane(NamedTuple):
     buffer: Buffer
     frame: ImageSpec
     number: int
+    batch: int  # The most frames that the buffer holds.
 
     @property
     def format(self) -> PixelFormat:
@@ -76,14 +77,19 @@ class PlaneStage(DeviceStage):
         spec, given = self.output_spec(builder.spec), self.raster(builder.spec)
         wanted, source = self.raster(spec), plain_layout(given)
         in_order, order = tuple(range(len(given.format.components))), _order(given, spec)
-        if source != given:
+        if isinstance(spec, TensorSpec) and len(given.format.planes) > 1:
+            # Interleaving the input is faster than interleaving the output, whose samples are usually wider.
+            source = replace(given, format=tensor_format(given.dtype, len(order)))
+            builder.fuse(Repack("repack", given, source, order))
+            order = in_order
+        elif source != given:
             builder.fuse(Repack("repack", given, source, in_order))
-        target = wanted
+        target = wanted  # The kernels keep their input's layout, so any other needs a repack after them.
         if (_layout(wanted, order), wanted) != (_layout(source, in_order), plain_layout(wanted)):
             target = replace(wanted, format=replace(wanted.format, cells=source.format.cells, shift=0, bits=()))
         stored, made = builder.current_buffer(), builder.new_output(spec if target is wanted else target)
         for number in range(len(source.format.planes)):
-            planes = StoredPlane(stored, source, number), StoredPlane(made, target, number)
+            planes = (StoredPlane(*each, number, builder.batch) for each in ((stored, source), (made, target)))
             for launch in self.launches(builder.device, *planes):
                 builder.add(launch)
         if target is not wanted:
@@ -119,7 +125,7 @@ def finished(values: Array, fmt: PixelFormat) -> Array:
     return quantize(np.where(np.isnan(values), np.float32(np.nan), values), fmt)
 
 
-def item_a_pixel(device: DeviceInfo, plane: StoredPlane, most: int) -> tuple[tuple[int, int], tuple[int, int]]:
+def item_per_pixel(device: DeviceInfo, plane: StoredPlane, most: int) -> tuple[tuple[int, int], tuple[int, int]]:
     """Returns the global and the local size of a launch with a work item for each pixel, and `most` in a group."""
     across = device.group_size(min(most, _GPU_GROUP_WIDTH))
     down = device.group_size(min(most, device.max_group) // across, axis=1)

@@ -18,7 +18,7 @@ from runner.errors import RunnerError
 from runner.frames.formats import PixelFormat, tensor_format
 from runner.frames.spec import Array, ImageSpec, too_large
 from runner.keys.kinds import Size
-from runner.stages.filters.planes import GPU_GROUP, StoredPlane, item_a_pixel
+from runner.stages.filters.planes import GPU_GROUP, StoredPlane, item_per_pixel
 
 BLOCK = 64  # The samples that the CPU's kernels take at a time.
 BORDERS = {"replicate": "edge", "reflect": "reflect", "zero": "constant"}  # With the names that np.pad has for them.
@@ -66,7 +66,7 @@ def gpu_launch(device: DeviceInfo, sliding: WindowFilter, given: StoredPlane, ma
     parts = source.text("sliding_gpu.cl", __file__), *sliding.parts
 
     def launch_within(most: int) -> Launch:
-        items, (across, down) = item_a_pixel(device, given, most)
+        items, (across, down) = item_per_pixel(device, given, most)
         tile = (across + window.width - 1) * (down + window.height - 1) * len(given.components) * given.format.itemsize
         is_tiled = not device.is_cpu and window.width * window.height >= _TILED_FROM and tile < device.local_memory
         defines = {"GROUP_WIDTH": across, "GROUP_HEIGHT": down} if is_tiled else {}
@@ -124,7 +124,7 @@ def between_passes(plane: StoredPlane, dtype: str) -> StoredPlane:
     frame = ImageSpec(tensor_format(dtype, len(plane.components)), *plane.size)
     if problem := too_large(frame):
         raise RunnerError(f"a filter's two passes need a frame between them, but {problem}")
-    return StoredPlane(Buffer(frame.nbytes), frame, 0)
+    return StoredPlane(Buffer(frame.nbytes), frame, 0, plane.batch)
 
 
 def c_type(fmt: PixelFormat) -> str:

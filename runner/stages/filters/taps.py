@@ -58,6 +58,7 @@ class Pass(NamedTuple):
 def passes_of(kernel: Array) -> tuple[Pass, ...]:
     """Returns a vertical and a horizontal pass if they do the kernel's work with fewer taps, and else a single pass."""
     if np.count_nonzero(kernel) > sum(kernel.shape):
+        # The row and the column through the largest weight are the factors, if the kernel has any.
         y, x = np.unravel_index(abs(kernel).argmax(), kernel.shape)
         # Dividing by the row's smallest weight keeps a kernel of whole numbers, such as a binomial one, exact.
         smallest = np.where(kernel[y], abs(kernel[y]), np.inf).argmin()

@@ -21,7 +21,7 @@ from runner.stages.filters.planes import (
     PlaneStage,
     StoredPlane,
     finished,
-    item_a_pixel,
+    item_per_pixel,
     require_float32_samples,
 )
 from runner.stages.key_files import reporting_file_errors
@@ -92,7 +92,7 @@ class Warp(PlaneStage):
             yield Launch(self.label, program, "warp", args, (1, ceil_div(target.size[1], _CPU_BAND)), (1, 1))
         else:
             yield regroupable(
-                lambda most: Launch(self.label, program, "warp", args, *item_a_pixel(device, target, most)), GPU_GROUP
+                lambda most: Launch(self.label, program, "warp", args, *item_per_pixel(device, target, most)), GPU_GROUP
             )
 
     def _program(self, device: DeviceInfo, fmt: PixelFormat, channels: int) -> Program:
