@@ -15,7 +15,7 @@ class Delay(Stage):
     label = "delay"
     takes_mosaic = True
     takes = "any"
-    takes_named_tensors = makes_its_input = True
+    takes_named_tensors = is_delay = True
     runs_user_code = False
 
     frames: Annotated[int, whole(1, limits.DELAY_FRAMES)] = key("How many frames before.", 1)

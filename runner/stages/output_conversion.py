@@ -12,7 +12,7 @@ from runner.stages.convert import Convert
 
 
 class ConvertForOutput(Convert):
-    """Converts each frame to what `held` returns for its spec."""
+    """Converts each frame to the spec that the output's file can hold, which `held` returns for the frame's own."""
 
     _held: Callable[[ImageSpec], ImageSpec] = PrivateAttr()
 

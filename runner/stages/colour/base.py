@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
-from runner.frames.spec import Array, FrameSpec, ImageSpec, as_image
+from runner.frames.spec import Array, FrameSpec, ImageSpec
 from runner.stages.convert import Convert
 from runner.stages.core.base import PixelStage
 from runner.stages.core.builder import PlanBuilder
@@ -33,9 +33,7 @@ class RgbStage(PixelStage):
         return Convert.part_of(self, **keys)
 
     def raster(self, spec: FrameSpec) -> ImageSpec:
-        if image := as_image(spec):
-            return image
-        raise self.error(f"takes an image, not {spec}; put to_image before it")
+        return self.image(spec)
 
     def output_spec(self, spec: FrameSpec) -> FrameSpec:
         for step in self.steps(self.raster(spec)):

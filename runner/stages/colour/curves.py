@@ -9,7 +9,8 @@ from runner.frames.spec import Array
 from runner.stages.fusion.code import CodeEmitter
 from runner.stages.fusion.index import look_up_each
 
-# The points of a curve are floats whose low bits are zero, which makes 64 of them in each power of two.
+# A table has an entry for each float32 whose lowest 17 bits are zero, which makes 64 entries for each power of two.
+# So a value's upper bits give its entry, and the rest give the fraction of the way to the next.
 _REST_BITS = 17
 _LEAST, _MOST = np.float32(2.0**-48), np.float32(2.0**10)
 _FIRST, _LAST = (int(bound.view(np.int32)) >> _REST_BITS for bound in (_LEAST, _MOST))

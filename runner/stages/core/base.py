@@ -1,4 +1,7 @@
-"""The base classes of stages. A stage's fields are its YAML keys, and its docstring is its help."""
+"""The base classes of stages. A stage's fields are its YAML keys, and its docstring is its help.
+
+A Need (values.py) is a named value that a stage reads besides its input, such as the mask of `blend`.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -9,7 +12,7 @@ from pydantic import PrivateAttr
 
 from runner.compute.source import C_TYPES
 from runner.frames.samples import pack, unpack
-from runner.frames.spec import Array, FrameSpec, ImageSpec, TensorSpec, as_raster
+from runner.frames.spec import Array, FrameSpec, ImageSpec, TensorSpec, as_image, as_raster
 from runner.keys.kinds import NEW_NAME, VALUE_NAME, UserPath
 from runner.keys.model import Keys, key
 from runner.stages.core.builder import PlanBuilder
@@ -28,11 +31,12 @@ class Stage(Keys, ABC):
     makes: ClassVar[ValueKind] = "frames"
     takes_named_tensors: ClassVar[bool] = False  # Whether its input may be several outputs of a network.
     takes_mosaic: ClassVar[bool] = False  # Whether it may read a Bayer mosaic, since it keeps the colours apart.
-    makes_its_input: ClassVar[bool] = False  # Whether its value is its inputs' own, from another frame.
+    is_delay: ClassVar[bool] = False  # Whether its value is a copy of another value from an earlier frame.
     has_named_outputs: ClassVar[bool] = False  # Whether `NAME.OUTPUT` can pick a part of what it makes.
-    record_fields: ClassVar[tuple[str, ...]] = ()  # Those of the records that it makes, if they are always the same.
+    record_fields: ClassVar[tuple[str, ...]] = ()  # The fields of the records that it makes, if they never vary.
     reads_only_specs: ClassVar[bool] = False  # Whether it reads only the specs and placements of its Needs.
-    # Whether it is a node that older versions did not add. Checkpoints number a pipeline's nodes without those.
+    # Whether a released version ran the same pipeline without this node. Checkpoints do not count such nodes, so
+    # that the numbers in that version's checkpoints stay valid.
     is_added: ClassVar[bool] = False
     runs_user_code: ClassVar[bool] = True  # If so, the message about a crash or a hang names the stage.
 
@@ -148,6 +152,12 @@ class DeviceStage(Stage):
                 "to_image makes an image of a tensor"
             )
         return raster
+
+    def image(self, spec: FrameSpec) -> ImageSpec:
+        """Does the work of `raster` for a stage that needs colours, and so takes only tensors of gray or RGB pixels."""
+        if image := as_image(spec):
+            return image
+        raise self.error(f"takes an image, not {spec}; put to_image before it")
 
 
 class PixelStage(DeviceStage):

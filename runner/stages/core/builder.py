@@ -39,11 +39,10 @@ StandaloneLaunch = Callable[[Buffer, Buffer], Launch]
 class PlanBuilder:
     """A Plan under construction, for one input spec, device and batch size.
 
-    `build_plan` makes one, and passes it to each stage's `lower` in turn. `spec` describes
-    the current frame, which is the output of the stages so far. A stage with kernels of its own gets its input from
-    `current_buffer` and its output from `new_output`, and calls `add`.
-    A PixelStage calls `fuse` instead, and its code stays
-    pending until something needs the frame in a buffer.
+    `build_plan` makes one, and passes it to each stage's `lower` in turn. `spec` describes the current frame, which is
+    the output of the stages so far. A stage with kernels of its own gets its input from `current_buffer` and its output
+    from `new_output`, and calls `add`. A PixelStage calls `fuse` instead, and its code stays pending until something
+    needs the frame in a buffer.
     """
 
     def __init__(self, spec: FrameSpec, device: DeviceInfo, batch: int, frame_capacity: int | None = None) -> None:
@@ -57,6 +56,7 @@ class PlanBuilder:
         self._fused: list[Fusable] = []
         self._sides: list[Buffer] = []  # Of the pending stages' side inputs.
         self._standalone: StandaloneLaunch | None = None
+        # Set if the plan takes frames of any size: it returns the first kernel's sizes and tables for one of them.
         self.geometry_of: Callable[[FrameSpec], Array] | None = None
 
     def add(self, step: Step) -> None:

@@ -16,6 +16,7 @@ from runner.compute.plan import Buffer, Launch, regroupable
 from runner.frames.formats import Grid
 from runner.frames.samples import pack, quantize, unpack
 from runner.frames.spec import Array, ImageSpec
+from runner.stages.resize.taps import AxisScaling, taps_for
 
 _HEADER_WORDS = 12
 _GPU_GROUP_WIDTH = 64
@@ -87,9 +88,8 @@ def cut_reference(frame: ImageSpec, pixels: Array, region: ImageSpec, edges: Arr
         )
         near = samples[rows[:, :, None, None], columns]  # Row, its tap, column, its tap.
         with np.errstate(all="ignore"):
-            blended = down[:, :1, None] * near[:, 0].astype(np.float32) + down[:, 1:, None] * near[:, 1].astype(
-                np.float32
-            )
+            upper, lower = near[:, 0].astype(np.float32), near[:, 1].astype(np.float32)
+            blended = down[:, :1, None] * upper + down[:, 1:, None] * lower
             blended = quantize(across[:, 0] * blended[..., 0] + across[:, 1] * blended[..., 1], frame.format)
         made.append(np.where((down[:, 1:] == 0) & (across[:, 1] == 0), near[:, 0, :, 0], blended))
     return pack(region, made)
@@ -112,8 +112,6 @@ def _taps(frame: ImageSpec, region: ImageSpec, grid: Grid, edges: Array) -> Iter
 
 @lru_cache(_LENGTHS_KEPT)
 def _taps_from_zero(length: int, scaled: int) -> Array:
-    centres = (2 * np.arange(scaled) + 1) * length / (2 * scaled) - 0.5
-    starts = np.floor(centres)
-    positions = np.c_[starts, starts + 1].clip(0).astype(np.int32)
-    weights = np.c_[1 - (centres - starts), 1 - (starts + 1 - centres)].astype(np.float32)
-    return np.c_[positions, weights.view(np.int32)]
+    """Returns a row for each output sample of a bilinear resize: two positions, and the bits of their weights."""
+    starts, weights = taps_for("bilinear", False, AxisScaling(length, scaled, 0, scaled))
+    return np.c_[np.c_[starts, starts + 1].clip(0), weights.T.view(np.int32)]

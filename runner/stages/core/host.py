@@ -30,13 +30,13 @@ class HostContext(NamedTuple):
 
     inputs_for: Callable[[FrameSpec], StageInputs]  # Takes a frame's `origin.spec`. It is cached.
     is_stored: bool  # Whether a later stage needs the result as frames of exactly `output_spec`.
-    is_kept: bool = True  # Whether a result may still be read after the next has been made.
+    is_kept: bool = True  # Whether a frame's result may still be read after the next frame's has been made.
     is_ready: bool = False  # Whether a batch's inputs all exist at once, so that reading ahead delays no result.
-    note: Callable[[str, str], object] = lambda kind, text: None  # Tells the user of the first text of each kind.
+    note: Callable[[str, str], object] = lambda kind, text: None  # Adds a note to the result, once for each kind.
 
 
 class HostStep:
-    """A host stage at work. The engine calls `run` once for each batch, in order, on one thread."""
+    """The running state of a host stage. The engine calls `run` once for each batch, in order, on one thread."""
 
     def __init__(self, function: Callable[[HostFrame], Item | None]) -> None:
         self.function = function

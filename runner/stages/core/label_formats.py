@@ -13,7 +13,7 @@ import yaml
 from runner import limits
 
 _METADATA_KEYS = ("names", "labels", "class_names", "classes", "id2label")
-_KEPT = 8  # Labels are asked for again for each size of frame.
+_LISTS_KEPT = 8  # Labels are asked for again for each size of frame.
 
 
 def listed_names(items: list[Any]) -> tuple[str, ...]:
@@ -22,7 +22,7 @@ def listed_names(items: list[Any]) -> tuple[str, ...]:
     return tuple(map(str, items))
 
 
-@lru_cache(_KEPT)
+@lru_cache(_LISTS_KEPT)
 def in_file(content: bytes, extension: str) -> tuple[str, ...]:
     """Returns the labels in a file's bytes. Raises ValueError with the reason if it has none."""
     text = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read()
@@ -51,7 +51,7 @@ def in_metadata(metadata: Mapping[str, str]) -> tuple[str, ...] | None:
     return next(filter(None, (_in_literal(metadata[key]) for key in _METADATA_KEYS if key in metadata)), None)
 
 
-@lru_cache(_KEPT)
+@lru_cache(_LISTS_KEPT)
 def _in_literal(text: str) -> tuple[str, ...] | None:
     """Reads a list or a mapping in Python's syntax, as Ultralytics writes it. That covers JSON's lists and mappings."""
     with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):

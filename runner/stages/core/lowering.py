@@ -23,7 +23,7 @@ class BoundGraph(NamedTuple):
     nodes: Mapping[int, StageNode]
     values: Sequence[ValueInfo]
     stages: Mapping[int, Stage]  # Each node's stage, as `DeviceStage.bound` returns it.
-    stored: frozenset[int]
+    stored: frozenset[int]  # The values that lie in a batch's buffers.
     readers: Counter[int]  # How often each value is read, by a node or by the sink.
 
     def spec(self, value: int) -> FrameSpec:
@@ -46,7 +46,8 @@ def build_plan(
     """Returns the plan whose input is the value `first`.
 
     With `frame_capacity`, the plan takes frames of any size if it can. With `cut_by`, the label of an outer stage, its
-    input is instead a table for each region, and the first launch cuts those regions.
+    input is instead a table for each region, and the first launch cuts those regions. `moves_input` says that dropping
+    a frame moves the rows of the input's buffer.
     """
     builder = PlanBuilder(graph.spec(first), device, batch, frame_capacity)
     buffers, outer, tables = {first: builder.input}, None, None
@@ -64,6 +65,7 @@ def build_plan(
     buffers[first] = builder.input  # The builder replaces it if the plan is to take any size.
 
     host = {value for each in sections for value in (*each.uploads, *each.downloads, *each.on_host) if value in buffers}
+    # The values that must outlive the kernels of their section.
     lasting = {value for each in sections for value in (*each.kept_on_host, *each.kept_on_device)}
     for number in (abs(each) for section in sections for each in section.on_host):
         lasting.update(value for value in graph.nodes[number].inputs if value in buffers)

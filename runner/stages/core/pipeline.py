@@ -150,9 +150,8 @@ class Stages:
                 return None
             if isinstance(stage, Delay) and (may_have_dropped or is_recursive(number, node)):
                 return None
-            reach[number] = max(reach[value] for value in node.inputs) + (
-                stage.frames if isinstance(stage, Delay) else 0
-            )
+            own = stage.frames if isinstance(stage, Delay) else 0
+            reach[number] = own + max(reach[value] for value in node.inputs)
             may_have_dropped |= _may_drop(node)
         return max(reach.values())
 
@@ -215,7 +214,10 @@ class Stages:
     def plan(
         self, spec: FrameSpec, device: DeviceInfo, batch: int, frame_capacity: int | None = None, cut_by: str = "cut"
     ) -> Plan:
-        """With `frame_capacity`, the bytes to reserve for each input frame, the plan takes any size if it can."""
+        """Returns the plan for input frames of `spec`. `cut_by` labels the launch that cuts an inner pipeline's input.
+
+        With `frame_capacity`, the bytes to reserve for each input frame, the plan takes any size if it can.
+        """
         graph = self.graph(spec)
         uses_size = any(isinstance(stage, DeviceStage) and stage.uses_placement for stage in graph.stages.values())
         is_read_once = self.readers[SOURCE] == 1 and 1 in self.sections[0].on_device
@@ -243,6 +245,7 @@ def _inputs(node: StageNode, values: Sequence[ValueInfo]) -> StageInputs:
 
 @lru_cache(_GRAPHS_KEPT)
 def _bound(stages: Stages, spec: FrameSpec, _playback: Playback) -> BoundGraph:
+    """Does the work of `Stages.graph`. Specs compare equal whatever their playback, so the cache needs that too."""
     values, bound = [ValueInfo(spec, np.eye(3), _size_of(spec))], {}
     for number, node in stages.nodes.items():
         stage, inputs = node.stage, _inputs(node, values)
@@ -269,12 +272,9 @@ def _bound(stages: Stages, spec: FrameSpec, _playback: Playback) -> BoundGraph:
         if isinstance(node.stage, Delay) and number in stages.stored:
             first, delayed = values[node.given].spec, values[node.others[DELAYED]].spec
             if first != delayed:
-                problem = (
-                    f"'{stages.name_of(node.others[DELAYED])}' is {delayed}, and the value for a file's first frame"
-                )
-                raise node.stage.error(
-                    f"{problem}, '{stages.name_of(node.given)}', is {first}; name one like it in 'first'"
-                )
+                name, first_name = stages.name_of(node.others[DELAYED]), stages.name_of(node.given)
+                problem = f"'{name}' is {delayed}, and the value for a file's first frame, '{first_name}', is {first}"
+                raise node.stage.error(f"{problem}; name one like it in 'first'")
     return BoundGraph(stages.nodes, values, bound, stages.stored, stages.readers)
 
 

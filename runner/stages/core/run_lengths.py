@@ -46,7 +46,7 @@ def encoded(patch: Patch, size: tuple[int, int]) -> dict[str, Any]:
     padded = np.zeros((columns, rows + 2), bool)
     padded[:, 1:-1] = patch.pixels.T
     x, y = np.divmod(np.flatnonzero(padded[:, 1:] != padded[:, :-1]), rows + 1)
-    # A run that goes on from the foot of one column to the head of the next has two changes at one place.
+    # A run that goes on from the bottom of one column to the top of the next has two changes at one place.
     changes, repeats = np.unique((x + patch.left) * height + y + patch.top, return_counts=True)
     changes = changes[(repeats == 1) & (changes < width * height)]
     return {"size": [height, width], "counts": np.diff(changes, prepend=0, append=width * height).tolist()}
@@ -67,7 +67,7 @@ def _run_ends(mask: Any) -> tuple[Array, tuple[int, int]]:
 
 
 def decoded(mask: Any, to_source: Array, size: tuple[int, int]) -> Patch:
-    """Returns a mask in the pixels of an image of `size`, each of which takes the mask's nearest.
+    """Returns a mask in the pixels of an image of `size`, each of which takes the mask's nearest pixel.
 
     `to_source` is the map from the image to the mask's frame, in fractions. Raises ValueError if it is no mask.
     """

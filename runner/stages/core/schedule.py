@@ -20,7 +20,8 @@ class Section:
     uploads: list[int] = field(default_factory=list)
     on_device: list[int] = field(default_factory=list)
     downloads: list[int] = field(default_factory=list)
-    # The host's steps, in order. A negative number is the step in which that recursive delay stores the later value.
+    # The host's steps, in order. A recursive delay, whose value a later stage makes, has a second step that saves that
+    # value for the next frame. That step has the delay's number, negated.
     on_host: list[int] = field(default_factory=list)
     # The stored values that later sections read, by where they are valid. Their rows move up when frames are dropped.
     kept_on_host: set[int] = field(default_factory=set)
@@ -30,11 +31,12 @@ class Section:
 @dataclass
 class Schedule:
     sections: list[Section]
-    # For a delay's node (negative for its storing step): those of its values, and itself, that it finds on the device.
+    # For each delay's step, by its number in `on_host`: the values that it must read or write in the device's memory.
     device_side: dict[int, set[int]]
 
 
 def is_recursive(number: int, node: StageNode) -> bool:
+    """Whether the node is a delay of a value that a later node makes."""
     return isinstance(node.stage, Delay) and node.others[DELAYED] >= number
 
 
@@ -58,7 +60,7 @@ class _Scheduler:
         self._nodes, self._stored = nodes, stored
         # For each value that is valid on a side: the section from which on it is. A region is cut on the device.
         self._on_host, self._on_device = ({}, {SOURCE: 0}) if is_inner else ({SOURCE: 0}, {})
-        self._last_read: dict[int, int] = {}
+        self._last_read: dict[int, int] = {}  # The last section that reads each value.
         self._unstored_delays: list[int] = []
 
     def add(self, number: int, node: StageNode) -> None:
@@ -108,6 +110,7 @@ class _Scheduler:
             self.sections[-1].on_host.append(-number)
 
     def _bring(self, values: Collection[int], to_device: bool) -> None:
+        """Adds the uploads or the downloads of those of the values that are not on that side yet."""
         valid = self._on_device if to_device else self._on_host
         missing = [value for value in dict.fromkeys(values) if value not in valid]
         section = self.sections[-1]

@@ -5,7 +5,8 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from runner.frames.spec import Array, FrameSpec
 
-# "frames" are images or tensors, and "crops" are an image for each box. The kind of "any" shows only once it is made.
+# "frames" are images or tensors, and "crops" are an image for each box.
+# "any" is for a value whose kind is not known before the run, such as the result of a python stage.
 ValueKind: TypeAlias = Literal["frames", "record", "crops", "any"]
 KIND_NAMES = {
     "frames": "an image or a tensor",

@@ -123,9 +123,8 @@ class Window(Pixels):
 
     def upstream_position(self, code: CodeEmitter, component: int, x: Index, y: Index) -> tuple[Index, Index]:
         grid = self.raster.format.components[component].grid
-        return x.plus(code, f"({self.parameter('x')} >> {grid.x})"), y.plus(
-            code, f"({self.parameter('y')} >> {grid.y})"
-        )
+        left, top = f"({self.parameter('x')} >> {grid.x})", f"({self.parameter('y')} >> {grid.y})"
+        return x.plus(code, left), y.plus(code, top)
 
 
 class Padded(Window):

@@ -18,7 +18,7 @@ class StageNode:
 
     stage: Stage
     given: int  # The number of its input.
-    others: Mapping[str, int] = field(default_factory=dict)
+    others: Mapping[str, int] = field(default_factory=dict)  # The numbers of the further values that it reads.
     kind: ValueKind = "frames"
     listed: int = -1  # The position in the pipeline of the stage that it is part of, or -1 for none.
 
@@ -42,9 +42,9 @@ class Wiring:
         self.saved: dict[str, int] = {}  # The outputs of kernels with `save`, which only `{buffer: NAME}` finds.
         self.stored = {SOURCE}  # The values that lie in a batch's memory, as frames of a spec that is known beforehand.
         self.results: list[int] = []  # The value of each listed stage.
-        self._later: dict[str, Stage] = {}
-        self._picked: dict[tuple[int, str], int] = {}
-        self._unresolved: list[tuple[int, str, str, Place]] = []
+        self._later: dict[str, Stage] = {}  # The named stages that have not been added yet.
+        self._picked: dict[tuple[int, str], int] = {}  # The value of each network's output that has a node.
+        self._unresolved: list[tuple[int, str, str, Place]] = []  # The arguments of each `resolve_later`.
         for stage in stages:
             if (name := stage.as_) in _RESERVED:
                 raise stage.error(f"'{name}' is {_RESERVED[name]}; choose another name", "as")
@@ -113,7 +113,7 @@ class Wiring:
         return self.value(stage.from_, stage.place("from")) if stage.from_ else last
 
     def require(self, value: int, kind: ValueKind, place: Place, name: str | None = None) -> None:
-        """Raises JobError unless the value can be of that kind."""
+        """Raises JobError unless the value can be of that kind. An "any" that must be frames becomes stored."""
         found = self.kind(value)
         if kind == "frames" and found == "any":
             self.stored.add(value)
@@ -122,11 +122,15 @@ class Wiring:
             advice = "" if name else "; name another with 'from'"
             raise JobError(f"takes {KIND_NAMES[kind]}, and {which} is {KIND_NAMES[found]}{advice}", place)
 
+    def require_input(self, stage: Stage, value: int) -> None:
+        """Raises JobError unless the value can be of the kind that the stage takes."""
+        self.require(value, stage.takes, stage.place("from" if stage.from_ else None), stage.from_)
+
     def add(
         self, stage: Stage, given: int, others: Mapping[str, int] | None = None, kind: ValueKind | None = None
     ) -> int:
         """Adds a node, and returns the number of its value. `others` has any Needs that are resolved already."""
-        self.require(given, stage.takes, stage.place("from" if stage.from_ else None), stage.from_)
+        self.require_input(stage, given)
         found = dict(others or {})
         for name, key, wanted in stage.needs():
             if name not in found:
@@ -139,9 +143,9 @@ class Wiring:
         return number
 
     def store_delayed_values(self) -> None:
-        """Makes a delay and its inputs all stored if the delay is, which shows only once every reader is known."""
+        """Adds the inputs of each stored delay to `stored`. Call it once every reader has been added."""
         for number, node in reversed(self.nodes.items()):
-            if number in self.stored and node.stage.makes_its_input:
+            if number in self.stored and node.stage.is_delay:
                 self.stored.update(node.inputs)
 
     def resolve_later(self, number: int, role: str, name: str, place: Place) -> None:

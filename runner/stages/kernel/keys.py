@@ -26,7 +26,7 @@ _OPERATORS = {
 
 @dataclass(frozen=True)
 class Saved:
-    """An argument `{buffer: NAME}`, which refers to the output that an earlier kernel saved under that name."""
+    """An argument `{buffer: NAME}`, which passes a named value, or the output that an earlier kernel saved."""
 
     name: str
 

@@ -23,8 +23,7 @@ _PATH_OPTION = re.compile(
     r"(?:^| )--?(?:(?P<folder>I|(?:cxx-)?isystem(?:-after)?|iquote|idirafter|include-directory(?:-after)?)"
     r"|include|imacros)[= ]?(?P<path>\S+)"
 )
-
-
+# Like _COMMENT, for code other than includes: group 1 matches a string or a character.
 _LITERAL_OR_COMMENT = re.compile(r"""("(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*')|/\*.*?\*/|//[^\n]*""", re.DOTALL)
 _CONTINUATION = re.compile(r"\\[ \t]*\n")
 # Token pasting can spell any name. Digraphs and trigraphs can hide that, or an include.

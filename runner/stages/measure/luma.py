@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from runner.frames.formats import FORMATS
-from runner.frames.spec import Array, FrameSpec, ImageSpec, as_image
+from runner.frames.spec import Array, FrameSpec, ImageSpec
 from runner.stages.convert import Convert
 from runner.stages.core.base import PixelStage
 from runner.stages.fusion.pixels import Pixels
@@ -18,9 +18,7 @@ class Luma(PixelStage):
     is_exact_everywhere = True
 
     def raster(self, spec: FrameSpec) -> ImageSpec:
-        if image := as_image(spec):
-            return image
-        raise self.error(f"takes an image, not {spec}; put to_image before it")
+        return self.image(spec)
 
     def pixels(self, upstream: Pixels) -> Pixels:
         source = upstream.raster

@@ -12,6 +12,8 @@ _LUMA = "luma"
 
 
 class _EarlierLuma(Delay):
+    """The delay that `change` needs, under the label of the stage that the user listed."""
+
     label = "measure"
 
 
@@ -26,7 +28,7 @@ class Measure(HostStage):
 
     @property
     def keeps_state(self) -> bool:
-        return False  # Its delay does.
+        return False  # Its _EarlierLuma node keeps the frame before.
 
     def add_to(self, wiring: Wiring, last: int) -> int:
         luma = wiring.add(Luma.part_of(self, from_=self.from_), wiring.input_of(self, last))

@@ -19,7 +19,7 @@ _GPU_GROUP = 256
 
 
 class Totals(NamedTuple):
-    """What is known of a band or of a frame, in the order in which the kernels store it."""
+    """The sums and the extremes of a band or of a frame, in the order in which the kernels store it."""
 
     levels: int
     squares: int

@@ -52,7 +52,7 @@ class Blend(CombiningStage):
     def add_to(self, wiring: Wiring, last: int) -> int:
         """Adds the nodes that make a mask which lines up with the input, and then the one that mixes by it."""
         given, where = wiring.input_of(self, last), wiring.value(self.where, self.place("where"))
-        wiring.require(given, "frames", self.place("from" if self.from_ else None), self.from_)
+        wiring.require_input(self, given)
         if (kind := wiring.kind(where)) == "frames":
             if self.grow:
                 raise self.error(GROW_NEEDS_BOXES, "grow")

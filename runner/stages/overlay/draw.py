@@ -42,7 +42,7 @@ class Draw(CombiningStage):
     def add_to(self, wiring: Wiring, last: int) -> int:
         """Adds a node that draws indices of PALETTE on the host, and then the one that paints the frame by them."""
         given, boxes = wiring.input_of(self, last), wiring.value(self.boxes, self.place("boxes"))
-        wiring.require(given, "frames", self.place("from" if self.from_ else None), self.from_)
+        wiring.require_input(self, given)
         wiring.require(boxes, "record", self.place("boxes"), self.boxes)
         marks = BoxMarks.part_of(self, whole=self, labels=self.labels, masks=self.masks, thickness=self.thickness)
         return wiring.add(self, given, {PLANE: wiring.add(marks, boxes, {FRAME: given})})

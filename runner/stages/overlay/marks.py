@@ -22,7 +22,7 @@ _CLASS_COLOURS = (
 )
 # Index 0 leaves the frame as it is. Subsampled chroma takes the largest index, and so not that of the text.
 _TEXT, _FIRST_CLASS = 1, 2
-# It is added to the index of a line or a letter, which hides the frame. Without it, the colour is mixed half and half.
+# A flag in the index of a line or a letter, whose colour replaces the frame's. Without it, the two are averaged.
 OPAQUE = 32
 PALETTE = np.array([list(bytes.fromhex(colour)) for colour in ("000000", "000000", *_CLASS_COLOURS)])
 _LONGEST_LABEL = 48
@@ -63,7 +63,7 @@ class BoxMarks(HostPlane):
                 _draw_caption(plane, caption, colours[at], edges[at], unit)
 
     def _key_points(self, frame: HostFrame, boxes: list[Box]) -> tuple[Array, Array]:
-        """Returns the x and y of each key point that is sure enough to draw, and the number of its box."""
+        """Returns the x and y of each key point whose score is high enough, and the number of its box."""
 
         def wrong(problem: str) -> RunnerError:
             return frame_error(frame.origin, problem, self.place("boxes"))
@@ -96,11 +96,8 @@ def _caption(box: Box) -> str:
 
 def _draw_caption(plane: Array, caption: str, colour: int, edges: list[int], scale: int) -> None:
     """Writes on a tag above the box's top left corner, or inside that if there is no room, and within the frame."""
-    tag = (
-        np.where(rendered(caption), np.uint8(OPAQUE + _TEXT), np.uint8(colour))
-        .repeat(scale, axis=1)
-        .repeat(scale, axis=0)
-    )
+    tag = np.where(rendered(caption), np.uint8(OPAQUE + _TEXT), np.uint8(colour))
+    tag = tag.repeat(scale, axis=1).repeat(scale, axis=0)
     height, width = tag.shape
     left = max(0, min(edges[0], plane.shape[1] - width))
     top = edges[1] - height if edges[1] >= height else edges[1]

@@ -16,7 +16,7 @@ from runner.stages.fusion.code import CodeEmitter
 from runner.stages.fusion.index import Index
 from runner.stages.fusion.pixels import Pixels
 
-# The names of Needs that the user does not write. No value can have a name with a space.
+# The Needs for the stage's input and for the gray image. They cannot clash with a user's name, which has no space.
 FRAME, PLANE = "the frame", "the plane"
 
 
@@ -27,7 +27,7 @@ class HostPlane(HostStage):
     reads_only_specs = True
     drops_frames = runs_user_code = False
 
-    whole: DeviceStage
+    whole: DeviceStage  # The listed stage that it is part of.
 
     @property
     def keeps_state(self) -> bool:

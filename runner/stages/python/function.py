@@ -23,8 +23,8 @@ class FunctionKeys(NamedTuple):
     path: str
     name: str
     keywords: Mapping[str, str]  # The parameter for each name in `with`.
-    has_output: bool
-    is_named: bool
+    has_output: bool  # Whether the stage has the key `output`.
+    is_named: bool  # Whether it has the key `as`.
     class_refusal: str | None  # Why the name must not be a class, if it must not.
     place: Place
 
@@ -64,8 +64,8 @@ class FunctionStep(HostStep):
         try:
             return None if result is None else item_of(result, call, keys.is_named)
         except ValueError as problem:
-            cure = self._cure(call) if isinstance(problem, NotAsDeclared) else ""
-            raise RunnerError(f"for {call.where}, {keys.name} returned {problem}{cure}", keys.place) from None
+            advice = self._advice(call) if isinstance(problem, NotAsDeclared) else ""
+            raise RunnerError(f"for {call.where}, {keys.name} returned {problem}{advice}", keys.place) from None
 
     def state(self) -> bytes:
         if self._last is None:
@@ -102,7 +102,8 @@ class FunctionStep(HostStep):
         self._last = origin.file_start, origin.first
         return self._instance
 
-    def _cure(self, call: FrameCall) -> str:
+    def _advice(self, call: FrameCall) -> str:
+        """Returns the end of the message about a result that does not have the expected spec."""
         spec = call.expected
         assert spec is not None
         layout = ""

@@ -16,7 +16,7 @@ _folders_in_use: dict[str, str] = {}  # By the name of the stage's module.
 class StageModule:
     """Holds a module name from the start of a stage until its `close`.
 
-    Pickles refer to classes by that name. Stages always start in the same order, so each has the same in every run.
+    Pickles refer to classes by that name. Stages always start in the same order, so each has one name in every run.
     """
 
     def __init__(self, path: str) -> None:
@@ -33,7 +33,7 @@ class StageModule:
         sys.path.insert(0, self.folder)
         sys.dont_write_bytecode = True
         sys.modules[self._name] = module = module_from_spec(spec)
-        with self._hiding_namesakes():
+        with self._hiding_other_stages_modules():
             loader.exec_module(module)
         return module
 
@@ -41,19 +41,19 @@ class StageModule:
         _folders_in_use.pop(self._name, None)
 
     @contextmanager
-    def _hiding_namesakes(self) -> Iterator[None]:
+    def _hiding_other_stages_modules(self) -> Iterator[None]:
         """Lets the file import a module from its folder, though another stage has imported its own of that name."""
         other_folders = set(_folders_in_use.values()) - {self.folder}
-        namesakes = {
+        clashing = {
             name
             for name, module in (list(sys.modules.items()) if other_folders else ())
             if "." not in name and _folder_of(module) in other_folders and self._has_module(name)
         }
-        hidden = {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] in namesakes}
+        hidden = {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] in clashing}
         try:
             yield
         finally:
-            unused = namesakes - sys.modules.keys()
+            unused = clashing - sys.modules.keys()
             sys.modules.update({name: module for name, module in hidden.items() if name.partition(".")[0] in unused})
 
     def _has_module(self, name: str) -> bool:

@@ -21,7 +21,7 @@ class NotAsDeclared(ValueError):
 
 
 def item_of(result: Any, call: FrameCall, is_named: bool) -> FramesOrRecord:
-    """Raises ValueError with a description of the result, if it is neither a frame nor a record."""
+    """Returns the result as a frame or a record. Raises ValueError with a description of it, if it is neither."""
     if isinstance(result, np.ndarray | np.generic):
         if result.dtype == bool and isinstance(image := call.expected, ImageSpec):
             return _of_array(_plain(result * np.dtype(image.dtype).type(image.format.peak)), call)

@@ -21,7 +21,7 @@ from runner.stages.python.definition import DefinitionKind, advice_if_absent, de
 from runner.stages.python.function import FunctionKeys, FunctionStep
 
 # Workers wait for one another at the end of each batch, so each needs several frames of it.
-_FRAMES_A_WORKER, _LEAST_FRAMES = 4, 16
+_FRAMES_PER_WORKER, _LEAST_FRAMES = 4, 16
 _COUNT = whole(1, limits.WORKERS)
 
 
@@ -132,7 +132,7 @@ class Python(HostStage):
 
     def least_batch(self, cores: int) -> int:
         workers = self.frames_at_once(cores)
-        return max(_FRAMES_A_WORKER * workers, _LEAST_FRAMES) if workers > 1 else 1
+        return max(_FRAMES_PER_WORKER * workers, _LEAST_FRAMES) if workers > 1 else 1
 
     def start(self, context: HostContext) -> HostStep:
         refusal = None if self.keeps_state else self._class_refusal()

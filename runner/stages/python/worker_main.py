@@ -1,4 +1,4 @@
-"""The life of a worker process, from the fork until the executor ends it."""
+"""The code that a worker process runs, from the fork until the executor ends it."""
 
 import ctypes
 import gc
@@ -45,7 +45,7 @@ def run_worker(
 
 
 def _release_descriptors(kept: set[int]) -> None:
-    """Lets go of the executor's sockets, locks, files and input pipe, and keeps its log.
+    """Releases the executor's sockets, locks, files and input pipe, and keeps its log.
 
     The numbers stay taken, since objects that were inherited still have them, and must never reach another file.
     """

@@ -114,7 +114,7 @@ class WorkerPool(HostStep):
         requests = count + count // 3
         self._threads, self._free = ThreadPoolExecutor(requests, "python"), SimpleQueue[_WorkerProcess]()
         self._areas, self._free_areas = list[SharedPixels](), SimpleQueue[int]()
-        self._seconds_a_frame, self._batch_frames = _REQUEST_SECONDS, sys.maxsize  # As they were last seen.
+        self._seconds_per_frame, self._batch_frames = _REQUEST_SECONDS, sys.maxsize  # As they were last seen.
         sys.stdout.flush()  # A worker must not inherit text that is still to be written.
         try:
             for area in range(requests):
@@ -161,7 +161,7 @@ class WorkerPool(HostStep):
                 if isinstance(value, Frames | list):
                     nbytes += value.data.size if isinstance(value, Frames) else sum(each.data.size for each in value)
             share = (self._batch_frames - done) // (len(self._workers) or 1)
-            is_long = len(calls) * self._seconds_a_frame >= _REQUEST_SECONDS or nbytes >= _REQUEST_BYTES
+            is_long = len(calls) * self._seconds_per_frame >= _REQUEST_SECONDS or nbytes >= _REQUEST_BYTES
             if is_long or len(calls) >= share:
                 yield calls
                 calls, nbytes, done = [], 0, done + len(calls)
@@ -186,7 +186,7 @@ class WorkerPool(HostStep):
         calls, future = pending.popleft()
         results, error, seconds = future.result()
         if not error:
-            self._seconds_a_frame = seconds / len(results)
+            self._seconds_per_frame = seconds / len(results)
             undone = [([call], self._threads.submit(self._answer, [call])) for call in calls[len(results) :]]
             pending.extendleft(reversed(undone))
         yield from results

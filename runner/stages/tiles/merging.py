@@ -38,7 +38,7 @@ def merged_boxes(tiles: Sequence[TileBoxes], width: int, height: int) -> tuple[l
     is_cut = (corners[:, :2] <= own[:, :2] + margin) & (own[:, :2] > 0)
     is_cut = (is_cut | ((corners[:, 2:] >= own[:, 2:] - margin) & (own[:, 2:] < (width, height)))).any(axis=1)
 
-    parents = list(range(len(boxes)))
+    parents = list(range(len(boxes)))  # A union-find forest, with a tree for each object.
 
     def root(box: int) -> int:
         while parents[box] != box:

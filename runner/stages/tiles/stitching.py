@@ -1,4 +1,4 @@
-"""Puts the images or maps that tiles became together into one."""
+"""Joins the images or maps that the inner pipeline makes of a frame's tiles."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -26,6 +26,7 @@ class TileLayout(NamedTuple):
         return (self.scale[axis] / self.cell(axis)).denominator
 
     def cell(self, axis: int) -> int:
+        """Returns the number of output pixels that share a chroma sample."""
         return 1 << self.spec.format.chroma[axis] if isinstance(self.spec, ImageSpec) else 1
 
     def whole(self, width: int, height: int) -> FrameSpec:
@@ -58,7 +59,7 @@ def layout_of(tile: Size, made: FrameSpec) -> TileLayout | None:
 
 
 def stitch(layout: TileLayout, whole: FrameSpec, out: Array, regions: Array, tiles: Iterator[Array]) -> None:
-    """Fills `out` from the tiles' outputs. Neighbours meet in the middle of their overlap, where both are best."""
+    """Fills `out` from the tiles' outputs. Neighbours meet in the middle of their overlap, far from their edges."""
     across, down = (_spans(layout, axis, regions[:, axis], regions[0, axis + 2]) for axis in (0, 1))
     targets = _planes(layout, whole, out)
     for (left, top, *_), tile in zip(regions.tolist(), tiles, strict=True):
