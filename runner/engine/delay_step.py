@@ -106,7 +106,7 @@ class DelayStep(NodeStep):
                 read(each.memory, np.empty(each.nbytes, np.uint8)) if isinstance(each, _OnDevice) else each
                 for each in history.values
             )
-            batch.states[str(self.number)] = pickle.dumps(history._replace(values=values))
+            batch.states[self.state_key] = pickle.dumps(history._replace(values=values))
 
     def state(self) -> bytes | None:
         return None if self._is_recursive else pickle.dumps(self._history)

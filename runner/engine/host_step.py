@@ -23,6 +23,7 @@ class NodeStep(ABC):
     def __init__(self, stages: Stages, number: int) -> None:
         self.number, self.node = number, stages.nodes[number]
         self.label = self.node.stage.label
+        self.state_key = str(stages.stored_number(number))  # The name of its state in a checkpoint.
         self._is_stored = number in stages.stored
         self._inputs_for = lru_cache(_SIZES_KEPT)(partial(stages.inputs_of, number))
 

@@ -41,9 +41,9 @@ class SectionRunner:
                 step.prepare(queue, spec)
 
     def resume(self, state: Mapping[str, bytes]) -> None:
-        for number in (number for number in self._steps if number > 0 and state):
-            if (key := str(self.stages.stored_number(number))) in state:
-                self._steps[number].resume(state[key])
+        for step in self._steps.values():
+            if step.state_key in state:
+                step.resume(state[step.state_key])
 
     def close(self) -> None:
         for step in self._steps.values():
@@ -123,9 +123,9 @@ class SectionRunner:
         if batch.states is not None:
             try:
                 if (state := step.state()) is not None:
-                    batch.states[str(self.stages.stored_number(step.number))] = state
+                    batch.states[step.state_key] = state
             except StaleCheckpoint as reason:
-                batch.states[str(self.stages.stored_number(step.number))] = reason
+                batch.states[step.state_key] = reason
 
     def _close_gaps(self, batch: Batch, section: int, kept: list[FrameState]) -> None:
         """Moves the rows of the frames that are left to the front, so that later kernels run for those alone."""

@@ -159,3 +159,31 @@ def test_a_wrong_graph_is_refused_with_its_line(project, lines, message):
     with pytest.raises(JobError) as raised:
         load_jobs(["job.yaml"], {})[0].executors[0].stages.check(image_spec("gray", 8, 4))
     assert message in str(raised.value)
+
+
+CRASHES_ONCE = """
+    import os, time
+
+    def crash(frame):
+        if not os.path.exists("crashed"):
+            time.sleep(0.1)
+            if frame.flat[0] == 25 / 32:
+                open("crashed", "w").close()
+                os.kill(os.getpid(), 9)
+        return frame
+"""
+
+
+def test_a_recursive_delay_after_a_detector_keeps_its_state_through_a_crash(project):
+    project.write("stages.py", CRASHES_ONCE)
+    frames = np.arange(30, dtype=np.float32)[:, None, None] * np.full((5, 9), 1 / 32, np.float32)
+    np.save("in.npy", frames)
+    pipeline = [
+        {"yolo_boxes": {"layout": "v8", "size": "1x1"}},
+        {"delay": {"from": "total", "as": "before"}},
+        python("crash", **{"from": "source"}),
+        {"expr": {"value": "x + before", "as": "total"}},
+    ]
+    outcome = project.run(project.job({"input": "in.npy", "pipeline": pipeline, "output": "out.npy", "retries": 1}))
+    assert outcome.code == 0 and outcome.only["resumed_from"] > 0
+    np.testing.assert_array_equal(np.load("out.npy"), frames.cumsum(axis=0))
