@@ -12,7 +12,7 @@ from runner.job.model import ExecutorConfig, Job
 from runner.storage import streams
 from runner.storage.checkpoint_store import CheckpointStore
 from runner.storage.template import Template, existing_folder
-from runner.supervisor.path_conflicts import reads
+from runner.supervisor.executor_files import reads
 from runner.task.task import Options
 
 

@@ -129,7 +129,8 @@ class JobFile:
         name = os.path.splitext(os.path.basename(self._file))[0] if self._file else "job"
         if "name" in self._entries:
             name = _read(TEXT, overrides.with_defaults(self._vars).substitute(self._entries["name"]))
-        case = Case(name, plain_values(values), self._matrix_id) if values else None
+        is_case = values or (any(self.matrix.parts) and not swept)  # A list of matrices may have an empty one.
+        case = Case(name, plain_values(values), self._matrix_id) if is_case else None
         with in_case(case):
             return Job(case.name if case else name, self._file, self._load_executors(overrides, values), case)
 

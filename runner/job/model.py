@@ -190,7 +190,7 @@ class Case:
 
     @property
     def name(self) -> str:
-        return f"{self.job_name}[{','.join(self.labels)}]"
+        return f"{self.job_name}[{','.join(self.labels)}]" if self.values else self.job_name
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from runner.frames.sources.listing import could_match, may_hold_frames
 from runner.job.model import ExecutorConfig
 from runner.keys.kinds import UserPath
 from runner.storage.template import Template
-from runner.supervisor.path_conflicts import Writers
+from runner.supervisor.executor_files import Writers
 from runner.supervisor.path_index import PathIndex, fixed_prefixes
 from runner.task.task import Task
 

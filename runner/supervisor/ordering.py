@@ -6,7 +6,7 @@ from itertools import groupby
 from pathlib import Path
 
 from runner.job.model import ExecutorConfig
-from runner.supervisor.path_conflicts import Writers, reads
+from runner.supervisor.executor_files import Writers, reads
 from runner.supervisor.preflight import CheckedJob
 
 

@@ -14,8 +14,9 @@ from runner.frames.sources.sequence import FileSequence
 from runner.job.device_names import DeviceName, read_devices
 from runner.job.model import ExecutorConfig, Job, in_case
 from runner.shards.split_store import SplitStore
+from runner.supervisor.executor_files import GOLDEN, INPUT, STAGE_FILE, ExecutorFiles, Writers, reads
 from runner.supervisor.golden_updates import GoldenUpdates
-from runner.supervisor.path_conflicts import CaseFiles, ExecutorFiles, Writers, reads, refuse_conflicts
+from runner.supervisor.path_conflicts import CaseFiles, refuse_conflicts
 from runner.task.checked import CheckedTask
 from runner.task.devices import assign_devices, device_requests
 from runner.task.output_checks import check_outputs
@@ -70,7 +71,7 @@ class JobChecker:
             assignments = assign_devices(device_requests(job.executors), inventory, self._limit)
             for executor, assignment in zip(job.executors, assignments, strict=True):
                 needs = [(role, writer) for role, path in reads(executor) for writer in self._writers.of(path)]
-                awaited = {role for role, _ in needs}
+                awaited = {role for role, _ in needs}  # Files in these roles are yet to be written.
                 task = Task(
                     job.name,
                     executor,
@@ -82,10 +83,10 @@ class JobChecker:
                 )
                 if self._updates:
                     task = self._updates.assigned_to(task)
-                is_pending = bool(awaited - {"a golden", "the truth"})
-                tasks.append(_inspect(task, awaited="an input" in awaited, can_plan="read by a stage" not in awaited))
-                tasks[-1] = tasks[-1] if awaited - {"a golden"} else _with_truth_checked(tasks[-1])
-                files = None if is_pending else tasks[-1].files or _files(executor)
+                checked = _inspect(task, can_read_input=INPUT not in awaited, can_plan=STAGE_FILE not in awaited)
+                tasks.append(checked if awaited - {GOLDEN} else _with_truth_checked(checked))
+                has_names = INPUT not in awaited or all(map(self._writers.will_be_one_file, executor.input.path))
+                files = (checked.files or _files(executor)) if has_names else None
                 executor_files += [ExecutorFiles(executor, config.output, files) for config in executor.output_configs]
             refuse_conflicts(executor_files)
             if job.case:
@@ -101,11 +102,11 @@ def _files(executor: ExecutorConfig) -> Sequence[InputFile] | None:
     return None
 
 
-def _inspect(task: Task, awaited: bool, can_plan: bool) -> CheckedTask:
+def _inspect(task: Task, can_read_input: bool, can_plan: bool) -> CheckedTask:
     """Reads the first frame's spec and plans for it, unless an earlier job has yet to write the files for that."""
     executor, source = task.executor, None
     found = CheckedTask(task, executor.input.declared, executor.input.frames)
-    if not awaited:
+    if can_read_input:
         try:
             with closing(FileSequence(executor.input, executor.keys.on_bad_input == "skip", only_peeks=True)) as source:
                 spec = found.spec if source.is_stream else source.peek()

@@ -169,3 +169,28 @@ def test_cases_divide_the_devices_that_one_would_have_alone(kind, count, quota, 
         busy |= taken
         shares.append(len(taken))
     assert shares == expected
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_case_without_values_may_not_share_an_output_either(project, order):
+    executor = {"input": {"pattern": "bars", "format": "gray", "size": "8x8", "frames": "$n"}}
+    keys = {"vars": {"n": 1}, "matrix": [{}, {"n": 2}][::order]}
+    with pytest.raises(runner.JobError, match=r"same.y4m is also the output of job"):
+        runner.run(project.job(executor | {"output": "same.y4m"}, **keys))
+    result = runner.run(project.job(executor | {"output": "$n.y4m"}, **keys))
+    assert result and [(each.name, each.case) for each in result.jobs][::order] == [("job", {}), ("job[n=2]", {"n": 2})]
+
+
+def test_cases_that_read_an_earlier_jobs_files_may_name_their_outputs_by_stem(project):
+    first, matrix = job(project, amounts=(1, 2)), {"n": [1, 2]}
+    second = project.job({"input": "out/$n.npy", "output": "last/%stem.npy"}, file="second.yaml", matrix=matrix)
+    assert runner.run([first, second])
+    for n in (1, 2):
+        np.testing.assert_array_equal(np.load(f"last/{n}.npy"), FRAMES + n)
+
+
+def test_cases_that_read_folders_which_are_yet_to_be_written_may_not_share_a_stem_path(project):
+    first, matrix = job(project, amounts=(1, 2), output="out/$n.0/%stem.npy"), {"n": [1, 2]}
+    second = project.job({"input": "out/$n.0", "output": "last/%stem.npy"}, file="second.yaml", matrix=matrix)
+    with pytest.raises(runner.JobError, match=r"last/%stem.npy is also the output of second\[n=1\]"):
+        runner.run([first, second])
