@@ -38,7 +38,12 @@ def run(
     sources = [job] if isinstance(job, str | os.PathLike | Mapping) else job
     settings = {name: from_python(value, Place(f"vars['{name}']")) for name, value in (vars or {}).items()}
     options = Options(
-        fail_fast, update_golden, verify, os.path.abspath(dump) if dump else None, resume=resume, restart=restart
+        fail_fast=fail_fast,
+        update_golden=update_golden,
+        verify=verify,
+        dump=os.path.abspath(os.path.expanduser(dump)) if dump else None,
+        resume=resume,
+        restart=restart,
     )
     with Launcher() if cluster is None else nullcontext(cluster) as where:
         limit, jobs = device_limit(devices), load_jobs(sources, settings, [only] if isinstance(only, str) else only)

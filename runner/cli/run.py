@@ -7,6 +7,7 @@ import typer
 
 from runner.cli.options import Cluster, Devices, Jobs, Only, Quiet, Restart, Resume, Settings, variables
 from runner.cli.signals import SignalHandler
+from runner.errors import JobError, Place
 
 if TYPE_CHECKING:
     from runner.result import Result
@@ -51,16 +52,25 @@ def run(
     from runner.supervisor.preflight import device_limit
     from runner.task.task import Options
 
-    asked = {"--report": report, "--junit": junit, "--html": html, "--trace": trace}
-    reports = checked_files(asked)
+    reports = checked_files({"--report": report, "--junit": junit, "--html": html, "--trace": trace})
     options = Options(
-        fail_fast, update_golden, verify, dump and os.path.abspath(dump), bool(html), resume, restart, bool(trace)
+        fail_fast=fail_fast,
+        update_golden=update_golden,
+        verify=verify,
+        dump=dump and os.path.abspath(os.path.expanduser(dump)),
+        wants_pictures=bool(html),
+        resume=resume,
+        restart=restart,
+        trace=bool(trace),
     )
     limit, loaded = device_limit(devices), load_jobs(jobs, variables(settings), only or ())
     refuse_overwriting([(file.flag, file.path) for file in reports], loaded)
     outputs = (output for job in loaded for executor in job.executors for output in executor.outputs)
-    is_piping = any(output.path.is_standard_stream for output in outputs) or "-" in asked.values()
-    out = terminal.console(stderr=is_piping)
+    pipes_frames = any(output.path.is_standard_stream for output in outputs)
+    piped_report = next((file for file in reports if file.path == "-"), None)
+    if pipes_frames and piped_report:
+        raise JobError("standard output is also an executor's output; name a file", Place(piped_report.flag))
+    out = terminal.console(stderr=pipes_frames or bool(piped_report))
     with (
         prepared(context.obj if cluster is None else cluster, loaded, limit, options) as ready,
         terminal.watching(out, quiet) as observer,

@@ -43,7 +43,7 @@ class SweepViews:
 
         self._db, self._files = db, checked_files({"--html": html, "--csv": csv, "--json": json})
         refuse_overwriting([("--db", db), *((file.flag, file.path) for file in self._files)], jobs)
-        self.out = terminal.console(stderr="-" in (html, csv, json))
+        self.out = terminal.console(stderr=any(file.path == "-" for file in self._files))
 
     def open_database(self, create: bool) -> "Database":
         from runner.sweep.database import Database

@@ -1,9 +1,12 @@
 """The files that a command is asked to report to."""
 
 import os
+import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
+from runner import limits
 from runner.errors import JobError, Place, RunnerError, os_problem
 from runner.storage import streams
 from runner.storage.output_file import write_whole
@@ -14,12 +17,14 @@ class ReportFile:
     """A report to write: the flag that asked for it, and its path."""
 
     flag: str
-    path: str
+    path: str  # `-` for standard output.
 
     def check(self) -> None:
         """Raises JobError if the path cannot be written, so that a typo is found before the run and not after it."""
         if os.path.isdir(self.path) or self.path.endswith("/"):
             raise JobError(f"{self.path} is a folder; name a file", Place(self.flag))
+        if _is_job_file(self.path):  # As in `--junit jobs/*.yaml`, where the flag takes the first job for its value.
+            raise JobError(f"{self.path} is a job or a pipeline; name the file to write", Place(self.flag))
         folder = os.path.dirname(os.path.abspath(self.path))
         while not os.path.lexists(folder):
             folder = os.path.dirname(folder)
@@ -36,9 +41,17 @@ class ReportFile:
             raise RunnerError(os_problem(error), Place(self.flag)) from None
 
 
+def _is_job_file(path: str) -> bool:
+    if path.lower().endswith((".yaml", ".yml")) and os.path.isfile(path):
+        with suppress(OSError), open(path, "rb") as file:
+            return bool(re.search(rb"(?m)^(executors|pipeline) *:", file.read(limits.JOB_FILE_BYTES)))
+    return False
+
+
 def checked_files(paths: Mapping[str, str | None]) -> list[ReportFile]:
     """Returns a checked ReportFile for each flag in `paths` that has a value."""
-    files = [ReportFile(flag, os.path.expanduser(path)) for flag, path in paths.items() if path]
+    named = {flag: "-" if path == "/dev/stdout" else path for flag, path in paths.items()}
+    files = [ReportFile(flag, os.path.expanduser(path)) for flag, path in named.items() if path]
     for file in files:
         file.check()
     return files

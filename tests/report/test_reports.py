@@ -1,5 +1,7 @@
 import base64
 import io
+import json
+import os
 import re
 from html.parser import HTMLParser
 from xml.etree import ElementTree
@@ -73,3 +75,27 @@ def test_every_view_tells_the_same_result_and_keeps_text_as_text(project, outcom
     )
     np.testing.assert_array_equal([made, golden], [np.load("in.npy")[4], np.load("g.npy")[4]])
     assert np.argwhere(heat.any(axis=2)).tolist() == [[7, 9]]
+
+
+BARS = {"input": {"pattern": "bars", "format": "gray", "size": "8x8", "frames": 2}}
+
+
+def test_a_flag_without_its_value_does_not_replace_a_job(project):
+    first, second = (project.job(BARS, file=name) for name in ("a.yaml", "b.yaml"))
+    before, outcome = (project / first).read_text(), project.cli("run", "--junit", first, second)
+    assert (outcome.code, (project / first).read_text()) == (2, before)
+    assert "--junit: a.yaml is a job or a pipeline" in outcome.err
+
+
+def test_a_report_and_frames_do_not_share_standard_output(project):
+    outcome = project.cli("run", project.job(BARS | {"output": "-"}, file="jobs/a.yaml"), "--report", "-")
+    assert (outcome.code, outcome.out) == (2, "")
+    assert "--report: standard output is also an executor's output" in outcome.err
+
+
+def test_a_report_to_dev_stdout_is_alone_there_and_a_dump_finds_the_home_folder(project, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
+    monkeypatch.setenv("HOME", str(project / "home"))
+    outcome = project.cli("run", project.job(BARS), "--report", "/dev/stdout", "--dump=~/dump")
+    assert json.loads(outcome.out)["status"] == "pass"
+    assert (project / "home/dump/job/executor-0/000000-00-input.png").exists()
