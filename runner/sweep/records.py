@@ -2,6 +2,7 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from statistics import median, median_low
 from typing import Any
@@ -63,8 +64,12 @@ class Point:
         return "pass" if len(self.samples) >= self.repeats else "interrupted"
 
     @property
+    def could_not_run(self) -> bool:
+        return self.failure in ("error", "timeout")
+
+    @property
     def is_below_bound(self) -> bool:
-        """Such a point has no `failure` and is still timed, to show what speed the lost accuracy would buy."""
+        """Whether its accuracy is too low. It is still timed, to show what speed the lost accuracy would gain."""
         return bool(self.accuracy and self.accuracy.below_bound)
 
     @property
@@ -120,19 +125,21 @@ class Sweep:
     finished: str | None = None
     id: int = 0
 
-    def rankings(self) -> list[list[Point]]:
-        """Returns a list for each executor and input, of the points that passed, fastest first."""
-        groups = defaultdict(list)
-        for point in self.points:
-            if point.status == "pass":
-                groups[point.job, point.executor, point.input].append(point)
-        return [sorted(group, key=lambda point: -(point.fps or 0)) for group in groups.values()]
-
-    def ranks(self) -> dict[Point, int]:
-        return {point: rank for ranking in self.rankings() for rank, point in enumerate(ranking, 1)}
-
     def by_executor(self) -> dict[tuple[str, str], list[Point]]:
         groups = defaultdict(list)
         for point in self.points:
             groups[point.job, point.executor].append(point)
         return groups
+
+
+def rankings(points: Iterable[Point]) -> list[list[Point]]:
+    """Returns a list for each executor and input, of the points that passed, fastest first."""
+    groups = defaultdict(list)
+    for point in points:
+        if point.status == "pass":
+            groups[point.job, point.executor, point.input].append(point)
+    return [sorted(group, key=lambda point: -(point.fps or 0)) for group in groups.values()]
+
+
+def ranks_of(points: Iterable[Point]) -> dict[Point, int]:
+    return {point: rank for ranking in rankings(points) for rank, point in enumerate(ranking, 1)}

@@ -113,7 +113,7 @@ class Sweeper:
         skipped, since their rates would be too high without it.
         """
         points = list(combination.points.values())
-        if broken := next((point for point in points if point.failure in ("error", "timeout")), None):
+        if broken := next((point for point in points if point.could_not_run), None):
             for point in (each for each in points if not each.failure):
                 point.failure, point.message = "skipped", f"it is timed beside '{broken.executor}', which could not run"
         if any(point.failure or point.golden for point in points):
@@ -128,11 +128,7 @@ def _misses_only_bounds(result: ExecutorResult) -> bool:
 def _live_points(combination: PreparedCombination) -> list[Point]:
     """Returns the points that are still to be measured: those that have not failed, or none if one cannot run."""
     points = combination.points.values()
-    return (
-        []
-        if any(point.failure in ("error", "timeout") for point in points)
-        else [each for each in points if not each.failure]
-    )
+    return [] if any(point.could_not_run for point in points) else [each for each in points if not each.failure]
 
 
 def _needs_check(combination: PreparedCombination) -> bool:

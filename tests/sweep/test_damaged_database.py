@@ -31,8 +31,8 @@ def show_and_add():
     with closing(Database("sweeps.db", create=True)) as database:
         baseline, new = Baseline(database.labelled("main", ""), 10), database.labelled("new", "")
         database.history(new, 5)
-        shown = as_json(new, baseline), as_csv(new, baseline), table_of(new, new.points, baseline)
-        remarks = list(remarks_on(new, new.points, baseline))
+        shown = as_json(new, baseline), as_csv(new, baseline), table_of(new.points, baseline)
+        remarks = list(remarks_on(new.points, baseline))
         database.add(sweep("next", point(STEADY)))
     return shown, remarks
 

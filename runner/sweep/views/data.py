@@ -8,7 +8,7 @@ from typing import Any
 from runner.frames.sinks.records import cell
 from runner.result import plain
 from runner.sweep.baseline import Baseline
-from runner.sweep.records import Point, Sweep
+from runner.sweep.records import Point, Sweep, ranks_of
 from runner.sweep.views.text import axes_of, metrics_of
 
 VERSION = 1
@@ -40,7 +40,7 @@ def as_csv(sweep: Sweep, baseline: Baseline | None) -> str:
 
 
 def _records(sweep: Sweep, baseline: Baseline | None) -> list[dict[str, Any]]:
-    ranks = sweep.ranks()
+    ranks = ranks_of(sweep.points)
     return [_record(point, ranks.get(point), baseline) for point in sweep.points]
 
 

@@ -15,8 +15,8 @@ def render(sweep: Sweep, baseline: Baseline | None, history: Sequence[Sweep]) ->
         {
             "name": " / ".join(names),
             "hardware": dict.fromkeys(f"{point.device_model}, {point.driver}" for point in points),
-            "table": sweep_text.table_of(sweep, points, baseline),
-            "remarks": list(sweep_text.remarks_on(sweep, points, baseline)),
+            "table": sweep_text.table_of(points, baseline),
+            "remarks": list(sweep_text.remarks_on(points, baseline)),
             "plots": list(plots_of(points, history)),
             "best": max((point for point in points if point.fps), key=lambda point: point.fps or 0, default=None),
         }

@@ -28,7 +28,8 @@ def plots_of(points: Sequence[Point], history: Sequence[Sweep]) -> Iterator[tupl
         for name in bounded or metrics[:1]:
             yield f"Throughput against accuracy, as {name}", _plot_against_accuracy(timed, name, varying), True
         for name in varying:
-            yield f"Throughput against {name}, with each median's interval", _plot_against_variable(timed, name), False
+            caption = f"Throughput against {name}, with each median's interval"
+            yield caption, _plot_against_variable(timed, name, varying), False
         if varying[1:]:
             widest = sorted(varying, key=lambda name: -len(_values(timed, name)))[:2]
             others = ", at the best of the other variables" if varying[2:] else ""
@@ -85,18 +86,16 @@ def _plot_lines(axes: Any, lines: dict[str, dict[int, Point]], ticks: list[str],
     return svg_of(axes.figure)
 
 
-def _plot_against_variable(points: Sequence[Point], name: str) -> Markup:
+def _plot_against_variable(points: Sequence[Point], name: str, varying: Sequence[str]) -> Markup:
     values, lines = _values(points, name), defaultdict[str, dict[int, Point]](dict)
     for point in points:
-        others = {
-            other: value for other, value in point.vars.items() if other != name and len(_values(points, other)) > 1
-        }
+        others = {other: value for other, value in point.vars.items() if other != name and other in varying}
         lines[values_text(others)][values.index(_value(point, name))] = point
     return _plot_lines(_axes(6, 3), lines, values, name)
 
 
 def _plot_against_accuracy(points: Sequence[Point], metric: str, varying: Sequence[str]) -> Markup:
-    """Draws each point and the bound. Of many points, only those that no faster one is as accurate as are labelled."""
+    """Draws each point and the bound. Of many points, only those more accurate than every faster one get a label."""
     axes, points = _axes(12, 3.6), [point for point in points if metric in point.scores]
     for is_below, label, style in ((False, "ranked", "oC0"), (True, "below a bound", "xC3")):
         if own := [point for point in points if point.is_below_bound == is_below]:
@@ -120,10 +119,8 @@ def _plot_against_accuracy(points: Sequence[Point], metric: str, varying: Sequen
 
 
 def _plot_history(points: Sequence[Point], history: Sequence[Sweep]) -> Markup:
-    names, lines = (
-        {point.identity: values_text(point.vars) for point in points},
-        defaultdict[str, dict[int, Point]](dict),
-    )
+    names = {point.identity: values_text(point.vars) for point in points}
+    lines = defaultdict[str, dict[int, Point]](dict)
     for position, sweep in enumerate(history):
         for point in (each for each in sweep.points if each.identity in names and each.fps):
             lines[names[point.identity]][position] = point
@@ -159,7 +156,8 @@ def _plot_time_by_step(points: Sequence[Point]) -> Markup:
     axes, bar_ends, drawn = _axes(12, max(0.9 + 0.24 * len(runs), 2)), np.zeros(len(runs)), {}
     for step in dict.fromkeys(step for run in runs.values() for step in run.steps):
         times = np.array([1000 * run.steps.get(step, 0) for run in runs.values()])
-        drawn[_shorten(step)], bar_ends = (axes.barh(range(len(runs)), times, left=bar_ends), bar_ends + times)
+        drawn[_shorten(step)] = axes.barh(range(len(runs)), times, left=bar_ends)
+        bar_ends = bar_ends + times
     (drawn["between frames"],) = axes.plot(
         [1000 / run.fps for run in runs.values()], range(len(runs)), "k|", markersize=14
     )

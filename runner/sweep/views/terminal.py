@@ -17,7 +17,7 @@ _DROPPED_TO_FIT = ("p50 ms", "memory", "p99 ms")
 
 def show_sweep(out: Console, sweep: Sweep, baseline: Baseline | None) -> None:
     for (job, executor), points in sweep.by_executor().items():
-        headings, rows = _fit_to_width(*table_of(sweep, points, baseline), out.width)
+        headings, rows = _fit_to_width(*table_of(points, baseline), out.width)
         shown = table(*map(printable, headings), numeric=NUMERIC)
         for row in rows:
             shown.add_row(
@@ -25,7 +25,7 @@ def show_sweep(out: Console, sweep: Sweep, baseline: Baseline | None) -> None:
             )
         say(out, f"\n{job}/{executor}, on {'; '.join(dict.fromkeys(point.device_model for point in points))}", "bold")
         out.print(shown)
-        for remark in remarks_on(sweep, points, baseline):
+        for remark in remarks_on(points, baseline):
             say(out, remark.replace("\n", "\n  "))
     say(out, f"\n{summary_of(sweep, baseline)}", "bold green" if has_passed(sweep, baseline) else "bold red")
 

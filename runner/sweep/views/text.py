@@ -6,7 +6,7 @@ from runner.errors import counted, in_units, value_text
 from runner.report.text import rate, values_text
 from runner.result import METRICS
 from runner.sweep.baseline import Baseline, Judgement
-from runner.sweep.records import Point, Sweep
+from runner.sweep.records import Point, Sweep, rankings, ranks_of
 
 NUMERIC = ("rank", "frames/s", "interval", "p50 ms", "p99 ms", "memory", "change", *METRICS)
 
@@ -21,13 +21,13 @@ def metrics_of(points: Sequence[Point]) -> list[str]:
     return [name for name in METRICS if any(name in point.scores for point in points)]
 
 
-def table_of(sweep: Sweep, points: Sequence[Point], baseline: Baseline | None) -> tuple[list[str], list[list[str]]]:
-    """Returns the table's headings and rows. Points with the same input are together, fastest first."""
-    axes, ranks, inputs = axes_of(points), sweep.ranks(), list(dict.fromkeys(point.input for point in points))
-    metrics = metrics_of(points)
+def table_of(points: Sequence[Point], baseline: Baseline | None) -> tuple[list[str], list[list[str]]]:
+    """Returns the headings and rows for one executor's points. Those of the same input are together, fastest first."""
+    axes, metrics, ranks = axes_of(points), metrics_of(points), ranks_of(points)
+    input_order = {name: at for at, name in enumerate(dict.fromkeys(point.input for point in points))}
     headings = ["rank", *axes, "status", *metrics, "frames/s", "interval", "p50 ms", "p99 ms", "memory", "limit"]
     rows = []
-    for point in sorted(points, key=lambda each: (inputs.index(each.input), ranks.get(each, len(points) + 1))):
+    for point in sorted(points, key=lambda each: (input_order[each.input], ranks.get(each, len(points) + 1))):
         values = (value_text(point.vars[name]) if name in point.vars else "" for name in axes)
         scores = (f"{point.scores[name]:.4f}" if name in point.scores else "" for name in metrics)
         rows.append([str(ranks.get(point, "")), *values, point.status.upper(), *scores, *_measurement_cells(point)])
@@ -35,8 +35,8 @@ def table_of(sweep: Sweep, points: Sequence[Point], baseline: Baseline | None) -
     return headings + ["change", "verdict"] * bool(baseline), rows
 
 
-def remarks_on(sweep: Sweep, points: Sequence[Point], baseline: Baseline | None) -> Iterator[str]:
-    for ranking in (each for each in sweep.rankings() if each[0] in points and each[0].flags):
+def remarks_on(points: Sequence[Point], baseline: Baseline | None) -> Iterator[str]:
+    for ranking in (each for each in rankings(points) if each[0].flags):
         best, *others = ranking
         is_close = others and best.interval and others[0].interval and others[0].interval.high >= best.interval.low
         yield f"best: {best.flags}" + ("  # rank 2 is within its noise" if is_close else "")
