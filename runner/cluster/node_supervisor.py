@@ -15,7 +15,7 @@ from runner.cluster.messages import (
 )
 from runner.cluster.worker import CallContext
 from runner.report.progress import Observer
-from runner.result import ExecutorResult
+from runner.result import ExecutorResult, WrongFile
 from runner.supervisor.local import Supervisor
 from runner.supervisor.preflight import CheckedJob
 
@@ -55,8 +55,7 @@ class _ForwardingObserver(Observer):
     def finished(self, job: str, result: ExecutorResult) -> None:
         if result.status == "error" and result.pid:
             time.sleep(_ERROR_DELAY_SECONDS)
-        without_pictures = result.golden and replace(result.golden, exhibit=None)
-        self._send(ExecutorFinished(result.name, replace(result, golden=without_pictures)))
+        self._send(ExecutorFinished(result.name, _without_pictures(result)))
 
     def printed(self, job: str, name: str, line: str) -> None:
         self._send(ExecutorPrinted(name, line))
@@ -66,3 +65,15 @@ class _ForwardingObserver(Observer):
 
     def waiting(self, job: str, awaited: str) -> None:
         self._send(JobWaiting(awaited))
+
+
+def _without_pictures(result: ExecutorResult) -> ExecutorResult:
+    def unpictured(files: list[WrongFile]) -> list[WrongFile]:
+        return [replace(each, picture="") for each in files]
+
+    golden, accuracy = result.golden, result.accuracy
+    return replace(
+        result,
+        golden=golden and replace(golden, exhibit=None, wrong_files=unpictured(golden.wrong_files)),
+        accuracy=accuracy and replace(accuracy, wrong_files=unpictured(accuracy.wrong_files)),
+    )

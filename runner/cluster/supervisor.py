@@ -196,7 +196,8 @@ class ClusterSupervisor(BaseSupervisor):
             if task in work.tasks:
                 self._finish_task(work, task, work.end_task(task, result))
             elif not isinstance(task, ShardTask):  # Its ExecutorFinished came first, without the pictures.
-                self._results[task.executor].golden = result.golden
+                recorded = self._results[task.executor]
+                recorded.golden, recorded.accuracy = result.golden, result.accuracy
             if spans := answer.spans.get(name := f"{task.job}/{task.executor.name}"):
                 self.spans[f"{name}, {task.label}" if isinstance(task, SplitTask) else name] = spans
 

@@ -99,3 +99,13 @@ def test_a_killed_run_resumes_to_pycocotools_scores(project):
         process.kill()
     resumed = project.run(job, "--resume").only
     assert 0 < resumed["resumed_from"] < 40 and resumed["accuracy"]["map"] == pytest.approx(expected, abs=1e-12)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shards", [1, 2])
+def test_a_page_from_a_cluster_has_the_pictures_of_the_wrong_files(project, rack, shards):  # noqa: F811
+    dictate(project, {f"{'ab'[at % 2]}/{at}.png": top("a") for at in range(6)})
+    project.cli(
+        "run", project.job(executor({"truth": "folders"}, shards=shards)), "--cluster", rack.address, "--html", "r.html"
+    )
+    assert (project / "r.html").read_text().count("data:image/jpeg") == 3
