@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 __all__ = ["JobError", "Pipeline", "Result", "RunnerError", "run"]
 
 # Imported on first use, so that the command line starts without NumPy.
-_HOMES = {
+_MODULES = {
     "JobError": "errors",
     "RunnerError": "errors",
     "Pipeline": "api.pipeline",
@@ -22,9 +22,9 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'runner' has no attribute '{name}'")
-    return getattr(import_module(f"runner.{_HOMES[name]}"), name)
+    return getattr(import_module(f"runner.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

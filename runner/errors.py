@@ -7,7 +7,7 @@ import signal
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-_LEAST_LIKENESS = 0.75  # One wrong letter in four.
+_LEAST_SIMILARITY = 0.75  # One wrong letter in four.
 _SHORTEST_ABBREVIATION = 3
 
 
@@ -49,11 +49,11 @@ class ProcessCrash(RunnerError):
 
 
 def closest(word: str, known: Iterable[str]) -> str | None:
-    """Returns the known word of which `word` is a slip of the hand or a short form, if there is one."""
+    """Returns the known word that `word` is a typo or an abbreviation of, if there is one."""
     word, by_lower_case = word.lower(), {each.lower(): each for each in known}
-    # A slip changes few letters, and hardly the length: "rotate" has most of the letters of "rate", but is no slip.
+    # A typo hardly changes the length: "rotate" has all the letters of "rate", but is another word.
     alike = [each for each in by_lower_case if abs(len(each) - len(word)) <= max(1, len(word) // 4)]
-    close = difflib.get_close_matches(word, alike, n=1, cutoff=_LEAST_LIKENESS)
+    close = difflib.get_close_matches(word, alike, n=1, cutoff=_LEAST_SIMILARITY)
     if not close and len(word) >= _SHORTEST_ABBREVIATION:
         longer = [each for each in by_lower_case if f"_{word}" in f"_{each}".replace("-", "_")]
         close = longer if len(longer) == 1 else []
@@ -102,6 +102,7 @@ def counted(number: int, noun: str) -> str:
 
 
 def value_text(value: object) -> str:
+    """Returns a variable's value as the names of cases and the tables of sweeps show it, without quotes."""
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False).replace('"', "")
 
 

@@ -19,7 +19,7 @@ _UNREPORTED = {"reported": False}
 
 @dataclass
 class Mismatch:
-    """How one frame differs from its golden. What a kind of golden cannot tell is None."""
+    """How one frame differs from its golden. Fields that the kind of golden does not give are None."""
 
     frame: int
     source: str
@@ -31,7 +31,7 @@ class Mismatch:
     index: list[int] | None = None  # The position in a tensor.
     output: Any = None
     golden: Any = None
-    missed: int | None = None
+    missed: int | None = None  # How many of the frame's `samples` are outside the tolerance.
     samples: int | None = None
     max_abs_error: int | float | None = None
 
@@ -118,7 +118,7 @@ class ExecutorResult:
     pid: int | None = None
     attempts: int = 0
     frames: int = 0
-    dropped: int = 0  # Those of the frames that a stage left out of the outputs.
+    dropped: int = 0  # How many of `frames` a stage left out of the outputs.
     resumed_from: int = 0
     skipped_inputs: list[str] = field(default_factory=list)
     setup_seconds: float = 0.0
@@ -166,7 +166,7 @@ class Result:
         return self.status == "pass"
 
     def __bool__(self) -> bool:
-        """Is true only for a pass, so that `assert runner.run(job)` cannot pass wrongly."""
+        """A result is true only if it passed, so that `assert runner.run(job)` cannot pass wrongly."""
         return self.passed
 
     def __repr__(self) -> str:
@@ -186,7 +186,7 @@ class Result:
         return "\n".join(self._reasons()) or repr(self)
 
     def _reasons(self) -> list[str]:
-        """Returns a message for each executor that did not pass, with last those that others may have stopped."""
+        """Returns a message for each executor that did not pass, with the interrupted and skipped ones last."""
         unpassed = [(job, each) for job in self.jobs for each in job.executors if each.status != "pass"]
         unpassed.sort(key=lambda pair: pair[1].status in ("interrupted", "skipped"))
         return [f"{each.status}: {job.name}/{each.name}: {each.message}" for job, each in unpassed]

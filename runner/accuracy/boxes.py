@@ -18,14 +18,16 @@ from runner.result import AccuracyResult, ClassScore
 from runner.stages.core.base import Stage
 from runner.stages.core.boxes import Box, boxes_in
 
-_SURE = 0.5  # A box that matches nothing makes its file a wrong one only from this score on.
+_LEAST_EXTRA_SCORE = 0.5  # The report lists an unmatched box as extra only if it has at least this score.
 _ASPECT_TOLERANCE = 0.02
 _FOUND, _MISSED, _EXTRA = (40, 220, 90), (255, 200, 0), (255, 40, 60)
 
 
 class BoxScorer(Scorer):
-    """A finding has `boxes`, with the class, the score and the two numbers from `matches` of each, and `label`, one of
-    the output's. For the report it has `size`, the positions of the `missed` true boxes, and the `extra` boxes.
+    """Scores the boxes that a detector finds.
+
+    A finding's `boxes` has four numbers for each box: its class, its score and the two from `matches`. The rest is for
+    the report: one `label` of the output, the image's `size`, and the `missed` and `extra` boxes.
     """
 
     def __init__(self, keys: AccuracyKeys, files: Sequence[InputFile], maker: Stage | None) -> None:
@@ -58,7 +60,7 @@ class BoxScorer(Scorer):
                 missed -= {true[category][at] for at in taken}
             for at, is_right, is_on_crowd in zip(own, right, on_crowd, strict=True):
                 scored += [category, scores[at], is_right, is_on_crowd]
-                if scores[at] >= _SURE and not (is_right | is_on_crowd) & 1:
+                if scores[at] >= _LEAST_EXTRA_SCORE and not (is_right | is_on_crowd) & 1:
                     extra.append([category, *rows[at].round(1).tolist()])
         label = label_of(boxes[0]) if boxes else None
         return {"boxes": scored, "label": label, "size": size, "missed": sorted(missed), "extra": extra}

@@ -20,7 +20,10 @@ _NO_OUTPUT = "no output"
 
 
 class LabelScorer(Scorer):
-    """A finding is the true label's rank or None, the first label, its score, and whether any label is in the truth."""
+    """Scores a classifier's labels.
+
+    A finding is the true label's rank or None, the first label, its score, and whether any label is in the truth.
+    """
 
     def __init__(self, keys: AccuracyKeys, files: Sequence[InputFile], maker: Stage | None) -> None:
         super().__init__(keys, files, maker)
@@ -66,19 +69,19 @@ class LabelScorer(Scorer):
         usual_length = round(read.total() / len(read)) if read else 1
         counts, mistakes, in_top5, has_match = Counter[str](), defaultdict[str, Counter[str]](Counter), 0, False
         for frame in frames:
-            rank, said, score, is_known = frame.finding
+            rank, predicted, score, is_known = frame.finding
             label, count = self._labels[frame.source], usual_length if frame.frame is None else 1
             counts[label] += count
             in_top5, has_match = in_top5 + (rank is not None), has_match or is_known
             if rank != 0:
-                mistakes[label][said] += count
-                reason = f"{said}{'' if score is None else f' ({score:.3g})'}, expected {label}"
+                mistakes[label][predicted] += count
+                reason = f"{predicted}{'' if score is None else f' ({score:.3g})'}, expected {label}"
                 self.add_wrong(frame, math.inf if score is None else score, reason, count)
         total, classes = counts.total(), []
         for label, count in counts.items():
-            remark = ", ".join(f"{said} ({times})" for said, times in mistakes[label].most_common(3))
+            remark = ", ".join(f"{predicted} ({times})" for predicted, times in mistakes[label].most_common(3))
             classes.append(ClassScore(label, (count - mistakes[label].total()) / count, count, remark))
         top1, top5 = (total - self.worst_files.count) / total, in_top5 / total if self._has_top5 else None
-        labels = dict.fromkeys(said for each in mistakes.values() for said in each)
+        labels = dict.fromkeys(predicted for each in mistakes.values() for predicted in each)
         result = AccuracyResult(top1=top1, top5=top5, frames=total, classes=classes)
         return Scores(result, problem="" if has_match else self._classes.mismatch(labels))

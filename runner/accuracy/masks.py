@@ -38,7 +38,11 @@ def class_map_problem(spec: FrameSpec) -> str | None:
 
 
 class MaskScorer(Scorer):
-    """A finding has `pairs`, with the true value, the output's value and the number of pixels, and a small `sketch`."""
+    """Scores maps of classes.
+
+    A finding's `pairs` has three numbers for each pair: the true value, the output's value and their number of pixels.
+    Its `sketch` is a small copy of the output, for the report.
+    """
 
     def __init__(self, keys: AccuracyKeys, files: Sequence[InputFile], maker: Stage | None) -> None:
         super().__init__(keys, files, maker)
@@ -100,7 +104,7 @@ class MaskScorer(Scorer):
             raise self.broken(os_problem(error)) from None
 
     def scores(self, frames: Sequence[ScoredFrame]) -> Scores:
-        notes = self._settle_white(frames)
+        notes = self._detect_binary_masks(frames)
         confusion = defaultdict[int, Counter[int]](Counter)
         for frame in frames:
             pixels, wrong = 0, Counter[tuple[int, int]]()
@@ -114,19 +118,21 @@ class MaskScorer(Scorer):
                 self.add_wrong(frame, share, reason)
         if not confusion:
             return Scores(AccuracyResult(), problem=f"every pixel of the masks is {self._ignored}, which is ignored")
-        said, classes = Counter[int](), []
+        predicted, classes = Counter[int](), []
         for row in confusion.values():
-            said.update(row)
-        for number in sorted({*confusion, *said} - {_NO_CLASS, self._ignored}):
+            predicted.update(row)
+        for number in sorted({*confusion, *predicted} - {_NO_CLASS, self._ignored}):
             row, right = confusion[number], confusion[number][number]
             mistakes = [(made, count) for made, count in row.most_common(4) if made != number][:3]
             remark = ", ".join(f"{_named(made)} ({100 * count / row.total():.2g}%)" for made, count in mistakes)
-            classes.append(ClassScore(str(number), right / (row.total() + said[number] - right), row.total(), remark))
+            classes.append(
+                ClassScore(str(number), right / (row.total() + predicted[number] - right), row.total(), remark)
+            )
         miou = sum(each.score for each in classes) / len(classes)
         return Scores(AccuracyResult(miou=miou, frames=len(frames), classes=classes), notes)
 
-    def _settle_white(self, frames: Sequence[ScoredFrame]) -> list[str]:
-        """Finds whether the masks or the outputs are black and white. To ignore white would leave only background."""
+    def _detect_binary_masks(self, frames: Sequence[ScoredFrame]) -> list[str]:
+        """Takes 255 for class 1 in masks or outputs that have only 0 and 255. Returns a note if the masks are such."""
         true, made = set[int](), set[int]()
         for frame in frames:
             true.update(frame.finding["pairs"][0::3])

@@ -61,7 +61,7 @@ def _endings(path: str) -> list[str]:
 
 
 class TruthClasses:
-    """The classes that the truth has, and the way from a label in the output to one of them."""
+    """The classes that the truth has, and which of them each label in the output means."""
 
     def __init__(self, scorer: Scorer, names: Iterable[str], maker: Stage | None) -> None:
         """Raises InputError if the model's labels are known, and none of them is one of the classes."""

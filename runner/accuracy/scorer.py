@@ -62,6 +62,7 @@ class Scorer(ABC):
         self.worst_files.add(WrongFile(*frame[:3], reason), severity, frame.finding, count)
 
     def broken(self, problem: str) -> InputError:
+        """Returns the error for a problem with the truth."""
         return InputError(problem, self.keys.place("truth"))
 
     def wrong_output(self, origin: Origin, problem: str) -> RunnerError:

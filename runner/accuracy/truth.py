@@ -15,6 +15,7 @@ from runner.stages.top_k import TopK
 from runner.storage.spill import count_distinct
 
 _SCORERS: dict[str, type[Scorer]] = {"labels": LabelScorer, "boxes": BoxScorer, "masks": MaskScorer}
+# For each kind of truth: the record's field that is scored, and the stages that make it.
 _MAKERS = {"labels": ("top", "top_k"), "boxes": ("boxes", "yolo_boxes or boxes")}
 
 
@@ -34,11 +35,8 @@ def check_scored_value(keys: AccuracyKeys, stages: Stages, spec: FrameSpec) -> N
     if keys.kind == "masks":
         made = stages.values(spec)[value].spec if kind == "frames" else None
         made = made.parts[0].spec if isinstance(made, NamedSpec) and not made.parts[1:] else made
-        if (
-            problem := class_map_problem(made)
-            if made
-            else f"masks are compared with a map of classes, and {name} is none"
-        ):
+        not_frames = f"masks are compared with a map of classes, and {name} is none"
+        if problem := class_map_problem(made) if made else not_frames:
             raise keys.error(problem, "from" if keys.from_ else "truth")
         return
     field, makers = _MAKERS[keys.kind]

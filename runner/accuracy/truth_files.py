@@ -30,7 +30,7 @@ _SOURCE_HEADINGS = (
 )
 _LABEL_HEADINGS = ("label", "labels", "class", "classname", "category", "target", "classid")
 _DELIMITERS = ",;\t| "
-_TITLE_ROWS = 20
+_TITLE_ROWS = 20  # How far down the header is looked for, since a spreadsheet may have a title above it.
 
 
 def read_truth(scorer: Scorer, parse: Callable[[str], _Truth]) -> _Truth:

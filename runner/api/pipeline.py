@@ -102,7 +102,10 @@ class Pipeline:
         if spec != self._checked:
             if problem := too_large(spec):
                 raise JobError(problem, _PLACE)
-            (stages.values if self._checked else stages.check)(spec)
+            if self._checked:
+                stages.values(spec)  # The host's stages and their files are checked only for the first array.
+            else:
+                stages.check(spec)
             self._checked = spec
         return spec
 

@@ -40,7 +40,7 @@ from runner.supervisor.watcher import Watcher
 from runner.task.devices import assign_devices, device_requests
 from runner.task.task import Options, Task
 
-_MOST_COPYING = 4
+_MOST_COPYING = 4  # Arrays that may be on their way into the shared memory at once.
 
 
 class _Unsent(NamedTuple):

@@ -60,4 +60,4 @@ def main() -> None:
         print(f"error: {printable(str(error))}", file=sys.stderr)
         sys.exit(2 if isinstance(error, JobError) else 1)
     finally:
-        gc.freeze()
+        gc.freeze()  # This spares the interpreter a last collection as it exits.

@@ -28,7 +28,7 @@ def report(
             raise JobError(f"{db} has no sweeps yet", Place("--db"))
         sweep = database.with_points(stored[-1]) if label is None else database.labelled(label, "--label")
         if against and against.sweep.id == sweep.id:
-            raise JobError("is the very sweep that is shown; name another with --label", Place("--baseline"))
+            raise JobError("is the same sweep as the one that is shown; name another with --label", Place("--baseline"))
         if label is None:
             show_stored(views.out, stored)
         views.show(database, sweep, against)

@@ -52,7 +52,7 @@ def serve(
         raise JobError(f"{job} holds several {advice}")
     limit, inventory = device_limit(devices), take_inventory(context.obj)
     models = {model.name: model for model in served_models(loaded, inventory, limit, packet_size)}
-    opened_locks().close()
+    opened_locks().close()  # An unusable lock file is reported now, and not to the first client.
     log, is_stopping = partial(terminal.say, terminal.console()), threading.Event()
     folder = shadow and os.path.realpath(shadow)
     with open_listener(host, port) as listener:

@@ -53,7 +53,7 @@ class RemoteCall(Generic[_Answer]):
 class Cluster:
     """A scheduler's nodes, on which it starts calls.
 
-    Background threads only queue their updates, and `poll` applies them, so nothing changes while the caller looks.
+    Background threads only queue their updates, and `poll` applies them, so its state changes only in that call.
     """
 
     def __init__(self, address: str, storage: SharedPaths, say: Callable[[str], None]) -> None:

@@ -85,7 +85,8 @@ class Sharding:
         result = replace(joined or failed or ExecutorResult(self.task.executor.name, "interrupted"))
         if result.status in ("interrupted", "skipped"):
             cause = f"stopped by {stop_reason}; --resume goes on from there" if stop_reason else ""
-            result.status, result.message = "interrupted", cause or max(each.message for each in everything)
+            any_message = max(each.message for each in everything)  # This is empty only if all are.
+            result.status, result.message = "interrupted", cause or any_message
         if joined and joined.status in ("pass", "fail"):
             SplitStore(self.task).discard()
         ran = [each for each in shards if each.pid] or [result]
@@ -132,7 +133,7 @@ class Sharding:
     def _new_split(self) -> Split | None:
         """Splits the input and saves the split, or returns None if the input is too short to split."""
         executor, store = self.task.executor, SplitStore(self.task)
-        with closing(FileSequence(executor.input, executor.keys.on_bad_input == "skip", only_peeks=True)) as files:
+        with closing(FileSequence(executor.input, executor.skips_bad_input, only_peeks=True)) as files:
             split = cut(executor, files, store.spare_folder)
         store.discard()
         if len(split.ranges) < 2:

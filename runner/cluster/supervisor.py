@@ -96,7 +96,7 @@ class ClusterSupervisor(BaseSupervisor):
         for call, work in self._queue.running.items():
             busy.add(call.node, (device for task in work.tasks for device in task.assignment.device_ids))
         free = nodes_with_room(self._cluster)
-        # If one unit found no place, neither will the others with its request. Each has whether any node would do.
+        # The requests that found no place, and whether a busy node could serve each. Units that share one fare alike.
         unplaced: dict[Hashable, bool] = {}
         for work in self._queue.ready.copy():
             if self._stop_reason or (work.sharding and (work.request in unplaced or work not in self._queue.ready)):
@@ -171,7 +171,9 @@ class ClusterSupervisor(BaseSupervisor):
             try:
                 self._leases.revoke(task, may_be_running=call.is_lost and task in work.tasks)
             except OSError as failure:
-                error = error or RunnerError(f"{call.node} was lost, and cannot be shut out: {os_problem(failure)}")
+                error = error or RunnerError(
+                    f"{call.node} was lost, and its lease cannot be removed: {os_problem(failure)}"
+                )
         if call.answer is not None:
             self._record_answer(work, call.answer)
         elif error:

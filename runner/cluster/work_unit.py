@@ -35,7 +35,7 @@ class WorkUnit:
 
     @property
     def request(self) -> Hashable:
-        """Is equal for units that could run in the same places, as an executor's shards and most of a job's cases."""
+        """A key that units share if they could run in the same places, as an executor's shards and most cases do."""
         return self.sharding or tuple(tuple(task.executor.keys.devices) for task in self.tasks)
 
     def task_named(self, name: str) -> Task | None:

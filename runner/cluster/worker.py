@@ -123,7 +123,7 @@ def _has_leases(context: CallContext) -> bool:
 def _launcher() -> Iterator[Launcher]:
     """Lends out a Launcher. Launchers are reused, since a new one's imports would take most of a short task's time."""
     with _starting_a_launcher:
-        # Dask sets this for its own sake, and an executor would pay for it in page faults.
+        # Dask sets this to return freed memory sooner, which would cause page faults in executors.
         os.environ.pop("MALLOC_TRIM_THRESHOLD_", None)
         launcher = _idle_launchers.pop() if _idle_launchers else Launcher()
     try:

@@ -35,16 +35,14 @@ class Batch:
     plan: Plan
     origins: list[Origin] = field(default_factory=list)
     nbytes: int = 0
-    pending_reads: deque[Wait] = field(default_factory=deque)  # Into the slot, which other threads are still doing.
-    pending_copies: list[Wait] | None = None  # Out of the slot, by its sinks. A batch of regions allows none.
+    pending_reads: deque[Wait] = field(default_factory=deque)  # Reads into the slot that are still running.
+    pending_copies: list[Wait] | None = None  # The sinks' copies out of the slot. None forbids them.
     outer: DeviceMemory | None = None  # For a batch of regions: the memory of the frames that they are cut from.
     frames: list[FrameState] | None = None  # Set by the first step on the host.
-    states: dict[str, bytes | StaleCheckpoint] | None = (
-        None  # If the sink has asked: each stage's state after this batch.
-    )
+    states: dict[str, bytes | StaleCheckpoint] | None = None  # Each stage's state after it, if the sink has asked.
     spans: list[Span] = field(default_factory=list)
     host_seconds: dict[str, float] = field(default_factory=dict)  # By stage, in the last section.
-    slowest_seconds: float = 0.0  # Of its transfers, kernels and earlier sections' steps on the host.
+    slowest_seconds: float = 0.0  # The longest of its transfers, kernels and earlier sections' steps on the host.
     kernel_seconds: float = 0.0  # In all its sections so far.
     _rows: dict[int, Array] = field(default_factory=dict)
 

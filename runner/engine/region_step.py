@@ -68,10 +68,10 @@ class _InnerQueue:
 
 
 class RegionStep(NodeStep):
-    """Only a few batches of regions exist at a time, so memory does not grow with the number of regions.
+    """The step of an `each_box` or a `tiles`. It has only a few batches of regions at a time, which bounds its memory.
 
-    The thread of the section before calls `begin`, so the device works on one batch's regions while `run` gathers the
-    results of the last.
+    The previous section's thread calls `begin`, so the device works on one batch's regions while `run` gathers the
+    results of the batch before.
     """
 
     def __init__(self, stages: Stages, number: int, new_runner: Callable[[Stages], "SectionRunner"]) -> None:

@@ -91,7 +91,7 @@ class SectionRunner:
         return self.run_on_host(batch, last)
 
     def _new_step(self, number: int) -> NodeStep:
-        if number < 0:
+        if number < 0:  # A section lists the second half of a recursive delay under the delay's negated number.
             delay = self._steps[-number]
             assert isinstance(delay, DelayStep)
             return StoreStep(self.stages, delay)
@@ -103,7 +103,7 @@ class SectionRunner:
         return HostStageStep(self.stages, number, self._progress.notes)
 
     def _inner_runner(self, inner: Stages) -> "SectionRunner":
-        """Its time is counted already as that of the outer stage, so it only reports that it is alive."""
+        """Returns the runner of an inner pipeline. The outer stage counts its time, so it only resets the time-out."""
         return SectionRunner(inner, self._progress.ticks_only(), self._devices, self._is_timed)
 
     def _timed(self, step: NodeStep, batch: Batch, frames: Iterator[FrameState]) -> Iterator[FrameState]:

@@ -97,7 +97,7 @@ def stream(
                     wait()
             if batch.states is not None:
                 sink.take_state(batch.states)
-            if stages.keeps_state:  # Its checkpoints have to wait for whole batches, so its last host stages count too.
+            if stages.keeps_state:  # Checkpoints then wait for whole batches, so the last host stages count too.
                 batch.queue.seconds_a_frame = max(batch.slowest_seconds, sum(batch.host_seconds.values())) / batch.count
             if on_batch:
                 spans = [*batch.spans, Span("write", "write", writing_began, time.monotonic(), batch.count)]

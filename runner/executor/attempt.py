@@ -66,7 +66,7 @@ class Attempt(Sink):
                 self._keep_verdict(saved)
             else:
                 self._work(self._open_input(saved, frame_log))
-            if saved and self.result.status != "error":  # The checkpoint that it resumed may have been made of that.
+            if saved and self.result.status != "error":  # The result supersedes any work that shards have left.
                 self._task.other_work.discard()
         finally:
             file_watch.listen(None)
@@ -178,7 +178,7 @@ class Attempt(Sink):
     def _file_sequence(
         self, resumed: Resumed | None, listing: Listing | None = None, part: InputRange | None = None
     ) -> FileSequence:
-        keys, skips = self._task.executor.input, self._task.executor.keys.on_bad_input == "skip"
+        keys, skips = self._task.executor.input, self._task.executor.skips_bad_input
         return FileSequence(keys, skips, on_progress=self._progress.tick, resumed=resumed, listing=listing, part=part)
 
     def _load_checkpoint(self) -> tuple[State, FrameLog] | tuple[None, None]:
@@ -224,10 +224,10 @@ class Attempt(Sink):
 
     def _finish_naming(self, saved: State) -> None:
         """Gives the files their final names, for a run that was killed after it had saved its verdict."""
-        unused, self.result = self.result, restored(ExecutorResult, saved["result"])
+        blank, self.result = self.result, restored(ExecutorResult, saved["result"])
         self._sinks.publish(again=True)
         self._save_finished()
-        self.result = unused
+        self.result = blank
 
     def _keep_verdict(self, saved: State) -> None:
         self.result = restored(ExecutorResult, saved["result"])
@@ -305,6 +305,7 @@ class Attempt(Sink):
         }
 
     def _verdict(self) -> State:
+        """Returns the checkpoint of a run that has processed all its frames."""
         golden = self.result.golden
         without_pictures = replace(golden.exhibit, pictures=[]) if golden and golden.exhibit else None
         result = replace(self.result, golden=golden and replace(golden, exhibit=without_pictures))

@@ -21,7 +21,7 @@ class PipelineMemory:
         self.is_saved = self._frames is None  # Whether checkpoints hold the state.
         self.resumed_state: Mapping[str, bytes] = {}
         self._state: Mapping[str, bytes] | None = None
-        self._is_current = False
+        self._is_current = False  # Whether no frame has been written since `_state` was taken.
 
     @property
     def allows_checkpoint(self) -> bool:
@@ -43,7 +43,7 @@ class PipelineMemory:
 
     def resume(self, saved: State, log: FrameLog) -> FrameLog:
         """Returns the log of the frames that need not be read again. The others' results must be thrown away."""
-        # Version 0.1 had no stages with state, and a run that only adds input files begins with a new one.
+        # There is no entry if version 0.1 saved it, or if the run only adds input files. The state is then empty.
         if self._frames is None and (state := saved.get("pipeline", {})) is not None:
             self.resumed_state = state
             return log

@@ -40,7 +40,7 @@ class ShardAttempt(Attempt):
         split = self._task.split
         first_file, end_file, number, start, stop = split.ranges[self._task.shard]
         listing = listing_in(self._task.stored_split(), slice(first_file, end_file))
-        # Stages that remember a few frames are first given those. Otherwise a shard begins with a file, and needs none.
+        # Stages that remember a few frames get those first. For stages that remember all, shards begin with a file.
         self._first_new_frame, overlap = start, self._task.executor.stages.frames_remembered or 0
         if overlap and not split.is_renumbered:
             start = max(start - overlap, number, self._task.executor.input.start)

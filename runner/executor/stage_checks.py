@@ -27,6 +27,7 @@ from runner.storage.template import file_name
 
 # Devices differ in whether they keep denormals, and in nothing else.
 _DENORMAL = 1e-30
+_CUT_ONLY = Stages((), is_inner=True)  # Its plan cuts regions, and does nothing else.
 
 
 def check_device_node(
@@ -83,9 +84,6 @@ def cut_region(
     made = Frames(replace(given.origin, spec=spec), spec, slot.rows(plan.output, 1).copy())
     expected = cut_reference(rasters[0], given.array(0), rasters[1], edges).reshape(spec.shape) if is_checked else None
     return made, _difference(made, expected)
-
-
-_CUT_ONLY = Stages((), is_inner=True)
 
 
 def _check_layers(

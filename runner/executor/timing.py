@@ -28,7 +28,7 @@ def time_executor(parent: Parent, task: Task, seconds: float) -> None:
     """Sends WarmedUp, and Measured `seconds` after START_TIMING. It streams until it is killed, so it never returns."""
     progress, executor = set_up_process(parent, task), task.executor
     with errors_explained(task):
-        files = FileSequence(executor.input, executor.keys.on_bad_input == "skip", on_progress=progress.tick)
+        files = FileSequence(executor.input, executor.skips_bad_input, on_progress=progress.tick)
         spec = files.peek()
         assert spec is not None
         pregenerated = PregeneratedSource(files, spec) if executor.input.pattern else None
@@ -45,10 +45,10 @@ class _TimingSink(Sink):
         self._seconds, self._pattern_bytes = seconds, pattern_bytes
         outputs = stored_outputs(task.executor)
         self._scratches = [(config, Scratch(keys, config.options, task.options.node)) for config, keys in outputs]
-        self._state, self._batches = "cold", 0
+        self._state, self._batches = "cold", 0  # The state goes on to "warm", "ready", "timing" and "done".
         self._warm_at = self._began = 0.0
         self._host_seconds = Counter[str]()
-        self._times = defaultdict[tuple[str, str, str, int], float](float)
+        self._times = defaultdict[tuple[str, str, str, int], float](float)  # By track, name, kernel and FLOPs.
         self._latencies = Counter[float]()  # The number of frames that had each latency.
 
     def start(self) -> None:
@@ -88,10 +88,8 @@ class _TimingSink(Sink):
         by_track: dict[str, dict[str, float]] = {track: {} for track in TRACKS}
         launches = []
         for (track, name, kernel, flops), spent in self._times.items():
-            stage, share = (
-                name.partition(": ")[0],
-                spent / frames / (1 if track in ("read", "host", "write") else len(devices)),
-            )
+            stage = name.partition(": ")[0]
+            share = spent / frames / (1 if track in ("read", "host", "write") else len(devices))
             by_track[track][stage] = by_track[track].get(stage, 0) + share
             if track == "kernels":
                 launches.append({"label": name, "kernel": kernel, "seconds": spent / frames, "flops": flops})

@@ -51,7 +51,7 @@ class _Purpose(NamedTuple):
 
 
 def inspected(task: Task, source: Source, progress: Progress, notes: list[str]) -> Source:
-    """Looks at the first frames, and returns a source that still begins with them. Raises VerificationError."""
+    """Checks or dumps the first frames, and returns a source that still begins with them. Raises VerificationError."""
     options, stages, devices = task.options, task.executor.stages, task.assignment.devices
     with progress.spending("read", source.is_stream):
         replay = ReplaySource(source, _FRAMES)
@@ -100,9 +100,9 @@ class StageInspector:
             dump(purpose.folder, f"{purpose.prefix}00-input", frame)
         for number in range(1, self._last + 1):
             node = stages.nodes[number]
-            name = (
-                f"{purpose.prefix}{node.listed + 1:02}-{stages.listed[node.listed].label}" if node.listed >= 0 else ""
-            )
+            name = ""
+            if node.listed >= 0:
+                name = f"{purpose.prefix}{node.listed + 1:02}-{stages.listed[node.listed].label}"
             own = purpose._replace(position=(*purpose.position, node.listed + 1), prefix=f"{name}-")
             if (made := self._make(device, number, values, own)) is None:
                 return None
@@ -149,7 +149,7 @@ class StageInspector:
     def _of_regions(
         self, device: ExecutionObject, number: int, stage: RegionStage, frame: HostFrame, purpose: _Purpose
     ) -> Item | None:
-        """Looks at the first few regions. The rest run only if a later stage needs the value."""
+        """Checks or dumps the first few regions. The rest run only if a later stage needs the value."""
         inputs, given = self._stages.inputs_of(number, frame.origin.spec), frame.given
         assert isinstance(given, Frames)
         regions = stage.regions(inputs, frame.others)

@@ -32,7 +32,7 @@ _SomeKeys = TypeVar("_SomeKeys", bound=Keys)
 
 JOB_KEYS = ["name", "vars", "matrix", "defaults", "executors", "sweep"]
 PIPELINE_FILE_KEYS = ["vars", "pipeline"]
-_PARTS = ["input", "pipeline", "output", "golden", "accuracy"]
+_NESTED_KEYS = ["input", "pipeline", "output", "golden", "accuracy"]  # An executor's keys that ExecutorKeys lacks.
 
 
 def load_jobs(
@@ -52,6 +52,7 @@ def load_jobs(
 
 
 def require_known(settings: Mapping[str, ConfigNode], known: set[str]) -> None:
+    """Raises JobError for a `--set` of a variable that no job has."""
     for name, value in settings.items():
         if name not in known:
             advice = choose_from(name, sorted(known))
@@ -59,7 +60,10 @@ def require_known(settings: Mapping[str, ConfigNode], known: set[str]) -> None:
 
 
 def load_pipeline(node: ConfigNode, variables: Variables, wanted: Sequence[tuple[str | None, Place]] = ()) -> Stages:
-    """Loads a pipeline from a list of stages or the path of a file, and fills in the job's variables."""
+    """Loads a pipeline from a list of stages or the path of a file, and fills in the job's variables.
+
+    `wanted` has the name of each value that an output takes, or None for the last, and where that name is written.
+    """
     if not isinstance(node.value, str):
         return Stages.parse(node, wanted)
     document = read_yaml(os.fspath(_read(PATH, node)), node.place)
@@ -70,6 +74,7 @@ def load_pipeline(node: ConfigNode, variables: Variables, wanted: Sequence[tuple
 
 
 def documents(sources: Iterable[JobSource]) -> Iterable[tuple[ConfigNode, str | None]]:
+    """Yields each job as it is written, with the name of its file if it has one."""
     for source in sources:
         if isinstance(source, Mapping):
             yield from_python(source, Place("job")), None
@@ -135,7 +140,7 @@ class JobFile:
             return Job(case.name if case else name, self._file, self._load_executors(overrides, values), case)
 
     def _load_executors(self, overrides: Variables, axes: Collection[str]) -> tuple[ExecutorConfig, ...]:
-        of_job, known = overrides.with_defaults(self._vars), [*ExecutorKeys.model_fields, *_PARTS, "vars"]
+        of_job, known = overrides.with_defaults(self._vars), [*ExecutorKeys.model_fields, *_NESTED_KEYS, "vars"]
         defaults = of_job.followed(self.entry("defaults")).mapping(known)
         listed = of_job.followed(self.entry("executors"))
         if not isinstance(listed.value, list) or not listed.value:
@@ -143,11 +148,11 @@ class JobFile:
                 f"expected a list of executors, each starting with '- ', not {described(listed.plain())}"
             )
         executors: dict[str, ExecutorConfig] = {}
-        untaken = set(defaults) - {"vars"}
+        unused_defaults = set(defaults) - {"vars"}
 
         @cache  # A large default then counts once toward the limit on values, however many executors take it.
         def default(key: str, variables: Variables) -> ConfigNode:
-            untaken.discard(key)
+            unused_defaults.discard(key)
             return variables.substitute(defaults[key])
 
         for number, item in enumerate(map(of_job.followed, listed.value)):
@@ -175,7 +180,7 @@ class JobFile:
                 raise executor.keys.error(
                     f"another executor is named '{executor.name}'; names are unique in a job", "name"
                 )
-        for key in sorted(untaken):  # Its variables still count as used, and must exist.
+        for key in sorted(unused_defaults):  # Its variables still count as used, and must exist.
             default(key, of_job)
         return tuple(executors.values())
 
@@ -183,9 +188,9 @@ class JobFile:
 def _load_executor(
     item: ConfigNode, entries: dict[str, ConfigNode], default_name: str, variables: Variables
 ) -> ExecutorConfig:
-    keys = ExecutorKeys.parse(item.holding({key: node for key, node in entries.items() if key not in _PARTS}))
+    keys = ExecutorKeys.parse(item.holding({key: node for key, node in entries.items() if key not in _NESTED_KEYS}))
     # An empty value turns a default off.
-    parts = {key: node for key, node in entries.items() if key in _PARTS and node.value is not None}
+    parts = {key: node for key, node in entries.items() if key in _NESTED_KEYS and node.value is not None}
     for required, example in (("input", "a path"), ("pipeline", "a list of stages, or [] to copy")):
         if required not in parts:
             raise entries.get(required, item).error(f"an executor needs '{required}': {example}")
@@ -202,7 +207,7 @@ def _load_executor(
 
 
 def _with_own_goldens(executor: ExecutorConfig) -> ExecutorConfig:
-    """Fills in `%stem` in the goldens of a case that reads one file, since the other files there are other cases'."""
+    """Fills in `%stem` in the goldens of a case that reads one file, so other cases' goldens do not count as extra."""
     paths = executor.input.path
     if len(paths) != 1 or names_many(paths[0]) or not (paths[0].extension or os.path.isfile(paths[0])):
         return executor
@@ -255,6 +260,7 @@ def _server_input(node: ConfigNode) -> ConfigNode:
 
 
 def _with_path(model: type[_SomeKeys], node: ConfigNode) -> _SomeKeys:
+    """Parses a mapping of keys, or a bare value as their `path`."""
     if _is_bare_dash(node):
         raise node.error("quote this: write '-' for standard input or output")
     return model.parse(node if isinstance(node.value, dict) else node.holding({"path": node}))

@@ -27,7 +27,7 @@ class Matrix:
 
     @classmethod
     def parse(cls, node: ConfigNode, variables: Variables) -> Self:
-        """An empty `node` gives a matrix with one combination, of no values."""
+        """Parses a `matrix:`. An empty one has a single combination, of no values."""
         parts = []
         for each in node.value if isinstance(node.value, list) and node.value else [node]:
             parts.append(axes := _Axes())

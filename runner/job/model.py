@@ -115,6 +115,10 @@ class ExecutorConfig:
         return self.stages.with_added(added)
 
     @property
+    def skips_bad_input(self) -> bool:
+        return self.keys.on_bad_input == "skip"
+
+    @property
     def is_resumable(self) -> bool:
         """Whether no path is a pipe or a device, since a resumed run cannot seek in those."""
         return not any(map(streams.is_stream, self._paths()))
@@ -129,7 +133,7 @@ class ExecutorConfig:
         return ("-" if path.is_standard_stream else os.fspath(path) for path in paths)
 
     def _for_each_name(self, entries: Sequence[_Entry]) -> list[tuple[int, str | None, _Entry]]:
-        """Returns each entry with its value. One for a network's value is repeated for each of its outputs."""
+        """Returns each entry with its value and output name. It is repeated for each of a network's outputs."""
         found: list[tuple[int, str | None, _Entry]] = []
         for keys in entries:
             value = self.stages.requested[keys.from_] if keys.from_ else self.stages.last
@@ -222,5 +226,5 @@ class Job:
 
     @property
     def group(self) -> object:
-        """Is equal for the cases of one job, which may run side by side, and for no other jobs."""
+        """A key that only the cases of one job share. Jobs with the same key may run side by side."""
         return self.case.matrix_id if self.case else self

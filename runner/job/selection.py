@@ -25,7 +25,7 @@ def with_executors(jobs: Sequence[Job], kept: Collection[ExecutorConfig]) -> lis
 
 
 def _matching(jobs: Sequence[Job], pattern: str) -> list[ExecutorConfig]:
-    """Returns what the strictest reading of the pattern selects, of those readings that select anything."""
+    """Tries each way to read the pattern, strictest first, and returns the executors of the first that matches."""
     literal = pattern.replace("[", "[[]")  # The brackets in a case's name stand for themselves.
     readings: list[Callable[[Job, ExecutorConfig], bool]] = [
         lambda _, executor: executor.name == pattern,  # It often has the name of its job, and is then meant alone.

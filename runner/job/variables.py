@@ -15,7 +15,7 @@ _REFERENCE = re.compile(rf"\$(?:(\$)|({_NAME})|\{{({_NAME})\}}|(\{{))")
 
 
 def parse_setting(text: str) -> tuple[str, ConfigNode]:
-    """One `--set NAME=VALUE`. The value is YAML if it is a number, a flag, a list, a mapping or quoted."""
+    """Parses one `--set NAME=VALUE`. The value is YAML if it is a number, a flag, a list, a mapping or quoted."""
     name, equals, value = text.partition("=")
     place = Place(f"--set {text}")
     if not equals or not re.fullmatch(_NAME, name.strip()):
@@ -56,9 +56,11 @@ class VariableNames:
 
 
 class Variables:
+    """The variables that one part of a job can use. Each is expanded once, within the limits on size and depth."""
+
     def __init__(self, values: Mapping[str, ConfigNode], names: VariableNames) -> None:
         self._values, self._names = values, names
-        self._resolved: dict[str, tuple[ConfigNode, int]] = {}
+        self._resolved: dict[str, tuple[ConfigNode, int]] = {}  # Each expanded value, and how many nodes it has.
         self._resolving: list[str] = []
         self._size = 0
 

@@ -13,6 +13,8 @@ from runner import limits
 from runner.errors import choose_from, shown
 from runner.keys.tree import described
 
+LARGEST_NUMBER = 3.4e38  # What float32 can hold.
+
 
 @dataclass(frozen=True, eq=False)
 class Kind:
@@ -36,7 +38,7 @@ def _number(value: Any) -> int | float:
             raise ValueError(f"expected a number, not {described(value)}{hint}") from None
     if isinstance(value, bool) or not isinstance(value, int | float):
         raise ValueError(f"expected a number, not {described(value)}")
-    if not abs(value) < 3.4e38:
+    if not abs(value) < LARGEST_NUMBER:
         raise ValueError("expected a finite number that float32 can hold")
     return value
 

@@ -11,14 +11,13 @@ from numpy.typing import NDArray
 
 from runner import limits
 from runner.errors import counted, os_problem
-from runner.keys.kinds import NUMBER, PATH, Kind, UserPath, several
+from runner.keys.kinds import LARGEST_NUMBER, NUMBER, PATH, Kind, UserPath, several
 from runner.keys.model import Keys
 from runner.keys.number_files import numbers_on_line, read_npy, refuse_larger, without_comment
 from runner.keys.tree import described
 
 GivenMatrix: TypeAlias = tuple[tuple[float, ...], ...] | UserPath
 _ROW = several(NUMBER)
-_LARGEST = 3.4e38  # That float32 holds.
 # What NumPy's and PyTorch's repr, or a line of Python or MATLAB, has around the brackets.
 _OPENING = re.compile(r"^(\s*+)(\w++ *+= *+)?([\w.]++\()?(?=[\[{])")
 _CLOSING = re.compile(r"(?<=\])(,\s*+dtype=[\w.]++)?\)(?=\s*+$)")
@@ -72,7 +71,7 @@ def _matrix(given: GivenMatrix) -> NDArray[np.float64]:
         matrix = _from_rows(given)
     if not matrix.size:
         raise ValueError("has no numbers")
-    if not (fits := np.abs(matrix) < _LARGEST).all():
+    if not (fits := np.abs(matrix) < LARGEST_NUMBER).all():
         raise ValueError(f"has {matrix[~fits][0]:g}, and needs finite numbers that float32 can hold")
     matrix.flags.writeable = False
     return matrix

@@ -28,7 +28,7 @@ class Dropped(NamedTuple):
 
 
 class ListOf(NamedTuple):
-    """The result of an array is a list of so many frames, which follow."""
+    """Announces a result that is a list, whose `length` frames follow."""
 
     length: int
 

@@ -34,13 +34,12 @@ class ArrayRing:
         return _LEAST_BYTES <= nbytes <= _MOST_BYTES
 
     def place_for(self, nbytes: int) -> int | None:
-        """Returns where such an array would go, or None if there is no room. Alike ones lie together, as a batch."""
+        """Returns where such an array would go, or None if there is no room."""
         if not self._starts:
             return 0
-        start, oldest = (
-            self._end if nbytes == self._last_bytes else -(-self._end // _ALIGNMENT) * _ALIGNMENT,
-            self._starts[0],
-        )
+        # Arrays of one size have no gaps between them, so that the receiver can use several as one batch.
+        start = self._end if nbytes == self._last_bytes else -(-self._end // _ALIGNMENT) * _ALIGNMENT
+        oldest = self._starts[0]
         if oldest >= self._end:
             return start if start + nbytes <= oldest else None
         return start if start + nbytes <= _RING_BYTES else 0 if nbytes <= oldest else None

@@ -9,7 +9,7 @@ class Drained(Exception):
 
 
 class Drain:
-    """A flag that one thread raises and others check."""
+    """A flag that one thread sets and others check."""
 
     def __init__(self) -> None:
         self.requested_at: float | None = None

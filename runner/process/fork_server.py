@@ -1,4 +1,4 @@
-"""The process that executors are forked from. It has paid for the imports, and has opened no driver.
+"""The process that executors are forked from. It has done the imports, and has opened no driver.
 
 A driver does not survive `fork`, and Python's own start methods would import the user's main script again.
 """

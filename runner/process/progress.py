@@ -47,6 +47,7 @@ class Progress:
         return other
 
     def resume(self, frames: int, next_frame: int) -> None:
+        """Counts the frames that earlier attempts did, which the frame rate leaves out."""
         self.frames, self._frames_before, self._resumed_from = frames, frames, next_frame
 
     def start(self) -> None:
@@ -93,7 +94,7 @@ class Progress:
 
 
 class _Spending:
-    """It is entered several times for each frame, and a generator would cost three times as much."""
+    """Times a block for `spending`. A generator would cost three times as much, several times for each frame."""
 
     __slots__ = ("_on_pipe", "_progress", "_step")
 

@@ -59,7 +59,7 @@ class JobCollection:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
-        """Is called by xdist for each of its workers."""
+        """Tells each of xdist's workers the folder in which they share results."""
         self._session.share_with(node.workerinput)
 
 

@@ -43,7 +43,7 @@ class JobSession:
         self._worker: Mapping[str, Any] = getattr(config, "workerinput", {})
         self._to_close = ExitStack()
         self._checked: dict[ExecutorConfig, CheckedJob] = {}
-        self._results: dict[ExecutorConfig, ExecutorResult] = {}  # Of those that others wait for, and of mistakes.
+        self._results: dict[ExecutorConfig, ExecutorResult] = {}  # Of awaited executors, and of invalid jobs.
 
     def close(self) -> None:
         self._to_close.close()
@@ -81,7 +81,7 @@ class JobSession:
 
     @cached_property
     def _predecessors(self) -> Mapping[ExecutorConfig, set[ExecutorConfig]]:
-        """Checks the jobs. A mistake in one fails only the tests of that job."""
+        """The executors that each must wait for. Finding them checks the jobs; a mistake fails only its job's tests."""
         try:
             inventory, checker = take_inventory(self._launcher), JobChecker(self.jobs, (), self._options)
         except JobError as error:

@@ -17,12 +17,10 @@ _COLOUR = "#c62f3e"
 def render(result: Result) -> str:
     views = (text.place_of, text.golden_summary, text.rate, text.remarks, text.scores_text, text.totals)
     filters = {"plot": _plot, "data_url": _data_url, **{view.__name__: view for view in views}}
-    has_accuracy = any(each.accuracy for job in result.jobs for each in job.executors)
-    with (
-        plotting()
-        if any(each.golden and each.golden.exhibit for job in result.jobs for each in job.executors)
-        else nullcontext()
-    ):
+    executors = [each for job in result.jobs for each in job.executors]
+    has_accuracy = any(each.accuracy for each in executors)
+    has_plots = any(each.golden and each.golden.exhibit for each in executors)
+    with plotting() if has_plots else nullcontext():  # Importing Matplotlib is slow.
         return render_page(Path(__file__).with_name("report.html"), filters, result=result, has_accuracy=has_accuracy)
 
 

@@ -13,7 +13,6 @@ class Span(NamedTuple):
     start: float  # By the monotonic clock, which all of a machine's processes share.
     end: float
     frames: int
-    # On the track "host", `device` is instead the number of the pipeline's section.
-    device: int = 0  # An index into the executor's devices.
+    device: int = 0  # An index into the executor's devices, or on the track "host" into the pipeline's sections.
     kernel: str = ""
     flops: int = 0  # Per frame.

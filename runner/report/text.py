@@ -26,6 +26,7 @@ def device_list(labels: list[str]) -> str:
 
 
 def place_of(result: ExecutorResult) -> str:
+    """Returns where the executor ran: its devices, and on a cluster its host."""
     return device_list(result.devices) + (f" of {result.host}" if result.host else "")
 
 

@@ -56,11 +56,8 @@ class ServedModel:
             if isinstance(stage := node.stage, ToTensor):
                 spec = stages.inputs_of(number, self.sample).spec
                 channels = (stage.channels_for(stage.raster(spec)) * 3)[:3]
-                is_bgr, scales, biases = (
-                    stage.channels == "bgr",
-                    [c.scale for c in channels],
-                    [c.bias for c in channels],
-                )
+                is_bgr = stage.channels == "bgr"
+                scales, biases = [each.scale for each in channels], [each.bias for each in channels]
         bits = struct.unpack("<6i", struct.pack("<6f", *scales, *biases))
         return Packet(Command.MODEL_INFO, (*self.sizes, is_bgr, *bits), self.name)
 
@@ -92,11 +89,8 @@ def served_models(job: Job, inventory: Inventory, limit: Sequence[DeviceName], p
         sample = _sample(executor)
         for device in assignment.devices:
             Planner(executor.stages, executor.keys, device, None, may_vary=True).plan_for(sample)
-        models.append(
-            ServedModel(
-                Task(job.name, executor, assignment, Options()), sample, _input_and_output_sizes(executor, sample)
-            )
-        )
+        task = Task(job.name, executor, assignment, Options())
+        models.append(ServedModel(task, sample, _input_and_output_sizes(executor, sample)))
     return models
 
 

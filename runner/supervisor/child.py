@@ -19,7 +19,7 @@ from runner.result import ExecutorResult, Status
 from runner.task.task import Task
 
 POLL_SECONDS = 0.1
-# Heartbeats come only so often, which must not count against a short time-out.
+# Added to each time-out, so that the gap between two heartbeats cannot exceed a short one.
 _GRACE_SECONDS = 0.25
 _LINES_KEPT = 8
 _READ_BYTES = 1 << 16
@@ -130,6 +130,7 @@ class ChildProcess:
         if self._killed_at is not None and (
             self._exit_code is not None or time.monotonic() - self._killed_at > EXIT_SECONDS
         ):
+            # One read empties the pipe, and the second finds its end, which completes the last line.
             events += [*self._read_log(), *self._read_log(), self._end()]
         return events
 

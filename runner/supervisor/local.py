@@ -56,7 +56,7 @@ class Supervisor(BaseSupervisor):
         self._waiting = []
 
     def _using_devices(self) -> list[Task]:
-        """Leaves out those on cores that have only to exit. A card's memory is free only once its user has exited."""
+        """Returns the tasks that hold devices. Cores are free once a task has passed, and a card once it exits."""
         return [
             task
             for task, child in self._watcher.children.items()

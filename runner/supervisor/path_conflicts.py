@@ -33,14 +33,14 @@ class CaseFiles:
             for golden in (each for each in used.executor.goldens if each.is_by_stem and used.files):
                 assert used.files is not None
                 other, files = self._goldens.setdefault(os.path.realpath(golden.path[0]), (case.name, used.files))
-                # Each would fail for the other's goldens, as those of inputs that are gone.
+                # Each case would take the other's goldens for those of missing inputs, and fail.
                 if other != case.name and any(a != b for a, b in zip_longest(_stems(files), _stems(used.files))):
                     clash = f"{golden.title} also has the goldens of {other}, whose inputs have other names"
                     raise golden.error(f"{clash}; {_advice(case, other)}", "path")
 
 
 def _exclusive_paths(used: ExecutorFiles) -> Iterable[str]:
-    """Returns the paths that no other case may write. Numbered files go by their pattern, whatever their numbers."""
+    """Returns the paths that no other case may write. For numbered files, that is their pattern."""
     if used.template is None:
         return ()
     if streams.is_stream(name := used.template.render()):

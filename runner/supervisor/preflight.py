@@ -108,7 +108,7 @@ def _inspect(task: Task, can_read_input: bool, can_plan: bool) -> CheckedTask:
     found = CheckedTask(task, executor.input.declared, executor.input.frames)
     if can_read_input:
         try:
-            with closing(FileSequence(executor.input, executor.keys.on_bad_input == "skip", only_peeks=True)) as source:
+            with closing(FileSequence(executor.input, executor.skips_bad_input, only_peeks=True)) as source:
                 spec = found.spec if source.is_stream else source.peek()
                 files = () if executor.input.pattern else source.files
                 found = CheckedTask(

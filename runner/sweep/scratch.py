@@ -15,9 +15,8 @@ from runner.frames.sinks.options import WriteOptions
 from runner.frames.sinks.output_files import OutputFiles
 from runner.frames.sinks.videos.codecs import SEGMENT_FRAMES
 from runner.job.model import ExecutorConfig
-from runner.job.output_config import OutputConfig
+from runner.job.output_config import OutputConfig, names_stream
 from runner.keys.kinds import UserPath
-from runner.storage import streams
 from runner.storage.template import Template, existing_folder
 
 # An ordinary run syncs its output this often, for its checkpoints.
@@ -39,7 +38,7 @@ def stored_outputs(executor: ExecutorConfig) -> list[tuple[OutputConfig, OutputK
     A timed run discards what would go to a pipe or a device, since their speed is not the job's.
     """
     outputs = ((config, config.output) for config in executor.output_configs if config.output)
-    return [(config, keys) for config, keys in outputs if not streams.is_stream(Template(keys.path).render())]
+    return [(config, keys) for config, keys in outputs if not names_stream(keys.path)]
 
 
 class Scratch:

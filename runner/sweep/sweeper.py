@@ -49,7 +49,7 @@ class Sweeper:
             if prepared.can_resume(each) and (not is_labelled or each.label == new.label)
         ]
         if not matching or (baseline and baseline.sweep.id >= matching[-1].id):  # No sweep is judged against itself.
-            self._progress.say("starting anew, as there is no sweep of these very jobs, files and devices to resume")
+            self._progress.say("starting anew, as there is no sweep of the same jobs, files and devices to resume")
             return None
         if (begun_by := matching[-1].versions.get("runner")) != new.versions.get("runner"):
             self._progress.say(f"resuming a sweep that runner {begun_by} began, so its runs may be of both versions")

@@ -20,7 +20,7 @@ class CheckedTask:
     may_vary: bool = False  # Whether its frames may differ in size.
     files: Sequence[InputFile] = ()
     problem: RunnerError | None = None  # A fault in its input, which the executor will find again and report.
-    jpeg_decoding: str = ""  # As its Source has it.
+    jpeg_decoding: str = ""  # See `Source.jpeg_decoding`.
 
     def planners(self) -> list[Planner]:
         executor, total = self.task.executor, None if self.task.options.is_sweep else self.total

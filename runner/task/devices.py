@@ -178,18 +178,20 @@ def _ids_of(names: Sequence[DeviceName], inventory: Inventory, place: Place) -> 
 
 
 def _divide(free: list[DeviceId], executors: int) -> list[list[DeviceId]]:
+    """Divides the cards among the executors, and the cores among those that get no card."""
     cards = _split([device for device in free if device.kind != "cpu"], executors)
     return cards + _split([device for device in free if device.kind == "cpu"], executors - len(cards))
 
 
 def _split(ids: list[DeviceId], executors: int) -> list[list[DeviceId]]:
+    """Returns an even share for each executor, or fewer shares if there are too few devices."""
     parts = min(executors, len(ids))
     edges = [-(-len(ids) * part // parts) for part in range(parts + 1)] if parts else []
     return [ids[start:end] for start, end in itertools.pairwise(edges)]
 
 
 def _kernel_threads(ids: list[DeviceId], in_use: int, quota: int | None) -> int:
-    """Returns one for each of an executor's cores, unless the job's cores `in_use` must share a smaller quota."""
+    """Returns an executor's kernel threads: one a core, or its share of a quota that is below the cores `in_use`."""
     own = sum(device.kind == "cpu" for device in ids)
     return -(-own * quota // in_use) if quota and quota < in_use else own
 

@@ -8,8 +8,8 @@ from contextlib import suppress
 from itertools import chain
 
 from runner.errors import JobError, Place, in_units, shown
+from runner.job.output_config import names_stream
 from runner.keys.kinds import UserPath
-from runner.storage import streams
 from runner.storage.template import Template, existing_folder, partial_path
 from runner.task.checked import CheckedTask
 from runner.task.output_checks import spec_of_each_output
@@ -63,12 +63,9 @@ def _outputs(checked: CheckedTask) -> Iterator[tuple[Template, int, Place]]:
         ):
             continue
         for keys, path, kind in config.written(checked.task.updates(config)):
-            if kind in _UNCOMPRESSED and not streams.is_stream(Template(path).render()):
-                yield (
-                    Template(path),
-                    checked.total * ((keys is config.output and config.conversion(made)) or made).nbytes,
-                    keys.place("path"),
-                )
+            if kind in _UNCOMPRESSED and not names_stream(path):
+                stored = (config.conversion(made) if keys is config.output else None) or made
+                yield Template(path), checked.total * stored.nbytes, keys.place("path")
 
 
 def _size(path: str) -> int:

@@ -8,11 +8,10 @@ from runner.frames.sinks.writer import Unwritable
 from runner.frames.sources.source import Source
 from runner.frames.spec import FrameSpec, ImageSpec, NamedSpec
 from runner.job.model import ExecutorConfig
-from runner.job.output_config import OutputConfig
+from runner.job.output_config import OutputConfig, names_stream
 from runner.keys.kinds import UserPath
 from runner.keys.model import Keys
 from runner.stages.core.values import ValueKind
-from runner.storage import streams
 from runner.storage.template import Template
 from runner.task.task import Task
 
@@ -56,12 +55,12 @@ def check_outputs(task: Task, spec: FrameSpec, source: Source | None) -> None:
             and output.from_
             and is_record
             and output.kind not in containers.RECORDS
-            and not _is_stream(output.path)
+            and not names_stream(output.path)
         ):
             problem = f"{output.path} holds frames, and '{output.from_}' is a record"
             raise output.error(f"{problem}; write .jsonl or .csv", "path")
         for keys, path, kind in config.written(task.updates(config)):
-            if made or (is_record and not _is_stream(path)):
+            if made or (is_record and not names_stream(path)):
                 try:
                     if keys is output:
                         WRITERS[kind].check(config.conversion(made) or made, config.options)
@@ -70,7 +69,7 @@ def check_outputs(task: Task, spec: FrameSpec, source: Source | None) -> None:
                 except Unwritable as problem:
                     raise keys.error(f"{path} {problem}", "path") from None
             _check_box_number(keys, path, kind, executor.stages.kind(config.value))
-            if kind == "parquet" and _is_stream(path):
+            if kind == "parquet" and names_stream(path):
                 raise keys.error("Parquet cannot be written to a pipe or a device; write jsonl there", "path")
             is_every_frame = not executor.stages.may_have_gaps(config.value)
             if kind == "image" and is_every_frame and Template(path).is_single and source and (source.total or 0) > 1:
@@ -89,7 +88,3 @@ def _check_box_number(keys: Keys, path: UserPath, kind: str, made: ValueKind) ->
         )
     if made == "crops" and not template.by_box and (kind == "image" or template.by_frame):
         raise keys.error(f"{path} holds one image, and there is one for each box; put %02b in it", "path")
-
-
-def _is_stream(path: UserPath) -> bool:
-    return streams.is_stream(Template(path).render())

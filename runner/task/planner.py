@@ -41,11 +41,11 @@ class Planner:
         may_vary: bool,
         cut_by: str = "cut",
     ) -> None:
+        """`total` and `may_vary` are the source's. For an inner pipeline, `cut_by` is the label of the outer stage."""
         self.device, self.is_batch_given = device, keys.batch is not None
         # Each further section has a batch on the device or on the host, beside those of the first.
-        self.depth = keys.depth or (_CPU_DEPTH if device.is_cpu else _GPU_DEPTH) + min(
-            len(stages.sections) - 1, _MOST_ADDED_DEPTH
-        )
+        added_depth = min(len(stages.sections) - 1, _MOST_ADDED_DEPTH)
+        self.depth = keys.depth or (_CPU_DEPTH if device.is_cpu else _GPU_DEPTH) + added_depth
         if stages.is_inner:
             self.depth = _CPU_INNER_DEPTH if device.is_cpu else _GPU_INNER_DEPTH
         elif total and len(stages.sections) > 1:
@@ -79,7 +79,7 @@ class Planner:
 
     def plan_for(self, spec: FrameSpec) -> Plan:
         """Returns the plan for such frames. Raises JobError if a stage cannot take them, or they do not fit."""
-        if self._is_uniform_so_far:
+        if self._is_uniform_so_far:  # The plan for one size is kept until a frame of another size arrives.
             self._first_spec = self._first_spec or [spec]
             self._is_uniform_so_far = self._first_spec == [spec]
             if self._is_uniform_so_far:
@@ -154,6 +154,7 @@ class Planner:
 
 
 def _sizeless(spec: FrameSpec) -> FrameSpec:
+    """Returns a spec that is the same for frames that differ only in their width and height."""
     if isinstance(spec, ImageSpec):
         return spec.resized(1, 1)
     return replace(spec, shape=(1, 1, *spec.shape[2:])) if as_raster(spec) else spec

@@ -8,12 +8,10 @@ from typing import ClassVar
 
 from runner.errors import JobError
 from runner.job.model import ExecutorConfig
-from runner.job.output_config import OutputConfig
+from runner.job.output_config import OutputConfig, names_stream
 from runner.keys.kinds import UserPath
-from runner.storage import streams
 from runner.storage.checkpoint_store import CheckpointStore
 from runner.storage.lease import Lease
-from runner.storage.template import Template
 from runner.task.devices import DeviceAssignment
 from runner.task.other_work import OtherWork
 
@@ -56,8 +54,8 @@ class Task:
     attempt: int = 1
     lost_attempts: int = 0  # The attempts that were lost with a cluster's node, which `retries` does not count.
     lease: Lease | None = None
-    find_other_work: Callable[["Task"], OtherWork] | None = None
-    fixed_goldens: frozenset[tuple[UserPath, ...]] = frozenset()  # The `path` of each that it only compares with.
+    find_other_work: Callable[["Task"], OtherWork] | None = None  # Finds the work of an earlier run's shards.
+    fixed_goldens: frozenset[tuple[UserPath, ...]] = frozenset()  # The `path` of each golden that it may not update.
     golden_updater: str = ""  # Another job's or case's executor that updates a golden of this one, as `job/executor`.
 
     def updates(self, config: OutputConfig) -> bool:
@@ -97,4 +95,4 @@ class Task:
         configs = self.executor.output_configs
         paths = [config.output.path for config in configs if config.output]
         paths += [config.golden.path[0] for config in configs if config.golden and self.updates(config)]
-        return [os.path.realpath(path) for path in paths if not streams.is_stream(Template(path).render())]
+        return [os.path.realpath(path) for path in paths if not names_stream(path)]

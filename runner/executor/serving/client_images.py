@@ -120,7 +120,7 @@ class ClientImages(Source):
             tag, content = self._encoded.popleft()
             is_jpeg = content.startswith(b"\xff\xd8")
             self._offered.append((tag, content, jpegs.begin(content, len(content)) if jpegs and is_jpeg else None))
-        # Asking for a verdict starts its group, so that waits until it is needed, and the group grows meanwhile.
+        # Asking whether the device has decoded a JPEG launches its group, so that is put off to let the group grow.
         while self._offered and (not self._decoding or self._is_host_busy):
             if len(self._decoding) > self._decoders.ahead:
                 return

@@ -42,10 +42,8 @@ class ResultQueue:
 
     def check_size_limit(self) -> None:
         """Raises SessionError if the queue is too large, as when a client sends many images and reads no results."""
-        if (
-            len(self._waiting) * (_OVERHEAD_PER_ENTRY + 4 * (DATA_WORDS if self._has_boxes else self._k + 2))
-            > _MAX_BYTES
-        ):
+        entry_bytes = _OVERHEAD_PER_ENTRY + 4 * (DATA_WORDS if self._has_boxes else self._k + 2)
+        if len(self._waiting) * entry_bytes > _MAX_BYTES:
             raise SessionError("too many results are unread; send fewer images at a time")
 
     def next_packet(self) -> Packet:

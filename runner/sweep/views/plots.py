@@ -36,7 +36,7 @@ def plots_of(points: Sequence[Point], history: Sequence[Sweep]) -> Iterator[tupl
             yield f"Frames a second by {' and '.join(widest)}{others}", _plot_heat_map(timed, *widest), False
         if timed:
             yield (
-                "Time a frame, by step. Steps overlap, so a bar may pass the mark of the time between frames",
+                "Time a frame, by step. Steps overlap, so a bar may exceed the marked time between frames",
                 _plot_time_by_step(timed),
                 True,
             )

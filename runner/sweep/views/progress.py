@@ -20,9 +20,9 @@ class SweepProgress:
             TextColumn("{task.fields[left]}", markup=False),
             TextColumn("{task.description}", markup=False),
         )
-        self._out, self._bar = (
-            out,
-            Progress(*columns, console=out, transient=True, refresh_per_second=2, disable=not out.is_interactive),
+        self._out = out
+        self._bar = Progress(
+            *columns, console=out, transient=True, refresh_per_second=2, disable=not out.is_interactive
         )
         self._id = self._bar.add_task("", total=None, left="")
         self._done = self._total = 0
@@ -43,10 +43,8 @@ class SweepProgress:
 
     def begin(self, point: Point, action: str) -> str:
         """Shows that a run has begun, and returns the title to pass to `end`."""
-        self._began, title = (
-            self._began or time.monotonic(),
-            f"{point.job} {values_text(point.vars)}".strip() + f", {action}",
-        )
+        self._began = self._began or time.monotonic()
+        title = f"{point.job} {values_text(point.vars)}".strip() + f", {action}"
         self._bar.update(
             self._id, description=printable(title), completed=self._done, total=self._total, left=self._left()
         )

@@ -42,7 +42,7 @@ def _fit_to_width(headings: list[str], rows: list[list[str]], width: int) -> tup
 def show_stored(out: Console, sweeps: Sequence[Sweep]) -> None:
     shown = table("label", "started", "host", "commit", "state")
     for sweep in sweeps[-_SWEEPS_LISTED:]:
-        commit = (sweep.git_commit or "")[:10] + (sweep.git_commit or "")[40:]
+        commit = (sweep.git_commit or "")[:10] + (sweep.git_commit or "")[40:]  # The end may be "-dirty".
         shown.add_row(
             printable(sweep.label),
             sweep.started[:19],
