@@ -2,7 +2,7 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from runner.frames.frames import Origin
@@ -139,6 +139,6 @@ class ClientImages(Source):
             self._changed.notify_all()
 
 
-def _copy_into(content: bytearray, memory: memoryview) -> int:
-    memory[: len(content)] = content
-    return len(content)
+def _copy_into(contents: Sequence[bytearray], places: Sequence[tuple[int, int]], memory: Array) -> None:
+    for content, (start, size) in zip(contents, places, strict=True):
+        memory.data[start : start + size] = content

@@ -1,11 +1,9 @@
 """Has a device decode JPEG files in groups, ahead of the source that reads them."""
 
-import resource
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Generic, TypeAlias, TypeVar
 
-from runner.cores import usable_cores
 from runner.frames.sources.pools.decoder_choice import DecoderChoice, DecoderMismatch
 from runner.frames.sources.pools.device_decoder import DecoderFailed, DeviceDecoder, DevicePixels, place_after
 from runner.frames.sources.reader import CountedReader, Reader
@@ -19,8 +17,7 @@ _Jpeg = TypeVar("_Jpeg")
 MOST_FILE_BYTES = 64 << 20  # The kernels count a file's bits in 32-bit integers.
 _GROUP_FILES, _GROUP_FILE_BYTES = 256, 24 << 20
 _GROUPS_AHEAD = 4  # One for each step: reading, parsing, decoding and being taken.
-_READERS, _BYTES_A_READER = 8, 2 << 20
-_SMALL_FILE_BYTES, _USUAL_COMPRESSION = 160 << 10, 16
+_USUAL_COMPRESSION = 16
 
 # Waits for a file's group. It returns None if the host must decode the file.
 Verdict: TypeAlias = Callable[[], Reader | None]
@@ -33,13 +30,15 @@ class JpegPool(Generic[_Jpeg]):
     All others are left to the caller, which opens them as it does without a device, and so gets the same errors.
     """
 
-    def __init__(self, choice: DecoderChoice, opener: "PhotoOpener", read: Callable[[_Jpeg, memoryview], int]) -> None:
-        """`read` copies a file into memory that has one byte to spare, and returns how many bytes it has copied."""
+    def __init__(
+        self,
+        choice: DecoderChoice,
+        opener: "PhotoOpener",
+        read: Callable[[Sequence[_Jpeg], Sequence[tuple[int, int]], Array], None],
+    ) -> None:
+        """`read` copies a group's files to the given starts and sizes in memory, with a spare byte after each."""
         self._choice, self._opener, self._read = choice, opener, read
         self._decoders = ThreadPool("decode on device", _GROUPS_AHEAD)
-        self._readers = ThreadPool("read JPEGs", min(_READERS, usable_cores()))
-        # Small files in the page cache are read faster by one thread than by several, which would queue for the GIL.
-        self._lone_reader, self._are_cached = ThreadPool("read JPEGs", 1), False
         self._group = _JpegGroup[_Jpeg](0)
         self._awaited = 0  # The number of the latest group that has been waited for.
         self._expect(_USUAL_COMPRESSION)
@@ -65,8 +64,6 @@ class JpegPool(Generic[_Jpeg]):
 
     def close(self) -> None:
         self._decoders.close()
-        self._readers.close()
-        self._lone_reader.close()
 
     def _expect(self, compression: float) -> None:
         """Sizes groups for half of the decoder's room, since the size of a file's pixels shows only once it is read."""
@@ -89,11 +86,7 @@ class JpegPool(Generic[_Jpeg]):
         choice, places = self._choice, group.places
         try:
             staged = choice.decoder.stage(group.nbytes)
-            content, step = staged.host.data, max(len(places) * _BYTES_A_READER // group.nbytes, 1)
-            parts = (partial(self._read_part, group, content, at, at + step) for at in range(0, len(places), step))
-            is_quick = self._are_cached and group.nbytes < len(places) * _SMALL_FILE_BYTES
-            waits = list(map((self._lone_reader if is_quick else self._readers).begin, parts))
-            self._are_cached = not sum(wait() for wait in waits)
+            self._read(group.jpegs, places, content := staged.host)
             decoded = choice.decoder.decode(staged, places, self._opener.channels)
             if decoded.wanted_bytes:
                 self._expect(decoded.wanted_bytes / group.nbytes)
@@ -110,18 +103,6 @@ class JpegPool(Generic[_Jpeg]):
             _DecodedJpeg(spec, picture, choice.decoder) if spec and picture else None
             for spec, picture in zip(specs, decoded.pictures, strict=True)
         ]
-
-    def _read_part(self, group: "_JpegGroup[_Jpeg]", content: memoryview, first: int, end: int) -> int:
-        """Returns the number of blocks that had to come from storage."""
-        blocks_before = resource.getrusage(resource.RUSAGE_THREAD).ru_inblock
-        for jpeg, (start, size) in zip(group.jpegs[first:end], group.places[first:end], strict=True):
-            try:
-                is_whole = self._read(jpeg, content[start : start + size + 1]) == size
-            except OSError:
-                is_whole = False
-            if not is_whole:
-                content[start] = 0  # It is then no JPEG to the decoder.
-        return resource.getrusage(resource.RUSAGE_THREAD).ru_inblock - blocks_before
 
 
 class _JpegGroup(Generic[_Jpeg]):

@@ -10,6 +10,7 @@ from runner.frames.sources.keys import InputKeys
 from runner.frames.sources.listing import InputFile
 from runner.frames.sources.pools.clips import ClipAhead, ClipPool
 from runner.frames.sources.pools.decoder_choice import DecoderChoice
+from runner.frames.sources.pools.group_reader import GroupReader
 from runner.frames.sources.pools.jpegs import JpegPool, Verdict
 from runner.frames.sources.pools.photos import PhotoPool
 from runner.frames.sources.reader import Reader
@@ -52,7 +53,8 @@ class Lookahead(Generic[_Entry]):
         """`opener` opens any file by its path, and takes a number of threads for a video."""
         self._keys, self._photos_as, self._open_any, self._only_peeks = keys, photos_as, opener, only_peeks
         self._photos, self._clips = PhotoPool(self._open_photo, skips_bad or only_peeks), ClipPool(opener, files)
-        self._jpegs: JpegPool[_Entry] | None = None
+        self._jpegs: JpegPool[str] | None = None
+        self._group_reader = GroupReader()
         self._is_first = True
 
     def begun(
@@ -92,6 +94,7 @@ class Lookahead(Generic[_Entry]):
     def close(self) -> None:
         self._photos.close()
         self._clips.close()
+        self._group_reader.close()
         if self._jpegs:
             self._jpegs.close()
 
@@ -101,10 +104,10 @@ class Lookahead(Generic[_Entry]):
         waiting = deque[tuple[_Entry, FileKind, Verdict | None]]()
         for entry, kind in entries:
             if not self._jpegs and kind == "photo" and (chosen := choice()):
-                self._jpegs = JpegPool(chosen, self._photo_opener, _read_into)
+                self._jpegs = JpegPool(chosen, self._photo_opener, self._group_reader.read)
             jpegs, verdict = self._jpegs, None
             if jpegs and kind == "photo" and is_named_jpeg(entry.file.path):
-                verdict = jpegs.begin(entry, entry.size)
+                verdict = jpegs.begin(entry.file.path, entry.size)
             waiting.append((entry, kind, verdict))
             while waiting and not (jpegs and waiting[0][2] and jpegs.has_room and len(waiting) < _MOST_FILES_AHEAD):
                 yield waiting.popleft()
@@ -133,14 +136,6 @@ class Lookahead(Generic[_Entry]):
 
 def is_named_jpeg(path: str) -> bool:
     return path[-4:].lower() in (".jpg", "jpeg")
-
-
-def _read_into(entry: Listed, memory: memoryview) -> int:
-    descriptor = os.open(entry.file.path, os.O_RDONLY)
-    try:
-        return os.readv(descriptor, (memory,))
-    finally:
-        os.close(descriptor)
 
 
 def _identity(reader: Reader) -> Reader:
