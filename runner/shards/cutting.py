@@ -33,7 +33,7 @@ def cut(executor: ExecutorConfig, files: FileSequence, spare_folder: str) -> Spl
     """Divides an input into shards. Spools go to `spare_folder`, unless they are as large as the output."""
     made = _likely_output(executor, files)
     keys, output = executor.input, executor.output_configs[0].output
-    template = output and Template(output.path)
+    template = Template(output.path) if output else None
     lengths = [entry.length for entry in files.entries]
     is_renumbered = None in lengths and len(lengths) > 1 and not (keys.start or keys.frames)
     is_renumbered &= not executor.stages.reads_frame_numbers

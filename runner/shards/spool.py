@@ -153,7 +153,7 @@ class _EntryReader:
     def line(self) -> tuple[State, Origin]:
         entry = json.loads(self._file.readline())
         first, count, source, stored_spec, *later = entry["origin"]
-        source_frame, *timed = later if self._has_times else [UNKNOWN_FRAME]
+        source_frame, timed = (later[0], later[1:]) if self._has_times else (UNKNOWN_FRAME, [])
         timing, sound_file = None, ""
         if timed:
             time, duration, left_out, sound_file = timed
