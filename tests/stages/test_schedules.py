@@ -132,6 +132,7 @@ SLOW_CASES = [
     *((name, ["transpose"]) for name in ("rgba64le", "rgbf32le", "0bgr", "rgb555le")),
     *((name, [convolve(gaussian=9, border="zero")]) for name in ("rgba", "p010le", "yuyv422", "rgb565le")),
     *((name, [convolve(SOBEL, format="int16")]) for name in ("bgr24", "gbrp", "0rgb")),
+    ("rgb565le", [convolve(gaussian=2, format="float32")]),
     ("bgr24", [convolve(UNEVEN, border="reflect", format="gbrp10le"), "flip"]),
     ("gray16le", [convolve(LARGE, border="zero", format="grayf32le")]),
     ("nv12", [convolve(np.kron(LARGE, np.ones((1, 4)) / 4).tolist())]),
