@@ -27,9 +27,9 @@ def launches_for(conv: Convolution) -> Sequence[Launch]:
 
     The launch that does the multiplications is credited with the FLOPs of a direct convolution, whatever the algorithm.
     """
-    launches, flops = algorithm_for(conv).launches(conv), 2 * conv.rows * conv.filters.size
+    launches = algorithm_for(conv).launches(conv)
     main = next((each for each in launches if isinstance(each, TiledLaunch)), launches[-1])
-    return [replace(each, flops=flops) if each is main else each for each in launches]
+    return [replace(each, flops=conv.flops) if each is main else each for each in launches]
 
 
 ALGORITHMS = (

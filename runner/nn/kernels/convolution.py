@@ -68,6 +68,11 @@ class Convolution:
         return len(self.filters) // self.groups
 
     @property
+    def flops(self) -> int:
+        """The operations of a direct convolution, for one frame."""
+        return 2 * self.rows * self.filters.size
+
+    @property
     def weight_type(self) -> str:
         """The type of the weights, for an algorithm that multiplies floats."""
         if self.is_integer:

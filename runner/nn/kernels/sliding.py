@@ -27,12 +27,10 @@ def launches(conv: Convolution, takes_largest: bool = False) -> list[Launch]:
     """With `takes_largest`, a GPU takes the largest of the bias and the samples under each filter."""
     device, (items, channels, height, width) = conv.device, conv.out.shape
     lanes = source.vector_lanes(device) if device.uses_cpu_schedules else _GPU_LANES
-    with_bias = np.pad(np.c_[conv.filters.reshape(channels, -1), conv.bias], ((0, -channels % lanes), (0, 0)))
-    weights = Constant.of(with_bias.reshape(-1, lanes, conv.depth + 1).swapaxes(1, 2).astype(np.float32, order="C"))
     run, rows_together = _choose_run(conv)
     sizes = {"HEIGHT": conv.filters.shape[2], "WIDTH": conv.filters.shape[3], "RUN": run}
     sizes |= {"STRIDE": conv.stride[1], "DILATION": conv.dilation[1]}
-    args = (weights, *conv.arguments(), *ints(0))
+    args = (packed(conv, lanes), *conv.arguments(), *ints(0))
     if not device.uses_cpu_schedules:
         words = lanes * np.dtype(conv.x.dtype).itemsize // 4
         # With the stride in the source, the loads of a row need no arithmetic, which is worth a build for each.
@@ -45,6 +43,12 @@ def launches(conv: Convolution, takes_largest: bool = False) -> list[Launch]:
     band_rows = ceil_div(_BAND_ITEMS, width * channels)
     bands = ceil_div(items * height, band_rows)
     return [Launch(conv.label, program, "conv_sliding", (*ints(band_rows), *args), (bands,), (1,))]
+
+
+def packed(conv: Convolution, lanes: int) -> Constant:
+    """Returns the weights as [vector of channels, tap, lane], with the bias as a last tap."""
+    with_bias = np.pad(np.c_[conv.filters.reshape(conv.groups, -1), conv.bias], ((0, -conv.groups % lanes), (0, 0)))
+    return Constant.of(with_bias.reshape(-1, lanes, conv.depth + 1).swapaxes(1, 2).astype(np.float32, order="C"))
 
 
 def _choose_run(conv: Convolution) -> tuple[int, int]:

@@ -7,8 +7,10 @@ from functools import partial
 
 import numpy as np
 
+from runner.compute.plan import Launch
 from runner.frames.spec import Array
 from runner.nn.graph import HALF, REAL, Layer, Shape, Tensor
+from runner.nn.kernels import expansion
 from runner.nn.kernels.algorithms import algorithm_for, launches_for
 from runner.nn.kernels.convolution import Convolution, Pair
 from runner.nn.kernels.source import COPY
@@ -41,10 +43,39 @@ def may_be_prologue(placement: TensorPlacement, layer: Layer) -> bool:
     )
 
 
+def may_be_expansion(placement: TensorPlacement, layer: Layer) -> bool:
+    """Returns whether the layer is a 1x1 convolution that only a depthwise one reads, which a CPU may run with it."""
+    (reader, *others), made = placement.readers[layer.output], layer.output
+    if others or not reader or not isinstance(reader.op, Conv) or not isinstance(layer.op, Conv):
+        return False
+    return (
+        placement.device.uses_cpu_schedules
+        and not placement.is_half
+        and layer.op.scale is reader.op.scale is None
+        and made.dtype == REAL
+        and made not in reader.inputs[1:]
+        and layer.op.groups == math.prod(layer.inputs[1].shape[2:]) == 1
+        and reader.op.groups == made.shape[1] > 1
+        and all(each.value is not None for each in layer.inputs[1:])
+    )
+
+
 def lower_conv(placement: TensorPlacement, layer: Layer, op: Conv) -> View:
-    x, filters, bias, *others = layer.inputs
-    out = placement.allocate(layer.output, channels_last(x.rank), input_is_half=True)
-    described = partial(
+    x, out = layer.inputs[0], placement.allocate(layer.output, channels_last(layer.output.rank), input_is_half=True)
+    described, before = _described(placement, layer, op, out), placement.deferred.get(x)
+    if before and isinstance(before.op, Map) and (conv := _with_prologue(placement, before, described)):
+        placement.launches += launches_for(conv)
+    elif before and isinstance(before.op, Conv) and (launch := _with_expansion(placement, before, described)):
+        placement.launches.append(launch)
+    else:
+        placement.launches += launches_for(_with_input(placement, x, op, described))
+    return out
+
+
+def _described(placement: TensorPlacement, layer: Layer, op: Conv, out: View) -> Callable[[View], Convolution]:
+    """Returns a function that describes the layer, given the view of its input."""
+    _, filters, bias, *others = layer.inputs
+    return partial(
         Convolution,
         placement.label,
         placement.device,
@@ -59,17 +90,30 @@ def lower_conv(placement: TensorPlacement, layer: Layer, op: Conv) -> View:
         extras=tuple(_extra(placement, each) for each in others),
         is_half=placement.is_half,
     )
-    if x in placement.deferred and (conv := _with_prologue(placement, placement.deferred[x], described)):
-        placement.launches += launches_for(conv)
-        return out
+
+
+def _with_input(
+    placement: TensorPlacement, x: Tensor, op: Conv, described: Callable[[View], Convolution]
+) -> Convolution:
+    """Returns the convolution of `x`, which is copied first if the algorithm cannot read its layout."""
     conv = described(_as_image(placement.view(x)))
     if op.scale is not None:
         conv = _with_integer_sums(conv, op.zero, op.scale)
     has_standard_layout = (conv.is_integer or conv.x.dtype in (REAL, HALF)) and conv.x.strides[1] == 1
-    if not (has_standard_layout or algorithm_for(conv).takes_any_layout):
-        conv = replace(conv, x=_as_image(placement.channels_last_view(x)))
-    placement.launches += launches_for(conv)
-    return out
+    if has_standard_layout or algorithm_for(conv).takes_any_layout:
+        return conv
+    return replace(conv, x=_as_image(placement.channels_last_view(x)))
+
+
+def _with_expansion(
+    placement: TensorPlacement, layer: Layer, described: Callable[[View], Convolution]
+) -> Launch | None:
+    """Returns a launch that computes the 1x1 convolution `layer` with the depthwise one after it, if there is one."""
+    assert isinstance(layer.op, Conv)
+    between = View.new(REAL, layer.output.shape, channels_last(layer.output.rank))  # No launch gets its memory.
+    first = _with_input(placement, layer.inputs[0], layer.op, _described(placement, layer, layer.op, between))
+    second = described(_as_image(between))
+    return expansion.launch(first, second) if expansion.applies(first, second) else None
 
 
 def _extra(placement: TensorPlacement, tensor: Tensor) -> View | Array:

@@ -14,7 +14,7 @@ from runner.nn.indexing.lowering import lower_indexing
 from runner.nn.kernels import loops, matmul, rows
 from runner.nn.lowering.attention import lower_attention
 from runner.nn.lowering.concat_places import part_places
-from runner.nn.lowering.convolution import lower_conv, may_be_prologue
+from runner.nn.lowering.convolution import lower_conv, may_be_expansion, may_be_prologue
 from runner.nn.lowering.placement import TensorPlacement
 from runner.nn.lowering.pooling import pool_launches
 from runner.nn.ops import ArgReduce, Concat, Conv, Map, Matmul, Permute, ReduceWindow, Reshape
@@ -73,22 +73,22 @@ class _Lowering(TensorPlacement):
 
     def add(self, layer: Layer) -> None:
         self.label = _label(layer)
-        if isinstance(layer.op, Conv):
-            self._views[layer.output] = lower_conv(self, layer, layer.op)
-        elif may_be_prologue(self, layer):
+        if may_be_prologue(self, layer) or may_be_expansion(self, layer):
             self.deferred[layer.output] = layer
         else:
-            self._views[layer.output] = self._lower_other(layer)
+            self._views[layer.output] = self._lower(layer)
 
     def view(self, tensor: Tensor) -> View:
         """Returns the tensor's view. If its layer was deferred, that layer's launch is added first."""
         if tensor in self.deferred:
             layer, label = self.deferred.pop(tensor), self.label
             self.label = _label(layer)
-            self._views[tensor], self.label = self._lower_other(layer), label
+            self._views[tensor], self.label = self._lower(layer), label
         return super().view(tensor)
 
-    def _lower_other(self, layer: Layer) -> View:
+    def _lower(self, layer: Layer) -> View:
+        if isinstance(layer.op, Conv):
+            return lower_conv(self, layer, layer.op)
         op, inputs = layer.op, [self.view(each) for each in layer.inputs]
         if isinstance(op, Permute):
             return inputs[0].transposed(op.order)

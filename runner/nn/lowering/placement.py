@@ -19,7 +19,7 @@ class TensorPlacement:
         self.launches: list[Launch] = []
         self.label = ""
         self.device, self.is_half, self.readers = device, is_half, graph.readers()
-        # The elementwise layers that have no launch yet, since the convolution after each may compute it as it reads.
+        # The layers that have no launch yet, since the convolution after each may compute it as it reads.
         self.deferred: dict[Tensor, Layer] = {}
         self._views = inputs
         self._copies: set[tuple[Tensor, View]] = set()
