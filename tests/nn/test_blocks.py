@@ -154,7 +154,7 @@ BLOCKS = {
     "shifted windows": ((6, 9, 40), shifted_windows, "map_rows window"),
     "convnext": ((8, 14, 9), convnext, "elementwise map_rows"),
     "dense": ((8, 9, 11), dense, "elementwise " * 4),
-    "dense with bottlenecks": ((8, 18, 22), dense_with_bottlenecks, "elementwise window" + " elementwise" * 3),
+    "dense with bottlenecks": ((8, 18, 22), dense_with_bottlenecks, "elementwise window"),
     "pooling of whole images": (
         (8, 23, 31),
         pooling_of_whole_images,
@@ -164,14 +164,14 @@ BLOCKS = {
     "split and join": ((8, 9, 11), split_and_join, "elementwise"),
     "partial stages": ((8, 9, 11), partial_stages, "elementwise window elementwise elementwise"),
     "up and join": ((8, 12, 10), up_and_join, "elementwise window elementwise"),
-    "squeeze and excite": ((8, 30, 41), squeeze_and_excite(44), "elementwise reduction reduction elementwise"),
-    "wide squeeze and excite": ((8, 13, 18), squeeze_and_excite(168), "elementwise reduction elementwise"),
+    "squeeze and excite": ((8, 30, 41), squeeze_and_excite(44), "elementwise reduction reduction"),
+    "wide squeeze and excite": ((8, 13, 18), squeeze_and_excite(168), "elementwise reduction"),
     "products": ((2, 58, 150), products, "matmul_tiles matmul_tiles"),
     "softmax of channels": ((45, 5, 7), lambda g: g.LogSoftmax(g.Mul("x", 30.0), axis=1), "map_rows"),
     "long rows": ((3, 4096), lambda g: g.Div("x", g.ReduceL2("x", axes=[2])), "map_rows"),
 }
 QUICK = {
-    ("cpu", "fp32"): ("masked attention", "convnext", "partial stages"),
+    ("cpu", "fp32"): ("masked attention", "convnext", "partial stages", "squeeze and excite"),
     ("gpu-on-cpu", "fp16"): ("wide squeeze and excite",),
 }
 

@@ -36,7 +36,7 @@ ALGORITHMS = (
     Algorithm(sliding.applies, sliding.launches),
     Algorithm(lambda conv: conv.groups > 1 and conv.filters.shape[1] == 1, depthwise.launches),
     Algorithm(winograd.applies, winograd.launches),
-    Algorithm(strips.applies, strips.launches),
+    Algorithm(strips.applies, strips.launches, takes_prologue=strips.takes_prologue),
     Algorithm(lambda conv: conv.device.uses_cpu_schedules, panels.launches),
     Algorithm(one_row.applies, one_row.launches),
     Algorithm(tensor_cores.applies, tensor_cores.launches, True, tensor_cores.takes_prologue),

@@ -11,6 +11,7 @@ from runner.nn.kernels.convolution import Convolution
 
 _BLOCK_ROWS = 96
 _CACHED_WEIGHTS = 1 << 16
+_MAX_MAPPED_DEPTH = 2048  # The channels of a pixel that a work item has room for, after a prologue.
 # For a tile's width in vectors, the number of rows that fit in the registers: with AVX-512, and without.
 _WIDE_TILES, _NARROW_TILES = {4: 6, 3: 8, 2: 8, 1: 8}, {2: 6, 1: 8}
 
@@ -24,6 +25,11 @@ def applies(conv: Convolution) -> bool:
     )
 
 
+def takes_prologue(conv: Convolution) -> bool:
+    """Each block of weights computes the prologue again, so there must be few."""
+    return conv.depth <= _MAX_MAPPED_DEPTH and conv.filters.size <= 4 * _CACHED_WEIGHTS
+
+
 def launches(conv: Convolution, make_filters: Callable[[], Array] | None = None) -> list[Launch]:
     """Returns the launch for `conv`. `make_filters`, if given, is called at upload for the values of its filters."""
     lanes, shapes = source.vector_lanes(conv.device), _WIDE_TILES if conv.device.avx512f else _NARROW_TILES
@@ -32,7 +38,8 @@ def launches(conv: Convolution, make_filters: Callable[[], Array] | None = None)
     width = vectors * lanes
     tiles = ceil_div(conv.columns, width)
     blocks = ceil_div(tiles, max(_CACHED_WEIGHTS // (width * conv.depth), 1))
-    program = conv.program("conv_strips.cl", ROWS=shapes[vectors], VECTORS=vectors, BLOCK_ROWS=_BLOCK_ROWS)
+    sizes = {"ROWS": shapes[vectors], "VECTORS": vectors, "BLOCK_ROWS": _BLOCK_ROWS}
+    program = conv.program("conv_strips.cl", **sizes, MAX_MAPPED_DEPTH=_MAX_MAPPED_DEPTH)
     weights = conv.packed(conv.filters, width, conv.depth, make_values=make_filters), conv.packed(conv.bias, width, 1)
     args = (*weights, *ints(ceil_div(tiles, blocks), conv.is_pointwise), *conv.arguments())
     items = (conv.groups * blocks,)
