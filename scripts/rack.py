@@ -22,9 +22,8 @@ class Rack:
         self.file = folder / "scheduler.json"
         try:
             self.scheduler = self._start(["scheduler", "--port", "0", "--scheduler-file", str(self.file)])
-            self._wait_until_ready(
-                0, lambda _: self._has_whole_file()
-            )  # Dask logs its address before it writes the file.
+            # Dask logs its address before it writes the file.
+            self._wait_until_ready(0, lambda _: self._has_whole_file())
             self.address = json.loads(self.file.read_text())["address"]
             self.add_workers(*([core] for core in sorted(os.sched_getaffinity(0))[:workers]))
         except BaseException:
