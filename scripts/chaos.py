@@ -178,10 +178,12 @@ def verdict_of(result: dict[str, Any]) -> dict[str, Any]:
 
 
 def descendants(pid: int) -> list[int]:
+    children = []
     with suppress(OSError):
-        lists = [(task / "children").read_text() for task in Path(f"/proc/{pid}/task").iterdir()]
-        return [each for child in map(int, " ".join(lists).split()) for each in (child, *descendants(child))]
-    return []
+        for thread in Path(f"/proc/{pid}/task").iterdir():
+            with suppress(OSError):  # A thread may end meanwhile.
+                children += map(int, (thread / "children").read_text().split())
+    return [each for child in children for each in (child, *descendants(child))]
 
 
 class _KillTest:

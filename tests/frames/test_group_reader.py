@@ -13,6 +13,7 @@ import pytest
 
 from runner.frames.sources.pools import group_reader
 from runner.frames.sources.pools.device_decoder import DecoderFailed, place_after
+from scripts.chaos import descendants
 
 
 @pytest.fixture
@@ -28,9 +29,7 @@ def group(tmp_path):
 
 
 def reading_processes(parent=None):
-    tasks = Path(f"/proc/{parent or os.getpid()}/task").iterdir()
-    children = [int(pid) for task in tasks for pid in (task / "children").read_text().split()]
-    return [pid for pid in children if is_reading(pid)]
+    return list(filter(is_reading, descendants(parent or os.getpid())))
 
 
 def is_reading(pid):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from scripts.chaos import descendants
 from tests.conftest import RUNNER, needs_two_cores, wait_until
 
 BARS = {"pattern": "bars", "format": "gray", "size": "8x8", "frames": 5}
@@ -18,11 +19,6 @@ GOOD = {"name": "good", "input": BARS, "output": "good.raw"}
 def with_kernel(project, body, **keys):
     project.write("k.cl", f"__kernel void k(__global const uchar *in, __global uchar *out) {{\n{body}\n}}")
     return {"name": "faulty", "devices": "cpu:0", "input": BARS, "pipeline": [{"kernel": {"source": "k.cl"}}], **keys}
-
-
-def descendants(pid):
-    children = [int(n) for task in Path(f"/proc/{pid}/task").iterdir() for n in (task / "children").read_text().split()]
-    return [*children, *(each for child in children for each in descendants(child))]
 
 
 def is_alive(pid):
