@@ -136,7 +136,7 @@ def _can_find_goldens(
     is_self_describing = golden.kind in _SELF_DESCRIBING and len(golden.path) == 1
     are_files_even = None not in lengths and executor.stages.last in executor.stages.stored
     if not golden.is_by_stem:
-        has_no_gaps = is_one_file or (not is_renumbered and executor.keys.on_bad_input != "skip")
+        has_no_gaps = is_one_file or (not is_renumbered and not executor.skips_bad_input)
         return has_no_gaps and (is_self_describing or (are_files_even and not files.may_vary))
     has_repeats = _has_repeated_sources(files)
     knows_first_frames = is_one_file or is_renumbered or not (None in lengths or executor.input.loop)

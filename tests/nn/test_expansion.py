@@ -21,9 +21,9 @@ ACTIVATIONS = (
 )
 
 
-def kernels(path, frames, schedule="cpu", **keys):
+def kernels(path, frames, schedule="cpu"):
     spec, device = TensorSpec(frames.dtype.name, frames.shape[1:]), harness.schedules()[schedule]
-    return [step.kernel for step in harness.parse([{"network": {"model": path, **keys}}]).plan(spec, device, 1).steps]
+    return [step.kernel for step in harness.parse([{"network": {"model": path}}]).plan(spec, device, 1).steps]
 
 
 @pytest.mark.parametrize("schedule", CPUS)
@@ -64,9 +64,7 @@ def test_other_pairs_stay_two_launches(tmp_path, reason):
     x = g.Add(x, "x") if reason == "residual" else x
     keys = {"dilated": {"dilations": [2, 2]}, "only padding": {"pads": [1, 3, 1, 4]}}.get(reason, {})
     made = conv(g, x, 16, 16, 3, 2, group=16, **keys)
-    path, frames = (
-        g.save(tmp_path / "m.onnx", g.Mul(made, x) if reason == "read twice" else made),
-        normal(0, 2, 16, 12, 14),
-    )
+    made = g.Mul(made, x) if reason == "read twice" else made
+    path, frames = g.save(tmp_path / "m.onnx", made), normal(0, 2, 16, 12, 14)
     assert "conv_expansion" not in kernels(path, frames)
     models.check(path, frames)

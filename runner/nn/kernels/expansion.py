@@ -41,9 +41,9 @@ def applies(first: Convolution, second: Convolution) -> bool:
 def launch(first: Convolution, second: Convolution) -> Launch:
     lanes, (items, channels, height, width) = source.vector_lanes(second.device), second.out.shape
     tile_rows, tile_vectors = _WIDE_TILES if second.device.avx512f else _NARROW_TILES
-    vectors = _best_step(tile_vectors, ceil_div(channels, lanes))
+    vectors = strips.best_step(tile_vectors, ceil_div(channels, lanes))
     sizes = {"HEIGHT": second.filters.shape[2], "WIDTH": second.filters.shape[3], "STRIDE": second.stride[1]}
-    sizes |= {"ROWS": _best_step(tile_rows, second.x.shape[3]), "RUN": _best_step(_RUNS, width)}
+    sizes |= {"ROWS": strips.best_step(tile_rows, second.x.shape[3]), "RUN": strips.best_step(_RUNS, width)}
     sizes |= {"VECTORS": vectors, "PART_WIDTH": _PART_WIDTH} | flags(WHOLE_VECTORS=not channels % lanes)
     both = replace(second, x=first.x, prologue=first.epilogue, input_extras=first.extras)
     columns, band_rows = vectors * lanes, ceil_div(height, ceil_div(height, _BAND_ROWS))
@@ -52,8 +52,3 @@ def launch(first: Convolution, second: Convolution) -> Launch:
     count = items * ceil_div(height, band_rows) * ceil_div(width, _PART_WIDTH) * ceil_div(channels, columns)
     program = both.program("conv_expansion.cl", **sizes)
     return Launch(second.label, program, "conv_expansion", args, (count,), (1,), flops=first.flops + second.flops)
-
-
-def _best_step(steps: tuple[int, ...], length: int) -> int:
-    """Returns the step that covers `length` with the least work, counting half an item of overhead for each step."""
-    return min(steps, key=lambda step: ceil_div(length, step) * (step + 0.5))

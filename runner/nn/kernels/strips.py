@@ -1,6 +1,6 @@
 """1x1 convolution on a CPU (conv_strips.cl): a matrix product that reads its input in place."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from runner.compute.plan import Launch, TiledLaunch
 from runner.compute.source import ceil_div, ints
@@ -30,11 +30,15 @@ def takes_prologue(conv: Convolution) -> bool:
     return conv.depth <= _MAX_MAPPED_DEPTH and conv.filters.size <= 4 * _CACHED_WEIGHTS
 
 
+def best_step(steps: Iterable[int], length: int) -> int:
+    """Returns the step that covers `length` fastest. A longer one does more for each load, which is worth padding."""
+    return min(steps, key=lambda step: ceil_div(length, step) * (step + 0.5))
+
+
 def launches(conv: Convolution, make_filters: Callable[[], Array] | None = None) -> list[Launch]:
     """Returns the launch for `conv`. `make_filters`, if given, is called at upload for the values of its filters."""
     lanes, shapes = source.vector_lanes(conv.device), _WIDE_TILES if conv.device.avx512f else _NARROW_TILES
-    # A wider tile does more for each load, which is worth a few columns of padding.
-    vectors = min(shapes, key=lambda vectors: ceil_div(conv.columns, vectors * lanes) * (vectors + 0.5))
+    vectors = best_step(shapes, ceil_div(conv.columns, lanes))
     width = vectors * lanes
     tiles = ceil_div(conv.columns, width)
     blocks = ceil_div(tiles, max(_CACHED_WEIGHTS // (width * conv.depth), 1))

@@ -27,17 +27,16 @@ def may_be_prologue(placement: TensorPlacement, layer: Layer) -> bool:
     Besides one whole tensor, it may read only one number for each channel, as batch normalisation before a convolution
     and the gate of squeeze-and-excite do.
     """
-    (reader, *others), made = placement.readers[layer.output], layer.output
-    if others or not reader or not isinstance(reader.op, Conv) or not isinstance(layer.op, Map):
+    made, found = layer.output, _only_convolution_of(placement, layer.output)
+    if not found or not isinstance(layer.op, Map) or len(layer.op.steps) > _MAX_PROLOGUE_STEPS:
         return False
-    if made in reader.inputs[1:] or len(layer.op.steps) > _MAX_PROLOGUE_STEPS:
-        return False
+    reader, filters = found
     per_item = (*made.shape[:2], *[1] * (made.rank - 2))
     whole = [each for each in layer.inputs if each.value is None and each.shape == made.shape]
     rest = (each for each in layer.inputs if each not in whole)
     return (
         len(whole) == 1
-        and reader.op.groups == math.prod(reader.inputs[1].shape[2:]) == 1
+        and reader.groups == math.prod(filters.shape[2:]) == 1
         and all(each.dtype == REAL for each in (made, *layer.inputs))
         and all(each.is_per_channel or (each.value is None and each.shape == per_item) for each in rest)
     )
@@ -45,19 +44,27 @@ def may_be_prologue(placement: TensorPlacement, layer: Layer) -> bool:
 
 def may_be_expansion(placement: TensorPlacement, layer: Layer) -> bool:
     """Returns whether the layer is a 1x1 convolution that only a depthwise one reads, which a CPU may run with it."""
-    (reader, *others), made = placement.readers[layer.output], layer.output
-    if others or not reader or not isinstance(reader.op, Conv) or not isinstance(layer.op, Conv):
+    made, found = layer.output, _only_convolution_of(placement, layer.output)
+    if not found or not isinstance(layer.op, Conv):
         return False
+    reader, _ = found
     return (
         placement.device.uses_cpu_schedules
         and not placement.is_half
-        and layer.op.scale is reader.op.scale is None
+        and layer.op.scale is reader.scale is None
         and made.dtype == REAL
-        and made not in reader.inputs[1:]
         and layer.op.groups == math.prod(layer.inputs[1].shape[2:]) == 1
-        and reader.op.groups == made.shape[1] > 1
+        and reader.groups == made.shape[1] > 1
         and all(each.value is not None for each in layer.inputs[1:])
     )
+
+
+def _only_convolution_of(placement: TensorPlacement, tensor: Tensor) -> tuple[Conv, Tensor] | None:
+    """Returns the operation and the filters of a convolution, if being its input is the tensor's only use."""
+    reader, *others = placement.readers[tensor]
+    if others or not reader or not isinstance(reader.op, Conv) or tensor in reader.inputs[1:]:
+        return None
+    return reader.op, reader.inputs[1]
 
 
 def lower_conv(placement: TensorPlacement, layer: Layer, op: Conv) -> View:

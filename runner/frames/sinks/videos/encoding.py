@@ -29,6 +29,7 @@ from runner.storage.state import NotSaved, State
 
 _QUEUED_FRAMES = 4
 _RGB = 0  # As a matrix in ITU-T H.273.
+_NO_TAGS = UNSPECIFIED_TAG, UNSPECIFIED_TAG, _RGB, -1
 
 os.environ.setdefault("SVT_LOG", "0")  # The AV1 encoder would print its settings for each segment.
 # An encoder holds many frames back, so one finishes its segment while the next begins. This bounds their memory.
@@ -56,12 +57,7 @@ def configure(context: Any, spec: ImageSpec, options: WriteOptions) -> None:
 
 def _colour_tags(spec: ImageSpec) -> tuple[int, int, int, int]:
     """Returns the source's tags, with the matrix and the range changed where the frames no longer have those."""
-    primaries, transfer, matrix, colour_range = spec.playback.colour_tags or (
-        UNSPECIFIED_TAG,
-        UNSPECIFIED_TAG,
-        _RGB,
-        -1,
-    )
+    primaries, transfer, matrix, colour_range = spec.playback.colour_tags or _NO_TAGS
     if spec.format.model != "yuv":
         return primaries, transfer, _RGB if spec.format.model == "rgb" else UNSPECIFIED_TAG, RANGE_TAGS[spec.range]
     if matrix == _RGB or TAGGED_MATRICES.get(matrix, "bt601") != spec.matrix:
