@@ -1,7 +1,8 @@
 // A depthwise convolution, in vectors of channels. A run of RUN neighbouring outputs shares each load of a pixel.
 
 #define SPAN ((RUN - 1) * STRIDE + (WIDTH - 1) * DILATION + 1)
-// The weights of each vector of channels are together, with the bias last.
+// The bias is the weights' last tap. On a CPU, each vector's taps are together. On a GPU, each tap's channels are, so that
+// neighbouring work items read neighbouring weights.
 #define SLIDING_PARAMETERS __global const float *weights, CONVOLUTION_PARAMETERS
 
 #ifdef LARGEST  // A max pool, whose bias is minus infinity.
@@ -82,17 +83,17 @@ __kernel void conv_sliding(int band_rows, SLIDING_PARAMETERS) {
 __kernel void conv_sliding(SLIDING_PARAMETERS) {
     const Geometry g = *geometry;
     const int lanes = LANES;
-    uint vectors = g.groups / LANES, runs = (g.out_width + RUN - 1) / RUN, id = get_global_id(0);
-    int channel = id % vectors * LANES, left = id / vectors % runs * RUN, row = id / vectors / runs;
+    uint runs = (g.out_width + RUN - 1) / RUN, id = get_global_id(0);
+    int channel = id % VECTORS * LANES, left = id / VECTORS % runs * RUN, row = id / VECTORS / runs;
     if (row >= g.items * g.out_height) return;
     long first_pixel = ((long)get_global_id(1) * g.items * g.out_height + row) * g.out_width + left;
     Corner corner = corner_of(&g, first_pixel);
     int count = MIN(RUN, g.out_width - left);
 
-    __global const value *own = (__global const value *)weights + channel / LANES * (HEIGHT * WIDTH + 1);
+    __global const value *own = (__global const value *)weights + channel / LANES;
     WORDS padding = sizeof(IN) == 1 ? (uchar)g.zero * 0x01010101u : PADDING_OF_FLOATS;
     value sums[RUN];
-    UNROLL for (int at = 0; at < RUN; at++) sums[at] = own[HEIGHT * WIDTH];
+    UNROLL for (int at = 0; at < RUN; at++) sums[at] = own[HEIGHT * WIDTH * VECTORS];
     _Pragma("unroll 1") for (int first = 0; first < HEIGHT; first += ROWS_TOGETHER) {
         WORDS pixels[ROWS_TOGETHER][SPAN];
         UNROLL for (int i = 0; i < ROWS_TOGETHER; i++) {
@@ -103,7 +104,7 @@ __kernel void conv_sliding(SLIDING_PARAMETERS) {
         }
         UNROLL for (int i = 0; i < ROWS_TOGETHER; i++) {
             value filter[WIDTH];
-            UNROLL for (int j = 0; j < WIDTH; j++) filter[j] = own[(first + i) * WIDTH + j];
+            UNROLL for (int j = 0; j < WIDTH; j++) filter[j] = own[((first + i) * WIDTH + j) * VECTORS];
             UNROLL for (int column = 0; column < SPAN; column++) {
                 union { WORDS words; JOINED(IN, _lanes) items; } pixel = {pixels[i][column]};
                 value met = JOINED(widen_, IN)(pixel.items);

@@ -25,24 +25,41 @@ def applies(conv: Convolution) -> bool:
 
 def launches(conv: Convolution, takes_largest: bool = False) -> list[Launch]:
     """With `takes_largest`, a GPU takes the largest of the bias and the samples under each filter."""
-    device, (items, channels, height, width) = conv.device, conv.out.shape
-    lanes = source.vector_lanes(device) if device.uses_cpu_schedules else _GPU_LANES
-    run, rows_together = _choose_run(conv)
-    sizes = {"HEIGHT": conv.filters.shape[2], "WIDTH": conv.filters.shape[3], "RUN": run}
-    sizes |= {"STRIDE": conv.stride[1], "DILATION": conv.dilation[1]}
-    args = (packed(conv, lanes), *conv.arguments(), *ints(0))
-    if not device.uses_cpu_schedules:
-        words = lanes * np.dtype(conv.x.dtype).itemsize // 4
-        # With the stride in the source, the loads of a row need no arithmetic, which is worth a build for each.
-        sizes |= {"ALIGNED": 1, "ROWS_TOGETHER": rows_together, "COLUMN_STRIDE": conv.x.strides[3]}
-        sizes |= flags(LARGEST=takes_largest)
-        program = conv.program("conv_sliding.cl", lanes=lanes, WORDS=f"uint{words}" if words > 1 else "uint", **sizes)
-        count = items * height * ceil_div(width, run) * channels // lanes
-        return [launch_of_items(device, conv.label, program, "conv_sliding", args, count, _GPU_GROUP)]
-    program = conv.program("conv_sliding.cl", lanes=lanes, **sizes, **flags(WHOLE_VECTORS=not channels % lanes))
+    return [_cpu_launch(conv) if conv.device.uses_cpu_schedules else _gpu_launch(conv, takes_largest)]
+
+
+def _sizes(conv: Convolution) -> dict[str, int]:
+    height, width = conv.filters.shape[2:]
+    return {"HEIGHT": height, "WIDTH": width, "STRIDE": conv.stride[1], "DILATION": conv.dilation[1]}
+
+
+def _cpu_launch(conv: Convolution) -> Launch:
+    (items, channels, height, width), lanes = conv.out.shape, source.vector_lanes(conv.device)
+    defines = _sizes(conv) | flags(WHOLE_VECTORS=not channels % lanes)
+    program = conv.program("conv_sliding.cl", lanes=lanes, RUN=_run_length(width), **defines)
     band_rows = ceil_div(_BAND_ITEMS, width * channels)
-    bands = ceil_div(items * height, band_rows)
-    return [Launch(conv.label, program, "conv_sliding", (*ints(band_rows), *args), (bands,), (1,))]
+    args = (*ints(band_rows), packed(conv, lanes), *conv.arguments(), *ints(0))
+    return Launch(conv.label, program, "conv_sliding", args, (ceil_div(items * height, band_rows),), (1,))
+
+
+def _gpu_launch(conv: Convolution, takes_largest: bool) -> Launch:
+    (items, channels, height, width), filter_rows = conv.out.shape, conv.filters.shape[2]
+    run, words = 4 if conv.stride[1] > 1 else _run_length(width), _GPU_LANES * np.dtype(conv.x.dtype).itemsize // 4
+    program = conv.program(
+        "conv_sliding.cl",
+        lanes=_GPU_LANES,
+        RUN=run,
+        ROWS_TOGETHER=filter_rows if filter_rows <= 3 else 1,
+        WORDS=f"uint{words}" if words > 1 else "uint",
+        # With these in the source, the loads of a row need no arithmetic, which is worth a build for each.
+        COLUMN_STRIDE=conv.x.strides[3],
+        VECTORS=channels // _GPU_LANES,
+        **_sizes(conv),
+        **flags(ALIGNED=True, LARGEST=takes_largest),
+    )
+    args = (packed(conv, channels), *conv.arguments(), *ints(0))
+    count = items * height * ceil_div(width, run) * channels // _GPU_LANES
+    return launch_of_items(conv.device, conv.label, program, "conv_sliding", args, count, _GPU_GROUP)
 
 
 def packed(conv: Convolution, lanes: int) -> Constant:
@@ -51,10 +68,6 @@ def packed(conv: Convolution, lanes: int) -> Constant:
     return Constant.of(with_bias.reshape(-1, lanes, conv.depth + 1).swapaxes(1, 2).astype(np.float32, order="C"))
 
 
-def _choose_run(conv: Convolution) -> tuple[int, int]:
-    """Returns how many outputs share their loads, and how many rows of those loads a GPU has in flight."""
-    width, height = conv.out.shape[3], conv.filters.shape[2]
-    run = 7 if not width % 7 else 4 if width < 16 else 8
-    if conv.stride[1] > 1 and not conv.device.uses_cpu_schedules:
-        run = 4
-    return run, height if height <= 3 else 1
+def _run_length(width: int) -> int:
+    """Returns how many neighbouring outputs share their loads."""
+    return 7 if not width % 7 else 4 if width < 16 else 8
