@@ -36,7 +36,8 @@ def program(device: DeviceInfo, *parts: str, options: tuple[str, ...] = (), **de
     supply the programs that contain it.
     """
     if device.uses_cpu_schedules:
-        defines |= {"CPU": 1, "AVX512": 1} if device.avx512 else {"CPU": 1}
+        # Only a WORKER can be built for AVX-512. A kernel that calls INLINE functions itself would fail to build.
+        defines |= flags(CPU=True, AVX512=device.avx512 and any("WORKER" in part for part in parts))
         if device.driver.startswith("Intel"):
             # This turns off Intel's vectorizer, which takes minutes on kernels that are already vectorized.
             defines["__kernel"] = "__kernel __attribute__((vec_type_hint(float16)))"
