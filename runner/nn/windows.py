@@ -112,6 +112,8 @@ def nearest_taps(axis: int, positions: Array, length: int, rounding: str) -> Win
         "floor": np.floor(positions),
         "ceil": np.ceil(positions),
     }
+    if rounding not in rounded:
+        raise ModelError(f"has the unknown rounding '{rounding}'")
     return WindowTaps(axis, rounded[rounding].clip(0, length - 1).astype(int)[:, None])
 
 

@@ -187,3 +187,21 @@ def test_a_compiled_model_never_gives_a_tensor_in_the_layout_that_it_was_moved_t
     (made,) = models.run(built, frames, outputs="other")
     np.testing.assert_allclose(made, np.tanh(frames[0]).transpose(1, 2, 0), atol=1e-6)
     assert "has no tensor 'moved'" in refusal(built, outputs="moved")
+
+
+@pytest.mark.parametrize(
+    ("build", "words"),
+    [
+        (lambda g: g.Conv("x", normal(0, 4, 4, 3, 3), auto_pad="same"), "has the auto_pad 'same', and these"),
+        (lambda g: g.ConvTranspose("x", normal(0, 4, 4, 3, 3), auto_pad="SAME"), "has the auto_pad 'SAME', and these"),
+        (lambda g: g.Gelu("x", approximate="erf"), "has the approximation 'erf', and these are supported: none, tanh"),
+        (lambda g: g.DepthToSpace("x", blocksize=2, mode="dcr"), "has the mode 'dcr', and these"),
+        (lambda g: g.SpaceToDepth("x", blocksize=2, mode="dcr"), "has the mode 'dcr', and these"),
+        (lambda g: g.Resize("x", "", [1.0, 1, 2, 2], mode="area"), "has the mode 'area', and these"),
+        (lambda g: g.Resize("x", "", [1.0, 1, 2, 2], nearest_mode="round"), "has the unknown rounding 'round'"),
+        (lambda g: g.Resize("x", "", "", [1, 4, 3, 4], keep_aspect_ratio_policy="fit"), "policy 'fit', and these"),
+    ],
+)
+def test_an_unknown_value_of_an_attribute_is_refused(tmp_path, build, words):
+    g = Onnx(20, x=(1, 4, 6, 8))
+    assert words in refusal(g.save(tmp_path / "m.onnx", build(g)))

@@ -274,3 +274,9 @@ def test_integers_to_a_float_power_are_exact(tmp_path):
     g = Onnx(x=(1, 6))
     path = g.save(tmp_path / "m.onnx", *(g.Pow(g.Cast("x", to=onnx.TensorProto.INT64), each) for each in (2.0, 0.5)))
     models.check(path, np.array([[3, 49, 48, 1500, 3000, 4000]], np.float32))
+
+
+def test_an_empty_auto_pad_keeps_the_pads(tmp_path):
+    g, keys = Onnx(x=(1, 4, 6, 8)), {"auto_pad": "", "pads": [1] * 4}
+    made = g.Conv("x", normal(1, 4, 4, 3, 3), **keys), g.MaxPool("x", kernel_shape=[3, 3], **keys)
+    assert_graph_agrees(g.save(tmp_path / "m.onnx", *made), (1, 4, 6, 8))

@@ -225,7 +225,8 @@ def _pow(c: Context, base: Tensor, exponent: Tensor) -> Tensor:
 
 @operator("Gelu")
 def _gelu(c: Context, x: Tensor, *, approximate: str = "none") -> Tensor:
-    if approximate == "none":
+    uses_tanh = chosen_option("approximation", approximate, {"none": False, "tanh": True})
+    if not uses_tanh:
         return compounds.gelu(c.b, x)
     gain = math.sqrt(2 / math.pi)
     inner = c.b.map("mul", x, compounds.affine(c.b, c.b.map("mul", x, x), 0.044715 * gain, gain))
@@ -241,10 +242,17 @@ def _dropout(
     return [x, Tensor.constant(np.broadcast_to(True, x.shape))]
 
 
+def _checked_auto_pad(auto_pad: str) -> str:
+    """Returns the value of `auto_pad`. An empty one means NOTSET, as it does to onnxruntime."""
+    known = ("NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID")
+    return chosen_option("auto_pad", auto_pad or "NOTSET", {name: name for name in known})
+
+
 def _sliding_windows(
     lengths: Any, sizes: Any, auto_pad: str, strides: _Ints, dilations: _Ints, pads: _Ints, ceil: bool = False
 ) -> list[SlidingWindow]:
     spatial_rank = len(lengths)
+    auto_pad = _checked_auto_pad(auto_pad)
     pads = pads if pads and auto_pad == "NOTSET" else [0] * 2 * spatial_rank
     ones = [1] * spatial_rank
     columns = lengths, sizes, strides or ones, dilations or ones, pads[:spatial_rank], pads[spatial_rank:]
@@ -288,7 +296,7 @@ def _conv_transpose(
     pads: _Ints = None,
     strides: _Ints = None,
 ) -> Tensor:
-    windows, spatial_rank = [], x.rank - 2
+    windows, spatial_rank, auto_pad = [], x.rank - 2, _checked_auto_pad(auto_pad)
     declared = _sliding_windows(x.shape[2:], filters.shape[2:], "NOTSET", strides, dilations, pads)
     for at, window in enumerate(declared):
         full_length = (window.length - 1) * window.stride + window.span + (output_padding[at] if output_padding else 0)
@@ -485,10 +493,11 @@ def _pad(c: Context, x: Tensor, pads: Any, value: Any = None, axes: Any = None, 
 @operator("DepthToSpace")
 def _depth_to_space(c: Context, x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
     n, _, height, width = x.shape
-    channels, order = {
+    layouts = {
         "DCR": ((blocksize, blocksize, -1), (0, 3, 4, 1, 5, 2)),
         "CRD": ((-1, blocksize, blocksize), (0, 1, 4, 2, 5, 3)),
-    }[mode]
+    }
+    channels, order = chosen_option("mode", mode, layouts)
     blocks = c.b.transpose(c.b.reshape(x, (n, *channels, height, width)), order)
     return c.b.reshape(blocks, (n, -1, height * blocksize, width * blocksize))
 
@@ -497,7 +506,7 @@ def _depth_to_space(c: Context, x: Tensor, *, blocksize: int, mode: str = "DCR")
 def _space_to_depth(c: Context, x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
     n, channels, height, width = x.shape[:2] + tuple(dim // blocksize for dim in x.shape[2:])
     blocks = c.b.reshape(x, (n, channels, height, blocksize, width, blocksize))
-    order = {"DCR": (0, 3, 5, 1, 2, 4), "CRD": (0, 1, 3, 5, 2, 4)}[mode]
+    order = chosen_option("mode", mode, {"DCR": (0, 3, 5, 1, 2, 4), "CRD": (0, 1, 3, 5, 2, 4)})
     return c.b.reshape(c.b.transpose(blocks, order), (n, -1, height, width))
 
 
@@ -534,8 +543,9 @@ def _resize(
     lengths = np.array([x.shape[axis] for axis in chosen])
     if counts := as_list(sizes):
         ratios = counts / lengths
-        if keep_aspect_ratio_policy != "stretch":
-            ratios[:] = {"not_larger": min, "not_smaller": max}[keep_aspect_ratio_policy](ratios)
+        policies = {"stretch": None, "not_larger": min, "not_smaller": max}
+        if common_ratio := chosen_option("keep_aspect_ratio_policy", keep_aspect_ratio_policy, policies):
+            ratios[:] = common_ratio(ratios)
             counts = np.floor(ratios * lengths + 0.5).astype(int).tolist()
     else:
         ratios = np.array(as_list(scales), np.float32)
@@ -550,7 +560,8 @@ def _resize(
         if mode == "nearest":
             found = nearest_taps(axis, positions, length, nearest_mode)
         else:
-            cubic, filter_scale = {"linear": None, "cubic": cubic_coeff_a}[mode], max(1 / ratio, 1) if antialias else 1
+            cubic = chosen_option("mode", mode, {"nearest": None, "linear": None, "cubic": cubic_coeff_a})
+            filter_scale = max(1 / ratio, 1) if antialias else 1
             border = "ignore" if exclude_outside else "edge"
             found = interpolating_taps(axis, positions, length, border, cubic, filter_scale)
         is_outside = ((positions < 0) | (positions > length - 1))[:, None] & is_cropping
