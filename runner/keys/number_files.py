@@ -2,6 +2,7 @@
 
 import os
 import re
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from runner.errors import in_units
 from runner.keys.kinds import UserPath
 
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?(inf|nan)|0x[0-9a-f]+", re.IGNORECASE | re.ASCII)
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?(inf|nan)|0x[0-9a-f]{1,99}", re.IGNORECASE | re.ASCII)
 
 
 def refuse_larger(path: UserPath, most_bytes: int) -> None:
@@ -22,7 +23,8 @@ def read_npy(path: UserPath | str) -> NDArray[Any]:
     """Returns the array in a .npy file. Raises ValueError or OSError."""
     try:
         array: NDArray[Any] = np.lib.format.open_memmap(os.fspath(path), "r").copy()
-    except (ValueError, EOFError) as error:
+    # NumPy parses the header as Python, and lets the errors of a damaged one through.
+    except (ValueError, EOFError, SyntaxError, TokenError, TypeError, OverflowError) as error:
         raise ValueError(f"is not a whole .npy file of numbers ({error})") from None
     return array
 

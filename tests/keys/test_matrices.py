@@ -79,6 +79,7 @@ def test_inline_and_from_numpy(project):
         (b"1,5;0;0\n0;1;0\n0;0;1", "comma inside a number on line 1"),
         (b"1,0,0\n0,,1\n0,0,1", "empty cell on line 2"),
         (b"R,G,B\n1,0,0\n0,1,0\n0,0,1", "has 'R' on line 1"),
+        pytest.param(b"0x" + b"f" * 300, "on line 1, which is not a number", id="huge"),
         (b"1 0 0\n0 nan 0\n0 0 1", "has nan, and needs finite numbers"),
         ("1 0 0".encode("utf-16"), "is not UTF-8 text"),
         pytest.param(b"0 " * 2**22, "is larger than", id="large"),
@@ -87,3 +88,14 @@ def test_inline_and_from_numpy(project):
 def test_a_bad_file_is_refused_with_its_cause(project, content, message):
     with pytest.raises(JobError, match=message):
         read(str(project.write("m.txt", content)))
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [(b"}", b" "), (b"<f8", b",f8"), (b"(3, 3), }   ", b"(True, 3), }"), (b"3), }" + b" " * 30, b"9" * 31 + b"), }")],
+)
+def test_a_damaged_npy_header_is_refused(project, old, new):
+    np.save("m.npy", MATRIX)
+    path = project.write("m.npy", (project / "m.npy").read_bytes().replace(old, new, 1))
+    with pytest.raises(JobError, match=r"is not a whole \.npy file"):
+        read(str(path))
