@@ -82,6 +82,8 @@ def parse_yaml(content: bytes | str, place: Place, folder: str, with_lines: bool
         raise JobError(
             f"is not UTF-8 text ({error.reason} at byte {error.position}); save it as UTF-8", place
         ) from None
+    except (ValueError, OverflowError) as error:  # PyYAML does not check the range of a number such as that of \U.
+        raise JobError(f"not valid YAML, an escape or a version is out of range ({error})", place) from None
     except RecursionError:
         raise JobError(f"is nested more than {limits.JOB_NESTING} deep", place) from None
     return (
@@ -129,6 +131,15 @@ def _value_in_comment(error: yaml.MarkedYAMLError) -> str:
     return found[1] if found else ""
 
 
+def _with_pairs_joined(text: str, place: Place) -> str:
+    """Returns the text with one character for each surrogate pair, which is how JSON escapes an emoji."""
+    text = text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "surrogatepass")
+    # The surrogates from U+DC80 to U+DCFF are left, since they stand for the invalid bytes of a file's name.
+    if lone := re.search("[\ud800-\udc7f\udd00-\udfff]", text):
+        raise JobError(f"has the escape \\u{ord(lone[0]):x}, which is only half of a character", place)
+    return text
+
+
 class _NodeConverter:
     def __init__(self, folder: str, with_lines: bool) -> None:
         self._folder, self._with_lines = folder, with_lines
@@ -157,7 +168,7 @@ class _NodeConverter:
             return [self.convert(item, self._at(item, place), depth + 1) for item in node.value]
         kind, text = node.tag.removeprefix(_TAG), str(node.value)
         if kind in ("str", "merge"):
-            return text
+            return _with_pairs_joined(text, place)
         if not re.fullmatch(dict(_SCALARS).get(kind, "(?!)"), text):
             raise JobError(f"the tag {node.tag} is not supported here; quote this if it is text", place)
         if kind == "int":
@@ -172,13 +183,14 @@ class _NodeConverter:
         for key, value in node.value:
             if not isinstance(key, yaml.ScalarNode):
                 raise JobError("a key must be a word; write a variable as $name, not {{name}}", self._at(key, place))
-            where = replace(self._at(key, place), key=key.value)
-            if key.value in own:
-                earlier = own[key.value].place.line
+            name = _with_pairs_joined(key.value, self._at(key, place))
+            where = replace(self._at(key, place), key=name)
+            if name in own:
+                earlier = own[name].place.line
                 raise JobError("repeated key" + (f"; it is also on line {earlier}" if earlier else ""), where)
             child = self.convert(value, where, depth + 1)
             if key.tag != _TAG + "merge":
-                own[key.value] = child
+                own[name] = child
                 continue
             for part in child.value if isinstance(child.value, list) else [child]:
                 merged = part.mapping() | merged

@@ -1,3 +1,4 @@
+import json
 import os
 import textwrap
 
@@ -116,6 +117,9 @@ def test_anchors_merge_and_an_own_value_replaces_a_default_whole(project):
         ("size: $size", "size: $size, loop: true", "would never end"),
         ("size: $size", "size: $size, stride: 63", "has 64, not 63"),
         ("- transpose", "- transpose\n  - {name: no, pipeline: []}", ":10: name: another executor is named 'no'"),
+        ("clips/é.raw", r'"\ud800.raw"', r":3: path: has the escape \ud800"),
+        ("clips/é.raw", r'"\U00110000.raw"', "an escape or a version is out of range"),
+        ("clips/é.raw", r'"\UFFFFFFFF.raw"', "an escape or a version is out of range"),
         ("1e0", "!!python/name:os.system ''", "is not supported"),
     ],
 )
@@ -157,3 +161,9 @@ def test_set_and_only_need_one_job_to_know_the_name(project):
         load_jobs(["jobs"], dict([parse_setting("sise=2x2")]))
     with pytest.raises(JobError, match="did you mean 'other'"):
         load_jobs(["jobs"], {}, ["othr"])
+
+
+@pytest.mark.parametrize("name", ["\N{CAT}.y4m", os.fsdecode(b"\xe9.y4m")], ids=["emoji", "not UTF-8"])
+def test_a_job_from_json_dumps_names_the_same_file(project, name):
+    job = load(project, json.dumps({"executors": [{"input": name, "pipeline": []}]}))
+    assert os.fspath(job.executors[0].input.path[0]) == str(project / "jobs" / name)
