@@ -92,10 +92,8 @@ def resnet(depth: int, weights: Weights = seeded, half: bool = False) -> onnx.Mo
     for stage, blocks in enumerate({18: (2, 2, 2, 2), 50: (3, 4, 6, 3)}[depth]):
         for block in range(blocks):
             name, width, stride = f"layer{stage + 1}.{block}", 64 << stage, 2 if stage and not block else 1
-            basic, bottleneck = (
-                [(width, 3, stride), (width, 3, 1)],
-                [(width, 1, 1), (width, 3, stride), (4 * width, 1, 1)],
-            )
+            basic = [(width, 3, stride), (width, 3, 1)]
+            bottleneck = [(width, 1, 1), (width, 3, stride), (4 * width, 1, 1)]
             y = x
             for number, sizes in enumerate(basic if depth == 18 else bottleneck, 1):
                 y = net.conv(

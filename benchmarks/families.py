@@ -38,7 +38,8 @@ def torch_network(name: str) -> Any:
         if key.endswith(("bias", "running_mean")):
             tensor.normal_(0, 0.05)
         elif tensor.ndim == 1:
-            tensor.uniform_(0.3, 0.9) if key.endswith(("weight", "gamma")) else tensor.uniform_(0.7, 1.3)
+            low, high = (0.3, 0.9) if key.endswith(("weight", "gamma")) else (0.7, 1.3)
+            tensor.uniform_(low, high)
     return net.eval()
 
 

@@ -66,7 +66,7 @@ class DeviceInfo:
 
 def power_of_two_within(limit: int) -> int:
     """Returns the largest power of two that does not exceed `limit`, and at least 1."""
-    return 1 << max(limit, 1).bit_length() - 1
+    return 1 << (max(limit, 1).bit_length() - 1)
 
 
 @dataclass(frozen=True)

@@ -192,7 +192,7 @@ class Plan:
                 if buffer in places or buffer in own:
                     continue
                 free = next((i for i, until in enumerate(busy_until) if until < at), len(busy_until))
-                busy_until[free : free + 1] = [last_use[buffer]]
+                busy_until[free : free + 1] = [last_use[buffer]]  # This appends if none is free.
                 places[buffer] = free
         return places
 

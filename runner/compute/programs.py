@@ -55,7 +55,9 @@ class ProgramCache:
 
         The steps must have run, since PoCL generates a kernel's code only at its first launch.
         """
-        for step in launched if self._unsaved else ():
+        if not self._unsaved:
+            return
+        for step in launched:
             if self._cache and isinstance(step, Launch) and self._unsaved.pop(step.program, None):
                 self._cache.put(step.program, self.binary(step.program))
                 self._on_build()

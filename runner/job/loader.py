@@ -160,10 +160,9 @@ class JobFile:
                 raise misplaced.error("belongs to the job; write it at the top, beside 'executors:'")
             own = item.mapping(known)
             own_vars = declared(of_job.followed((defaults | own).get("vars", item.holding(None))))
-            for name in (each for each in own_vars if each in axes):
-                raise own_vars[name].error(
-                    "is an axis of the job's matrix, which would replace this; rename one of them"
-                )
+            for name, value in own_vars.items():
+                if name in axes:
+                    raise value.error("is an axis of the job's matrix, which would replace this; rename one of them")
             variables = overrides.with_defaults(self._vars | own_vars) if own_vars else of_job
             given = {
                 key: variables.substitute(own[key]) if key in own else default(key, variables)

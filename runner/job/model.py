@@ -94,10 +94,10 @@ class ExecutorConfig:
         is_held, configs = bool(goldens or self.accuracy), list[OutputConfig]()
         for value, name, output in outputs:
             paired = next((at for at, each in enumerate(goldens) if each[:2] == (value, name)), None)
-            golden, options = None if paired is None else goldens.pop(paired)[2], output.write_options(self.input)
-            configs.append(
-                OutputConfig(value, name, output, golden, is_held, options, -1 - len(configs), readers[value] == 1)
-            )
+            golden = None if paired is None else goldens.pop(paired)[2]
+            options = output.write_options(self.input)
+            own_key = -1 - len(configs)  # Negative, so that no value of the pipeline has it.
+            configs.append(OutputConfig(value, name, output, golden, is_held, options, own_key, readers[value] == 1))
         configs += [OutputConfig(value, name, None, golden, is_held) for value, name, golden in goldens]
         return configs or [OutputConfig(self.stages.last, None, None, None)]
 

@@ -133,7 +133,8 @@ class Variables:
         else:
             before = self._size
             self._resolving.append(name)
-            self._resolved[name] = self.substitute(self._values[name], depth + 1), self._size - before
+            expanded = self.substitute(self._values[name], depth + 1)
+            self._resolved[name] = expanded, self._size - before
             self._resolving.pop()
         return self._resolved[name][0]
 

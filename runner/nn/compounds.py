@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from runner.compute.source import ceil_div
 from runner.nn.builder import GraphBuilder, Operand, checked_shape
 from runner.nn.graph import REAL, ModelError, Tensor
 from runner.nn.ops import WindowTaps
@@ -38,7 +39,7 @@ def product(b: GraphBuilder, x: Tensor, axes: Iterable[int]) -> Tensor:
     """Multiplies the values along `axes`, and keeps those axes with length 1."""
     for axis in normalize_axis_tuple(tuple(axes), x.rank):
         while (length := x.shape[axis]) != 1:
-            half = max(-(-length // 2), 1)
+            half = max(ceil_div(length, 2), 1)
             x = b.map("mul", *split(b, pad(b, x, {axis: (0, 2 * half - length)}, "constant", 1), axis, [half, half]))
     return x
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from runner.compute.source import ceil_div
 from runner.frames.spec import Array
 from runner.nn.builder import GraphBuilder
 from runner.nn.graph import ModelError, Shape, Tensor
@@ -79,7 +80,7 @@ def _phase_filters(filters: Array, windows: Sequence[SlidingWindow], groups: int
 
     The shape goes from [C, outputs / groups, *kernel] to [groups x phases x outputs / groups, C / groups, *taps].
     """
-    spatial_rank, taps = len(windows), [-(-window.span // window.stride) for window in windows]
+    spatial_rank, taps = len(windows), [ceil_div(window.span, window.stride) for window in windows]
     dilated = np.zeros((*filters.shape[:2], *(n * s.stride for n, s in zip(taps, windows, strict=True))), filters.dtype)
     dilated[:, :, *(slice(0, window.span, window.dilation) for window in windows)] = filters
     pairs = (dim for n, window in zip(taps, windows, strict=True) for dim in (n, window.stride))

@@ -64,7 +64,7 @@ def fit(model: Model, spec: FrameSpec, outputs: tuple[str, ...]) -> FittedModel:
     """
     frames = _frames_by_port(model, spec)
     batched_ports = [port for port, frame in frames.items() if port.shape is None or len(frame.shape) < len(port.shape)]
-    stored_batches = {port.shape[0] or 1 if port.shape else 1 for port in batched_ports}
+    stored_batches = {(port.shape[0] or 1) if port.shape else 1 for port in batched_ports}
     batch = max(stored_batches) if len(batched_ports) == len(frames) else 1
     inputs = {
         port.name: Tensor(port.name, _input_shape(port, frame, batch), port.dtype) for port, frame in frames.items()
@@ -124,15 +124,15 @@ def _input_shape(port: Port, frame: FrameSpec, batch: int) -> Shape:
 
 def _advice_for_integers(dtype: str, sides: tuple[int | None, ...]) -> str:
     """Names the stages that make an image into a model's integer input, which to_tensor's floats cannot be."""
-    is_last = len(sides) == 3 and sides[2] in (1, 3, 4) and sides[0] not in (1, 3)
-    if len(sides) < 3 or not (is_last or sides[0] in (1, 3)):
+    channels_last = len(sides) == 3 and sides[2] in (1, 3, 4) and sides[0] not in (1, 3)
+    if len(sides) < 3 or not (channels_last or sides[0] in (1, 3)):
         return ""
-    channels, height, width = (sides[2], *sides[:2]) if is_last else sides
+    channels, height, width = (sides[2], *sides[:2]) if channels_last else sides
     stages = [f"resize: {{size: {width}x{height}}}"] if width and height else []
-    formats = {1: "gray", 3: "rgb24" if is_last else "rgbp", 4: "rgba"}
+    formats = {1: "gray", 3: "rgb24" if channels_last else "rgbp", 4: "rgba"}
     stages.append(f"convert: {{format: {formats[channels or 3]}}}")
-    if dtype == "int8" or (is_last and channels == 1):  # No pixel format has signed bytes, or a last axis of 1.
-        stages.append(f"to_tensor: {{layout: {'hwc' if is_last else 'chw'}}}")
+    if dtype == "int8" or (channels_last and channels == 1):  # No pixel format has signed bytes, or a last axis of 1.
+        stages.append(f"to_tensor: {{layout: {'hwc' if channels_last else 'chw'}}}")
         stages.append(f"expr: {{value: {'x - 128' if dtype == 'int8' else 'x'}, format: {dtype}}}")
     listed = ", ".join(f"'{stage}'" for stage in stages)
     return f"; it takes pixels, and not floats: make them from the image with {listed} alone"

@@ -50,8 +50,9 @@ def first_wrong_layer(fitted: FittedModel, precision: str, frame: Array, results
     unchecked: dict[Tensor, tuple[int, Layer]] = {}
     for number, layer in enumerate(fitted.fused.layers, 1):
         # A tensor that rewriting has added has no reference. It is checked once it is reshaped, or with the next layer.
-        is_moved = isinstance(layer.op, Reshape | Permute)
-        number, maker = (is_moved and unchecked.get(layer.inputs[0])) or (number, layer)
+        maker = layer
+        if isinstance(layer.op, Reshape | Permute) and layer.inputs[0] in unchecked:
+            number, maker = unchecked[layer.inputs[0]]
         if layer.output not in references[0]:
             unchecked[layer.output] = number, maker
             continue

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from runner.compute.source import ceil_div
 from runner.frames.spec import Array
 from runner.nn.builder import checked_shape
 from runner.nn.graph import ModelError
@@ -33,9 +34,10 @@ class SlidingWindow(NamedTuple):
         if min(self.size, self.stride, self.dilation) < 1:
             raise ModelError("has a size, stride or dilation below 1")
         room = self.length + self.before + self.after - self.span
-        count = (-(-room // self.stride) if self.ceil else room // self.stride) + 1
+        count = (ceil_div(room, self.stride) if self.ceil else room // self.stride) + 1
         # Rounding up adds no window that would begin past the input.
-        count -= self.ceil and (count - 1) * self.stride >= self.length + self.before
+        if self.ceil and (count - 1) * self.stride >= self.length + self.before:
+            count -= 1
         if count < 1:
             raise ModelError(
                 f"has a window of {self.span}, and its input has only {self.length} samples along that axis"
@@ -52,7 +54,7 @@ class SlidingWindow(NamedTuple):
 
         If the padding is odd, the extra sample goes at the end, or at the start if `lower` is set.
         """
-        total = max((-(-self.length // self.stride) - 1) * self.stride + self.span - self.length, 0)
+        total = max((ceil_div(self.length, self.stride) - 1) * self.stride + self.span - self.length, 0)
         return self._replace(before=(total + lower) // 2, after=total - (total + lower) // 2, ceil=False)
 
 

@@ -55,10 +55,10 @@ def _attend(
     """
     scaled = b.map("mul", q, scale or 1 / math.sqrt(q.shape[3]))
     scores = _product_by_head(b, scaled, compounds.swap_last_axes(b, k, True))
-    biased = capped = b.map("mul", b.map("tanh", b.map("div", scores, cap)), cap) if cap > 0 else scores
+    capped = b.map("mul", b.map("tanh", b.map("div", scores, cap)), cap) if cap > 0 else scores
     given = list(filter(None, biases))
-    if bias := functools.reduce(functools.partial(b.map, "add"), given) if given else None:
-        biased = b.map("add", capped, bias)
+    bias = functools.reduce(functools.partial(b.map, "add"), given) if given else None
+    biased = b.map("add", capped, bias) if bias else capped
     weights = compounds.softmax(b, biased, [-1])
     if bias:
         is_all_masked = b.map("equal", compounds.reduce(b, "max", b.with_rank(bias, 4), [-1]), -math.inf)

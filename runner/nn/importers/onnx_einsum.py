@@ -64,19 +64,15 @@ def _lengths(terms: Sequence[_Term], equation: str) -> dict[_Label, int]:
 def _simplified(b: GraphBuilder, term: _Term, lengths: dict[_Label, int]) -> _Term:
     """Returns the term without its broadcast axes, and with the diagonal in place of axes that share a label."""
     broadcast = [at for at, label in enumerate(term.labels) if term.x.shape[at] != lengths[label]]
-    x, labels = (
-        compounds.squeeze(b, term.x, broadcast),
-        [each for at, each in enumerate(term.labels) if at not in broadcast],
-    )
+    x = compounds.squeeze(b, term.x, broadcast)
+    labels = [each for at, each in enumerate(term.labels) if at not in broadcast]
     while repeated := [label for label in labels if labels.count(label) > 1]:
         label, length = repeated[0], lengths[repeated[0]]
         pair = [at for at, each in enumerate(labels) if each == label][:2]
         others = [at for at in range(x.rank) if at not in pair]
         squares = b.reshape(b.transpose(x, others + pair), (*(x.shape[at] for at in others), length * length))
-        x, labels = (
-            b.take(squares, len(others), np.arange(length) * (length + 1)),
-            [*(labels[at] for at in others), label],
-        )
+        x = b.take(squares, len(others), np.arange(length) * (length + 1))
+        labels = [*(labels[at] for at in others), label]
     return _Term(x, labels)
 
 

@@ -48,17 +48,8 @@ def _fused_conv(
 def _channels_last_conv(
     c: Context, x: Tensor, filters: Tensor, bias: Tensor | None = None, **attributes: Any
 ) -> Tensor:
-    return compounds.to_channels_last(
-        c.b,
-        applied(
-            "Conv",
-            c,
-            compounds.to_channels_first(c.b, x),
-            compounds.to_channels_first(c.b, filters),
-            bias,
-            **attributes,
-        ),
-    )
+    x, filters = (compounds.to_channels_first(c.b, each) for each in (x, filters))
+    return compounds.to_channels_last(c.b, applied("Conv", c, x, filters, bias, **attributes))
 
 
 @operator("com.microsoft.FusedGemm")

@@ -78,10 +78,8 @@ def _scatter_nd(c: Context, x: Tensor, indices: Tensor, updates: Tensor, *, redu
     row_shape = rows.shape[shared + 1 :]
     _require_updates(updates, positions.shape + row_shape)
     listed = (*rows.shape[:shared], math.prod(positions.shape[shared:]))
-    positions, updates = (
-        c.b.reshape(positions, listed + (1,) * len(row_shape)),
-        c.b.reshape(updates, listed + row_shape),
-    )
+    positions = c.b.reshape(positions, listed + (1,) * len(row_shape))
+    updates = c.b.reshape(updates, listed + row_shape)
     return c.b.reshape(_scatter(c, rows, positions, updates, shared, reduction), x.shape)
 
 
@@ -126,7 +124,8 @@ def _cumulative_sum(c: Context, x: Tensor, axis: Tensor, *, exclusive: int = 0, 
 
 @operator("OneHot")
 def _one_hot(c: Context, indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1) -> Tensor:
-    axis, (classes,) = normalize_axis_index(axis, indices.rank + 1), checked_shape([depth.array.item()])
+    axis = normalize_axis_index(axis, indices.rank + 1)
+    (classes,) = checked_shape([depth.array.item()])
     indices = compounds.unsqueeze(c.b, c.b.cast(indices, "int64"), [axis])
     positions = c.b.map("flat_index", 0, indices, classes)
     numbers = Tensor.constant(np.arange(classes).reshape(-1, *[1] * (indices.rank - 1 - axis)))

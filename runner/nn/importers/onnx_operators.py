@@ -13,6 +13,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from onnx import TensorProto
 
+from runner.compute.source import ceil_div
 from runner.nn import compounds, convolution
 from runner.nn.builder import GraphBuilder, checked_shape
 from runner.nn.graph import REAL, ModelError, Tensor
@@ -453,7 +454,7 @@ def _expand(c: Context, x: Tensor, shape: Tensor) -> Tensor:
 @operator("Split")
 def _split(c: Context, x: Tensor, split: Any = None, *, axis: int = 0, num_outputs: int = 0) -> list[Tensor]:
     length = x.shape[axis]
-    part = -(-length // c.outputs)
+    part = ceil_div(length, c.outputs)
     return compounds.split(c.b, x, axis, as_list(split) or [part] * (c.outputs - 1) + [length - part * (c.outputs - 1)])
 
 
@@ -483,10 +484,10 @@ def _crop(c: Context, x: Tensor, *, border: list[int], scale: _Ints = None) -> T
 def _pad(c: Context, x: Tensor, pads: Any, value: Any = None, axes: Any = None, *, mode: str = "constant") -> Tensor:
     amounts, chosen = as_list(pads), [normalize_axis_index(at, x.rank) for at in as_list(axes) or range(x.rank)]
     padding = dict(zip(chosen, zip(amounts[: len(chosen)], amounts[len(chosen) :], strict=True), strict=True))
-    # Negative padding crops first, so that the cropped samples are not reflected or wrapped.
-    for axis, (before, after) in padding.items() if mode != "constant" else ():
-        x = compounds.slice_axis(c.b, x, axis, max(-before, 0), after if after < 0 else None)
-        padding[axis] = max(before, 0), max(after, 0)
+    if mode != "constant":  # Negative padding crops first, so that the cropped samples are not reflected or wrapped.
+        for axis, (before, after) in padding.items():
+            x = compounds.slice_axis(c.b, x, axis, max(-before, 0), after if after < 0 else None)
+            padding[axis] = max(before, 0), max(after, 0)
     return compounds.pad(c.b, x, padding, mode, (as_list(value) or [0])[0] if isinstance(value, Tensor) else value or 0)
 
 

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from runner.compute.source import ceil_div
 from runner.frames.spec import Array
 from runner.nn import compounds
 from runner.nn.builder import GraphBuilder, Operand
@@ -153,7 +154,7 @@ class PaddingBuilder(GraphBuilder):
 
     def _note_read(self, x: Tensor, rows: UsedRows) -> None:
         number = self._full_numbers.get(rows.number, rows.number)
-        self._rows_read[number] = max(self._rows_read.get(number, 1), -(-x.shape[rows.axis] // rows.step))
+        self._rows_read[number] = max(self._rows_read.get(number, 1), ceil_div(x.shape[rows.axis], rows.step))
 
     def _is_used(self, x: Tensor, rows: UsedRows) -> Tensor:
         self._note_read(x, rows)

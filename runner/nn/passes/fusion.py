@@ -25,7 +25,8 @@ def fuse(graph: Graph) -> Graph:
         merged = _merge_into_conv(layer, reader) if isinstance(layer.op, Conv) else _merge_maps(layer, reader)
         if merged is None or _has_too_many_inputs(merged[1]):
             continue
-        (reader.op, reader.inputs), reader.kind = merged, merged_kind(layer, reader)
+        reader.op, reader.inputs = merged
+        reader.kind = merged_kind(layer, reader)
         for tensor in layer.inputs:
             readers[tensor] = list(dict.fromkeys(reader if each is layer else each for each in readers[tensor]))
     return graph.with_layers(graph.layers)

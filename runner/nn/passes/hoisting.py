@@ -65,7 +65,8 @@ def _moved(layer: Layer, source: _Rearranged, known: dict[Tensor, _Rearranged]) 
     base, after = made, list[Layer]()
     for step in source.layers:
         output = layer.output if step is source.layers[-1] else _in_shape(layer.output, step.output.shape)
-        after.append(replace(step, inputs=[made], output=(made := output)))
+        after.append(replace(step, inputs=[made], output=output))
+        made = output
     known[layer.output] = _Rearranged(source.convolution, base, tuple(after))
     return [*before, replace(layer, inputs=inputs, output=base), *after]
 
@@ -83,7 +84,9 @@ def _undone(tensor: Tensor, source: _Rearranged) -> list[Layer]:
     layers = []
     for step in reversed(source.layers):
         op = Permute(tuple(np.argsort(step.op.order).tolist())) if isinstance(step.op, Permute) else step.op
-        layers.append(Layer(step.kind, op, [tensor], tensor := _in_shape(tensor, step.inputs[0].shape)))
+        output = _in_shape(tensor, step.inputs[0].shape)
+        layers.append(Layer(step.kind, op, [tensor], output))
+        tensor = output
     return layers
 
 

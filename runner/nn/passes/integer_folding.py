@@ -62,8 +62,9 @@ class _IntegerFolder:
         return layer.output
 
     def _dequantize(self, kind: str, quantized: _Quantized, output: Tensor) -> Tensor:
-        stored, (_, *parameters) = self._quantized[output] = quantized
-        constants = (Tensor.constant(np.full((1,) * stored.rank, each, REAL)) for each in parameters)
+        self._quantized[output] = quantized
+        stored, (_, scale, zero) = quantized
+        constants = (Tensor.constant(np.full((1,) * stored.rank, each, REAL)) for each in (scale, zero))
         return self._emit(Layer(kind, Map((MapStep("dequantize", (0, 1, 2)),)), [stored, *constants], output))
 
     def _own_copy(self, tensor: Tensor) -> Tensor:
