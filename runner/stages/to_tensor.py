@@ -2,7 +2,7 @@ from typing import Annotated
 
 from runner.frames.formats import tensor_format
 from runner.frames.spec import Array, FrameSpec, ImageSpec, TensorSpec, as_image
-from runner.keys.kinds import Numbers, choice
+from runner.keys.kinds import LARGEST_NUMBER, Numbers, choice
 from runner.keys.model import key
 from runner.stages.core import affine
 from runner.stages.core.base import PixelStage
@@ -68,6 +68,8 @@ class ToTensor(PixelStage):
         if self.given("mean", "std"):
             mean, std = (affine.per_channel(self, name, len(order)) for name in ("mean", "std"))
             scale, bias = 1 / (255 * std), -mean / std
+            if abs(bias).max() >= LARGEST_NUMBER:
+                raise self.error("is so small that float32 cannot hold mean / std", "std")
         else:
             scale, bias = (affine.per_channel(self, name, len(order)) for name in ("scale", "bias"))
         return [affine.ChannelScale(*each) for each in zip(order, scale, bias, strict=True)]

@@ -29,6 +29,7 @@ NV12, RGB, CHW = image_spec("nv12", 64, 48), image_spec("rgb24", 64, 48), Tensor
         (RGB, {"to_tensor": {"mean": [1, 2]}}, "each of 3 channels"),
         (RGB, {"to_tensor": {"mean": 1, "scale": 2}}, "either scale and bias, or mean and std"),
         (RGB, {"to_tensor": {"std": 0}}, "cannot be 0"),
+        (RGB, {"to_tensor": {"mean": 1e10, "std": 1e-29}}, "float32 cannot hold mean / std"),
         (RGB, {"recursive_gaussian": {"sigma": 0.05}}, "from 0.1"),
         (RGB, {"recursive_gaussian": {"sigma": "2,5"}}, "decimals with a point"),
         (RGB, {"lut": {"table": [0, 256]}}, "256 at entry 1"),
