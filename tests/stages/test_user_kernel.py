@@ -120,6 +120,7 @@ def test_a_wrong_name_lists_the_right_one(project, schedule):
     ("keys", "message"),
     [
         ({"global_size": ["__import__('os')"]}, "cannot work out"),
+        ({"global_size": ["-" * 20_000 + "1"]}, "cannot work out"),
         ({"global_size": ["WIDHT"]}, "unknown name 'WIDHT'"),
         ({"global_size": ["WIDTH/100"]}, "each side must be from 1"),
         ({"local_size": [4, 4]}, "must divide the global size"),

@@ -83,8 +83,9 @@ def evaluate(expression: int | str, names: Mapping[str, int]) -> int:
 
     try:
         return value_of(ast.parse(str(expression).strip(), mode="eval").body)
-    except (SyntaxError, ZeroDivisionError, RecursionError):
-        raise ValueError(f"cannot work out '{expression}'; use whole numbers, size names and + - * / %") from None
+    except (SyntaxError, ZeroDivisionError, RecursionError, MemoryError):  # The last two are for deep nesting.
+        advice = "use whole numbers, size names and + - * / %"
+        raise ValueError(f"cannot work out {described(expression)}; {advice}") from None
 
 
 IDENTIFIER = Kind(_identifier, "name", {"type": "string"})
