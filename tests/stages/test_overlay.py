@@ -195,6 +195,12 @@ def test_mistakes_are_named(clip, stage, error, message):
         run(pipeline, [box(0, 0, 9, 9, keypoints=[1, 2])])
 
 
+def test_a_box_that_float32_cannot_hold_is_refused(clip):
+    pipeline = [FOUND, {"crop": {"from": "source", "size": "8x8"}}, {"blend": {"over": 0, "where": "found"}}]
+    with pytest.raises(RunnerError, match="which are fractions of the source frame"):
+        run(pipeline, [{"cx": 1e308, "cy": 0.5, "w": 1e308, "h": 1}])
+
+
 def test_boxes_may_come_from_a_function_of_a_networks_several_outputs(clip):
     g = Onnx(x=(1, 3, HEIGHT, WIDTH))
     g.save("m.onnx", g.Identity("x", name="a"), g.Neg("x", name="b"))

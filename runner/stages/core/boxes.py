@@ -10,6 +10,7 @@ from runner.frames.frames import Origin, Record
 from runner.frames.placements import transformed
 from runner.frames.results import Item
 from runner.frames.spec import Array, ImageSpec
+from runner.keys.kinds import LARGEST_NUMBER
 from runner.keys.model import Keys
 from runner.stages.core.run_lengths import Patch, decoded, is_mask
 
@@ -38,7 +39,7 @@ def boxes_in(item: Item, keys: Keys, key: str | None) -> tuple[list[Box], Array]
         rows = np.array([[box[name] for name in COORDINATES] for box in boxes], float).reshape(len(boxes), 4)
     except (LookupError, TypeError, ValueError, OverflowError):
         rows = np.array([np.nan])
-    if not np.isfinite(rows).all():
+    if not (abs(rows) < LARGEST_NUMBER).all():  # Larger numbers could overflow when the boxes are moved.
         raise wrong("a box lacks one of the numbers cx, cy, w and h, which are fractions of the source frame")
     return boxes, rows
 
