@@ -42,6 +42,8 @@ def test_csv_has_a_row_for_each_label_and_keeps_text_as_text(project):
     [
         ("return 1 / 0", "own/f.py:4: ZeroDivisionError: division by zero (frame 0 of in.npy)"),
         ("raise SystemExit(0)", "SystemExit"),
+        ("import asyncio; raise asyncio.CancelledError('late')", "own/f.py:4: CancelledError: late (frame 0"),
+        ("import numpy; return numpy.array(['a'], 'T')", "and not one with numbers in it"),
         ("return 3", "returned int, and not"),
         ("return {'a': 1}", "the pipeline makes records"),
     ],

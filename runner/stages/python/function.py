@@ -73,7 +73,7 @@ class FunctionStep(HostStep):
         try:
             with file_watch.watching(self._module.folder):
                 return pickle.dumps((self._last, self._instance), pickle.HIGHEST_PROTOCOL)
-        except (Exception, SystemExit) as error:
+        except BaseException as error:
             stage = f"the python stage's {self._keys.name} in {shown(self._keys.path)}"
             raise StaleCheckpoint(f"{stage} cannot be pickled ({type(error).__name__}: {error})") from None
 
@@ -121,7 +121,7 @@ class FunctionStep(HostStep):
         try:
             with file_watch.watching(self._module.folder):
                 yield
-        except (Exception, SystemExit) as error:
+        except BaseException as error:  # SystemExit and asyncio's CancelledError are no Exceptions.
             lines = [at.lineno for at in traceback.extract_tb(error.__traceback__) if at.filename == path]
             line = f":{lines[-1]}" if lines else ""
             problem = f"{shown(path)}{line}: {type(error).__name__}: {error} ({where})"

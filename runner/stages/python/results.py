@@ -37,7 +37,8 @@ def item_of(result: Any, call: FrameCall, is_named: bool) -> FramesOrRecord:
 
 
 def _plain(result: Array | np.generic) -> Array:
-    array = np.ascontiguousarray(result, result.dtype.newbyteorder("="))
+    """Returns a contiguous array in the host's byte order, with booleans as bytes."""
+    array = np.ascontiguousarray(result, None if result.dtype.isnative else result.dtype.newbyteorder("="))
     return array.view(np.uint8) if array.dtype == bool else array
 
 
