@@ -9,7 +9,7 @@ from runner.frames.colour import colour_map
 from runner.frames.formats import FORMATS, Grid, PixelFormat
 from runner.frames.kinds import FORMAT, MATRIX, RANGE
 from runner.frames.samples import quantize
-from runner.frames.spec import Array, FrameSpec, ImageSpec, as_image, in_format
+from runner.frames.spec import Array, FrameSpec, ImageSpec, in_format
 from runner.keys.kinds import choice
 from runner.keys.model import key
 from runner.stages.core.base import PixelStage
@@ -45,9 +45,7 @@ class Convert(PixelStage):
             raise self.error("needs the key 'format'")
 
     def raster(self, spec: FrameSpec) -> ImageSpec:
-        if image := as_image(spec):
-            return image
-        raise self.error(f"takes an image, not {spec}; put to_image before it")
+        return self.image(spec)
 
     def pixels(self, upstream: Pixels) -> Pixels:
         return _Converted(upstream, self._target(upstream.raster), self.chroma == "bilinear")
@@ -181,12 +179,11 @@ class _Converted(Pixels):
         fmt, parts = self.raster.format, [f"{float_literal(factor)} * {inputs[term]}" for term, factor in formula.terms]
         if formula.offset or fmt.is_float or not parts:  # Adding 0 changes only a float's -0.
             parts.insert(0, code.splat("float", float_literal(formula.offset)))
-        least, most = (
-            formula.offset + 255 * sum(side(factor, 0) for _, factor in formula.terms) for side in (min, max)
-        )
-        if not self.upstream.raster.format.unpacked.dtype == fmt.unpacked.dtype == "uint8":
+        if self.upstream.raster.format.unpacked.dtype != "uint8" or fmt.unpacked.dtype != "uint8":
             return code.quantize(" + ".join(parts), fmt)
-        if least > -0.25 and most < 255.25:
+        least = formula.offset + 255 * sum(min(factor, 0) for _, factor in formula.terms)
+        most = formula.offset + 255 * sum(max(factor, 0) for _, factor in formula.terms)
+        if least > -0.25 and most < 255.25:  # Every result rounds to a byte, so it needs no saturation.
             return code.let("int", f"{code.wide('rounded')}({' + '.join(parts)})")
         return code.quantize_bounded(" + ".join(parts), fmt)
 

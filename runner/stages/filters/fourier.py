@@ -10,6 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
+from runner.compute.source import ceil_div
 from runner.frames.spec import Array
 from runner.keys.kinds import Size
 from runner.stages.filters.sliding import padded
@@ -34,7 +35,7 @@ class FourierPass:
 
     def tile_pairs(self, width: int, height: int) -> tuple[int, int]:
         """Returns the number of pairs of tiles across and down a plane."""
-        return -(-width // self.step.width), -(-height // (2 * self.step.height))
+        return ceil_div(width, self.step.width), ceil_div(height, 2 * self.step.height)
 
     def applied(self, samples: Array, border: str) -> Array:
         (height, width), (step_x, step_y) = samples.shape, self.step

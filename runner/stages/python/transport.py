@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from runner.compute.source import rounded_up
 from runner.errors import RunnerError
 from runner.frames.frames import Frames, Origin, Record
 from runner.frames.spec import Array, FrameSpec
@@ -59,7 +60,7 @@ class SharedPixels:
         if isinstance(value, Record):
             return value.fields
         start, nbytes = self.end, value.spec.nbytes
-        self.end += -(-nbytes // _ALIGNMENT) * _ALIGNMENT
+        self.end += rounded_up(nbytes, _ALIGNMENT)
         self.array(self.end)[start : start + nbytes] = value.data[0]
         return value.spec, start
 

@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+from runner.compute.source import ceil_div
 from runner.frames.formats import MAX_CHANNELS, Grid, tensor_format
 from runner.frames.spec import Array, FrameSpec, ImageSpec, TensorSpec, as_raster
 from runner.keys.kinds import Size
@@ -28,8 +29,9 @@ class AxisSpan(NamedTuple):
 
     def on_grid(self, shift: int) -> AxisScaling:
         """Returns the scaling of a component whose samples are `1 << shift` pixels long."""
-        source, kept = -(-self.scaling.source >> shift), -(-self.scaling.kept >> shift)
-        if self.scaling[1:3] == (self.scaling.kept, 0):  # A plain resize stretches each component by itself.
+        source, kept = ceil_div(self.scaling.source, 1 << shift), ceil_div(self.scaling.kept, 1 << shift)
+        is_plain_resize = self.scaling.scaled == self.scaling.kept and self.scaling.first == 0
+        if is_plain_resize:  # That stretches each component by itself.
             return AxisScaling(source, kept, 0, kept)
         scaled = self.scaling.scaled * source / self.scaling.source
         return AxisScaling(source, scaled, self.scaling.first / (1 << shift), kept)
@@ -57,7 +59,7 @@ class Alignment(NamedTuple):
         return [Transpose.part_of(whole), *flips] if self._is_transposed else [*flips]
 
     def spans(self, source: ImageSpec) -> tuple[AxisSpan, AxisSpan]:
-        """Returns the span of each axis, for the input as it is before its turns."""
+        """Returns the span of each of the output's axes. `source` is the input before any transpose or flip."""
         across, down = (source.height, source.width) if self._is_transposed else (source.width, source.height)
         return self._span(0, across, source.format.chroma), self._span(1, down, source.format.chroma)
 

@@ -7,6 +7,7 @@ from typing import Annotated
 import numpy as np
 
 from runner import limits
+from runner.compute.source import rounded_up
 from runner.errors import RunnerError
 from runner.frames.frames import Frames, Record
 from runner.frames.placements import transformed
@@ -52,7 +53,8 @@ class Tiles(RegionStage):
         starts = []
         for axis, length in enumerate((image.width, image.height)):
             unit = math.lcm(1 << image.format.chroma[axis], self._layout(made).unit(axis) if made else 1)
-            step, last = (self.size[axis] - self.overlap) // unit * unit, -(-(length - self.size[axis]) // unit) * unit
+            step = (self.size[axis] - self.overlap) // unit * unit
+            last = rounded_up(length - self.size[axis], unit)
             if not step:
                 raise self.error(f"leaves less than {unit} pixels from one tile to the next", "overlap")
             starts.append([*range(0, last, step), max(last, 0)])
