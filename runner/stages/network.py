@@ -101,7 +101,8 @@ class Network(DeviceStage):
         if len(spec.shape) not in (2, 3):
             return None
         is_channels_first = len(spec.shape) == 3 and spec.shape[0] <= 4
-        return spec.shape[is_channels_first + 1], spec.shape[is_channels_first]
+        height, width = spec.shape[1:] if is_channels_first else spec.shape[:2]
+        return width, height
 
     def lower(self, builder: PlanBuilder) -> None:
         """Reuses the launches of earlier plans, so that plans for other frame sizes share the uploaded weights."""

@@ -93,6 +93,7 @@ class Select(HostStage):
     def _unknown_field(self, known: Collection[str]) -> tuple[str, str] | None:
         """Returns the end of a message about a field that is not among `known`, and the key that names it."""
         for side, bounds in self._sides():
-            for name in (each for each in bounds if each not in known):
-                return f"has no field '{name}'; {choose_from(name, known)}", side
+            for name in bounds:
+                if name not in known:
+                    return f"has no field '{name}'; {choose_from(name, known)}", side
         return None

@@ -74,8 +74,8 @@ class Demosaiced(Pixels):
             {at: here.scaled(code, 1, at).mirrored(code, self.length(0, axis)) for at in range(-reach, reach + 1)}
             for axis, here in enumerate((x, y))
         )
-        is_run = y.is_uniform and isinstance(x, OffsetIndex) and x.offsets == tuple(range(code.lanes)) != (0,)
-        shares_loads = is_run and bool(self.upstream.raster.format.group)
+        is_run = y.is_uniform and isinstance(x, OffsetIndex) and x.offsets == tuple(range(code.lanes))
+        shares_loads = code.lanes > 1 and is_run and bool(self.upstream.raster.format.group)
 
         @cache
         def samples(i: int, j: int) -> str:

@@ -73,8 +73,11 @@ class LabellingStage(HostStage):
         advice = advice_for(len(names)) if names else None
         if names is None or (self.labels is None and not advice):
             return tuple(map(str, range(classes)))
-        holder = "the model " if self.labels is None else f"{self.labels} " if isinstance(self.labels, UserPath) else ""
-        problem = f"{holder}has {counted(len(names), 'label')}, and the tensor has {classes} classes"
+        problem = f"has {counted(len(names), 'label')}, and the tensor has {classes} classes"
+        if self.labels is None:
+            problem = f"the model {problem}"
+        elif isinstance(self.labels, UserPath):
+            problem = f"{self.labels} {problem}"
         raise self.error(f"{problem}; {advice}" if advice else problem, "labels" if self.labels is not None else None)
 
     def _read(self, path: UserPath) -> tuple[str, ...]:

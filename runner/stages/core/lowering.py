@@ -59,8 +59,9 @@ def build_plan(
         for value in section.uploads:
             buffers.setdefault(value, Buffer(graph.spec(value).nbytes))
         _lower(graph, section, builder, buffers)
-        for value in (each for each in section.on_host if each in graph.stored):
-            buffers[value] = Buffer(graph.spec(value).nbytes)
+        for value in section.on_host:
+            if value in graph.stored:
+                buffers[value] = Buffer(graph.spec(value).nbytes)
         ends.append(len(builder.steps))
     buffers[first] = builder.input  # The builder replaces it if the plan is to take any size.
 
@@ -111,5 +112,7 @@ def _lower(graph: BoundGraph, section: Section, builder: PlanBuilder, buffers: d
         if not is_read_next or graph.readers[number] > 1:
             made = builder.current_buffer()
             if made is builder.input or made in buffers.values():  # The stage had nothing to do.
-                builder.add(Copy("copy", made, made := builder.new_output(builder.spec)))
+                copied = builder.new_output(builder.spec)
+                builder.add(Copy("copy", made, copied))
+                made = copied
             buffers[number] = made

@@ -68,8 +68,8 @@ class Stages:
         self.stored = frozenset(wiring.stored)
         self._added_nodes = [number for number, node in self.nodes.items() if node.stage.is_added]
         self.readers = Counter([*(value for node in self.nodes.values() for value in node.inputs), *self.wanted])
-        for stage in (node.stage for node in self.nodes.values() if is_inner):
-            if isinstance(stage, HostStage) and stage.keeps_state:
+        for stage in (node.stage for node in self.nodes.values()):
+            if is_inner and isinstance(stage, HostStage) and stage.keeps_state:
                 raise stage.error("cannot keep state inside each_box or tiles, since a region has no frame before it")
         planned = schedule(self.nodes, self.stored, self.wanted, is_inner)
         self.sections, self.device_side = planned.sections, planned.device_side
@@ -163,7 +163,7 @@ class Stages:
     def unused(self) -> list[int]:
         """Returns the positions of the listed stages whose values no stage, output or golden reads."""
         named = (value for node in self.nodes.values() for value in (node.given, *node.others.values()))
-        read = {*named} - {SOURCE} | set(self.wanted)
+        read = (set(named) - {SOURCE}) | set(self.wanted)
         return [
             at
             for at, (stage, value) in enumerate(zip(self.listed, self.results, strict=True))
@@ -221,8 +221,12 @@ class Stages:
         graph = self.graph(spec)
         uses_size = any(isinstance(stage, DeviceStage) and stage.uses_placement for stage in graph.stages.values())
         is_read_once = self.readers[SOURCE] == 1 and 1 in self.sections[0].on_device
-        drops = (any(_may_drop(self.nodes[abs(each)]) for each in section.on_host) for section in self.sections)
-        kept = (SOURCE in section.kept_on_host | section.kept_on_device for section in self.sections)
+        moves_input = any(
+            _may_drop(self.nodes[abs(number)])
+            for section in self.sections
+            if SOURCE in section.kept_on_host | section.kept_on_device
+            for number in section.on_host
+        )
         return build_plan(
             graph,
             self.sections,
@@ -230,7 +234,7 @@ class Stages:
             batch,
             frame_capacity=frame_capacity if is_read_once and not uses_size and not self.is_inner else None,
             cut_by=cut_by if self.is_inner else None,
-            moves_input=any(map(all, zip(drops, kept, strict=True))),
+            moves_input=moves_input,
         )
 
 

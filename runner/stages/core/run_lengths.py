@@ -118,8 +118,10 @@ def united(patches: Sequence[Patch]) -> Patch:
 
 def grown(patch: Patch, fraction: float, size: tuple[int, int]) -> Patch:
     """Widens a patch on every side, within an image of `size`, so that its sides grow by a fraction of their length."""
+    if not patch.pixels.size:
+        return patch
     corner, pixels = [patch.left, patch.top], patch.pixels
-    for axis, length in enumerate(size) if pixels.size else ():
+    for axis, length in enumerate(size):
         lines = pixels if axis else pixels.T
         reach, own = round(len(lines) * abs(fraction) / 2), len(lines)
         outward = reach if fraction > 0 else 0

@@ -20,7 +20,8 @@ from runner.stages.fusion.index import Index
 from runner.stages.fusion.pixels import Pixels
 
 Corner = tuple[int, int]
-_LEVELS, _HEX = several(NUMBER, most=4), "#[0-9a-fA-F]{6}"
+_LEVELS = several(NUMBER, most=4)
+_HEX = "#[0-9a-fA-F]{6}"
 
 
 def _colour(value: Any) -> str | tuple[float, ...]:

@@ -50,8 +50,10 @@ class Wiring:
                 raise stage.error(f"'{name}' is {_RESERVED[name]}; choose another name", "as")
             if name and (first := self._later.setdefault(name, stage)) is not stage:
                 raise stage.error(f"'{name}' is given twice; the first is {_where(first)}", "as")
-        self._stages, self._listed, last = stages, -1, SOURCE
-        for self._listed, stage in enumerate(stages):
+        self._stages, last = stages, SOURCE
+        self._listed = -1  # The position of the listed stage that is being added, or -1 for none.
+        for position, stage in enumerate(stages):
+            self._listed = position
             made = stage.add_to(self, last)
             last = self.nodes[made].given if stage.passes_input_on else made
             made = last if stage.passes_input_on and not stage.saves else made

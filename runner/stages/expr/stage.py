@@ -125,7 +125,10 @@ def _have_same_components(a: PixelFormat, b: PixelFormat) -> bool:
 
 
 def _tensor_raster(spec: TensorSpec) -> ImageSpec:
-    """Views a tensor of any shape as rows and columns: as its neighbours would, so that they fuse, where it can."""
+    """Views a tensor of any shape as rows and columns. Where other stages have a view of it, this is the same one.
+
+    Stages fuse only if their views are equal.
+    """
     shape = spec.shape
     if raster := as_raster(spec):
         return raster
@@ -133,7 +136,8 @@ def _tensor_raster(spec: TensorSpec) -> ImageSpec:
         return ImageSpec(tensor_format(spec.dtype, shape[-3], planar=True), shape[-1], shape[-2])
     width = 1
     for side in reversed(shape):
-        width *= side if width < _LONG_ROW else 1
+        if width < _LONG_ROW:
+            width *= side
     return ImageSpec(tensor_format(spec.dtype, 1), width, spec.count // width)
 
 

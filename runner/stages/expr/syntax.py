@@ -142,7 +142,8 @@ def _checked_function(name: str, count: int, has_keywords: bool) -> str:
     usage = _FUNCTIONS[name]
     if has_keywords:
         raise ValueError(f"{name} takes its arguments without names; write {usage}")
-    if count < 2 if "..." in usage else count != usage.count(",") + 1:
+    is_count_right = count >= 2 if "..." in usage else count == usage.count(",") + 1
+    if not is_count_right:
         raise ValueError(f"{name} cannot take {counted(count, 'argument')}; write {usage}")
     return name
 

@@ -56,7 +56,8 @@ def positions_by(matrix: Array, width: int, height: int) -> Array:
 
 def map_size(path: UserPath) -> Size:
     """Returns the size of the output that a map describes. Raises ValueError or OSError if it is no map."""
-    return Size(*_stored_map(path).shape[:0:-1])
+    _, height, width = _stored_map(path).shape
+    return Size(width, height)
 
 
 @cached_for_job
@@ -67,7 +68,9 @@ def map_on_grid(path: UserPath, grid: Grid) -> Constant:
     def data() -> Array:
         with np.errstate(all="ignore"):
             positions = np.array(_stored_map(path), np.float32, order="C")
-            for axis in (axis for axis in (0, 1) if grid[axis]):
+            for axis in (0, 1):
+                if not grid[axis]:
+                    continue
                 first = 2 * np.arange((width, height)[axis])
                 pair = (positions.take(first + step, axis=2 - axis, mode="clip") for step in (0, 1))
                 positions = np.add(*pair) * np.float32(0.5)

@@ -150,9 +150,13 @@ def _sampled(samples: Array, fill: np.generic, places: Array) -> Array:
     u, v = (np.fmin(np.fmax(at, -2), length) for at, length in zip(places, samples.shape[::-1], strict=True))
     x, y = (np.floor(at).astype(np.int32) for at in (u, v))
     across, down = u - x.astype(np.float32), v - y.astype(np.float32)
+
+    def along(row: Array) -> Array:
+        left, right = extended[row, x + 2], extended[row, x + 3]
+        between: Array = left + across * (right - left)
+        return between
+
     with np.errstate(all="ignore"):
-        top, bottom = (
-            (left := extended[row, x + 2]) + across * (extended[row, x + 3] - left) for row in (y + 2, y + 3)
-        )
+        top, bottom = along(y + 2), along(y + 3)
         mixed: Array = top + down * (bottom - top)
     return mixed

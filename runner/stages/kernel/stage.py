@@ -126,8 +126,8 @@ class Kernel(DeviceStage):
         default = (written.width, written.height) if isinstance(written, ImageSpec) else (written.count,)
         total = self._work_size("global_size", names) or default
         group = self._work_size("local_size", names)
-        if group and (len(group) != len(total) or any(map(int.__mod__, total, group))):
-            raise self.error(f"{list(group)} must divide the global size, {list(total)}, side by side", "local_size")
+        if group and (len(group) != len(total) or any(side % part for side, part in zip(total, group, strict=True))):
+            raise self.error(f"{list(group)} must divide the global size, {list(total)}, in each axis", "local_size")
         if group and math.prod(group) > max_group:
             raise self.error(
                 f"{list(group)} is more than the {max_group} work items that the device takes", "local_size"

@@ -18,6 +18,7 @@ from runner.stages.key_files import reporting_file_errors
 from runner.stages.lut.kernels import LookedUp, ResolvedLut, flat_launch, mapped_pattern
 from runner.stages.lut.table import TABLE_DTYPES, given_table
 
+_INPUT_DTYPES = ("uint8", "int16", "uint16")
 _LONGEST_PERIOD = 64  # lut.cl gets the pattern of mapped channels as a 64-bit mask.
 
 
@@ -114,7 +115,7 @@ class Lut(PixelStage):
         if isinstance(spec, ImageSpec) and spec.format.group:
             lut = self._resolve(replace(spec, format=spec.format.unpacked))
             return lut._replace(format=spec.format) if lut.format == spec.format.unpacked else lut
-        if spec.dtype not in TABLE_DTYPES[:3]:
+        if spec.dtype not in _INPUT_DTYPES:
             advice = "convert" if isinstance(spec, ImageSpec) else "to_image"
             raise self.error(f"takes uint8, int16 or uint16 samples, not {spec}; {advice} can make those")
         mapped = self._mapped_channels(spec)

@@ -92,9 +92,13 @@ class Blend(CombiningStage):
     def _check_background(self, name: str, spec: FrameSpec) -> None:
         other = self.spec_of(name)
         if isinstance(spec, ImageSpec) and isinstance(other, ImageSpec):
-            keys = [f"format: {spec.format.name}"] * (other.format != spec.format)
-            keys += [f"matrix: {spec.matrix}"] * (spec.format.model == "yuv" and other.matrix != spec.matrix)
-            keys += [f"range: {spec.range}"] * (spec.format.model != "rgb" and other.range != spec.range)
+            keys = []
+            if other.format != spec.format:
+                keys.append(f"format: {spec.format.name}")
+            if spec.format.model == "yuv" and other.matrix != spec.matrix:
+                keys.append(f"matrix: {spec.matrix}")
+            if spec.format.model != "rgb" and other.range != spec.range:
+                keys.append(f"range: {spec.range}")
             steps = [f"'convert: {{{', '.join(keys)}}}'"] if keys else []
             if (other.width, other.height) != (spec.width, spec.height):
                 steps.append(f"'resize: {{size: {spec.width}x{spec.height}}}' (or 'like')")

@@ -48,9 +48,10 @@ class BoxMarks(HostPlane):
         # Records list the best box first, so it is drawn last.
         visible = [at for at, (left, top, right, bottom) in enumerate(edges) if left < right and top < bottom][::-1]
         plane[:] = 0
-        for box, colour in zip(boxes[::-1], colours[::-1], strict=True) if self.masks else ():
-            if patch := mask_of(box, placement, (spec.width, spec.height), frame.origin, self.place("boxes")):
-                np.copyto(patch.area_in(plane), colour - OPAQUE, where=patch.pixels)
+        if self.masks:
+            for box, colour in zip(boxes[::-1], colours[::-1], strict=True):
+                if patch := mask_of(box, placement, (spec.width, spec.height), frame.origin, self.place("boxes")):
+                    np.copyto(patch.area_in(plane), colour - OPAQUE, where=patch.pixels)
         for at in visible:
             left, top, right, bottom = edges[at]
             inside = plane[top:bottom, left:right]
@@ -58,8 +59,8 @@ class BoxMarks(HostPlane):
         points, owners = self._key_points(frame, boxes)
         points = transformed_points(points, np.linalg.inv(placement)) * (spec.width, spec.height)
         _draw_dots(plane, points[::-1], np.array(colours, np.uint8)[owners[::-1]], thickness + 1)
-        for at in visible if self.labels else ():
-            if caption := _caption(boxes[at]):
+        for at in visible:
+            if self.labels and (caption := _caption(boxes[at])):
                 _draw_caption(plane, caption, colours[at], edges[at], unit)
 
     def _key_points(self, frame: HostFrame, boxes: list[Box]) -> tuple[Array, Array]:

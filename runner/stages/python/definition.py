@@ -25,10 +25,11 @@ class Parameters(NamedTuple):
     @classmethod
     def of(cls, args: ast.arguments, is_method: bool = False) -> "Parameters":
         positional = [each.arg for each in (*args.posonlyargs, *args.args)]
-        required = positional[is_method : len(positional) - len(args.defaults)]
+        first = 1 if is_method else 0
+        required = positional[first : len(positional) - len(args.defaults)]
         required += [each.arg for each, default in zip(args.kwonlyargs, args.kw_defaults, strict=True) if not default]
-        by_keyword = positional[max(len(args.posonlyargs), is_method) :] + [each.arg for each in args.kwonlyargs]
-        return cls(positional[is_method:], by_keyword, required, bool(args.vararg), bool(args.kwarg))
+        by_keyword = positional[max(len(args.posonlyargs), first) :] + [each.arg for each in args.kwonlyargs]
+        return cls(positional[first:], by_keyword, required, bool(args.vararg), bool(args.kwarg))
 
     def problem_with(self, keywords: Mapping[str, str]) -> str | None:
         """Says why a call with an input and these keywords would fail, if it would. `keywords` are by value name."""

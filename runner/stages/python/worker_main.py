@@ -89,7 +89,8 @@ def _make_calls(
 ) -> tuple[list[Packed | None], RunnerError | None]:
     results: list[Packed | None] = []
     pixels.end, deadline = request.end, time.monotonic() + _MOST_SECONDS
-    for running[0], (fields, packed, expected) in enumerate(request.calls):
+    for position, (fields, packed, expected) in enumerate(request.calls):
+        running[0] = position
         origin = Origin(*fields)
         values = [unpacked(value, origin, inputs) for value in packed]
         try:

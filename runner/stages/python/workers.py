@@ -47,6 +47,7 @@ class _WorkerProcess:
 
     def __init__(self, keys: FunctionKeys, areas: list[SharedPixels]) -> None:
         self._keys = keys
+        # Shared with the worker: the position in its request of the call that it is making, or -1 before the first.
         self._running = np.frombuffer(mmap.mmap(-1, 8), np.int64)
         self._connection, theirs = Pipe()
         self._exit_code: int | None = None
@@ -89,7 +90,12 @@ class _WorkerProcess:
                 return reply
         self.kill()  # This does not change the status of a process that is exiting already.
         at, name = int(self._running[0]), self._keys.name
-        when = f"ran {name} on {calls[at][0].where}" if at >= 0 else "waited for frames" if calls else f"loaded {name}"
+        if at >= 0:
+            when = f"ran {name} on {calls[at][0].where}"
+        elif calls:
+            when = "waited for frames"
+        else:
+            when = f"loaded {name}"
         problem = f"a worker ended while it {when}: {how_it_ended(self._reap(0) or 0)}"
         self._crash = ProcessCrash(problem, self._keys.place)
         raise self._crash

@@ -187,11 +187,12 @@ class Resize(PixelStage):
 
     def _taps(self, source: ImageSpec) -> _TapsByGrid:
         scaled, kept = self._scaled_size(source), self._kept_size(source)
-        sizes = (source.width, source.height), scaled, centred(source.format, kept, scaled), kept
-        return {
-            grid: self._taps_of(*(AxisScaling(*each) for each in zip(*(grid.size(*s) for s in sizes), strict=True)))
-            for grid in _grids(source)
-        }
+        pairs = (source.width, source.height), scaled, centred(source.format, kept, scaled), kept  # As in AxisScaling.
+        taps = {}
+        for grid in _grids(source):
+            across, down = zip(*(grid.size(*pair) for pair in pairs), strict=True)
+            taps[grid] = self._taps_of(AxisScaling(*across), AxisScaling(*down))
+        return taps
 
     def _taps_of(self, across: AxisScaling, down: AxisScaling) -> tuple[Taps, Taps]:
         return taps_for(self.method, self.antialias, across), taps_for(self.method, self.antialias, down)

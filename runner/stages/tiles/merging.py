@@ -54,7 +54,7 @@ def merged_boxes(tiles: Sequence[TileBoxes], width: int, height: int) -> tuple[l
         objects.setdefault(root(box), []).append(box)
     extents, parts = [], []
     for members in objects.values():
-        whole = next((box for box in members if not is_cut[box]), None if members[1:] else members[0])
+        whole = members[0] if len(members) == 1 else next((box for box in members if not is_cut[box]), None)
         parts.append(members if whole is None else [whole])
         if whole is not None:
             extents.append(rows[whole])
@@ -78,8 +78,10 @@ def _same_objects(
                 _inside(np.arange(starts[tile], starts[tile + 1]), corners, np.r_[-2 * reach, 2 * reach], *area)
                 for tile in (first, second)
             )
+            if not len(theirs):
+                continue
             is_free = np.ones(len(theirs), bool)
-            for box, part in zip(ours, a, strict=True) if len(theirs) else ():
+            for box, part in zip(ours, a, strict=True):
                 shared = (np.minimum(b[:, 2:], part[2:]) - np.maximum(b[:, :2], part[:2])).clip(0).prod(axis=1)
                 overlap = shared / ((b[:, 2:] - b[:, :2]).prod(axis=1) + (part[2:] - part[:2]).prod() - shared)
                 overlap *= is_free & (classes[theirs] == classes[box])
