@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from functools import cache
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 
 from runner import limits
 from runner.errors import counted, os_problem
+from runner.keys.key_files import cached_for_job
 from runner.keys.kinds import LARGEST_NUMBER, NUMBER, PATH, Kind, UserPath, several
 from runner.keys.model import Keys
 from runner.keys.number_files import numbers_on_line, read_npy, refuse_larger, without_comment
@@ -61,7 +61,7 @@ def _shaped(matrix: NDArray[np.float64], shapes: Sequence[tuple[int, int]]) -> N
     return matrix
 
 
-@cache
+@cached_for_job
 def _matrix(given: GivenMatrix) -> NDArray[np.float64]:
     """Returns a read-only matrix. It is cached, since a running job must not see the file change."""
     if isinstance(given, UserPath):

@@ -68,6 +68,13 @@ def test_a_file_that_is_edited_between_two_jobs_of_one_process_is_read_again(pro
         assert harness.device_output(pipeline, TensorSpec("uint8", (4, 4))) == TensorSpec(dtype, (side, side))
 
 
+def test_a_matrix_that_is_edited_between_two_jobs_of_one_process_is_read_again(project):
+    for weight in (1, 2):
+        project.write("m.txt", str(weight))
+        made = harness.reference([{"convolve": {"kernel": "m.txt"}}], image_spec("gray", 1, 1), np.uint8([[10]]))
+        assert made.item() == 10 * weight
+
+
 @pytest.mark.parametrize("channels", [[0, 2], "0,2", "0 2", "02", ["0", "2"], "rb", "R, 2"])
 def test_channels_as_people_type_them(channels):
     lut = {"lut": {"table": [9], "channels": channels}}

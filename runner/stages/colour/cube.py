@@ -9,9 +9,9 @@ import numpy as np
 from runner import limits
 from runner.errors import counted
 from runner.frames.spec import Array
+from runner.keys.key_files import cached_for_job
 from runner.keys.kinds import UserPath
 from runner.keys.number_files import numbers_on_line, refuse_larger, without_comment
-from runner.stages.key_files import cached_for_job
 
 # Each keyword, with the count of its numbers.
 _KEYWORDS = {

@@ -6,6 +6,7 @@ from runner.compute import source
 from runner.compute.source import float_literal
 from runner.frames.samples import quantize
 from runner.frames.spec import Array, ImageSpec
+from runner.keys.key_files import reporting_file_errors
 from runner.keys.kinds import PATH, UserPath
 from runner.keys.model import key
 from runner.stages.colour.base import ALPHA, COLOURS, RecolouredPixels, RgbStage
@@ -13,7 +14,6 @@ from runner.stages.colour.cube import Cube, CubeTable, read_cube
 from runner.stages.colour.curves import emit_interpolation, interpolate
 from runner.stages.fusion.code import CodeEmitter
 from runner.stages.fusion.pixels import Pixels
-from runner.stages.key_files import reporting_file_errors
 
 
 class Lut3d(RgbStage):

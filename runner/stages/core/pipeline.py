@@ -12,6 +12,7 @@ from runner.compute.device import DeviceInfo
 from runner.compute.plan import Plan
 from runner.errors import Place
 from runner.frames.spec import FrameSpec, ImageSpec, NamedSpec, Playback, is_mosaic, too_large
+from runner.keys.key_files import forget_files
 from runner.keys.kinds import UserPath
 from runner.keys.tree import ConfigNode
 from runner.stages.core.base import DeviceStage, Stage
@@ -24,7 +25,6 @@ from runner.stages.core.schedule import is_recursive, schedule
 from runner.stages.core.values import SOURCE, StageInputs, ValueInfo, ValueKind
 from runner.stages.core.wiring import StageNode, Wiring
 from runner.stages.delay import DELAYED, Delay
-from runner.stages.key_files import forget_files
 
 _GRAPHS_KEPT = 256
 

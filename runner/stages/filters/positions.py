@@ -8,9 +8,9 @@ from runner import limits
 from runner.compute.plan import Constant
 from runner.frames.formats import Grid
 from runner.frames.spec import Array
+from runner.keys.key_files import cached_for_job
 from runner.keys.kinds import Size, UserPath
 from runner.keys.number_files import read_npy, refuse_larger
-from runner.stages.key_files import cached_for_job
 
 _SINGULAR_WITHIN = Fraction(1e-12)  # A determinant this small, as a fraction of its terms, is a rounding error of 0.
 

@@ -9,6 +9,7 @@ from runner.compute.plan import Constant, Launch, Program, regroupable
 from runner.compute.source import C_TYPES, ceil_div, ints
 from runner.frames.formats import Grid, PixelFormat
 from runner.frames.spec import Array, FrameSpec, ImageSpec
+from runner.keys.key_files import reporting_file_errors
 from runner.keys.kinds import PATH, SIZE, Size, UserPath
 from runner.keys.matrices import ROWS_OR_PATH, GivenMatrix, matrix_of
 from runner.keys.model import key
@@ -24,7 +25,6 @@ from runner.stages.filters.planes import (
     item_per_pixel,
     require_float32_samples,
 )
-from runner.stages.key_files import reporting_file_errors
 
 _LANES, _CPU_BAND, _CPU_TILE_WIDTH = 8, 32, 128
 

@@ -8,6 +8,7 @@ from runner.compute.plan import Argument, Buffer, Constant, Copy, Fill, Untyped,
 from runner.compute.source import rounded_up
 from runner.errors import choose_from
 from runner.frames.spec import FrameSpec, ImageSpec, as_raster
+from runner.keys.key_files import reporting_file_errors
 from runner.keys.kinds import PATH, TEXT, Flag, UserPath
 from runner.keys.model import key
 from runner.keys.number_files import read_npy
@@ -18,7 +19,6 @@ from runner.stages.core.values import Need
 from runner.stages.core.wiring import Wiring
 from runner.stages.kernel import keys as kinds
 from runner.stages.kernel.source import headers_of, user_program
-from runner.stages.key_files import reporting_file_errors
 
 _WorkSize = Annotated[tuple[int | str, ...] | None, kinds.WORK_SIZE]
 

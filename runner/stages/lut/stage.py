@@ -9,12 +9,12 @@ from runner.errors import choose_from
 from runner.frames.formats import FORMATS, PREFERRED_FORMATS, PixelFormat, tensor_format
 from runner.frames.samples import quantize, site_colours
 from runner.frames.spec import Array, FrameSpec, ImageSpec, TensorSpec, as_raster
+from runner.keys.key_files import reporting_file_errors
 from runner.keys.kinds import NUMBER, PATH, Kind, UserPath, choice, number, several, whole
 from runner.keys.model import key
 from runner.stages.core.base import PixelStage
 from runner.stages.core.builder import PlanBuilder
 from runner.stages.fusion.pixels import Pixels
-from runner.stages.key_files import reporting_file_errors
 from runner.stages.lut.kernels import LookedUp, ResolvedLut, flat_launch, mapped_pattern
 from runner.stages.lut.table import TABLE_DTYPES, given_table
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from runner import limits
 from runner.frames.spec import Array
+from runner.keys.key_files import cached_for_job
 from runner.keys.kinds import UserPath
 from runner.keys.number_files import numbers_on_line, read_npy, refuse_larger
-from runner.stages.key_files import cached_for_job
 
 TABLE_DTYPES = ("uint8", "int16", "uint16", "float32")
 _TEXT_EXTENSIONS, _RAW_EXTENSIONS = (".txt", ".csv", ".tsv"), (".raw", ".bin")
