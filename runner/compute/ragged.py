@@ -6,16 +6,15 @@ tables that `Plan.geometry_of` returns for it. Frames that are on the device alr
 that, so that the upload ends before them. Neighbours with the same geometry share it.
 """
 
-import numpy as np
+import struct
 
-from runner.compute.source import rounded_up
 from runner.frames.spec import Array
 
 UNIT = 64
 
 
 def _rounded(nbytes: int) -> int:
-    return rounded_up(nbytes, UNIT)
+    return nbytes + -nbytes % UNIT
 
 
 def bytes_needed(geometry: Array, frame_bytes: int, batch: int = 1) -> int:
@@ -27,41 +26,44 @@ class RaggedBatch:
     """Packs up to `batch` frames into `memory`. The Batcher makes one over a slot's input for each ragged batch."""
 
     def __init__(self, memory: Array, batch: int) -> None:
-        self._memory = memory
-        self._header = memory[: 8 * batch].view(np.int32).reshape(batch, 2)
-        self.count = 0
-        self.nbytes = _rounded(self._header.nbytes)  # Of the part that the host fills.
-        self._geometry: tuple[Array | None, int] = None, 0  # The latest, and its offset.
-        self._on_device, self._device_bytes = list[tuple[int, int]](), 0  # Each such frame's number and offset.
+        self._memory, self._batch = memory, batch
+        self._header: list[int] = []
+        self.nbytes = _rounded(8 * batch)  # Of the part that the host fills.
+        self._geometry: Array | None = None  # The latest.
+        self._geometry_start = 0
+        self._on_device: list[int] = []  # The place in the header of each such frame's pixels.
+        self._device_bytes = 0
 
     def has_room(self, geometry: Array, frame_bytes: int) -> bool:
         needed = self.nbytes + self._device_bytes + _rounded(geometry.nbytes) + _rounded(frame_bytes)
-        return self.count < len(self._header) and needed <= len(self._memory)
+        return len(self._header) < 2 * self._batch and needed <= len(self._memory)
 
     def place(self, geometry: Array, frame_bytes: int) -> Array:
         """Adds a frame, and returns the row to read it into."""
-        self._add(geometry)
+        if geometry is not self._geometry:
+            self._add(geometry)
         pixels, self.nbytes = self.nbytes, self.nbytes + _rounded(frame_bytes)
-        self._header[self.count - 1, 1] = pixels // UNIT
+        self._header += self._geometry_start // UNIT, pixels // UNIT
         return self._memory[None, pixels : pixels + frame_bytes]
 
     def place_on_device(self, geometry: Array, frame_bytes: int) -> None:
         """Adds a frame whose pixels will be copied within the device."""
-        self._on_device.append((self.count, self._device_bytes))
+        if geometry is not self._geometry:
+            self._add(geometry)
+        self._on_device.append(len(self._header) + 1)
+        self._header += self._geometry_start // UNIT, self._device_bytes // UNIT
         self._device_bytes += _rounded(frame_bytes)
-        self._add(geometry)
 
     def finish(self) -> list[int]:
-        """Completes the header, and returns the offset of each frame that is to be copied within the device."""
-        for number, offset in self._on_device:
-            self._header[number, 1] = (self.nbytes + offset) // UNIT
-        return [self.nbytes + offset for _, offset in self._on_device]
+        """Writes the header, and returns the offset of each frame that is to be copied within the device."""
+        header = self._header
+        for place in self._on_device:
+            header[place] += self.nbytes // UNIT
+        struct.pack_into(f"{len(header)}i", self._memory.data, 0, *header)
+        return [header[place] * UNIT for place in self._on_device]
 
     def _add(self, geometry: Array) -> None:
-        if geometry is not self._geometry[0]:
-            self._geometry = geometry, self.nbytes // UNIT
-            # NumPy's copy would release the GIL, and this thread would then queue for it behind the decoders.
-            self._memory.data[self.nbytes : self.nbytes + geometry.nbytes] = geometry.data.cast("B")
-            self.nbytes += _rounded(geometry.nbytes)
-        self._header[self.count, 0] = self._geometry[1]
-        self.count += 1
+        self._geometry, self._geometry_start = geometry, self.nbytes
+        # NumPy's copy would release the GIL, and this thread would then queue for it behind the decoders.
+        self._memory.data[self.nbytes : self.nbytes + geometry.nbytes] = geometry.data.cast("B")
+        self.nbytes += _rounded(geometry.nbytes)

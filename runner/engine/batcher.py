@@ -93,7 +93,8 @@ class Batcher:
         began, slot = time.monotonic(), queue.free.popleft()
         try:
             batch = Batch(queue, slot, queue.plan_for(spec), pending_copies=[])
-            (self._fill_ragged if batch.plan.geometry_of else self._fill)(batch, spec)
+            with self._progress.spending("read"):
+                (self._fill_ragged if batch.plan.geometry_of else self._fill)(batch, spec)
         except JobError as error:
             raise JobError(f"{error.message} (for {self._source.name})", error.place) from None
         times, self._read_times = [*self._read_times, (began, time.monotonic())], []
@@ -122,11 +123,9 @@ class Batcher:
         queue, plan, origins = batch.queue, batch.plan, batch.origins
         queue.device.reserve(batch.slot, plan)
         count = queue.frames_to_take(plan)
-        if queue.device.takes_frames_in_place and plan.reads_in_place:
-            with self._progress.spending("read"):
-                if mapped := self._source.map(count):
-                    batch.origins, batch.slot.in_place = [mapped[0]], mapped[1]
-                    return
+        if queue.device.takes_frames_in_place and plan.reads_in_place and (mapped := self._source.map(count)):
+            batch.origins, batch.slot.in_place = [mapped[0]], mapped[1]
+            return
         rows = batch.slot.input.host[: count * plan.input.pitch].reshape(count, -1)
         while True:
             offset = (count - len(rows)) * spec.nbytes
@@ -182,6 +181,8 @@ class Batcher:
 
     def _peek_if_ready(self) -> FrameSpec | None:
         """Returns None rather than wait, so that a short batch is not held back for a live producer's next frame."""
+        if not self._source.is_stream:
+            return self._source.peek()
         return self._peek() if self._source.is_ready() else None
 
     def _record_read_time(self, began: float) -> None:

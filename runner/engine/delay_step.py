@@ -64,12 +64,12 @@ class DelayStep(NodeStep):
         self._pool: MemoryPool[HostVisible] | None = None
         self._history = _History(None, deque())
         self._taken_from: _History | None = None  # The history that the frame in flight began with.
-        self._is_stored_yet = threading.Semaphore()
+        self._turn = threading.Semaphore()  # A recursive delay's batch holds it until its result has been stored.
 
     def run(self, batch: Batch, frames: Iterator[FrameState]) -> Iterator[FrameState]:
         every, side = list(frames), self._device_side[self.number]
         if self._is_recursive:
-            self._is_stored_yet.acquire()
+            self._turn.acquire()
         history, copies, used = self._history, [], []
         for frame in (each for each in every if not each.is_dropped):
             file = frame.origin.source, batch.plan.values[self.number][1] if self._is_stored else None
@@ -127,7 +127,7 @@ class DelayStep(NodeStep):
         saved = _History(
             self._history.file, deque(map(_copied, self._history.values if batch.states is not None else ()))
         )
-        self._is_stored_yet.release()
+        self._turn.release()
         return saved
 
     def _renew_memory(self, batch: Batch, oldest: Any) -> None:

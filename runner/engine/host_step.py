@@ -68,9 +68,7 @@ def require_spec(stage: Stage, result: Item, spec: FrameSpec) -> Frames:
     if isinstance(result, Frames) and (result.spec.dtype, result.spec.shape) == (spec.dtype, spec.shape):
         return result
     found = result.spec if isinstance(result, Frames) else "no image or tensor"
-    problem = (
-        f"it made {found} of frame {result.origin.first} of {result.origin.source}, and a later stage expects {spec}"
-    )
+    problem = f"it made {found} of {result.origin.description}, and a later stage expects {spec}"
     raise RunnerError(f"{problem}; a python stage says in 'output' what it returns", stage.place())
 
 

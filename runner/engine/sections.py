@@ -75,7 +75,8 @@ class SectionRunner:
         self._close_gaps(batch, section, kept)
         batch.slowest_seconds = max(batch.slowest_seconds, time.monotonic() - began)
         for label, seconds in batch.host_seconds.items() if self._is_timed else ():
-            batch.spans.append(Span("host", label, began, began := began + seconds, batch.count, section))
+            batch.spans.append(Span("host", label, began, began + seconds, batch.count, section))
+            began += seconds
         if kept:
             batch.queue.device.submit(batch.slot, batch.plan, len(kept), section=section + 1, outer=batch.outer)
         for number in self.stages.sections[section + 1].on_host[:1]:

@@ -24,7 +24,8 @@ class Timing(NamedTuple):
     left_out: int = 0  # The number of earlier frames of its file that `every` or `fps` did not take.
 
 
-@dataclass(unsafe_hash=True)  # It is never modified, but `frozen` would make it three times as slow to create.
+# The classes below are never modified, but `frozen` would make them three times as slow to create.
+@dataclass(unsafe_hash=True)
 class Origin:
     """The numbers, file and input spec of consecutive frames from one input file.
 
@@ -59,6 +60,11 @@ class Origin:
         return self.source, self.first - self.source_frame + (self.timing.left_out if self.timing else 0)
 
     @property
+    def description(self) -> str:
+        """The first frame, as messages name it."""
+        return f"frame {self.first} of {self.source}"
+
+    @property
     def stem(self) -> str:
         return stem_of(self.source)
 
@@ -83,7 +89,7 @@ def stem_of(source: str) -> str:
     return os.path.splitext(source)[0]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Frames:
     """Consecutive frames of one spec, which the engine passes through an OutputSink to its Golden and OutputFiles.
 
@@ -124,7 +130,7 @@ class Findings(NamedTuple):
     comparisons: list[dict[str, Any] | None]  # A Comparison as a dict, or None where the bytes are identical.
 
 
-@dataclass(frozen=True)
+@dataclass
 class Digests(Frames):
     """Frames that are reduced to their checksums, and optionally their Findings. The rows of `data` are empty."""
 
@@ -148,7 +154,7 @@ class Digests(Frames):
         return self.by_hash[hash_name]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Encoded(Digests):
     """Frames that a shard has encoded as video, in a file of segments."""
 
@@ -156,7 +162,7 @@ class Encoded(Digests):
     number_in_shard: int = 0  # The number that the shard gave the first frame.
 
 
-@dataclass(frozen=True)
+@dataclass
 class Record:
     """The result of a host stage for one frame, as values that JSON can hold."""
 

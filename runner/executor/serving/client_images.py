@@ -10,7 +10,7 @@ from runner.frames.sources.images.plain import PhotoOpener
 from runner.frames.sources.keys import PhotoFormat
 from runner.frames.sources.pools.decoder_choice import DecoderChoice
 from runner.frames.sources.pools.device_decoder import DevicePixels
-from runner.frames.sources.pools.jpegs import JpegPool, Verdict
+from runner.frames.sources.pools.jpegs import DecodedLater, JpegPool
 from runner.frames.sources.pools.photos import PhotoPool
 from runner.frames.sources.reader import BadFile, MissingDecoder, Reader
 from runner.frames.sources.source import Source
@@ -49,7 +49,7 @@ class ClientImages(Source):
         self._decoding = deque[tuple[int, int, Reader | Callable[[], Reader]]]()  # Tag, size in bytes, and result.
         self.jpeg_decoding = decode if opener.channels and decode != "host" else ""
         self._jpegs: JpegPool[bytearray] | None = None
-        self._offered = deque[tuple[int, bytearray, Verdict | None]]()  # To the device, ahead of `_decoding`.
+        self._offered = deque[tuple[int, bytearray, DecodedLater | None]]()  # To the device, ahead of `_decoding`.
         self._is_host_busy = False  # Whether the last of `_decoding` is the host's.
         self._reader: Reader | None = None
         self._tag = self._number = 0
@@ -124,8 +124,8 @@ class ClientImages(Source):
         while self._offered and (not self._decoding or self._is_host_busy):
             if len(self._decoding) > self._decoders.ahead:
                 return
-            tag, content, verdict = self._offered.popleft()
-            reader = verdict() if verdict else None
+            tag, content, decoded_later = self._offered.popleft()
+            reader = decoded_later() if decoded_later else None
             self._is_host_busy = reader is None
             self._decoding.append((tag, len(content), reader or self._decoders.begin(bytes(content))))
 

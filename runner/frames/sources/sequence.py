@@ -99,7 +99,8 @@ class FileSequence(Source):
         if (ignored := listing.ignored) and not part:
             names = ", ".join(map(os.path.basename, ignored[:3])) + (", ..." if ignored[3:] else "")
             self.notes.append(f"left out {counted(len(ignored), 'file')} of no known kind: {names}")
-        self.notes += () if part or only_peeks else subfolder_notes(keys)
+        if not (part or only_peeks):
+            self.notes += subfolder_notes(keys)
         self.is_stream = any(streams.is_stream(file.path) for file in self.files[:1])
         if self.is_stream and keys.loop:
             raise keys.error("a pipe can be read only once", "loop")
@@ -132,11 +133,14 @@ class FileSequence(Source):
 
     def peek(self) -> FrameSpec | None:
         while self.number < self._stop:
-            with self._reporting_errors(self._file):
-                if self._reader and self._reader.has_next():
-                    return self._reader.spec
-            if self._reader:
-                self._reader.close()
+            if reader := self._reader:
+                try:
+                    if reader.has_next():
+                        return reader.spec
+                except (BadFile, OSError):  # Entering the context twice for every photo would be slow.
+                    with self._reporting_errors(self._file):
+                        raise
+                reader.close()
             self._reader = next(self._readers, None)
             if self._reader is None:
                 break
@@ -282,7 +286,8 @@ class FileSequence(Source):
                     return FileEntry(file, None, size=size, is_video=kind == "video")
                 with closing(self._open(file.path)) as reader:
                     count = reader.count or 0
-                    if reader.count is not None and not count >= wanted and (reader.defect or not count):
+                    has_enough = count >= wanted
+                    if reader.count is not None and not has_enough and (reader.defect or not count):
                         raise BadFile(reader.defect or "has no frames")
                     return FileEntry(file, reader.count, size=size)
         except InputError as error:
@@ -294,10 +299,14 @@ class FileSequence(Source):
         lookahead = self._lookahead = Lookahead[FileEntry](
             self._keys, self._photos_as, self._open, len(self.entries), self._skip_bad, self._only_peeks
         )
+        # Photos are begun across the end of a lap, so that their decoders stay busy. A clip might be begun in vain.
+        spans_laps = self._keys.loop and all(entry.is_photo or entry.is_bad for entry in self.entries)
         with closing(lookahead):
             for lap in itertools.count():
                 lap_start = self.number
-                for entry, begun in lookahead.begun(self._entries_to_begin(), lambda: self._choice):
+                if not (lap and spans_laps):
+                    upcoming = lookahead.begun(self._entries_to_begin(spans_laps), lambda: self._choice)
+                for entry, begun in itertools.islice(upcoming, len(self.entries) - self._first_entry):
                     self._file = entry.file
                     self._on_progress()
                     if self.number >= self._stop:
@@ -369,10 +378,11 @@ class FileSequence(Source):
     def _skip_to(self, number: int, reader: Reader) -> None:
         self.number += reader.skip_with_progress(number - self.number, self._on_progress)
 
-    def _entries_to_begin(self) -> Iterator[tuple[FileEntry, FileKind]]:
+    def _entries_to_begin(self, spans_laps: bool) -> Iterator[tuple[FileEntry, FileKind]]:
         """Yields each entry for the Lookahead. One that may begin before `start` is left alone, as it may seek."""
         first: float = self.number  # The least number that the entry's first frame can have.
-        for entry in self.entries[self._first_entry :]:
+        later_laps = itertools.repeat(self.entries) if spans_laps else ()
+        for entry in itertools.chain(self.entries[self._first_entry :], itertools.chain.from_iterable(later_laps)):
             is_wanted = self._start <= max(first, self.number) < self._stop and not entry.is_bad
             kind: FileKind = "photo" if entry.is_photo else "clip" if entry.is_video else "other"
             yield entry, kind if is_wanted else "other"

@@ -16,6 +16,9 @@ from runner.nn.views import View, channels_last, dense_strides
 _CHUNK, _RUN = 16, 8  # The bytes in one asynchronous copy, and the adjacent output channels that a lane stores.
 _ALIGNING_GROUP = 256
 _FEW_ROWS, _DEEP_BYTES = 16, 1024
+_HOPPER_LOCAL_BYTES, _HOPPER_REGISTERS = 227 << 10, 65536  # Of one multiprocessor.
+_LOCAL_OVERHEAD = 2048  # For each work group: the driver's own bytes, and the ring's alignment.
+_REGISTERS_BESIDE_SUMS = 48
 
 
 class MmaTile(NamedTuple):
@@ -78,10 +81,12 @@ def _launch(conv: Convolution, dtype: str, tile: MmaTile, uses_wgmma: bool) -> L
 def _register_limit(tile: MmaTile) -> tuple[str, ...]:
     """Returns the option that leaves registers for as many work groups as a multiprocessor has local memory for."""
     group = 32 * tile.warps_down * tile.warps_across
-    groups = (227 << 10) // (tile.stages * (tile.block_rows + tile.columns) * tile.chunks * _CHUNK + 2048)
-    least = tile.block_rows * tile.columns // group + 48
-    limit = next(each for count in range(groups, 0, -1) if (each := 65536 // group // count // 8 * 8) >= least)
-    return (f"-cl-nv-maxrregcount={min(limit, 255)}",)
+    ring_bytes = tile.stages * (tile.block_rows + tile.columns) * tile.chunks * _CHUNK
+    most_groups = _HOPPER_LOCAL_BYTES // (ring_bytes + _LOCAL_OVERHEAD)
+    least = tile.block_rows * tile.columns // group + _REGISTERS_BESIDE_SUMS
+    # Registers are given out eight at a time, and a work item can have 255.
+    shares = (_HOPPER_REGISTERS // group // groups // 8 * 8 for groups in range(most_groups, 0, -1))
+    return (f"-cl-nv-maxrregcount={min(next(each for each in shares if each >= least), 255)}",)
 
 
 def _wgmma_defines(conv: Convolution, tile: MmaTile) -> dict[str, Any]:

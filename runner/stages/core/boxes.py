@@ -21,7 +21,7 @@ _IDENTITY = np.eye(3)
 
 def frame_error(origin: Origin, problem: str, place: Place | None) -> RunnerError:
     """Returns the error of a host stage that cannot handle one frame's values."""
-    return RunnerError(f"for frame {origin.first} of {origin.source}, {problem}", place)
+    return RunnerError(f"for {origin.description}, {problem}", place)
 
 
 def boxes_in(item: Item, keys: Keys, key: str | None) -> tuple[list[Box], Array]:

@@ -1,15 +1,16 @@
 """The `priors` key of `boxes`: the fixed boxes from which an SSD's own are offsets."""
 
-import os
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from runner import limits
+from runner.compute.source import ceil_div
 from runner.errors import os_problem
 from runner.frames.spec import Array
 from runner.keys.kinds import PATH, Kind, UserPath, number, several, whole
+from runner.keys.number_files import read_npy
 
 if TYPE_CHECKING:
     from runner.stages.detection.boxes import Boxes
@@ -37,7 +38,7 @@ def prior_boxes(stage: "Boxes", size: tuple[int, int] | None, count: int) -> Arr
     assert stage.priors is not None
     if size is None:
         raise stage.error("counts in pixels, and no image comes before it; give the network's 'size'", "priors")
-    made = sum(-(-size[0] // stride) * -(-size[1] // stride) * len(sides) for stride, sides in stage.priors)
+    made = sum(ceil_div(size[0], stride) * ceil_div(size[1], stride) * len(sides) for stride, sides in stage.priors)
     if made != count:
         raise stage.error(f"makes {made} priors for {size[0]}x{size[1]}, and the tensor has {count} boxes", "priors")
     return _on_grids(stage.priors, *size)
@@ -45,11 +46,11 @@ def prior_boxes(stage: "Boxes", size: tuple[int, int] | None, count: int) -> Arr
 
 def _from_file(stage: "Boxes", path: UserPath, count: int) -> Array:
     try:
-        stored = np.lib.format.open_memmap(os.fspath(path), "r")
+        stored = read_npy(path)
     except OSError as error:
         raise stage.error(os_problem(error), "priors") from None
     except ValueError as error:
-        raise stage.error(f"{path} is not a .npy file of numbers: {error}", "priors") from None
+        raise stage.error(f"{path} {error}", "priors") from None
     if stored.shape[-2:] != (count, 4) or stored.size != count * 4 or stored.dtype.kind != "f":
         found = f"{stored.dtype} {list(stored.shape)}"
         raise stage.error(f"needs floats of the shape [{count}, 4], and {path} has {found}", "priors")
@@ -63,7 +64,7 @@ def _from_file(stage: "Boxes", path: UserPath, count: int) -> Array:
 def _on_grids(levels: PriorLevels, width: int, height: int) -> Array:
     grids = []
     for stride, sides in levels:
-        rows, columns, own = np.indices((-(-height // stride), -(-width // stride), len(sides))).reshape(3, -1)
+        rows, columns, own = np.indices((ceil_div(height, stride), ceil_div(width, stride), len(sides))).reshape(3, -1)
         grids.append([(columns + 0.5) * stride, (rows + 0.5) * stride, *[np.take(sides, own)] * 2])
     priors: Array = np.concatenate(grids, axis=1) / np.c_[[width, height, width, height]]
     return priors

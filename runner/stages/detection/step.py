@@ -23,17 +23,29 @@ if TYPE_CHECKING:
     from runner.stages.detection.base import DetectionStage
 
 _SIZES_KEPT = 256
-_FRAMES_AT_ONCE, _CANDIDATES_AT_ONCE = 64, 8192
+_FRAMES_AT_ONCE, _CANDIDATES_AT_ONCE = 256, 8192
 _EXTRAS = BOX + 4
 
 
 class _Passed(NamedTuple):
-    """The candidates of one frame that the threshold has let through."""
+    """The candidates of consecutive frames that the threshold has let through. Arrays have them along the last axis."""
 
-    origin: Origin
+    origins: Sequence[Origin]
+    prototypes: Array | None  # A frame that has these is alone.
+    frames: Array  # The index of each candidate's frame.
     positions: Array
     columns: Array  # Of the table.
-    prototypes: Array | None
+
+    def in_parts(self) -> Iterator["_Passed"]:
+        """Yields consecutive frames with few enough candidates that the time-out sees their results in time."""
+        first = start = 0
+        while first < len(self.origins):
+            is_last = start + _CANDIDATES_AT_ONCE >= len(self.frames)
+            after = len(self.origins) if is_last else int(self.frames[start + _CANDIDATES_AT_ONCE]) + 1
+            own = slice(start, int(np.searchsorted(self.frames, after)))
+            frames = self.frames[own] - first
+            yield _Passed(self.origins[first:after], self.prototypes, frames, self.positions[own], self.columns[:, own])
+            first, start = after, own.stop
 
 
 class _Candidates(NamedTuple):
@@ -62,7 +74,7 @@ class DetectionStep(HostStep):
             while group := self._group(alike):
                 with np.errstate(all="ignore"):
                     passed = self._passed(head, group)
-                for part in _in_parts(passed):
+                for part in passed.in_parts():
                     with np.errstate(all="ignore"):
                         records = self._records(spec, head, part)
                     yield from records
@@ -74,25 +86,23 @@ class DetectionStep(HostStep):
             group += islice(frames, _FRAMES_AT_ONCE - 1)
         return group
 
-    def _passed(self, head: Head, frames: Sequence[HostFrame]) -> list[_Passed]:
+    def _passed(self, head: Head, frames: Sequence[HostFrame]) -> _Passed:
         """Searches all the frames' tables together, since each call of NumPy has to queue for the GIL again."""
-        tables, passed = list[Array](), list[_Passed]()
-        given = [{name: cast(Frames, item).array(0) for name, item in frame.others.items()} for frame in frames]
+        tables, origins = list[Array](), [frame.origin for frame in frames]
         try:
-            for frame, arrays in zip(frames, given, strict=True):
-                tables.append(head.table({TENSOR: cast(Frames, frame.given).array(0), **arrays}))
-            stack = _stacked(tables)
-            owners, positions = np.divmod(np.flatnonzero(stack[:, CLASS] >= 0), stack.shape[2])
-            columns, starts = stack[owners, :, positions].T, np.searchsorted(owners, range(len(frames) + 1)).tolist()
-            for frame, table, arrays, (start, end) in zip(frames, tables, given, pairwise(starts), strict=True):
-                passed.append(_Passed(frame.origin, positions[start:end], columns[:, start:end], arrays.get(MASKS)))
-                if end > start and not head.is_checked:
-                    self._check_scores(head, frame.origin, passed[-1].columns)
+            for frame in frames:
+                arrays = {name: cast(Frames, item).array(0) for name, item in frame.others.items()}
+                arrays[TENSOR] = cast(Frames, frame.given).array(0)
+                tables.append(table := head.table(arrays))
+                if not head.is_checked and (columns := table[:, table[CLASS] >= 0]).size:
+                    self._check_scores(head, frame.origin, columns)
                     head.check_table(table)
                     head.is_checked = True
         except Misread as misread:
             raise frame_error(frame.origin, misread.problem, self._stage.place(misread.key)) from None
-        return passed
+        stack = _stacked(tables)
+        owners, positions = np.divmod(np.flatnonzero(stack[:, CLASS] >= 0), stack.shape[2])
+        return _Passed(origins, arrays.get(MASKS), owners, positions, stack[owners, :, positions].T)
 
     def _check_scores(self, head: Head, origin: Origin, columns: Array) -> None:
         if (wrong := columns[:, is_out_of_range(columns[SCORE])]).size:
@@ -100,15 +110,14 @@ class DetectionStep(HostStep):
             place = self._stage.place(self._stage.key_of_scores)
             raise frame_error(origin, f"{problem}; {head.advice_on_scores(wrong)}", place)
 
-    def _records(self, spec: FrameSpec, head: Head, frames: Sequence[_Passed]) -> list[Record]:
-        kept, placement = self._kept(head, frames), self._context.inputs_for(spec).others[TENSOR].placement
-        to_source, starts = placement / (*head.size, 1), np.searchsorted(kept.frames, range(len(frames) + 1)).tolist()
-        spans = [slice(*each) for each in pairwise(starts)]
+    def _records(self, spec: FrameSpec, head: Head, passed: _Passed) -> list[Record]:
+        origins, kept = passed.origins, self._kept(head, passed)
+        placement = self._context.inputs_for(spec).others[TENSOR].placement
+        to_source, starts = placement / (*head.size, 1), np.searchsorted(kept.frames, range(len(origins) + 1))
         points_a_box = len(kept.extras) // head.point_fields if head.point_fields else 0
-        for frame, span in zip(frames, spans, strict=True):
-            self._check_limits(frame, span.stop - span.start, points_a_box)
+        self._check_limits(passed, np.diff(starts), points_a_box)
         rows = transformed(kept.boxes.T, to_source)
-        self._note_boxes_outside(frames, kept.frames, rows)
+        self._note_boxes_outside(origins, kept.frames, rows)
         classes, numbers = (kept.classes + head.first_class).tolist(), np.vstack([kept.scores.clip(0, 1), rows.T])
         labels = map(head.names.__getitem__ if head.names else str, classes)
         # A list for each field is far less work for the garbage collector than a list for each box.
@@ -118,38 +127,33 @@ class DetectionStep(HostStep):
         ]
         if head.point_fields:
             points = kept.extras.T.reshape(len(boxes), points_a_box, head.point_fields)
-            for box, own in zip(boxes, self._key_points(frames, kept.frames, points, to_source), strict=True):
+            for box, own in zip(boxes, self._key_points(origins, kept.frames, points, to_source), strict=True):
                 box["keypoints"] = own
-        for frame, span in zip(frames, spans, strict=True):
-            if frame.prototypes is not None:
-                size = (image.width, image.height) if (image := as_image(spec)) else head.size
-                masks = instance_masks(frame.prototypes, kept.extras[:, span].T, rows[span], placement, size)
-                for box, mask in zip(boxes[span], masks, strict=True):
-                    box["mask"] = mask
-        return [Record(frame.origin, {"boxes": boxes[span]}) for frame, span in zip(frames, spans, strict=True)]
+        if passed.prototypes is not None:
+            size = (image.width, image.height) if (image := as_image(spec)) else head.size
+            masks = instance_masks(passed.prototypes, kept.extras.T, rows, placement, size)
+            for box, mask in zip(boxes, masks, strict=True):
+                box["mask"] = mask
+        spans = zip(origins, pairwise(starts.tolist()), strict=True)
+        return [Record(origin, {"boxes": boxes[start:end]}) for origin, (start, end) in spans]
 
-    def _kept(self, head: Head, frames: Sequence[_Passed]) -> _Candidates:
+    def _kept(self, head: Head, passed: _Passed) -> _Candidates:
         """Returns the candidates that survive non-maximum suppression, by frame and with the best of each first."""
-        table = np.concatenate([frame.columns for frame in frames], axis=1, dtype=float)
-        for frame in frames if is_out_of_range(table[SCORE]).any() else ():
-            self._check_scores(head, frame.origin, frame.columns)
-        found = _Candidates(
-            np.repeat(np.arange(len(frames)), [len(frame.positions) for frame in frames]),
-            table[CLASS].astype(np.int64),
-            table[SCORE],
-            head.boxes(table[BOX:_EXTRAS], np.concatenate([frame.positions for frame in frames])),
-            table[_EXTRAS:],
-        )
+        table = passed.columns.astype(float, order="C")
+        for frame in passed.frames[is_out_of_range(table[SCORE])][:1]:
+            self._check_scores(head, passed.origins[frame], passed.columns[:, passed.frames == frame])
+        boxes = head.boxes(table[BOX:_EXTRAS], passed.positions)
+        found = _Candidates(passed.frames, table[CLASS].astype(np.int64), table[SCORE], boxes, table[_EXTRAS:])
         is_finite = np.isfinite(table).all(axis=0) & np.isfinite(found.boxes.astype(np.float32)).all(axis=0)
         if not is_finite.all():
-            where = _where(frames[found.frames[is_finite.argmin()]].origin)
+            where = passed.origins[found.frames[is_finite.argmin()]].description
             self._note("not finite", f"left out boxes with NaN or an infinity in them, first in {where}")
             found = found.only(np.flatnonzero(is_finite))
-        groups = found.classes * len(frames) + found.frames
+        groups = found.classes * len(passed.origins) + found.frames
         kept = unsuppressed(found.boxes, groups, found.scores, self._stage.most_overlap)
         return found.only(kept[np.lexsort((-found.scores[kept], found.frames[kept]))])
 
-    def _key_points(self, frames: Sequence[_Passed], owners: Array, points: Array, to_source: Array) -> list[Any]:
+    def _key_points(self, origins: Sequence[Origin], owners: Array, points: Array, to_source: Array) -> list[Any]:
         """Returns a list of `{x, y, score}` for each box, from an array of boxes x points x their fields."""
         places, scores = transformed_points(points[..., :2], to_source), points[..., 2:]
         if not scores.size:
@@ -157,28 +161,28 @@ class DetectionStep(HostStep):
         if len(wrong := np.argwhere(is_out_of_range(scores))):
             problem = f"a key point has the score {scores[tuple(wrong[0])]:.4g}, which is not from 0 to 1"
             advice = "check the number of points, and give 'labels' if each has only x and y"
-            raise frame_error(
-                frames[owners[wrong[0, 0]]].origin, f"{problem}; {advice}", self._stage.place("keypoints")
-            )
+            raise frame_error(origins[owners[wrong[0, 0]]], f"{problem}; {advice}", self._stage.place("keypoints"))
         listed = _listed(np.concatenate([places, scores.clip(0, 1)], axis=2))
         return [[{"x": x, "y": y, "score": score} for x, y, score in own] for own in listed]
 
-    def _check_limits(self, frame: _Passed, boxes: int, points_a_box: int) -> None:
+    def _check_limits(self, passed: _Passed, boxes: Array, points_a_box: int) -> None:
+        """`boxes` has the number of boxes in each frame."""
+        fullest, most_boxes = passed.origins[int(boxes.argmax())], int(boxes.max())
         for noun, count, most in (
-            ("boxes", boxes, limits.BOXES),
-            ("key points", boxes * points_a_box, limits.KEY_POINTS),
-            ("masks", 0 if frame.prototypes is None else boxes, limits.MASKS),
+            ("boxes", most_boxes, limits.BOXES),
+            ("key points", most_boxes * points_a_box, limits.KEY_POINTS),
+            ("masks", 0 if passed.prototypes is None else most_boxes, limits.MASKS),
         ):
             if count > most:
                 problem = f"there are {count} {noun}, and the limit is {most}; raise 'confidence'"
-                raise frame_error(frame.origin, problem, self._stage.place("confidence"))
+                raise frame_error(fullest, problem, self._stage.place("confidence"))
 
-    def _note_boxes_outside(self, frames: Sequence[_Passed], owners: Array, rows: Array) -> None:
+    def _note_boxes_outside(self, origins: Sequence[Origin], owners: Array, rows: Array) -> None:
         centres, sides = rows[:, :2], abs(rows[:, 2:])
         inside = (centres + sides / 2).clip(0, 1) - (centres - sides / 2).clip(0, 1)
         if len(outside := owners[2 * inside.prod(axis=1) < sides.prod(axis=1)]):
             counts = f"{(outside == outside[0]).sum()} of {(owners == outside[0]).sum()}"
-            where, keys = _where(frames[outside[0]].origin), self._stage.keys_of_geometry
+            where, keys = origins[outside[0]].description, self._stage.keys_of_geometry
             self._note(
                 "outside", f"found boxes that lie mostly outside the image, first {counts} in {where}; check {keys}"
             )
@@ -196,20 +200,6 @@ def _stacked(tables: Sequence[Array]) -> Array:
     return np.stack(tables)
 
 
-def _in_parts(frames: Sequence[_Passed]) -> Iterator[Sequence[_Passed]]:
-    """Yields consecutive frames with few enough candidates that the time-out sees their results in time."""
-    start = candidates = 0
-    for end, frame in enumerate(frames, 1):
-        candidates += len(frame.positions)
-        if candidates >= _CANDIDATES_AT_ONCE or end == len(frames):
-            yield frames[start:end]
-            start, candidates = end, 0
-
-
 def _listed(numbers: Array) -> list[Any]:
     listed: list[Any] = numbers.astype(np.float32).tolist()
     return listed
-
-
-def _where(origin: Origin) -> str:
-    return f"frame {origin.first} of {origin.source}"

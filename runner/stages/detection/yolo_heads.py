@@ -160,12 +160,12 @@ class YoloxHead(YoloHead):
 
     def _read_shape(self) -> None:
         super()._read_shape()
-        if self._image_size and self.columns.candidates not in (cells := layouts.grids(self._image_size)):
+        if self._image_size and self.columns.candidates not in (cells := layouts.strides_by_cells(self._image_size)):
             width, height = self._image_size
             raise self._wrong_shape(f" with {' or '.join(map(str, cells))} cells for {width}x{height}")
 
     def boxes(self, fields: Array, positions: Array) -> Array:
-        cells = layouts.grids(self.size)[self.columns.candidates][:, positions]
+        cells = layouts.grid_cells(self.size, self.columns.candidates)[:, positions]
         boxes: Array = np.concatenate([fields[:2] + cells[:2], np.exp(fields[2:])]) * cells[2]
         return boxes
 

@@ -4,6 +4,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from runner.compute.source import ceil_div
 from runner.frames.spec import Array
 from runner.stages.detection.instance_masks import USUAL_PROTOTYPES
 
@@ -20,18 +21,20 @@ _STRIDES = ((8, 16, 32), (8, 16, 32, 64))
 _V5_ANCHORS = 3
 
 
+def strides_by_cells(size: tuple[int, int]) -> dict[int, tuple[int, ...]]:
+    """Returns the numbers of cells that an image of that size may have, each with the strides of its grids."""
+    width, height = size
+    return {sum(ceil_div(width, each) * ceil_div(height, each) for each in strides): strides for strides in _STRIDES}
+
+
 @lru_cache(16)
-def grids(size: tuple[int, int]) -> dict[int, Array]:
-    """Returns, by their number, the cells that an image of that size may have, as rows of column, row and stride."""
-    found = {}
-    for strides in _STRIDES:
-        levels = []
-        for stride in strides:
-            rows, columns = np.indices((-(-size[1] // stride), -(-size[0] // stride))).reshape(2, -1)
-            levels.append(np.stack([columns, rows, np.full_like(rows, stride)]))
-        cells = np.concatenate(levels, axis=1)
-        found[cells.shape[1]] = cells
-    return found
+def grid_cells(size: tuple[int, int], count: int) -> Array:
+    """Returns the `count` cells of an image of that size, as rows of column, row and stride."""
+    levels = []
+    for stride in strides_by_cells(size)[count]:
+        rows, columns = np.indices((ceil_div(size[1], stride), ceil_div(size[0], stride))).reshape(2, -1)
+        levels.append(np.stack([columns, rows, np.full_like(rows, stride)]))
+    return np.concatenate(levels, axis=1)
 
 
 def likely_layout(shape: tuple[int, ...], size: tuple[int, int] | None) -> str | None:
@@ -43,9 +46,9 @@ def likely_layout(shape: tuple[int, ...], size: tuple[int, int] | None) -> str |
     rows, columns = shape
     if columns > rows:
         return "v8"
-    if size and rows in grids(size):
+    if size and rows in strides_by_cells(size):
         return "yolox"
-    is_v5 = size and rows % _V5_ANCHORS == 0 and rows // _V5_ANCHORS in grids(size)
+    is_v5 = size and rows % _V5_ANCHORS == 0 and rows // _V5_ANCHORS in strides_by_cells(size)
     is_short = rows == USUAL_END_TO_END_BOXES or (rows <= MOST_END_TO_END_BOXES and columns == END_TO_END_FIELDS)
     return "v10" if is_short and not is_v5 else "v5"
 

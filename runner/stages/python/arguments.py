@@ -29,10 +29,6 @@ class FrameCall(NamedTuple):
         values = [[crop for _, crop in item] if isinstance(item, Crops) else item for item in items]
         return cls(frame.origin, values, frame.out_spec)
 
-    @property
-    def where(self) -> str:
-        return f"frame {self.origin.first} of {self.origin.source}"
-
 
 class FrameInfo(dict[str, Any]):
     """The argument `info`, whose entries are attributes too. Checkpoints may hold one, so it must keep its name."""

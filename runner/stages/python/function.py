@@ -10,6 +10,7 @@ from runner.errors import Place, RunnerError, shown
 from runner.frames.frames import Frames, FramesOrRecord, Origin
 from runner.frames.spec import ImageSpec
 from runner.stages.core import file_watch
+from runner.stages.core.boxes import frame_error
 from runner.stages.core.host import HostFrame, HostStep
 from runner.stages.python.arguments import INFO, FrameCall, FrameInfo, argument_of
 from runner.stages.python.module import StageModule
@@ -59,13 +60,13 @@ class FunctionStep(HostStep):
         named = {keys.keywords[name]: other for name, other in zip(self._names, others, strict=True)}
         if INFO in keys.keywords:
             named[INFO] = FrameInfo.of(call.origin)
-        with self._running_user_code(call.where):
+        with self._running_user_code(call.origin.description):
             result = self._callable_for(call.origin)(given, **named)
         try:
             return None if result is None else item_of(result, call, keys.is_named)
         except ValueError as problem:
             advice = self._advice(call) if isinstance(problem, NotAsDeclared) else ""
-            raise RunnerError(f"for {call.where}, {keys.name} returned {problem}{advice}", keys.place) from None
+            raise frame_error(call.origin, f"{keys.name} returned {problem}{advice}", keys.place) from None
 
     def state(self) -> bytes:
         if self._last is None:

@@ -91,7 +91,7 @@ class _WorkerProcess:
         self.kill()  # This does not change the status of a process that is exiting already.
         at, name = int(self._running[0]), self._keys.name
         if at >= 0:
-            when = f"ran {name} on {calls[at][0].where}"
+            when = f"ran {name} on {calls[at][0].origin.description}"
         elif calls:
             when = "waited for frames"
         else:

@@ -1,6 +1,7 @@
 """Chooses between a device and the host's cores for decoding JPEGs, by timing both on the input's own files."""
 
 import math
+import threading
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable
@@ -14,7 +15,7 @@ from runner.frames.sources.pools.device_decoder import DecodedGroup, DeviceDecod
 from runner.frames.sources.reader import BadFile, Reader
 
 _TRIALS = 3
-_HOST_REPEATS, _LONG_HOST_SECONDS = 3, 0.02
+_HOST_REPEATS, _LONG_HOST_SECONDS = 3, 0.03
 _GROUPS_PASSED_OVER, _GROUPS_BETWEEN_RETRIES = 16, 64
 
 
@@ -47,6 +48,7 @@ class DecoderChoice:
         self.decoder, self._is_forced, self._kernel_seconds, self._on_note = decoder, is_forced, kernel_seconds, on_note
         self._trials = defaultdict[int, _Trials](_Trials)
         self._to_pass_over: float = 0
+        self._trials_at_once = threading.Semaphore(_TRIALS)
 
     def takes(self, nbytes: int) -> bool:
         """Returns whether the device should get the next group, whose files have that many bytes."""
@@ -74,10 +76,11 @@ class DecoderChoice:
         if not taken:
             return
         trials = self._trials[_size_class(nbytes)]
-        if len(trials.host_pixel_seconds) < _TRIALS:
-            at, picture = sorted(taken, key=lambda each: _area(each[1]))[len(taken) // 2]
-            seconds = compare_with_host(self.decoder, picture, lambda: open_on_host(at))
-            trials.host_pixel_seconds.append(seconds / _area(picture) / usable_cores())
+        with self._trials_at_once:
+            if len(trials.host_pixel_seconds) < _TRIALS:
+                at, picture = sorted(taken, key=lambda each: _area(each[1]))[len(taken) // 2]
+                seconds = compare_with_host(self.decoder, picture, lambda: open_on_host(at))
+                trials.host_pixel_seconds.append(seconds / _area(picture) / usable_cores())
         seconds = median(trials.host_pixel_seconds) * sum(_area(each) for _, each in taken)
         trials.host_file_seconds = seconds / len(taken)
         trials.device_shares.append(sum(group.seconds.values()) / seconds)
@@ -96,8 +99,8 @@ def compare_with_host(decoder: DeviceDecoder, picture: DevicePixels, open_on_hos
     """Returns the seconds in which one core decodes the picture's file. Raises DecoderMismatch."""
     seconds, rows = list[float](), None
     try:
-        # The first run pays for new memory, and any may wait for the GIL.
-        while len(seconds) < _HOST_REPEATS and min(seconds[1:], default=0) < _LONG_HOST_SECONDS:
+        # A short run may be mostly the cost of new memory, or a wait for the GIL.
+        while len(seconds) < _HOST_REPEATS and min(seconds, default=0) < _LONG_HOST_SECONDS:
             reader = open_on_host()
             rows = np.empty((1, reader.spec.nbytes), np.uint8) if rows is None else rows
             began = time.perf_counter()

@@ -39,7 +39,8 @@ class GroupReader:
         """Does the work of `read_files`. Several threads may call it at once. Raises DecoderFailed."""
         is_small = sum(places[-1]) < min(len(paths) * _SMALL_FILE_BYTES, _MOST_SHARED_BYTES)
         read = self._read_in_process if is_small and self._are_cached else self._read_on_threads
-        self._are_cached = not read(paths, places, memory)
+        blocks_from_storage = read(paths, places, memory)
+        self._are_cached = not blocks_from_storage
 
     def close(self) -> None:
         self._threads.close()

@@ -16,11 +16,11 @@ if TYPE_CHECKING:
 _Jpeg = TypeVar("_Jpeg")
 MOST_FILE_BYTES = 64 << 20  # The kernels count a file's bits in 32-bit integers.
 _GROUP_FILES, _GROUP_FILE_BYTES = 256, 24 << 20
-_GROUPS_AHEAD = 4  # One for each step: reading, parsing, decoding and being taken.
+_GROUPS_AHEAD = 8  # A group spends most of its time in waits: for its files, for the GIL and for the device.
 _USUAL_COMPRESSION = 16
 
 # Waits for a file's group. It returns None if the host must decode the file.
-Verdict: TypeAlias = Callable[[], Reader | None]
+DecodedLater: TypeAlias = Callable[[], Reader | None]
 
 
 class JpegPool(Generic[_Jpeg]):
@@ -48,7 +48,7 @@ class JpegPool(Generic[_Jpeg]):
         """Whether more files should be begun before one is waited for."""
         return self._group.number - self._awaited < _GROUPS_AHEAD
 
-    def begin(self, jpeg: _Jpeg, size: int) -> Verdict | None:
+    def begin(self, jpeg: _Jpeg, size: int) -> DecodedLater | None:
         """Adds a file to the next group. Returns None if it is too large."""
         if not 0 < size <= MOST_FILE_BYTES:
             return None
@@ -60,7 +60,7 @@ class JpegPool(Generic[_Jpeg]):
         group.nbytes = place_after(group.nbytes + size)
         if (count := len(group.jpegs)) == _GROUP_FILES:
             self._begin_group()
-        return partial(self._verdict, group, count - 1)
+        return partial(self._reader_of, group, count - 1)
 
     def close(self) -> None:
         self._decoders.close()
@@ -74,7 +74,7 @@ class JpegPool(Generic[_Jpeg]):
         if self._choice.takes(group.nbytes):
             group.wait = self._decoders.begin(partial(self._decode, group))
 
-    def _verdict(self, group: "_JpegGroup[_Jpeg]", at: int) -> Reader | None:
+    def _reader_of(self, group: "_JpegGroup[_Jpeg]", at: int) -> Reader | None:
         if group is self._group:
             self._begin_group()
         if group.wait:

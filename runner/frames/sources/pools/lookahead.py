@@ -11,7 +11,7 @@ from runner.frames.sources.listing import InputFile
 from runner.frames.sources.pools.clips import ClipAhead, ClipPool
 from runner.frames.sources.pools.decoder_choice import DecoderChoice
 from runner.frames.sources.pools.group_reader import GroupReader
-from runner.frames.sources.pools.jpegs import JpegPool, Verdict
+from runner.frames.sources.pools.jpegs import DecodedLater, JpegPool
 from runner.frames.sources.pools.photos import PhotoPool
 from runner.frames.sources.reader import Reader
 
@@ -62,9 +62,9 @@ class Lookahead(Generic[_Entry]):
     ) -> Iterator[tuple[_Entry, Begun | None]]:
         """Yields the entries in the same order. Once `choice` returns one, JPEGs are offered to its device first."""
         waiting, clips, latest = deque[tuple[_Entry, Begun | None]](), 0, None
-        for entry, kind, verdict in self._offered_to_device(entries, choice):
+        for entry, kind, decoded_later in self._offered_to_device(entries, choice):
             begun = None
-            if verdict and (reader := verdict()):
+            if decoded_later and (reader := decoded_later()):
                 begun = Begun(partial(_identity, reader))
                 self._photos.flush()
                 if reader.spec is not latest:  # Waiting pictures take memory, whoever has decoded them.
@@ -100,15 +100,15 @@ class Lookahead(Generic[_Entry]):
 
     def _offered_to_device(
         self, entries: Iterable[tuple[_Entry, FileKind]], choice: Callable[[], DecoderChoice | None]
-    ) -> Iterator[tuple[_Entry, FileKind, Verdict | None]]:
-        waiting = deque[tuple[_Entry, FileKind, Verdict | None]]()
+    ) -> Iterator[tuple[_Entry, FileKind, DecodedLater | None]]:
+        waiting = deque[tuple[_Entry, FileKind, DecodedLater | None]]()
         for entry, kind in entries:
             if not self._jpegs and kind == "photo" and (chosen := choice()):
                 self._jpegs = JpegPool(chosen, self._photo_opener, self._group_reader.read)
-            jpegs, verdict = self._jpegs, None
+            jpegs, decoded_later = self._jpegs, None
             if jpegs and kind == "photo" and is_named_jpeg(entry.file.path):
-                verdict = jpegs.begin(entry.file.path, entry.size)
-            waiting.append((entry, kind, verdict))
+                decoded_later = jpegs.begin(entry.file.path, entry.size)
+            waiting.append((entry, kind, decoded_later))
             while waiting and not (jpegs and waiting[0][2] and jpegs.has_room and len(waiting) < _MOST_FILES_AHEAD):
                 yield waiting.popleft()
         while waiting:
