@@ -1,3 +1,5 @@
+import hashlib
+
 import numpy as np
 import pytest
 
@@ -40,8 +42,24 @@ def test_a_name_with_brackets_is_itself(project):
     assert listed(path="take[1].raw") == [(0, "take[1].raw", 7)]
 
 
-@pytest.mark.parametrize(("path", "message"), [("in/*.yuv", "has no files"), ("gone.raw", "gone.raw: No such file")])
-def test_nothing_there(clips, path, message):
+def test_a_new_golden_in_a_folder_with_brackets_is_one_file(project):
+    project.write("take[1]/a.raw", b"\7")
+    frames = files.read(path="take[1]/*.raw", **PIXEL)
+    assert files.checked(*frames, path="take[1]/g.md5", update=True).status == "pass"
+    assert (project / "take[1]/g.md5").read_text().split()[0] == hashlib.md5(b"\7").hexdigest()
+
+
+@pytest.mark.parametrize(
+    ("path", "message"),
+    [
+        ("in/*.yuv", "has no files"),
+        ("gone.raw", "gone.raw: No such file"),
+        ("take[1]/gone.raw", "gone.raw: No such file"),
+        ("take[a/b].raw", "No such file"),
+    ],
+)
+def test_nothing_there(project, clips, path, message):
+    project.write("take[1]/a.raw", b"\7")
     with pytest.raises(InputError, match=message):
         listed(path=path)
 

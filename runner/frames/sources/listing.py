@@ -49,10 +49,19 @@ def natural_order(path: str) -> str:
 
 
 def names_many(path: UserPath) -> bool:
-    """Returns whether a path is a folder, glob or numbered pattern. An existing file's name is never a pattern."""
+    """Returns whether a path is a folder, glob or numbered pattern. A name that exists is never a pattern."""
     if os.path.lexists(path):
         return os.path.isdir(path)
-    return bool(_WILDCARD.search(path.text)) or Template(path).is_numbered
+    return _count_fixed_names(path) < len(path.text.split("/")) or Template(path).is_numbered
+
+
+def _count_fixed_names(path: UserPath) -> int:
+    """Returns how many of the path's names come before the first that has a wildcard and is not an existing folder."""
+    names = path.text.split("/")
+    for at, name in enumerate(names):
+        if _WILDCARD.search(name) and not os.path.isdir(path.joined("/".join(names[: at + 1]))):
+            return at
+    return len(names)
 
 
 def could_match(path: UserPath, candidate: str) -> bool:
@@ -148,10 +157,7 @@ def _split(path: UserPath) -> tuple[str, str]:
     """Returns the fixed folder, and the pattern below it. The pattern's extension matches in any letter case."""
     if os.path.isdir(path):
         return os.fspath(path), "*"
-    names = path.text.split("/")
-    fixed = 0
-    while not _WILDCARD.search(names[fixed]) or os.path.isdir(path.joined("/".join(names[: fixed + 1]))):
-        fixed += 1
+    names, fixed = path.text.split("/"), _count_fixed_names(path)
     pattern = re.sub(
         r"\.[A-Za-z0-9]+$",
         lambda extension: re.sub("[a-z]", lambda c: f"[{c[0]}{c[0].upper()}]", extension[0].lower()),
