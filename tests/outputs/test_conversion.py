@@ -118,3 +118,13 @@ def test_a_webp_is_lossless_unless_it_has_a_quality(project):
     Image.open(videos.PHOTO).save("expected.webp", quality=40)
     np.testing.assert_array_equal(Image.open("a.webp"), Image.open(videos.PHOTO))
     np.testing.assert_array_equal(Image.open("b.webp"), Image.open("expected.webp"))
+
+
+@pytest.mark.parametrize(("name", "longest"), [("a.webp", 16_383), ("a.jpg", 65_500)])
+def test_a_side_that_the_format_cannot_hold_is_refused(project, name, longest):
+    np.save("fits.npy", np.zeros((1, 2, longest), np.uint8))
+    run("fits.npy", name)
+    assert Image.open(name).size == (longest, 2)
+    np.save("tall.npy", np.zeros((1, longest + 1, 2), np.uint8))
+    outcome = project.run(project.job({"input": "tall.npy", "output": name}))
+    assert f"holds sides of up to {longest} pixels, not 2x{longest + 1}" in outcome.err

@@ -20,6 +20,7 @@ from runner.frames.spec import Array, FrameSpec, ImageSpec, NamedSpec, as_image,
 _HOLD_ALPHA = ("PNG", "TIFF", "WEBP")
 _DTYPES = {"PNG": ("uint8", "uint16"), "PPM": ("uint8", "uint16"), "TIFF": ("uint8", "uint16", "float32")}
 _MOST_TIFF_CHANNELS = 65_535
+_LONGEST_SIDES = {"JPEG": 65_500, "WEBP": 16_383}
 _buffers = BufferPool(usable_cores())  # For the copies of frames that wait to be encoded.
 
 
@@ -52,6 +53,10 @@ class PhotoWriter(FrameWriter):
             is_stack_of_planes = len(spec.shape) == 3 and spec.shape[0] <= _MOST_TIFF_CHANNELS
             if codec != "TIFF" or isinstance(spec, NamedSpec) or not (as_raster(spec) or is_stack_of_planes):
                 raise Unwritable(f"holds an image, not {spec}; end the pipeline with to_image, or write .npy")
+        elif codec in _LONGEST_SIDES and max(image.width, image.height) > _LONGEST_SIDES[codec]:
+            raise Unwritable(
+                f"holds sides of up to {_LONGEST_SIDES[codec]} pixels, not {image.width}x{image.height}; write .png"
+            )
         elif (better := cls.held(image, options)) != image:
             raise Unwritable(
                 f"cannot hold {image.format.name}; end the pipeline with 'convert: {{format: {better.format.name}}}'"
