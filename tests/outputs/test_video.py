@@ -275,3 +275,18 @@ def test_clips_of_two_sizes_need_two_files(project):
     project.job({"input": [videos.clip("in0.mp4"), "in1.mp4"], "output": "a.mp4"})
     assert "put resize in the pipeline, or %stem in the path" in project.run("job.yaml").only["message"]
     assert not (project / "a.mp4").exists()
+
+
+def y4m_with(project, tags):
+    return project.write("in.y4m", f"YUV4MPEG2 W64 H16 {tags} C420\nFRAME\n".encode() + bytes(1536)).name
+
+
+@pytest.mark.parametrize("tags", ["F3000000001:100000000", "F25:1 A1:9999999999"])
+def test_a_ratio_beyond_32_bits_is_refused(project, tags):
+    outcome = project.run(project.job({"input": y4m_with(project, tags), "output": "a.mkv"}))
+    assert f"{tags.split()[-1][1:]}, does not fit in 32 bits" in outcome.err
+
+
+def test_a_display_aspect_beyond_32_bits_leaves_a_readable_file(project):
+    run(y4m_with(project, "F25:1 A2000000000:1"), "a.mkv")
+    assert len(videos.frame_times("a.mkv")) == 1

@@ -83,6 +83,9 @@ def opened_encoder(spec: ImageSpec, options: WriteOptions) -> Any:
     name = CODECS[options.codec].encoder
     if name not in av.codecs_available:
         raise Unwritable(f"needs the encoder {name}, which this build of PyAV lacks; choose another 'codec'")
+    for what, (top, bottom) in (("frame rate", spec.playback.rate), ("pixel aspect ratio", spec.playback.aspect)):
+        if top and max(Fraction(top, bottom).as_integer_ratio()) >= 2**31:
+            raise Unwritable(f"cannot be encoded: the input's {what}, {top}:{bottom}, does not fit in 32 bits")
     context: Any = av.CodecContext.create(name, "w")
     configure(context, spec, options)
     warnings.filterwarnings("ignore", ".* did not use these options")  # They are an error below.

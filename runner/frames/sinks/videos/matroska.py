@@ -26,7 +26,7 @@ def set_display_aspect(path: str, aspect: Fraction) -> None:
             if kind == _VIDEO:
                 kept = (each for each in _elements(head, first, last) if each[0] not in display)
                 content = b"".join(_element(inner, head[a:b]) for inner, a, b in kept)
-                content += b"".join(_element(inner, value.to_bytes(4)) for inner, value in display.items())
+                content += b"".join(_element(inner, _unsigned(value)) for inner, value in display.items())
             entry += b"" if kind == _NAME else _element(kind, content)
         spare = end - start - len(entry) - 3
         file.seek(start)
@@ -42,11 +42,13 @@ def _elements(data: bytes, at: int, end: int) -> Iterator[tuple[int, int, int]]:
 
 
 def _element(kind: int, content: bytes) -> bytes:
-    return (
-        kind.to_bytes((kind.bit_length() + 7) // 8)
-        + _size(len(content), ((len(content) + 1).bit_length() + 6) // 7)
-        + content
-    )
+    # Each byte of a size holds 7 bits, and a size of all ones would mean that it is unknown.
+    size_bytes = ((len(content) + 1).bit_length() + 6) // 7
+    return kind.to_bytes((kind.bit_length() + 7) // 8) + _size(len(content), size_bytes) + content
+
+
+def _unsigned(value: int) -> bytes:
+    return value.to_bytes(4 if value < 2**32 else 8)
 
 
 def _size(size: int, size_bytes: int) -> bytes:
