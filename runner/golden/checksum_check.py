@@ -24,7 +24,10 @@ from runner.result import Mismatch
 from runner.storage.state import State
 
 _HEADER = re.compile(r"#\s*([a-z_]+)(?: (\d+))?:\s*(.*)")
-_ROW = re.compile(r"(\d+),\s*-?\d+,\s*-?\d+,\s*-?\d+,\s*(\d+),\s*((?:0x)?[0-9a-f]+)\s*(,.*)?", re.IGNORECASE | re.ASCII)
+# Its fields are the stream, dts, pts, duration, size and hash, and then perhaps flags and side data.
+_ROW = re.compile(
+    r"(\d+),\s*-?\d+,\s*-?\d+,\s*-?\d+,\s*(\d{1,20}),\s*((?:0x)?[0-9a-f]+)\s*(,.*)?", re.IGNORECASE | re.ASCII
+)
 _NEWEST_VERSION = 2
 
 
@@ -114,7 +117,8 @@ class FrameChecksumCheck(_ChecksumCheck):
     def _take_header(self, name: str, is_ours: bool, value: str) -> None:
         if name == "hash":
             if value.upper() not in HASHES:
-                raise self.broken(f"uses the hash '{value[:20]}'; {choose_from('', set(HASHES) - {FRAMECRC})}")
+                known = (each for each in HASHES if each != FRAMECRC)
+                raise self.broken(f"uses the hash '{value[:20]}'; {choose_from('', known)}")
             self.hash_name = value.upper()
         elif name == "version" and value not in map(str, range(1, _NEWEST_VERSION + 1)):
             raise self.broken(f"is of version {value[:20]}, and this runner reads up to {_NEWEST_VERSION}")

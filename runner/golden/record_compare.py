@@ -1,5 +1,6 @@
 """Compares one record with its golden."""
 
+import json
 import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -35,8 +36,10 @@ def compare_records(origin: Origin, actual: dict[str, Any], expected: dict[str, 
         reason = f"{worst.path} is {_brief(worst.actual)}, expected {_brief(worst.expected)}"
         if found.is_misclassified:
             reason = f"the top class is {_class_text(tops[0])}, expected {_class_text(tops[1])}"
+        # Checkpoints and reports store it as JSON, and a Parquet file may hold dates, decimals or bytes.
+        golden = json.loads(json.dumps(worst.expected, default=str))
         found.miss = Mismatch(
-            origin.first, origin.source, reason, output=worst.actual, golden=worst.expected, missed=len(missed)
+            origin.first, origin.source, reason, output=worst.actual, golden=golden, missed=len(missed)
         )
         found.miss.max_abs_error, found.needed_atol = found.error, worst.excess
     return found

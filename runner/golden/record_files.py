@@ -42,9 +42,10 @@ def _read_jsonl(file: TextIO) -> Iterator[tuple[str, Any]]:
 
 
 def _read_json(file: TextIO) -> Iterator[tuple[str, Any]]:
+    text = file.read()
     try:
-        records = json.loads(file.read())
-    except (json.JSONDecodeError, RecursionError) as error:
+        records = json.loads(text)
+    except (ValueError, RecursionError) as error:
         raise BadFile(f"is not valid JSON: {error}") from None
     if not isinstance(records, list):
         raise BadFile("is not a JSON array of records")
@@ -142,5 +143,5 @@ def _value(cell: str, like: Any) -> Any:
         return _text(cell)
     try:
         return json.loads(cell.lower() if isinstance(like, bool) else cell) if cell else None
-    except ValueError:
+    except (ValueError, RecursionError):
         return _text(cell)

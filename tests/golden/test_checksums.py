@@ -74,3 +74,9 @@ def test_frames_with_timestamps_count_once_towards_max_bad_frames(project, clip,
     ffmpeg("-i", "a.y4m", "-vf", f"negate=enable='lt(n,{wrong})'", "-f", "framemd5", "g.framemd5")
     verdict = files.checked(*files.read(**keys), path="g.framemd5", max_bad_frames=0.4)
     assert (verdict.status, verdict.result.mismatched, verdict.result.checked) == (status, wrong, 3)
+
+
+def test_a_size_of_thousands_of_digits_is_a_damaged_line(project):
+    project.write("g.framemd5", f"0, 0, 0, 1, {'1' * 5000}, abc")
+    with pytest.raises(InputError, match="no frame checksum on line 1"):
+        files.checked(path="g.framemd5")

@@ -1,6 +1,9 @@
 import copy
+import datetime
+import decimal
 import json
 
+import numpy as np
 import pytest
 
 from runner.errors import InputError
@@ -81,3 +84,20 @@ def test_a_golden_from_another_program(project):
     project.write("g.jsonl", b'{"source": "a.jpg"}\n{"sour')
     with pytest.raises(InputError, match="line 2"):
         files.checked(path="g.jsonl")
+
+
+@pytest.mark.parametrize("value", [datetime.date(2020, 1, 2), decimal.Decimal("1.5"), b"abc"])
+def test_a_parquet_column_of_a_type_that_json_lacks_is_a_mismatch(project, value):
+    pa, pq = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    pq.write_table(pa.table({"source": ["a.npy"], "value": [[1]], "other": [[value]]}), "g.parquet")
+    np.save("a.npy", np.ones((1, 1), np.uint8))
+    result = project.run(project.job({"input": "a.npy", "golden": "g.parquet"})).only
+    assert (result["status"], result["golden"]["first"]["golden"]) == ("fail", [str(value)])
+
+
+def test_values_that_python_cannot_parse_are_reported(project):
+    project.write("g.json", '[{"source": "a.jpg", "n": ' + "1" * 5000 + "}]")
+    with pytest.raises(InputError, match="is not valid JSON"):
+        files.checked(path="g.json")
+    project.write("g.csv", "source,n\na.jpg," + "[" * 100_000)
+    assert "n is 1, expected '[[[" in files.checked(files.record({"n": 1}), path="g.csv").message
