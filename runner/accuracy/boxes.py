@@ -93,7 +93,8 @@ class BoxScorer(Scorer):
             finding, image = frame.finding, self._images[position := self._positions[frame.source]]
             numbers.extend(finding["boxes"])
             order.extend([position] * (len(finding["boxes"]) // 4))
-            labels |= {finding["label"]: None} if finding["label"] else {}
+            if finding["label"]:
+                labels[finding["label"]] = None
             counts.update(box.category for box in image.boxes if not box.is_crowd)
             wrong = {
                 "missed": Counter(image.boxes[at].category for at in finding["missed"]),
@@ -109,9 +110,10 @@ class BoxScorer(Scorer):
         # Equal scores go by their images' ids, whatever the order of the input.
         table = table[np.lexsort((np.asarray(order), -table[:, 1], table[:, 0]))]
         starts, precisions = np.searchsorted(table[:, 0], range(len(names) + 1)), {}
-        for at, name in ((at, name) for at, name in enumerate(names) if counts[name]):
-            right, on_crowd = table[starts[at] : starts[at + 1], 2:].T.astype(int)
-            precisions[name] = average_precisions(right, on_crowd, counts[name])
+        for at, name in enumerate(names):
+            if counts[name]:
+                right, on_crowd = table[starts[at] : starts[at + 1], 2:].T.astype(int)
+                precisions[name] = average_precisions(right, on_crowd, counts[name])
         classes = [
             ClassScore(name, float(np.mean(own)), counts[name], f"{missed[name]} missed, {extra[name]} extra")
             for name, own in precisions.items()

@@ -11,6 +11,7 @@ import numpy as np
 from runner import limits
 from runner.accuracy.keys import AccuracyKeys
 from runner.accuracy.scorer import Finding, ScoredFrame, Scorer, Scores
+from runner.compute.source import ceil_div
 from runner.errors import os_problem, shown
 from runner.frames.frames import Frames, FramesOrRecord, stem_of
 from runner.frames.sources.keys import InputKeys
@@ -53,7 +54,7 @@ class MaskScorer(Scorer):
         without_file = SpillList(shown(path) for path in self._masks if path not in wanted)
         self.check_pairing(len(files) - len(without_truth), without_truth, without_file)
         self._ignored = keys.ignore
-        self._is_white_one = False, False  # Whether 255 stands for the class 1, in the truth and in the output.
+        self._is_truth_binary = self._is_output_binary = False  # If so, its 255 stands for the class 1.
 
     def has_truth(self, source: str) -> bool:
         return self._path(source) in self._masks
@@ -61,6 +62,7 @@ class MaskScorer(Scorer):
     def finding(self, source: str, item: FramesOrRecord | None) -> Finding:
         true = self._mask(source)
         made = self._class_map(item, true) if item else np.full(true.shape, _NO_CLASS)
+        # Each pair of a true and an output class gets one code. The output's are raised by 1 to include _NO_CLASS.
         kinds = int(made.max()) + 2
         codes = true.astype(np.int64).ravel() * kinds + (made.astype(np.int64).ravel() + 1)
         # Class maps have long runs of one value, and sorting only those is many times as fast.
@@ -138,16 +140,17 @@ class MaskScorer(Scorer):
             true.update(frame.finding["pairs"][0::3])
             made.update(frame.finding["pairs"][1::3])
         is_binary = true <= {0, _WHITE} and not (self.keys.given("ignore") and self.keys.ignore == _WHITE)
-        self._is_white_one = is_binary, made <= {0, _WHITE, _NO_CLASS} and (is_binary or true <= {0, 1, self._ignored})
+        self._is_truth_binary = is_binary
+        self._is_output_binary = made <= {0, _WHITE, _NO_CLASS} and (is_binary or true <= {0, 1, self._ignored})
         if is_binary and self._ignored == _WHITE:
             self._ignored = None
         return ["the masks have only 0 and 255, so 255 is taken for class 1"] if is_binary and _WHITE in true else []
 
     def _as_classes(self, true: Array, made: Array) -> tuple[Array, Array]:
-        true, made = (
-            np.where(each == _WHITE, 1, each) if is_one else each
-            for each, is_one in zip((true, made), self._is_white_one, strict=True)
-        )
+        if self._is_truth_binary:
+            true = np.where(true == _WHITE, 1, true)
+        if self._is_output_binary:
+            made = np.where(made == _WHITE, 1, made)
         return true, made
 
     def _pairs(self, frame: ScoredFrame) -> Iterator[list[int]]:
@@ -167,7 +170,7 @@ def _named(number: int) -> str:
 
 
 def _sketch_shape(mask: Array) -> tuple[int, ...]:
-    return tuple(min(side, -(-side * _SKETCH_SIDE // max(mask.shape))) for side in mask.shape)
+    return tuple(min(side, ceil_div(side * _SKETCH_SIDE, max(mask.shape))) for side in mask.shape)
 
 
 def _sampled(values: Array, shape: Sequence[int]) -> Array:

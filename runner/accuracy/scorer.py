@@ -1,5 +1,6 @@
 """The base class of the scorers, of which there is one for each kind of truth."""
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -88,5 +89,5 @@ class Scorer(ABC):
 
 def examples(names: Iterable[str]) -> str:
     """Returns the first few names, for a message."""
-    first = [name[:100] for name, _ in zip(names, range(4), strict=False)]
-    return ", ".join(first[:3] + ["..."] * len(first[3:]))
+    first = [name[:100] for name in itertools.islice(names, 4)]
+    return ", ".join(first[:3]) + (", ..." if first[3:] else "")

@@ -45,8 +45,10 @@ def read_truth(scorer: Scorer, parse: Callable[[str], _Truth]) -> _Truth:
         raise scorer.broken(os_problem(error)) from None
     except UnicodeDecodeError:
         raise scorer.broken(f"{path} is not UTF-8 text; save it as UTF-8") from None
-    except (ValueError, csv.Error) as error:
-        raise scorer.broken(f"{path} {'is not valid CSV: ' * isinstance(error, csv.Error)}{error}") from None
+    except csv.Error as error:
+        raise scorer.broken(f"{path} is not valid CSV: {error}") from None
+    except ValueError as problem:
+        raise scorer.broken(f"{path} {problem}") from None
 
 
 def labels_in(text: str) -> dict[str, str]:

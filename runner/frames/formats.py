@@ -119,7 +119,9 @@ class PixelFormat:
 
     def seen_from(self, x: int, y: int) -> "PixelFormat":
         """Returns the format of a frame whose top left pixel is this one's at `x`, `y`. Only a mosaic's differs."""
-        return self.with_order(ORDERS[ORDERS.index(self.order) ^ (x & 1) ^ (y & 1) << 1]) if self.order else self
+        if not self.order:
+            return self
+        return self.with_order(ORDERS[ORDERS.index(self.order) ^ (x % 2 + 2 * (y % 2))])
 
     @property
     def peak(self) -> int:

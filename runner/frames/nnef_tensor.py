@@ -42,6 +42,5 @@ def header(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
     if length >= 2**32 or len(shape) > _MOST_AXES:
         raise ValueError(f"holds at most 4 GiB, in {_MOST_AXES} axes")
     sides = (*shape, *[0] * (_MOST_AXES - len(shape)))
-    return (_MAGIC + struct.pack("<12I", length, len(shape), *sides, 8 * dtype.itemsize, code)).ljust(
-        HEADER_BYTES, b"\0"
-    )
+    fields = struct.pack("<12I", length, len(shape), *sides, 8 * dtype.itemsize, code)
+    return (_MAGIC + fields).ljust(HEADER_BYTES, b"\0")

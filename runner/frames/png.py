@@ -30,7 +30,7 @@ def encode(pixels: Array) -> Iterator[bytes]:
 
 
 def _compressed(filtered: Array) -> Iterator[bytes]:
-    """Takes the fastest method that does as well on a sample as run-length coding, which is what OpenCV uses.
+    """Compresses with the fastest method that does as well on a sample as run-length coding, which OpenCV uses.
 
     Looking for repeats pays on most pictures, and costs bytes on those with fine noise.
     """
@@ -53,7 +53,7 @@ def _with_zlib(rows: Array, strategy: int) -> Iterator[bytes]:
 
 
 def decode(content: bytes, parts: Iterable[memoryview], pixels: Array) -> None:
-    """Fills height x width x channels of 8 bits from a file, whose IDAT chunks hold `parts`. Raises at any damage.
+    """Decodes a file whose IDAT chunks hold `parts` into 8-bit `pixels`. Raises an error at any damage.
 
     libdeflate inflates them, and checks their checksum. libpng then gets them uncompressed, only to undo the filters.
     That takes memory for a second copy, so libpng decodes a large picture on its own.

@@ -24,12 +24,12 @@ class FrameResults(NamedTuple):
         """Returns the results of its frames from that number on, which must be one of them."""
         skipped = number - self.origin.first
         origin = self.origin.part(skipped, self.origin.count - skipped)
-        values = {
-            value: [items[0].part(skipped, origin.count)]
-            if isinstance(items[0], Frames) and not items[1:]
-            else items[skipped:]
-            for value, items in self.values.items()
-        }
+        values: dict[int, Sequence[Item]] = {}
+        for value, items in self.values.items():
+            if len(items) == 1 and isinstance(items[0], Frames):
+                values[value] = [items[0].part(skipped, origin.count)]
+            else:  # There is an item for each frame.
+                values[value] = items[skipped:]
         return FrameResults(origin, values)
 
     def items(self, value: int | None, output_name: str | None = None) -> Iterator[FramesOrRecord]:

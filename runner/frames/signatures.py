@@ -88,6 +88,7 @@ def _is_transport_stream(head: bytes, packet_bytes: int) -> bool:
     counters, steps = dict[int, int](), []
     for _, high, low, flags in packets:
         if (stream := (high & 0x1F) << 8 | low) != _TS_PADDING_ID and flags & 0x10:
-            steps += [(flags - counters[stream]) % 16] if stream in counters else []
+            if stream in counters:
+                steps.append((flags - counters[stream]) % 16)
             counters[stream] = flags
     return set(steps) == {1} or (not steps and 0 in counters)

@@ -55,9 +55,8 @@ def differences(a: Array, b: Array) -> Array:
         diff: Array = np.maximum(a, b).view(unsigned) - np.minimum(a, b).view(unsigned)
         return diff.astype(np.float64)
     # float64 would merge 64-bit integers that lie close together.
-    wide = (
-        np.longdouble if "i8" in (a.dtype.str[1:], b.dtype.str[1:]) or np.uint64 in (a.dtype, b.dtype) else np.float64
-    )
+    has_long_integers = any(each.dtype.kind in "iu" and each.itemsize == 8 for each in (a, b))
+    wide = np.longdouble if has_long_integers else np.float64
     with np.errstate(all="ignore"):
         diff = np.abs(a.astype(wide) - b.astype(wide)).astype(np.float64)
     return np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, np.where(np.isnan(diff), np.inf, diff))

@@ -59,7 +59,7 @@ class Golden:
         # Input files whose golden is missing, broken or of another shape or length.
         self._unusable = AppendLog[str | None]()
         self._failed_sources = SpillSet()
-        self._has_failed_overall = False  # It may have, with no input file to blame, as when one of them is gone.
+        self._has_failed_overall = False  # This includes failures of no input file, such as a golden without one.
         self._broken: RunnerError | None = None
         if not self._by_stem:
             self._open(keys)
@@ -168,10 +168,8 @@ class Golden:
             self._check.close()
             self._check = None
         self._tally.resume(state["tally"])
-        self._counts_before, self._broken = (
-            tuple(state["counts_before"]),
-            state["broken"] and RunnerError(state["broken"]),
-        )
+        self._counts_before = tuple(state["counts_before"])
+        self._broken = state["broken"] and RunnerError(state["broken"])
         self._mismatching.resume(state["mismatching"])
         self._unusable.resume(state["unusable"])
         self._collect_failed_sources()
@@ -208,8 +206,10 @@ class Golden:
 
     def _outdated(self, replacement: OutputFiles) -> Sequence[str]:
         """Returns the golden files that an update removes, because the output no longer has their frames."""
-        if not self._failed_sources or not self._by_stem:
-            return replacement.leftovers() if self._failed_sources else ()
+        if not self._failed_sources:
+            return ()
+        if not self._by_stem:
+            return replacement.leftovers()
         stems = SpillSet(map(stem_of, self._failed_sources))
         matches = (self._by_stem.match(path) for path in replacement.leftovers(stems))
         return SpillList(match[0] for match in matches if match and match["stem"] in stems)

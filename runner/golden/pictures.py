@@ -54,9 +54,8 @@ def _as_rgb(spec: FrameSpec, frame: Array, scale_by: Array) -> Array:
         else:
             finite = scale_by[np.isfinite(scale_by)].astype(np.float64)
             low, high = (finite.min(), finite.max()) if finite.size else (0, 1)
-            rgb = _folded((samples if samples.shape[2] == 3 else samples[..., [0, 0, 0]]) - low) * (
-                255 / (high - low or 1)
-            )
+            colours = samples if samples.shape[2] == 3 else samples[..., [0, 0, 0]]
+            rgb = _folded(colours - low) * (255 / (high - low or 1))
         return np.rint(np.nan_to_num(rgb).clip(0, 255)).astype(np.uint8)
 
 

@@ -86,9 +86,8 @@ def _differences(path: str, actual: Any, expected: Any, keys: GoldenKeys) -> Ite
     elif _is_number(actual) and _is_number(expected):
         if actual != expected and not (math.isnan(actual) and math.isnan(expected)):
             size = abs(actual - expected) if math.isfinite(actual) and math.isfinite(expected) else math.inf
-            yield _Difference(
-                path, actual, expected, size, size - keys.rtol * abs(expected) if size < math.inf else size
-            )
+            excess = size - keys.rtol * abs(expected) if size < math.inf else size
+            yield _Difference(path, actual, expected, size, excess)
     elif type(actual) is not type(expected) or actual != expected:
         yield _Difference(path, actual, expected)
 
@@ -102,8 +101,8 @@ def _box_differences(path: str, actual: list[Any], expected: list[Any], keys: Go
             return list(_differences(f"{path}[{at}]", a, b, keys))
         mask_iou = _mask_iou(a, b)
         by_overlap = _COORDINATES if mask_iou is None else (*_COORDINATES, "mask")
-        rest = ({name: value for name, value in box.items() if name not in by_overlap} for box in (a, b))
-        diffs = list(_differences(f"{path}[{at}]", next(rest), next(rest), keys))
+        rest_a, rest_b = ({name: value for name, value in box.items() if name not in by_overlap} for box in (a, b))
+        diffs = list(_differences(f"{path}[{at}]", rest_a, rest_b, keys))
         if mask_iou is not None and mask_iou < keys.min_iou:
             diffs.append(_Difference(f"the IoU of {path}[{at}].mask", round(mask_iou, 4), f"at least {keys.min_iou}"))
         is_same_box = all(a[name] == b[name] for name in _COORDINATES)
@@ -117,7 +116,7 @@ def _box_differences(path: str, actual: list[Any], expected: list[Any], keys: Go
     if actual == expected:
         return
     table = [[pair_differences(at, other) for other in range(len(expected))] for at in range(len(actual))]
-    costs = [[(max((g.excess for g in diffs), default=0), len(diffs)) for diffs in row] for row in table]
+    costs = [[(max((diff.excess for diff in diffs), default=0), len(diffs)) for diffs in row] for row in table]
     partners = _matching([[other for other, cost in enumerate(row) if cost[0] <= keys.atol] for row in costs])
     for at in range(len(actual)):
         if at not in partners.values():
@@ -140,9 +139,11 @@ def _matching(candidates: list[list[int]]) -> dict[int, int]:
             if (free := next((right for right in new if right not in left_of), None)) is not None:
                 break
             frontier += [left_of[right] for right in new]
-        while free is not None:
-            left = left_of[free] = reached_from[free]
-            right_of[left], free = free, right_of.get(left)
+        while free is not None:  # Back along the augmenting path, each left index takes the right one that it reached.
+            left = reached_from[free]
+            given_up = right_of.get(left)
+            left_of[free], right_of[left] = left, free
+            free = given_up
     return left_of
 
 

@@ -172,10 +172,8 @@ class Tally:
             else:
                 if len(self._errors) == _MOST_POINTS:
                     pairs = zip(self._errors[::2], self._errors[1::2], strict=True)
-                    self._errors, self._frames_per_point = (
-                        [(a[0], max(a[1], b[1])) for a, b in pairs],
-                        2 * self._frames_per_point,
-                    )
+                    self._errors = [(a[0], max(a[1], b[1])) for a, b in pairs]
+                    self._frames_per_point *= 2
                 self._errors.append((origin.first + done, float(error)))
             taken = min(origin.count - done, self._frames_per_point - self.result.checked % self._frames_per_point)
             done += taken

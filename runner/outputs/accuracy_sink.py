@@ -74,7 +74,8 @@ class AccuracySink(ResumableSink):
         lines = [problem] if problem else list(self._check_bounds(result))
         self._has_failed, notes = bool(lines), [*scorer.notes, *notes]
         for count, noun in ((len(unread), "skipped file"), (self._without_output, "dropped frame")):
-            notes += [f"the accuracy counts {counted(count, noun)} as wrong"] if count else []
+            if count:
+                notes.append(f"the accuracy counts {counted(count, noun)} as wrong")
         return ExecutorResult("", "fail" if lines else "pass", "\n".join(lines), notes=notes, accuracy=result)
 
     def _check_bounds(self, result: AccuracyResult) -> Iterator[str]:

@@ -173,8 +173,7 @@ class OutputSink(ResumableSink):
     def _move_whole_file(self) -> None:
         """Moves the file to its partial name. That waits for the saved verdict, since other checkpoints refer to it."""
         if self._keys and self._whole_file:
+            output = through_link(Template(self._keys.path).render())
             with suppress(FileNotFoundError):
-                os.replace(
-                    through_lease(self._whole_file), partial_path(through_link(Template(self._keys.path).render()))
-                )
+                os.replace(through_lease(self._whole_file), partial_path(output))
         self._whole_file = None

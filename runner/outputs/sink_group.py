@@ -47,7 +47,8 @@ class SinkGroup:
 
     def write(self, results: FrameResults) -> None:
         self._losses.observe(results)
-        self._dropped += results.origin.count * results.is_dropped
+        if results.is_dropped:
+            self._dropped += results.origin.count
         for sink in self._sinks:
             sink.write(results)
         if self._logs_frames:

@@ -86,7 +86,8 @@ class CheckpointStore:
         """Returns a State as plain JSON values, and queues its NewItems. This waits for its files to be synced."""
         value = value() if callable(value) else value
         if isinstance(value, NewItems):
-            self._unwritten += [(place, value)] if value.items else []
+            if value.items:
+                self._unwritten.append((place, value))
             return {_IN_JOURNAL: place}
         if isinstance(value, bytes):
             self._unwritten_files[name := xxhash.xxh3_128_hexdigest(value)] = value
@@ -129,7 +130,7 @@ class CheckpointStore:
         return {name: self._restored(each, lists) for name, each in value.items()}
 
     def _write_files(self, files: Mapping[str, bytes], is_durable: bool) -> None:
-        """Each takes its name only when whole, since the last record may name a file with the same bytes."""
+        """Writes each file under a partial name first, since the last checkpoint may use a file of the same name."""
         os.makedirs(through_lease(self._files), exist_ok=True)
         for name, content in files.items():
             _write_at(partial := self._files / f"{name}.partial", 0, [content], is_durable)

@@ -15,7 +15,8 @@ def files_matching(folder: str, pattern: str) -> Iterator[str]:
         yield from files_matching(folder, rest)
     for path in _named(folder, name):
         if not os.path.isdir(path):
-            yield from () if slash else (path,)
+            if not slash:
+                yield path
         elif name == "**" or slash:
             yield from files_matching(path, pattern if name == "**" else rest)
 

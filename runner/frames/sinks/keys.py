@@ -80,9 +80,8 @@ class OutputKeys(Keys):
         elif for_video := self.given("codec", "crf", "options", "audio"):
             raise self.error(f"applies only to video: {', '.join(CONTAINERS)}", for_video[0])
         if self.quality and (self.kind != "image" or containers.IMAGES[self.path.extension] not in ("JPEG", "WEBP")):
-            raise self.error(
-                "applies only to .jpg and .webp" + "; a video takes 'crf'" * (self.kind == "video"), "quality"
-            )
+            advice = "; a video takes 'crf'" if self.kind == "video" else ""
+            raise self.error(f"applies only to .jpg and .webp{advice}", "quality")
         if self.container is None and not containers.is_writable(self.path.extension):
             raise self.error(
                 f"{self.path.extension} cannot be written; write .png, .tiff or .npy for frames, and .jsonl or .csv "

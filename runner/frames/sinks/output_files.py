@@ -88,6 +88,7 @@ class OutputFiles:
         self.is_stream = template.is_single and streams.is_stream(template.render())
         self._hold, self._standard_output = hold or template.is_single, standard_output
         self._current: _OpenFile | None = None
+        self._first_frame_of_open_file = 0  # It is set only by `resume`.
         self._names = FileNames(template)
         self._kept = SpillSet()  # The input files whose outputs an earlier run has already published.
         self._fingerprint = 0  # The sum of the fingerprints of the closed files.
@@ -98,7 +99,7 @@ class OutputFiles:
         self._most_closing = 2 * self._threads
 
     def write(self, item: FramesOrRecord) -> None:
-        if self._kind == "image" and isinstance(item, Frames):  # Each waits for its thread with a copy of its frame.
+        if self._kind == "image" and isinstance(item, Frames):  # A queued image holds a copy of its frame.
             self._most_closing = min(2 * self._threads, _MOST_BYTES_CLOSING // item.spec.nbytes + 1)
         if not (self._template.by_frame and isinstance(item, Frames) and item.origin.count > 1):
             self._write_to_current(item)
@@ -235,12 +236,8 @@ class OutputFiles:
         """Captures the state for a checkpoint, and returns a function that syncs the files and returns that state."""
         if self._template.is_numbered or self._kind == "image":  # The open file has had its one frame.
             self._close_current()
-        fingerprint, closing, current, folders = (
-            self._fingerprint,
-            list(self._closing),
-            self._current,
-            self._unsynced_folders,
-        )
+        fingerprint, closing = self._fingerprint, list(self._closing)
+        current, folders = self._current, self._unsynced_folders
         target = current and current.target
         self._unsynced_folders = {os.path.dirname(target.path)} if target else set()
         with self._reporting_errors(str(self._template)):
@@ -310,12 +307,13 @@ class OutputFiles:
         return ((through_link(name), source) for name, source in self._names if not streams.is_stream(name))
 
     def _write_in_parallel(self, frames: list[Frames]) -> None:
-        """Writes each frame to its own file. It waits, as their memory is reused."""
+        """Writes each frame to its own file, and waits for that, since the caller reuses the frames' memory."""
 
         def write_one(frame: Frames) -> _OpenFile:
             name = self._names.name_for(frame.origin)
             with self._reporting_errors(name):
-                (opened := self._open_file(name, self._kind)).writer.write(frame)
+                opened = self._open_file(name, self._kind)
+                opened.writer.write(frame)
             return opened
 
         for frame in frames:

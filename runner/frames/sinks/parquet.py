@@ -3,7 +3,6 @@
 import importlib.util
 import json
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -74,9 +73,9 @@ class ParquetWriter(SpoolingWriter):
             ]
         )
         spool.seek(start)
-        with pq.ParquetWriter(
-            target, schema if types else pa.schema([("frame", pa.int64()), ("source", pa.string())])
-        ) as writer:
+        if not types:  # There are no records, and a file needs some column.
+            schema = pa.schema([("frame", pa.int64()), ("source", pa.string())])
+        with pq.ParquetWriter(target, schema) as writer:
             for rows in self._groups(spool):
                 columns = [_column([row.get(name) for row in rows], kind) for name, kind in types.items()]
                 writer.write_table(pa.Table.from_arrays(columns, schema=schema))
@@ -118,9 +117,12 @@ def _widened(kind: Any, values: list[Any]) -> Any:
 def _fits(values: list[Any], kind: Any) -> bool:
     import pyarrow as pa
 
-    with suppress(pa.ArrowException, OverflowError, TypeError):
-        return kind is None or _column(values, kind) is not None
-    return False
+    try:
+        if kind is not None:
+            _column(values, kind)
+    except (pa.ArrowException, OverflowError, TypeError):
+        return False
+    return True
 
 
 def _has_empty_struct(kind: Any) -> bool:

@@ -137,8 +137,8 @@ def _as_jpeg_stores(spec: ImageSpec, options: WriteOptions) -> ImageSpec | None:
     """
     if spec.width % 2 or spec.height % 2:
         return None
-    is_such = options.quality and IMAGES[options.extension] == "JPEG" and spec.format.model != "gray"
-    return in_format(spec, FORMATS["yuv420p"], "bt601", "full") if is_such else None
+    is_subsampled = options.quality and IMAGES[options.extension] == "JPEG" and spec.format.model != "gray"
+    return in_format(spec, FORMATS["yuv420p"], "bt601", "full") if is_subsampled else None
 
 
 def _jpeg_of_planes(planes: list[Array], quality: int | None) -> bytes:

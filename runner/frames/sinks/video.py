@@ -37,7 +37,8 @@ class SegmentWriter(FrameWriter, SpoolingWriter):
         self._encoder: SegmentEncoder | None = None
         self._segment_key: object = None
         self._latest: Future[State] | None = None  # Of the last segment that has been begun.
-        self._frames_given = self._frames_taken = 0  # The second is higher while frames are being passed over.
+        self._frames_given = 0  # To `write_frames`.
+        self._frames_taken = 0  # Into segments. It is ahead after a resume, or when a shard's segment is taken whole.
         self._frames_stored = self._place_in_segment = 0
         self._segments_since_checkpoint = _MOST_SEGMENTS_WAITED  # Short files would otherwise never get a checkpoint.
 
@@ -74,13 +75,15 @@ class SegmentWriter(FrameWriter, SpoolingWriter):
             self.end_input(is_complete=True)
 
     def end_input(self, is_complete: bool) -> None:
-        if self._encoder:
-            self._encoder.close() if is_complete else self._encoder.cancel()
+        if self._encoder and is_complete:
+            self._encoder.close()
+        elif self._encoder:
+            self._encoder.cancel()
         self._encoder = None
 
     @property
     def is_ready_for_checkpoint(self) -> bool:
-        """A checkpoint early in a segment would hold up the next, so that a kill could cost two segments."""
+        """Whether a segment is near its end. An earlier checkpoint delays the next, so a kill could cost two."""
         return (
             not self._encoder
             or 4 * self._place_in_segment >= 3 * self._length

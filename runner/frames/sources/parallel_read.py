@@ -105,7 +105,7 @@ def begin_copying(target: Array, source: Array, pending: list[Wait] | None = Non
 
 
 def copy_in_parallel(target: Array, source: Array) -> None:
-    """Copies flat arrays of bytes. One thread cannot keep many others supplied with large frames."""
+    """Copies a flat array of bytes, on several threads if it is large, and returns when that is done."""
     begin_copying(target, source)
 
 

@@ -55,7 +55,7 @@ class RawLayout:
         rows = (bytes_at(length, row * stride) for row in range(0, spec.height, -(-spec.height // _ROWS_INSPECTED)))
         used = int(np.bitwise_or.reduce(np.frombuffer(b"".join(row[: len(row) & ~1] for row in rows), np.uint16)))
         # Some devices leave noise below the samples of p010le, so there the high bits must be unused too.
-        is_misplaced = used <= fmt.peak and used % (1 << fmt.shift) > 0 if fmt.shift else used > fmt.peak
+        is_misplaced = (used <= fmt.peak and used % (1 << fmt.shift) > 0) if fmt.shift else used > fmt.peak
         return replace(spec, playback=spec.playback._replace(has_misplaced_bits=True)) if is_misplaced else spec
 
     def spare_bytes_message(self, frames: int, spare: int) -> str:

@@ -15,7 +15,7 @@ import av
 import numpy as np
 
 from runner.cores import usable_cores
-from runner.errors import choose_from
+from runner.errors import choose_from, counted
 from runner.frames.colour import MATRIX_TAGS, RANGE_TAGS, TAGGED_MATRICES, UNSPECIFIED_TAG
 from runner.frames.frames import Origin
 from runner.frames.samples import planes_of
@@ -49,9 +49,10 @@ def configure(context: Any, spec: ImageSpec, options: WriteOptions) -> None:
     context.thread_count = 0 if usable_cores() == len(os.sched_getaffinity(0)) else usable_cores()
     chosen = dict(options.encoder_options or {})
     for name, value in CODECS[options.codec].options:
-        chosen[name] = (
-            f"{value}:{chosen[name]}" if name.endswith("-params") and name in chosen else chosen.get(name, value)
-        )
+        if name.endswith("-params") and name in chosen:  # It is a list, in which the user's later entries win.
+            chosen[name] = f"{value}:{chosen[name]}"
+        else:
+            chosen.setdefault(name, value)
     context.options = chosen | ({} if options.crf is None else {"crf": f"{options.crf:g}"})
 
 
@@ -66,7 +67,10 @@ def _colour_tags(spec: ImageSpec) -> tuple[int, int, int, int]:
 
 
 def open_codec(context: Any) -> None:
-    """Opens an encoder. For root, that of AV1 makes this thread and its own real-time, which could stall a machine."""
+    """Opens an encoder, and restores the scheduling policy of this thread and of those that the encoder starts.
+
+    When run as root, the AV1 encoder makes them real-time threads, which could stall a machine.
+    """
     policy, priority, earlier = os.sched_getscheduler(0), os.sched_getparam(0), set(os.listdir("/proc/self/task"))
     try:
         context.open()
@@ -121,7 +125,9 @@ class SegmentEncoder:
         frame = av.VideoFrame(self.spec.width, self.spec.height, self.spec.format.name)
         for samples, plane in zip(planes_of(self.spec, pixels), frame.planes, strict=True):
             lines_of(plane, len(samples), samples[0].nbytes)[:] = samples.view(np.uint8)
-        frame.pts, self._first = len(self._facts), self._first if self._facts else origin.first
+        if not self._facts:
+            self._first = origin.first
+        frame.pts = len(self._facts)
         self._facts.append(FrameFacts.of(origin))
         self._frames.put(frame)
 
@@ -160,5 +166,6 @@ class SegmentEncoder:
                 facts.append(PacketFacts(packet.size, packet.pts, packet.is_keyframe))
                 self._options.on_progress()
         if sorted(each.frame for each in facts) != list(range(len(self._facts))):
-            raise Unwritable(f"cannot be encoded: with these options, {len(self._facts)} frames gave {len(facts)}")
+            found = f"{counted(len(self._facts), 'frame')} gave {counted(len(facts), 'packet')}"
+            raise Unwritable(f"cannot be encoded: with these options, {found}")
         return Segment(self._first, self._facts, facts, (context.extradata or b"").hex(), checksum_of(packets)), packets

@@ -127,15 +127,16 @@ def _samples(clips: Sequence[Clip], number: int, rate: int, layout: Any) -> Iter
 
 
 def _decoded(clip: Clip, number: int, rate: int, layout: Any) -> Iterator[tuple[Fraction, Array]]:
-    resampler, kind = av.AudioResampler(), None
+    resampler, resampled_kind = av.AudioResampler(), None
     for packet, time, _ in _timed_packets(clip, number):
         if time < (clip.start or 0) - 1:
             continue
         tick = fraction_of(packet.time_base)
         with suppress(av.InvalidDataError):  # Damaged sound becomes silence, and must not cost the frames.
             for frame in packet.decode():
-                if kind != (kind := (frame.format.name, frame.layout.name, frame.sample_rate)):
-                    resampler = av.AudioResampler("fltp", layout, rate)
+                kind = frame.format.name, frame.layout.name, frame.sample_rate
+                if kind != resampled_kind:
+                    resampler, resampled_kind = av.AudioResampler("fltp", layout, rate), kind
                 # A decoder leaves out the samples that only prime it.
                 start = time + (0 if None in (frame.pts, packet.pts) else (frame.pts - packet.pts) * tick)
                 for resampled in resampler.resample(frame):

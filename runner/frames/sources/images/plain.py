@@ -128,7 +128,9 @@ def _upright(stored: _PlainPicture, orientation: int) -> _PlainPicture:
 
     if not 2 <= orientation <= 8:
         return stored
-    return _PlainPicture(*((stored.height, stored.width) if orientation > 4 else stored[:2]), decode)
+    if orientation > 4:  # These swap the axes.
+        return _PlainPicture(stored.height, stored.width, decode)
+    return _PlainPicture(stored.width, stored.height, decode)
 
 
 def _plain_png(content: bytes, channels: int) -> _PlainPicture | None:

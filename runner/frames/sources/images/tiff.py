@@ -96,10 +96,9 @@ class TiffFile(ImageFile):
         return offset != 0 and all(page.offset != offset for page in self._tiff.pages)
 
     def _read_undescribed(self, first: Any, index: int) -> Array:
-        self._tiff.filehandle.seek(first.dataoffsets[0] + index * first.nbytes)
-        return self._tiff.filehandle.read_array(self._tiff.byteorder + first.dtype.char, first.size).reshape(
-            first.shape
-        )
+        handle = self._tiff.filehandle
+        handle.seek(first.dataoffsets[0] + index * first.nbytes)
+        return handle.read_array(self._tiff.byteorder + first.dtype.char, first.size).reshape(first.shape)
 
 
 def _is_for_pillow(page: Any) -> bool:

@@ -71,7 +71,8 @@ class ClipAhead(Reader):
 
     def __init__(self, pool: ClipPool, path: str, threads: int) -> None:
         self._pool, self._frames, self._changed = pool, deque[_Decoded](), threading.Condition()
-        self._bytes, self._error = 0, list[BaseException]()
+        self._bytes = 0
+        self._error: BaseException | None = None
         self._is_open = self._is_full = self._has_ended = self.is_closed = False
         self._whole_count: int | None = None
         threading.Thread(target=self._run, args=(path, threads), name="decode", daemon=True).start()
@@ -97,7 +98,7 @@ class ClipAhead(Reader):
         if self._frames:
             self.spec, self.timing, _ = self._frames[0]
         elif self._error:
-            raise self._error[0]
+            raise self._error
         return bool(self._frames)
 
     def read(self, rows: Array) -> int:
@@ -125,7 +126,7 @@ class ClipAhead(Reader):
                 self._pool.clip_bytes = reader.spec.nbytes * reader.stated_count
                 self._decode_all(reader)
         except BaseException as error:
-            self._error.append(error)
+            self._error = error
         with self._changed:
             self._has_ended = True
             self._changed.notify_all()

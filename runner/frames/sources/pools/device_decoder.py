@@ -29,7 +29,7 @@ class DecodedGroup(NamedTuple):
 
 def place_after(end: int) -> int:
     """Returns where the next file goes in staged memory. Kernels read aligned words, and a byte beyond those."""
-    return end + 32 & ~15
+    return (end + 32) // 16 * 16
 
 
 class DeviceDecoder(ABC):

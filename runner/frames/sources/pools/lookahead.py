@@ -68,11 +68,14 @@ class Lookahead(Generic[_Entry]):
                 begun = Begun(partial(_identity, reader))
                 self._photos.flush()
                 if reader.spec is not latest:  # Waiting pictures take memory, whoever has decoded them.
-                    self._photos.expect((latest := reader.spec).nbytes)
+                    latest = reader.spec
+                    self._photos.expect(latest.nbytes)
             elif kind == "photo":
                 begun = Begun(self._photos.begin(entry))
             elif kind == "clip" and not self._only_peeks:
-                begun, clips = Begun((clip := self._clips.begin(entry.file.path)).opened, clip), clips + 1
+                clip = self._clips.begin(entry.file.path)
+                begun = Begun(clip.opened, clip)
+                clips += 1
             waiting.append((entry, begun))
             while waiting and (
                 self._only_peeks
@@ -81,10 +84,11 @@ class Lookahead(Generic[_Entry]):
                 or len(waiting) > self._photos.ahead
                 or (clips and clips > self._clips.ahead)
             ):
-                _, begun = first = waiting.popleft()
-                clips -= bool(begun and begun.clip)
+                oldest, begun = waiting.popleft()
+                if begun and begun.clip:
+                    clips -= 1
                 self._is_first = False
-                yield first
+                yield oldest, begun
         while waiting:
             yield waiting.popleft()
 

@@ -66,8 +66,9 @@ class _Group:
     def __init__(self, pool: PhotoPool[Any]) -> None:
         self.pool, self.photos, self.is_begun, self.is_decoded = pool, list["_PooledPhoto"](), False, False
         self._placed, self._unplaced = deque["_PooledPhoto"](), 0
-        # The first two are held until that work is done.
-        self.opening, self.decoding, self._copying = threading.Lock(), threading.Lock(), threading.Lock()
+        self._copying = threading.Lock()
+        # Each is held until the group has been opened, or decoded, so a thread waits for that by taking it.
+        self.opening, self.decoding = threading.Lock(), threading.Lock()
         self.opening.acquire()
         self.decoding.acquire()
 
@@ -76,7 +77,7 @@ class _Group:
         self.pool.openers.run(self._open)
 
     def place(self, photo: "_PooledPhoto") -> None:
-        """Notes that a photo has its row. The caller never copies, since every photo passes through its one thread."""
+        """Notes that a photo has its row. Other threads do the copying, since all photos pass through the caller's."""
         self._placed.append(photo)
         self._unplaced -= 1
         if self.is_decoded and not self._unplaced:
