@@ -1,9 +1,8 @@
 """The files that a command is asked to report to."""
 
+import json
 import os
-import re
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 
 from runner import limits
@@ -23,8 +22,8 @@ class ReportFile:
         """Raises JobError if the path cannot be written, so that a typo is found before the run and not after it."""
         if os.path.isdir(self.path) or self.path.endswith("/"):
             raise JobError(f"{self.path} is a folder; name a file", Place(self.flag))
-        if _is_job_file(self.path):  # As in `--junit jobs/*.yaml`, where the flag takes the first job for its value.
-            raise JobError(f"{self.path} is a job or a pipeline; name the file to write", Place(self.flag))
+        if _may_be_job(self.path):  # As in `--junit jobs/*.yaml`, where the flag takes the first job for its value.
+            raise JobError(f"{self.path} looks like a job or a pipeline; name the file to write", Place(self.flag))
         folder = os.path.dirname(os.path.abspath(self.path))
         while not os.path.lexists(folder):
             folder = os.path.dirname(folder)
@@ -41,11 +40,19 @@ class ReportFile:
             raise RunnerError(os_problem(error), Place(self.flag)) from None
 
 
-def _is_job_file(path: str) -> bool:
-    if path.lower().endswith((".yaml", ".yml")) and os.path.isfile(path):
-        with suppress(OSError), open(path, "rb") as file:
-            return bool(re.search(rb"(?m)^(executors|pipeline) *:", file.read(limits.JOB_FILE_BYTES)))
-    return False
+def _may_be_job(path: str) -> bool:
+    """Whether the file is JSON with the key of a job or a pipeline, or else is named as YAML.
+
+    No report is YAML other than JSON, so that is not parsed, and a job with a mistake in it is safe too.
+    """
+    if not os.path.isfile(path) or os.path.getsize(path) > limits.JOB_FILE_BYTES:
+        return False
+    try:
+        with open(path, "rb") as file:
+            document = json.load(file)
+    except (OSError, ValueError, RecursionError):
+        return path.lower().endswith((".yaml", ".yml"))
+    return isinstance(document, dict) and ("executors" in document or "pipeline" in document)
 
 
 def checked_files(paths: Mapping[str, str | None]) -> list[ReportFile]:

@@ -22,6 +22,7 @@ _STYLES = {"pass": "bold green", "skipped": "bold yellow", "interrupted": "bold 
 _LOG_SECONDS = 10
 _LOG_WIDTH = 10_000
 _MOST_REMARKS = 20
+_MOST_SECONDS_LEFT = 10 * 365 * 24 * 3600  # A longer run is meant to be endless, and could overflow a timedelta.
 
 
 class _FailSafeStream:
@@ -83,7 +84,9 @@ def watching(out: Console, quiet: bool) -> Iterator[Observer]:
 def _state(frames: int, total: int | None, fps: float) -> str:
     if not fps:
         return "starting"
-    left = f", {timedelta(seconds=round(max(total - frames, 0) / fps))} left" if total else ""
+    left = ""
+    if total and (seconds := max(total - frames, 0) / fps) <= _MOST_SECONDS_LEFT:
+        left = f", {timedelta(seconds=round(seconds))} left"
     done = f"{frames}/{total} frames" if total else counted(frames, "frame")
     return f"{done}, {rate(fps)} frames/s{left}"
 

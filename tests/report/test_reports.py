@@ -8,7 +8,11 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+import yaml
 from PIL import Image
+from rich.console import Console
+
+from runner.report.terminal import watching
 
 ODD = '<script>alert("x")</script> & [bold]é[/] \x1b[31m'
 SHOWN = ODD.replace("\x1b", "\\x1b")
@@ -80,11 +84,45 @@ def test_every_view_tells_the_same_result_and_keeps_text_as_text(project, outcom
 BARS = {"input": {"pattern": "bars", "format": "gray", "size": "8x8", "frames": 2}}
 
 
-def test_a_flag_without_its_value_does_not_replace_a_job(project):
-    first, second = (project.job(BARS, file=name) for name in ("a.yaml", "b.yaml"))
-    before, outcome = (project / first).read_text(), project.cli("run", "--junit", first, second)
-    assert (outcome.code, (project / first).read_text()) == (2, before)
-    assert "--junit: a.yaml is a job or a pipeline" in outcome.err
+JOB = {"executors": [BARS | {"pipeline": []}]}
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.yaml", yaml.safe_dump(JOB).encode()),
+        ("flow.yml", yaml.safe_dump(JOB, default_flow_style=True).encode()),
+        ("bom.yaml", yaml.safe_dump(JOB).encode("utf-8-sig")),
+        ("wide.yaml", yaml.safe_dump(JOB).encode("utf-16")),
+        ("broken.yaml", b"exectors: ["),
+        ("quoted.yaml", json.dumps(JOB).encode()),
+        ("a.json", json.dumps(JOB, indent=2).encode()),
+        ("stages.json", b'{"pipeline": ["flip"]}'),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_flag_without_its_value_does_not_replace_a_job(project, name, content):
+    project.write(name, content)
+    outcome = project.cli("run", "--junit", name, project.job(BARS))
+    assert (outcome.code, (project / name).read_bytes()) == (2, content)
+    assert f"--junit: {name} looks like a job or a pipeline" in outcome.err
+
+
+def test_reports_replace_those_of_an_earlier_run(project):
+    flags = ["--report", "result.yaml", "--trace", "trace.json", "--junit", "junit.xml", "--html", "page.html"]
+    for name in ("earlier", "later"):
+        assert project.cli("run", project.job(BARS | {"name": name}), *flags).code == 0
+    assert all("later" in (project / file).read_text() for file in flags[1::2])
+
+
+def test_progress_gives_no_time_left_for_a_run_that_is_meant_to_be_endless():
+    out = Console(file=io.StringIO(), force_terminal=True, force_interactive=True, width=200)
+    with watching(out, quiet=False) as observer:
+        for name, total in (("endless", 10**15), ("short", 130)):
+            observer.started("job", name, ["cpu:0"])
+            observer.progressed("job", name, 10, total, 2.0)
+    assert re.search(r"10/1000000000000000 frames, 2.0 frames/s(?!,)", out.file.getvalue())
+    assert "10/130 frames, 2.0 frames/s, 0:01:00 left" in out.file.getvalue()
 
 
 def test_a_report_and_frames_do_not_share_standard_output(project):
