@@ -7,8 +7,9 @@ import signal
 import sys
 import warnings
 from contextlib import nullcontext
+from typing import NoReturn
 
-from runner.errors import JobError, RunnerError
+from runner.errors import JobError, RunnerError, os_problem
 from runner.process.launcher import Launcher
 
 _NEED_DEVICES = ("run", "apply", "plan", "devices", "compile", "sweep", "serve")
@@ -35,9 +36,17 @@ def _silence_dask() -> None:
     warnings.filterwarnings("ignore", "Mismatched versions")  # runner sends no objects of those packages.
 
 
+def _exit_with_error(message: str, code: int) -> NoReturn:
+    from runner.report.text import printable
+
+    print(f"error: {printable(message)}", file=sys.stderr)
+    sys.exit(code)
+
+
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+        # With lines written at once, a failure to write them is raised here, and not as the interpreter exits.
+        sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     if _is_for_cluster(sys.argv[1:]):
@@ -55,9 +64,11 @@ def main() -> None:
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
     except RunnerError as error:
-        from runner.report.text import printable
+        _exit_with_error(str(error), 2 if isinstance(error, JobError) else 1)
+    except OSError as error:
+        from runner.report.progress import silence
 
-        print(f"error: {printable(str(error))}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, JobError) else 1)
+        silence(sys.stdout)  # It may be what has failed, and the interpreter would try its buffer again.
+        _exit_with_error(os_problem(error), 1)
     finally:
         gc.freeze()  # This spares the interpreter a last collection as it exits.

@@ -1,5 +1,6 @@
 """The commands. Each imports what it needs only when it runs, so that `--help` is quick."""
 
+import os
 from collections.abc import Callable
 from typing import Annotated
 
@@ -7,6 +8,7 @@ import typer
 
 from runner.cli import apply, compile, devices, diff, init, plan, probe, report, run, serve, stages, sweep
 from runner.cli.usage import CliCommand, CliGroup
+from runner.errors import JobError
 from runner.version import __version__
 
 # Each command, with the arguments of the examples in its help.
@@ -51,9 +53,12 @@ def _show_version(is_asked: bool) -> None:
 
 
 @app.callback()
-def _own_flags(
+def _before_any_command(
     version: Annotated[
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Prints runner's version.")
     ] = False,
 ) -> None:
-    pass
+    try:
+        os.getcwd()
+    except FileNotFoundError:
+        raise JobError("the working folder no longer exists; change to another") from None

@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import subprocess
 import tomllib
 
 import pytest
@@ -14,7 +15,7 @@ from runner.errors import JobError, choose_from
 from runner.frames.sources.keys import InputKeys
 from runner.job.loader import load_jobs
 from runner.stages.registry import STAGES
-from tests.conftest import ROOT
+from tests.conftest import ROOT, RUNNER
 
 GROUP = typer.main.get_command(app)
 
@@ -94,3 +95,20 @@ def test_a_first_sweep_says_so_too(project):
     job = project.job({"input": source, "pipeline": ["transpose"]}, sweep={"repeats": 1, "min_seconds": 0.01})
     sweep = project.cli("sweep", job, env=os.environ | {"XDG_CACHE_HOME": str(project / "cache")})
     assert (sweep.out + sweep.err).count("building kernels") == 1
+
+
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+@pytest.mark.parametrize("arguments", [["--version"], ["stages", "--schema"], ["init", "demo"]])
+def test_a_full_disk_for_standard_output_is_an_error_of_one_line(project, monkeypatch, arguments, unbuffered):
+    monkeypatch.setenv("PYTHONUNBUFFERED", unbuffered)
+    with open("/dev/full", "w") as full:
+        done = subprocess.run([*RUNNER, *arguments], stdout=full, stderr=subprocess.PIPE, text=True)
+    assert (done.returncode, done.stderr) == (1, "error: No space left on device\n")
+
+
+@pytest.mark.parametrize("command", ["run", "probe"])
+def test_a_working_folder_that_has_been_removed_is_named_as_the_cause(project, command):
+    job = project / project.job({"input": "in.y4m"})
+    script = 'mkdir gone && cd gone && rmdir ../gone && exec "$@"'
+    done = subprocess.run(["sh", "-c", script, "sh", *RUNNER, command, job], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (2, "error: the working folder no longer exists; change to another\n")
