@@ -17,7 +17,9 @@ class ThreadPool:
 
     def __init__(self, name: str, most: int) -> None:
         self._name, self._unstarted, self._is_closed = name, most, False
-        self._work, self._idle, self._changing = deque[Callable[[], None]](), list[threading.Lock](), threading.Lock()
+        self._work = deque[Callable[[], None]]()
+        self._idle: list[threading.Lock] = []  # Releasing one of these wakes its thread.
+        self._changing = threading.Lock()  # Guards the rest of the state.
 
     def run(self, work: Callable[[], None]) -> None:
         """Queues a function that raises nothing."""
@@ -45,7 +47,8 @@ class ThreadPool:
                 self._idle.pop().release()
 
     def _serve(self) -> None:
-        (asleep := threading.Lock()).acquire()
+        asleep = threading.Lock()
+        asleep.acquire()
         while True:
             with self._changing:
                 work = self._work.popleft() if self._work else None

@@ -159,7 +159,8 @@ class Checkpoints:
         if (saved := store.load()) is None:
             return None
         require_same_job(saved, self._job)
-        if saved["phase"] != "running" and (task.options.dump or task.options.verify > saved["is_verified"]):
+        needs_verifying = task.options.verify and not saved["is_verified"]
+        if saved["phase"] != "running" and (task.options.dump or needs_verifying):
             raise StaleCheckpoint("it has yet to be verified or dumped")
         if saved["phase"] == "naming" and task.updates_golden:  # It is checked once all its goldens are replaced.
             return saved

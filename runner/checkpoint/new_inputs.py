@@ -42,7 +42,7 @@ def require_reopenable(saved: State, new: NewInputs, executor: ExecutorConfig, u
     done, files = SpillSet(source for source, *_ in _frame_ranges(saved)), new.listing.files
     if (
         updates_golden
-        or not _treats_files_apart(executor)
+        or not _treats_files_separately(executor)
         or count_distinct(stem_of(file.source) for file in files) < len(files)
         or not _are_sources_unchanged(saved, new)
         or not _is_verdict_additive(saved, executor)
@@ -71,11 +71,13 @@ def reopened(saved: State, new: NewInputs) -> State:
 
 
 def _goldens_of(executor: ExecutorConfig, files: Sequence[InputFile]) -> Iterator[str]:
-    templates = [
-        config.golden.template for config in executor.output_configs if config.golden and config.golden.is_by_stem
-    ]
-    stems = SpillSet(stem_of(file.source) for file in files if templates)
-    for template in filter(None, templates if stems else ()):
+    """Yields the paths of the existing `%stem` goldens of these input files."""
+    goldens = (config.golden for config in executor.output_configs if config.golden)
+    templates = [golden.template for golden in goldens if golden.is_by_stem and golden.template]
+    if not (templates and files):
+        return
+    stems = SpillSet(stem_of(file.source) for file in files)
+    for template in templates:
         yield from (path for path in template.existing() if (match := template.match(path)) and match["stem"] in stems)
 
 
@@ -87,7 +89,7 @@ def _tallies(saved: State) -> Iterator[State]:
     return (sink["golden"]["tally"] for sink in saved["delivery"]["routes"].values() if sink["golden"])
 
 
-def _treats_files_apart(executor: ExecutorConfig) -> bool:
+def _treats_files_separately(executor: ExecutorConfig) -> bool:
     """Whether each input file is read whole, and has outputs and goldens of its own."""
     keys, outputs, goldens = executor.input, executor.outputs, executor.goldens
     return bool(

@@ -26,7 +26,8 @@ class OpenedFiles:
                 return
             if is_written:
                 self._written.add(path)
-                self._log.extend([(path, IGNORED)] if path in self._read else [])
+                if path in self._read:
+                    self._log.append((path, IGNORED))
             elif path not in self._read:
                 self._read.add(path)
                 if fingerprinter := self._fingerprinter_for(path):

@@ -77,7 +77,7 @@ def apply(
     from runner.keys.tree import from_flag, from_python
 
     if bool(inputs) == bool(pattern):
-        raise JobError("name an INPUT or a --pattern" + ", not both" * bool(inputs))
+        raise JobError("name an INPUT or a --pattern" + (", not both" if inputs else ""))
     keys = {name: value for name in InputKeys.model_fields if (value := context.params.get(name)) is not None}
     executor = {
         **({"devices": from_flag("devices", devices)} if devices else {}),
@@ -85,7 +85,7 @@ def apply(
         "pipeline": _pipeline(stages or []),
         "output": _one_or_list([_output(text) for text in outputs]),
     }
-    name = os.path.basename((inputs or [""])[0].rstrip("/")).strip() if len(inputs or ()) == 1 else ""
+    name = os.path.basename(inputs[0].rstrip("/")).strip() if inputs and len(inputs) == 1 else ""
     named = {"name": from_python(name or "input", Place("INPUT"))} | executor
     job: Any = {"name": "apply", "executors": [{key: literal(node) for key, node in named.items()}]}
     if print_job:

@@ -47,8 +47,9 @@ def probe(
             print(f"error: {printable(facts['error'])}", file=sys.stderr)
     if as_json:
         print(json.dumps({"version": 1, "files": found, "notes": notes}, indent=2))
-    for note in () if as_json else notes:
-        print(f"note: {printable(note)}")
+    else:
+        for note in notes:
+            print(f"note: {printable(note)}")
     raise typer.Exit(int(has_failed))
 
 

@@ -66,9 +66,8 @@ class Sharding:
         self._results[shard] = result
         self.progress(task, result.frames, 0)
         passed = sum(each.status == "pass" for each in self._results.values())
-        return (
-            JoinTask.of(self.task, split=self.split) if shard is not None and passed == len(self.split.ranges) else None
-        )
+        is_last_shard = shard is not None and passed == len(self.split.ranges)
+        return JoinTask.of(self.task, split=self.split) if is_last_shard else None
 
     def record_start(self, models: list[str]) -> None:
         """Records that a shard starts on devices of these models. The first shard sets the clock and `models`."""
@@ -80,7 +79,8 @@ class Sharding:
         """Returns the executor's combined result. It is called once no shard or join is running."""
         seconds = time.monotonic() - self._began
         shards = [self._results[at] for at in sorted(at for at in self._results if at is not None)]
-        everything, joined = [*shards, *filter(None, [self._results.get(None)])], self._results.get(None)
+        joined = self._results.get(None)
+        everything = [*shards, joined] if joined else shards
         failed = next((each for each in shards if each.status not in ("pass", "interrupted", "skipped")), None)
         result = replace(joined or failed or ExecutorResult(self.task.executor.name, "interrupted"))
         if result.status in ("interrupted", "skipped"):

@@ -77,7 +77,8 @@ class ClusterSupervisor(BaseSupervisor):
             if (in_use := self._leases.lock(work.tasks)) is not None:
                 self._say_waiting(work, in_use)
                 return False
-            self._queue.ready += self._split_into_shards(work) if work.tasks else []
+            if work.tasks:
+                self._queue.ready += self._split_into_shards(work)
         except (RunnerError, OSError) as error:
             self._give_up(work, "error", os_problem(error) if isinstance(error, OSError) else str(error))
         return True
@@ -208,8 +209,9 @@ class ClusterSupervisor(BaseSupervisor):
         for call in self._queue.running:
             self._cluster.ask_to_stop(call, self._stop_reason or "")
         while self._queue.running:
-            for call in self._queue.running if time.monotonic() > self._kill_at else ():
-                self._cluster.cancel(call)
+            if time.monotonic() > self._kill_at:
+                for call in self._queue.running:
+                    self._cluster.cancel(call)
             self._poll()
         while remaining := self._queue.ready or self._blocked:
             if (work := remaining.pop(0)).sent:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import takewhile
 
 import numpy as np
 
@@ -26,6 +27,7 @@ def guarded_run(
     touched = np.logical_or(*(run != fill for run, fill in zip(runs, _FILLS, strict=True)))
     before, inside, after = touched[:_MARGIN], touched[_MARGIN:-_MARGIN], touched[-_MARGIN:]
     made, again = (run[_MARGIN:-_MARGIN].view(written.dtype) for run in runs)
+    as_bits = f"u{made.itemsize}"  # As a float, NaN would differ from itself.
     problem = None
     if after.any() or before.any():
         stray, where = (after, "past the end") if after.any() else (before[::-1], "before the start")
@@ -33,9 +35,7 @@ def guarded_run(
         problem = f"writes outside its output: {counted(int(stray.sum()), 'byte')}, up to {reach} {where}"
     elif len(unwritten := np.flatnonzero(~inside.reshape(len(made), -1).all(axis=1))):
         problem = f"leaves {_samples(unwritten, written)} never written; check 'global_size', or set 'zero: true'"
-    elif not is_zeroed and len(
-        unsteady := np.flatnonzero(made.view(f"u{made.itemsize}") != again.view(f"u{made.itemsize}"))
-    ):
+    elif not is_zeroed and len(unsteady := np.flatnonzero(made.view(as_bits) != again.view(as_bits))):
         problem = (
             f"gives {_samples(unsteady, written)} other values when run again; if it reads its output, set 'zero: true'"
         )
@@ -47,11 +47,12 @@ def _samples(indices: Array, spec: FrameSpec) -> str:
 
 
 def _guarded(plan: Plan, nbytes: int, fill: int) -> Plan:
+    """Returns the plan up to its last user kernel, which now writes between margins that are filled with `fill`."""
     launch = plan.user_launches[-1]
     source, target, *rest = launch.args
     guarded = Buffer(nbytes + 2 * _MARGIN, _MARGIN)
     steps: list[Step] = [Fill(launch.label, guarded, fill, with_margins=True)]
-    for step in plan.steps[: [step is launch for step in plan.steps].index(True)]:
+    for step in takewhile(lambda each: each is not launch, plan.steps):
         steps.append(replace(step, target=guarded) if isinstance(step, Fill) and step.target is target else step)
     steps.append(replace(launch, args=(source, guarded, *rest)))
     section = PlanSection(plan.sections[0].uploads, slice(None), (guarded,))

@@ -47,15 +47,14 @@ def check_device_node(
 
     graph, node = stages.graph(values[SOURCE].origin.spec), stages.nodes[number]
     # The plan also has the nodes that lead straight to this one, so that it is fused as it will be in the run.
-    run = [number]
-    while (before := stages.nodes[run[0]].given) == run[0] - 1 and stages.readers[before] == 1:
+    chain = [number]
+    while (before := stages.nodes[chain[0]].given) == chain[0] - 1 and stages.readers[before] == 1:
         if not isinstance(stages.maker(before), DeviceStage):
             break
-        run.insert(0, before)
-    first, *rest = uploads = list(
-        dict.fromkeys(each for at in run for each in stages.nodes[at].inputs if each not in run)
-    )
-    plan = build_plan(graph, [Section(uploads, run, [number])], device.device, 1, first=first)
+        chain.insert(0, before)
+    uploads = list(dict.fromkeys(each for at in chain for each in stages.nodes[at].inputs if each not in chain))
+    first, *rest = uploads
+    plan = build_plan(graph, [Section(uploads, chain, [number])], device.device, 1, first=first)
     stage, given, spec, problem = graph.stages[number], frames(node.given), graph.spec(number), None
     arrays = frames(first).array(0), {value: frames(value).array(0) for value in rest}
     if isinstance(stage, Kernel):
@@ -101,10 +100,10 @@ def _check_layers(
     fitted, frame = stage.fitted(given.spec), given.array(0)
     results = layer_results(fitted, device.device, stage.precision, lambda plan: device.run_one(plan, frame))
     results |= split_frame(fitted.graph.outputs, made.spec, made.array(0))
-    for number, layer in enumerate(fitted.fused.layers, 1) if dump else ():
-        name = f"{number:03}-{file_name(layer.output.name)}"
-        assert dump is not None
-        dump(name, _frames(given, fitted.spec_of(layer.output), results[layer.output]))
+    if dump:
+        for number, layer in enumerate(fitted.fused.layers, 1):
+            name = f"{number:03}-{file_name(layer.output.name)}"
+            dump(name, _frames(given, fitted.spec_of(layer.output), results[layer.output]))
     problem = first_wrong_layer(fitted, stage.precision, frame, results) if is_checked else None
     return problem and f"for frame {given.origin.first}, {problem}"
 

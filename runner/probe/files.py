@@ -37,10 +37,8 @@ def probe_path(text: str, shapes: Shapes, counts: bool, notes: list[str]) -> Ite
         # It has no frames that a job could read without further keys, but may have goldens, models or raw files.
         inside = sorted(glob.glob(os.path.join(glob.escape(paths[0]), "*")))
         if not (paths := [each for each in inside if os.path.isfile(each) or is_model(each)]):
-            yield {
-                "path": text,
-                "error": f"found no files in {text}" + "; ** in a glob looks in subfolders" * bool(inside),
-            }
+            advice = "; ** in a glob looks in subfolders" if inside else ""
+            yield {"path": text, "error": f"found no files in {text}{advice}"}
     for path in paths:
         facts: dict[str, Any] = {"path": (name := shown(path))}
         try:

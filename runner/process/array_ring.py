@@ -5,6 +5,7 @@ from collections import deque
 
 import numpy as np
 
+from runner.compute.source import ceil_div
 from runner.frames.sources.parallel_read import begin_copying
 from runner.frames.sources.reader import Wait
 from runner.frames.spec import Array
@@ -38,11 +39,13 @@ class ArrayRing:
         if not self._starts:
             return 0
         # Arrays of one size have no gaps between them, so that the receiver can use several as one batch.
-        start = self._end if nbytes == self._last_bytes else -(-self._end // _ALIGNMENT) * _ALIGNMENT
+        start = self._end if nbytes == self._last_bytes else ceil_div(self._end, _ALIGNMENT) * _ALIGNMENT
         oldest = self._starts[0]
-        if oldest >= self._end:
+        if oldest >= self._end:  # It has wrapped around, so the free space lies between the newest and the oldest.
             return start if start + nbytes <= oldest else None
-        return start if start + nbytes <= _RING_BYTES else 0 if nbytes <= oldest else None
+        if start + nbytes <= _RING_BYTES:
+            return start
+        return 0 if nbytes <= oldest else None
 
     def put(self, content: Array, pending: list[Wait] | None = None) -> int:
         """Copies an array in, and returns its offset. `pending` is as for `begin_copying`."""

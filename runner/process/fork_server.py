@@ -51,7 +51,8 @@ def serve(descriptor: int) -> None:
             if not message:
                 break
             request, pid = PAIR.unpack(message)
-            for abandoned in [pid for pid, child in children.items() if child.give_up_at < time.monotonic()]:
+            # Nobody asks again about a child that did not exit in time, so it is reaped here if it has by now.
+            for abandoned in [each for each, child in children.items() if child.give_up_at < time.monotonic()]:
                 if abandoned != pid:
                     _kill(children, abandoned)
             reply = _spawn(children, connection, descriptors) if request == ForkRequest.SPAWN else _kill(children, pid)
@@ -95,7 +96,8 @@ def _spawn(children: dict[int, _Forked], connection: socket.socket, descriptors:
     try:
         if (pid := os.fork()) == 0:
             connection.close()
-            os.environ |= {"POCL_CACHE_DIR": folder} if folder else {}
+            if folder:
+                os.environ["POCL_CACHE_DIR"] = folder
             _run_child(server, *descriptors)
     except OSError as error:  # The server must go on, since all its children would die with it.
         shutil.rmtree(folder, ignore_errors=True)

@@ -1,6 +1,5 @@
 """Small pieces of text that several views share."""
 
-import itertools
 import re
 from collections.abc import Mapping
 
@@ -17,12 +16,14 @@ def printable(text: str) -> str:
 
 def device_list(labels: list[str]) -> str:
     """Returns device labels as text, with consecutive numbers joined into ranges, as in cpu:0-3."""
-    devices = [(kind, int(number)) for kind, _, number in (label.partition(":") for label in labels)]
-    ranges = (
-        list(group)
-        for _, group in itertools.groupby(enumerate(devices), lambda item: (item[1][0], item[1][1] - item[0]))
-    )
-    return ", ".join(labels[group[0][0]] + (f"-{group[-1][1][1]}" if group[1:] else "") for group in ranges)
+    ranges: list[tuple[str, int, int]] = []  # The kind, the first number and the last.
+    for label in labels:
+        kind, _, digits = label.partition(":")
+        first = last = int(digits)
+        if ranges and ranges[-1][0] == kind and ranges[-1][2] == last - 1:
+            _, first, _ = ranges.pop()
+        ranges.append((kind, first, last))
+    return ", ".join(f"{kind}:{first}" + (f"-{last}" if last > first else "") for kind, first, last in ranges)
 
 
 def place_of(result: ExecutorResult) -> str:

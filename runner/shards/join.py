@@ -35,7 +35,9 @@ class Join:
         """`start` is the number of the first frame that the sinks have not had yet."""
         self._task, self._split, self._start, self._stored = task, task.split, start, task.stored_split()
         self._summaries = summaries_of(task.split)
-        self._offsets = [0, *itertools.accumulate(each.end * task.split.is_renumbered for each in self._summaries)]
+        # What to add to each shard's frame numbers, which matters only if each has counted from 0.
+        lengths = (each.end if task.split.is_renumbered else 0 for each in self._summaries)
+        self._offsets = [0, *itertools.accumulate(lengths)]
 
     def listing(self) -> Listing:
         return listing_in(self._stored)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import BinaryIO
 
+from runner.compute.source import ceil_div
 from runner.errors import shown
 from runner.frames.buffers import ScratchBuffer
 from runner.frames.frames import Frames, FramesOrRecord, Origin
@@ -97,9 +98,9 @@ class SharedOutputWriter:
 
     def __init__(self, split: Split, shard: int, may_write: bool) -> None:
         self._output, self._may_write = SharedOutput(split), may_write
-        pages = -(-self._output.offset(split.ranges[shard].start) // _PAGE_BYTES) if shard else 0
+        pages = ceil_div(self._output.offset(split.ranges[shard].start), _PAGE_BYTES) if shard else 0
         self._least_offset = pages * _PAGE_BYTES
-        self._start = self._end = 0
+        self._start = self._end = 0  # The range of frame numbers that it has written.
         self.all_fit = True
 
     def place(self, item: FramesOrRecord) -> bool:
@@ -111,7 +112,9 @@ class SharedOutputWriter:
             return False
         assert isinstance(item, Frames)
         self._output.write(item)
-        self._start, self._end = self._start if self._end else first, first + item.origin.count
+        if not self._end:
+            self._start = first
+        self._end = first + item.origin.count
         return True
 
     def mark(self) -> Callable[[], State] | None:

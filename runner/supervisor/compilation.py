@@ -36,7 +36,7 @@ def compile_network(
 
 def frame_shape(port: Port) -> tuple[int | None, ...] | None:
     """Returns the shape that a model's input declares, without its batch axis."""
-    return port.shape and port.shape[len(port.shape) > 1 :]
+    return port.shape[1:] if port.shape and len(port.shape) > 1 else port.shape
 
 
 def frame_of(model: Model, shapes: dict[str, tuple[int, ...]]) -> FrameSpec:

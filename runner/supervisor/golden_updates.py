@@ -21,7 +21,8 @@ class GoldenUpdates:
         self._writers = writers
         self._updaters: dict[str, Task] = {}
         goldens = (config.golden for each in executors for config in each.output_configs if config.golden)
-        self._marked = {os.path.realpath(path) for golden in goldens if not golden.update for path in golden.path}
+        # One executor's `update: false` protects the file from all the others too.
+        self._protected = {os.path.realpath(path) for golden in goldens if not golden.update for path in golden.path}
         self._inputs = PathIndex[dict[tuple[UserPath, bool], InputKeys]](dict)
         for keys in (executor.input for executor in executors):
             for path in keys.path:
@@ -38,10 +39,11 @@ class GoldenUpdates:
                 fixed.add(golden.path)
             elif updater := self._updaters.get(path := os.path.realpath(golden.path[0])):
                 fixed.add(golden.path)
-                needs += [] if updater.executor in needs else [updater.executor]
+                if updater.executor not in needs:
+                    needs.append(updater.executor)
                 if updater.job != task.job:
                     task = replace(task, golden_updater=f"{updater.job}/{updater.executor.name}")
-            elif path in self._marked or self._is_an_input(golden.path[0]):
+            elif path in self._protected or self._is_an_input(golden.path[0]):
                 fixed.add(golden.path)
             elif reason := golden.why_not_writable():
                 raise golden.error(f"cannot be updated, as {reason}; mark it 'update: false'", "path")

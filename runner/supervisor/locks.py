@@ -59,6 +59,7 @@ class Locks:
         return None if kind == fcntl.F_UNLCK else length
 
     def _control(self, command: int, kind: int, name: str) -> tuple[int, ...]:
+        # The hash chooses the name's range. One more bit is dropped, since an offset is a signed number.
         start = xxhash.xxh3_64_intdigest(os.fsencode(name)) >> (_RANGE_BITS + 1) << _RANGE_BITS
         return _FLOCK.unpack(
             fcntl.fcntl(self.descriptor, command, _FLOCK.pack(kind, os.SEEK_SET, start, os.getpid(), 0))

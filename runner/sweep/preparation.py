@@ -21,7 +21,7 @@ from runner.storage import streams
 from runner.supervisor.preflight import check_jobs
 from runner.sweep.baseline import Baseline
 from runner.sweep.matrix import Combination
-from runner.sweep.records import Machine, Point, Sweep
+from runner.sweep.records import Machine, Point, Sweep, without_zone
 from runner.task.checked import CheckedTask
 from runner.task.task import Options, Task
 from runner.version import __version__
@@ -126,7 +126,8 @@ def _new_sweep(
     started, host = now(), socket.gethostname()
     points = [point for each in prepared for point in each.points.values()]
     work = _sweep_digest([[each.digest for each in prepared]], points)
-    return Sweep(label or started[:19], started, host, _git_commit(job_file), machine.versions, work, points)
+    label = label or without_zone(started)
+    return Sweep(label, started, host, _git_commit(job_file), machine.versions, work, points)
 
 
 def _sweep_digest(work: Sequence[object], points: Sequence[Point]) -> str:

@@ -113,6 +113,11 @@ class Point:
         return self.job, self.executor, json.dumps(self.vars, sort_keys=True), self.device_model
 
 
+def without_zone(timestamp: str) -> str:
+    """Returns an ISO timestamp up to its seconds. A sweep's default label is its start time in this form."""
+    return timestamp[: len("2000-01-01T00:00:00")]
+
+
 @dataclass(eq=False)
 class Sweep:
     label: str

@@ -11,7 +11,7 @@ from runner.sweep.backend import Backend, Outcome, Stopped, SweepRun
 from runner.sweep.baseline import MIN_SAMPLES, Baseline
 from runner.sweep.database import Database
 from runner.sweep.preparation import PreparedCombination, PreparedSweep, now
-from runner.sweep.records import Point, PointAccuracy, Sweep
+from runner.sweep.records import Point, PointAccuracy, Sweep, without_zone
 from runner.sweep.views.progress import SweepProgress
 
 # While the comparison with the baseline is inconclusive, a point gets up to this many times its `repeats`.
@@ -42,7 +42,7 @@ class Sweeper:
 
     def _sweep_to_resume(self, prepared: PreparedSweep, baseline: Baseline | None) -> Sweep | None:
         new = prepared.sweep
-        is_labelled = new.label != new.started[:19]
+        is_labelled = new.label != without_zone(new.started)
         matching = [
             each
             for each in self._database.sweeps()
@@ -84,7 +84,8 @@ class Sweeper:
             self._store_states(combination)
         for round_number in range(max(map(_max_runs, combinations))):
             # The order reverses with each round, so that a steady drift favours no point.
-            due = (each for each in combinations[:: -1 if round_number % 2 else 1] if _runs_done(each) == round_number)
+            ordered = combinations[::-1] if round_number % 2 else combinations
+            due = (each for each in ordered if _runs_done(each) == round_number)
             if wanted := [each for each in due if _runs_missing(each) or _is_undecided(each, baseline)]:
                 execute(wanted, is_check=False)
 
@@ -92,13 +93,16 @@ class Sweeper:
         samples: dict[Point, Sample] = {}
         for task, point in (each for each in combination.points.items() if each[1].executor in outcome):
             if isinstance(found := outcome[point.executor], Sample):
-                samples |= {} if point.failure else {point: found}
+                if not point.failure:
+                    samples[point] = found
                 continue
-            point.golden = "checked" if is_check else point.golden
+            if is_check:
+                point.golden = "checked"
             if found.accuracy and (keys := task.executor.accuracy):
                 point.accuracy = PointAccuracy(found.accuracy.metrics, keys.bounds, found.accuracy.below_bound)
             if found.status != "pass":
-                point.failure, point.message = None if _misses_only_bounds(found) else found.status, found.message
+                point.failure = None if _misses_only_bounds(found) else found.status
+                point.message = found.message
         if samples:
             self._database.record([], samples)
         else:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from runner.compute.device import DeviceInfo, Inventory
+from runner.compute.source import ceil_div
 from runner.errors import JobError, Place, counted
 from runner.job.device_names import DeviceName
 from runner.job.model import ExecutorConfig
@@ -152,7 +153,8 @@ def _prefer_free(ids: list[DeviceId], busy: Collection[DeviceId]) -> list[Device
 
 
 def _all(kind: str, inventory: Inventory) -> list[DeviceId]:
-    count = len(inventory.of_kind(kind)) if kind != "cpu" else len(inventory.cores) if inventory.cpu else 0
+    cores = inventory.cores if inventory.cpu else ()
+    count = len(cores if kind == "cpu" else inventory.of_kind(kind))
     return [DeviceId(kind, number) for number in range(count)]
 
 
@@ -162,19 +164,19 @@ def _ids_of(names: Sequence[DeviceName], inventory: Inventory, place: Place) -> 
         present = _all(name.kind, inventory)
         if not present or (name.numbers and name.numbers[-1] >= len(present)):
             wanted = f"{name.kind}:{name.numbers[-1]}" if name.numbers else name.kind
-            noun = "core" if name.kind == "cpu" else name.kind
-            found = f"this process has {counted(len(present), noun)}, numbered from 0"
-            is_unusable = any(device.kind == name.kind for device in inventory.unusable)
-            reason = (
-                f"{found}{', and more that do not work' if is_unusable else ''}; see 'runner devices'"
-                if present
-                else " ".join(
-                    [f"no such{' working' if is_unusable else ''} OpenCL device was found.", *inventory.problems]
-                )
-            )
-            raise JobError(f"there is no {wanted}: {reason}", place)
+            raise JobError(f"there is no {wanted}: {_why_missing(name.kind, inventory)}", place)
         ids += [present[number] for number in name.numbers] if name.numbers else present
     return list(dict.fromkeys(ids))
+
+
+def _why_missing(kind: str, inventory: Inventory) -> str:
+    """Says what the machine has of a kind, for a job that names a device that it lacks."""
+    has_unusable = any(device.kind == kind for device in inventory.unusable)
+    if not (present := _all(kind, inventory)):
+        return " ".join([f"no such{' working' if has_unusable else ''} OpenCL device was found.", *inventory.problems])
+    found = counted(len(present), "core" if kind == "cpu" else kind)
+    others = ", and more that do not work" if has_unusable else ""
+    return f"this process has {found}, numbered from 0{others}; see 'runner devices'"
 
 
 def _divide(free: list[DeviceId], executors: int) -> list[list[DeviceId]]:
@@ -186,14 +188,14 @@ def _divide(free: list[DeviceId], executors: int) -> list[list[DeviceId]]:
 def _split(ids: list[DeviceId], executors: int) -> list[list[DeviceId]]:
     """Returns an even share for each executor, or fewer shares if there are too few devices."""
     parts = min(executors, len(ids))
-    edges = [-(-len(ids) * part // parts) for part in range(parts + 1)] if parts else []
+    edges = [ceil_div(len(ids) * part, parts) for part in range(parts + 1)] if parts else []
     return [ids[start:end] for start, end in itertools.pairwise(edges)]
 
 
 def _kernel_threads(ids: list[DeviceId], in_use: int, quota: int | None) -> int:
     """Returns an executor's kernel threads: one a core, or its share of a quota that is below the cores `in_use`."""
     own = sum(device.kind == "cpu" for device in ids)
-    return -(-own * quota // in_use) if quota and quota < in_use else own
+    return ceil_div(own * quota, in_use) if quota and quota < in_use else own
 
 
 def _assignment(

@@ -6,6 +6,7 @@ from functools import lru_cache
 
 from runner.compute.device import DeviceInfo
 from runner.compute.plan import Plan
+from runner.compute.source import ceil_div
 from runner.cores import usable_cores
 from runner.errors import JobError, in_units
 from runner.frames.sources.source import Source
@@ -55,7 +56,8 @@ class Planner:
         self.frames_at_once = max((each.frames_at_once(usable_cores()) for each in self._on_host), default=1)
         self._stages, self._keys, self._total, self._may_vary = stages, keys, total, may_vary
         self._memory = device.memory
-        self._is_uniform_so_far, self._first_spec = False, list[FrameSpec]()
+        self._is_uniform_so_far = False
+        self._first_spec: FrameSpec | None = None
         self._most_batch_bytes: int | None = None
         self._any_size: dict[tuple[FrameSpec, Playback], Plan] = {}
         self._sized = lru_cache(_PLANS_KEPT)(self._make)
@@ -80,8 +82,8 @@ class Planner:
     def plan_for(self, spec: FrameSpec) -> Plan:
         """Returns the plan for such frames. Raises JobError if a stage cannot take them, or they do not fit."""
         if self._is_uniform_so_far:  # The plan for one size is kept until a frame of another size arrives.
-            self._first_spec = self._first_spec or [spec]
-            self._is_uniform_so_far = self._first_spec == [spec]
+            self._first_spec = self._first_spec or spec
+            self._is_uniform_so_far = self._first_spec == spec
             if self._is_uniform_so_far:
                 return self._sized(spec, spec.playback, False)
         kind = (_sizeless(spec) if self._may_vary else spec, spec.playback)
@@ -102,6 +104,7 @@ class Planner:
         return False
 
     def _make(self, spec: FrameSpec, _playback: Playback, takes_any_size: bool) -> Plan:
+        """`_playback` is only a key for the cache, since equal specs may differ in it."""
         room = _TYPICAL_PHOTO_BYTES if takes_any_size else None
         single = self._stages.plan(spec, self.device, 1, room, self._cut_by)
         batch = self._keys.batch or self._default_batch(single)
@@ -140,7 +143,7 @@ class Planner:
         least = max((each.least_batch(usable_cores()) for each in self._on_host), default=1)
         batch = max(least, min(budget // frame_bytes, most))
         # A short input is still cut into a few batches, so that steps overlap and every device gets some.
-        batch = min(batch, -(-(self._total or _MOST_FRAMES * _LEAST_BATCHES) // _LEAST_BATCHES))
+        batch = min(batch, ceil_div(self._total, _LEAST_BATCHES) if self._total else _MOST_FRAMES)
         return max(batch - batch % cores or batch, self.frames_at_once)
 
     def _why_too_large(self, plan: Plan) -> str | None:

@@ -49,8 +49,8 @@ class ClientImages(Source):
         self._decoding = deque[tuple[int, int, Reader | Callable[[], Reader]]]()  # Tag, size in bytes, and result.
         self.jpeg_decoding = decode if opener.channels and decode != "host" else ""
         self._jpegs: JpegPool[bytearray] | None = None
-        self._offered = deque[tuple[int, bytearray, Verdict | None]]()  # To the device, ahead of `_decoding`.
-        self._is_host_busy = False  # Whether the last of `_decoding` is the host's.
+        self._offered = deque[tuple[int, bytearray, Verdict | None]]()  # Images offered to the device's decoder.
+        self._is_host_busy = False  # Whether the host decodes the last image in `_decoding`.
         self._reader: Reader | None = None
         self._tag = self._number = 0
 
@@ -76,7 +76,8 @@ class ClientImages(Source):
     def peek(self) -> FrameSpec | None:
         while not self.is_ready():
             with self._changed:
-                if not self._changed.wait_for(lambda: self._encoded or self._has_ended) or not self._encoded:
+                self._changed.wait_for(lambda: self._encoded or self._has_ended)
+                if not self._encoded:
                     return None
         assert self._reader is not None
         return self._reader.spec

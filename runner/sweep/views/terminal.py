@@ -8,7 +8,7 @@ from rich.text import Text
 from runner.report.terminal import say, table
 from runner.report.text import printable
 from runner.sweep.baseline import Baseline, has_passed
-from runner.sweep.records import Sweep
+from runner.sweep.records import Sweep, without_zone
 from runner.sweep.views.text import NUMERIC, remarks_on, summary_of, table_of
 
 _SWEEPS_LISTED = 15
@@ -45,7 +45,7 @@ def show_stored(out: Console, sweeps: Sequence[Sweep]) -> None:
         commit = (sweep.git_commit or "")[:10] + (sweep.git_commit or "")[40:]  # The end may be "-dirty".
         shown.add_row(
             printable(sweep.label),
-            sweep.started[:19],
+            without_zone(sweep.started),
             printable(sweep.host),
             commit,
             "complete" if sweep.finished else "unfinished",

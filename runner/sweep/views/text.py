@@ -32,7 +32,7 @@ def table_of(points: Sequence[Point], baseline: Baseline | None) -> tuple[list[s
         scores = (f"{point.scores[name]:.4f}" if name in point.scores else "" for name in metrics)
         rows.append([str(ranks.get(point, "")), *values, point.status.upper(), *scores, *_measurement_cells(point)])
         rows[-1] += _baseline_cells(baseline.judge(point)) if baseline else []
-    return headings + ["change", "verdict"] * bool(baseline), rows
+    return [*headings, "change", "verdict"] if baseline else headings, rows
 
 
 def remarks_on(points: Sequence[Point], baseline: Baseline | None) -> Iterator[str]:
