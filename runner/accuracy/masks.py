@@ -11,7 +11,6 @@ import numpy as np
 from runner import limits
 from runner.accuracy.keys import AccuracyKeys
 from runner.accuracy.scorer import Finding, ScoredFrame, Scorer, Scores
-from runner.compute.source import ceil_div
 from runner.errors import os_problem, shown
 from runner.frames.frames import Frames, FramesOrRecord, stem_of
 from runner.frames.sources.keys import InputKeys
@@ -21,6 +20,7 @@ from runner.frames.sources.reader import BadFile
 from runner.frames.spec import Array, FrameSpec, TensorSpec, as_plane
 from runner.keys.number_files import read_npy
 from runner.result import AccuracyResult, ClassScore
+from runner.rounding import ceil_div
 from runner.stages.core.base import Stage
 from runner.storage.spill import SpillList, SpillSet
 from runner.storage.template import Template

@@ -10,7 +10,7 @@ from contextlib import nullcontext
 from typing import NoReturn
 
 from runner.errors import JobError, RunnerError, os_problem
-from runner.process.launcher import Launcher
+from runner.process.launcher import Launcher, reserve_standard_descriptors
 
 _NEED_DEVICES = ("run", "apply", "plan", "devices", "compile", "sweep", "serve")
 # Imports make many objects and little garbage, and collecting as often as usual takes a tenth of a short job.
@@ -44,6 +44,9 @@ def _exit_with_error(message: str, code: int) -> NoReturn:
 
 
 def main() -> None:
+    reserve_standard_descriptors()
+    # Python has None for a stream that was closed when it started.
+    sys.stdout, sys.stderr = (each or open(os.devnull, "w") for each in (sys.stdout, sys.stderr))  # noqa: SIM115
     if isinstance(sys.stdout, io.TextIOWrapper):
         # With lines written at once, a failure to write them is raised here, and not as the interpreter exits.
         sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)

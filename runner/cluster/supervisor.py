@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from functools import partial
 
 from runner.cluster.connection import Cluster, RemoteCall
@@ -113,12 +114,18 @@ class ClusterSupervisor(BaseSupervisor):
                 self._wait_for_a_node(work, has_node=unplaced[request])
 
     def _start(self, work: WorkUnit, place: Placement) -> None:
+        granted: list[Task] = []
         try:
-            work.tasks = list(map(self._leases.grant, work.tasks))
+            for task in work.tasks:
+                granted.append(self._leases.grant(task))
         except OSError as error:
+            for task in granted:  # Their files would otherwise stay locked, and other jobs would wait for ever.
+                with suppress(OSError):
+                    self._leases.revoke(task, may_be_running=False)
             self._queue.ready.remove(work)
             self._give_up(work, "error", f"another run has taken over, or its folder is gone: {os_problem(error)}")
         else:
+            work.tasks = granted
             self._queue.record_start(work, work.start(self._cluster, place))
 
     def _wait_for_a_node(self, work: WorkUnit, has_node: bool) -> None:

@@ -13,9 +13,9 @@ from runner.compute.memory import BatchMemory, constant_buffer
 from runner.compute.opencl import cl, group_limit, kernel_names, launch_without_event, set_number
 from runner.compute.plan import Buffer, Constant, Copy, Fill, Launch, Plan, Step, TiledLaunch, UserLaunch
 from runner.compute.programs import BuildError, ProgramCache
-from runner.compute.source import ceil_div
 from runner.compute.user_arguments import typed_arguments
 from runner.errors import RunnerError, choose_from, in_units
+from runner.rounding import ceil_div
 
 _STEPS_PER_EVENT = 32  # The time-out counts finished events as progress, so a long batch needs some on the way.
 

@@ -9,6 +9,7 @@ import numpy as np
 from runner.compute.device import DeviceInfo
 from runner.compute.plan import Argument, Launch, Program, regroupable
 from runner.frames.formats import PixelFormat
+from runner.rounding import rounded_up
 
 # The C type of a sample in a kernel. uint32 and float16 are held as their bits, in another type of the same size.
 C_TYPES = {
@@ -80,13 +81,3 @@ def float_literal(value: float) -> str:
 def ints(*values: int) -> tuple[np.int32, ...]:
     """Returns the values as `int` arguments for a kernel."""
     return tuple(map(np.int32, values))
-
-
-def ceil_div(total: int, part: int) -> int:
-    """Returns `total / part`, rounded up."""
-    return -(-total // part)
-
-
-def rounded_up(total: int, part: int) -> int:
-    """Returns `total`, rounded up to a multiple of `part`."""
-    return ceil_div(total, part) * part

@@ -17,6 +17,7 @@ from runner.engine.host_step import NodeStep
 from runner.frames.frames import Origin, Record
 from runner.frames.results import Item
 from runner.frames.spec import Array, FrameSpec
+from runner.rounding import ceil_div
 from runner.stages.core.cut import fill_tables
 from runner.stages.core.host import HostFrame
 from runner.stages.core.pipeline import Stages
@@ -144,7 +145,8 @@ def _in_batches(outer: Batch, found: dict[FrameState, _FrameRegions], spec: Fram
         return
     origins = [replace(frame.origin, spec=spec) for frame in found]
     owners, edges = np.repeat(np.arange(len(found)), counts), np.concatenate([each.edges for each in found.values()])
-    rows, size = np.array([frame.row for frame in found])[owners], -(-total // -(-total // plan.batch))
+    rows = np.array([frame.row for frame in found])[owners]
+    size = ceil_div(total, ceil_div(total, plan.batch))  # The batches are as few as possible, and about equal.
     for start in range(0, total, size):
         part = slice(start, start + size)
         yield _Cuts(outer, plan, [origins[owner] for owner in owners[part].tolist()], rows[part], edges[part])

@@ -1,5 +1,6 @@
 """The entry point of an ordinary executor, and the first steps that every kind of executor takes."""
 
+import gc
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -13,8 +14,13 @@ from runner.process.drain import Drained
 from runner.process.messages import ExecutorCommand, Finished
 from runner.process.parent import Parent
 from runner.process.progress import Progress
+from runner.stages.core.host import HostStage
 from runner.storage import lease
 from runner.task.task import Task
+
+# With thousands of small frames in flight, collecting as often as usual takes a fifth of the time. Users' code keeps
+# the usual rate, since it may leave whole frames in reference cycles.
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
 
 
 def run_executor(parent: Parent, task: Task) -> Finished:
@@ -42,6 +48,8 @@ def run_attempt(parent: Parent, task: Task, kind: type[Attempt]) -> Finished:
 def set_up_process(parent: Parent, task: Task) -> Progress:
     """Pins this process to its cores before any driver loads, takes up its lease, and starts its heartbeats."""
     pin_to_cores(task.assignment.cores, task.assignment.kernel_threads)
+    if not any(isinstance(each, HostStage) and each.runs_user_code for each in task.executor.stages.all_stages()):
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     lease.hold(task.lease)
     with suppress(OSError):  # A cluster's node need not have that folder.
         os.chdir(task.options.folder)

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from runner.rounding import ceil_div
+
 HEADER_BYTES = 128
 _MAGIC = b"\x4e\xef\x01\x00"
 _MOST_AXES = 8
@@ -27,7 +29,7 @@ def parse_header(content: bytes) -> NnefHeader:
     shape = struct.unpack_from(f"<{rank}I", head, 12)
     bits, code = struct.unpack_from("<II", head, 44)
     offset = HEADER_BYTES
-    if not bits or length != -(-math.prod(shape) * bits // 8):
+    if not bits or length != ceil_div(math.prod(shape) * bits, 8):
         # The provisional layout has the data's offset where the final one has its length.
         offset, (code, bits) = length, struct.unpack_from("<BB", head, 12 + 4 * rank)
         code = 0 if code == 0 else -1

@@ -6,6 +6,7 @@ import numpy as np
 
 from runner.frames.formats import PADDING_VALUE, PixelFormat
 from runner.frames.spec import Array, ImageSpec
+from runner.rounding import ceil_div, rounded_up
 
 
 def planes_of(spec: ImageSpec, frame: Array) -> list[Array]:
@@ -58,7 +59,7 @@ def _from_groups(spec: ImageSpec, rows: Array) -> Array:
 def _in_groups(spec: ImageSpec, samples: Array) -> Array:
     """Returns the rows of a MIPI format. Zeros complete the last group of each."""
     group, low_bits = spec.format.group, spec.format.depth - 8
-    whole = np.zeros((spec.height, -(-spec.width // group) * group), np.uint16)
+    whole = np.zeros((spec.height, rounded_up(spec.width, group)), np.uint16)
     whole[:, : spec.width] = samples
     groups = whole.reshape(spec.height, -1, group)
     low = ((groups & (1 << low_bits) - 1) << np.arange(0, 8, low_bits, dtype=np.uint16)).sum(axis=2, dtype=np.uint16)
@@ -68,7 +69,7 @@ def _in_groups(spec: ImageSpec, samples: Array) -> Array:
 def site_colours(spec: ImageSpec) -> Array:
     """Returns the colour of each pixel of a mosaic: 0 for red, 1 for green and 2 for blue."""
     cell = np.array(["rgb".index(colour) for colour in spec.format.order], np.uint8).reshape(2, 2)
-    return np.tile(cell, (-(-spec.height // 2), -(-spec.width // 2)))[: spec.height, : spec.width]
+    return np.tile(cell, (ceil_div(spec.height, 2), ceil_div(spec.width, 2)))[: spec.height, : spec.width]
 
 
 def quantize(values: Array, fmt: PixelFormat) -> Array:

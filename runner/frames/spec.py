@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from runner import limits
 from runner.errors import in_units
 from runner.frames.formats import FORMATS, MAX_CHANNELS, Grid, PixelFormat, tensor_format
+from runner.rounding import rounded_up
 
 Array: TypeAlias = NDArray[Any]
 
@@ -143,7 +144,7 @@ class NamedSpec(TensorSpec):
         parts, end = [], 0
         for name, spec in specs.items():
             parts.append(NamedTensor(name, spec, end))
-            end += -(-spec.nbytes // _PART_ALIGNMENT) * _PART_ALIGNMENT
+            end += rounded_up(spec.nbytes, _PART_ALIGNMENT)
         return cls("uint8", (end,), parts=tuple(parts))
 
     def __str__(self) -> str:

@@ -9,6 +9,7 @@ from runner.frames.colour import colour_map
 from runner.frames.spec import Array, FrameSpec, ImageSpec, image_spec
 from runner.golden.compare import differences, planes
 from runner.result import Picture
+from runner.rounding import ceil_div
 
 _LONGEST_SIDE = 960
 # The colours from the smallest difference to the largest. Equal samples are black, so a single difference stands out.
@@ -61,7 +62,7 @@ def _as_rgb(spec: FrameSpec, frame: Array, scale_by: Array) -> Array:
 
 def _one_size(components: list[Array]) -> list[Array]:
     height, width = components[0].shape
-    factors = ((-(-height // each.shape[0]), -(-width // each.shape[1])) for each in components)
+    factors = ((ceil_div(height, each.shape[0]), ceil_div(width, each.shape[1])) for each in components)
     return [
         c.repeat(down, 0).repeat(across, 1)[:height, :width]
         for c, (down, across) in zip(components, factors, strict=True)
@@ -79,7 +80,7 @@ def _folded(picture: Array) -> Array:
 
 
 def _step(picture: Array) -> int:
-    return -(-max(picture.shape[:2]) // _LONGEST_SIDE)
+    return ceil_div(max(picture.shape[:2]), _LONGEST_SIDE)
 
 
 def _shrunk(picture: Array) -> Array:

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from runner.compute.source import ceil_div
 from runner.nn.builder import GraphBuilder, Operand, checked_shape
 from runner.nn.graph import REAL, ModelError, Tensor
 from runner.nn.ops import WindowTaps
 from runner.nn.windows import SlidingWindow, border_indices, pool_taps
+from runner.rounding import ceil_div
 
 
 def pool(b: GraphBuilder, mode: str, x: Tensor, windows: Mapping[int, SlidingWindow], border: str) -> Tensor:

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from runner.compute.source import ceil_div
 from runner.frames.spec import Array
 from runner.nn.builder import GraphBuilder
 from runner.nn.graph import ModelError, Shape, Tensor
 from runner.nn.ops import Conv
 from runner.nn.windows import SlidingWindow, border_indices
+from runner.rounding import ceil_div
 
 
 def conv(b: GraphBuilder, x: Tensor, filters: Tensor, windows: Sequence[SlidingWindow], groups: int = 1) -> Tensor:

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from runner.compute.source import ceil_div
 from runner.frames.spec import Array
 from runner.nn.builder import checked_shape
 from runner.nn.graph import ModelError
 from runner.nn.ops import WindowTaps
+from runner.rounding import ceil_div
 
 
 class SlidingWindow(NamedTuple):

@@ -5,10 +5,10 @@ from collections import deque
 
 import numpy as np
 
-from runner.compute.source import ceil_div
 from runner.frames.sources.parallel_read import begin_copying
 from runner.frames.sources.reader import Wait
 from runner.frames.spec import Array
+from runner.rounding import ceil_div
 
 _RING_BYTES = 192 << 20
 SHARED_BYTES = 2 * _RING_BYTES

@@ -60,6 +60,7 @@ class Launcher:
 
     def _start_server(self) -> None:
         self._has_spawned = False
+        reserve_standard_descriptors()
         self._connection, theirs = socket.socketpair()
         self._connection.setblocking(True)
         with theirs:
@@ -75,3 +76,13 @@ class Launcher:
             if not (reply := self._connection.recv(PAIR.size, socket.MSG_WAITALL)):
                 raise OSError("the fork server has ended; the reason may be printed above")
         return PAIR.unpack(reply)
+
+
+def reserve_standard_descriptors() -> None:
+    """Opens the null device in place of each closed standard stream, whose number a socket would otherwise take."""
+    # Standard output is opened for reading, so that writing frames to it still fails.
+    for descriptor, mode in enumerate((os.O_RDONLY, os.O_RDONLY, os.O_WRONLY)):
+        try:
+            os.fstat(descriptor)
+        except OSError:
+            os.set_inheritable(os.open(os.devnull, mode), True)

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import BinaryIO
 
-from runner.compute.source import ceil_div
 from runner.errors import shown
 from runner.frames.buffers import ScratchBuffer
 from runner.frames.frames import Frames, FramesOrRecord, Origin
 from runner.frames.sinks.options import WriteOptions
 from runner.frames.sinks.output_files import WRITERS
 from runner.frames.sinks.raw import RawWriter
+from runner.rounding import ceil_div
 from runner.shards.split import Split
 from runner.storage.lease import through_lease
 from runner.storage.output_file import sample_of

@@ -10,6 +10,7 @@ from runner.frames.results import Item
 from runner.frames.spec import Array, FrameSpec
 from runner.keys.kinds import VALUE_NAME, number
 from runner.keys.model import key
+from runner.rounding import rounded_up
 from runner.stages.core.boxes import boxes_in, frame_error, pixel_edges
 from runner.stages.core.host import HostFrame
 from runner.stages.core.regions import RegionStage
@@ -43,7 +44,7 @@ class EachBox(RegionStage):
         edges = pixel_edges(boxes_in(others[self.boxes], self, "boxes")[1], image, inputs.given.placement, self.grow)
         size, unit = np.array([image.width, image.height]), 1 << np.array(image.format.chroma)
         low = np.minimum(edges[:, :2], size - 1) // unit * unit
-        high = np.minimum(-(-np.maximum(edges[:, 2:], low + 1) // unit) * unit, size)
+        high = np.minimum(rounded_up(np.maximum(edges[:, 2:], low + 1), unit), size)
         return np.concatenate([low, high], axis=1)
 
     def gather(self, inputs: StageInputs, frame: HostFrame, regions: Array, results: Iterator[Item | None]) -> Item:

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from runner.compute.device import DeviceInfo, Inventory
-from runner.compute.source import ceil_div
 from runner.errors import JobError, Place, counted
 from runner.job.device_names import DeviceName
 from runner.job.model import ExecutorConfig
+from runner.rounding import ceil_div
 
 
 class DeviceId(NamedTuple):

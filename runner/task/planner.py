@@ -6,12 +6,12 @@ from functools import lru_cache
 
 from runner.compute.device import DeviceInfo
 from runner.compute.plan import Plan
-from runner.compute.source import ceil_div
 from runner.cores import usable_cores
 from runner.errors import JobError, in_units
 from runner.frames.sources.source import Source
 from runner.frames.spec import FrameSpec, ImageSpec, Playback, as_raster
 from runner.job.model import ExecutorKeys
+from runner.rounding import ceil_div
 from runner.stages.core.host import HostStage
 from runner.stages.core.pipeline import Stages
 from runner.stages.core.regions import RegionStage

@@ -112,3 +112,16 @@ def test_a_working_folder_that_has_been_removed_is_named_as_the_cause(project, c
     script = 'mkdir gone && cd gone && rmdir ../gone && exec "$@"'
     done = subprocess.run(["sh", "-c", script, "sh", *RUNNER, command, job], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (2, "error: the working folder no longer exists; change to another\n")
+
+
+@pytest.mark.parametrize("closing", ["<&-", ">&-", "2>&-", "<&- >&- 2>&-"])
+def test_a_run_needs_no_standard_streams(project, closing):
+    job = project.job({"input": {"pattern": "bars", "format": "gray", "size": "8x8", "frames": 2}, "output": "o.raw"})
+    done = subprocess.run(["sh", "-c", f'exec "$@" {closing}', "sh", *RUNNER, "run", job], capture_output=True)
+    assert (done.returncode, (project / "o.raw").stat().st_size) == (0, 128)
+
+
+def test_frames_for_a_closed_standard_output_are_an_error(project):
+    job = project.job({"input": {"pattern": "bars", "format": "gray", "size": "8x8", "frames": 2}, "output": "-"})
+    done = subprocess.run(["sh", "-c", 'exec "$@" >&-', "sh", *RUNNER, "run", job], capture_output=True, text=True)
+    assert done.returncode == 1 and "standard output" in done.stderr and "Traceback" not in done.stderr

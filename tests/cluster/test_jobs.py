@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import runner
+from runner.cluster.leases import Leases
 from tests.conftest import ROOT
 from tests.racks import started_rack
 
@@ -64,6 +65,21 @@ def test_jobs_that_share_a_file_keep_their_order(project, rack):
     )
     assert [job.executors[0].status for job in result.jobs] == ["pass", "pass", "pass", "error", "skipped"]
     assert np.array_equal(np.load("b.npy"), FRAMES) and np.array_equal(np.load("a.npy"), FRAMES[:, :, ::-1])
+
+
+def test_a_job_that_cannot_get_all_its_leases_frees_its_files(project, rack, monkeypatch):
+    grant = Leases.grant
+
+    def grant_but_one(leases, task):
+        if task.executor.name == "second":
+            raise FileNotFoundError(2, "No such file or directory")
+        return grant(leases, task)
+
+    monkeypatch.setattr(Leases, "grant", grant_but_one)
+    first, second = {"input": NOISE, "output": "a.npy"}, {"name": "second", "input": NOISE}
+    jobs = project.job(first, second), project.job(first, file="later.yaml")
+    result = runner.run(list(jobs), cluster=rack.address)
+    assert [job.executors[0].status for job in result.jobs] == ["error", "pass"]
 
 
 def test_fail_fast_stops_the_other_nodes(project, rack):

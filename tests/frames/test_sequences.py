@@ -2,6 +2,7 @@ import hashlib
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from runner.errors import InputError, RunnerError
 from runner.frames.spec import image_spec
@@ -35,6 +36,18 @@ def test_frames_keep_their_numbers_whatever_is_left_out(clips):
     assert [(n, value) for n, _, value in listed(path="in/**", start=1, frames=3)] == [(1, 1), (2, 2), (3, 3)]
     looped = listed(path="in", start=2, frames=5, loop=True)
     assert [(number, value) for number, _, value in looped] == [(2, 2), (3, 0), (4, 1), (5, 2), (6, 0)]
+
+
+@pytest.mark.parametrize("start", [0, 1, 4])
+@pytest.mark.parametrize("bad", [None, 2])
+def test_looped_photos_repeat_in_order_over_many_laps(project, start, bad):
+    for number in range(5):
+        Image.new("L", (1, 1), number).save(f"{number}.png")
+    if bad:
+        project.write(f"{bad}.png", (project / f"{bad}.png").read_bytes()[:40])
+    frames = files.drain(files.source(skip_bad=True, path="*.png", start=start, frames=203, loop=True, format="gray"))
+    expected = [(number, number % 5) for number in range(start, start + 203) if number % 5 != bad]
+    assert [(frame.origin.first, frame.data.item()) for frame in frames] == expected
 
 
 def test_a_name_with_brackets_is_itself(project):

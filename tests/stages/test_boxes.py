@@ -96,7 +96,7 @@ def test_priors_from_strides_and_from_a_file():
         (LOGITS[:, :4], SCORES, {"normalized": True}, "give 'priors'"),
         (LOGITS[:, :4], SCORES, {"format": "cxcywh"}, "give 'priors'"),
         (CORNERS, SCORES, {"priors": {64: 9}}, "makes 100 priors for 640x640, and the tensor has 60 boxes"),
-        (CORNERS, SCORES, {"priors": "m.onnx"}, "is not a .npy file"),
+        (CORNERS, SCORES, {"priors": "m.onnx"}, "is not a whole .npy file"),
         (CORNERS, SCORES, {"priors": "absent.npy"}, "No such file"),
         (CORNERS, SCORES[:50], {}, r"takes \[60, classes\] for 60 boxes"),
         (SCORES, CORNERS, {}, r"takes \[boxes, 4\] or \[4, boxes\]"),

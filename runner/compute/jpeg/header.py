@@ -3,8 +3,8 @@
 import struct
 from typing import NamedTuple
 
-from runner.compute.source import ceil_div
 from runner.frames.sources.images.plain import jpeg_orientation
+from runner.rounding import ceil_div
 
 _MOST_SEGMENTS = 1024
 _SEGMENT = struct.Struct(">HH")  # Its marker and its length.

@@ -8,6 +8,7 @@ import numpy as np
 
 from runner.compute import ragged
 from runner.compute.jpeg.header import JpegHeader
+from runner.rounding import ceil_div, rounded_up
 
 
 class FileShares(NamedTuple):
@@ -46,14 +47,14 @@ class GroupLayout:
         stored = field["width"], field["height"]
         width, height = np.where(field["orientation"] > 4, stored[::-1], stored)
         items = (
-            -(-field["size"] // 16),
+            ceil_div(field["size"], 16),
             (field["size"] - field["scan"]) // piece_bytes + 1,
             field["blocks"],
-            -(-width // 32) * -(-height // 4) * 32,
+            rounded_up(width, 32) * ceil_div(height, 4),
         )
         # Pixels are spaced as in a ragged batch, so that one copy takes many frames there.
-        pixels = -(-width * height * channels // ragged.UNIT) * ragged.UNIT
-        shares = np.stack([*(-(-each // group) for each in items), field["intervals"], pixels], axis=1)
+        pixels = rounded_up(width * height * channels, ragged.UNIT)
+        shares = np.stack([*(ceil_div(each, group) for each in items), field["intervals"], pixels], axis=1)
         ends = shares.cumsum(axis=0, dtype=np.int32)
         self.table, self.totals = np.hstack([given, ends - shares]), FileShares(*ends[-1].tolist())
         self.pictures: list[list[int]] = np.stack([self.table[:, -1], width, height], axis=1).tolist()

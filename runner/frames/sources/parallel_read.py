@@ -12,6 +12,7 @@ import numpy as np
 from runner.cores import usable_cores
 from runner.frames.sources.reader import BadFile, Fill, Wait
 from runner.frames.spec import Array
+from runner.rounding import ceil_div
 from runner.threads import ThreadPool
 
 _Part = TypeVar("_Part")
@@ -69,7 +70,7 @@ def begin_reading(
 def begin_reading_into(descriptor: int, target: Array, offset: int) -> Wait | None:
     flat = target.reshape(-1)
     chunks = max(min(_threads() // 2, flat.size // _LEAST_CHUNK), flat.size // _BEST_CHUNK, 1)
-    chunk = -(-flat.size // chunks)
+    chunk = ceil_div(flat.size, chunks)
 
     def read(duplicate: int, start: int) -> int:
         return read_fully(duplicate, flat[start : start + chunk], offset + start)

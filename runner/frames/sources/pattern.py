@@ -6,6 +6,7 @@ from runner.frames.colour import colour_map
 from runner.frames.samples import pack, quantize, site_colours
 from runner.frames.sources.reader import CountedReader
 from runner.frames.spec import Array, FrameSpec, ImageSpec, image_spec
+from runner.rounding import ceil_div
 
 _BARS = ((1, 1, 1), (1, 1, 0), (0, 1, 1), (0, 1, 0), (1, 0, 1), (1, 0, 0), (0, 0, 1), (0, 0, 0))
 _PIXELS_PER_FRAME = 2
@@ -19,7 +20,7 @@ class NoiseReader(CountedReader):
 
     def _fill(self, first: int, rows: Array) -> None:
         # NumPy promises that a bit generator's raw stream never changes, and promises less of its distributions.
-        words = -(-self.spec.nbytes // 8)
+        words = ceil_div(self.spec.nbytes, 8)
         bits = np.random.PCG64(self._seed).advance(first * words).random_raw(len(rows) * words)
         rows[:] = bits.view(np.uint8).reshape(len(rows), -1)[:, : self.spec.nbytes]
         samples = rows.view(self.spec.dtype)

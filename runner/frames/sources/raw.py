@@ -14,6 +14,7 @@ from runner.frames.samples import planes_of
 from runner.frames.sources.parallel_read import begin_reading, begin_reading_into, read_fully
 from runner.frames.sources.reader import BadFile, CountedReader, Reader, Wait
 from runner.frames.spec import Array, FrameSpec, ImageSpec
+from runner.rounding import ceil_div
 
 # Below this, mapping and unmapping cost more than copying.
 _LEAST_MAPPED = 1 << 20
@@ -52,7 +53,7 @@ class RawLayout:
             return spec
         length = 2 * spec.extents[0].row_length
         stride = self._planes[0][1] if self._planes else length
-        rows = (bytes_at(length, row * stride) for row in range(0, spec.height, -(-spec.height // _ROWS_INSPECTED)))
+        rows = (bytes_at(length, row * stride) for row in range(0, spec.height, ceil_div(spec.height, _ROWS_INSPECTED)))
         used = int(np.bitwise_or.reduce(np.frombuffer(b"".join(row[: len(row) & ~1] for row in rows), np.uint16)))
         # Some devices leave noise below the samples of p010le, so there the high bits must be unused too.
         is_misplaced = (used <= fmt.peak and used % (1 << fmt.shift) > 0) if fmt.shift else used > fmt.peak

@@ -13,7 +13,6 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from onnx import TensorProto
 
-from runner.compute.source import ceil_div
 from runner.nn import compounds, convolution
 from runner.nn.builder import GraphBuilder, checked_shape
 from runner.nn.graph import REAL, ModelError, Tensor
@@ -22,6 +21,7 @@ from runner.nn.importers.onnx_nodes import Subgraph
 from runner.nn.indexing.padding import PaddingBuilder
 from runner.nn.ops import ArgReduce, WindowTaps
 from runner.nn.windows import SlidingWindow, interpolating_taps, nearest_taps, source_positions
+from runner.rounding import ceil_div
 
 OPERATORS: dict[str, Callable[..., Any]] = {}
 

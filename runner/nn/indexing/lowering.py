@@ -5,13 +5,14 @@ import math
 import numpy as np
 
 from runner.compute.plan import Argument, Buffer, Launch, Program, regroupable
-from runner.compute.source import ceil_div, ints, launch_of_items
+from runner.compute.source import ints, launch_of_items
 from runner.nn.graph import HALF, REAL, Layer, Tensor
 from runner.nn.indexing.ops import SAMPLE_TAPS, Gather, Interpolation, Ranking, Scatter, Suppression
 from runner.nn.kernels import source
 from runner.nn.kernels.loop import Loop, table_view
 from runner.nn.lowering.placement import TensorPlacement
 from runner.nn.views import View, channels_last
+from runner.rounding import ceil_div
 
 _GPU_GROUP = 256
 # The values that one work item ranks. Long runs cost the least in all, and a GPU needs many work items.

@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from runner.compute.source import ceil_div
 from runner.frames.spec import Array
 from runner.nn import compounds
 from runner.nn.builder import GraphBuilder, Operand
@@ -20,6 +19,7 @@ from runner.nn.graph import REAL, Layer, ModelError, Op, Shape, Tensor
 from runner.nn.indexing import compounds as indexing
 from runner.nn.indexing.ops import Gather, Ranking, Suppression
 from runner.nn.ops import ArgReduce, Concat, Conv, Map, Matmul, Permute, ReduceWindow, Reshape
+from runner.rounding import ceil_div
 
 _LARGEST_SHAPE_TENSOR = 16  # Enough for the padding before and after each of eight axes.
 NOT_ROW_BY_ROW = (

@@ -7,12 +7,12 @@ import numpy as np
 
 from runner.compute.device import DeviceInfo
 from runner.compute.plan import Argument, Constant, Program
-from runner.compute.source import ceil_div
 from runner.frames.spec import Array
 from runner.nn.graph import HALF, REAL
 from runner.nn.kernels import source
 from runner.nn.ops import Map
 from runner.nn.views import View
+from runner.rounding import ceil_div
 
 Pair = tuple[int, int]
 _OUTSIDE_IMAGE = 2**30

@@ -6,10 +6,11 @@ Mobile networks widen a tensor several times over before they filter it. Storing
 from dataclasses import replace
 
 from runner.compute.plan import Launch
-from runner.compute.source import ceil_div, flags, ints
+from runner.compute.source import flags, ints
 from runner.nn.kernels import sliding, source, strips
 from runner.nn.kernels.convolution import Convolution
 from runner.nn.views import View
+from runner.rounding import ceil_div
 
 _PART_WIDTH, _BAND_ROWS = 56, 28  # The most outputs across and down that one work item makes.
 _MAX_SIDE, _MAX_STRIDE = 5, 2

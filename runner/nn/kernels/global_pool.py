@@ -6,11 +6,12 @@ import numpy as np
 
 from runner.compute.device import DeviceInfo, power_of_two_within
 from runner.compute.plan import Launch, regroupable
-from runner.compute.source import ceil_div, ints
+from runner.compute.source import ints
 from runner.nn.graph import HALF, REAL
 from runner.nn.kernels import loops, source
 from runner.nn.ops import ReduceWindow
 from runner.nn.views import View
+from runner.rounding import ceil_div
 
 _GROUP, _LANES, _PIXELS_PER_WORK_ITEM = 256, 8, 12
 _MAX_PIXELS = 1 << 16  # A larger image has enough rows to pool those in parallel first.

@@ -11,12 +11,13 @@ import numpy as np
 
 from runner.compute.device import DeviceInfo
 from runner.compute.plan import Constant, Launch
-from runner.compute.source import ceil_div, ints, launch_of_items
+from runner.compute.source import ints, launch_of_items
 from runner.frames.spec import Array
 from runner.nn.graph import Shape
 from runner.nn.kernels import source
 from runner.nn.ops import Map
 from runner.nn.views import View
+from runner.rounding import ceil_div
 
 # Enough to amortise the start of a work item, and few enough that a layer still spreads over the cores.
 _CPU_READS_PER_WORK_ITEM = 16384

@@ -4,10 +4,11 @@ import math
 
 from runner.compute.device import DeviceInfo, power_of_two_within
 from runner.compute.plan import Launch, regroupable
-from runner.compute.source import ceil_div, flags, ints
+from runner.compute.source import flags, ints
 from runner.nn.kernels import loops, source
 from runner.nn.kernels.positions import positions
 from runner.nn.views import View
+from runner.rounding import ceil_div
 
 _MIN_SIDE = 8
 _CPU_BLOCK_ROWS, _CPU_DEPTH = 240, 128

@@ -4,9 +4,10 @@ As a tiled matrix product, a batch would be a single tile, and one work group wo
 """
 
 from runner.compute.plan import Constant, Launch, regroupable
-from runner.compute.source import ints, rounded_up
+from runner.compute.source import ints
 from runner.nn.graph import REAL
 from runner.nn.kernels.convolution import Convolution
+from runner.rounding import rounded_up
 
 _GROUP, _MAX_WEIGHTS = 128, 1 << 16  # Every frame reads all the weights again.
 _SHALLOW = 64  # A sum of up to this many terms is shared by fewer work items.

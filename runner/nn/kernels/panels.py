@@ -3,9 +3,10 @@
 import numpy as np
 
 from runner.compute.plan import Constant, Launch, TiledLaunch
-from runner.compute.source import ceil_div, ints
+from runner.compute.source import ints
 from runner.nn.kernels import source
 from runner.nn.kernels.convolution import Convolution
+from runner.rounding import ceil_div
 
 _BLOCK_ROWS, _BLOCK_COLUMNS = 96, 256
 _DEPTH = 128  # The weights of a tile over this depth stay in the first-level cache.

@@ -7,12 +7,13 @@ import numpy as np
 
 from runner.compute.device import DeviceInfo
 from runner.compute.plan import Constant, Launch, Program, regroupable
-from runner.compute.source import ceil_div, flags, ints, rounded_up
+from runner.compute.source import flags, ints
 from runner.nn.functions import FUNCTIONS
 from runner.nn.fused_ops import ROW_REDUCTIONS, RowMap
 from runner.nn.kernels import source
 from runner.nn.kernels.positions import positions
 from runner.nn.views import View
+from runner.rounding import ceil_div, rounded_up
 
 _CPU_ITEMS = 16384  # For each work item.
 _GPU_GROUP, _GPU_LANES, _GPU_PARTS, _MAX_THREADS = 128, 8, 4, 32

@@ -3,10 +3,11 @@
 import numpy as np
 
 from runner.compute.plan import Constant, Launch
-from runner.compute.source import ceil_div, flags, ints, launch_of_items
+from runner.compute.source import flags, ints, launch_of_items
 from runner.nn.kernels import source
 from runner.nn.kernels.convolution import Convolution
 from runner.nn.views import View
+from runner.rounding import ceil_div
 
 _MAX_WIDTH, _MAX_STEP = 9, 4
 _BAND_ITEMS = 1 << 16

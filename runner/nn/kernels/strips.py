@@ -3,11 +3,12 @@
 from collections.abc import Callable, Iterable
 
 from runner.compute.plan import Launch, TiledLaunch
-from runner.compute.source import ceil_div, ints
+from runner.compute.source import ints
 from runner.frames.spec import Array
 from runner.nn.graph import REAL
 from runner.nn.kernels import source
 from runner.nn.kernels.convolution import Convolution
+from runner.rounding import ceil_div
 
 _BLOCK_ROWS = 96
 _CACHED_WEIGHTS = 1 << 16

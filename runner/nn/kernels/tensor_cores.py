@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from runner.compute.plan import Constant, Launch, TiledLaunch
-from runner.compute.source import ceil_div, flags, ints, launch_of_items
+from runner.compute.source import flags, ints, launch_of_items
 from runner.frames.spec import Array
 from runner.nn.graph import HALF, REAL
 from runner.nn.kernels import source
 from runner.nn.kernels.convolution import Convolution
 from runner.nn.views import View, channels_last, dense_strides
+from runner.rounding import ceil_div
 
 _CHUNK, _RUN = 16, 8  # The bytes in one asynchronous copy, and the adjacent output channels that a lane stores.
 _ALIGNING_GROUP = 256

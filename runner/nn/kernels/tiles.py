@@ -3,10 +3,11 @@
 from functools import partial
 
 from runner.compute.plan import Constant, Launch, TiledLaunch, regroupable
-from runner.compute.source import ceil_div, flags, ints, rounded_up
+from runner.compute.source import flags, ints
 from runner.nn.graph import REAL
 from runner.nn.kernels import source
 from runner.nn.kernels.convolution import Convolution
+from runner.rounding import ceil_div, rounded_up
 
 _GROUP, _MIN_GROUP, _DEPTH = 256, 8, 16
 # For a tile's width in columns: the number of work items across it, and the columns that each computes.

@@ -8,12 +8,12 @@ from dataclasses import replace
 import numpy as np
 
 from runner.compute.plan import Launch
-from runner.compute.source import ceil_div
 from runner.frames.spec import Array
 from runner.nn.graph import REAL
 from runner.nn.kernels import source, strips
 from runner.nn.kernels.convolution import Convolution
 from runner.nn.views import View, channels_last
+from runner.rounding import ceil_div
 
 _SIDE, _POINTS = 4, 36  # The side of an output patch, and the points in a transformed 6x6 input patch.
 _MIN_CHANNELS = 32  # With fewer, the transforms cost more than they save.

@@ -6,7 +6,7 @@ import numpy as np
 
 from runner.compute.device import power_of_two_within
 from runner.compute.plan import Launch
-from runner.compute.source import ceil_div, flags, ints
+from runner.compute.source import flags, ints
 from runner.nn.fused_ops import DotProductAttention
 from runner.nn.graph import HALF, REAL, Layer
 from runner.nn.kernels import matmul, rows, source
@@ -14,6 +14,7 @@ from runner.nn.kernels.positions import positions
 from runner.nn.lowering.placement import TensorPlacement
 from runner.nn.ops import Permute
 from runner.nn.views import View
+from runner.rounding import ceil_div
 
 _MAX_WARPS, _MAX_KEYS, _MAX_WIDTH, _LOCAL_BYTES = 8, 64, 128, 48 << 10
 

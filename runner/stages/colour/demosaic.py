@@ -13,6 +13,7 @@ from runner.frames.samples import quantize, site_colours
 from runner.frames.spec import Array, FrameSpec, ImageSpec, is_mosaic
 from runner.keys.kinds import choice, number, several
 from runner.keys.model import key
+from runner.rounding import ceil_div
 from runner.stages.colour.base import COLOURS, RgbStage
 from runner.stages.colour.demosaic_filters import BILINEAR, CORRECTION, TAPS, ColourLevels, DemosaicFilters, by_colour
 from runner.stages.colour.demosaic_pixels import Demosaiced
@@ -79,7 +80,7 @@ class Demosaic(RgbStage):
             BAND=_CPU_BAND,
         )
         sizes = source.ints(given.width, given.height, ORDERS.index(given.format.order))
-        bands = source.ceil_div(given.height, _CPU_BAND)
+        bands = ceil_div(given.height, _CPU_BAND)
         return Launch(self.label, program, "demosaic", (stored, target, *sizes), (bands,), (1,))
 
     def pixels(self, upstream: Pixels) -> Pixels:

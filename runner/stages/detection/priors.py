@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from runner import limits
-from runner.compute.source import ceil_div
 from runner.errors import os_problem
 from runner.frames.spec import Array
 from runner.keys.kinds import PATH, Kind, UserPath, number, several, whole
 from runner.keys.number_files import read_npy
+from runner.rounding import ceil_div
 
 if TYPE_CHECKING:
     from runner.stages.detection.boxes import Boxes

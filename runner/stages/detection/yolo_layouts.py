@@ -4,8 +4,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from runner.compute.source import ceil_div
 from runner.frames.spec import Array
+from runner.rounding import ceil_div
 from runner.stages.detection.instance_masks import USUAL_PROTOTYPES
 
 SHAPES = {

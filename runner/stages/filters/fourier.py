@@ -10,9 +10,9 @@ from functools import cached_property
 
 import numpy as np
 
-from runner.compute.source import ceil_div
 from runner.frames.spec import Array
 from runner.keys.kinds import Size
+from runner.rounding import ceil_div
 from runner.stages.filters.sliding import padded
 
 _SMALLEST_TILE, _LARGEST_TILE = 64, 256

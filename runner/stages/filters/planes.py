@@ -9,10 +9,11 @@ import numpy as np
 
 from runner.compute.device import DeviceInfo
 from runner.compute.plan import Argument, Buffer, Launch
-from runner.compute.source import ints, rounded_up
+from runner.compute.source import ints
 from runner.frames.formats import Grid, PixelFormat, tensor_format
 from runner.frames.samples import pack, quantize, unpack
 from runner.frames.spec import Array, FrameSpec, ImageSpec, TensorSpec
+from runner.rounding import rounded_up
 from runner.stages.core.base import DeviceStage
 from runner.stages.core.builder import PlanBuilder
 from runner.stages.fusion.repack import Repack

@@ -13,11 +13,12 @@ import numpy as np
 from runner.compute import source
 from runner.compute.device import DeviceInfo
 from runner.compute.plan import Argument, Buffer, Constant, Launch, Program, regroupable
-from runner.compute.source import C_TYPES, ceil_div, ints, rounded_up
+from runner.compute.source import C_TYPES, ints
 from runner.errors import RunnerError
 from runner.frames.formats import PixelFormat, tensor_format
 from runner.frames.spec import Array, ImageSpec, too_large
 from runner.keys.kinds import Size
+from runner.rounding import ceil_div, rounded_up
 from runner.stages.filters.planes import GPU_GROUP, StoredPlane, item_per_pixel
 
 BLOCK = 64  # The samples that the CPU's kernels take at a time.

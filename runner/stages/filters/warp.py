@@ -6,13 +6,14 @@ import numpy as np
 from runner.compute import source
 from runner.compute.device import DeviceInfo
 from runner.compute.plan import Constant, Launch, Program, regroupable
-from runner.compute.source import C_TYPES, ceil_div, ints
+from runner.compute.source import C_TYPES, ints
 from runner.frames.formats import Grid, PixelFormat
 from runner.frames.spec import Array, FrameSpec, ImageSpec
 from runner.keys.key_files import reporting_file_errors
 from runner.keys.kinds import PATH, SIZE, Size, UserPath
 from runner.keys.matrices import ROWS_OR_PATH, GivenMatrix, matrix_of
 from runner.keys.model import key
+from runner.rounding import ceil_div
 from runner.stages.core.base import shaped_like
 from runner.stages.core.window import FillColour, fill_samples
 from runner.stages.expr import operations

@@ -8,9 +8,10 @@ import numpy as np
 from runner.compute import ragged, source
 from runner.compute.device import DeviceInfo
 from runner.compute.plan import Argument, Buffer, Constant, Launch, regroupable
-from runner.compute.source import C_TYPES, ceil_div, rounded_up
+from runner.compute.source import C_TYPES
 from runner.frames.formats import PADDING, PADDING_VALUE, Grid
 from runner.frames.spec import Array
+from runner.rounding import ceil_div, rounded_up
 from runner.stages.fusion import mipi
 from runner.stages.fusion.code import CodeEmitter
 from runner.stages.fusion.index import Index, OffsetIndex, consecutive, uniform

@@ -5,13 +5,13 @@ from typing import Annotated, Any
 import numpy as np
 
 from runner.compute.plan import Argument, Buffer, Constant, Copy, Fill, Untyped, UserLaunch
-from runner.compute.source import rounded_up
 from runner.errors import choose_from
 from runner.frames.spec import FrameSpec, ImageSpec, as_raster
 from runner.keys.key_files import reporting_file_errors
 from runner.keys.kinds import PATH, TEXT, Flag, UserPath
 from runner.keys.model import key
 from runner.keys.number_files import read_npy
+from runner.rounding import rounded_up
 from runner.stages.core.base import DeviceStage
 from runner.stages.core.builder import PlanBuilder
 from runner.stages.core.declared_output import OUTPUT, declared_spec

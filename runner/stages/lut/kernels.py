@@ -10,6 +10,7 @@ from runner.compute.device import DeviceInfo
 from runner.compute.plan import Buffer, Constant, Launch, regroupable
 from runner.frames.formats import PixelFormat, tensor_format
 from runner.frames.spec import Array, FrameSpec, TensorSpec, as_raster
+from runner.rounding import ceil_div
 from runner.stages.fusion.code import CodeEmitter, kind_of
 from runner.stages.fusion.index import Index, look_up_each
 from runner.stages.fusion.pixels import Pixels
@@ -68,7 +69,7 @@ def flat_launch(
 
     def launch_within(most: int) -> Launch:
         group = device.group_size(most)
-        return Launch("lut", program, "lut", args, (source.ceil_div(spec.count, run * group) * group,), (group,))
+        return Launch("lut", program, "lut", args, (ceil_div(spec.count, run * group) * group,), (group,))
 
     return regroupable(launch_within, largest_group)
 

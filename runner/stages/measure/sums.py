@@ -8,6 +8,7 @@ import numpy as np
 from runner.compute import source
 from runner.compute.plan import Argument, Launch, regroupable
 from runner.frames.spec import Array, FrameSpec, TensorSpec
+from runner.rounding import ceil_div
 from runner.stages.core.base import DeviceStage
 from runner.stages.core.builder import PlanBuilder
 
@@ -44,7 +45,7 @@ class BandSums(DeviceStage):
     is_exact_everywhere = True
 
     def output_spec(self, spec: FrameSpec) -> FrameSpec:
-        return TensorSpec("int64", (source.ceil_div(spec.shape[0], _BAND), len(Totals._fields)), spec.playback)
+        return TensorSpec("int64", (ceil_div(spec.shape[0], _BAND), len(Totals._fields)), spec.playback)
 
     def lower(self, builder: PlanBuilder) -> None:
         device, gray, made = builder.device, self.raster(builder.spec), self.output_spec(builder.spec)

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from runner.compute.source import rounded_up
 from runner.errors import RunnerError
 from runner.frames.frames import Frames, Origin, Record
 from runner.frames.spec import Array, FrameSpec
+from runner.rounding import rounded_up
 from runner.stages.python.arguments import CallValue
 
 _ALIGNMENT = 64

@@ -11,9 +11,10 @@ import numpy as np
 from runner.compute import source
 from runner.compute.device import DeviceInfo, power_of_two_within
 from runner.compute.plan import Argument, Buffer, Constant, Launch, Program, regroupable
-from runner.compute.source import C_TYPES, ceil_div, ints, rounded_up
+from runner.compute.source import C_TYPES, ints
 from runner.frames.formats import PixelFormat, tensor_format
 from runner.frames.spec import ImageSpec
+from runner.rounding import ceil_div, rounded_up
 from runner.stages.filters.planes import StoredPlane
 
 _LABEL = "recursive_gaussian"

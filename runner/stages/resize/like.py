@@ -3,10 +3,10 @@
 import math
 from typing import NamedTuple
 
-from runner.compute.source import ceil_div
 from runner.frames.formats import MAX_CHANNELS, Grid, tensor_format
 from runner.frames.spec import Array, FrameSpec, ImageSpec, TensorSpec, as_raster
 from runner.keys.kinds import Size
+from runner.rounding import ceil_div
 from runner.stages.core.base import PixelStage, Stage, shaped_like
 from runner.stages.flip import Flip
 from runner.stages.resize.taps import AxisScaling

@@ -7,7 +7,6 @@ from typing import Annotated
 import numpy as np
 
 from runner import limits
-from runner.compute.source import rounded_up
 from runner.errors import RunnerError
 from runner.frames.frames import Frames, Record
 from runner.frames.placements import transformed
@@ -15,6 +14,7 @@ from runner.frames.results import Item
 from runner.frames.spec import Array, FrameSpec, as_image, too_large
 from runner.keys.kinds import whole
 from runner.keys.model import key
+from runner.rounding import rounded_up
 from runner.stages.core.boxes import COORDINATES, boxes_in, frame_error
 from runner.stages.core.host import HostFrame
 from runner.stages.core.regions import RegionStage
