@@ -131,10 +131,16 @@ class Graphs:
         network = {"network": {"model": model, "precision": "fp32" if self.device == "cpu" else "fp16"}}
         to_scores, spec = [{"to_tensor": {"scale": 1 / 255}}, network], image_spec("rgb24", *[DETECTOR_SIDE] * 2)
         # Enlarged noise gives neighbouring cells similar scores, so that suppression has work to do.
-        coarse = np.random.default_rng(0).integers(0, 256, (4 if self.device == "cpu" else 64, 12, 12, 3), np.uint8)
+        coarse = np.random.default_rng(0).integers(0, 256, (4 if self.device == "cpu" else 192, 12, 12, 3), np.uint8)
         frames = np.stack([cv2.resize(each, spec.shape[:2], interpolation=cv2.INTER_CUBIC) for each in coarse])
         np.save(path := str(folder / "frames.npy"), frames)
-        alone, tensors = resident(to_scores, spec, frames, self.device)
+        whole, tensors = resident(to_scores, spec, frames, self.device)
+        third = len(frames) // 3
+        batches = {len(frames): whole, third: resident(to_scores, spec, frames[:third], self.device)[0]}
+
+        def alone() -> float:
+            return max(count * calls_a_second(call, seconds / 4) for count, call in batches.items())
+
         best, source = np.sort(tensors[:, 4:].max(axis=1), axis=None), {"path": path, "format": "rgb24"}
         for count in _CANDIDATES:
             pipeline = [*to_scores, {"yolo_boxes": {"layout": "v8", "confidence": float(best[-count * len(frames)])}}]
@@ -143,7 +149,7 @@ class Graphs:
             boxes = np.mean([len(json.loads(line)["boxes"]) for line in records.read_text().splitlines()])
             work = f"`yolo_boxes` of [84, 8400], {count} candidates and {boxes:.0f} boxes a frame"
             ours = self._rate(source, pipeline, seconds)
-            yield work, "the network alone", ours, lambda: len(frames) * calls_a_second(alone, seconds)
+            yield work, "the network alone, at its better batch", ours, alone
 
     def _recursive(self, folder: Path, seconds: float) -> Iterator[tuple[Any, ...]]:
         source, clip = _clip(folder, "prep")

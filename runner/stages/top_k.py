@@ -14,7 +14,7 @@ from runner.stages.core.host import HostContext, HostFrame, HostStep
 from runner.stages.core.labels import LabellingStage
 from runner.stages.core.values import StageInputs
 
-_SCORES_AT_ONCE = 30_000  # malloc gets fresh pages from the system for each larger array, which is slow.
+_SCORES_AT_ONCE = 300_000  # More would no longer fit in a core's cache.
 _MOST_PICKED = 10  # Up to so many, picking the largest in turn is faster than a partition.
 
 

@@ -99,6 +99,18 @@ def test_default_batch_and_depth_shrink_to_fit():
             too_small.plan_for(spec)
 
 
+@pytest.mark.parametrize(("frames", "gigabytes", "grows"), [(10**6, 80, True), (2000, 80, False), (10**6, 8, False)])
+def test_a_gpus_default_batch_grows_for_a_long_input_if_there_is_memory(frames, gigabytes, grows):
+    device = replace(harness.schedules()["gpu-on-cpu"], memory=gigabytes << 30, max_buffer=gigabytes << 28)
+    blur, spec = {"recursive_gaussian": {"sigma": 2}}, image_spec("gray", 512, 512)
+    stages = harness.parse([{"resize": {"size": "2048x2048"}}, blur, {"resize": {"size": "8x8"}}])
+    usual, chosen = (
+        Planner(stages, files.parse(ExecutorKeys), device, total, False).plan_for(spec) for total in (None, frames)
+    )
+    assert chosen.batch > usual.batch if grows else chosen.batch == usual.batch
+    assert not grows or sum(chosen.scratch_bytes) <= device.memory / 16
+
+
 def test_they_shrink_too_where_others_hold_the_memory(monkeypatch):
     def prepare(self, plan, slots):
         if sum(plan.allocations(len(self.slots))) > 5 << 18:

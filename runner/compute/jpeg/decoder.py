@@ -24,6 +24,7 @@ _GROUP, _PIECE_BYTES = 128, 128
 # These bound the time of every launch. A scan that is not synchronised after this many rounds goes to the host.
 _WINDOW_ROUNDS, _FILE_ROUNDS = 32, 512
 _MOST_PIXEL_BYTES = 256 << 20
+_LEAST_LIST_BYTES = 64 << 10  # With one size for the tables of all usual groups, their memory is always reused.
 _TABLES_BYTES = 4 * (2048 + 128 + 256) + 3 * 64  # The size of Tables in huffman.cl.
 _SOURCES = ("files.cl", "markers.cl", "huffman.cl", "pixels.cl")
 
@@ -33,7 +34,7 @@ class JpegDecoder(DeviceDecoder):
 
     def __init__(self, context: Any, device: DeviceInfo, on_build: Callable[[], None], is_cached: bool) -> None:
         """Builds the kernels. Raises DecoderFailed if the driver cannot."""
-        self.name, self._lock = device.name, threading.Lock()
+        self.name, self._lock, self._staging_lock = device.name, threading.Lock(), threading.Lock()
         # Coefficients take up to three times the bytes of the pixels, and several groups' pixels are held at a time.
         self.most_pixel_bytes = min(_MOST_PIXEL_BYTES, device.memory // 64, device.max_buffer // 4)
         # PoCL takes twice as long to make a binary of these kernels as to build and launch them.
@@ -46,9 +47,10 @@ class JpegDecoder(DeviceDecoder):
             self._transfers = cl.CommandQueue(context)
             self._build(device.group_size(_GROUP))
         self._staging, self._pixels = MemoryPool(self._transfers, StagedMemory), MemoryPool(self._queue, DeviceMemory)
+        self._lists = MemoryPool(self._transfers, StagedMemory)
 
     def stage(self, nbytes: int) -> StagedMemory:
-        with _driver_errors(), self._lock:
+        with _driver_errors(), self._staging_lock:
             return self._staging.take(_pooled_size(nbytes))
 
     def decode(self, staged: StagedMemory, places: Sequence[tuple[int, int]], channels: int) -> DecodedGroup:
@@ -101,13 +103,26 @@ class JpegDecoder(DeviceDecoder):
         self, staged: StagedMemory, nbytes: int, layout: GroupLayout, channels: int
     ) -> tuple[DeviceMemory, list[int], dict[str, float]]:
         """Returns the pixels, each file's reasons to go to the host, and the seconds of each step."""
-        found = np.empty((len(layout.table), 4), np.int32)
+        count = len(layout.table)
+        with self._staging_lock:
+            # A copy of memory that is not pinned may wait for the whole queue, and no other group could be added.
+            files, found = (self._lists.take(max(layout.table.nbytes, _LEAST_LIST_BYTES)) for _ in range(2))
+        files.host.data[: layout.table.nbytes] = layout.table.tobytes()
         with self._lock:
             pixels = self._pixels.take(_pooled_size(layout.totals.pixels))
-            scratch = self._reserve(nbytes, layout)
+            memory = self._reserve(nbytes, layout) | {
+                "content": staged,
+                "files": files,
+                "found": found,
+                "pixels": pixels,
+            }
             try:
-                events = list(self._enqueue(staged, nbytes, layout, scratch, pixels, channels))
-                done = cl.enqueue_copy(self._queue, found, scratch["found"].buffer, is_blocking=False)
+                events = [
+                    ("upload", cl.enqueue_copy(self._queue, each.buffer, each.host[:size], is_blocking=False))
+                    for each, size in ((staged, nbytes), (files, layout.table.nbytes))
+                ]
+                events += self._enqueue(layout, memory, channels)
+                done = cl.enqueue_copy(self._queue, found.host[: 16 * count], found.buffer, is_blocking=False)
                 self._queue.flush()
             except BaseException:  # The steps that have started still use this memory.
                 self._queue.finish()
@@ -119,14 +134,14 @@ class JpegDecoder(DeviceDecoder):
         seconds = Counter[str]()
         for name, event in events:
             seconds.update({name: (event.profile.end - event.profile.start) * 1e-9})
-        return pixels, found[:, 0].tolist(), dict(seconds)
+        return pixels, found.host[: 16 * count].view(np.int32)[::4].tolist(), dict(seconds)
 
     def _reserve(self, nbytes: int, layout: GroupLayout) -> dict[str, DeviceMemory]:
         """Returns the intermediate buffers. All groups share them, since the queue runs one group at a time."""
         files, totals = len(layout.table), layout.totals
         pieces, blocks = totals.first_window * self._group, totals.first_tile * self._group
         sizes = {
-            **{"files": layout.table.nbytes, "found": 16 * files, "tables": _TABLES_BYTES * files},
+            "tables": _TABLES_BYTES * files,
             **{"chunk_sums": 16 * totals.first_chunk, "scans": nbytes, "interval_ends": 4 * totals.first_interval},
             **{"states": 8 * pieces, "sums": 16 * pieces, "coefficients": 128 * blocks, "planes": 64 * blocks},
         }
@@ -136,19 +151,11 @@ class JpegDecoder(DeviceDecoder):
         return dict(self._scratch)
 
     def _enqueue(
-        self,
-        staged: StagedMemory,
-        nbytes: int,
-        layout: GroupLayout,
-        scratch: dict[str, DeviceMemory],
-        pixels: DeviceMemory,
-        channels: int,
+        self, layout: GroupLayout, memory: dict[str, DeviceMemory], channels: int
     ) -> Iterator[tuple[str, Any]]:
-        """Yields the name and the event of each step."""
+        """Yields the name and the event of each step that follows the uploads."""
         queue, group, count, totals = self._queue, self._group, len(layout.table), layout.totals
-        buffers = {name: each.buffer for name, each in {**scratch, "content": staged, "pixels": pixels}.items()}
-        yield "upload", cl.enqueue_copy(queue, buffers["content"], staged.host[:nbytes], is_blocking=False)
-        yield "upload", cl.enqueue_copy(queue, buffers["files"], layout.table, is_blocking=False)
+        buffers = {name: each.buffer for name, each in memory.items()}
         for name, size in (("found", 16 * count), ("coefficients", 128 * totals.first_tile * group)):
             yield "clear", cl.enqueue_fill_buffer(queue, buffers[name], np.uint32(0), 0, size)
         scans = ("tables", "scans", "interval_ends", "states", "sums")

@@ -86,7 +86,7 @@ class RecordWriter(Writer):
 
 
 class JsonlWriter(RecordWriter):
-    _encoder = json.JSONEncoder(ensure_ascii=False)  # `json.dumps` would make one for each record.
+    _encoder = json.JSONEncoder(ensure_ascii=False, check_circular=False)  # `json.dumps` makes one for each record.
 
     def write_fields(self, fields: dict[str, Any]) -> None:
         self._write_text(self._encoder.encode(fields) + "\n")
