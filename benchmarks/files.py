@@ -20,7 +20,7 @@ import simplejpeg
 import runner
 from benchmarks import nvjpeg_peer
 from benchmarks.contenders import seconds_of
-from benchmarks.timing import compared, require_close, steady_rate
+from benchmarks.timing import compared, require_close, steady_rate, timed_job
 from benchmarks.work import HEIGHT, PHOTO, SIDE, SIGMA, WIDTH
 from runner.cores import usable_cores
 
@@ -103,10 +103,7 @@ class Files:
         cv2.setNumThreads(threads)
 
     def _rate(self, source: Any, pipeline: list[Any], seconds: float, **keys: Any) -> Rate:
-        executor, frames = {"devices": self.device, "pipeline": pipeline, **keys}, 8 * usable_cores()
-        for share in (0.2, 1):
-            frames = max(round(steady_rate(executor, source, frames) * seconds * share), 8 * usable_cores())
-        return lambda: steady_rate(executor, source, frames)
+        return timed_job({"devices": self.device, "pipeline": pipeline, **keys}, source, seconds, 8 * usable_cores())
 
     def _read_jpeg(self, folder: Path, seconds: float) -> Iterator[Contest]:
         return self._read_photos(folder, seconds, "JPEG", "simplejpeg")

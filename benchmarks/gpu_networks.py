@@ -12,7 +12,7 @@ from benchmarks import families
 from benchmarks.architectures import SIDE, seeded
 from benchmarks.families import FAMILIES, Family, write_model
 from benchmarks.photos import MEAN, PHOTOS, STD, classifier, write_photos
-from benchmarks.timing import calls_a_second, compared, kernel_profile, require_close, resident, steady_rate
+from benchmarks.timing import calls_a_second, compared, kernel_profile, require_close, resident, timed_job
 from runner.cores import usable_cores
 from runner.frames.spec import TensorSpec
 
@@ -63,12 +63,12 @@ def _jpegs(stage: dict, folder: Path, seconds: float, repeats: int) -> Iterator[
 
     photos, pipeline = write_photos(folder), classifier(stage)
     executor = {"devices": "gpu:0", "pipeline": pipeline, "output": str(folder / "top.jsonl")}
-    rate = steady_rate(executor, str(photos), PHOTOS)
+    ours = timed_job(executor, str(photos), seconds, PHOTOS)
 
     # The workers hand over bytes, and the GPU normalises them.
     prepare = v2.Compose([v2.Resize(256), v2.CenterCrop(SIDE), v2.PILToTensor()])
     dataset, workers = datasets.ImageFolder(folder / "photos", prepare), usable_cores()
-    repeated = torch.utils.data.ConcatDataset([dataset] * max(4, round(rate * seconds / PHOTOS)))
+    repeated = torch.utils.data.ConcatDataset([dataset] * max(4, round(2 * seconds)))
     loader = torch.utils.data.DataLoader(
         repeated, _BATCH, num_workers=workers, pin_memory=True, persistent_workers=True
     )
@@ -89,8 +89,8 @@ def _jpegs(stage: dict, folder: Path, seconds: float, repeats: int) -> Iterator[
     scores = [
         [each["score"] for each in json.loads(line)["top"]] for line in (folder / "top.jsonl").read_text().splitlines()
     ]
-    require_close("jpegs", np.array(scores), np.array(theirs()[1][:PHOTOS]), 2e-2)
-    turns = [[steady_rate(executor, str(photos), len(repeated)), theirs()[0]] for _ in range(repeats)]
+    require_close("jpegs", np.array(scores[:PHOTOS]), np.array(theirs()[1][:PHOTOS]), 2e-2)
+    turns = [[ours(), theirs()[0]] for _ in range(repeats)]
     yield _row("JPEGs to top-5, against a DataLoader", turns)
 
 

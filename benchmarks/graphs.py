@@ -16,7 +16,7 @@ import onnx
 
 from benchmarks.architectures import DETECTOR_SIDE, SIDE, dense_detector, detector, resnet
 from benchmarks.ceilings import write_rate
-from benchmarks.timing import calls_a_second, compared, require_close, resident, steady_rate
+from benchmarks.timing import calls_a_second, compared, require_close, resident, steady_rate, timed_job
 from benchmarks.work import HEIGHT, WIDTH, WORK, write_clip
 from runner.cores import usable_cores
 from runner.frames.spec import image_spec
@@ -62,11 +62,7 @@ class Graphs:
             yield work, f"{rate:.1f}", f"{peer}, {other:.1f}", ratio, spread
 
     def _rate(self, source: dict[str, Any], pipeline: list[Any], seconds: float, **keys: Any) -> Callable[[], float]:
-        """Returns a function that times a job, with as many frames as last about `seconds`."""
-        executor, frames = {"devices": self.device, "pipeline": pipeline, **keys}, 16
-        for _ in range(2):
-            frames = max(round(steady_rate(executor, source, frames) * seconds / (4 if frames == 16 else 1)), 17)
-        return lambda: steady_rate(executor, source, frames)
+        return timed_job({"devices": self.device, "pipeline": pipeline, **keys}, source, seconds, 17)
 
     def _detect(self, folder: Path, seconds: float) -> Iterator[tuple[Any, ...]]:
         import onnxruntime

@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from statistics import median
 from typing import Any
 
@@ -36,6 +37,14 @@ def steady_rate(executor: dict[str, Any], source: str | dict[str, Any], frames: 
     if not result:
         sys.exit(result.jobs[0].executors[0].message)
     return result.jobs[0].executors[0].fps
+
+
+def timed_job(executor: dict[str, Any], source: Any, seconds: float, frames: int) -> Callable[[], float]:
+    """Returns a function that gives the `steady_rate` of a run of about `seconds`, and of at least `frames`."""
+    # A short run is mostly the filling of the pipeline, and its rate would give too few frames.
+    while frames / (rate := steady_rate(executor, source, frames)) < seconds / 3:
+        frames = round(rate * seconds)
+    return partial(steady_rate, executor, source, max(round(rate * seconds), frames))
 
 
 def resident(

@@ -1,4 +1,3 @@
-import math
 from collections.abc import Iterator
 from functools import cache
 from itertools import islice
@@ -60,13 +59,15 @@ class _TopKStep(HostStep):
         best = _best(values, min(self._stage.k, spec.count))
         values = softmax(values.astype(float)) if self._stage.softmax else values
         scores = np.take_along_axis(values, best, 1).astype(np.float32)
-        for frame, indices, row in zip(frames, best.tolist(), scores.tolist(), strict=True):
-            top = [
-                # JSON has no NaN or infinity.
-                {"index": index, "label": names[index], "score": score if math.isfinite(score) else None}
-                for index, score in zip(indices, row, strict=True)
-            ]
-            yield Record(frame.origin, {"top": top})
+        top = [
+            {"index": index, "label": names[index], "score": score}
+            for index, score in zip(best.ravel().tolist(), scores.ravel().tolist(), strict=True)
+        ]
+        for at in np.flatnonzero(~np.isfinite(scores)).tolist():  # JSON has no NaN or infinity.
+            top[at]["score"] = None
+        count = best.shape[1]
+        for at, frame in enumerate(frames):
+            yield Record(frame.origin, {"top": top[at * count : (at + 1) * count]})
 
 
 def softmax(values: Array) -> Array:

@@ -112,7 +112,7 @@ def test_the_device_is_kept_only_if_it_is_faster(tmp_path, groups, monkeypatch, 
         write_folder(tmp_path, [encoded(picture(np.random.default_rng(0), 40, 30))] * FILES),
         JpegDecoder.decode,
     )
-    monkeypatch.setattr(JpegDecoder, "decode", lambda *args: decode(*args)._replace(seconds={"all": device_seconds}))
+    monkeypatch.setattr(JpegDecoder, "decode", lambda *args: decode(*args)._replace(seconds=device_seconds))
     monkeypatch.setattr(decoder_choice, "compare_with_host", lambda *_: 0.5)
     assert run(RESIZE, path, "auto") == run(RESIZE, path, "host")
     assert sum(groups) == FILES if is_kept else 0 < sum(groups) < FILES / 2
@@ -120,7 +120,7 @@ def test_the_device_is_kept_only_if_it_is_faster(tmp_path, groups, monkeypatch, 
 
 def test_the_choice_follows_the_pipelines_kernels_and_the_latest_groups(monkeypatch):
     decoder, kernel_seconds = harness.execution_object("gpu-on-cpu").jpeg_decoder(), [1e-6]
-    group = decoder.decoded([encoded(np.zeros((8, 8, 3), np.uint8))], 3)._replace(seconds={"all": 1e-9})
+    group = decoder.decoded([encoded(np.zeros((8, 8, 3), np.uint8))], 3)._replace(seconds=1e-9)
     monkeypatch.setattr(decoder_choice, "compare_with_host", lambda *_: 0.01)
     choice = decoder_choice.DecoderChoice(decoder, False, lambda: kernel_seconds[-1], print)
     for _ in range(3):
@@ -131,7 +131,7 @@ def test_the_choice_follows_the_pipelines_kernels_and_the_latest_groups(monkeypa
     kernel_seconds.pop()
     for _ in range(3):
         assert choice.takes(1000)
-        choice.learn(1000, group._replace(seconds={"all": 1.0}), None)
+        choice.learn(1000, group._replace(seconds=1.0), None)
     assert sum(choice.takes(1000) for _ in range(128)) == 2
     choice.learn(1000, group, None)
     assert choice.takes(1000)

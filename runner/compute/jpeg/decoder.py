@@ -1,7 +1,6 @@
 """Decodes a group of JPEG files on a device, in a fixed number of launches that never wait for the host."""
 
 import threading
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -13,7 +12,7 @@ from runner.compute.device import DeviceInfo, power_of_two_within
 from runner.compute.jpeg.header import JpegHeader, parse_header
 from runner.compute.jpeg.layout import FILE_STRUCT, GroupLayout
 from runner.compute.memory import DeviceMemory, MemoryPool, StagedMemory
-from runner.compute.opencl import cl, group_limit, kernel_names, set_number
+from runner.compute.opencl import cl, group_limit, kernel_names, launch_without_event, set_number
 from runner.compute.plan import Launch, Program
 from runner.compute.programs import BuildError, ProgramCache
 from runner.compute.source import text
@@ -23,8 +22,8 @@ from runner.frames.spec import Array
 _GROUP, _PIECE_BYTES = 128, 128
 # These bound the time of every launch. A scan that is not synchronised after this many rounds goes to the host.
 _WINDOW_ROUNDS, _FILE_ROUNDS = 32, 512
-_MOST_PIXEL_BYTES = 256 << 20
-_LEAST_LIST_BYTES = 64 << 10  # With one size for the tables of all usual groups, their memory is always reused.
+_MOST_PIXEL_BYTES = 512 << 20  # Of a group. The kernels' offsets in its coefficients have 32 bits.
+_LEAST_TABLE_BYTES = 64 << 10  # With one size for the tables of all usual groups, their memory is always reused.
 _TABLES_BYTES = 4 * (2048 + 128 + 256) + 3 * 64  # The size of Tables in huffman.cl.
 _SOURCES = ("files.cl", "markers.cl", "huffman.cl", "pixels.cl")
 
@@ -34,7 +33,9 @@ class JpegDecoder(DeviceDecoder):
 
     def __init__(self, context: Any, device: DeviceInfo, on_build: Callable[[], None], is_cached: bool) -> None:
         """Builds the kernels. Raises DecoderFailed if the driver cannot."""
-        self.name, self._lock, self._staging_lock = device.name, threading.Lock(), threading.Lock()
+        self.name = device.name
+        self._queue_lock = threading.Lock()  # Held while a group is enqueued.
+        self._lock = threading.Lock()  # For the pools of pinned memory, and the cache of programs.
         # Coefficients take up to three times the bytes of the pixels, and several groups' pixels are held at a time.
         self.most_pixel_bytes = min(_MOST_PIXEL_BYTES, device.memory // 64, device.max_buffer // 4)
         # PoCL takes twice as long to make a binary of these kernels as to build and launch them.
@@ -47,10 +48,10 @@ class JpegDecoder(DeviceDecoder):
             self._transfers = cl.CommandQueue(context)
             self._build(device.group_size(_GROUP))
         self._staging, self._pixels = MemoryPool(self._transfers, StagedMemory), MemoryPool(self._queue, DeviceMemory)
-        self._lists = MemoryPool(self._transfers, StagedMemory)
+        self._file_tables = MemoryPool(self._transfers, StagedMemory)
 
     def stage(self, nbytes: int) -> StagedMemory:
-        with _driver_errors(), self._staging_lock:
+        with _driver_errors(), self._lock:
             return self._staging.take(_pooled_size(nbytes))
 
     def decode(self, staged: StagedMemory, places: Sequence[tuple[int, int]], channels: int) -> DecodedGroup:
@@ -66,7 +67,7 @@ class JpegDecoder(DeviceDecoder):
                     headers[at], room = header, room - nbytes
         pictures: list[DevicePixels | None] = [None] * len(places)
         if not headers:
-            return DecodedGroup(pictures, wanted, {})
+            return DecodedGroup(pictures, wanted, 0)
         layout = GroupLayout([*headers.values()], [places[at] for at in headers], channels, self._group, _PIECE_BYTES)
         with _driver_errors():
             pixels, irregular, seconds = self._run(staged, sum(places[-1]), layout, channels)
@@ -101,47 +102,39 @@ class JpegDecoder(DeviceDecoder):
 
     def _run(
         self, staged: StagedMemory, nbytes: int, layout: GroupLayout, channels: int
-    ) -> tuple[DeviceMemory, list[int], dict[str, float]]:
-        """Returns the pixels, each file's reasons to go to the host, and the seconds of each step."""
-        count = len(layout.table)
-        with self._staging_lock:
-            # A copy of memory that is not pinned may wait for the whole queue, and no other group could be added.
-            files, found = (self._lists.take(max(layout.table.nbytes, _LEAST_LIST_BYTES)) for _ in range(2))
-        files.host.data[: layout.table.nbytes] = layout.table.tobytes()
+    ) -> tuple[DeviceMemory, list[int], float]:
+        """Returns the pixels, each file's reasons to go to the host, and the device's seconds."""
+        queue, table_bytes = self._queue, layout.table.nbytes
         with self._lock:
+            # A copy of memory that is not pinned may wait for the whole queue, and no other group could be added.
+            files = self._file_tables.take(max(table_bytes, _LEAST_TABLE_BYTES))
+        files.host.data[:table_bytes] = layout.table.tobytes()
+        found = files.host[: 16 * len(layout.table)]  # The table has been uploaded by the time that this is written.
+        with self._queue_lock:
             pixels = self._pixels.take(_pooled_size(layout.totals.pixels))
-            memory = self._reserve(nbytes, layout) | {
-                "content": staged,
-                "files": files,
-                "found": found,
-                "pixels": pixels,
-            }
+            memory = self._reserve(nbytes, layout) | {"content": staged, "files": files, "pixels": pixels}
             try:
-                events = [
-                    ("upload", cl.enqueue_copy(self._queue, each.buffer, each.host[:size], is_blocking=False))
-                    for each, size in ((staged, nbytes), (files, layout.table.nbytes))
-                ]
-                events += self._enqueue(layout, memory, channels)
-                done = cl.enqueue_copy(self._queue, found.host[: 16 * count], found.buffer, is_blocking=False)
-                self._queue.flush()
+                upload = cl.enqueue_copy(queue, staged.buffer, staged.host[:nbytes], is_blocking=False)
+                table = cl.enqueue_copy(queue, files.buffer, files.host[:table_bytes], is_blocking=False)
+                launches = self._enqueue(layout, memory, channels)
+                done = cl.enqueue_copy(queue, found, memory["found"].buffer, is_blocking=False)
+                queue.flush()
             except BaseException:  # The steps that have started still use this memory.
-                self._queue.finish()
+                queue.finish()
                 raise
         # NVIDIA's driver may report the last event as complete before it has the times of the others.
-        cl.wait_for_events([*(event for _, event in events), done])
+        cl.wait_for_events([upload, table, *launches, done])
         with self._lock:
             self._programs.save_binaries([Launch("JPEG", self._program, "", (), (), None)])
-        seconds = Counter[str]()
-        for name, event in events:
-            seconds.update({name: (event.profile.end - event.profile.start) * 1e-9})
-        return pixels, found.host[: 16 * count].view(np.int32)[::4].tolist(), dict(seconds)
+        nanoseconds = upload.profile.end - upload.profile.start + launches[-1].profile.end - launches[0].profile.start
+        return pixels, found.view(np.int32)[::4].tolist(), nanoseconds * 1e-9
 
     def _reserve(self, nbytes: int, layout: GroupLayout) -> dict[str, DeviceMemory]:
         """Returns the intermediate buffers. All groups share them, since the queue runs one group at a time."""
         files, totals = len(layout.table), layout.totals
         pieces, blocks = totals.first_window * self._group, totals.first_tile * self._group
         sizes = {
-            "tables": _TABLES_BYTES * files,
+            **{"found": 16 * files, "tables": _TABLES_BYTES * files},
             **{"chunk_sums": 16 * totals.first_chunk, "scans": nbytes, "interval_ends": 4 * totals.first_interval},
             **{"states": 8 * pieces, "sums": 16 * pieces, "coefficients": 128 * blocks, "planes": 64 * blocks},
         }
@@ -150,14 +143,12 @@ class JpegDecoder(DeviceDecoder):
                 self._scratch[name] = DeviceMemory(self._queue, size + size // 4)
         return dict(self._scratch)
 
-    def _enqueue(
-        self, layout: GroupLayout, memory: dict[str, DeviceMemory], channels: int
-    ) -> Iterator[tuple[str, Any]]:
-        """Yields the name and the event of each step that follows the uploads."""
+    def _enqueue(self, layout: GroupLayout, memory: dict[str, DeviceMemory], channels: int) -> list[Any]:
+        """Enqueues the steps that follow the uploads, and returns the events of the first launch and the last."""
         queue, group, count, totals = self._queue, self._group, len(layout.table), layout.totals
         buffers = {name: each.buffer for name, each in memory.items()}
         for name, size in (("found", 16 * count), ("coefficients", 128 * totals.first_tile * group)):
-            yield "clear", cl.enqueue_fill_buffer(queue, buffers[name], np.uint32(0), 0, size)
+            cl.enqueue_fill_buffer(queue, buffers[name], np.uint32(0), 0, size)
         scans = ("tables", "scans", "interval_ends", "states", "sums")
         launches: tuple[tuple[str, int, tuple[str | int, ...]], ...] = (
             ("count_bytes", totals.first_chunk, ("content", "chunk_sums")),
@@ -171,14 +162,17 @@ class JpegDecoder(DeviceDecoder):
             ("inverse_dct", totals.first_tile, ("tables", "coefficients", "planes")),
             ("write_pixels", totals.first_patches, ("planes", "pixels", channels)),
         )
-        for name, groups, args in launches:
-            kernel = self._kernels[name]
+        events = []
+        for at, (name, groups, args) in enumerate(launches):
+            kernel, sizes = self._kernels[name], ((groups * group,), (group,))
             for index, arg in enumerate(("files", count, "found", *args)):
                 if isinstance(arg, str):
                     kernel.set_arg(index, buffers[arg])
                 else:
                     set_number(kernel, index, np.int32(arg))
-            yield name, cl.enqueue_nd_range_kernel(queue, kernel, (groups * group,), (group,))
+            if at in (0, len(launches) - 1) or not launch_without_event(queue, kernel, *sizes):
+                events.append(cl.enqueue_nd_range_kernel(queue, kernel, *sizes))
+        return events
 
 
 def _pooled_size(nbytes: int) -> int:

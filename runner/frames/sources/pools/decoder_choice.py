@@ -27,8 +27,7 @@ class DecoderMismatch(Exception):
 class _Trials:
     """The timings for groups of about one size."""
 
-    host_pixel_seconds: list[float] = field(default_factory=list)  # Of all the host's cores together, in each trial.
-    host_file_seconds: float = 0.0
+    host_file_seconds: float = 0.0  # Of all the host's cores together.
     # The device's time over the host's, for its latest groups. Waiting for the pipeline's kernels lengthens some.
     device_shares: deque[float] = field(default_factory=lambda: deque(maxlen=_TRIALS))
     refused: int = 0
@@ -47,6 +46,8 @@ class DecoderChoice:
         """`kernel_seconds` returns the device's time for a frame in the pipeline, or 0 while that is unknown."""
         self.decoder, self._is_forced, self._kernel_seconds, self._on_note = decoder, is_forced, kernel_seconds, on_note
         self._trials = defaultdict[int, _Trials](_Trials)
+        # By the size of the pictures: the time that all the host's cores together take for a pixel, in each trial.
+        self._host_pixel_seconds = defaultdict[int, list[float]](list)
         self._to_pass_over: float = 0
         self._trials_at_once = threading.Semaphore(_TRIALS)
 
@@ -75,15 +76,16 @@ class DecoderChoice:
             self._to_pass_over = max(self._to_pass_over, min(len(group.pictures), _GROUPS_PASSED_OVER))
         if not taken:
             return
-        trials = self._trials[_size_class(nbytes)]
+        pixels = sum(_area(each) for _, each in taken)
+        trials, on_host = self._trials[_size_class(nbytes)], self._host_pixel_seconds[_size_class(pixels // len(taken))]
         with self._trials_at_once:
-            if len(trials.host_pixel_seconds) < _TRIALS:
+            if len(on_host) < _TRIALS:
                 at, picture = sorted(taken, key=lambda each: _area(each[1]))[len(taken) // 2]
                 seconds = compare_with_host(self.decoder, picture, lambda: open_on_host(at))
-                trials.host_pixel_seconds.append(seconds / _area(picture) / usable_cores())
-        seconds = median(trials.host_pixel_seconds) * sum(_area(each) for _, each in taken)
+                on_host.append(seconds / _area(picture) / usable_cores())
+        seconds = median(on_host) * pixels
         trials.host_file_seconds = seconds / len(taken)
-        trials.device_shares.append(sum(group.seconds.values()) / seconds)
+        trials.device_shares.append(group.seconds / seconds)
 
     def give_up(self, reason: str) -> None:
         """Leaves all further files to the host."""
@@ -116,9 +118,9 @@ def compare_with_host(decoder: DeviceDecoder, picture: DevicePixels, open_on_hos
     return min(seconds)
 
 
-def _size_class(nbytes: int) -> int:
+def _size_class(size: int) -> int:
     """Returns a number that is the same for sizes within a factor of four. A device is less efficient on less work."""
-    return nbytes.bit_length() // 2
+    return size.bit_length() // 2
 
 
 def _area(picture: DevicePixels) -> int:

@@ -1,7 +1,7 @@
 """The interface through which sources have JPEG files decoded on a device."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from runner.errors import RunnerError
@@ -24,7 +24,7 @@ class DevicePixels(NamedTuple):
 class DecodedGroup(NamedTuple):
     pictures: list[DevicePixels | None]  # None for each file that is left to the host.
     wanted_bytes: int  # The room that the files needed, with those that did not fit in `most_pixel_bytes`.
-    seconds: Mapping[str, float]  # Of each step, by the device's clock.
+    seconds: float  # Of the upload and the kernels, by the device's clock.
 
 
 def place_after(end: int) -> int:
