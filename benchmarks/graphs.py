@@ -129,7 +129,8 @@ class Graphs:
         # Enlarged noise gives neighbouring cells similar scores, so that suppression has work to do.
         coarse = np.random.default_rng(0).integers(0, 256, (4 if self.device == "cpu" else 192, 12, 12, 3), np.uint8)
         frames = np.stack([cv2.resize(each, spec.shape[:2], interpolation=cv2.INTER_CUBIC) for each in coarse])
-        np.save(path := str(folder / "frames.npy"), frames)
+        # A file of a single batch would be opened again for every batch.
+        np.save(path := str(folder / "frames.npy"), np.tile(frames, (6, 1, 1, 1)))
         whole, tensors = resident(to_scores, spec, frames, self.device)
         third = len(frames) // 3
         batches = {len(frames): whole, third: resident(to_scores, spec, frames[:third], self.device)[0]}
