@@ -16,6 +16,7 @@ from runner.frames.spec import image_spec
 HEADINGS = ("stage", "runner", "OpenCV", "ratio", "spread", "of the ceiling")
 Peer = Callable[[np.ndarray, np.ndarray], object]
 _FRAMES = 12
+_QUEUED = 8  # A job always has its next batch queued. Without one, the driver's threads sleep between batches.
 _METHODS = {
     "nearest": cv2.INTER_NEAREST_EXACT,
     "bilinear": cv2.INTER_LINEAR,
@@ -93,7 +94,8 @@ def _compared(source: str, stage: Any, peer: Peer, seconds: float, repeats: int)
     assert np.abs(made[-1].astype(int) - out[-1]).mean() < 3, f"{stage}: OpenCV is not doing the same work"
     turns = [
         [
-            *(_FRAMES * calls_a_second(call, seconds) for call in (ours, theirs)),
+            _QUEUED * _FRAMES * calls_a_second(lambda: ours(_QUEUED), seconds),
+            _FRAMES * calls_a_second(theirs, seconds),
             memory_rate(frames, made[0].nbytes, seconds),
         ]
         for _ in range(repeats)

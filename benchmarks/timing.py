@@ -49,16 +49,18 @@ def timed_job(executor: dict[str, Any], source: Any, seconds: float, frames: int
 
 def resident(
     pipeline: list[Any], spec: FrameSpec, frames: np.ndarray, kind: str = "gpu", **overrides: Any
-) -> tuple[Callable[[], None], np.ndarray]:
+) -> tuple[Callable[..., None], np.ndarray]:
     """Returns a function that runs the pipeline on a batch that is already on the device, and the batch's output.
 
+    The function may be given a number of times to queue that batch.
     `overrides` replace fields of the device's description, to time it as if it lacked a feature.
     """
     device, plan = _loaded(pipeline, spec, frames, kind, overrides)
     slot, made = device.slots[0], plan.output_spec
     device.submit(slot, plan, len(frames), frames.nbytes)
     device.wait(slot)
-    return lambda: device.run_resident(slot, plan), slot.output.host.view(made.dtype).reshape(-1, *made.shape).copy()
+    output = slot.output.host.view(made.dtype).reshape(-1, *made.shape).copy()
+    return partial(device.run_resident, slot, plan), output
 
 
 def kernel_profile(pipeline: list[Any], spec: FrameSpec, frames: np.ndarray, kind: str) -> str:

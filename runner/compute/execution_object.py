@@ -240,12 +240,15 @@ class ExecutionObject:
         self.wait(slot)
         return slot.output.host[: plan.output.pitch].copy()
 
-    def run_resident(self, slot: Slot, plan: Plan) -> None:
+    def run_resident(self, slot: Slot, plan: Plan, times: int = 1) -> None:
         """Runs a whole batch on the data that the slot already has on the device, to time kernels without transfers."""
         with self._driver_errors():
             stream = self._kernel_queues[0]
-            self._enqueue(slot, self._batch(slot, plan, stream), stream, slice(None), plan.batch, [])[-1].wait()
-            del self._in_flight[slot]
+            batch = self._batch(slot, plan, stream)
+            for _ in range(times):
+                events = self._enqueue(slot, batch, stream, slice(None), plan.batch, [])
+                del self._in_flight[slot]  # `batch` holds its memory until the wait has ended.
+            events[-1].wait()
 
     def _copy_decoded(self, queue: Any, slot: Slot) -> list[Any]:
         target = slot.input.buffer
