@@ -21,7 +21,7 @@ _CPU_BATCH_BYTES, _GPU_BATCH_BYTES = 36 << 20, 288 << 20
 _MOST_FRAMES, _MOST_FRAMES_LAUNCHED_SINGLY = 1024, 32
 _CPU_DEPTH, _GPU_DEPTH = 3, 6  # A batch for each step. On a GPU two are being read, and two are on the bus.
 _MOST_ADDED_DEPTH, _CPU_INNER_DEPTH, _GPU_INNER_DEPTH = 2, 2, 3
-_LEAST_BATCHES, _MANY_BATCHES = 4, 64
+_LEAST_BATCHES, _MANY_BATCHES, _FRAMES_A_CORE = 4, 64, 4
 _SCRATCH_SHARE = 16  # Intermediate buffers may take a sixteenth of a GPU's memory.
 _TYPICAL_PHOTO_BYTES, _LARGE_PHOTO_BYTES = 1 << 20, 16 << 20
 _PLANS_KEPT = 16
@@ -131,7 +131,8 @@ class Planner:
     def _default_batch(self, single: Plan) -> int:
         budget = _CPU_BATCH_BYTES if self.device.is_cpu else _GPU_BATCH_BYTES
         slot_bytes = sum(buffer.pitch for buffer in single.slot_buffers)
-        frame_bytes = max(slot_bytes, sum(single.scratch_bytes) // 3)
+        scratch_bytes = max(sum(single.scratch_bytes), 1)
+        frame_bytes = max(slot_bytes, scratch_bytes // 3)
         if single.geometry_of and frame_bytes > _LARGE_PHOTO_BYTES:  # Those that are being decoded need memory too.
             budget = min(budget, _GPU_BATCH_BYTES // 2)
         if self.keeps_photos_large(single):
@@ -142,11 +143,13 @@ class Planner:
         most = _MOST_FRAMES_LAUNCHED_SINGLY if single.user_launches else _MOST_FRAMES
         if self._most_batch_bytes:
             most = min(most, self._most_batch_bytes // single.input.pitch)
+        if single.streams > 1:  # A network on a CPU is faster while its layers' results stay in the cache.
+            most = min(most, max(budget // scratch_bytes, _FRAMES_A_CORE * cores))
         least = max((each.least_batch(usable_cores()) for each in self._on_host), default=1)
         batch = max(least, min(budget // frame_bytes, most))
         if self._total and not self.device.is_cpu:
             # The host's work for each batch can limit a fast network. A long input repays the memory for larger ones.
-            scratch_fits = self.device.memory // _SCRATCH_SHARE // max(sum(single.scratch_bytes), 1)
+            scratch_fits = self.device.memory // _SCRATCH_SHARE // scratch_bytes
             batch = max(batch, min(budget // slot_bytes, scratch_fits, self._total // _MANY_BATCHES, most))
         # A short input is still cut into a few batches, so that steps overlap and every device gets some.
         batch = min(batch, ceil_div(self._total, _LEAST_BATCHES) if self._total else _MOST_FRAMES)
