@@ -133,9 +133,9 @@ def pooling_of_whole_images(g):
 
 
 def overlapping_max_pools(g):
-    x = conv(g, g.MaxPool(conv(g, "x", 8, 12), kernel_shape=[3, 3], strides=[2, 2], ceil_mode=1), 12, 12, 1, 2)
+    x = conv(g, g.MaxPool(conv(g, "x", 8, 36), kernel_shape=[3, 3], strides=[2, 2], ceil_mode=1), 36, 20, 1, 2)
     wide = g.MaxPool(x, kernel_shape=[5, 4], pads=[2, 2, 2, 1])
-    return conv(g, g.Concat(x, wide, axis=1), 24, 8, 1, 4)
+    return conv(g, g.Concat(x, wide, axis=1), 40, 8, 1, 4)
 
 
 def products(g):
@@ -160,9 +160,9 @@ BLOCKS = {
         pooling_of_whole_images,
         "elementwise" + " reduction" * 4 + " elementwise" * 2,
     ),
-    "overlapping max pools": ((8, 20, 29), overlapping_max_pools, "elementwise window window"),
+    "overlapping max pools": ((8, 20, 29), overlapping_max_pools, "elementwise"),
     "split and join": ((8, 9, 11), split_and_join, "elementwise"),
-    "partial stages": ((8, 9, 11), partial_stages, "elementwise window elementwise elementwise"),
+    "partial stages": ((8, 9, 11), partial_stages, "elementwise elementwise elementwise"),
     "up and join": ((8, 12, 10), up_and_join, "elementwise window elementwise"),
     "squeeze and excite": ((8, 30, 41), squeeze_and_excite(44), "elementwise reduction reduction"),
     "wide squeeze and excite": ((8, 13, 18), squeeze_and_excite(168), "elementwise reduction"),
@@ -247,3 +247,15 @@ def test_verify_names_a_product_whose_bias_was_moved_into_it(tmp_path):
     assert first_wrong_layer(fitted, "fp32", frames[0], results) is None
     results[fitted.fused.layers[-1].output] = results[fitted.fused.layers[-1].output] * 1.01
     assert "(MatMul + Add " in first_wrong_layer(fitted, "fp32", frames[0], results)
+
+
+@pytest.mark.parametrize("schedule", models.real_schedules())
+def test_a_max_pool_ignores_its_padding_and_keeps_a_nan(tmp_path, schedule):
+    g, frames = Onnx(x=(1, 1, 6, 19)), normal(0, 1, 1, 6, 19) - 9
+    frames[0, 0, 2, 11] = np.nan
+    copies = g.Conv("x", np.ones((20, 1, 1, 1), np.float32))
+    path = g.save(tmp_path / "model.onnx", g.MaxPool(copies, kernel_shape=[3, 3], pads=[1] * 4))
+    padded = np.pad(frames[0, 0], 1, constant_values=-np.inf)
+    expected = np.lib.stride_tricks.sliding_window_view(padded, (3, 3)).max(axis=(2, 3))
+    (made,) = models.run(path, frames, schedule)
+    np.testing.assert_allclose(np.squeeze(made), np.broadcast_to(expected, (20, 6, 19)), rtol=1e-5)

@@ -8,9 +8,13 @@
 #ifdef LARGEST  // A max pool, whose bias is minus infinity.
 #define ADD_TERM(sum, met) sum = larger_of(sum, met)
 #define PADDING_OF_FLOATS (sizeof(IN) == 2 ? 0xfc00fc00u : 0xff800000u)
+#define PADDING (sizeof(IN) == 1 ? (float)g.zero : -INFINITY)
+#define PADDING_COUNTS (sizeof(IN) == 1)  // Whether it can change a result.
 #else
 #define ADD_TERM(sum, met) sum += met * filter[j]
 #define PADDING_OF_FLOATS 0
+#define PADDING (float)g.zero
+#define PADDING_COUNTS g.zero
 #endif
 
 // Adds the pixel in `column` of the span to each sum whose filter covers it.
@@ -35,11 +39,11 @@
 
 INLINE void convolve_run(bool is_inner, RUN_PARAMETERS, SLIDING_PARAMETERS) {
     __global const value *own = (__global const value *)weights + channel / LANES * (HEIGHT * WIDTH + 1);
-    value sums[RUN], padding = (value)(float)g.zero;
+    value sums[RUN], padding = (value)PADDING;
     UNROLL for (int at = 0; at < RUN; at++) sums[at] = own[HEIGHT * WIDTH];
     UNROLL_IF_SHORT for (int i = 0; i < HEIGHT; i++, own += WIDTH) {
         bool is_row_inside = (uint)(corner.y + i * g.dilation_y) < g.height;
-        if (!is_row_inside && !g.zero) continue;
+        if (!is_row_inside && !PADDING_COUNTS) continue;
         int dy = MIN(MAX(i * g.dilation_y, -corner.y), g.height - 1 - corner.y);
         __global const IN *row = x + corner.offset + (long)dy * g.row_stride + channel;
         value filter[WIDTH];
@@ -63,7 +67,7 @@ WORKER void convolve(int band, long frame, int band_rows, SLIDING_PARAMETERS) {
             long first_pixel = (frame * rows + row) * g.out_width + column;
             Corner corner = corner_of(&g, first_pixel);
             int count = MIN(RUN, g.out_width - column), channel = 0, bottom = corner.y + (HEIGHT - 1) * g.dilation_y;
-            bool has_padded_rows = g.zero && (corner.y < 0 || bottom >= g.height);
+            bool has_padded_rows = PADDING_COUNTS && (corner.y < 0 || bottom >= g.height);
             if (corner.x >= 0 && corner.x + SPAN <= g.width && !has_padded_rows)
                 _Pragma("unroll 1") for (; channel + LANES <= g.groups; channel += LANES) convolve_run(true, RUN_PASSED(LANES));
             _Pragma("unroll 1") for (; channel + LANES <= g.groups; channel += LANES) convolve_run(false, RUN_PASSED(LANES));

@@ -25,8 +25,8 @@ def applies(conv: Convolution) -> bool:
 
 
 def launches(conv: Convolution, takes_largest: bool = False) -> list[Launch]:
-    """With `takes_largest`, a GPU takes the largest of the bias and the samples under each filter."""
-    return [_cpu_launch(conv) if conv.device.uses_cpu_schedules else _gpu_launch(conv, takes_largest)]
+    """With `takes_largest`, it takes the largest of the bias and the samples under each filter."""
+    return [(_cpu_launch if conv.device.uses_cpu_schedules else _gpu_launch)(conv, takes_largest)]
 
 
 def _sizes(conv: Convolution) -> dict[str, int]:
@@ -34,9 +34,9 @@ def _sizes(conv: Convolution) -> dict[str, int]:
     return {"HEIGHT": height, "WIDTH": width, "STRIDE": conv.stride[1], "DILATION": conv.dilation[1]}
 
 
-def _cpu_launch(conv: Convolution) -> Launch:
+def _cpu_launch(conv: Convolution, takes_largest: bool) -> Launch:
     (items, channels, height, width), lanes = conv.out.shape, source.vector_lanes(conv.device)
-    defines = _sizes(conv) | flags(WHOLE_VECTORS=not channels % lanes)
+    defines = _sizes(conv) | flags(WHOLE_VECTORS=not channels % lanes, LARGEST=takes_largest)
     program = conv.program("conv_sliding.cl", lanes=lanes, RUN=_run_length(width), **defines)
     band_rows = ceil_div(_BAND_ITEMS, width * channels)
     args = (*ints(band_rows), packed(conv, lanes), *conv.arguments(), *ints(0))

@@ -1,4 +1,4 @@
-"""Lowers the pools for which a GPU has a faster kernel than the general one for windows."""
+"""Lowers the pools that have a faster kernel than the general one for windows."""
 
 import numpy as np
 
@@ -16,14 +16,14 @@ from runner.nn.views import View
 def pool_launches(placement: TensorPlacement, layer: Layer, op: ReduceWindow, x: View, out: View) -> list[Launch]:
     """Returns the launches that make `out`, or none unless the layer is a global pool or an overlapping max pool."""
     device, fill = placement.device, layer.inputs[1].value
-    if device.uses_cpu_schedules or len(x.shape) != 4 or [each.axis for each in op.taps] != [2, 3]:
+    if len(x.shape) != 4 or [each.axis for each in op.taps] != [2, 3]:
         return []
-    if global_pool.applies(op, x):
+    if not device.uses_cpu_schedules and global_pool.applies(op, x):
         return [global_pool.launch(placement.label, device, op, x, out)]
     if op.mode != "max" or fill is None or not (x.dtype in BYTE_TYPES or (x.dtype in (REAL, HALF) and fill == -np.inf)):
         return []
     down, across = (each.as_sliding(x.shape[each.axis]) for each in op.taps)
-    if not (down and across and out.pixel_stride):
+    if not (down and across and out.pixel_stride and x.strides[1] == out.strides[1] == 1):
         return []
     # A max pool runs on the kernel of depthwise convolutions, which then ignores the filters' values.
     channels, sides = x.shape[1], [each.indices.shape[1] for each in op.taps]
