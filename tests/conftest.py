@@ -94,6 +94,12 @@ def own_locks_and_checkpoints(tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture
+def without_gpus(monkeypatch):
+    """For tests with a short time-out. While other tests run, opening NVIDIA's driver can take seconds."""
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+
+
+@pytest.fixture
 def project(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(ROOT), *filter(None, [os.environ.get("PYTHONPATH")])]))

@@ -57,7 +57,8 @@ def apply(
     decode: Annotated[str | None, _key("auto|host|device", "Where JPEGs are decoded.")] = None,
     dtype: Annotated[str | None, _key("NAME", "The element type of raw tensors, such as float32.")] = None,
     shape: Annotated[str | None, _key("C,H,W", "The shape of one raw tensor.")] = None,
-    rate: Annotated[str | None, _key("RATE", "The frames a second of input that states none.")] = None,
+    # With its own name as the placeholder, Typer 0.27 would call the flag --RATE.
+    rate: Annotated[str | None, _key("FPS", "The frames a second of input that states none.")] = None,
     every: Annotated[str | None, _key("N", "Takes every Nth frame of each file.")] = None,
     fps: Annotated[str | None, _key("RATE", "Takes this many frames a second from each file.")] = None,
     start: Annotated[str | None, _key("N", "The first frame to read, counting from 0.")] = None,

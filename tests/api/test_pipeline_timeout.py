@@ -17,7 +17,7 @@ STAGE = """
 
 
 @pytest.fixture
-def stages(project):
+def stages(project, without_gpus):
     return [{"python": {"file": str(project.write("stage.py", STAGE)), "function": "f"}}]
 
 

@@ -112,7 +112,7 @@ def test_a_second_signal_kills_what_cannot_drain(project):
         ("raise", "error", 1),
     ],
 )
-def test_retries(project, fault, status, attempts):
+def test_retries(project, without_gpus, fault, status, attempts):
     project.write("fault", fault)
     result = project.run(slow_job(project, retries=2, timeout=3 if "hang" in fault else 300)).only
     assert (result["status"], result["attempts"], seen(project).count(0)) == (status, attempts, 1)

@@ -92,7 +92,8 @@ def test_only_a_first_run_says_that_it_is_building(project):
 @pytest.mark.slow
 def test_a_first_sweep_says_so_too(project):
     source = {"pattern": "noise", "format": "gray", "size": "16x16", "frames": 1}
-    job = project.job({"input": source, "pipeline": ["transpose"]}, sweep={"repeats": 1, "min_seconds": 0.01})
+    executor = {"input": source, "pipeline": ["transpose"], "devices": "cpu:0"}  # A GPU's driver has its own cache.
+    job = project.job(executor, sweep={"repeats": 1, "min_seconds": 0.01})
     sweep = project.cli("sweep", job, env=os.environ | {"XDG_CACHE_HOME": str(project / "cache")})
     assert (sweep.out + sweep.err).count("building kernels") == 1
 
