@@ -43,6 +43,13 @@ def _exit_with_error(message: str, code: int) -> NoReturn:
     sys.exit(code)
 
 
+def _require_working_folder() -> None:
+    try:
+        os.getcwd()
+    except FileNotFoundError:
+        raise JobError("the working folder no longer exists; change to another") from None
+
+
 def main() -> None:
     reserve_standard_descriptors()
     # Python has None for a stream that was closed when it started.
@@ -55,6 +62,7 @@ def main() -> None:
     if _is_for_cluster(sys.argv[1:]):
         _silence_dask()
     try:
+        _require_working_folder()
         # The fork server starts before anything else is imported, so that its imports and ours overlap.
         with Launcher() if _needs_devices(sys.argv[1:]) else nullcontext() as launcher:
             # This process does no linear algebra, and BLAS's idle threads would spin on the executors' cores.

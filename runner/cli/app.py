@@ -1,6 +1,5 @@
 """The commands. Each imports what it needs only when it runs, so that `--help` is quick."""
 
-import os
 from collections.abc import Callable
 from typing import Annotated
 
@@ -8,7 +7,6 @@ import typer
 
 from runner.cli import apply, compile, devices, diff, init, plan, probe, report, run, serve, stages, sweep
 from runner.cli.usage import CliCommand, CliGroup
-from runner.errors import JobError
 from runner.version import __version__
 
 # Each command, with the arguments of the examples in its help.
@@ -53,12 +51,9 @@ def _show_version(is_asked: bool) -> None:
 
 
 @app.callback()
-def _before_any_command(
+def _own_flags(
     version: Annotated[
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Prints runner's version.")
     ] = False,
 ) -> None:
-    try:
-        os.getcwd()
-    except FileNotFoundError:
-        raise JobError("the working folder no longer exists; change to another") from None
+    pass
