@@ -9,12 +9,13 @@ that, so that the upload ends before them. Neighbours with the same geometry sha
 import struct
 
 from runner.frames.spec import Array
+from runner.rounding import rounded_up
 
 UNIT = 64
 
 
 def _rounded(nbytes: int) -> int:
-    return nbytes + -nbytes % UNIT
+    return rounded_up(nbytes, UNIT)
 
 
 def bytes_needed(geometry: Array, frame_bytes: int, batch: int = 1) -> int:
@@ -40,16 +41,14 @@ class RaggedBatch:
 
     def place(self, geometry: Array, frame_bytes: int) -> Array:
         """Adds a frame, and returns the row to read it into."""
-        if geometry is not self._geometry:
-            self._add(geometry)
+        self._use(geometry)
         pixels, self.nbytes = self.nbytes, self.nbytes + _rounded(frame_bytes)
         self._header += self._geometry_start // UNIT, pixels // UNIT
         return self._memory[None, pixels : pixels + frame_bytes]
 
     def place_on_device(self, geometry: Array, frame_bytes: int) -> None:
         """Adds a frame whose pixels will be copied within the device."""
-        if geometry is not self._geometry:
-            self._add(geometry)
+        self._use(geometry)
         self._on_device.append(len(self._header) + 1)
         self._header += self._geometry_start // UNIT, self._device_bytes // UNIT
         self._device_bytes += _rounded(frame_bytes)
@@ -62,7 +61,10 @@ class RaggedBatch:
         struct.pack_into(f"{len(header)}i", self._memory.data, 0, *header)
         return [header[place] * UNIT for place in self._on_device]
 
-    def _add(self, geometry: Array) -> None:
+    def _use(self, geometry: Array) -> None:
+        """Stores the geometry, unless the previous frame has the same one."""
+        if geometry is self._geometry:
+            return
         self._geometry, self._geometry_start = geometry, self.nbytes
         # NumPy's copy would release the GIL, and this thread would then queue for it behind the decoders.
         self._memory.data[self.nbytes : self.nbytes + geometry.nbytes] = geometry.data.cast("B")

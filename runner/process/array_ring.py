@@ -8,7 +8,7 @@ import numpy as np
 from runner.frames.sources.parallel_read import begin_copying
 from runner.frames.sources.reader import Wait
 from runner.frames.spec import Array
-from runner.rounding import ceil_div
+from runner.rounding import rounded_up
 
 _RING_BYTES = 192 << 20
 SHARED_BYTES = 2 * _RING_BYTES
@@ -39,7 +39,7 @@ class ArrayRing:
         if not self._starts:
             return 0
         # Arrays of one size have no gaps between them, so that the receiver can use several as one batch.
-        start = self._end if nbytes == self._last_bytes else ceil_div(self._end, _ALIGNMENT) * _ALIGNMENT
+        start = self._end if nbytes == self._last_bytes else rounded_up(self._end, _ALIGNMENT)
         oldest = self._starts[0]
         if oldest >= self._end:  # It has wrapped around, so the free space lies between the newest and the oldest.
             return start if start + nbytes <= oldest else None

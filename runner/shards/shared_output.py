@@ -11,7 +11,7 @@ from runner.frames.frames import Frames, FramesOrRecord, Origin
 from runner.frames.sinks.options import WriteOptions
 from runner.frames.sinks.output_files import WRITERS
 from runner.frames.sinks.raw import RawWriter
-from runner.rounding import ceil_div
+from runner.rounding import rounded_up
 from runner.shards.split import Split
 from runner.storage.lease import through_lease
 from runner.storage.output_file import sample_of
@@ -98,8 +98,7 @@ class SharedOutputWriter:
 
     def __init__(self, split: Split, shard: int, may_write: bool) -> None:
         self._output, self._may_write = SharedOutput(split), may_write
-        pages = ceil_div(self._output.offset(split.ranges[shard].start), _PAGE_BYTES) if shard else 0
-        self._least_offset = pages * _PAGE_BYTES
+        self._least_offset = rounded_up(self._output.offset(split.ranges[shard].start), _PAGE_BYTES) if shard else 0
         self._start = self._end = 0  # The range of frame numbers that it has written.
         self.all_fit = True
 

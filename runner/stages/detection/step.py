@@ -140,8 +140,8 @@ class DetectionStep(HostStep):
     def _kept(self, head: Head, passed: _Passed) -> _Candidates:
         """Returns the candidates that survive non-maximum suppression, by frame and with the best of each first."""
         table = passed.columns.astype(float, order="C")
-        for frame in passed.frames[is_out_of_range(table[SCORE])][:1]:
-            self._check_scores(head, passed.origins[frame], passed.columns[:, passed.frames == frame])
+        if len(wrong := passed.frames[is_out_of_range(table[SCORE])]):
+            self._check_scores(head, passed.origins[wrong[0]], passed.columns[:, passed.frames == wrong[0]])
         boxes = head.boxes(table[BOX:_EXTRAS], passed.positions)
         found = _Candidates(passed.frames, table[CLASS].astype(np.int64), table[SCORE], boxes, table[_EXTRAS:])
         is_finite = np.isfinite(table).all(axis=0) & np.isfinite(found.boxes.astype(np.float32)).all(axis=0)
