@@ -11,7 +11,7 @@ from queue import SimpleQueue
 from runner.compute import ragged
 from runner.engine.batch import Batch
 from runner.engine.device_queue import DeviceQueue
-from runner.errors import JobError
+from runner.errors import JobError, RunnerError
 from runner.frames.frames import Origin
 from runner.frames.sources.source import Source
 from runner.frames.spec import Array, FrameSpec
@@ -94,7 +94,11 @@ class Batcher:
         try:
             batch = Batch(queue, slot, queue.plan_for(spec), pending_copies=[])
             with self._progress.spending("read"):
-                (self._fill_ragged if batch.plan.geometry_of else self._fill)(batch, spec)
+                try:
+                    (self._fill_ragged if batch.plan.geometry_of else self._fill)(batch, spec)
+                except RunnerError:
+                    _finish_reads(batch)  # An earlier file may be bad too, and the first is the one to name.
+                    raise
         except JobError as error:
             raise JobError(f"{error.message} (for {self._source.name})", error.place) from None
         times, self._read_times = [*self._read_times, (began, time.monotonic())], []
@@ -106,8 +110,7 @@ class Batcher:
         try:
             if batch.pending_reads:
                 with self._progress.spending("read"):
-                    while batch.pending_reads:
-                        batch.pending_reads.popleft()()
+                    _finish_reads(batch)
                 batch.spans.append(Span("read", "read", began, time.monotonic(), batch.count))
             if not self._has_failed:
                 batch.queue.device.submit(batch.slot, batch.plan, batch.count, batch.nbytes)
@@ -188,3 +191,8 @@ class Batcher:
     def _record_read_time(self, began: float) -> None:
         if (now := time.monotonic()) - began > _LEAST_READ_SECONDS:
             self._read_times.append((began, now))
+
+
+def _finish_reads(batch: Batch) -> None:
+    while batch.pending_reads:
+        batch.pending_reads.popleft()()

@@ -61,6 +61,15 @@ def test_a_photo_that_fails_after_its_header_is_named_or_skipped(project, names,
     assert (len(files.drain(lenient)), lenient.skipped) == (89, [names[number]])
 
 
+@pytest.mark.parametrize("decode", ["host", "device"])
+def test_the_first_of_two_bad_photos_is_the_one_named(project, names, cores, decode):
+    """The later file fails as soon as it is opened, and the earlier one only once its pixels are read."""
+    project.write(names[42], (project / names[42]).read_bytes()[:5000])
+    project.write(names[45], b"")
+    with pytest.raises(InputError, match=f"{names[42]} cannot be decoded"):
+        streaming.streamed([{"resize": {"size": "8x8"}}], files.source(path="*.*", decode=decode), batch=64)
+
+
 def test_few_large_photos_wait_in_memory():
     pool = photos.PhotoPool(None, False)
     pool.expect(600_000_000)
