@@ -66,7 +66,8 @@ def check_device_node(
         problem = _check_layers(device, stage, given, made, is_checked, dump_layer)
     elif isinstance(stage, DeviceStage) and is_checked:
         others = {name: frames(value).array(0) for name, value in node.others.items()}
-        problem = _difference(made, stage.reference_with(given.spec, given.array(0), others))
+        completed = _frames(given, spec, stage.completed(made.array(0)))
+        problem = _difference(completed, stage.reference_with(given.spec, given.array(0), others))
     return made, problem
 
 

@@ -1,4 +1,4 @@
-"""The kernel that thresholds a detector's scores, alone and in whole runs, on every schedule."""
+"""The kernels that threshold a detector's scores and suppress its boxes, alone and in whole runs, on every schedule."""
 
 import json
 
@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 import runner
+from runner.compute import source
 from runner.frames.spec import TensorSpec
+from runner.stages.detection.survivors import LEFT_TO_HOST
 from tests import files, harness
 from tests.stages.detection import decoded, rows
 from tests.streaming import streamed
@@ -17,15 +19,18 @@ KERNEL_CASES = [
     ({"layout": "v8", "keypoints": 2}, (11, 1), "float32"),
     ({"layout": "v5"}, (129, 9), "float16"),
     ({"layout": "v5", "keypoints": 3}, (300, 17), "float32"),
+    ({"layout": "v8", "iou": 0.25}, (6, 200), "float32"),
+    ({"layout": "v5", "iou": 1}, (70, 7), "float32"),
+    ({"layout": "yolox", "size": "100x60"}, (140, 7), "float16"),
 ]
 
 
 def check_kernel(keys, shape, dtype, schedule):
-    rng, pipeline = np.random.default_rng(0), [{"yolo_boxes": {**keys, "size": "8x8", "confidence": 0.5}}]
+    rng, pipeline = np.random.default_rng(0), [{"yolo_boxes": {"size": "8x8", "confidence": 0.5} | keys}]
     # Few levels give ties, and scores that equal the threshold.
-    frames = (rng.integers(0, 9, (3, *shape)) / 8 * rng.choice([0.5, 1], (3, 1, 1))).astype(dtype)
+    frames = (rng.integers(0, 9, (4, *shape)) / 8 * np.reshape([1, 0.5, 0.5, 1], (4, 1, 1))).astype(dtype)
     for value in (np.nan, np.inf, -0.5, 640):
-        frames[1:][rng.random(frames[1:].shape) < 0.01] = value
+        frames[2:][rng.random(frames[2:].shape) < 0.01] = value
     spec = TensorSpec(dtype, shape)
     for made, frame in zip(harness.run(pipeline, spec, frames, schedule), frames, strict=True):
         np.testing.assert_array_equal(made, harness.reference(pipeline, spec, frame))
@@ -50,10 +55,48 @@ def test_the_frames_of_a_batch_keep_their_own_boxes(project, schedule, dtype):
         np.testing.assert_allclose(rows(record), decoded(zip(boxes, own, strict=True)), 1e-5)
 
 
+def crowded(passing):
+    """Returns v8 tensors with so many candidates above the threshold. Few levels give equal scores and overlaps."""
+    rng = np.random.default_rng(2)
+    boxes, scores = rng.integers(1, 9, (len(passing), 1100, 4)) * 4, np.zeros((len(passing), 1100, 2))
+    for own, count in zip(scores, passing, strict=True):
+        own[rng.permutation(1100)[:count]] = rng.integers(2, 9, (count, 2)) / 8
+    return np.concatenate([boxes, scores], axis=2, dtype="f4").transpose(0, 2, 1)
+
+
+CROWDED = [{"yolo_boxes": {"layout": "v8", "size": "64x64", "iou": 0.25}}]
+
+
+def check_crowded(tensors, made):
+    for record, tensor in zip(made, tensors, strict=True):
+        candidates = zip((tensor[:4].T / 64).tolist(), tensor[4:].T.tolist(), strict=True)
+        np.testing.assert_array_equal(rows(record), decoded(candidates, iou=0.25))
+
+
+@pytest.mark.parametrize("schedule", SCHEDULES)
+def test_the_host_suppresses_the_frames_that_the_device_has_no_room_for(project, schedule):
+    tensors = crowded([0, 1, 1024, 300, 1025, 40, 1100])
+    tables = harness.run(CROWDED, TensorSpec("float32", (6, 1100)), tensors, schedule)
+    assert np.flatnonzero(tables[:, -1, 0] == LEFT_TO_HOST).tolist() == [4, 6]
+    np.save("a.npy", tensors[:, None, None])
+    check_crowded(tensors, streamed(CROWDED, files.source(path="a.npy"), [schedule], batch=2)[0])
+
+
+def test_a_device_without_doubles_leaves_suppression_to_the_host(project, monkeypatch):
+    text = source.text
+    monkeypatch.setattr(source, "text", lambda *names: text(*names).replace("#ifdef cl_khr_fp64", "#if 0"))
+    spec, tensors = TensorSpec("float32", (6, 1100)), crowded([200, 30])
+    np.save("a.npy", tensors[:, None, None])
+    check_crowded(tensors, streamed(CROWDED, files.source(path="a.npy"))[0])
+    table, stage = harness.run_one(CROWDED, spec, tensors[0]), harness.parse(CROWDED).graph(spec).stages[1]
+    assert table[-1, 0] == LEFT_TO_HOST
+    np.testing.assert_array_equal(stage.completed(table), harness.reference(CROWDED, spec, tensors[0]))
+
+
 def test_the_scores_stay_on_the_device():
     stages = harness.parse([{"yolo_boxes": {"layout": "v8", "size": "640x640"}}])
     plan = stages.plan(TensorSpec("float32", (84, 8400)), harness.schedules()["gpu-on-cpu"], 1)
-    assert [buffer.pitch for section in plan.sections for buffer in section.downloads] == [6 * 8400 * 4]
+    assert [buffer.pitch for section in plan.sections for buffer in section.downloads] == [7 * 8400 * 4]
 
 
 def test_checkpoints_number_the_stages_as_they_did_without_the_kernel():

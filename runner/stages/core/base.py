@@ -132,6 +132,10 @@ class DeviceStage(Stage):
         """Does the work of `reference` for a stage that has Needs. `others` has the frame of each."""
         return self.reference(spec, frame)
 
+    def completed(self, output: Array) -> Array:
+        """Returns the kernels' output with any part that they left to the host filled in, for `--verify` to compare."""
+        return output
+
     def image_size(self, spec: FrameSpec) -> tuple[int, int] | None:
         """Returns the width and height in which the stage sees an input that is no image, if it sees any."""
         return None

@@ -32,7 +32,7 @@ def iou_key() -> Any:
 
 
 class DetectionStage(LabellingStage):
-    """A stage that makes a record of boxes. The device thresholds the scores, and the host does the rest."""
+    """A stage that makes a record of boxes. The device picks the candidates, and the host makes their records."""
 
     record_fields = ("boxes",)
     runs_user_code = False
@@ -72,7 +72,9 @@ class DetectionStage(LabellingStage):
             given = wiring.add(PickOtherOutput.part_of(self, network=maker, taken=taken), given)
         values[TENSOR] = given
         if self.may_use_device:
-            part = BestClasses.part_of(self, head_for=self.head_for, confidence=self.confidence)
+            part = BestClasses.part_of(
+                self, head_for=self.head_for, confidence=self.confidence, most_overlap=self.most_overlap
+            )
             scores = values[self.scores_in]
             values |= {self.scores_in: wiring.add(part, scores, values), _UNREDUCED: scores}
         return wiring.add(self, values[TENSOR], values)

@@ -12,12 +12,12 @@ INLINE bool is_score(float value) { return value >= LEAST_SCORE && value <= MOST
 
 __kernel void best_classes(__global const number *tensors, __global float *tables, int count, int fields,
                            int is_transposed, int box_fields, int has_objectness, int first_score, int classes,
-                           int extras, float confidence) {
+                           int extras, int table_rows, float confidence) {
     int candidate = get_global_id(0), field_stride = is_transposed ? count : 1;
     if (candidate >= count) return;
     size_t frame = get_global_id(1);
     __global const number *own = tensors + frame * count * fields + candidate * (is_transposed ? 1 : fields);
-    __global float *out = tables + frame * count * (2 + box_fields + extras) + candidate;
+    __global float *out = tables + frame * count * table_rows + candidate;
 
     float objectness = has_objectness ? FIELD(box_fields) : 1.0f, best = -INFINITY;
     int best_class = 0;

@@ -9,7 +9,7 @@ from runner.frames.spec import Array, FrameSpec
 from runner.stages.detection.score_columns import CLASS, MOST_SCORE, SCORE, ScoreColumns
 
 TENSOR = "the tensor"  # The name of the stage's input among a Head's specs and arrays. No value's name has a space.
-MOST_CLASSES = 2**24  # A table holds the class in a float32.
+MOST_CLASSES = MOST_POSITIONS = 2**24  # A table holds a class, and a survivor's position, in a float32.
 _DEVICE_TYPES = ("float32", "float16")
 _FEW_PIXELS = 8
 _LEAST_SIDE = 64  # In a smaller image, real boxes could all lie within a few pixels of the origin.
@@ -30,8 +30,14 @@ class Head(ABC):
     names: Sequence[str] | None  # Of the classes. None if neither their names nor their number is known.
     first_class = 0  # The index of the class that the table calls 0.
     is_on_device = False  # Whether the device makes the table, so that the scores never reach the host.
+    lists_survivors = False  # Whether the device suppresses boxes too, and adds the row that survivors.py describes.
     point_fields = 0  # The numbers that each key point has: 2, or 3 with a score.
     is_checked = False  # Whether `check_table` has passed. It is too slow for every frame.
+
+    @property
+    def grid_size(self) -> tuple[int, int]:
+        """The size of the image that YOLOX's grids cover, for the device. Zeros mean that boxes are in pixels."""
+        return 0, 0
 
     @abstractmethod
     def table(self, arrays: Mapping[str, Array]) -> Array:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from itertools import groupby, islice, pairwise
+from itertools import groupby, islice, pairwise, takewhile
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
@@ -18,6 +18,7 @@ from runner.stages.detection.head import TENSOR, Head, Misread
 from runner.stages.detection.instance_masks import MASKS, instance_masks
 from runner.stages.detection.score_columns import BOX, CLASS, SCORE, is_out_of_range
 from runner.stages.detection.suppression import unsuppressed
+from runner.stages.detection.survivors import listed_survivors
 
 if TYPE_CHECKING:
     from runner.stages.detection.base import DetectionStage
@@ -35,6 +36,7 @@ class _Passed(NamedTuple):
     frames: Array  # The index of each candidate's frame.
     positions: Array
     columns: Array  # Of the table.
+    are_survivors: bool  # Whether the device has already suppressed boxes, and sorted those of each frame.
 
     def in_parts(self) -> Iterator["_Passed"]:
         """Yields consecutive frames with few enough candidates that the time-out sees their results in time."""
@@ -43,8 +45,8 @@ class _Passed(NamedTuple):
             is_last = start + _CANDIDATES_AT_ONCE >= len(self.frames)
             after = len(self.origins) if is_last else int(self.frames[start + _CANDIDATES_AT_ONCE]) + 1
             own = slice(start, int(np.searchsorted(self.frames, after)))
-            frames = self.frames[own] - first
-            yield _Passed(self.origins[first:after], self.prototypes, frames, self.positions[own], self.columns[:, own])
+            arrays = self.frames[own] - first, self.positions[own], self.columns[:, own]
+            yield _Passed(self.origins[first:after], self.prototypes, *arrays, self.are_survivors)
             first, start = after, own.stop
 
 
@@ -88,21 +90,32 @@ class DetectionStep(HostStep):
 
     def _passed(self, head: Head, frames: Sequence[HostFrame]) -> _Passed:
         """Searches all the frames' tables together, since each call of NumPy has to queue for the GIL again."""
-        tables, origins = list[Array](), [frame.origin for frame in frames]
+        listed = None
+        if head.lists_survivors:
+            given = [cast(Frames, frame.given) for frame in frames]
+            whole = _stacked([each.data for each in given]).view(np.float32).reshape(-1, *given[0].spec.shape)
+            stack, listed = whole[:, :-1], listed_survivors(whole[:, -1])
+            for frame in takewhile(lambda _: not head.is_checked, frames):
+                self._table(head, frame)
+        else:
+            stack = _stacked([self._table(head, frame) for frame in frames])
+        owners, positions = listed or np.divmod(np.flatnonzero(stack[:, CLASS] >= 0), stack.shape[2])
+        prototypes = cast(Frames, item).array(0) if (item := frames[0].others.get(MASKS)) else None
+        origins = [frame.origin for frame in frames]
+        return _Passed(origins, prototypes, owners, positions, stack[owners, :, positions].T, listed is not None)
+
+    def _table(self, head: Head, frame: HostFrame) -> Array:
+        """Returns a frame's table, and checks it as a whole if it is the first in which a candidate passes."""
+        arrays = {name: cast(Frames, item).array(0) for name, item in {**frame.others, TENSOR: frame.given}.items()}
         try:
-            for frame in frames:
-                arrays = {name: cast(Frames, item).array(0) for name, item in frame.others.items()}
-                arrays[TENSOR] = cast(Frames, frame.given).array(0)
-                tables.append(table := head.table(arrays))
-                if not head.is_checked and (columns := table[:, table[CLASS] >= 0]).size:
-                    self._check_scores(head, frame.origin, columns)
-                    head.check_table(table)
-                    head.is_checked = True
+            table = head.table(arrays)
+            if not head.is_checked and (columns := table[:, table[CLASS] >= 0]).size:
+                self._check_scores(head, frame.origin, columns)
+                head.check_table(table)
+                head.is_checked = True
         except Misread as misread:
             raise frame_error(frame.origin, misread.problem, self._stage.place(misread.key)) from None
-        stack = _stacked(tables)
-        owners, positions = np.divmod(np.flatnonzero(stack[:, CLASS] >= 0), stack.shape[2])
-        return _Passed(origins, arrays.get(MASKS), owners, positions, stack[owners, :, positions].T)
+        return table
 
     def _check_scores(self, head: Head, origin: Origin, columns: Array) -> None:
         if (wrong := columns[:, is_out_of_range(columns[SCORE])]).size:
@@ -144,6 +157,8 @@ class DetectionStep(HostStep):
             self._check_scores(head, passed.origins[wrong[0]], passed.columns[:, passed.frames == wrong[0]])
         boxes = head.boxes(table[BOX:_EXTRAS], passed.positions)
         found = _Candidates(passed.frames, table[CLASS].astype(np.int64), table[SCORE], boxes, table[_EXTRAS:])
+        if passed.are_survivors:
+            return found
         is_finite = np.isfinite(table).all(axis=0) & np.isfinite(found.boxes.astype(np.float32)).all(axis=0)
         if not is_finite.all():
             where = passed.origins[found.frames[is_finite.argmin()]].description

@@ -11,6 +11,7 @@ from runner.frames.spec import Array, FrameSpec
 from runner.stages.detection import yolo_layouts as layouts
 from runner.stages.detection.head import (
     MOST_CLASSES,
+    MOST_POSITIONS,
     TENSOR,
     Head,
     Misread,
@@ -47,7 +48,7 @@ class YoloHead(Head):
 
     def table(self, arrays: Mapping[str, Array]) -> Array:
         if self.is_on_device:
-            return arrays[TENSOR]
+            return arrays[TENSOR][:-1] if self.lists_survivors else arrays[TENSOR]
         fields = self.columns.by_field(arrays[TENSOR])
         if self._may_be_end_to_end and fields.any() and _are_whole(fields[5]) and (fields[2:4] >= fields[:2]).all():
             raise Misread(f"every class score is a whole number; {layouts.layout_advice('v10')}", "layout")
@@ -89,6 +90,7 @@ class YoloHead(Head):
         self.columns = ScoreColumns(count, fields, scores, is_transposed, 4, not is_transposed, extras)
         self.names = stage.class_names(classes, self._advice_on_labels)
         self.is_on_device = device_reads(self._spec) and not self._may_be_end_to_end
+        self.lists_survivors = self.is_on_device and count <= MOST_POSITIONS
 
     @property
     def _may_be_end_to_end(self) -> bool:
@@ -163,6 +165,10 @@ class YoloxHead(YoloHead):
         if self._image_size and self.columns.candidates not in (cells := layouts.strides_by_cells(self._image_size)):
             width, height = self._image_size
             raise self._wrong_shape(f" with {' or '.join(map(str, cells))} cells for {width}x{height}")
+
+    @property
+    def grid_size(self) -> tuple[int, int]:
+        return self.size
 
     def boxes(self, fields: Array, positions: Array) -> Array:
         cells = layouts.grid_cells(self.size, self.columns.candidates)[:, positions]
