@@ -57,7 +57,8 @@ class PickOutput(CopyFrame):
     def _name(self) -> str:
         """Returns the name of the output to pick. Raises JobError if the network has none such."""
         if self.output not in (names := self.network.output_names()):
-            advice = f"{choose_from(self.output, names)}, or list it in the network's 'outputs'"
+            advice = choose_from(self.output, names)
+            advice += f"{' Or' if advice.endswith('?') else ', or'} list it in the network's 'outputs'"
             raise self.error(f"the network has no output '{self.output}'; {advice}")
         return self.output
 

@@ -73,7 +73,7 @@ class LabellingStage(HostStage):
         advice = advice_for(len(names)) if names else None
         if names is None or (self.labels is None and not advice):
             return tuple(map(str, range(classes)))
-        problem = f"has {counted(len(names), 'label')}, and the tensor has {classes} classes"
+        problem = f"has {counted(len(names), 'label')}, and the tensor has {classes} class{'es' * (classes != 1)}"
         if self.labels is None:
             problem = f"the model {problem}"
         elif isinstance(self.labels, UserPath):

@@ -38,7 +38,7 @@ class YoloHead(Head):
 
     def __init__(self, stage: "YoloBoxes", specs: Mapping[str, FrameSpec], size: tuple[int, int] | None) -> None:
         self._stage, self._spec, self._image_size = stage, specs[TENSOR], size
-        self._metadata, self._prototypes = stage.model_metadata(), specs.get(MASKS)
+        self._metadata, self._coefficients = stage.model_metadata(), self._count_prototypes(specs.get(MASKS))
         self._read_shape()
         if size is None:
             raise stage.error(
@@ -63,6 +63,11 @@ class YoloHead(Head):
             if self._likely_layout == "yolox" and not ((fields >= 0) & (fields <= 2)).all():
                 advice = layouts.layout_advice("yolox")
             raise Misread(f"the boxes are not in pixels, since all lie in the image's corner; {advice}", "layout")
+        if self.point_fields:
+            points = table[BOX + 4 :].reshape(-1, self.point_fields, table.shape[1])
+            if is_near_origin(points[:, :2], self.size):
+                problem = "the key points are not in pixels, since all lie in the image's corner"
+                raise Misread(f"{problem}; if they are class scores, remove 'keypoints'", "keypoints")
 
     def advice_on_scores(self, wrong: Array) -> str:
         classes, first = len(self.columns.scores), int(wrong[CLASS].min())
@@ -118,16 +123,19 @@ class YoloHead(Head):
         problem = f"{stage.layout} is {layouts.SHAPES[stage.layout]}{detail}, and it gets {self._spec}"
         return stage.error(f"{problem}; {advice}" if advice else problem, "layout")
 
+    def _count_prototypes(self, spec: FrameSpec | None) -> int:
+        if spec is None:
+            return 0
+        if (shape := last_axes(spec, 3)) is None:
+            problem = f"prototypes are [coefficients, height, width], and '{self._stage.masks}' is {spec}"
+            raise self._stage.error(problem, MASKS)
+        return shape[channels_first(shape)[0]]
+
     def _extras(self, after_box: int, classes: int | None = None) -> int:
         """Returns how many of the last fields hold key points or a mask's coefficients, and sets `point_fields`."""
         stage = self._stage
-        if self._prototypes:
-            if (shape := last_axes(self._prototypes, 3)) is None:
-                problem = f"prototypes are [coefficients, height, width], and '{stage.masks}' is {self._prototypes}"
-                raise stage.error(problem, MASKS)
-            return shape[channels_first(shape)[0]]
         if not stage.keypoints:
-            return 0
+            return self._coefficients
         if self._model_points and self._model_points != stage.keypoints:
             raise stage.error(f"the model's metadata says that it has {self._model_points}", "keypoints")
         classes = classes or len(stage.known_names() or ())
@@ -154,7 +162,9 @@ class YoloHead(Head):
             is_plain = min(self._spec.shape[-2:]) - (4 if likely == "v8" else 5) == labels
             if is_plain or likely == "v10" or self.columns.fields > layouts.MOST_END_TO_END_BOXES:
                 return layouts.layout_advice(likely)
-        return self._extras_advice(len(self.columns.scores) + self.columns.extras - labels)
+        if not (extras := len(self.columns.scores) + self.columns.extras - labels):
+            return f"it has only a score for each label: remove '{'keypoints' if self.point_fields else MASKS}'"
+        return self._extras_advice(extras)
 
 
 class YoloxHead(YoloHead):
