@@ -88,6 +88,11 @@ def test_priors_from_strides_and_from_a_file():
         (CORNERS * 640, LOGITS, {}, "not from 0 to 1; for logits, add 'softmax: true'"),
         (CORNERS * 640, EMPTY, {}, "add 'background: first'"),
         (CORNERS * 640, np.log(EMPTY)[:, ::-1], {"softmax": True}, "add 'background: last'"),
+        (CORNERS * 640, EMPTY[:, ::-1], {"background": "first"}, "try 'background: last'"),
+        (CORNERS.repeat(20, 0) * 640, EMPTY.repeat(20, 0), {"background": "last"}, "try 'background: first'"),
+        (CORNERS * 640, EMPTY, {"background": "first", "softmax": True}, "not logits; remove 'softmax'"),
+        (CORNERS * 640, EMPTY, {"softmax": True, "confidence": 0.9}, "not logits; remove 'softmax'"),
+        (CORNERS * 640, SCORES, {"sigmoid": True}, "not logits; remove 'sigmoid'"),
         (CORNERS * 640, SCORES, {"labels": list("abcd")}, "has 5 classes; if one score stands for no object"),
         (CENTRED * 640, SCORES, {}, "not xyxy; try 'format: cxcywh'"),
         (CORNERS * 640, SCORES, {"format": "cxcywh"}, "not cxcywh; try 'format: xyxy'"),
@@ -111,3 +116,15 @@ def test_refusals(boxes, scores, keys, message):
 
 def test_a_class_that_wins_everywhere_can_be_kept():
     np.testing.assert_allclose(rows(found(CORNERS * 640, EMPTY, background="none")), expected(EMPTY), 1e-4)
+
+
+def test_a_crowd_of_the_first_class_is_not_taken_for_the_background():
+    np.testing.assert_allclose(rows(found(CORNERS * 640, EMPTY, background="last")), expected(EMPTY[:, :-1]), 1e-4)
+
+
+def test_the_note_on_boxes_outside_names_keys_that_go_with_priors():
+    stage, notes = {"boxes": {"scores": "scores", "priors": {640: 64}}}, {}
+    record = detect({"boxes": [[90.0, 0, 0, 0]], "scores": [0.9]}, stage, notes=notes)
+    np.testing.assert_allclose(rows(record), [[0, 0.9, 1.4, 0.5, 0.1, 0.1]], 1e-4)
+    (note,) = notes.values()
+    assert note.endswith("check 'priors' and 'variances'")

@@ -41,7 +41,6 @@ class DetectionStage(LabellingStage):
     tensor_keys: ClassVar[tuple[str, ...]]  # The keys that name further tensors.
     scores_in: ClassVar[str]  # TENSOR, or the one of `tensor_keys` that names the tensor with the scores.
     key_of_scores: ClassVar[str]  # The key at which an error about the scores points.
-    keys_of_geometry: ClassVar[str]  # For a message: the keys that decide where a box lies.
 
     # Each subclass declares these keys itself, since a checkpoint's digest depends on the order of its fields.
     if TYPE_CHECKING:
@@ -57,6 +56,11 @@ class DetectionStage(LabellingStage):
     @property
     def most_overlap(self) -> float:
         return self.iou
+
+    @property
+    @abstractmethod
+    def keys_of_geometry(self) -> str:
+        """For a message: the keys that decide where a box lies."""
 
     @abstractmethod
     def head(self, specs: Mapping[str, FrameSpec], image_size: tuple[int, int] | None) -> Head:

@@ -18,7 +18,7 @@ from runner.stages.detection.head import (
     table_of_classes,
 )
 from runner.stages.detection.priors import prior_boxes
-from runner.stages.detection.score_columns import BOX, CLASS, SCORE, ScoreColumns
+from runner.stages.detection.score_columns import BOX, CLASS, SCORE, ScoreColumns, is_out_of_range
 from runner.stages.top_k import softmax
 
 if TYPE_CHECKING:
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 SCORES, CLASSES = "scores", "classes"  # The keys that name those tensors.
 _ENOUGH = 20  # With fewer candidates, real boxes could pass for misread ones by chance.
 _BACKGROUND_SHARE = 0.7
+_LARGEST_CROWD = 1000  # Of more candidates than this, most are no object in any picture.
 _USUAL_VARIANCES = 0.1, 0.2
 _LARGEST_FRACTION = 4  # Boxes in fractions reach a little beyond their image.
 
@@ -54,6 +55,7 @@ class SeparateHead(Head):
         stage, table = self._stage, arrays[SCORES]
         if not self.is_on_device:
             fields = self.columns.by_field(table)
+            self._check_logits(fields)
             fields = softmax(fields.T).T if stage.softmax else 1 / (1 + np.exp(-fields)) if stage.sigmoid else fields
             table = self.columns.best_classes(fields, stage.confidence)
         table = np.concatenate([table, self._box_columns.by_field(arrays[TENSOR])])
@@ -117,13 +119,26 @@ class SeparateHead(Head):
         advice = "if one score stands for no object, add 'background: first' as for SSD, or 'last' as for DETR"
         return stage.class_names(fields, lambda labels: advice if labels == fields - 1 else None)
 
-    def _check_background(self, table: Array) -> None:
-        if self._stage.background or self.columns.fields == 1 or self.columns.candidates < _ENOUGH:
+    def _check_logits(self, fields: Array) -> None:
+        key = "softmax" if self._stage.softmax else "sigmoid" if self._stage.sigmoid else None
+        if not key or self.is_checked or self.columns.candidates < _ENOUGH:
             return
-        for index, which in ((0, "first"), (self.columns.fields - 1, "last")):
+        if (fields > 0).any() and not is_out_of_range(fields).any():
+            raise Misread(f"every score is from 0 to 1 already, so they are not logits; remove '{key}'", key)
+
+    def _check_background(self, table: Array) -> None:
+        given, columns = self._stage.background, self.columns
+        if given == "none" or columns.fields == 1 or columns.candidates < _ENOUGH:
+            return
+        for index, which in ((-self.first_class, "first"), (columns.fields - 1 - self.first_class, "last")):
+            # A detector of one class, or of people, can fill a short list with its first class.
+            if which == given or (given and index == 0 and columns.candidates <= _LARGEST_CROWD):
+                continue
             if (share := np.mean((table[CLASS] == index) & (table[SCORE] > 0.5))) > _BACKGROUND_SHARE:
                 problem = f"{share:.0%} of the candidates have the {which} class, which probably stands for no object"
-                raise Misread(f"{problem}; add 'background: {which}', or 'background: none' to keep it", "background")
+                key = f"'background: {which}'"
+                advice = f"try {key}" if given else f"add {key}, or 'background: none' to keep it"
+                raise Misread(f"{problem}; {advice}", "background")
 
 
 def _without_ones(spec: FrameSpec) -> tuple[int, ...]:

@@ -19,7 +19,6 @@ class Boxes(DetectionStage):
     label = "boxes"
     tensor_keys = SCORES, CLASSES
     scores_in = key_of_scores = SCORES
-    keys_of_geometry = "'format', 'normalized' and 'size'"
 
     scores: Annotated[str, TENSOR_NAME] = key("The network's output, or the value, that has the scores of each box.")
     classes: Annotated[str | None, TENSOR_NAME] = key(
@@ -64,6 +63,10 @@ class Boxes(DetectionStage):
     def may_use_device(self) -> bool:
         """Devices round exponentials differently, so the host applies a softmax or a sigmoid."""
         return not (self.softmax or self.sigmoid or self.classes)
+
+    @property
+    def keys_of_geometry(self) -> str:
+        return "'priors' and 'variances'" if self.priors else "'format', 'normalized' and 'size'"
 
     def head(self, specs: Mapping[str, FrameSpec], image_size: tuple[int, int] | None) -> Head:
         return SeparateHead(self, specs, image_size)

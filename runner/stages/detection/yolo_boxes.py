@@ -40,7 +40,6 @@ class YoloBoxes(DetectionStage):
     label = "yolo_boxes"
     tensor_keys = (MASKS,)
     scores_in, key_of_scores = TENSOR, "layout"
-    keys_of_geometry = "'layout' and 'size'"
 
     layout: Annotated[str, choice(HEADS)] = key("The version of YOLO whose output layout the tensor has.")
     anchors: Annotated[tuple[float, ...] | None, _ANCHORS] = key(
@@ -80,6 +79,10 @@ class YoloBoxes(DetectionStage):
     @property
     def anchor_sides(self) -> Array:
         return np.reshape(self.anchors or _anchors(_VOC_ANCHORS), (-1, 2))
+
+    @property
+    def keys_of_geometry(self) -> str:
+        return "'anchors'" if self.layout == "v2" else "'layout' and 'size'"
 
     def head(self, specs: Mapping[str, FrameSpec], image_size: tuple[int, int] | None) -> Head:
         return HEADS[self.layout](self, specs, image_size)
