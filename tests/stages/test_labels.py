@@ -1,6 +1,7 @@
 """Labels from files and from a model's metadata."""
 
 import json
+from pprint import pformat
 
 import pytest
 
@@ -22,11 +23,18 @@ DATA_YAML = "path: ../a\nnc: 3\nnames:\n  0: no\n  2: 007\n  1: potter's wheel  
         ("list.yaml", "- no\n- potter's wheel\n- 007\n"),
         ("index.json", json.dumps({at: [f"n0{at}", name] for at, name in enumerate(NAMES)})),
         ("labels.txt", "\r".join(NAMES)),
+        ("labels.txt", pformat(dict(enumerate(NAMES)), width=25)),
+        ("labels.txt", json.dumps(NAMES).replace(", ", ",\n")),
     ],
 )
 def test_files(project, name, text):
     project.write(name, text.encode())
     assert [each["label"] for each in top([3, 2, 1], labels=name)] == NAMES
+
+
+def test_a_label_may_start_with_a_bracket(project):
+    project.write("labels.txt", b"[none]\n{a}\nb")
+    assert [each["label"] for each in top([3, 2, 1], labels="labels.txt")] == ["[none]", "{a}", "b"]
 
 
 @pytest.mark.parametrize(
@@ -41,6 +49,8 @@ def test_files(project, name, text):
         ("index.json", '["a",\n]', "not valid JSON on line 2"),
         ("labels.txt", "\n", "has no labels"),
         ("data.yaml.txt", "path: a\nnc: 3\nnames: [a, b, c]", "looks like YAML"),
+        ("data.txt", "nc: 1\nnames :  # One.\n  - a", "looks like YAML"),
+        ("data.txt", "path: a\nnc: 1\nnames: {0: a}", "looks like YAML"),
         pytest.param("deep.json", "[" * 10_000, "nested too deeply", id="deep"),
         pytest.param("long.txt", "a\n" * 10_000, "larger than the limit", id="long"),
     ],

@@ -3,6 +3,7 @@
 import ast
 import io
 import json
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import lru_cache
@@ -13,6 +14,7 @@ import yaml
 from runner import limits
 
 _METADATA_KEYS = ("names", "labels", "class_names", "classes", "id2label")
+_YAML_NAMES = re.compile(r"names\s*:\s*($|[\[{#])")
 _LISTS_KEPT = 8  # Labels are asked for again for each size of frame.
 
 
@@ -40,8 +42,10 @@ def in_file(content: bytes, extension: str) -> tuple[str, ...]:
         raise ValueError(f"it is not valid YAML: {error.reason}") from None
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
+    if text.lstrip().startswith(("[", "{")) and (names := _in_literal(text)):
+        return names  # ImageNet's labels are often handed round as a Python dict in a .txt file.
     lines = tuple(filter(None, map(str.strip, text.split("\n"))))
-    if any(line == "names:" or line.startswith("names: [") for line in lines):
+    if any(map(_YAML_NAMES.match, lines)):
         raise ValueError("it looks like YAML, which needs a name that ends in .yaml")
     return lines
 
