@@ -13,7 +13,7 @@ from runner.nn.functions import ROUNDINGS
 from runner.nn.fused_ops import RowMap
 from runner.nn.graph import REAL, Graph, Layer, Tensor
 from runner.nn.lowering.layers import lower
-from runner.nn.ops import Conv, Map, MapStep, Permute, ReduceWindow, Reshape
+from runner.nn.ops import Conv, Map, MapStep, Matmul, Permute, ReduceWindow, Reshape
 
 TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2}
 _ROUNDING_SLACK = {"fp32": 0.02, "fp16": 0.5}  # In steps of a quantised tensor.
@@ -58,8 +58,10 @@ def first_wrong_layer(fitted: FittedModel, precision: str, frame: Array, results
             continue
         actual, bounds = results[layer.output], [each[layer.output] for each in references]
         expected = np.clip(actual, np.min(bounds, axis=0), np.max(bounds, axis=0)) if bounds[1:] else bounds[0]
-        error = relative_error(actual, expected, _least_norm(layer, values))
-        if not error <= (TOLERANCES[precision] if _is_inexact(maker) else 0):
+        error, tolerance = relative_error(actual, expected), TOLERANCES[precision] if _is_inexact(maker) else 0
+        if error > tolerance:  # Only then, since the least norm takes another evaluation of the layer.
+            error = relative_error(actual, expected, _least_norm(maker, values))
+        if not error <= tolerance:
             advice = "; float16 holds at most 65504, so try fp32" if precision == "fp16" and np.isinf(error) else ""
             return (
                 f"layer {number} ({maker.kind} '{layer.output.name}') differs from its reference by {error:.2g} "
@@ -73,10 +75,12 @@ def _least_norm(layer: Layer, values: Mapping[Tensor, Array]) -> float:
 
     The terms of a sum may cancel, as in the mean of normalised values, and then only their rounding errors are left.
     """
-    x = values.get(layer.inputs[0])
-    if x is None or not isinstance(layer.op, ReduceWindow) or layer.op.mode != "sum" or x.dtype.kind != "f":
+    op = layer.op
+    is_product = isinstance(op, Matmul) or (isinstance(op, Conv) and not op.epilogue)
+    is_sum = is_product or (isinstance(op, ReduceWindow) and op.mode == "sum")
+    if not is_sum or layer.inputs[0].dtype != REAL:
         return 0
-    sizes = layer.evaluate([abs(x).reshape(layer.inputs[0].shape), layer.inputs[1].array])
+    sizes = layer.evaluate([abs(values[each] if each.value is None else each.value) for each in layer.inputs])
     return _CANCELLED_SHARE * float(np.linalg.norm(sizes[np.isfinite(sizes)].astype(float)))
 
 

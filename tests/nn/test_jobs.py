@@ -175,6 +175,21 @@ def test_verify_accepts_a_mean_whose_terms_cancel(tmp_path):
     assert models.first_wrong_layer(path, normal(0, 50, 96)) is None
 
 
+@pytest.mark.parametrize("is_constant", [True, False])
+def test_verify_accepts_a_product_whose_terms_cancel(tmp_path, is_constant):
+    """D-FINE's head takes the mean of a nearly uniform distribution over offsets that are symmetric about zero."""
+    g, offsets = Onnx(x=(1, 50, 33)), np.linspace(-4, 4, 33).reshape(-1, 1)
+    offsets = offsets if is_constant else g.Mul(offsets, g.ReduceMax("x"))
+    path = g.save(tmp_path / "m.onnx", g.MatMul(g.Softmax("x"), offsets))
+    frame = normal(0, 50, 33) * np.float32(1e-5)
+    assert models.first_wrong_layer(path, frame) is None
+    fitted, device = models.fitted(path, frame), harness.execution_object("cpu")
+    results = layer_check.layer_results(fitted, device.device, "fp32", lambda plan: device.run_one(plan, frame))
+    (output,) = fitted.fused.outputs.values()
+    results[output] = results[output] + 1e-5
+    assert "MatMul" in layer_check.first_wrong_layer(fitted, "fp32", frame, results)
+
+
 def test_compile(project):
     path, frames = chain()
     helper.set_model_props(model := onnx.load(path), metadata := {"names": "{0: 'café'}"})
