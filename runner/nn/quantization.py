@@ -10,6 +10,7 @@ from runner.nn.graph import REAL, ModelError, Tensor
 
 # Both factors of an integer product are scaled down by this, so that float16 can hold the sums.
 PRODUCT_SCALE = 2.0**-8
+_INTERPOLATION_ERROR = 2.0**-13  # A bound on float32's error in a weighted mean of a few bytes.
 
 
 def dequantize(
@@ -49,6 +50,14 @@ def quantize_dynamically(b: GraphBuilder, x: Tensor) -> list[Tensor]:
     scale = b.map("select", b.map("equal", low, high), 1.0, b.map("div", b.map("sub", high, low), 255))
     zero = quantize(b, b.map("neg", low), scale, None)
     return [quantize(b, x, scale, zero), b.reshape(scale, ()), b.reshape(zero, ())]
+
+
+def round_interpolated(b: GraphBuilder, x: Tensor, dtype: str, toward_zero: bool) -> Tensor:
+    """Returns floats that were interpolated between bytes as bytes again, saturated."""
+    if toward_zero:
+        # The margin keeps a flat area's value, which float32 may leave just short of the whole number.
+        x = b.map("sub", x, b.map("mul", b.map("sign", x), 0.5 - _INTERPOLATION_ERROR))
+    return b.map(ROUNDINGS[dtype], x, 0, dtype=dtype)
 
 
 def _spread(b: GraphBuilder, values: Tensor | None, x: Tensor, axis: int, block_size: int) -> Tensor:

@@ -5,6 +5,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import helper
+from onnx.reference import ReferenceEvaluator
 
 from runner.errors import JobError
 from runner.frames.spec import TensorSpec
@@ -14,6 +15,7 @@ from tests import harness
 from tests.nn import models, quantized
 from tests.nn.models import Onnx, normal
 from tests.nn.test_convolutions import LAYERS
+from tests.nn.test_detections import candidates, suppressed
 
 # reduce_range keeps onnxruntime's own sums from saturating on a CPU without VNNI.
 RECIPES = {
@@ -160,6 +162,75 @@ def test_a_transformer_that_was_fused_and_then_quantised(tmp_path):
     made = g.QAttention(stored, weights, normal(1, 96), scale, 0.004, "", zero, np.int8(0), num_heads=4, **ort)
     path, frames = ort_model(g, tmp_path / "m.onnx", made), normal(3, 2, 6, 32)
     assert_close(path, frames, models.run(path, frames), 1e-4)
+
+
+def steps_from_onnxruntime(path, frames, schedule="cpu"):
+    """Returns how far each byte of a model's only output is from onnxruntime's."""
+    expected = np.concatenate([each for x in frames for each in models.by_onnxruntime(path, {"x": x[None]}).values()])
+    made = np.asarray(models.run(path, frames, schedule))
+    assert (made.dtype, made.shape) == (expected.dtype, expected.shape) and len(np.unique(expected)) > 10
+    return made.astype(int) - expected
+
+
+def resized_bytes(tmp_path, dtype, size, **attributes):
+    g = Onnx(19, x=(1, 6, 10, 12))
+    stored = g.QuantizeLinear("x", 2**-6, np.array(128 if dtype == "uint8" else 0, dtype))
+    return g.save(tmp_path / "m.onnx", g.Resize(stored, "", "", [1, 6, *size], **attributes)), normal(0, 2, 6, 10, 12)
+
+
+@pytest.mark.parametrize("schedule", models.real_schedules())
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+@pytest.mark.parametrize(("size", "share"), [((20, 48), 0), ((5, 6), 0), ((23, 31), 0.01)])
+def test_a_linear_resize_of_bytes_truncates(tmp_path, schedule, dtype, size, share):
+    """Where the weights are inexact, onnxruntime's floats may fall just short of a whole number."""
+    path, frames = resized_bytes(tmp_path, dtype, size, mode="linear")
+    steps = steps_from_onnxruntime(path, frames, schedule)
+    assert abs(steps).max() <= 1 and steps.astype(bool).mean() <= share
+    assert models.first_wrong_layer(path, frames[0], schedule) is None
+    flat = np.arange(-3, 3, dtype=np.float32).reshape(1, 6, 1, 1) * np.full(frames[0].shape, 0.6, np.float32)
+    assert not np.ptp(models.run(path, flat, schedule)[0], axis=(1, 2)).any()
+
+
+@pytest.mark.parametrize("attributes", [{"mode": "cubic"}, {"mode": "linear", "antialias": 1}], ids=str)
+def test_other_resizes_of_bytes_round_and_saturate(tmp_path, attributes):
+    path, frames = resized_bytes(tmp_path, "uint8", (7, 31), **attributes)
+    (expected,) = ReferenceEvaluator(path).run(None, {"x": frames[:1]})
+    steps = models.run(path, frames[:1])[0].astype(int) - expected[0]
+    assert abs(steps).max() <= 1 and steps.astype(bool).mean() < 0.01
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+def test_a_max_pool_with_its_channels_last(tmp_path, dtype):
+    g, window = Onnx(x=(1, 10, 13, 5)), {"kernel_shape": [3, 2], "strides": [2, 2], "pads": [1, 0, 1, 0]}
+    stored = g.QuantizeLinear("x", 0.02, np.array(9, dtype))
+    path = g.save(tmp_path / "m.onnx", g.NhwcMaxPool(stored, ceil_mode=1, domain="com.microsoft", **window))
+    assert not steps_from_onnxruntime(path, normal(0, 2, 10, 13, 5)).any()
+
+
+@pytest.mark.parametrize(("channels_last", "counts_padding"), [(0, 0), (0, 1), (1, 1)])
+def test_an_average_pool_whose_last_window_overhangs(tmp_path, channels_last, counts_padding):
+    g, zero = Onnx(x=(1, 8, 10, 6)), np.uint8(120)
+    keys = {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [1] * 4, "ceil_mode": 1, "domain": "com.microsoft"}
+    keys |= {"channels_last": channels_last, "count_include_pad": counts_padding}
+    pooled = g.QLinearAveragePool(g.QuantizeLinear("x", 2**-5, zero), 2**-5, zero, 0.01137, zero, **keys)
+    assert not steps_from_onnxruntime(g.save(tmp_path / "m.onnx", pooled), normal(0, 2, 8, 10, 6)).any()
+
+
+@pytest.mark.parametrize("scale", [1 / 256, 1 / 255, 1 / 300.9])
+def test_a_softmax_has_a_whole_number_of_steps(tmp_path, scale):
+    g, zero = Onnx(x=(1, 40, 7)), np.uint8(128)
+    stored = g.QuantizeLinear("x", 2**-5, zero)
+    made = g.QLinearSoftmax(stored, 2**-5, zero, scale, np.uint8(0), axis=-1, opset=13, domain="com.microsoft")
+    assert not steps_from_onnxruntime(g.save(tmp_path / "m.onnx", made), normal(0, 2, 40, 7)).any()
+
+
+def test_quantised_detections_can_be_joined(tmp_path):
+    (g, boxes, _, selected), zero = suppressed(30), np.uint8(3)
+    found = g.GatherND(g.QuantizeLinear(boxes, 2**-7, zero), g.Gather(selected, [0, 2], axis=1))
+    parts = found, 2**-7, zero, g.Slice(found, [0], [2]), 2**-6, zero
+    joined = g.QLinearConcat(2**-7, zero, *parts, axis=0, domain="com.microsoft")
+    path = g.save(tmp_path / "m.onnx", g.DequantizeLinear(joined, 2**-7, zero))
+    models.check(path, candidates(30)[:2], is_padded=True)
 
 
 def test_a_type_that_cannot_be_quantised_to_is_named(tmp_path):

@@ -15,11 +15,13 @@ from onnx import TensorProto
 
 from runner.nn import compounds, convolution
 from runner.nn.builder import GraphBuilder, checked_shape
+from runner.nn.functions import BYTE_TYPES
 from runner.nn.graph import REAL, ModelError, Tensor
 from runner.nn.importers.model import call_operator
 from runner.nn.importers.onnx_nodes import Subgraph
 from runner.nn.indexing.padding import PaddingBuilder
 from runner.nn.ops import ArgReduce, WindowTaps
+from runner.nn.quantization import round_interpolated
 from runner.nn.windows import SlidingWindow, interpolating_taps, nearest_taps, source_positions
 from runner.rounding import ceil_div
 
@@ -249,7 +251,7 @@ def _checked_auto_pad(auto_pad: str) -> str:
     return chosen_option("auto_pad", auto_pad or "NOTSET", {name: name for name in known})
 
 
-def _sliding_windows(
+def sliding_windows(
     lengths: Any, sizes: Any, auto_pad: str, strides: _Ints, dilations: _Ints, pads: _Ints, ceil: bool = False
 ) -> list[SlidingWindow]:
     spatial_rank = len(lengths)
@@ -277,7 +279,7 @@ def _conv(
     pads: _Ints = None,
     strides: _Ints = None,
 ) -> Tensor:
-    windows = _sliding_windows(x.shape[2:], filters.shape[2:], auto_pad, strides, dilations, pads)
+    windows = sliding_windows(x.shape[2:], filters.shape[2:], auto_pad, strides, dilations, pads)
     return convolution.with_bias(c.b, convolution.conv(c.b, x, filters, windows, group), bias)
 
 
@@ -298,7 +300,7 @@ def _conv_transpose(
     strides: _Ints = None,
 ) -> Tensor:
     windows, spatial_rank, auto_pad = [], x.rank - 2, _checked_auto_pad(auto_pad)
-    declared = _sliding_windows(x.shape[2:], filters.shape[2:], "NOTSET", strides, dilations, pads)
+    declared = sliding_windows(x.shape[2:], filters.shape[2:], "NOTSET", strides, dilations, pads)
     for at, window in enumerate(declared):
         full_length = (window.length - 1) * window.stride + window.span + (output_padding[at] if output_padding else 0)
         length, before = full_length - window.before - window.after, window.before
@@ -325,7 +327,7 @@ def _pool_operator(mode: str) -> Callable[..., Tensor]:
         storage_order: int = 0,
         strides: _Ints = None,
     ) -> Tensor:
-        windows = _sliding_windows(x.shape[2:], kernel_shape, auto_pad, strides, dilations, pads, bool(ceil_mode))
+        windows = sliding_windows(x.shape[2:], kernel_shape, auto_pad, strides, dilations, pads, bool(ceil_mode))
         return compounds.pool(c.b, mode, x, dict(enumerate(windows, 2)), "constant" if count_include_pad else "ignore")
 
     return apply
@@ -567,4 +569,9 @@ def _resize(
             found = interpolating_taps(axis, positions, length, border, cubic, filter_scale)
         is_outside = ((positions < 0) | (positions > length - 1))[:, None] & is_cropping
         taps.append(WindowTaps(axis, np.where(is_outside, -1, found.indices), found.weights))
-    return c.b.window("take" if mode == "nearest" else "sum", x, taps, extrapolation_value if is_cropping else 0)
+    fill = extrapolation_value if is_cropping else 0
+    if mode == "nearest" or x.dtype not in BYTE_TYPES:
+        return c.b.window("take" if mode == "nearest" else "sum", x, taps, fill)
+    resized = c.b.window("sum", c.b.cast(x, REAL), taps, fill)
+    # onnxruntime truncates in a plain linear resize, where the standard's reference rounds.
+    return round_interpolated(c.b, resized, x.dtype, toward_zero=mode == "linear" and not antialias)

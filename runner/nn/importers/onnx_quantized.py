@@ -3,6 +3,8 @@
 Each is imported as it is defined: it dequantises its inputs, applies the float operator, and quantises the result.
 """
 
+import functools
+import math
 from collections.abc import Callable
 from statistics import NormalDist
 from typing import Any
@@ -13,7 +15,8 @@ from runner.frames.spec import Array
 from runner.nn import compounds, convolution
 from runner.nn.graph import REAL, ModelError, Tensor
 from runner.nn.importers.model import call_operator
-from runner.nn.importers.onnx_operators import OPERATORS, Context, applied, element_type, operator
+from runner.nn.importers.onnx_operators import OPERATORS, Context, applied, element_type, operator, sliding_windows
+from runner.nn.importers.onnx_padded import operator_for
 from runner.nn.quantization import PRODUCT_SCALE, dequantize, quantize, quantize_dynamically
 
 _ORT = "com.microsoft."
@@ -65,6 +68,11 @@ def _in_either_layout(c: Context, x: Tensor, channels_last: int, function: Calla
     if not channels_last:
         return function(x)
     return compounds.to_channels_last(c.b, function(compounds.to_channels_first(c.b, x)))
+
+
+@operator(_ORT + "NhwcMaxPool")
+def _channels_last_max_pool(c: Context, x: Tensor, **attributes: Any) -> Tensor:
+    return _in_either_layout(c, x, True, lambda planes: applied("MaxPool", c, planes, **attributes))
 
 
 def _sum_bias(c: Context, bias: Tensor | None, x_scale: Tensor, w_scale: Tensor) -> Tensor | None:
@@ -156,14 +164,27 @@ def _qembed(c: Context, *inputs: Any, **attributes: Any) -> list[Tensor]:
     return call_operator(OPERATORS[_ORT + "EmbedLayerNormalization"], c, *given[:2], *tables, given[7], **attributes)
 
 
+def _average_pool(c: Context, x: Tensor, **attributes: Any) -> Tensor:
+    """Pools as QLinearAveragePool does. Unlike AveragePool, it counts the taps that `ceil_mode` adds as padding."""
+    if not (attributes.get("ceil_mode") and attributes.get("count_include_pad")):
+        return applied("AveragePool", c, x, **attributes)
+    sizes = attributes["kernel_shape"]
+    strides, dilations, pads = map(attributes.get, ("strides", "dilations", "pads"))
+    windows = sliding_windows(x.shape[2:], sizes, attributes.get("auto_pad", ""), strides, dilations, pads, ceil=True)
+    return c.b.map("div", compounds.pool(c.b, "sum", x, dict(enumerate(windows, 2)), "constant"), math.prod(sizes))
+
+
 def _qlinear(kind: str, count: int) -> Callable[..., Tensor]:
     """Returns the form of a float operator in which its `count` inputs and its output have scales and zeros."""
+    in_floats = _average_pool if kind == "AveragePool" else functools.partial(applied, kind)
 
     def apply(c: Context, *inputs: Any, channels_last: int = 0, opset: int = 0, **attributes: Any) -> Tensor:
         *given, scale, zero = _with_omitted(inputs, 3 * count + 2)
         first, *others = (dequantize(c.b, *given[at : at + 3]) for at in range(0, len(given), 3))
         c = c._replace(opset=opset or c.opset)
-        result = _in_either_layout(c, first, channels_last, lambda x: applied(kind, c, x, *others, **attributes))
+        result = _in_either_layout(c, first, channels_last, lambda x: in_floats(c, x, *others, **attributes))
+        if kind == "Softmax":  # onnxruntime multiplies by a whole number of steps, in place of dividing by the scale.
+            scale = c.b.map("div", 1, c.b.map("floor", c.b.map("div", 1, scale)))
         return quantize(c.b, result, scale, zero, dtype=inputs[0].dtype)
 
     return apply
@@ -179,7 +200,8 @@ OPERATORS.update({f"{_ORT}QLinear{kind}": _qlinear(kind, count) for kind, count 
 def _qlinear_concat(c: Context, scale: Tensor, zero: Tensor, *inputs: Any, axis: int) -> Tensor:
     # The parts are quantised before they are joined, which moves a quarter of the bytes.
     parts = (dequantize(c.b, *inputs[at : at + 3]) for at in range(0, len(inputs), 3))
-    return c.b.concat([quantize(c.b, part, scale, zero) for part in parts], axis)
+    stored: list[Tensor | None] = [quantize(c.b, part, scale, zero) for part in parts]
+    return operator_for("Concat", c, stored)(c, *stored, axis=axis)
 
 
 @operator(_ORT + "QLinearWhere")
