@@ -135,4 +135,7 @@ def _advice_for_integers(dtype: str, sides: tuple[int | None, ...]) -> str:
         stages.append(f"to_tensor: {{layout: {'hwc' if channels_last else 'chw'}}}")
         stages.append(f"expr: {{value: {'x - 128' if dtype == 'int8' else 'x'}, format: {dtype}}}")
     listed = ", ".join(f"'{stage}'" for stage in stages)
-    return f"; it takes pixels, and not floats: make them from the image with {listed} alone"
+    advice = f"; it takes pixels, and not floats: make them from the image with {listed} alone"
+    if width and height:
+        advice += ". A resize may keep its 'fit'"
+    return advice + (". For a model that wants BGR, convert to bgr24" if channels_last and channels == 3 else "")

@@ -27,3 +27,4 @@ def test_the_advice_works(tmp_path, before, dtype, shape):
     advised = [yaml.safe_load(stage) for stage in re.findall(r"'(\w+: \{.*?\})'", refusal.value.message)]
     made = harness.device_output([*advised, network], SOURCE)
     assert made.shape == tuple({"h": 30, "w": 40}.get(side, side) for side in shape)
+    assert ("bgr24" in refusal.value.message) == (shape[2] == 3)
