@@ -2,13 +2,17 @@
 
 import json
 import os
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from runner import limits
 from runner.errors import JobError, Place, RunnerError, os_problem
 from runner.storage import streams
 from runner.storage.output_file import write_whole
+
+_JOB_KEY = re.compile(rb"^[^\w\n]{0,8}(executors|pipeline)\W?\s?:", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -41,17 +45,20 @@ class ReportFile:
 
 
 def _may_be_job(path: str) -> bool:
-    """Whether the file is JSON with the key of a job or a pipeline, or else is named as YAML.
+    """Whether the file has the key of a job or a pipeline, or is named as YAML and is not JSON.
 
     No report is YAML other than JSON, so that is not parsed, and a job with a mistake in it is safe too.
     """
     if not os.path.isfile(path) or os.path.getsize(path) > limits.JOB_FILE_BYTES:
         return False
+    is_named_yaml = path.lower().endswith((".yaml", ".yml"))
     try:
-        with open(path, "rb") as file:
-            document = json.load(file)
-    except (OSError, ValueError, RecursionError):
-        return path.lower().endswith((".yaml", ".yml"))
+        document = json.loads(content := Path(path).read_bytes())
+    except OSError:
+        return is_named_yaml
+    except (ValueError, RecursionError):
+        is_markup = content.startswith(b"<")  # An HTML or XML report may quote a job.
+        return is_named_yaml or (not is_markup and bool(_JOB_KEY.search(content)))
     return isinstance(document, dict) and ("executors" in document or "pipeline" in document)
 
 

@@ -94,6 +94,8 @@ JOB = {"executors": [BARS | {"pipeline": []}]}
         ("flow.yml", yaml.safe_dump(JOB, default_flow_style=True).encode()),
         ("bom.yaml", yaml.safe_dump(JOB).encode("utf-8-sig")),
         ("wide.yaml", yaml.safe_dump(JOB).encode("utf-16")),
+        ("nightly.job", b"# At night.\n" + yaml.safe_dump(JOB).encode()),
+        ("nightly", yaml.safe_dump(JOB, default_flow_style=True).encode("utf-8-sig")),
         ("broken.yaml", b"exectors: ["),
         ("quoted.yaml", json.dumps(JOB).encode()),
         ("a.json", json.dumps(JOB, indent=2).encode()),
