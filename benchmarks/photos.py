@@ -13,11 +13,11 @@ PHOTOS = 2048
 MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 
 
-def write_photos(folder: Path) -> Path:
+def write_photos(folder: Path, size: tuple[int, int] = (500, 375), count: int = PHOTOS) -> Path:
     (photos := folder / "photos" / "all").mkdir(parents=True)
-    photo, rng = np.asarray(Image.open(PHOTO).resize((500, 375), Image.Resampling.BICUBIC)), np.random.default_rng(0)
+    photo, rng = np.asarray(Image.open(PHOTO).resize(size, Image.Resampling.BICUBIC)), np.random.default_rng(0)
     grainy = (photo + rng.normal(0, 12, photo.shape)).clip(0, 255).astype(np.uint8)
-    for number in range(PHOTOS):
+    for number in range(count):
         Image.fromarray(np.roll(grainy, number, axis=1)).save(photos / f"{number:04}.jpg", quality=95)
     return photos
 

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import cycle, islice
 from pathlib import Path
+from typing import Any
 
 import onnx
 
@@ -25,37 +26,49 @@ class Serving:
     WORK = ("serve",)
 
     def rows(self, _name: str, folder: Path, seconds: float, repeats: int) -> Iterator[tuple[str, ...]]:
-        photos = write_photos(folder)
-        images = [path.read_bytes() for path in sorted(photos.iterdir())]
-        for network, precision in (
-            [("resnet50", "fp16")] if self.device == "gpu" else [("resnet18", "fp32"), ("mobilenetv2", "fp32")]
-        ):
-            onnx.save(NETWORKS[network](), model := str(folder / f"{network}.onnx"))
-            pipeline = classifier({"network": {"model": model, "precision": precision}})
-            executor = {
-                "name": "model",
-                "devices": self.device,
-                "pipeline": pipeline,
-                "output": str(folder / "top.jsonl"),
-            }
-            (job := folder / "job.yaml").write_text(json.dumps({"executors": [executor]}))
-            count = round(steady_rate(executor, str(photos), PHOTOS if self.device == "gpu" else 64) * seconds)
-            command = [sys.executable, "-m", "runner", "serve", job, "--port", "0"]
-            with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
-                try:
-                    port = int(
-                        next(found[1] for line in server.stdout if (found := re.search(r"on \S+:(\d+), ", line)))
-                    )
-                    turns = []
-                    for _ in range(repeats):
-                        rate, labels = _served(port, list(islice(cycle(images), count)))
-                        turns.append((rate, steady_rate(executor, str(photos), count)))
-                        records = map(json.loads, (folder / "top.jsonl").read_text().splitlines())
-                        assert labels == [[each["index"] for each in record["top"]] for record in records]
-                finally:
-                    server.terminate()
-            served, ran, *ratios = compared(turns)
-            yield f"JPEGs to top-5, {network}, {precision}", f"{served:.0f}", f"{ran:.0f}", *ratios
+        if self.device == "cpu":
+            photos = write_photos(folder)
+            for network in ("resnet18", "mobilenetv2"):
+                executor = self._executor(folder, network, "fp32", "auto")
+                yield f"500x375 to top-5, {network}, fp32", *_measured(executor, photos, 64, seconds, repeats)
+            return
+        for (width, height), count in ((500, 375), PHOTOS), ((1920, 1080), PHOTOS // 8):
+            photos = write_photos(folder / str(width), (width, height), count)
+            for decode in ("auto", "host"):
+                executor = self._executor(folder, "resnet50", "fp16", decode)
+                work = f"{width}x{height} to top-5, resnet50, fp16, `decode: {decode}`"
+                yield work, *_measured(executor, photos, PHOTOS, seconds, repeats)
+
+    def _executor(self, folder: Path, network: str, precision: str, decode: str) -> dict[str, Any]:
+        onnx.save(NETWORKS[network](), model := str(folder / f"{network}.onnx"))
+        return {
+            "name": "model",
+            "devices": self.device,
+            "input": {"decode": decode},
+            "pipeline": classifier({"network": {"model": model, "precision": precision}}),
+            "output": str(folder / "top.jsonl"),
+        }
+
+
+def _measured(executor: dict[str, Any], photos: Path, least: int, seconds: float, repeats: int) -> tuple[str, ...]:
+    """Returns the served rate, that of a run, their ratio and its spread. A run of `least` frames sets the length."""
+    images, output = [path.read_bytes() for path in sorted(photos.iterdir())], Path(executor["output"])
+    source = executor["input"] | {"path": str(photos)}
+    (job := output.with_name("job.yaml")).write_text(json.dumps({"executors": [executor | {"input": source}]}))
+    count, turns = round(steady_rate(executor, source, least) * seconds), []
+    command = [sys.executable, "-m", "runner", "serve", job, "--port", "0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            port = int(next(found[1] for line in server.stdout if (found := re.search(r"on \S+:(\d+), ", line))))
+            for _ in range(repeats):
+                rate, labels = _served(port, list(islice(cycle(images), count)))
+                turns.append((rate, steady_rate(executor, source, count)))
+                records = map(json.loads, output.read_text().splitlines())
+                assert labels == [[each["index"] for each in record["top"]] for record in records]
+        finally:
+            server.terminate()
+    served, ran, *ratios = compared(turns)
+    return f"{served:.0f}", f"{ran:.0f}", *ratios
 
 
 def _served(port: int, images: list[bytes]) -> tuple[float, list[list[int]]]:

@@ -41,7 +41,7 @@ def stored(query):
         return database.execute(query).fetchall()
 
 
-def test_failing_points_are_recorded_and_the_jobs_own_files_are_untouched(project):
+def test_failing_points_are_recorded_and_the_jobs_own_files_are_untouched(project, without_gpus):
     project.write("stages.py", STAGES)
     project.write("out/in.npy", b"yesterday's")
     np.save("in.npy", np.zeros((3, 4, 4), np.uint8))
