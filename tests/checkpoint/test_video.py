@@ -67,7 +67,7 @@ def test_a_file_that_was_completed_after_the_checkpoint_is_kept(project, monkeyp
     assert (outputs(project), (project / "out/a.mkv").stat().st_mtime_ns) == (expected, completed)
 
 
-@pytest.mark.parametrize("content", [None, b"runner video segments 1\n" + bytes(99_999)])
+@pytest.mark.parametrize("content", [None, b"runner video segments 1\n" + bytes(99_999)], ids=["gone", "changed"])
 def test_a_spool_that_has_changed_starts_the_run_over(project, monkeypatch, content):
     expected = stopped_run(project, monkeypatch, "out/all.mp4", SLOW_AT=130, STOPS_AT=300)
     (project / "out/all.mp4.partial").write_bytes(content) if content else (project / "out/all.mp4.partial").unlink()
