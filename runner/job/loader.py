@@ -253,8 +253,9 @@ def _is_bare_dash(node: ConfigNode) -> bool:
 
 
 def _server_input(node: ConfigNode) -> ConfigNode:
-    """Returns the input for a server. Clients send the frames, so only the key `format` is kept."""
-    kept = {"format": node.value["format"]} if isinstance(node.value, dict) and "format" in node.value else {}
+    """Returns the input for a server. Clients send the frames, so only `format` and `decode` are kept."""
+    given = node.value if isinstance(node.value, dict) else {}
+    kept = {key: given[key] for key in ("format", "decode") if key in given}
     return node.holding({"path": node.holding("-"), **kept})
 
 

@@ -14,6 +14,7 @@ from scipy.special import softmax
 
 import runner
 from runner.executor.serving.client_images import ClientImages
+from runner.job.loader import load_jobs
 from scripts.infcom_client import DONE, Ended
 from tests.conftest import needs_two_cores
 from tests.server.conftest import CLASSES, EXECUTORS, PHOTOS, SIZES, WEIGHTS, encoded, serving
@@ -89,6 +90,13 @@ def test_the_decoders_take_the_bytes_that_were_sent():
             found[int(images.read(rows).source)] = rows.reshape(spec.shape)
     assert (bad, len(found)) == ([len(PHOTOS)], len(sent) - 1)
     assert all(np.array_equal(pixels, Image.open(io.BytesIO(sent[tag]))) for tag, pixels in found.items())
+
+
+@pytest.mark.parametrize("decode", ["host", "device"])
+def test_a_served_executor_keeps_its_format_and_decoder(project, decode):
+    job = project.job({"input": {"path": "gone", "format": "gray", "decode": decode, "frames": 1}, "pipeline": []})
+    keys = load_jobs([str(job)], {}, needs_input=False)[0].executors[0].input
+    assert (keys.format, keys.decode, keys.frames) == ("gray", decode, None)
 
 
 def test_names_are_read_from_the_shadow_folder(server, by_runner_run):
