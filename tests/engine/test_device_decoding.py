@@ -161,6 +161,8 @@ def test_a_clients_images_are_decoded_as_on_the_host(groups):
     rng = np.random.default_rng(0)
     contents = [random_jpeg(rng) if n % 7 else encoded(picture(rng, 20, 9), progressive=True) for n in range(60)]
     contents[10], contents[11] = encoded(picture(rng, 64, 64))[:-40], b""
+    contents[12] = encoded(rng.integers(0, 256, (500, 600, 3), np.uint8), quality=95)
+    assert len(contents[12]) > 256 << 10  # Large images are copied in another way.
 
     def served(decode):
         bad = []

@@ -5,6 +5,8 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
+import numpy as np
+
 from runner.frames.frames import Origin
 from runner.frames.sources.images.plain import PhotoOpener
 from runner.frames.sources.keys import PhotoFormat
@@ -18,6 +20,7 @@ from runner.frames.spec import Array, FrameSpec
 
 MAX_PIXELS = 1 << 26  # A few kilobytes of PNG can decode to gigabytes.
 _MAX_IMAGES, _MAX_BYTES = 512, 64 << 20
+_LARGE_IMAGE_BYTES = 256 << 10
 # How long a batch waits for the images of the next request. Launching a batch for each request would leave the socket's
 # thread too little of the interpreter's time.
 _GAP_SECONDS = 0.003
@@ -142,4 +145,7 @@ class ClientImages(Source):
 
 def _copy_into(contents: Sequence[bytearray], places: Sequence[tuple[int, int]], memory: Array) -> None:
     for content, (start, size) in zip(contents, places, strict=True):
-        memory.data[start : start + size] = content
+        if size < _LARGE_IMAGE_BYTES:
+            memory.data[start : start + size] = content
+        else:  # NumPy releases the GIL, which the socket's thread needs. Taking it again costs more than a small copy.
+            memory[start : start + size] = np.frombuffer(content, np.uint8)
