@@ -255,7 +255,7 @@ def _is_bare_dash(node: ConfigNode) -> bool:
 def _server_input(node: ConfigNode) -> ConfigNode:
     """Returns the input for a server. Clients send the frames, so only `format` and `decode` are kept."""
     given = node.value if isinstance(node.value, dict) else {}
-    kept = {key: given[key] for key in ("format", "decode") if key in given}
+    kept = {key: value for key, value in given.items() if key in ("format", "decode")}
     return node.holding({"path": node.holding("-"), **kept})
 
 
