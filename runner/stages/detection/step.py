@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from itertools import groupby, islice, pairwise, takewhile
+from itertools import groupby, islice, pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
@@ -95,11 +95,11 @@ class DetectionStep(HostStep):
             given = [cast(Frames, frame.given) for frame in frames]
             whole = _stacked([each.data for each in given]).view(np.float32).reshape(-1, *given[0].spec.shape)
             stack, listed = whole[:, :-1], listed_survivors(whole[:, -1])
-            for frame in takewhile(lambda _: not head.is_checked, frames):
-                self._table(head, frame)
         else:
             stack = _stacked([self._table(head, frame) for frame in frames])
         owners, positions = listed or np.divmod(np.flatnonzero(stack[:, CLASS] >= 0), stack.shape[2])
+        if len(owners) and not head.is_checked:
+            self._table(head, frames[owners[0]])
         prototypes = cast(Frames, item).array(0) if (item := frames[0].others.get(MASKS)) else None
         origins = [frame.origin for frame in frames]
         return _Passed(origins, prototypes, owners, positions, stack[owners, :, positions].T, listed is not None)
